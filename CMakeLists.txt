@@ -1,0 +1,25 @@
+cmake_minimum_required(VERSION 3.25)
+project(shoal VERSION 0.1.0 LANGUAGES CXX)
+
+option(SHOAL_TESTS "Build the unit tests" OFF)
+option(SHOAL_WERROR "Treat warnings as errors" OFF)
+set(SHOAL_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
+
+include(cmake/Toolchain.cmake)
+include(cmake/Folders.cmake)
+
+if(SHOAL_TESTS)
+  enable_testing()
+  find_package(GTest REQUIRED)
+  add_subdirectory(tests/support)
+endif()
+
+# A folder may use only the folders before it; tests/test_layout.py reads this list.
+set(SHOAL_FOLDERS base tensor backends ops text hub formats data nn models infer eval train report api cli)
+
+foreach(folder IN LISTS SHOAL_FOLDERS)
+  if(EXISTS ${PROJECT_SOURCE_DIR}/src/shoal/${folder}/CMakeLists.txt)
+    add_subdirectory(src/shoal/${folder})
+    shoal_folder_tests(${folder})
+  endif()
+endforeach()

@@ -1,0 +1,11 @@
+#include "shoal/base/hash.h"
+
+#include <xxhash.h>
+
+namespace shoal {
+
+uint64_t checksum(std::string_view bytes, uint64_t seed) {
+  return XXH3_64bits_withSeed(bytes.data(), bytes.size(), seed);
+}
+
+}  // namespace shoal

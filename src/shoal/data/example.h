@@ -1,0 +1,23 @@
+// What the data pipeline hands to training and evaluation.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+namespace shoal {
+
+constexpr int32_t kNoTarget = -100;
+
+// One example, or one packed row. The three lists are equally long and hold no padding.
+struct Example {
+  std::vector<int32_t> inputs;
+  // targets[i] is the token to predict after inputs[i], or kNoTarget. An unpacked example's last token is an
+  // input with no target.
+  std::vector<int32_t> targets;
+  // Attention stays inside a segment, and a new segment starts wherever the position is 0.
+  std::vector<int32_t> positions;
+  // UTF-8 bytes of the targets, an EOS counting as one.
+  int64_t target_bytes = 0;
+};
+
+}  // namespace shoal

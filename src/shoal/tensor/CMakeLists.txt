@@ -1,0 +1,1 @@
+shoal_library(tensor PUBLIC shoal_base)

@@ -1,0 +1,80 @@
+#include "shoal/tensor/dtype.h"
+
+#include <array>
+#include <bit>
+#include <cmath>
+#include <cstring>
+
+#include "shoal/base/error.h"
+
+namespace shoal {
+namespace {
+
+float widen_f16(uint16_t bits) {
+  // Moving the exponent and mantissa into place and rescaling handles subnormals too.
+  const uint32_t magnitude = (bits & 0x7fffU) << 13;
+  const float value = (bits & 0x7c00U) == 0x7c00U ? std::bit_cast<float>(magnitude | 0x7f800000U)
+                                                  : std::bit_cast<float>(magnitude) * 0x1p112F;
+  return (bits & 0x8000U) != 0 ? -value : value;
+}
+
+uint16_t narrow_f16(float value) {
+  const uint32_t sign = (std::bit_cast<uint32_t>(value) >> 16) & 0x8000U;
+  const float magnitude = std::fabs(value);
+  if (std::isnan(value)) return sign | 0x7e00U;
+  if (magnitude >= 65520.0F) return sign | 0x7c00U;
+  if (magnitude < 0x1p-14F) return sign | static_cast<uint32_t>(std::nearbyint(magnitude * 0x1p24F));
+  const uint32_t bits = std::bit_cast<uint32_t>(magnitude) - (112U << 23);
+  return sign | ((bits + 0xfffU + ((bits >> 13) & 1U)) >> 13);
+}
+
+uint16_t narrow_bf16(float value) {
+  const auto bits = std::bit_cast<uint32_t>(value);
+  if (std::isnan(value)) return (bits >> 16) | 0x40U;
+  return (bits + 0x7fffU + ((bits >> 16) & 1U)) >> 16;
+}
+
+template <class T>
+T read_element(const void* data, size_t index) {
+  T value;
+  std::memcpy(&value, static_cast<const char*>(data) + index * sizeof(T), sizeof(T));
+  return value;
+}
+
+template <class T>
+void write_element(void* data, size_t index, T value) {
+  std::memcpy(static_cast<char*>(data) + index * sizeof(T), &value, sizeof(T));
+}
+
+float read_float(const void* data, DType dtype, size_t index) {
+  if (dtype == DType::f32) return read_element<float>(data, index);
+  const uint32_t bits = read_element<uint16_t>(data, index);
+  return dtype == DType::bf16 ? std::bit_cast<float>(bits << 16) : widen_f16(bits);
+}
+
+}  // namespace
+
+std::string_view name_of(DType dtype) {
+  constexpr std::array kNames = {"f32", "bf16", "f16", "i32"};
+  return kNames.at(static_cast<size_t>(dtype));
+}
+
+void convert_elements(const void* from, DType from_type, void* to, DType to_type, size_t count) {
+  if (from_type == to_type) {
+    if (count > 0) std::memcpy(to, from, count * size_of(to_type));
+    return;
+  }
+  if (from_type == DType::i32 || to_type == DType::i32) {
+    fail("cannot convert {} to {}", name_of(from_type), name_of(to_type));
+  }
+  for (size_t i = 0; i < count; ++i) {
+    const float value = read_float(from, from_type, i);
+    if (to_type == DType::f32) {
+      write_element(to, i, value);
+    } else {
+      write_element(to, i, to_type == DType::bf16 ? narrow_bf16(value) : narrow_f16(value));
+    }
+  }
+}
+
+}  // namespace shoal

@@ -1,0 +1,21 @@
+// Element types and conversions between them.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string_view>
+
+namespace shoal {
+
+// f16 is for storage only: no operation computes in it.
+enum class DType : uint8_t { f32, bf16, f16, i32 };
+
+constexpr size_t size_of(DType dtype) { return dtype == DType::f32 || dtype == DType::i32 ? 4 : 2; }
+
+std::string_view name_of(DType dtype);
+
+// Converts `count` elements between floating types, rounding to nearest even, or copies when the types are
+// equal. Neither pointer need be aligned.
+void convert_elements(const void* from, DType from_type, void* to, DType to_type, size_t count);
+
+}  // namespace shoal
