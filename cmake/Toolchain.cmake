@@ -10,12 +10,12 @@ if(NOT CMAKE_BUILD_TYPE)
 endif()
 # Only the kernels gain from more than -O2, and they ask for it themselves.
 set(CMAKE_CXX_FLAGS_RELEASE "-O2")
-set(CMAKE_CXX_FLAGS_DEBUG "-O0 -g1")
+set(CMAKE_CXX_FLAGS_DEBUG "-O0")
 
 find_program(CCACHE ccache)
 if(CCACHE)
   # Relative paths let checkouts in different places share one cache.
-  set(CMAKE_CXX_COMPILER_LAUNCHER ${CCACHE} base_dir=${PROJECT_SOURCE_DIR} hash_dir=false)
+  set(CMAKE_CXX_COMPILER_LAUNCHER env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR} CCACHE_NOHASHDIR=1 ${CCACHE})
 endif()
 
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -Wno-sign-compare)
