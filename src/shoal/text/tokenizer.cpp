@@ -1,0 +1,1 @@
+#include "shoal/text/tokenizer.h"
