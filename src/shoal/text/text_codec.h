@@ -1,0 +1,77 @@
+// Everything between a model's text and its ids: tokenizer, chat template and stop tokens.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "shoal/base/files.h"
+#include "shoal/base/json_fwd.h"
+
+namespace shoal {
+
+class Tokenizer;
+
+// Variables for a chat template. A value that parses as JSON is that JSON; any other is a string.
+using TemplateArgs = std::map<std::string, std::string>;
+
+struct ChatOptions {
+  std::optional<std::string> template_text;  // replaces the model's template
+  TemplateArgs template_args;
+  std::optional<std::string> system;  // for conversations that have no system message
+};
+
+struct TrainingTokens {
+  std::vector<int32_t> ids;
+  std::vector<bool> is_target;  // one for each id, unshifted
+};
+
+// Cheap to copy, and usable from many threads at once.
+//
+// `messages` is an array in OpenAI's shape; `tools` is null, an array, or a string holding one. Both are
+// normalised first (docs/chat-templates.md), and a special token's text inside them stays text.
+// The chat calls throw InputError if there is no template, if it does not parse, if it raises an
+// exception, or if the conversation is malformed.
+class TextCodec {
+ public:
+  // Reads a Hugging Face folder. `options` override those that save() wrote there.
+  // A fault in the template is not reported here, so the model stays usable for plain text.
+  static TextCodec load(const Path& folder, const ChatOptions& options = {});
+
+  const Tokenizer& tokenizer() const;
+
+  // The tokenizer's, or else config.json's. Throws InputError if neither names one.
+  int32_t eos_id() const;
+
+  // The EOS, those of generation_config.json and config.json, and the token that ends the template's answers.
+  const std::vector<int32_t>& stop_tokens() const;
+
+  bool has_template() const;
+
+  // `extra_args` override the template arguments of load(), for this call.
+  std::string render(const Json& messages, const Json& tools, bool add_generation_prompt,
+                     const TemplateArgs& extra_args = {}) const;
+
+  // The ids after which the model writes its answer. Only the template adds special tokens.
+  std::vector<int32_t> encode_prompt(const Json& messages, const Json& tools,
+                                     const TemplateArgs& extra_args = {}) const;
+
+  // The targets are the answers, except those with `"weight": 0`, and their end-of-turn tokens.
+  // A conversation without an answer has none.
+  TrainingTokens encode_for_training(const Json& messages, const Json& tools) const;
+
+  // Writes tokenizer, template, options and generation_config.json into `folder`, so that shoal and
+  // transformers, given no flags, make the same prompts and stop on the same tokens as this codec.
+  void save(FileSystem& files, const Path& folder) const;
+
+ private:
+  struct State;
+  explicit TextCodec(std::shared_ptr<const State> state) : state_(std::move(state)) {}
+
+  std::shared_ptr<const State> state_;
+};
+
+}  // namespace shoal
