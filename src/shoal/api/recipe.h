@@ -1,0 +1,123 @@
+// Every setting of a job. settings.cpp has each one's key, help, range and behaviour on a resume.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "shoal/base/files.h"
+
+namespace shoal {
+
+// NAME=VALUE items, each name once.
+using Pairs = std::vector<std::pair<std::string, std::string>>;
+
+// An empty optional, text, path or list is left to the job, which chooses from the model, the data or the
+// machine. A training job writes its choices back before it saves the recipe.
+struct Recipe {
+  // Model. The texts are MODEL arguments: a Hub id, a folder, a run or a config file.
+  std::string model;
+  std::string base;
+  std::string tokenizer;
+  std::string config;  // a JSON object laid over config.json, or the whole config when there is no model
+  bool from_scratch = false;
+  std::string init_from;
+  Pairs init_rename;                    // old prefix, new prefix
+  std::vector<std::string> init_fresh;  // path prefixes
+  int64_t lora = 0;                     // the rank; 0 trains every weight
+  std::optional<double> lora_alpha;
+  std::vector<std::string> lora_targets;
+  bool lora_rslora = false;
+
+  // Data
+  std::vector<std::string> data;     // files, globs, folders or "-"
+  std::vector<double> data_weights;  // none, or one for each of `data`
+  std::string data_split;
+  Pairs columns;  // our name, the file's name
+  std::vector<std::string> valid_data;
+  double valid_fraction = 0;
+  bool skip_bad_rows = false;
+  std::optional<int64_t> seq_len;
+  std::string pack;  // "off", "masked" or "unmasked"
+  double max_padding_fraction = 1;
+  bool shuffle = true;
+  int64_t shuffle_buffer = 10'000;
+  std::optional<int64_t> stride;
+
+  // Chat
+  Path chat_template;
+  Pairs template_arg;  // a value is JSON if it parses as JSON, else text
+  std::optional<std::string> system;
+
+  // Optimisation
+  std::optional<int64_t> steps;  // decides when epochs is set too
+  std::optional<int64_t> epochs;
+  int64_t batch_size = 8;
+  std::optional<int64_t> micro_batch;
+  std::optional<double> lr;
+  double min_lr_ratio = 0;
+  std::string schedule = "cosine";  // or "linear", "constant"
+  std::optional<int64_t> warmup;
+  std::optional<int64_t> decay_steps;  // the step at which the decay ends, warm-up included
+  double weight_decay = 0.01;
+  double adam_beta1 = 0.9;
+  double adam_beta2 = 0.999;
+  double adam_eps = 1e-8;
+  double clip = 1;  // 0 is off
+  double dropout = 0;
+  int64_t max_skipped_steps = 5;
+
+  // Mixture of experts
+  std::optional<double> balance_coef;
+  double z_loss = 0;
+  double capacity_factor = 0;  // 0 drops no token
+
+  // The run folder. An interval of 0 is off.
+  Path out;
+  int64_t save_every = 0;
+  double save_minutes = 10;
+  int64_t keep_last = 2;
+  int64_t keep_every = 0;
+  std::optional<int64_t> eval_every;
+
+  // Sampling
+  bool raw = false;
+  std::optional<int64_t> max_tokens;
+  std::optional<double> temperature;
+  std::optional<int64_t> top_k;  // 0 is off
+  std::optional<double> top_p;
+
+  // Machine
+  std::optional<int64_t> seed;
+  std::optional<int64_t> threads;
+  std::string precision;  // "bf16" or "f32"
+  std::string device = "cpu";
+
+  bool operator==(const Recipe&) const = default;
+};
+
+// What a recipe is made from, weakest first.
+struct RecipeSources {
+  Path file;                      // may be empty
+  std::string hardware;           // picks one of the file's hardware rules
+  std::vector<std::string> sets;  // "key=value" or "config.KEY=value"
+  Pairs flags;                    // key and text, in the order typed; a list's key may repeat
+};
+
+// Throws InputError, naming the file and line or the flag, for an unknown key, a wrong type, a value out of
+// range or settings that contradict each other.
+Recipe load_recipe(const RecipeSources& sources);
+
+// Every setting that training takes, with absolute paths: loading the text from anywhere repeats the run.
+// Equal recipes give equal text.
+std::string to_toml(const Recipe& recipe);
+
+// The recipe with which to continue the run that `saved` began: `asked`, with what it leaves open taken from
+// the saved choices. Throws InputError, naming each key with both values, for changes that a resume does not
+// allow. Data paths are not compared, since files may move: the caller compares their content.
+// `steps` stays empty when only `epochs` grew.
+Recipe resume_recipe(const Recipe& saved, const Recipe& asked);
+
+}  // namespace shoal
