@@ -1,0 +1,134 @@
+// Files of rows to batches of examples, for training, evaluation and `shoal data`.
+//
+//   Dataset data = Dataset::for_training(options, context);
+//   std::optional<DataScan> scan = data.scan();  // on a resume: compare fingerprint() with the saved scan's
+//   std::optional<Dataset> valid = data.validation(files, run / "valid.jsonl");
+//   TrainingStream stream = data.batches(batch_size, saved_position);
+//   while (std::optional<DataBatch> batch = stream.next()) ...
+//
+// A broken row is an InputError that names its file and line, from whichever call meets it first.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "shoal/base/files.h"
+#include "shoal/data/counts.h"
+#include "shoal/data/example.h"
+#include "shoal/data/options.h"
+
+namespace shoal {
+
+struct Corpus;
+
+// The examples of one optimiser step. Each has at least one target.
+struct DataBatch {
+  std::vector<Example> examples;
+  std::string position;  // after this batch: a small JSON text for Dataset::batches()
+};
+
+// Goes round the data without end, prepared ahead on a thread of its own. An epoch's last batch may be short.
+class TrainingStream {
+ public:
+  ~TrainingStream();
+  TrainingStream(TrainingStream&&) noexcept;
+  TrainingStream& operator=(TrainingStream&&) noexcept;
+
+  // Gives nothing once the stop flag is set, or, after a warning, when standard input has ended and was too
+  // large to keep for another round. Either way the caller should save and finish.
+  std::optional<DataBatch> next();
+
+ private:
+  friend class Dataset;
+  struct State;
+  TrainingStream(std::shared_ptr<const Corpus> corpus, int64_t batch_size, std::string_view position);
+
+  std::unique_ptr<State> state_;
+};
+
+// One pass in file order. Weights are ignored.
+class ExampleStream {
+ public:
+  ~ExampleStream();
+  ExampleStream(ExampleStream&&) noexcept;
+  ExampleStream& operator=(ExampleStream&&) noexcept;
+
+  // Each has at least one target. Gives nothing at the end, or once the stop flag is set.
+  // Throws InputError if the data ends without a single example.
+  std::optional<Example> next();
+
+  // Of what next() has given and passed over so far.
+  DataCounts counts() const;
+
+ private:
+  friend class Dataset;
+  struct State;
+  explicit ExampleStream(std::shared_ptr<const Corpus> corpus);
+
+  std::unique_ptr<State> state_;
+};
+
+// An example as `shoal data` shows it: labels[i] is input_ids[i] or kNoTarget, and is predicted from the ids
+// before it. A packed row of L inputs shows L + 1 ids, since its last target is not among its inputs.
+struct ShownRow {
+  std::vector<int32_t> input_ids;
+  std::vector<int32_t> labels;
+};
+
+struct DataPreview {
+  DataCounts counts;
+  std::vector<ShownRow> rows;
+};
+
+enum class ScanDepth : uint8_t {
+  count,  // tokenises everything
+  check,  // only reads the rows and checks their shape; much quicker, for a run with a given number of steps
+};
+
+// Immutable and cheap to copy. Its streams may outlive it.
+class Dataset {
+ public:
+  // Both find the files but read no rows. They throw InputError for a bad option or a path with no data.
+  static Dataset for_training(const DataOptions& options, const DataContext& context);
+  // Reads a folder's last split, holds nothing out, and cuts long text into windows so that none is lost.
+  static Dataset for_evaluation(const DataOptions& options, const DataContext& context);
+
+  // Whether a source is standard input, whose length is unknown: training then needs a number of steps.
+  bool is_stream() const;
+
+  // The size of the files as stored, for choosing a ScanDepth.
+  uint64_t bytes() const;
+
+  // Of the files' bytes and the sources' weights; not of names or times. Costs one read of the files.
+  // Standard input is left out: batches() checks it against the position instead.
+  uint64_t fingerprint() const;
+
+  // Reads every file, reporting progress, and warns of what is cut, dropped or skipped. Standard input is
+  // not read, so a stream's scan is never `counted`. Gives nothing if stopped. Throws InputError if a source
+  // has no example.
+  std::optional<DataScan> scan(ScanDepth depth = ScanDepth::count) const;
+
+  // The data to validate on, as by for_evaluation(): `valid_data`, else the rows that `valid_fraction` holds
+  // out, which this call writes to `held_out_path`, else the folders' valid files, else nothing.
+  std::optional<Dataset> validation(FileSystem& files, const Path& held_out_path) const;
+
+  // From the start, or from a batch's position: the later batches are then the same as they were, on any
+  // machine. If the rows at the position have changed, next() throws InputError.
+  TrainingStream batches(int64_t batch_size, std::string_view position = {}) const;
+
+  ExampleStream examples() const;
+
+  // Counts everything, standard input too, and keeps the first rows in file order. Gives nothing if stopped.
+  std::optional<DataPreview> preview(int64_t rows) const;
+
+ private:
+  explicit Dataset(std::shared_ptr<const Corpus> corpus) : corpus_(std::move(corpus)) {}
+
+  std::shared_ptr<const Corpus> corpus_;
+};
+
+}  // namespace shoal

@@ -1,0 +1,61 @@
+// What to read and how to turn it into examples. docs/data.md describes each choice.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "shoal/base/reporter.h"
+#include "shoal/text/text_codec.h"
+
+namespace shoal {
+
+struct DataSource {
+  std::string path;  // a file, a glob, a folder, or "-" for standard input
+  // If any source has a weight the sources are mixed, and one without counts as 1.
+  std::optional<double> weight = std::nullopt;
+};
+
+enum class Packing : uint8_t { automatic, off, masked, unmasked };
+
+struct DataOptions {
+  std::vector<DataSource> sources;
+  std::string split;                           // of a folder; "" is train for training, else the last found
+  std::map<std::string, std::string> columns;  // the name shoal reads -> the name in the file
+  int64_t seq_len = 2048;
+  Packing pack = Packing::automatic;
+  bool from_scratch = false;  // makes automatic packing apply to `text` rows too
+  double max_padding_fraction = 1;
+  bool shuffle = true;
+  int64_t shuffle_buffer = 10'000;
+  uint64_t seed = 0;
+  bool skip_bad_rows = false;
+  std::string valid_data;
+  double valid_fraction = 0;
+  int64_t stride = 0;  // evaluation only; 0 for windows that do not overlap
+};
+
+// What the pipeline needs from the model and from the process.
+struct DataContext {
+  std::optional<TextCodec> codec;  // without one, only `input_ids` rows can be read
+  int64_t vocab_size = 0;          // the model's; an id that is not below it is an error
+  std::optional<int32_t> eos_id;   // config.json's; used when there is no codec, to pack `input_ids` rows
+  int threads = 1;                 // never changes a result
+  // Both may be null, and must outlive the Dataset and its streams.
+  Reporter* reporter = nullptr;
+  const std::atomic<bool>* stop = nullptr;
+};
+
+// These read a flag's value, and throw InputError if it is malformed.
+DataSource parse_data_source(std::string_view text);                      // "PATH" or "PATH:WEIGHT"
+Packing parse_packing(std::string_view text);                             // "auto", "off", ...
+std::map<std::string, std::string> parse_columns(std::string_view text);  // "prompt=question,..."
+
+// Throws InputError, naming the flag, if a value is out of range or two do not go together.
+void check_data_options(const DataOptions& options);
+
+}  // namespace shoal
