@@ -1,0 +1,45 @@
+#include "shoal/base/file_lock.h"
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <tuple>
+#include <utility>
+
+#include "shoal/base/error.h"
+
+namespace shoal {
+namespace {
+
+[[noreturn]] void fail_to_lock(const Path& path) {
+  const std::string cause = std::generic_category().message(errno);
+  fail("cannot lock {}: {}", path.string(), cause);
+}
+
+}  // namespace
+
+FileLock::FileLock(Path path)
+    : path_(std::move(path)), descriptor_(::open(path_.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666)) {
+  if (descriptor_ < 0) fail_to_lock(path_);
+}
+
+FileLock::~FileLock() {
+  if (held_) std::ignore = ::ftruncate(descriptor_, 0);
+  ::close(descriptor_);
+}
+
+bool FileLock::try_lock(std::string_view holder) {
+  if (::flock(descriptor_, LOCK_EX | LOCK_NB) != 0) {
+    if (errno == EWOULDBLOCK) return false;
+    fail_to_lock(path_);
+  }
+  held_ = true;
+  // The holder's name is a courtesy: the lock is good even if the disk is too full to record it.
+  std::ignore = ::ftruncate(descriptor_, 0);
+  std::ignore = ::pwrite(descriptor_, holder.data(), holder.size(), 0);
+  return true;
+}
+
+}  // namespace shoal

@@ -1,0 +1,28 @@
+// An exclusive lock between processes.
+#pragma once
+
+#include <string_view>
+
+#include "shoal/base/files.h"
+
+namespace shoal {
+
+// An flock on a file, which is made if it is absent. It is freed on destruction, or when the process dies.
+class FileLock {
+ public:
+  // Does not take the lock yet. Throws Error if the file cannot be opened.
+  explicit FileLock(Path path);
+  ~FileLock();
+  FileLock(const FileLock&) = delete;
+  FileLock& operator=(const FileLock&) = delete;
+
+  // False if someone else holds it. Otherwise the file says `holder` until the lock is freed.
+  bool try_lock(std::string_view holder = "");
+
+ private:
+  Path path_;
+  int descriptor_;
+  bool held_ = false;
+};
+
+}  // namespace shoal

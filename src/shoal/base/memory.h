@@ -1,0 +1,17 @@
+// How much memory this process can still use.
+#pragma once
+
+#include <cstdint>
+
+#include "shoal/base/files.h"
+
+namespace shoal {
+
+// Bytes that can be allocated without swapping or being killed: the least of the kernel's MemAvailable and
+// the room left under the limits of the process's control group (version 1 or 2) and of those above it.
+uint64_t available_memory();
+
+// The same, with proc/ and sys/ looked up under `root`.
+uint64_t available_memory_under(const Path& root);
+
+}  // namespace shoal

@@ -1,0 +1,63 @@
+// Models from the Hugging Face Hub, kept in the cache that huggingface_hub uses.
+#pragma once
+
+#include <chrono>
+#include <functional>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "shoal/base/error.h"
+#include "shoal/base/files.h"
+#include "shoal/base/reporter.h"
+
+namespace shoal {
+
+struct HubId {
+  std::string repo;  // "org/name", or a bare "gpt2"
+  std::string revision = "main";
+};
+
+// Reads "org/name", "name" or either with "@revision". Empty if the text cannot be a Hub id.
+std::optional<HubId> parse_hub_id(std::string_view text);
+
+// Each level includes the ones before it.
+enum class HubFiles : uint8_t {
+  config,     // config.json, generation_config.json, adapter_config.json
+  tokenizer,  // tokenizer and chat template files
+  weights,    // model.safetensors, its shards, or adapter_model.safetensors
+};
+
+struct HubSettings {
+  Path cache;  // the folder that holds models--org--name
+  std::string endpoint = "https://huggingface.co";
+  std::string token;  // sent to the endpoint's scheme, host and port only
+  bool offline = false;
+  Path ca_file;  // empty for the system's
+  Path ca_folder;
+  std::chrono::milliseconds first_retry_delay{500};  // doubles with each failure in a row
+  std::function<bool()> should_stop;                 // optional; asked at least once a second
+
+  // From HF_HOME, HF_TOKEN and the other variables in docs/hub.md.
+  static HubSettings from_environment();
+};
+
+// Thrown when HubSettings::should_stop says so. The next fetch continues the partial file.
+class DownloadStopped : public Error {
+ public:
+  using Error::Error;
+};
+
+struct HubSnapshot {
+  Path folder;  // reads like any Hugging Face model folder
+  std::string commit;
+};
+
+// Downloads whichever of the wanted files the repository has and the cache lacks. A revision that is in the
+// cache stays at its cached commit, and needs no network once its files are there. Throws InputError for a
+// model that is missing, gated, without safetensors weights, or not cached in offline mode, and Error when
+// the network or the disk fails.
+HubSnapshot fetch_from_hub(const HubId& id, HubFiles wanted, const HubSettings& settings, FileSystem& files,
+                           Reporter& reporter);
+
+}  // namespace shoal

@@ -1,0 +1,62 @@
+// Saving checkpoints in the background, and deleting the ones that are no longer wanted.
+#pragma once
+
+#include <functional>
+#include <future>
+#include <set>
+
+#include "shoal/base/memory.h"
+#include "shoal/train/checkpoint.h"
+
+namespace shoal {
+
+// Besides these, the checkpoint with the lowest validation loss is always kept.
+struct Retention {
+  int64_t keep_last = 2;   // at least one is kept whatever this says
+  int64_t keep_every = 0;  // of the older ones, those this many steps apart; 0 for none
+};
+
+// Which of `steps` (rising) the policy keeps.
+std::set<int64_t> retained_steps(const std::vector<int64_t>& steps, const Retention& retention);
+
+// The one writer of a checkpoints/ folder: hold the RunFolder's lock. Call it from one thread.
+class CheckpointStore {
+ public:
+  // Clears away what a killed save left behind, so make the store before loading a checkpoint to resume from.
+  CheckpointStore(FileSystem& files, Reporter& reporter, Path folder, Retention retention,
+                  std::function<uint64_t()> spare_memory = available_memory);
+  // Waits for a save in progress, and can only warn of its failure: call wait() first.
+  ~CheckpointStore();
+  CheckpointStore(const CheckpointStore&) = delete;
+  CheckpointStore& operator=(const CheckpointStore&) = delete;
+
+  // Warns if the disk cannot hold what is kept, plus the one being written, while saving at `planned_steps`
+  // (rising). `validates` allows for a best checkpoint too.
+  void warn_if_disk_is_short(uint64_t checkpoint_bytes, const std::vector<int64_t>& planned_steps,
+                             bool validates) const;
+
+  // Waits for the save before, copies the tensors and writes them in the background; when memory is short it
+  // writes them before returning instead. Either way they need only be valid during the call. The checkpoint
+  // appears whole or not at all, replacing any of the same step; only then are others deleted.
+  void save(const Checkpoint& checkpoint);
+
+  // Returns once the last save is durable, or throws its error.
+  void wait();
+
+  // Throws the error of a background save that has failed. Never blocks, so it can be called at every step.
+  void check();
+
+ private:
+  void write(const Checkpoint& checkpoint);
+  void prune(int64_t saved_step);
+
+  FileSystem& files_;
+  Reporter& reporter_;
+  Path folder_;
+  Retention retention_;
+  std::function<uint64_t()> spare_memory_;
+  std::set<int64_t> verified_;  // steps that this store wrote, or whose checksums it has read
+  std::future<void> saving_;
+};
+
+}  // namespace shoal

@@ -1,0 +1,59 @@
+// A run's metrics.jsonl, and its mirror for TensorBoard.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "shoal/base/reporter.h"
+#include "shoal/train/run_folder.h"
+
+namespace shoal {
+
+// A value that is not finite is written as null and read back as NaN.
+struct StepRecord {
+  int64_t step = 0;
+  double loss = 0;
+  std::optional<double> aux_loss;
+  double lr = 0;
+  double grad_norm = 0;
+  int64_t tokens = 0;
+  int64_t targets = 0;
+  double seconds = 0;
+  bool skipped = false;                          // the update was not finite, and was not applied
+  std::vector<std::vector<double>> expert_load;  // for each layer, each expert's share; empty if dense
+};
+
+struct ValidationRecord {
+  int64_t step = 0;
+  double valid_loss = 0;
+};
+
+struct Metrics {
+  std::vector<StepRecord> steps;
+  std::vector<ValidationRecord> validations;
+};
+
+// Reads a metrics.jsonl, ignoring a torn last line. Any other bad line is an InputError that names it.
+Metrics read_metrics(const Path& path);
+
+class MetricsLog {
+ public:
+  // Keeps the records up to `resumed_step` and drops the later ones, atomically; 0 starts afresh. Damaged
+  // lines are dropped with a warning: they never stop a resume.
+  MetricsLog(FileSystem& files, Reporter& reporter, const RunPaths& run, int64_t resumed_step);
+
+  // The record is in the file when these return. A second validation of one step is not written.
+  void append(const StepRecord& record);
+  void append(const ValidationRecord& record);
+
+  // Call before saving a checkpoint, so that a power cut cannot leave one that is ahead of its metrics.
+  void sync();
+
+ private:
+  std::unique_ptr<WritableFile> lines_;
+  std::unique_ptr<WritableFile> events_;
+  int64_t last_validated_step_ = -1;
+};
+
+}  // namespace shoal
