@@ -3,10 +3,10 @@
 
 #include <atomic>
 #include <cstdint>
-#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "shoal/base/reporter.h"
@@ -24,8 +24,8 @@ enum class Packing : uint8_t { automatic, off, masked, unmasked };
 
 struct DataOptions {
   std::vector<DataSource> sources;
-  std::string split;                           // of a folder; "" is train for training, else the last found
-  std::map<std::string, std::string> columns;  // the name shoal reads -> the name in the file
+  std::string split;  // of a folder; "" is train for training, else the last found
+  std::vector<std::pair<std::string, std::string>> columns;  // our name, the file's name
   int64_t seq_len = 2048;
   Packing pack = Packing::automatic;
   bool from_scratch = false;  // makes automatic packing apply to `text` rows too
@@ -34,7 +34,7 @@ struct DataOptions {
   int64_t shuffle_buffer = 10'000;
   uint64_t seed = 0;
   bool skip_bad_rows = false;
-  std::string valid_data;
+  std::vector<std::string> valid_data;
   double valid_fraction = 0;
   int64_t stride = 0;  // evaluation only; 0 for windows that do not overlap
 };
@@ -50,10 +50,8 @@ struct DataContext {
   const std::atomic<bool>* stop = nullptr;
 };
 
-// These read a flag's value, and throw InputError if it is malformed.
-DataSource parse_data_source(std::string_view text);                      // "PATH" or "PATH:WEIGHT"
-Packing parse_packing(std::string_view text);                             // "auto", "off", ...
-std::map<std::string, std::string> parse_columns(std::string_view text);  // "prompt=question,..."
+// "off", "masked" or "unmasked"; "" and "auto" are automatic. Throws InputError for anything else.
+Packing parse_packing(std::string_view text);
 
 // Throws InputError, naming the flag, if a value is out of range or two do not go together.
 void check_data_options(const DataOptions& options);
