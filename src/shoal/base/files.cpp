@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
 #include <utility>
@@ -89,6 +90,12 @@ class PosixFileSystem final : public FileSystem {
     check(error, "write", to);
   }
 
+  void make_link(const Path& target, const Path& link) override {
+    std::error_code error;
+    std::filesystem::create_symlink(target, link, error);
+    check(error, "make the link", link);
+  }
+
   void remove_all(const Path& path) override {
     std::error_code error;
     std::filesystem::remove_all(path, error);
@@ -123,6 +130,29 @@ std::string read_file(const Path& path) {
     if (count > 0) content.append(buffer.data(), count);
   }
   return content;
+}
+
+bool is_plain_file_name(std::string_view name) {
+  return !name.empty() && name != "." && name != ".." &&
+         std::ranges::none_of(name, [](unsigned char c) { return c < ' ' || c == '/' || c == '\\'; });
+}
+
+bool path_exists(const Path& path) {
+  std::error_code ignored;
+  return std::filesystem::exists(path, ignored);
+}
+
+std::vector<std::string> list_folder(const Path& folder) {
+  std::vector<std::string> names;
+  std::error_code error;
+  for (std::filesystem::directory_iterator entry(folder, error), end; entry != end; entry.increment(error)) {
+    names.push_back(entry->path().filename());
+  }
+  if (error != std::errc::no_such_file_or_directory && error != std::errc::not_a_directory) {
+    check(error, "list", folder);
+  }
+  std::ranges::sort(names);
+  return names;
 }
 
 MappedFile::MappedFile(const Path& path) {

@@ -6,6 +6,7 @@
 #include <memory>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace shoal {
 
@@ -13,6 +14,15 @@ using Path = std::filesystem::path;
 
 // Throws InputError, naming the path, if the file cannot be read.
 std::string read_file(const Path& path);
+
+// Whether a name taken from a file or a server stays inside the folder it is joined to.
+bool is_plain_file_name(std::string_view name);
+
+// False, not an error, for a path that cannot be examined or a link that leads nowhere.
+bool path_exists(const Path& path);
+
+// The names in a folder, sorted. Empty if it does not exist; throws Error if it cannot be listed.
+std::vector<std::string> list_folder(const Path& folder);
 
 // A whole file mapped read-only. Throws InputError, naming the path, if it cannot be opened.
 class MappedFile {
@@ -49,6 +59,7 @@ class FileSystem {
   virtual std::unique_ptr<WritableFile> open_for_append(const Path& path) = 0;
   virtual void make_folders(const Path& path) = 0;
   virtual void rename(const Path& from, const Path& to) = 0;
+  virtual void make_link(const Path& target, const Path& link) = 0;
   // A path that does not exist is no error.
   virtual void remove_all(const Path& path) = 0;
   virtual void sync_folder(const Path& path) = 0;

@@ -52,4 +52,6 @@ std::string dump_json(const Json& value, int indent) {
   return value.dump(indent, ' ', false, Json::error_handler_t::replace);
 }
 
+std::string quote_json(std::string_view text) { return dump_json(Json(text)); }
+
 }  // namespace shoal

@@ -6,10 +6,16 @@
 namespace shoal {
 
 constexpr uint64_t kMaxShardBytes = 5'000'000'000;
+constexpr std::string_view kWeightsFile = "model.safetensors";
+constexpr std::string_view kShardIndexFile = "model.safetensors.index.json";
 
 // Maps model.safetensors, or else the shards that model.safetensors.index.json lists. Throws InputError if
 // there is neither (saying what to do about other formats), or if the index and the shards disagree.
 StoredTensors read_model_weights(const Path& folder);
+
+// Tensor name to shard, from a model.safetensors.index.json. Each shard is a plain name ending in
+// .safetensors.
+std::map<std::string, std::string> read_shard_index(const Path& path);
 
 // Writes model.safetensors into a folder that holds no weights yet, or shards and their index if the tensors
 // exceed `max_shard_bytes`. Only one tensor from `source` is held at a time.

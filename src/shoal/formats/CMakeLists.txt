@@ -1,0 +1,3 @@
+find_package(simdjson REQUIRED)
+
+shoal_library(formats PUBLIC shoal_tensor PRIVATE simdjson::simdjson)

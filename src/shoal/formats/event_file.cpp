@@ -1,0 +1,76 @@
+#include "shoal/formats/event_file.h"
+
+#include <array>
+#include <bit>
+#include <string_view>
+
+namespace shoal {
+namespace {
+
+// Field numbers from TensorBoard's event.proto and summary.proto.
+constexpr int kEventWallTime = 1;
+constexpr int kEventStep = 2;
+constexpr int kEventFileVersion = 3;
+constexpr int kEventSummary = 5;
+constexpr int kEventSessionLog = 7;
+constexpr int kSummaryValue = 1;
+constexpr int kValueTag = 1;
+constexpr int kValueSimpleValue = 2;
+constexpr int kSessionLogStatus = 1;
+constexpr int kStatusStart = 1;
+
+template <class Number>
+std::string little_endian(Number number) {
+  const auto bytes = std::bit_cast<std::array<char, sizeof(Number)>>(number);
+  return {bytes.begin(), bytes.end()};
+}
+
+std::string varint(uint64_t number) {
+  std::string bytes;
+  for (; number >= 0x80; number >>= 7) bytes += static_cast<char>(number | 0x80);
+  return bytes + static_cast<char>(number);
+}
+
+// A protobuf field starts with its number and, in the low three bits, how it is encoded.
+std::string integer_field(int number, int64_t value) { return varint(number << 3) + varint(value); }
+std::string double_field(int number, double value) { return varint(number << 3 | 1) + little_endian(value); }
+std::string float_field(int number, float value) { return varint(number << 3 | 5) + little_endian(value); }
+std::string bytes_field(int number, const std::string& value) {
+  return varint(number << 3 | 2) + varint(value.size()) + value;
+}
+
+// CRC-32C, masked as TFRecord files do. Records are tiny, so a bit at a time is fast enough.
+std::string masked_crc(std::string_view bytes) {
+  uint32_t crc = ~0U;
+  for (const unsigned char byte : bytes) {
+    crc ^= byte;
+    for (int bit = 0; bit < 8; ++bit) crc = (crc >> 1) ^ ((crc & 1) * 0x82f63b78U);
+  }
+  return little_endian<uint32_t>(std::rotr(~crc, 15) + 0xa282ead8U);
+}
+
+std::string event_record(double wall_time, const std::string& fields) {
+  const std::string event = double_field(kEventWallTime, wall_time) + fields;
+  const std::string length = little_endian<uint64_t>(event.size());
+  return length + masked_crc(length) + event + masked_crc(event);
+}
+
+}  // namespace
+
+std::string event_file_header(double wall_time) {
+  // A session that starts at step 0 supersedes every step before it.
+  return event_record(wall_time, bytes_field(kEventFileVersion, "brain.Event:2")) +
+         event_record(wall_time,
+                      bytes_field(kEventSessionLog, integer_field(kSessionLogStatus, kStatusStart)));
+}
+
+std::string scalar_event(double wall_time, int64_t step, const std::vector<TaggedScalar>& scalars) {
+  std::string summary;
+  for (const auto& [tag, value] : scalars) {
+    summary +=
+        bytes_field(kSummaryValue, bytes_field(kValueTag, tag) + float_field(kValueSimpleValue, value));
+  }
+  return event_record(wall_time, integer_field(kEventStep, step) + bytes_field(kEventSummary, summary));
+}
+
+}  // namespace shoal
