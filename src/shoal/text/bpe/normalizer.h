@@ -1,0 +1,25 @@
+// The edits made to a text before it is split: tokenizer.json's "normalizer".
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include "shoal/text/bpe/piece.h"
+#include "shoal/text/bpe/setting.h"
+
+namespace shoal::bpe {
+
+class Normalizer {
+ public:
+  using Step = std::function<void(std::string_view text, EditedPiece& edits)>;
+
+  explicit Normalizer(const Setting& setting);
+
+  // The result points into the piece or into `storage`.
+  Piece apply(Piece piece, std::vector<EditedPiece>& storage) const;
+
+ private:
+  std::vector<Step> steps_;
+};
+
+}  // namespace shoal::bpe

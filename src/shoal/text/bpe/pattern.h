@@ -1,0 +1,30 @@
+// The regular expressions and fixed strings that tokenizers split and replace by.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string_view>
+
+#include "shoal/text/bpe/setting.h"
+
+namespace shoal::bpe {
+
+// Immutable and cheap to copy.
+class Pattern {
+ public:
+  static Pattern regex(std::string_view expression);
+  static Pattern literal(std::string_view text);
+  // From {"Regex": ...} or {"String": ...}.
+  static Pattern from(const Setting& setting);
+
+  // Calls found(begin, end) for each match in turn. Bytes that are not UTF-8 are in no match.
+  void for_each_match(std::string_view text, const std::function<void(size_t, size_t)>& found) const;
+
+ private:
+  struct Compiled;
+  explicit Pattern(std::shared_ptr<const Compiled> compiled) : compiled_(std::move(compiled)) {}
+
+  std::shared_ptr<const Compiled> compiled_;
+};
+
+}  // namespace shoal::bpe

@@ -1,0 +1,43 @@
+// Text on its way through the tokenizer, which remembers where in the input it came from.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace shoal::bpe {
+
+struct Piece {
+  std::string_view bytes;
+  // The input position of each byte and of the end. Null when nobody asked for offsets.
+  const size_t* origins = nullptr;
+  // Whether the piece begins the input.
+  bool first = false;
+
+  Piece slice(size_t begin, size_t end) const {
+    return {bytes.substr(begin, end - begin), origins != nullptr ? origins + begin : nullptr,
+            first && begin == 0};
+  }
+};
+
+// An edited copy of a piece.
+class EditedPiece {
+ public:
+  // Starts over. The source must stay alive until finish().
+  void start(const Piece& source);
+  // Puts `bytes` in place of the source's [begin, end). Edits come in order and do not overlap.
+  void replace(size_t begin, size_t end, std::string_view bytes);
+  // The result, which is the source itself if nothing was replaced. It lasts until the next start().
+  Piece finish();
+
+ private:
+  void keep_until(size_t end);
+
+  Piece source_;
+  size_t done_ = 0;
+  bool edited_ = false;
+  std::string bytes_;
+  std::vector<size_t> origins_;
+};
+
+}  // namespace shoal::bpe
