@@ -1,0 +1,17 @@
+find_package(Boost 1.75 REQUIRED)
+
+# shoal_kernels(TARGET SOURCE FLAGS...): compiles the kernels for one instruction set, optimised in any build.
+function(shoal_kernels target source)
+  target_sources(${target} PRIVATE ${source})
+  set_source_files_properties(${source} TARGET_DIRECTORY ${target} PROPERTIES
+    SKIP_UNITY_BUILD_INCLUSION ON
+    COMPILE_OPTIONS "-O2;-funswitch-loops;-ffp-contract=fast;-fno-math-errno;-Wno-psabi;${ARGN}")
+endfunction()
+
+shoal_library(backends EXCLUDE /cpu/kernels/ PUBLIC shoal_tensor PRIVATE Boost::headers)
+shoal_kernels(shoal_backends cpu/kernels/portable.cpp)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  shoal_kernels(shoal_backends cpu/kernels/avx2.cpp -mavx2 -mfma -mtune=skylake)
+  shoal_kernels(shoal_backends cpu/kernels/avx512.cpp
+    -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512bf16 -mfma)
+endif()

@@ -1,0 +1,36 @@
+// The memory of one backend.
+#pragma once
+
+#include <cstddef>
+#include <map>
+#include <set>
+#include <utility>
+
+namespace shoal::cpu {
+
+// Freed memory is merged with its neighbours and kept, so a steady step takes no page faults even though its
+// tensors change size with the batch. Not thread-safe.
+class Arena {
+ public:
+  Arena() = default;
+  ~Arena();
+  Arena(const Arena&) = delete;
+  Arena& operator=(const Arena&) = delete;
+
+  // Aligned to a cache line. Throws std::bad_alloc.
+  char* allocate(size_t bytes);
+  void release(char* address, size_t bytes);
+
+ private:
+  using Gaps = std::map<char*, size_t>;
+
+  void add_region(size_t least_bytes);
+  void add_gap(char* address, size_t bytes);
+  void remove_gap(Gaps::iterator gap);
+
+  std::map<char*, size_t> regions_;
+  Gaps gaps_;
+  std::set<std::pair<size_t, char*>> gaps_by_size_;
+};
+
+}  // namespace shoal::cpu

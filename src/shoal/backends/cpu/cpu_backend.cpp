@@ -1,0 +1,65 @@
+#include "shoal/backends/cpu/cpu_backend.h"
+
+#include "shoal/backends/cpu/ops/execute.h"
+
+namespace shoal {
+namespace cpu {
+namespace {
+
+class SharedMemory final : public Memory {
+ public:
+  explicit SharedMemory(const HostTensor& values)
+      : Memory(const_cast<char*>(values.bytes.data())), owner_(values.owner) {}
+
+ private:
+  std::shared_ptr<const void> owner_;
+};
+
+class CpuBackend final : public Backend {
+ public:
+  CpuBackend(const Kernels& kernels, int threads) : device_(kernels, threads) {}
+
+  Tensor empty(DType dtype, Shape shape) override { return device_.empty(dtype, std::move(shape)); }
+
+  Tensor upload(const HostTensor& values, DType dtype) override {
+    Tensor tensor = empty(dtype, values.shape);
+    const auto convert = [&](int64_t first, int64_t count) {
+      convert_elements(values.bytes.data() + first * size_of(values.dtype), values.dtype,
+                       data<char>(tensor) + first * size_of(dtype), dtype, count);
+    };
+    convert(0, 0);  // refuses an impossible conversion here, as tasks may not throw
+    device_.for_each_piece(tensor.size(), 1, convert);
+    return tensor;
+  }
+
+  Tensor share(const HostTensor& values, DType dtype) override {
+    const bool is_usable = values.dtype == dtype || (values.dtype == DType::bf16 && dtype == DType::f32);
+    const bool is_aligned = reinterpret_cast<uintptr_t>(values.bytes.data()) % size_of(values.dtype) == 0;
+    if (!is_usable) return upload(values, dtype);
+    if (!is_aligned || !values.owner) return upload(values, values.dtype);
+    return {values.dtype, values.shape, std::make_shared<SharedMemory>(values)};
+  }
+
+  HostTensor download(const Tensor& tensor) override {
+    return {tensor.dtype(),
+            tensor.shape(),
+            {data<char>(tensor), tensor.byte_size()},
+            std::make_shared<Tensor>(tensor)};
+  }
+
+  void run(const op::Operation& operation) override {
+    std::visit([this](const auto& op) { execute(device_, op); }, operation);
+  }
+
+ private:
+  Device device_;
+};
+
+}  // namespace
+}  // namespace cpu
+
+std::unique_ptr<Backend> make_cpu_backend(int threads, const cpu::Kernels& kernels) {
+  return std::make_unique<cpu::CpuBackend>(kernels, threads);
+}
+
+}  // namespace shoal

@@ -1,0 +1,54 @@
+#include "shoal/backends/cpu/device.h"
+
+#include <cstring>
+
+#include "shoal/backends/cpu/arena.h"
+
+namespace shoal::cpu {
+namespace {
+
+class ArenaMemory final : public Memory {
+ public:
+  ArenaMemory(std::shared_ptr<Arena> arena, size_t bytes)
+      : Memory(arena->allocate(bytes)), arena_(std::move(arena)), bytes_(bytes) {}
+  ~ArenaMemory() override { arena_->release(static_cast<char*>(address()), bytes_); }
+  ArenaMemory(const ArenaMemory&) = delete;
+  ArenaMemory& operator=(const ArenaMemory&) = delete;
+
+ private:
+  std::shared_ptr<Arena> arena_;
+  size_t bytes_;
+};
+
+}  // namespace
+
+void set_zero(Floats to, int64_t count) {
+  if (count > 0) std::memset(to.data, 0, count * (to.bf16 ? 2 : 4));
+}
+
+std::vector<Run> runs_of(const Tensor& ids, int64_t first, int64_t end) {
+  const int32_t* id = data<int32_t>(ids);
+  std::vector<Run> runs;
+  for (int64_t i = first; i < end; ++i) {
+    if (runs.empty() || runs.back().id != id[i]) runs.push_back({i, 0, id[i]});
+    ++runs.back().count;
+  }
+  return runs;
+}
+
+Device::Device(const Kernels& kernels, int threads)
+    : kernels_(kernels),
+      team_(threads),
+      arena_(std::make_shared<Arena>()),
+      product_scratch_(empty(DType::f32, {team_.size(), kProductScratchBytes / sizeof(float)})) {}
+
+Tensor Device::empty(DType dtype, Shape shape) {
+  auto memory = std::make_shared<ArenaMemory>(arena_, element_count(shape) * size_of(dtype));
+  return {dtype, std::move(shape), std::move(memory)};
+}
+
+void Device::zero(Floats to, int64_t count) {
+  for_each_piece(count, 1, [&](int64_t first, int64_t size) { set_zero(to + first, size); });
+}
+
+}  // namespace shoal::cpu

@@ -1,0 +1,130 @@
+// The single-threaded loops that exist once for each instruction set.
+//
+// Files compiled for a wide instruction set include this, so its functions are always inlined: a shared copy
+// compiled there could end up being called on a CPU that cannot run it.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace shoal::cpu {
+
+// A pointer to f32 or bf16 elements. The type is tested at run time, which costs a memory-bound loop nothing
+// and lets one copy of each kernel serve every mix of types.
+struct Floats {
+  void* data;
+  bool bf16;
+
+  [[gnu::always_inline]] explicit operator bool() const { return data != nullptr; }
+  [[gnu::always_inline]] Floats operator+(int64_t count) const {
+    return {data == nullptr ? nullptr : static_cast<char*>(data) + count * (bf16 ? 2 : 4), bf16};
+  }
+};
+
+[[gnu::always_inline]] inline Floats f32_at(const float* data) { return {const_cast<float*>(data), false}; }
+
+// One of the two strides is 1.
+struct Matrix {
+  Floats origin;
+  int64_t row_stride;
+  int64_t column_stride;
+
+  [[gnu::always_inline]] Floats at(int64_t row, int64_t column = 0) const {
+    return origin + (row * row_stride + column * column_stride);
+  }
+  [[gnu::always_inline]] Matrix from(int64_t row, int64_t column = 0) const {
+    return {at(row, column), row_stride, column_stride};
+  }
+  [[gnu::always_inline]] Matrix transposed() const { return {origin, column_stride, row_stride}; }
+};
+
+// a is [rows, depth] and b is [depth, columns].
+struct Term {
+  Matrix a;
+  Matrix b;
+  int64_t depth;
+};
+
+// out = start + scale * (term + extra).
+struct Product {
+  int64_t rows;
+  int64_t columns;
+  Term term;
+  Term extra;  // absent at depth 0; LoRA's share rides along here while the output is still in cache
+  float scale = 1;
+  Matrix start;  // optional, row-major; may be `out`; a row stride of 0 makes it a bias
+  Matrix out;    // row-major
+};
+
+// The most that one call of Kernels::multiply takes, and the scratch memory it needs for that.
+constexpr int64_t kMaxProductRows = 1020;
+constexpr size_t kProductScratchBytes = size_t{3} << 20;
+
+struct NormRow {
+  Floats x;
+  Floats weight;
+  int64_t width;
+  float epsilon;
+  bool centered;
+};
+
+struct AdamWStep {
+  float grad_scale;
+  float beta1;
+  float one_minus_beta1;
+  float beta2;
+  float one_minus_beta2;
+  float step_size;         // rate / (1 - beta1^t)
+  float variance_rescale;  // 1 / sqrt(1 - beta2^t)
+  float epsilon;
+  float keep;  // 1 - rate * weight decay
+};
+
+struct AdamWState {
+  float* master;
+  float* grad;
+  float* mean;
+  float* variance;
+  Floats rounded;  // optional
+};
+
+struct Kernels {
+  const char* name;
+  int64_t tile_rows;  // products are fastest on multiples of these two
+  int64_t tile_columns;
+  int64_t block_columns;  // the most columns that one call of multiply takes
+
+  void (*multiply)(const Product& product, void* scratch);
+  // Packs nothing, so it wins when there are few rows. Needs a and b contiguous along the depth.
+  void (*multiply_unpacked)(const Product& product);
+
+  // out = scale * x + y, where y is optional. Here and below an output may be one of the inputs.
+  void (*scale_add)(float scale, Floats x, Floats y, Floats out, int64_t count);
+  float (*dot)(Floats x, Floats y, int64_t count);
+  float (*max)(const float* x, int64_t count);
+  // out = exp(x - shift), optionally; returns the sum.
+  float (*exp_sum)(const float* x, float shift, Floats out, int64_t count);
+  // p = exp(scores - log_sum) and dscores = p * (dp - delta).
+  void (*softmax_backward)(const float* scores, float log_sum, const float* dp, float delta, Floats p,
+                           Floats dscores, int64_t count);
+
+  void (*norm)(const NormRow& row, Floats bias, Floats y);
+  // dx = start + the gradient, where start is optional; adds to dweight if that is not null.
+  void (*norm_backward)(const NormRow& row, Floats dy, Floats start, Floats dx, float* dweight);
+  // `table` is one row of a rotary table; `sign` is -1 to invert.
+  void (*rotary)(Floats x, const float* table, float sign, int64_t heads, int64_t head_dim, Floats y);
+  // `function` is an op::Nonlinearity; up and dup are optional.
+  void (*activation)(int function, Floats x, Floats up, Floats y, int64_t count);
+  void (*activation_backward)(int function, Floats x, Floats up, Floats dy, Floats dx, Floats dup,
+                              int64_t count);
+  void (*adamw)(const AdamWStep& step, const AdamWState& state, int64_t count);
+};
+
+extern const Kernels kPortableKernels;
+#if defined(__x86_64__)
+extern const Kernels kAvx2Kernels;
+extern const Kernels kAvx512Kernels;
+extern const Kernels kAvx512Bf16Kernels;
+#endif
+
+}  // namespace shoal::cpu

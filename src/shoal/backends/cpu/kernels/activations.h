@@ -1,0 +1,75 @@
+// The nonlinearities, gated or not, and their gradients.
+#pragma once
+
+#include "shoal/backends/cpu/kernels/vector.h"
+
+namespace shoal::cpu {
+namespace {
+
+struct Curve {
+  Vec value;
+  Vec slope;
+};
+
+SHOAL_INLINE Vec sigmoid(Vec x) { return 1.0F / (1.0F + exponential(-x)); }
+
+SHOAL_INLINE Curve silu(Vec x) {
+  const Vec s = sigmoid(x);
+  return {x * s, s + x * s * (1.0F - s)};
+}
+
+// The normal distribution's tail is formula 26.2.17 of Abramowitz and Stegun, good to 7.5e-8.
+SHOAL_INLINE Curve gelu(Vec x) {
+  const Vec density = exponential(x * x * -0.5F) * 0.398942280F;
+  const Vec t = 1.0F / (1.0F + 0.2316419F * larger(x, -x));
+  const Vec tail =
+      density * t *
+      (0.319381530F + t * (-0.356563782F + t * (1.781477937F + t * (-1.821255978F + t * 1.330274429F))));
+  const Vec below = x < 0.0F ? tail : 1.0F - tail;
+  return {x * below, below + x * density};
+}
+
+// (1 + tanh(u)) / 2 is sigmoid(2u).
+SHOAL_INLINE Curve gelu_tanh(Vec x) {
+  constexpr float kLinear = 2 * 0.797884561F;
+  constexpr float kCubic = kLinear * 0.044715F;
+  const Vec s = sigmoid(x * (kLinear + kCubic * x * x));
+  return {x * s, s + x * s * (1.0F - s) * (kLinear + 3 * kCubic * x * x)};
+}
+
+SHOAL_INLINE Curve relu(Vec x) { return {x < 0.0F ? Vec{} : x, x > 0.0F ? splat(1) : Vec{}}; }
+
+template <Curve kFunction(Vec)>
+void activate(Floats x, Floats up, Floats y, int64_t size) {
+  for_each_vector(size, [=](int64_t i, int64_t count) SHOAL_INLINE_LAMBDA {
+    const Vec value = kFunction(load(x, i, count)).value;
+    store(y, i, count, up ? value * load(up, i, count) : value);
+  });
+}
+
+template <Curve kFunction(Vec)>
+void activate_backward(Floats x, Floats up, Floats dy, Floats dx, Floats dup, int64_t size) {
+  for_each_vector(size, [=](int64_t i, int64_t count) SHOAL_INLINE_LAMBDA {
+    const Curve curve = kFunction(load(x, i, count));
+    const Vec incoming = load(dy, i, count);
+    store(dx, i, count, curve.slope * (up ? incoming * load(up, i, count) : incoming));
+    if (up) store(dup, i, count, curve.value * incoming);
+  });
+}
+
+// Both lists are in the order of op::Nonlinearity.
+void activation(int function, Floats x, Floats up, Floats y, int64_t size) {
+  constexpr decltype(&activate<silu>) kByFunction[] = {activate<silu>, activate<gelu>, activate<gelu_tanh>,
+                                                       activate<relu>};
+  kByFunction[function](x, up, y, size);
+}
+
+void activation_backward(int function, Floats x, Floats up, Floats dy, Floats dx, Floats dup, int64_t size) {
+  constexpr decltype(&activate_backward<silu>) kByFunction[] = {
+      activate_backward<silu>, activate_backward<gelu>, activate_backward<gelu_tanh>,
+      activate_backward<relu>};
+  kByFunction[function](x, up, dy, dx, dup, size);
+}
+
+}  // namespace
+}  // namespace shoal::cpu

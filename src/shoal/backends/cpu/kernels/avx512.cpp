@@ -1,0 +1,9 @@
+#define SHOAL_LANES 16
+#include "shoal/backends/cpu/kernels/table.h"
+
+namespace shoal::cpu {
+
+constinit const Kernels kAvx512Kernels = kernel_table<false>("avx512");
+constinit const Kernels kAvx512Bf16Kernels = kernel_table<true>("avx512-bf16");
+
+}  // namespace shoal::cpu

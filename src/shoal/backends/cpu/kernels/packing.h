@@ -1,0 +1,168 @@
+// Arranging a product's operands for the register tile.
+//
+// The tile multiplies 32-bit words. A word is one f32 or, under a bf16 dot instruction, two bf16 that are
+// neighbours along the depth. A Format says which, and how two vectors of words are multiplied.
+#pragma once
+
+#include "shoal/backends/cpu/kernels/vector.h"
+
+namespace shoal::cpu {
+namespace {
+
+// Six rows of sums, the row of b and one word of a fill the 16 registers of AVX2, or 29 of AVX-512's 32.
+constexpr int64_t kTileRows = 6;
+constexpr int64_t kTileVectors = kLanes == 16 ? 4 : 2;
+constexpr int64_t kTileColumns = kTileVectors * kLanes;
+
+// Rows of a that are packed at once, and the words that a tile's rows take in each step of the depth.
+constexpr int64_t kPackedRows = 16 * kTileRows;
+constexpr int64_t kPackedTileStride = 8;
+
+struct SingleFormat {
+  static constexpr int64_t kPerWord = 1;
+
+  // kLanes words along the depth, of which `count` elements exist.
+  SHOAL_INLINE static Vec along(Floats from, int64_t index, int64_t count) {
+    return load(from, index, count);
+  }
+  // One word of the depth for each of `count` neighbouring lines; `next` is absent past the end.
+  SHOAL_INLINE static Vec across(Floats from, Floats /*next*/, int64_t index, int64_t count) {
+    return load(from, index, count);
+  }
+  SHOAL_INLINE static Vec multiply_add(Vec a, Vec b, Vec sum) { return a * b + sum; }
+};
+
+struct PairFormat {
+  static constexpr int64_t kPerWord = 2;
+
+  SHOAL_INLINE static Vec along(Floats from, int64_t index, int64_t count) {
+    return read<Vec>(static_cast<uint16_t*>(from.data) + index, 2 * count);
+  }
+  SHOAL_INLINE static Vec across(Floats from, Floats next, int64_t index, int64_t count) {
+    const Words low = zero_extend(read<Halves>(static_cast<uint16_t*>(from.data) + index, 2 * count));
+    return as_vec(next ? low | as_words(load({next.data, true}, index, count)) : low);
+  }
+  SHOAL_INLINE static Vec multiply_add(Vec a, Vec b, Vec sum) {
+#if SHOAL_LANES == 16 && defined(__AVX512BF16__)
+    return _mm512_dpbf16_ps(sum, __builtin_bit_cast(__m512bh, a), __builtin_bit_cast(__m512bh, b));
+#else
+    sum += as_vec(as_words(a) & 0xffff0000U) * as_vec(as_words(b) & 0xffff0000U);
+    return sum + as_vec(as_words(a) << 16) * as_vec(as_words(b) << 16);
+#endif
+  }
+};
+
+// Word w of row r is at words[r * row_stride + w * word_stride]. Words may be bf16 pairs, hence may_alias.
+using Word [[gnu::may_alias, gnu::aligned(2)]] = uint32_t;
+struct TileRows {
+  const Word* words;
+  int64_t row_stride;
+  int64_t word_stride;
+};
+
+// Asks for the lines that a later pass will read. The rows of a block are too short for the hardware's
+// prefetcher to notice.
+SHOAL_INLINE void prefetch(Floats from, int64_t count) {
+  const int64_t bytes = count * (from.bf16 ? 2 : 4);
+  for (int64_t offset = 0; offset < bytes; offset += 64) {
+    __builtin_prefetch(static_cast<char*>(from.data) + offset, 0, 2);
+  }
+}
+
+// Calls place(word, line, words) for each vector of words of a matrix [depth, lines] with contiguous rows.
+template <class Format, class Place>
+SHOAL_INLINE void for_each_across(const Matrix matrix, int64_t depth, int64_t lines, const Place& place) {
+  constexpr int64_t kAhead = 8;
+  for (int64_t k = 0; k < depth; k += Format::kPerWord) {
+    const Floats from = matrix.at(k);
+    const Floats next = k + 1 < depth ? matrix.at(k + 1) : Floats{};
+    for (int64_t ahead = k + kAhead; ahead < lesser(k + kAhead + Format::kPerWord, depth); ++ahead) {
+      prefetch(matrix.at(ahead), lines);
+    }
+    for_each_vector(lines, [=](int64_t line, int64_t count) SHOAL_INLINE_LAMBDA {
+      place(k / Format::kPerWord, line, Format::across(from, next, line, count));
+    });
+  }
+}
+
+// Packs b [depth, columns] as panels [columns / kTileColumns][words][kTileColumns], padded with zeros to
+// whole vectors.
+template <class Format>
+void pack_columns(const Matrix b, int64_t depth, int64_t columns, float* panels) {
+  const int64_t words = divide_up(depth, Format::kPerWord);
+  const auto place = [=](uint64_t word, uint64_t column, Vec value) SHOAL_INLINE_LAMBDA {
+    write(panels + (column / kTileColumns * words + word) * kTileColumns + column % kTileColumns, value);
+  };
+  if (b.column_stride == 1) {
+    for_each_across<Format>(b, depth, columns, place);
+    return;
+  }
+
+  constexpr int64_t kStep = kLanes * Format::kPerWord;
+  const auto turn = [=](int64_t column, int64_t lines, int64_t k, int64_t count) SHOAL_INLINE_LAMBDA {
+    Vec square[kLanes];
+    SHOAL_UNROLL
+    for (int64_t line = 0; line < kLanes; ++line) {
+      square[line] =
+          line < lines ? Format::along(b.origin, (column + line) * b.column_stride + k, count) : Vec{};
+    }
+    transpose(square);
+    SHOAL_UNROLL
+    for (int64_t word = 0; word < kLanes; ++word) {
+      if (word * Format::kPerWord < count) place(k / Format::kPerWord + word, column, square[word]);
+    }
+  };
+  for (int64_t column = 0; column < columns; column += kLanes) {
+    const int64_t lines = lesser(kLanes, columns - column);
+    for (int64_t ahead = column + kLanes; ahead < lesser(column + 2 * kLanes, columns); ++ahead) {
+      prefetch(b.at(0, ahead), depth);
+    }
+    int64_t k = 0;
+    for (; lines == kLanes && k + kStep <= depth; k += kStep) turn(column, kLanes, k, kStep);
+    for (; k < depth; k += kStep) turn(column, lines, k, lesser(kStep, depth - k));
+  }
+}
+
+// Packs up to kPackedRows rows of a transposed a as [tiles][words][kPackedTileStride].
+template <class Format>
+void pack_transposed_rows(const Matrix a, int64_t rows, int64_t depth, float* tiles) {
+  const int64_t words = divide_up(depth, Format::kPerWord);
+  // Two passes over a few words at a time: reading a line straight after writing it would stall on
+  // store forwarding, as the reads straddle the writes.
+  constexpr int64_t kBatch = 32;
+  float lines[kBatch][kPackedRows + kLanes] = {};
+  for (int64_t first = 0; first < words; first += kBatch) {
+    const int64_t k = first * Format::kPerWord;
+    for_each_across<Format>(a.transposed().from(k), lesser(kBatch * Format::kPerWord, depth - k), rows,
+                            [&](int64_t word, int64_t row, Vec value)
+                                SHOAL_INLINE_LAMBDA { write(&lines[word][row], value); });
+    for (int64_t tile = 0; tile * kTileRows < rows; ++tile) {
+      for (int64_t word = 0; word < lesser(kBatch, words - first); ++word) {
+        __builtin_memcpy(tiles + (tile * words + first + word) * kPackedTileStride,
+                         &lines[word][tile * kTileRows], kPackedTileStride * sizeof(float));
+      }
+    }
+  }
+}
+
+// One tile's rows of a row-major a: where they lie if they already are words, else converted into `buffer`.
+template <class Format>
+SHOAL_INLINE TileRows words_of_rows(const Matrix a, int64_t rows, int64_t depth, float* buffer) {
+  constexpr bool kPairs = Format::kPerWord == 2;
+  if (kPairs ? depth % 2 == 0 && a.row_stride % 2 == 0 : !a.origin.bf16) {
+    return {static_cast<const Word*>(a.origin.data), a.row_stride / Format::kPerWord, 1};
+  }
+  constexpr int64_t kStep = kLanes * Format::kPerWord;
+  const int64_t stride = divide_up(depth, kStep) * kLanes;
+  for (int64_t row = 0; row < rows; ++row) {
+    const Floats from = {a.at(row).data, true};
+    float* to = buffer + row * stride;
+    int64_t k = 0;
+    for (; k + kStep <= depth; k += kStep, to += kLanes) write(to, Format::along(from, k, kStep));
+    if (k < depth) write(to, Format::along(from, k, depth - k));
+  }
+  return {reinterpret_cast<const Word*>(buffer), stride, 1};
+}
+
+}  // namespace
+}  // namespace shoal::cpu

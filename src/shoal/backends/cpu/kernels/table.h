@@ -1,0 +1,33 @@
+// Gathers the kernels, as compiled for the including file's instruction set, into a table.
+#pragma once
+
+#include "shoal/backends/cpu/kernels/activations.h"
+#include "shoal/backends/cpu/kernels/multiply_unpacked.h"
+#include "shoal/backends/cpu/kernels/rows.h"
+
+namespace shoal::cpu {
+namespace {
+
+template <bool kUsePairs>
+constexpr Kernels kernel_table(const char* name) {
+  return {.name = name,
+          .tile_rows = kTileRows,
+          .tile_columns = kTileColumns,
+          .block_columns = kBlockColumns,
+          .multiply = multiply<kUsePairs>,
+          .multiply_unpacked = multiply_unpacked<kUsePairs>,
+          .scale_add = scale_add,
+          .dot = dot,
+          .max = row_max,
+          .exp_sum = exp_sum,
+          .softmax_backward = softmax_backward,
+          .norm = norm,
+          .norm_backward = norm_backward,
+          .rotary = rotary,
+          .activation = activation,
+          .activation_backward = activation_backward,
+          .adamw = adamw};
+}
+
+}  // namespace
+}  // namespace shoal::cpu

@@ -1,0 +1,68 @@
+#include <cmath>
+#include <numbers>
+
+#include "shoal/backends/cpu/ops/execute.h"
+#include "shoal/base/hash.h"
+
+namespace shoal::cpu {
+namespace {
+
+// Box and Muller's transform, on two 24-bit halves of one random number.
+float standard_normal(uint64_t key, int64_t index) {
+  const uint64_t bits = random_bits(key, index);
+  const float radius = std::sqrt(-2 * std::log(static_cast<float>((bits >> 40) + 1) * 0x1p-24F));
+  return radius * std::cos(static_cast<float>(bits & 0xffffff) * (0x1p-23F * std::numbers::pi_v<float>));
+}
+
+}  // namespace
+
+void execute(Device& device, const op::Fill& op) {
+  if (op.mean == 0 && op.stddev == 0) {
+    device.zero(floats(op.y), op.y.size());
+    return;
+  }
+  device.for_each_piece(op.y.size(), 1, [&](int64_t first, int64_t count) {
+    std::vector<float> values(count, op.mean);
+    if (op.stddev != 0) {
+      for (int64_t i = 0; i < count; ++i) values[i] += op.stddev * standard_normal(op.key, first + i);
+    }
+    device.kernels().scale_add(1, f32_at(values.data()), {}, floats(op.y) + first, count);
+  });
+}
+
+void execute(Device& device, const op::Add& op) {
+  device.for_each_piece(op.y.size(), 1, [&](int64_t first, int64_t count) {
+    device.kernels().scale_add(1, floats(op.a) + first, floats(op.b) + first, floats(op.y) + first, count);
+  });
+}
+
+void execute(Device& device, const op::Dropout& op) {
+  const int64_t width = op.x.columns();
+  const auto threshold = static_cast<uint64_t>(static_cast<double>(op.rate) * 0x1p32);
+  device.for_each_row(op.x.rows(), width, [&](int64_t row) {
+    const uint32_t* halves = data<uint32_t>(op.token_keys) + 2 * row;
+    const uint64_t key = random_bits(uint64_t{halves[1]} << 32 | halves[0], op.site);
+    const Floats y = matrix(op.y).at(row);
+    device.kernels().scale_add(1 / (1 - op.rate), matrix(op.x).at(row), {}, y, width);
+    for (int64_t column = 0; column < width; ++column) {
+      if (random_bits(key, column) >> 32 < threshold) set_zero(y + column, 1);
+    }
+  });
+}
+
+void execute(Device& device, const op::Activation& op) {
+  device.for_each_piece(op.x.size(), 1, [&](int64_t first, int64_t count) {
+    device.kernels().activation(static_cast<int>(op.function), floats(op.x) + first, floats(op.up) + first,
+                                floats(op.y) + first, count);
+  });
+}
+
+void execute(Device& device, const op::ActivationBackward& op) {
+  device.for_each_piece(op.x.size(), 1, [&](int64_t first, int64_t count) {
+    device.kernels().activation_backward(static_cast<int>(op.function), floats(op.x) + first,
+                                         floats(op.up) + first, floats(op.dy) + first, floats(op.dx) + first,
+                                         floats(op.dup) + first, count);
+  });
+}
+
+}  // namespace shoal::cpu

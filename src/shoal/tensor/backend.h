@@ -1,0 +1,45 @@
+// The one interface between models and hardware.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "shoal/tensor/host_tensor.h"
+#include "shoal/tensor/operations.h"
+
+namespace shoal {
+
+// A step uploads its inputs, runs operations, and only then reads results: what it runs never depends on a
+// value. One thread at a time may use a backend and its tensors.
+class Backend {
+ public:
+  virtual ~Backend() = default;
+
+  // The values are undefined until an operation writes them.
+  virtual Tensor empty(DType dtype, Shape shape) = 0;
+
+  // A copy, converted to `dtype`.
+  virtual Tensor upload(const HostTensor& values, DType dtype) = 0;
+
+  // For values that no operation will write. The backend may use the bytes where they lie, and may keep a
+  // type narrower than `dtype`, since widening is exact.
+  virtual Tensor share(const HostTensor& values, DType dtype) = 0;
+
+  // The result may alias the tensor: copy it before running anything that writes the tensor.
+  virtual HostTensor download(const Tensor& tensor) = 0;
+
+  virtual void run(const op::Operation& operation) = 0;
+
+  Tensor empty_like(const Tensor& tensor) { return empty(tensor.dtype(), tensor.shape()); }
+  Tensor zeros(DType dtype, Shape shape);
+  // The tensor itself if it already has that type.
+  Tensor as_type(const Tensor& tensor, DType dtype);
+
+  // Without a shape the tensor has one dimension.
+  Tensor upload_ints(const std::vector<int32_t>& values, Shape shape = {});
+  Tensor upload_floats(const std::vector<float>& values, Shape shape = {});
+  std::vector<int32_t> download_ints(const Tensor& tensor);
+  std::vector<float> download_floats(const Tensor& tensor);
+};
+
+}  // namespace shoal

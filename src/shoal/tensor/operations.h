@@ -1,0 +1,328 @@
+// Everything a backend can be asked to compute.
+//
+// An operation is a plain struct: inputs, attributes, then outputs, which the caller has allocated.
+// Whatever changes from step to step is a tensor, never an attribute, so a step can be compiled once.
+// Floating tensors are f32 or bf16 in any mix unless a comment says f32; sums are always taken in f32.
+// T is the number of tokens in the batch. An optional tensor that is not wanted is left absent.
+#pragma once
+
+#include <cstdint>
+#include <variant>
+#include <vector>
+
+#include "shoal/tensor/tensor.h"
+
+namespace shoal::op {
+
+// Where the gradient of an activation goes. Gradients of parameters are f32 and are always added to.
+struct Grad {
+  Tensor tensor;
+  bool accumulate = false;
+};
+
+// ---- Making and moving values
+
+// y = mean + stddev * N(0, 1), each element a function of `key` and its index alone.
+struct Fill {
+  static constexpr auto kName = "fill";
+  float mean = 0;
+  float stddev = 0;
+  uint64_t key = 0;
+  Tensor y;
+};
+
+// y = a + b, or a converted to y's type without b. y may be a or b.
+struct Add {
+  static constexpr auto kName = "add";
+  Tensor a, b;
+  Tensor y;
+};
+
+// y[i] = table[ids[i]], or zeros where the id is negative. The table may be i32, if y is.
+struct TakeRows {
+  static constexpr auto kName = "take_rows";
+  Tensor table, ids;
+  Tensor y;
+};
+
+struct TakeRowsBackward {
+  static constexpr auto kName = "take_rows_backward";
+  Tensor ids, dy;
+  Grad dtable;
+};
+
+// The parts lie side by side in `whole`.
+struct SplitColumns {
+  static constexpr auto kName = "split_columns";
+  Tensor whole;
+  std::vector<Tensor> parts;
+};
+
+struct JoinColumns {
+  static constexpr auto kName = "join_columns";
+  std::vector<Tensor> parts;
+  Tensor whole;
+};
+
+// Zeroes elements with probability `rate` and scales the rest up. Its backward is itself.
+// The mask depends only on the token's key, the site and the column.
+struct Dropout {
+  static constexpr auto kName = "dropout";
+  Tensor x;
+  Tensor token_keys;  // i32 [T, 2]: 64 random bits for each token
+  uint64_t site = 0;
+  float rate = 0;
+  Tensor y;
+};
+
+// ---- Layers
+
+struct Lora {
+  Tensor a;  // [rank, in]; absent if this adapter leaves the layer alone
+  Tensor b;  // [out, rank]
+  float scale = 1;
+};
+
+struct LinearWeights {
+  Tensor weight;  // [out, in], or [in, out] if transposed
+  Tensor bias;    // optional
+  bool transposed = false;
+  std::vector<Lora> adapters;
+};
+
+// y = x W' + bias + scale * (x A') B'.
+// With `group_offsets` (i32 [groups + 1]), rows offsets[g] up to offsets[g + 1] use groups[g], and rows past
+// the last offset become zeros. Without it there is one group.
+// With `row_adapters` (i32 [rows]) each row names its adapter, or none by -1. Without it all use the first.
+struct Linear {
+  static constexpr auto kName = "linear";
+  Tensor x;
+  std::vector<LinearWeights> groups;
+  Tensor group_offsets;
+  Tensor row_adapters;
+  Tensor y;
+  Tensor low_rank;  // optional, [rows, rank]: scale * x A', which the backward needs
+};
+
+// Each is optional.
+struct LinearGrads {
+  Tensor weight, bias, lora_a, lora_b;
+};
+
+// For a Linear without `row_adapters`. x is needed only for the gradients of weight and lora_a.
+struct LinearBackward {
+  static constexpr auto kName = "linear_backward";
+  Tensor x;
+  std::vector<LinearWeights> groups;
+  Tensor group_offsets;
+  Tensor low_rank;
+  Tensor dy;
+  Grad dx;  // optional
+  std::vector<LinearGrads> dgroups;
+};
+
+// RMS norm, or layer norm if `centered`, over each run of weight.size() elements: a row, or one head of it.
+struct Norm {
+  static constexpr auto kName = "norm";
+  Tensor x, weight;
+  Tensor bias;  // optional
+  float epsilon = 0;
+  bool centered = false;
+  Tensor y;
+};
+
+struct NormBackward {
+  static constexpr auto kName = "norm_backward";
+  Tensor x, weight, dy;
+  float epsilon = 0;
+  bool centered = false;
+  Grad dx;
+  Tensor dweight, dbias;  // optional
+};
+
+enum class Nonlinearity : uint8_t { silu, gelu, gelu_tanh, relu };
+
+// y = f(x), times `up` if that is present.
+struct Activation {
+  static constexpr auto kName = "activation";
+  Tensor x, up;
+  Nonlinearity function = Nonlinearity::silu;
+  Tensor y;
+};
+
+struct ActivationBackward {
+  static constexpr auto kName = "activation_backward";
+  Tensor x, up, dy;
+  Nonlinearity function = Nonlinearity::silu;
+  Tensor dx, dup;
+};
+
+// ---- Attention
+
+// Row t is scale * cos(position * frequencies), then the same with sin.
+struct RotaryTable {
+  static constexpr auto kName = "rotary_table";
+  Tensor positions;    // i32 [T]
+  Tensor frequencies;  // f32 [head_dim / 2]
+  float scale = 1;
+  Tensor table;  // f32 [T, head_dim]
+};
+
+// Turns elements i and i + head_dim / 2 of each head as a pair. Its backward is itself, inverted.
+struct Rotary {
+  static constexpr auto kName = "rotary";
+  Tensor x, table;
+  bool inverse = false;
+  Tensor y;
+};
+
+// Queries are [T, heads * head_dim]; keys and values [T, kv_heads * head_dim]. Consecutive query heads share
+// a KV head. Attention is causal.
+struct AttentionSpec {
+  int64_t head_dim = 0;
+  float scale = 1;
+  int64_t window = 0;  // a token sees this many keys, itself included; 0 for all
+};
+
+// A segment is a run of equal ids, and attention stays inside it. Id 0 is padding, whose rows become zeros.
+struct Attention {
+  static constexpr auto kName = "attention";
+  Tensor q, k, v;
+  Tensor segments;  // i32 [T]
+  AttentionSpec spec;
+  Tensor y;
+  Tensor log_sums;  // f32 [T, heads]: the log of each softmax's denominator
+};
+
+struct AttentionBackward {
+  static constexpr auto kName = "attention_backward";
+  Tensor q, k, v, segments, y, log_sums, dy;
+  AttentionSpec spec;
+  Tensor dq, dk, dv;
+};
+
+// Stores k and v in the pools, then attends to all that the pools hold of each token's sequence.
+// Segment id s is the sequence whose pages row s - 1 of the table lists; its positions are consecutive.
+struct CachedAttention {
+  static constexpr auto kName = "cached_attention";
+  Tensor q, k, v;
+  Tensor segments, positions;  // i32 [T]
+  Tensor page_table;           // i32 [sequences, pages of the longest]
+  AttentionSpec spec;
+  Tensor key_pool, value_pool;  // [pages, kv_heads, page size, head_dim], updated
+  Tensor y;
+};
+
+// ---- Mixture of experts
+
+// Which experts each token goes to, and the order that puts each expert's rows together.
+struct Routing {
+  Tensor choices;  // i32 [T, k]: best first; -1 for padding
+  Tensor seats;    // i32 [T, k]: the choice's row in expert order; -1 if it has none
+  Tensor sources;  // i32 [T * k]: the token in each such row; -1 for rows left over
+  Tensor offsets;  // i32 [experts + 1]
+};
+
+// Softmax, then the top k with ties to the lower index. Capacity and the balance loss are per example.
+struct Route {
+  static constexpr auto kName = "route";
+  Tensor logits;    // f32 [T, experts]
+  Tensor examples;  // i32 [T]: a run of equal ids is an example; 0 is padding
+  bool renormalize = false;
+  float capacity_factor = 0;  // 0 seats every token
+  Routing routing;
+  Tensor weights;  // f32 [T, k]
+  // Optional, f32 [experts + 2], added to: each expert's count of choices, then the balance loss and the
+  // z-loss, both summed over tokens.
+  Tensor statistics;
+};
+
+// The gradient through `weights`, plus that of token_weight * (balance * balance loss + z * z-loss).
+struct RouteBackward {
+  static constexpr auto kName = "route_backward";
+  Tensor logits, examples;
+  Routing routing;
+  Tensor dweights;
+  Tensor token_weight;  // f32 [1]
+  bool renormalize = false;
+  float balance = 0;
+  float z = 0;
+  Tensor dlogits;
+};
+
+// y[t] = the sum over a token's seated choices c of weights[t, c] * rows[seats[t, c]].
+struct Combine {
+  static constexpr auto kName = "combine";
+  Tensor rows, seats, weights;
+  Tensor y;
+};
+
+struct CombineBackward {
+  static constexpr auto kName = "combine_backward";
+  Tensor rows, seats, weights, dy;
+  Tensor drows, dweights;
+};
+
+// ---- Heads
+
+// The cross-entropy of x W' against targets, with its gradients if they are wanted. The logits exist only
+// a few rows at a time, and never for rows without a target, whose outputs are zeros.
+struct HeadLoss {
+  static constexpr auto kName = "head_loss";
+  Tensor x;
+  Tensor weight;         // [vocabulary, width]
+  Tensor targets;        // i32 [T]; negative for none
+  Tensor target_weight;  // f32 [1]: the gradients are those of this times the summed losses
+  Tensor losses;         // f32 [T]
+  Tensor correct;        // i32 [T]: 1 where the target is the first largest logit
+  Tensor dx, dweight;    // optional
+};
+
+// The columns of Sample::settings. Temperature 0 takes the first largest logit; top_k 0 is off; `uniform`,
+// in [0, 1), picks among what top-k, top-p and min-p leave, applied in that order.
+enum SampleSetting : uint8_t { kTemperature, kTopK, kTopP, kMinP, kUniform, kSampleSettings };
+
+struct Sample {
+  static constexpr auto kName = "sample";
+  Tensor logits;    // f32 [rows, vocabulary]
+  Tensor settings;  // f32 [rows, kSampleSettings]
+  // Optional. For each token listed (i32 [rows, n]; -1 for none) a penalty and a bias (f32 [rows, n, 2]):
+  // its logit is divided by the penalty, or multiplied if negative, and then the bias is added.
+  Tensor adjusted_tokens, adjustments;
+  Tensor allowed;    // optional, i32 [rows, ceil(vocabulary / 32)]: a bit for each token that may be chosen
+  Tensor tokens;     // i32 [rows]; -1 if no token has a finite logit
+  Tensor log_probs;  // f32 [rows]: of that token, under the logits as given
+};
+
+// ---- Optimiser
+
+struct GradNorm {
+  static constexpr auto kName = "grad_norm";
+  std::vector<Tensor> grads;
+  Tensor norm;  // f32 [1]
+};
+
+struct AdamWSlot {
+  Tensor master, grad, mean, variance;  // f32, all updated; the gradient is left at zero
+  Tensor rounded;                       // optional: receives the new master in its own type
+  float weight_decay = 0;
+};
+
+// PyTorch's clip_grad_norm_ and AdamW. If the norm is not finite, only the gradients change.
+struct AdamW {
+  static constexpr auto kName = "adamw";
+  Tensor learning_rate, grad_norm;  // f32 [1]
+  double beta1 = 0;
+  double beta2 = 0;
+  float epsilon = 0;
+  float clip = 0;  // 0 is off
+  std::vector<AdamWSlot> slots;
+  Tensor updates;  // i32 [1]: counts the updates made
+};
+
+using Operation = std::variant<Fill, Add, TakeRows, TakeRowsBackward, SplitColumns, JoinColumns, Dropout,
+                               Linear, LinearBackward, Norm, NormBackward, Activation, ActivationBackward,
+                               RotaryTable, Rotary, Attention, AttentionBackward, CachedAttention, Route,
+                               RouteBackward, Combine, CombineBackward, HeadLoss, Sample, GradNorm, AdamW>;
+
+}  // namespace shoal::op
