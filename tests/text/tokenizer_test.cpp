@@ -94,6 +94,18 @@ TEST(Tokenizer, MergesMayRunAcrossSentencePieceWords) {
   EXPECT_EQ(tokens_of(small.load(), "a a"), "▁a▁a");
 }
 
+TEST(Tokenizer, MetaspaceMarksTheFirstWord) {
+  SmallTokenizer small = sentence_piece_tokenizer();
+  small.normalizer = "null";
+  small.pre_tokenizer = small.decoder =
+      R"({"type": "Metaspace", "replacement": "▁", "prepend_scheme": "first"})";
+  small.added += R"(, {"id": 300, "content": "<a b>"})";
+  const Tokenizer tokenizer = small.load();
+  EXPECT_EQ(tokens_of(tokenizer, "ab  a</s>ab"), "▁ab|▁|▁a|</s>|a|b");
+  for (const char* text : {"ab a", "<a b> a"})
+    EXPECT_EQ(tokenizer.decode(tokenizer.encode(text, false), false), text);
+}
+
 TEST(Tokenizer, Normalizers) {
   const auto normalized = [](const std::string& normalizer, std::string_view text) {
     SmallTokenizer small = byte_level_tokenizer();

@@ -72,7 +72,8 @@ std::string StreamDecoder::push(TokenId id) {
   const std::string_view bytes = tokenizer_.token_bytes(id);
   if (bytes.empty() || (skip_special_ && tokenizer_.is_special(id))) return {};
   pending_ += bytes;
-  if (std::exchange(at_start_, false)) tokenizer_.pipeline_->decoder.trim_first(pending_);
+  if (std::exchange(at_start_, false))
+    tokenizer_.pipeline_->decoder.trim_first(tokenizer_.token(id), pending_);
   std::string text;
   const size_t unfinished = bpe::append_repaired(text, pending_);
   pending_.erase(0, pending_.size() - unfinished);

@@ -88,7 +88,8 @@ class Tokenizer {
   // {"bos_token": "<s>", ...} as chat templates see them; a token that is not set is absent.
   const std::map<std::string, std::string>& named_tokens() const;
 
-  // The files that load() read. Copies of them in one folder load as the same tokenizer.
+  // The files that load() read, but for config.json. Copies of them beside that one load as the same
+  // tokenizer.
   const std::vector<Path>& files() const;
 
  private:

@@ -64,7 +64,7 @@ void Decoder::add_step(const Setting& setting) {
   } else if (type == "Metaspace") {
     const Metaspace metaspace(setting);
     steps_.emplace_back(decode_replacing(metaspace.replacement, " "));
-    first_loses_spaces_ = metaspace.prepend != Metaspace::Prepend::never;
+    if (metaspace.prepend != Metaspace::Prepend::never) first_marker_ = metaspace.replacement;
   } else {
     setting["type"].reject_as_unsupported();
   }
@@ -76,8 +76,12 @@ std::string Decoder::bytes_of(std::string_view token, bool added) const {
   return bytes;
 }
 
-void Decoder::trim_first(std::string& bytes) const {
-  if (first_loses_spaces_) std::erase(bytes, ' ');
+void Decoder::trim_first(std::string_view token, std::string& bytes) const {
+  if (!first_marker_.empty()) {
+    std::string unmarked(token);
+    decode_replacing(first_marker_, "")(unmarked, false);
+    bytes = bytes_of(unmarked, false);
+  }
   if (bytes.starts_with(first_prefix_)) bytes.erase(0, first_prefix_.size());
 }
 

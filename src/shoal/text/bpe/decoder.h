@@ -18,15 +18,15 @@ class Decoder {
   std::string bytes_of(std::string_view token, bool added) const;
 
   // Turns the bytes of the first token of a text into what is shown.
-  void trim_first(std::string& bytes) const;
+  void trim_first(std::string_view token, std::string& bytes) const;
 
  private:
   void add_step(const Setting& setting);
 
   std::vector<std::function<void(std::string& token, bool added)>> steps_;
   bool fused_ = false;
-  std::string first_prefix_;         // dropped from the start of the text
-  bool first_loses_spaces_ = false;  // Metaspace drops all spaces of the first token
+  std::string first_prefix_;  // dropped from the start of the text
+  std::string first_marker_;  // Metaspace drops it throughout the first token
 };
 
 }  // namespace shoal::bpe
