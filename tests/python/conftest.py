@@ -1,0 +1,81 @@
+"""Fixtures for the tests that drive the built command. torch is imported only by tests that need it."""
+
+import functools
+import json
+import os
+from pathlib import Path
+
+import pytest
+from command import Command
+
+ROOT = Path(__file__).resolve().parents[2]
+HUB_FILES = ["*.json", "*.jinja", "merges.txt", "model.safetensors"]
+
+
+@pytest.fixture(scope="session")
+def build_dir():
+    return Path(os.environ.get("SHOAL_BUILD_DIR", ROOT / "build")).resolve()
+
+
+@pytest.fixture(scope="session")
+def shoal(build_dir):
+    """The `shoal` binary as a Command."""
+    return Command(os.environ.get("SHOAL_BIN", build_dir / "shoal"))
+
+
+@pytest.fixture(scope="session")
+def driver(build_dir):
+    """driver("NAME") is the program built from tests/drivers/NAME.cpp, as a Command."""
+    return lambda name: Command(build_dir / name)
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    """Public data sets, tokenizers and templates, which are kept beside the repository."""
+    folder = ROOT.parent / "shared" / "data"
+    if not folder.is_dir():
+        pytest.skip(f"{folder} is missing")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def hub_model():
+    """hub_model("org/name") is that model's folder in the Hugging Face cache, downloaded if need be."""
+    from huggingface_hub import snapshot_download, try_to_load_from_cache
+
+    @functools.cache
+    def fetch(name):
+        cached = [try_to_load_from_cache(name, file) for file in ("model.safetensors", "tokenizer.json")]
+        if all(isinstance(path, str) for path in cached):
+            return Path(cached[0]).parent
+        try:
+            return Path(snapshot_download(name, allow_patterns=HUB_FILES, ignore_patterns=["*/*"]))
+        except Exception as error:  # each HTTP client raises its own kinds
+            return error
+
+    def folder(name):
+        found = fetch(name)
+        if isinstance(found, Exception):
+            pytest.skip(f"{name} could not be downloaded: {found}")
+        return found
+
+    return folder
+
+
+@pytest.fixture(scope="session")
+def tiny_model(tmp_path_factory):
+    """tiny_model("llama", **config) is the folder of a tiny random model, shared: copy it before changing it.
+
+    Families, sizes and the tokenizer are in tiny_models.py.
+    """
+    import tiny_models
+
+    folders = {}
+
+    def folder(family="llama", **config):
+        key = json.dumps([family, config], sort_keys=True)
+        if key not in folders:
+            folders[key] = tiny_models.save(tmp_path_factory.mktemp(family), family, **config)
+        return folders[key]
+
+    return folder
