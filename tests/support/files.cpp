@@ -26,6 +26,8 @@ Path TempDir::write(std::string_view name, std::string_view content) const {
   return file;
 }
 
-Path shared_data() { return Path(SHOAL_SOURCE_DIR).parent_path() / "shared" / "data"; }
+Path source_folder() { return SHOAL_SOURCE_DIR; }
+
+Path shared_data() { return source_folder().parent_path() / "shared" / "data"; }
 
 }  // namespace shoal::test

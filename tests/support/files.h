@@ -27,6 +27,9 @@ class TempDir {
   Path path_;
 };
 
+// The top of the checkout.
+Path source_folder();
+
 // The public data beside the checkout. It may be absent: see SKIP_WITHOUT_SHARED_DATA.
 Path shared_data();
 

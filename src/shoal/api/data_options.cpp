@@ -1,0 +1,42 @@
+#include "shoal/api/data_options.h"
+
+#include <algorithm>
+
+#include "shoal/base/error.h"
+
+namespace shoal {
+
+DataOptions data_options(const Recipe& recipe, int64_t max_positions) {
+  if (recipe.data.empty()) fail_input("no data given; add --data PATH");
+  const int64_t default_seq_len =
+      max_positions > 0 ? std::min(kDefaultSeqLen, max_positions) : kDefaultSeqLen;
+  DataOptions options = {
+      .split = recipe.data_split,
+      .columns = recipe.columns,
+      .seq_len = recipe.seq_len.value_or(default_seq_len),
+      .pack = parse_packing(recipe.pack),
+      .from_scratch = recipe.from_scratch,
+      .max_padding_fraction = recipe.max_padding_fraction,
+      .shuffle = recipe.shuffle,
+      .shuffle_buffer = recipe.shuffle_buffer,
+      .seed = static_cast<uint64_t>(recipe.seed.value_or(0)),
+      .skip_bad_rows = recipe.skip_bad_rows,
+      .valid_data = recipe.valid_data,
+      .valid_fraction = recipe.valid_fraction,
+      .stride = recipe.stride.value_or(0),
+  };
+  for (size_t i = 0; i < recipe.data.size(); ++i) {
+    options.sources.push_back({recipe.data[i]});
+    if (i < recipe.data_weights.size()) options.sources.back().weight = recipe.data_weights[i];
+  }
+  return options;
+}
+
+ChatOptions chat_options(const Recipe& recipe) {
+  ChatOptions options = {.template_args = {recipe.template_arg.begin(), recipe.template_arg.end()},
+                         .system = recipe.system};
+  if (!recipe.chat_template.empty()) options.template_text = read_file(recipe.chat_template);
+  return options;
+}
+
+}  // namespace shoal

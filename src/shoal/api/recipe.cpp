@@ -1,0 +1,153 @@
+// Lays a recipe's sources over one another.
+#include "shoal/api/recipe.h"
+
+#define PCRE2_CODE_UNIT_WIDTH 8
+#include <pcre2.h>
+#undef PCRE2_CODE_UNIT_WIDTH
+
+#include <algorithm>
+#include <array>
+#include <memory>
+
+#include "shoal/api/recipe_file.h"
+#include "shoal/base/error.h"
+#include "shoal/base/wording.h"
+
+namespace shoal {
+namespace {
+
+// Two ways to say one thing: a layer that uses one of them withdraws what weaker layers said with the other.
+constexpr auto kRivalKeys = std::to_array<std::pair<std::string_view, std::string_view>>({
+    {"steps", "epochs"},
+    {"valid_data", "valid_fraction"},
+});
+
+void apply_layer(const RecipeLayer& layer, Recipe& recipe) {
+  for (const Assignment& assignment : layer) {
+    for (const auto& [one, other] : kRivalKeys) {
+      if (assignment.setting->key == one) find_setting(other)->set(recipe, {}, other);
+      if (assignment.setting->key == other) find_setting(one)->set(recipe, {}, one);
+    }
+  }
+  for (const Assignment& assignment : layer)
+    assignment.setting->set(recipe, assignment.value, assignment.where);
+}
+
+bool rule_matches(const HardwareRule& rule, std::string_view hardware) {
+  int error = 0;
+  PCRE2_SIZE offset = 0;
+  const std::unique_ptr<pcre2_code_8, void (*)(pcre2_code_8*)> code(
+      pcre2_compile_8(reinterpret_cast<PCRE2_SPTR8>(rule.pattern.data()), rule.pattern.size(),
+                      PCRE2_ANCHORED | PCRE2_ENDANCHORED, &error, &offset, nullptr),
+      pcre2_code_free_8);
+  if (code) {
+    const std::unique_ptr<pcre2_match_data_8, void (*)(pcre2_match_data_8*)> match(
+        pcre2_match_data_create_8(1, nullptr), pcre2_match_data_free_8);
+    error = pcre2_match_8(code.get(), reinterpret_cast<PCRE2_SPTR8>(hardware.data()), hardware.size(), 0, 0,
+                          match.get(), nullptr);
+    if (error >= 0 || error == PCRE2_ERROR_NOMATCH) return error >= 0;
+  }
+  std::array<PCRE2_UCHAR8, 256> message{};
+  pcre2_get_error_message_8(error, message.data(), message.size());
+  fail_input("{}: bad regular expression '{}': {}", rule.where, rule.pattern,
+             reinterpret_cast<const char*>(message.data()));
+}
+
+// Checks every rule, so that a fault does not wait for the day its machine is used.
+RecipeLayer hardware_layer(const std::vector<HardwareRule>& rules, const std::string& hardware) {
+  const HardwareRule* chosen = nullptr;
+  std::vector<std::string> patterns;
+  for (const HardwareRule& rule : rules) {
+    Recipe scratch;
+    apply_layer(rule.layer, scratch);
+    if (rule_matches(rule, hardware) && chosen == nullptr) chosen = &rule;
+    patterns.push_back("'" + rule.pattern + "'");
+  }
+  if (hardware.empty()) return {};
+  if (rules.empty()) fail_input("--hardware {} needs a --recipe with [[hardware_rules]]", hardware);
+  if (chosen == nullptr) {
+    fail_input("no hardware rule matches the whole of '{}'; the recipe has {}", hardware,
+               comma_list(patterns));
+  }
+  return chosen->layer;
+}
+
+// {"a": {"b": value}} for the path "a.b".
+Json config_override(std::string_view path, std::string_view text, std::string_view where) {
+  if (std::ranges::count(path, '.') >= kMaxJsonDepth) fail_input("{:.80} nests too deeply", where);
+  const size_t dot = path.find('.');
+  const std::string key(path.substr(0, dot));
+  if (key.empty()) fail_input("{} has an empty key", where);
+  Json object = Json::object();
+  if (dot != std::string_view::npos) {
+    object[key] = config_override(path.substr(dot + 1), text, where);
+  } else {
+    object[key] = Json::accept(text) ? parse_json(text, where) : parse_toml_value(text).value_or(text);
+  }
+  return object;
+}
+
+Assignment set_assignment(std::string_view item) {
+  constexpr std::string_view kConfigPrefix = "config.";
+  const size_t equals = item.find('=');
+  if (equals == std::string_view::npos) fail_input("--set needs KEY=VALUE, not '{}'", item);
+  const std::string_view key = item.substr(0, equals);
+  const std::string_view text = item.substr(equals + 1);
+  const std::string where = fmt::format("--set {}", key);
+  if (key.starts_with(kConfigPrefix)) {
+    return {find_setting("config"), config_override(key.substr(kConfigPrefix.size()), text, where), where};
+  }
+  const Setting& setting = known_setting(key, "--set");
+  if (text.empty()) return {&setting, nullptr, where};
+  const Json toml = parse_toml_value(text).value_or(nullptr);
+  const bool is_toml = toml.is_string() || (toml.is_structured() && setting.is_list());
+  return {&setting, is_toml ? toml : setting.from_text(text), where};
+}
+
+RecipeLayer flag_layer(const Pairs& flags) {
+  RecipeLayer layer;
+  for (const auto& [key, text] : flags) {
+    const Setting& setting = known_setting(key, "flags");
+    const Json value = setting.from_text(text);
+    const auto earlier = std::ranges::find(layer, &setting, &Assignment::setting);
+    if (setting.is_list() && earlier != layer.end()) {
+      earlier->value.insert(earlier->value.end(), value.begin(), value.end());
+    } else {
+      layer.push_back({&setting, value, flag_name(key)});
+    }
+  }
+  return layer;
+}
+
+void refuse_contradictions(const Recipe& recipe) {
+  if (!recipe.data_weights.empty() && recipe.data_weights.size() != recipe.data.size()) {
+    fail_input("--data-weights has {} weights for {} --data sources; give one for each",
+               recipe.data_weights.size(), recipe.data.size());
+  }
+  if (!recipe.valid_data.empty() && recipe.valid_fraction > 0) {
+    fail_input("--valid-data and --valid-fraction both choose the validation rows; give one of them");
+  }
+  if (recipe.lora == 0 && (recipe.lora_alpha || !recipe.lora_targets.empty() || recipe.lora_rslora)) {
+    fail_input("--lora-alpha, --lora-targets and --lora-rslora need --lora RANK");
+  }
+  if (recipe.lora > 0 && recipe.from_scratch) {
+    fail_input("--lora adapts trained weights, and --from-scratch has none; give one of them");
+  }
+  if (recipe.init_from.empty() && !recipe.init_rename.empty()) fail_input("--init-rename needs --init-from");
+}
+
+}  // namespace
+
+Recipe load_recipe(const RecipeSources& sources) {
+  const RecipeFile file = sources.file.empty() ? RecipeFile() : read_recipe_file(sources.file);
+  Recipe recipe;
+  for (const RecipeLayer& layer : file.layers) apply_layer(layer, recipe);
+  apply_layer(hardware_layer(file.rules, sources.hardware.empty() ? file.hardware : sources.hardware),
+              recipe);
+  for (const std::string& item : sources.sets) apply_layer({set_assignment(item)}, recipe);
+  apply_layer(flag_layer(sources.flags), recipe);
+  refuse_contradictions(recipe);
+  return recipe;
+}
+
+}  // namespace shoal

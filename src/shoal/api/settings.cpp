@@ -1,0 +1,186 @@
+#include "shoal/api/settings.h"
+
+#include <algorithm>
+#include <array>
+
+#include "shoal/base/wording.h"
+
+namespace shoal {
+namespace {
+
+constexpr unsigned kReadsData = kTrainCommand | kEvalCommand | kDataCommand;
+constexpr unsigned kBatches = kTrainCommand | kEvalCommand;
+constexpr unsigned kPreviews = kTrainCommand | kDataCommand;
+constexpr unsigned kChats = kReadsData | kRunCommand;
+constexpr unsigned kEveryCommand = kChats | kTokenizeCommand;
+
+constexpr double kMostCount = std::numeric_limits<int32_t>::max();
+constexpr Accepts kOnOff;
+constexpr Accepts kAnyModel = {"MODEL", Accepts::Text::model};
+constexpr Accepts kAnyPath = {"PATH", Accepts::Text::path};
+constexpr Accepts kFromZero = {.name = "N", .most = kMostCount};
+constexpr Accepts kFromOne = {.name = "N", .least = 1, .most = kMostCount};
+constexpr Accepts kNotNegative = {"X"};
+constexpr Accepts kPositive = {.name = "X", .excludes_least = true};
+constexpr Accepts kUpToOne = {.name = "F", .most = 1};
+constexpr Accepts kBelowOne = {.name = "F", .most = 1, .excludes_most = true};
+
+constexpr Accepts one_of(std::string_view words) { return {words, Accepts::Text::choice}; }
+constexpr Accepts list_of(std::string_view name) { return {name, Accepts::Text::commas}; }
+
+// clang-format off
+constexpr auto kModelSettings = std::to_array<Setting>({
+    {"model", &Recipe::model, kAnyModel, kEveryCommand, "A Hub id (org/name@revision), or a model, adapter or run folder (RUN@best, RUN@120)"},
+    {"base", &Recipe::base, kAnyModel, kEveryCommand, "The model under an adapter (default: the one that adapter_config.json names)"},
+    {"tokenizer", &Recipe::tokenizer, kAnyModel, kEveryCommand, "Take the tokenizer from this model instead"},
+    {"config", &Recipe::config, {"JSON", Accepts::Text::json}, kChats, "Keys laid over config.json; also --set config.KEY=VALUE"},
+    {"from_scratch", &Recipe::from_scratch, kOnOff, kPreviews, "Start from fresh weights; MODEL may be a config file"},
+    {"init_from", &Recipe::init_from, kAnyModel, kTrainCommand, "Start from this model's weights"},
+    {"init_rename", &Recipe::init_rename, list_of("OLD=NEW,..."), kTrainCommand, "Rename path prefixes of the --init-from weights"},
+    {"init_fresh", &Recipe::init_fresh, list_of("PREFIX,..."), kTrainCommand, "Give these paths fresh weights"},
+    {"lora", &Recipe::lora, {.name = "RANK", .most = 65536}, kTrainCommand, "Train a LoRA adapter; 0 trains every weight"},
+    {"lora_alpha", &Recipe::lora_alpha, kPositive, kTrainCommand, "The adapter is scaled by alpha / rank (default: 2 x rank)"},
+    {"lora_targets", &Recipe::lora_targets, list_of("NAME,..."), kTrainCommand, "Layers to adapt (default: all linear layers but head and router)"},
+    {"lora_rslora", &Recipe::lora_rslora, kOnOff, kTrainCommand, "Scale by alpha / sqrt(rank) instead"},
+});
+
+constexpr auto kDataSettings = std::to_array<Setting>({
+    {"data", &Recipe::data, kAnyPath, kReadsData, "A file, a glob, - for standard input, or a folder of train, valid and test files; may repeat", OnResume::may_change},
+    {"data_weights", &Recipe::data_weights, {.name = "X,...", .text = Accepts::Text::commas, .excludes_least = true}, kPreviews, "Mix the --data sources in these proportions"},
+    {"data_split", &Recipe::data_split, {"NAME"}, kReadsData, "The split of a folder to read (default: train; for eval, the last of train, valid and test)"},
+    {"columns", &Recipe::columns, list_of("OURS=THEIRS,..."), kReadsData, "Map other column names, as in prompt=question,completion=answer"},
+    {"valid_data", &Recipe::valid_data, kAnyPath, kTrainCommand, "Validation data (default: a --data folder's valid files)", OnResume::may_change},
+    {"valid_fraction", &Recipe::valid_fraction, kBelowOne, kPreviews, "Hold out this share of the rows, and write them to RUN/valid.jsonl"},
+    {"skip_bad_rows", &Recipe::skip_bad_rows, kOnOff, kReadsData, "Count broken rows instead of stopping at the first", OnResume::may_grow},
+    {"seq_len", &Recipe::seq_len, {.name = "N", .least = 2, .most = 1 << 24}, kReadsData, "Tokens in a row (default: 2048, or the model's limit if less)"},
+    {"pack", &Recipe::pack, one_of("off|masked|unmasked"), kReadsData, "Keep examples whole, or cut one stream into rows (default: masked for .txt files and for text rows from scratch, else off)"},
+    {"max_padding_fraction", &Recipe::max_padding_fraction, kUpToOne, kReadsData, "Drop a last packed row with this share of padding or more"},
+    {"shuffle", &Recipe::shuffle, kOnOff, kReadsData, "Keep the files' order in training"},
+    {"shuffle_buffer", &Recipe::shuffle_buffer, kFromOne, kTrainCommand, "Examples held for shuffling"},
+    {"stride", &Recipe::stride, kFromOne, kBatches, "Tokens between evaluation windows (default: --seq-len)"},
+});
+
+constexpr auto kChatSettings = std::to_array<Setting>({
+    {"chat_template", &Recipe::chat_template, {"FILE", Accepts::Text::path}, kChats, "A Jinja file that replaces the model's template"},
+    {"template_arg", &Recipe::template_arg, {"NAME=VALUE"}, kChats, "A variable for the template, as in enable_thinking=false; may repeat"},
+    {"system", &Recipe::system, {"TEXT"}, kChats, "The system message of conversations that have none"},
+});
+
+constexpr auto kOptimiserSettings = std::to_array<Setting>({
+    {"steps", &Recipe::steps, kFromOne, kTrainCommand, "Optimiser steps (default: one epoch)", OnResume::may_grow, "iters"},
+    {"epochs", &Recipe::epochs, kFromOne, kTrainCommand, "Passes over the data, instead of --steps", OnResume::may_grow},
+    {"batch_size", &Recipe::batch_size, {.name = "N", .least = 1, .most = 1 << 24}, kBatches, "Examples, or packed rows, in a step"},
+    {"micro_batch", &Recipe::micro_batch, kFromOne, kBatches, "How many of them are held at once (default: the fastest that fits)", OnResume::may_change},
+    {"lr", &Recipe::lr, kNotNegative, kTrainCommand, "Peak learning rate (default: 2e-4 for LoRA, 2e-5 in full, 6e-4 from scratch)"},
+    {"schedule", &Recipe::schedule, one_of("constant|linear|cosine"), kTrainCommand, "How the rate decays"},
+    {"warmup", &Recipe::warmup, kFromZero, kTrainCommand, "Steps over which the rate rises (default: 3% of the steps)"},
+    {"decay_steps", &Recipe::decay_steps, kFromOne, kTrainCommand, "The step at which the decay ends (default: the last step first asked for)", OnResume::may_change},
+    {"min_lr_ratio", &Recipe::min_lr_ratio, kUpToOne, kTrainCommand, "The final rate, as a share of the peak"},
+    {"weight_decay", &Recipe::weight_decay, kNotNegative, kTrainCommand, "AdamW's decay; norms and biases have none"},
+    {"adam_beta1", &Recipe::adam_beta1, kBelowOne, kTrainCommand, "Decay of AdamW's first moment"},
+    {"adam_beta2", &Recipe::adam_beta2, kBelowOne, kTrainCommand, "Decay of AdamW's second moment"},
+    {"adam_eps", &Recipe::adam_eps, kPositive, kTrainCommand, "Added to AdamW's denominator"},
+    {"clip", &Recipe::clip, kNotNegative, kTrainCommand, "Largest gradient norm; 0 is off"},
+    {"dropout", &Recipe::dropout, kBelowOne, kTrainCommand, "Dropout, whatever config.json says"},
+    {"max_skipped_steps", &Recipe::max_skipped_steps, kFromOne, kTrainCommand, "Stop after this many non-finite steps in a row"},
+});
+
+constexpr auto kExpertSettings = std::to_array<Setting>({
+    {"balance_coef", &Recipe::balance_coef, kNotNegative, kTrainCommand, "Weight of the balance loss (default: config.json's router_aux_loss_coef)"},
+    {"z_loss", &Recipe::z_loss, kNotNegative, kTrainCommand, "Weight of the router's z-loss"},
+    {"capacity_factor", &Recipe::capacity_factor, kNotNegative, kTrainCommand, "An expert seats this many times its even share; 0 drops no token"},
+});
+
+constexpr auto kRunFolderSettings = std::to_array<Setting>({
+    {"out", &Recipe::out, {"RUN", Accepts::Text::path}, kTrainCommand, "The folder for checkpoints, metrics and the model", OnResume::afresh},
+    {"save_every", &Recipe::save_every, kFromZero, kTrainCommand, "Steps between checkpoints; 0 is off", OnResume::afresh},
+    {"save_minutes", &Recipe::save_minutes, {.name = "X", .most = 1e6}, kTrainCommand, "Minutes between checkpoints; 0 is off", OnResume::afresh},
+    {"keep_last", &Recipe::keep_last, kFromOne, kTrainCommand, "How many of the newest checkpoints to keep", OnResume::afresh},
+    {"keep_every", &Recipe::keep_every, kFromZero, kTrainCommand, "Also keep older checkpoints this many steps apart; 0 is off", OnResume::afresh},
+    {"eval_every", &Recipe::eval_every, kFromZero, kTrainCommand, "Steps between validations; 0 is only at the end (default: chosen from the run's length)", OnResume::may_change},
+});
+
+constexpr auto kSamplingSettings = std::to_array<Setting>({
+    {"raw", &Recipe::raw, kOnOff, kRunCommand, "Continue the prompt as it is, without the chat template", OnResume::afresh},
+    {"max_tokens", &Recipe::max_tokens, kFromOne, kRunCommand, "Longest answer (default: as in generation_config.json, within the context)", OnResume::afresh},
+    {"temperature", &Recipe::temperature, kNotNegative, kRunCommand, "0 takes the likeliest token (default: as in generation_config.json)", OnResume::afresh},
+    {"top_k", &Recipe::top_k, kFromZero, kRunCommand, "Sample among the N likeliest tokens; 0 is off (default: as in generation_config.json)", OnResume::afresh},
+    {"top_p", &Recipe::top_p, {.name = "F", .most = 1, .excludes_least = true}, kRunCommand, "Sample within this much probability (default: as in generation_config.json)", OnResume::afresh},
+});
+
+constexpr auto kMachineSettings = std::to_array<Setting>({
+    {"seed", &Recipe::seed, {"N"}, kEveryCommand, "Seed of all randomness (default: 0 in training)"},
+    {"threads", &Recipe::threads, {.name = "N", .least = 1, .most = 1024}, kEveryCommand, "Compute threads (default: the physical cores this process may use)", OnResume::afresh},
+    {"precision", &Recipe::precision, one_of("bf16|f32"), kEveryCommand, "Of matrix products (default: bf16 where the hardware is faster with it)"},
+    {"device", &Recipe::device, one_of("cpu"), kEveryCommand, "Where to compute", OnResume::afresh},
+});
+// clang-format on
+
+constexpr auto kSettingGroups = std::to_array<SettingGroup>({
+    {"Model", kModelSettings},
+    {"Data", kDataSettings},
+    {"Chat", kChatSettings},
+    {"Steps", kOptimiserSettings},
+    {"Mixture of experts", kExpertSettings},
+    {"Run folder", kRunFolderSettings},
+    {"Sampling", kSamplingSettings},
+    {"Machine", kMachineSettings},
+});
+
+// Names from transformers, TRL and mlx-lm that are too far from ours to be found by spelling.
+constexpr auto kForeignNames = std::to_array<std::pair<std::string_view, std::string_view>>({
+    {"learning_rate", "lr"},
+    {"max_steps", "steps"},
+    {"num_train_epochs", "epochs"},
+    {"output_dir", "out"},
+    {"output", "out"},
+    {"dataset", "data"},
+    {"max_seq_length", "seq_len"},
+    {"max_length", "seq_len"},
+    {"lora_rank", "lora"},
+    {"lora_r", "lora"},
+    {"warmup_steps", "warmup"},
+    {"max_grad_norm", "clip"},
+    {"save_steps", "save_every"},
+    {"eval_steps", "eval_every"},
+    {"gradient_accumulation_steps", "micro_batch"},
+    {"max_new_tokens", "max_tokens"},
+    {"temp", "temperature"},
+});
+
+}  // namespace
+
+std::span<const SettingGroup> setting_groups() { return kSettingGroups; }
+
+std::vector<const Setting*> all_settings() {
+  std::vector<const Setting*> settings;
+  for (const SettingGroup& group : kSettingGroups) {
+    for (const Setting& setting : group.settings) settings.push_back(&setting);
+  }
+  return settings;
+}
+
+const Setting* find_setting(std::string_view key) {
+  std::string name(key);
+  std::ranges::replace(name, '-', '_');
+  for (const Setting* setting : all_settings()) {
+    if (name == setting->key || (!name.empty() && name == setting->alias)) return setting;
+  }
+  return nullptr;
+}
+
+std::string suggest_setting(std::string_view typed, const std::vector<std::string>& known) {
+  for (const auto& [theirs, ours] : kForeignNames) {
+    if (flag_name(theirs) != typed && flag_name(theirs) != flag_name(typed)) continue;
+    return did_you_mean(typed.starts_with("--") ? flag_name(ours) : std::string(ours), known);
+  }
+  return did_you_mean(typed, known);
+}
+
+std::string flag_name(std::string_view key) {
+  std::string name = "--" + std::string(key);
+  std::ranges::replace(name, '_', '-');
+  return name;
+}
+
+}  // namespace shoal
