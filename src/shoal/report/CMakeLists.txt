@@ -1,0 +1,1 @@
+shoal_library(report PUBLIC shoal_base shoal_train)

@@ -1,0 +1,40 @@
+// A quantity over a run's steps, cut down to what a picture can show.
+#pragma once
+
+#include <functional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "shoal/train/metrics.h"
+
+namespace shoal {
+
+struct CurvePoint {
+  double step = 0;
+  double value = 0;
+};
+
+// Stands for some neighbouring points: their mean step and value, and their extremes.
+struct CurveBucket {
+  double step = 0;
+  double mean = 0;
+  double low = 0;
+  double high = 0;
+};
+
+// Both leave out values that are not finite.
+std::vector<CurvePoint> step_curve(const Metrics& metrics,
+                                   const std::function<double(const StepRecord&)>& value);
+std::vector<CurvePoint> validation_curve(const Metrics& metrics);
+
+// At most `most` buckets, whose sizes differ by one point at most.
+std::vector<CurveBucket> thinned(std::span<const CurvePoint> points, size_t most);
+
+// "45s", "3m 05s", "2h 10m", "3d 04h"
+std::string human_duration(double seconds);
+
+// "1,234,567"
+std::string with_commas(int64_t number);
+
+}  // namespace shoal
