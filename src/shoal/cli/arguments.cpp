@@ -1,0 +1,182 @@
+// The only file that includes CLI11, which is slow to compile.
+#include "shoal/cli/arguments.h"
+
+#include <CLI/App.hpp>
+#include <CLI/Config.hpp>
+#include <CLI/Formatter.hpp>
+#include <algorithm>
+
+#include "shoal/api/settings.h"
+#include "shoal/base/error.h"
+#include "shoal/cli/printable.h"
+
+namespace shoal {
+namespace {
+
+constexpr int kHelpIndent = 28;
+constexpr int kMostHelpColumns = 110;
+
+class CommandParser {
+ public:
+  explicit CommandParser(const Command& command) : command_(command) {
+    app_.allow_extras();
+    app_.option_defaults()->group("General");
+    app_.set_help_flag("-h,--help", "Show this help")->group("General");
+    app_.add_flag("--json", arguments_.json, "Write the result as one JSON object");
+    add_settings();
+    add_own_flags();
+  }
+
+  std::optional<Arguments> parse(std::span<const std::string> words) {
+    try {
+      app_.parse(std::vector<std::string>(words.rbegin(), words.rend()));
+    } catch (const CLI::CallForHelp&) {
+      Stream::output().write(help());
+      return std::nullopt;
+    } catch (const CLI::ArgumentMismatch& error) {
+      const std::string_view what = error.what();
+      fail_input("{} needs one value; see 'shoal {} --help'", what.substr(0, what.find(':')), command_.name);
+    } catch (const CLI::ParseError& error) {
+      fail_input("{}; see 'shoal {} --help'", error.what(), command_.name);
+    }
+    refuse_leftovers();
+    return arguments_;
+  }
+
+  std::string help() const {
+    const Stream out = Stream::output();
+    const int columns = std::min(out.columns(), kMostHelpColumns);
+    std::string text = fmt::format("{}.\n\n{} shoal {} {} [FLAGS]\n{} {}\n", command_.summary,
+                                   out.styled(Style::bold, "Usage:"), command_.name, command_.usage,
+                                   out.styled(Style::bold, "Example:"), command_.example);
+    std::vector<std::string> groups = app_.get_groups();
+    std::ranges::rotate(groups, groups.begin() + 1);  // General goes last
+    for (const std::string& group : groups) {
+      text += "\n" + out.styled(Style::bold, group) + "\n";
+      for (const CLI::Option* option : app_.get_options()) {
+        if (option->get_group() != group) continue;
+        const std::string name = "  " + option->get_option_text();
+        text += name.size() + 2 > kHelpIndent ? name + "\n" + std::string(kHelpIndent, ' ')
+                                              : fmt::format("{:<{}}", name, kHelpIndent);
+        text += wrapped(option->get_description(), kHelpIndent, columns) + "\n";
+      }
+    }
+    return text;
+  }
+
+ private:
+  using Take = std::function<void(const std::string&)>;
+
+  // A flag with one value each time it is given or, without dashes, a positional.
+  CLI::Option* add_value(const std::string& names, std::string_view value_name, const std::string& help,
+                         Take take) {
+    CLI::Option* option = app_.add_option(names, help)->type_name(std::string(value_name));
+    option->each(std::move(take))->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
+    return option->option_text(names.starts_with('-') ? fmt::format("{} {}", names, value_name) : names);
+  }
+
+  CLI::Option* add_setting(const Setting& setting) {
+    const std::string key(setting.key);
+    const std::string flag = flag_name(key);
+    const Take take = [this, key](const std::string& text) {
+      arguments_.recipe.flags.emplace_back(key, text);
+    };
+    if (key == "model") return add_value("MODEL", "", setting.full_help(), take);
+    if (!setting.is_switch()) {
+      const std::string names = setting.alias.empty() ? flag : flag + "," + flag_name(setting.alias);
+      return add_value(names, setting.accepts.name, setting.full_help(), take);
+    }
+    const std::string negated = flag_name("no_" + key);
+    const bool on_by_default = Recipe().*std::get<bool Recipe::*>(setting.member);
+    return app_.add_flag(flag + ",!" + negated)
+        ->description(setting.full_help())
+        ->each(take)
+        ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll)
+        ->option_text(on_by_default ? negated : flag);
+  }
+
+  void add_settings() {
+    for (const SettingGroup& group : setting_groups()) {
+      for (const Setting& setting : group.settings) {
+        if ((setting.commands & command_.settings) != 0)
+          add_setting(setting)->group(std::string(group.title));
+      }
+    }
+    if (command_.settings == 0) return;
+    RecipeSources& recipe = arguments_.recipe;
+    add_value("--recipe", "FILE.toml", "Read settings from a file; every flag above is a key, and flags win",
+              [&](const std::string& text) {
+                if (!recipe.file.empty())
+                  fail_input("give one --recipe; a recipe can name another in 'extends'");
+                recipe.file = text;
+              });
+    add_value("--set", "KEY=VALUE", "Change one key of the recipe; may repeat",
+              [&](const std::string& text) { recipe.sets.push_back(text); });
+    add_value("--hardware", "NAME", "Apply the recipe's first hardware rule that matches NAME",
+              [&](const std::string& text) { recipe.hardware = text; });
+  }
+
+  void add_own_flags() {
+    app_.get_option("--help")->option_text("-h,--help");
+    app_.get_option("--json")->option_text("--json");
+    if (command_.name == "run") {
+      add_value("PROMPT", "",
+                "Answered once; - reads it from standard input. Without it, each line is a turn",
+                [this](const std::string& text) { arguments_.prompt = text; })
+          ->group("Model");
+    } else if (command_.name == "data") {
+      add_value("--show", "N", fmt::format("How many rows to show (default: {})", arguments_.show),
+                [this](const std::string& text) {
+                  if (CLI::detail::lexical_cast(text, arguments_.show) && arguments_.show >= 0) return;
+                  fail_input("--show must be a whole number of at least 0, not \"{}\"", text);
+                });
+    } else if (command_.name == "report") {
+      add_value("RUN", "", "The --out folders of 'shoal train', finished or not",
+                [this](const std::string& text) { arguments_.runs.emplace_back(text); })
+          ->expected(0, -1)
+          ->allow_extra_args()
+          ->group("Runs");
+      add_value("--out", "FILE", fmt::format("The page to write (default: {})", arguments_.page.string()),
+                [this](const std::string& text) { arguments_.page = text; });
+    }
+  }
+
+  [[noreturn]] void refuse_flag(const std::string& flag) const {
+    std::vector<std::string> known;
+    for (const CLI::Option* option : app_.get_options()) {
+      for (const std::string& name : option->get_lnames()) known.push_back("--" + name);
+    }
+    const Setting* setting = find_setting(flag.substr(std::min<size_t>(2, flag.size())));
+    if (setting != nullptr && setting->key == "model") fail_input("give MODEL without --model before it");
+    const bool is_foreign = setting != nullptr && (setting->commands & command_.settings) == 0;
+    const std::string hint = is_foreign ? "" : suggest_setting(flag, known);
+    fail_input("'shoal {}' has no flag {}{}", command_.name, flag,
+               hint.empty() ? fmt::format("; see 'shoal {} --help'", command_.name) : hint);
+  }
+
+  void refuse_leftovers() const {
+    std::vector<std::string> words = app_.remaining();
+    std::erase(words, "--");
+    for (const std::string& word : words) {
+      if (word.size() > 1 && word.starts_with('-')) refuse_flag(word.substr(0, word.find('=')));
+    }
+    if (words.empty()) return;
+    fail_input("unexpected argument '{}'; {}", words.front(),
+               command_.name == "run" ? "put the prompt in quotes"
+                                      : "a flag takes one value, so repeat the flag or put a glob in quotes");
+  }
+
+  const Command& command_;
+  Arguments arguments_;
+  CLI::App app_;
+};
+
+}  // namespace
+
+std::optional<Arguments> parse_arguments(const Command& command, std::span<const std::string> words) {
+  return CommandParser(command).parse(words);
+}
+
+std::string command_help(const Command& command) { return CommandParser(command).help(); }
+
+}  // namespace shoal

@@ -1,0 +1,64 @@
+#include "shoal/cli/commands.h"
+
+#include <algorithm>
+#include <array>
+
+#include "shoal/api/settings.h"
+#include "shoal/base/error.h"
+#include "shoal/base/wording.h"
+#include "shoal/cli/arguments.h"
+
+namespace shoal {
+namespace {
+
+constexpr auto kCommands = std::to_array<Command>({
+    {"data", "MODEL --data PATH", "Show what training will see, with the targets marked",
+     "shoal data HuggingFaceTB/SmolLM2-135M-Instruct --data chats.jsonl --show 5", kDataCommand,
+     data_command},
+    {"tokenize", "MODEL", "Turn standard input into token ids",
+     "printf 'Hello, world' | shoal tokenize openai-community/gpt2", kTokenizeCommand, tokenize_command},
+    {"report", "RUN...", "Write one HTML page that compares runs", "shoal report runs/* --out report.html", 0,
+     report_command},
+});
+
+std::string overview(const Stream& out) {
+  std::string text = "shoal trains, evaluates and runs Hugging Face language models.\n\n";
+  text += out.styled(Style::bold, "Usage:") + " shoal COMMAND [FLAGS]\n\n";
+  for (const Command& command : kCommands) text += fmt::format("  {:<10}{}\n", command.name, command.summary);
+  return text + "\n'shoal COMMAND --help' lists a command's flags; 'shoal --version' gives the version.\n";
+}
+
+const Command& command_named(const std::string& name) {
+  const auto* const found = std::ranges::find(kCommands, name, &Command::name);
+  if (found != kCommands.end()) return *found;
+  if (name.starts_with('-'))
+    fail_input("the command comes first, then flags such as {}; see 'shoal --help'", name);
+  std::vector<std::string> names;
+  names.reserve(kCommands.size());
+  for (const Command& command : kCommands) names.emplace_back(command.name);
+  const std::string hint = did_you_mean(name, names);
+  fail_input("unknown command '{}'{}", name, hint.empty() ? "; the commands are " + comma_list(names) : hint);
+}
+
+}  // namespace
+
+int run_command_line(std::span<const std::string> words, Console& console) {
+  if (words.empty()) {
+    Stream::errors().write(overview(Stream::errors()));
+    return 2;
+  }
+  if (words[0] == "--version" || words[0] == "-V") {
+    Stream::output().write("shoal " SHOAL_VERSION "\n");
+    return 0;
+  }
+  if (words[0] == "--help" || words[0] == "-h" || words[0] == "help") {
+    const Stream out = Stream::output();
+    out.write(words.size() > 1 ? command_help(command_named(words[1])) : overview(out));
+    return 0;
+  }
+  const Command& command = command_named(words[0]);
+  const std::optional<Arguments> arguments = parse_arguments(command, words.subspan(1));
+  return arguments ? command.run(*arguments, console) : 0;
+}
+
+}  // namespace shoal

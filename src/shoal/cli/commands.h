@@ -1,0 +1,44 @@
+// The commands, a file each.
+#pragma once
+
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "shoal/api/recipe.h"
+#include "shoal/cli/console.h"
+
+namespace shoal {
+
+// What was typed after the command's name.
+struct Arguments {
+  RecipeSources recipe;
+  bool json = false;
+  std::optional<std::string> prompt;  // run
+  int64_t show = 3;                   // data
+  std::vector<Path> runs;             // report
+  Path page = "report.html";          // report
+};
+
+struct Command {
+  std::string_view name;
+  std::string_view usage;
+  std::string_view summary;
+  std::string_view example;
+  unsigned settings = 0;                   // its bit in Setting::commands
+  int (*run)(const Arguments&, Console&);  // returns the exit status
+};
+
+// Does what the words after the program's name ask for, and returns the exit status.
+int run_command_line(std::span<const std::string> words, Console& console);
+
+int train_command(const Arguments& arguments, Console& console);
+int eval_command(const Arguments& arguments, Console& console);
+int run_command(const Arguments& arguments, Console& console);
+int data_command(const Arguments& arguments, Console& console);
+int tokenize_command(const Arguments& arguments, Console& console);
+int report_command(const Arguments& arguments, Console& console);
+
+}  // namespace shoal
