@@ -4,8 +4,8 @@
 
 namespace shoal {
 
-std::string ascii_lower(std::string_view text) {
-  std::string lower(text);
+std::string fold_name(std::string_view name) {
+  std::string lower(strip_blanks(name));
   for (char& c : lower) {
     if (c >= 'A' && c <= 'Z') c = static_cast<char>(c - 'A' + 'a');
   }

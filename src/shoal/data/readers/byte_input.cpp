@@ -1,0 +1,102 @@
+#include "shoal/data/readers/byte_input.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <cstring>
+#include <system_error>
+
+#include "shoal/base/error.h"
+#include "shoal/data/readers/data_files.h"
+
+namespace shoal {
+namespace {
+
+constexpr size_t kReadAheadBytes = size_t{64} << 10;
+
+class StoredBytes final : public ByteSource {
+ public:
+  explicit StoredBytes(const Path& path)
+      : name_(data_file_name(path)),
+        standard_input_(path == kStandardInput),
+        descriptor_(standard_input_ ? STDIN_FILENO : ::open(path.c_str(), O_RDONLY | O_CLOEXEC)) {
+    if (descriptor_ < 0) fail_to_read();
+  }
+  ~StoredBytes() override {
+    if (!standard_input_) ::close(descriptor_);
+  }
+  StoredBytes(const StoredBytes&) = delete;
+  StoredBytes& operator=(const StoredBytes&) = delete;
+
+  size_t read(char* out, size_t capacity) override {
+    while (true) {
+      const ssize_t count = ::read(descriptor_, out, capacity);
+      if (count >= 0) return count;
+      if (errno != EINTR) fail_to_read();
+    }
+  }
+
+  bool jump(uint64_t offset) override {
+    struct stat status{};
+    if (standard_input_ || ::fstat(descriptor_, &status) != 0 || !S_ISREG(status.st_mode)) return false;
+    return offset <= static_cast<uint64_t>(status.st_size) &&
+           ::lseek(descriptor_, static_cast<off_t>(offset), SEEK_SET) >= 0;
+  }
+
+ private:
+  [[noreturn]] void fail_to_read() const {
+    fail_input("cannot read {}: {}", name_, std::generic_category().message(errno));
+  }
+
+  std::string name_;
+  bool standard_input_;
+  int descriptor_;
+};
+
+}  // namespace
+
+std::string_view ByteInput::peek(size_t count) {
+  if (end_ - begin_ < count && !ended_) {
+    std::memmove(buffer_.data(), buffer_.data() + begin_, end_ - begin_);
+    buffer_offset_ += begin_;
+    end_ -= begin_;
+    begin_ = 0;
+    buffer_.resize(std::max(buffer_.size(), count + kReadAheadBytes));
+    while (end_ < count && !ended_) {
+      const size_t added = source_->read(buffer_.data() + end_, count + kReadAheadBytes - end_);
+      ended_ = added == 0;
+      end_ += added;
+    }
+  }
+  return {buffer_.data() + begin_, std::min(count, end_ - begin_)};
+}
+
+bool ByteInput::seek(uint64_t target) {
+  if (target >= buffer_offset_ && target - buffer_offset_ <= end_) {
+    begin_ = target - buffer_offset_;
+    return true;
+  }
+  if (source_->jump(target)) {
+    buffer_offset_ = target;
+    begin_ = end_ = 0;
+    ended_ = false;
+    return true;
+  }
+  while (offset() < target) {
+    const size_t skipped = peek(std::min<uint64_t>(target - offset(), kReadAheadBytes)).size();
+    if (skipped == 0) break;
+    consume(skipped);
+  }
+  return offset() == target;
+}
+
+std::string data_file_name(const Path& path) {
+  return path == kStandardInput ? "standard input" : path.string();
+}
+
+ByteInput open_stored_bytes(const Path& path) { return ByteInput(std::make_unique<StoredBytes>(path)); }
+
+}  // namespace shoal

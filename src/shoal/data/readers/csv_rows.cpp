@@ -1,0 +1,154 @@
+#include <algorithm>
+
+#include "shoal/base/json.h"
+#include "shoal/data/readers/csv_scan.h"
+#include "shoal/data/readers/json_scan.h"
+#include "shoal/data/readers/names.h"
+#include "shoal/data/readers/row_source.h"
+
+namespace shoal {
+namespace {
+
+std::string csv_row_fault(CsvRow::Status status) {
+  switch (status) {
+    case CsvRow::Status::unclosed_quote:
+      return "a quote is opened and never closed; the file may be cut short";
+    case CsvRow::Status::stray_quote:
+      return R"(text follows a closing quote; inside a quoted cell, write a quote as "")";
+    case CsvRow::Status::too_wide:
+      return fmt::format("the row has more than {} columns", kMaxColumns);
+    default:
+      return row_too_long() + "; a quote may be unclosed";
+  }
+}
+
+// A cell that is no list stays text: `labels` may be a class name.
+Json list_in_cell(std::string cell, const std::string& place) {
+  const std::string_view text = strip_blanks(cell);
+  if (text.empty()) return nullptr;
+  if (!text.starts_with('[')) return cell;
+  if (scan_json_value(text, false).status == JsonExtent::Status::too_wide) {
+    throw BadRow(fmt::format("{}: an object has more than {} keys", place, kMaxColumns));
+  }
+  return parse_row_json(text, place);
+}
+
+class CsvRows final : public TextRowSource {
+ public:
+  CsvRows(TextInput input, const ColumnMap& columns, char usual_separator) : TextRowSource(std::move(input)) {
+    const std::string_view head = input_.peek(TextInput::kHeadBytes);
+    const CsvLayout layout = find_csv_layout(head, columns, usual_separator);
+    separator_ = layout.separator;
+    input_.consume(head.substr(0, layout.header_offset));
+    try {
+      read_header(columns);
+    } catch (const BadRow& error) {
+      throw InputError(error.what());
+    }
+    if (layout.title_rows > 0) {
+      input_.reporter().warn(
+          fmt::format("{}: the header is here, so the {} above it {} not read", input_.place(row_line_),
+                      layout.title_rows == 1 ? "row" : fmt::format("{} rows", layout.title_rows),
+                      layout.title_rows == 1 ? "is" : "are"));
+    }
+  }
+
+  std::optional<Record> next() override {
+    std::vector<std::string> cells = take_cells();
+    for (; repeats_header(cells); cells = take_cells()) {
+      input_.reporter().warn(input_.place(row_line_) +
+                             ": the header is repeated here, and is not read as a row");
+    }
+    if (cells.empty()) return std::nullopt;
+
+    const std::string place = input_.place(row_line_);
+    while (cells.size() > header_.size() && strip_blanks(cells.back()).empty()) cells.pop_back();
+    if (cells.size() != header_.size()) {
+      throw BadRow(
+          fmt::format("{}: the header has {} columns but this row has {}; put quotes around a cell that "
+                      "holds {} or a line break",
+                      place, header_.size(), cells.size(),
+                      separator_ == '\t' ? "a tab" : fmt::format("'{}'", separator_)));
+    }
+    auto row = std::make_shared<Json>(Json::object());
+    row->get_ref<Json::object_t&>().reserve(cells.size());
+    for (size_t i = 0; i < cells.size(); ++i) {
+      const auto& [name, takes_list] = header_[i];
+      if (name.empty()) continue;
+      (*row)[name] = takes_list
+                         ? list_in_cell(std::move(cells[i]), fmt::format("{}: column '{}'", place, name))
+                         : Json(std::move(cells[i]));
+    }
+    return Record{std::move(row), place};
+  }
+
+ private:
+  struct Column {
+    std::string name;
+    bool takes_list;
+  };
+
+  void read_header(const ColumnMap& columns) {
+    Json names = Json::object();
+    for (const std::string& cell : take_cells()) {
+      const std::string name(strip_blanks(cell));
+      if (!name.empty() && !names.emplace(name, nullptr).second && columns.wants(name)) {
+        fail_input("{}: two columns are named '{}'; rename one", input_.place(row_line_), name);
+      }
+      header_.push_back({name, columns.takes_list(name)});
+    }
+    while (!header_.empty() && header_.back().name.empty()) header_.pop_back();
+    // A rename that cannot work fails here once, not in every row.
+    if (!header_.empty()) columns.rename(std::move(names), input_.place(row_line_));
+  }
+
+  // As where files were joined. With one column it could as well be data.
+  bool repeats_header(const std::vector<std::string>& cells) const {
+    return header_.size() > 1 && cells.size() >= header_.size() &&
+           std::equal(
+               header_.begin(), header_.end(), cells.begin(),
+               [](const Column& column, const auto& cell) { return column.name == strip_blanks(cell); });
+  }
+
+  // The decoded cells of the next row that is not blank; none at the end.
+  std::vector<std::string> take_cells() {
+    for (std::string_view next = input_.peek(1); !next.empty(); next = input_.peek(1)) {
+      if (next == "\n" || next == "\r") {
+        input_.consume(next);
+      } else if (CsvRow row = take_row(); row.filled_cells() > 0) {
+        return std::move(row.cells);
+      }
+    }
+    return {};
+  }
+
+  CsvRow take_row() {
+    row_line_ = input_.line();
+    CsvRow row;
+    std::string_view raw;
+    input_.scan_row([&](std::string_view window, bool at_end) {
+      row = scan_csv_row(window, separator_, at_end);
+      raw = window.substr(0, row.size);
+      return row.status != CsvRow::Status::unfinished;
+    });
+    if (row.status != CsvRow::Status::complete) {
+      input_.skip_rest_of_line();
+      throw BadRow(fmt::format("{}: {}", input_.place(row_line_), csv_row_fault(row.status)));
+    }
+    input_.consume(raw);
+    const std::string text = input_.decode(raw, row_line_);
+    return text == raw ? std::move(row) : scan_csv_row(text, separator_, true);
+  }
+
+  char separator_ = ',';
+  std::vector<Column> header_;
+  uint64_t row_line_ = 1;
+};
+
+}  // namespace
+
+std::unique_ptr<RowSource> open_csv_rows(TextInput input, const ColumnMap& columns, char usual_separator) {
+  return std::make_unique<CsvRows>(std::move(input), columns, usual_separator);
+}
+
+}  // namespace shoal
