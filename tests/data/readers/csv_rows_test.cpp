@@ -1,0 +1,77 @@
+#include "data/readers/reading.h"
+#include "support/errors.h"
+
+namespace shoal::test {
+namespace {
+
+TEST(CsvRows, SavedAndTypedFormsGiveTheCleanRows) {
+  const Lines expected = {R"({"prompt":"a","completion":"b"})", R"({"prompt":"c","completion":"d"})"};
+  for (const char* text :
+       {"prompt,completion\na,b\nc,d\n", "Prompt ; COMPLETION\ra;b\rc;d",
+        "sep=^\r\nprompt^completion\r\na^b\r\nc^d\r\n", "prompt|completion|\na|b|\n\n||\nc|d",
+        "Export, of \"today;;\n;;\nprompt;completion\na;b;;\nc;d\n",
+        "Prompt\n\nprompt\tcompletion\na\tb\nc\td\n", ",prompt,completion\n0,a,b\n1,c,d\n",
+        "\"prompt\", \"completion\"\n\"a\", \"b\" \nc,d\n",
+        "prompt,completion\na,b\n\ufeffprompt,completion\nc,d\n"}) {
+    for (const char* name : {"d.csv", "d.tsv", "d", "d.jsonl"}) {
+      const FileContents read = read_saved(name, text);
+      EXPECT_EQ(read.rows, expected) << name << ": " << text;
+      EXPECT_EQ(read.bad_rows, Lines{});
+    }
+  }
+}
+
+TEST(CsvRows, RowsPassedOverAreReported) {
+  EXPECT_EQ(read_saved("d.csv", "Title\nby me\n\nid,text\n1,a\nid,text\n").messages,
+            "d.csv:4: the header is here, so the 2 rows above it are not read\n"
+            "d.csv:6: the header is repeated here, and is not read as a row\n");
+}
+
+TEST(CsvRows, DataThatHoldsColumnNamesIsNotTheHeader) {
+  EXPECT_EQ(read_saved("d.csv", "id,text\ninput,output\n").rows, Lines{R"({"id":"input","text":"output"})"});
+  EXPECT_EQ(read_saved("d.csv", "text\none\ninput,output\ntwo\n").rows.size(), 3);
+}
+
+TEST(CsvRows, UnknownColumnsAreStillFoundForTheMessageAboutThem) {
+  EXPECT_EQ(read_saved("d.csv", "Title\nq;a\n1,5;2\n3;4\n").rows,
+            (Lines{R"({"q":"1,5","a":"2"})", R"({"q":"3","a":"4"})"}));
+}
+
+TEST(CsvRows, OneColumnKeepsItsCommasAndQuotations) {
+  EXPECT_EQ(read_saved("d.csv", "text\na, b; c\n\"d,\ne\"\n\"Go,\" he said\n").rows,
+            (Lines{R"({"text":"a, b; c"})", R"({"text":"d,\ne"})", R"({"text":"\"Go,\" he said"})"}));
+}
+
+TEST(CsvRows, TabsNeedNoQuoting) {
+  EXPECT_EQ(read_saved("d.tsv", "text\tn\n\"Go,\" he said\t5\" disk\n").rows,
+            Lines{R"({"text":"\"Go,\" he said","n":"5\" disk"})"});
+}
+
+TEST(CsvRows, ListColumnsHoldJson) {
+  const FileContents read =
+      read_saved("d.csv", "text,input_ids,labels\n[1],\"[1, 2]\",\nx,[3],good\nx,[1 2],\n");
+  EXPECT_EQ(read.rows, (Lines{R"({"text":"[1]","input_ids":[1,2],"labels":null})",
+                              R"({"text":"x","input_ids":[3],"labels":"good"})"}));
+  ASSERT_EQ(read.bad_rows.size(), 1);
+  EXPECT_TRUE(read.bad_rows[0].starts_with("d.csv:4: column 'input_ids': not valid JSON"));
+}
+
+TEST(CsvRows, BadRowsNameTheirLinesAndReadingGoesOn) {
+  const FileContents read =
+      read_saved("d.csv", "prompt,completion\n\"a\nb\",c\n1,2,3\nshort\n\"x\" y,z\n\"open,z\nd,e\n");
+  EXPECT_EQ(read.places, (Lines{"d.csv:2", "d.csv:8"}));
+  ASSERT_EQ(read.bad_rows.size(), 4);
+  EXPECT_TRUE(read.bad_rows[0].starts_with("d.csv:4: the header has 2 columns but this row has 3"));
+  EXPECT_TRUE(read.bad_rows[1].starts_with("d.csv:5: the header has 2 columns but this row has 1"));
+  EXPECT_TRUE(read.bad_rows[2].starts_with("d.csv:6: text follows a closing quote"));
+  EXPECT_TRUE(read.bad_rows[3].starts_with("d.csv:7: a quote is opened and never closed"));
+}
+
+TEST(CsvRows, AFaultyHeaderEndsTheFile) {
+  EXPECT_INPUT_ERROR(read_saved("d.csv", "text,text\na,b\n"), "two columns are named 'text'");
+  EXPECT_INPUT_ERROR(read_saved("d.csv", "q,a\n1,2\n", {.renames = {{"text", "body"}}}),
+                     "columns here are q, a");
+}
+
+}  // namespace
+}  // namespace shoal::test
