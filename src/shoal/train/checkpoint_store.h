@@ -55,7 +55,6 @@ class CheckpointStore {
   Path folder_;
   Retention retention_;
   std::function<uint64_t()> spare_memory_;
-  std::set<int64_t> verified_;  // steps that this store wrote, or whose checksums it has read
   std::future<void> saving_;
 };
 

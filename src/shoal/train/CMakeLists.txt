@@ -1,0 +1,1 @@
+shoal_library(train PUBLIC shoal_formats)

@@ -1,0 +1,38 @@
+// The files of one checkpoint's folder. Each rank writes a part; then one of them writes the index.
+#pragma once
+
+#include "shoal/train/checkpoint.h"
+#include "shoal/train/checkpoint_index.h"
+
+namespace shoal {
+
+// The block of a tensor that one rank holds. A replicated tensor is written by one rank only.
+struct TensorPiece {
+  Shape whole_shape;
+  Shape offsets;
+  HostTensor values;
+};
+
+using NamedPieces = std::map<std::string, TensorPiece>;
+
+// Each tensor as a single piece.
+NamedPieces whole_pieces(const NamedTensors& tensors);
+
+// Writes model-RANK.safetensors, optimizer-RANK.safetensors and so on, and returns their share of the index.
+TensorIndex write_checkpoint_part(FileSystem& files, const Path& folder, int rank, const NamedPieces& pieces);
+
+// Writes the state and then the index; `checkpoint.tensors` is not used. Throws Error if the parts do not
+// make up whole tensors.
+void finish_checkpoint(FileSystem& files, const Path& folder, const Checkpoint& checkpoint,
+                       const std::vector<TensorIndex>& parts);
+
+// The readers throw InputError, saying what is damaged, and NewerCheckpointFormat.
+CheckpointIndex read_checkpoint_index(const Path& folder);
+
+// Reads every checksummed byte, keeping none in memory.
+void verify_checkpoint(const Path& folder);
+
+// The tensors whose names start with `prefix`: mapped if stored whole, otherwise assembled from their pieces.
+Checkpoint read_checkpoint(const Path& folder, std::string_view prefix);
+
+}  // namespace shoal

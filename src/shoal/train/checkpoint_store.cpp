@@ -1,0 +1,192 @@
+#include "shoal/train/checkpoint_store.h"
+
+#include <algorithm>
+
+#include "shoal/base/wording.h"
+#include "shoal/train/checkpoint_files.h"
+#include "shoal/train/staged_folder.h"
+
+namespace shoal {
+namespace {
+
+// Left free beside a checkpoint's copy, for the next step and the writer's dirty pages.
+constexpr uint64_t kMemoryHeadroom = 256 << 20;
+
+using LossByStep = std::map<int64_t, std::optional<double>>;
+
+uint64_t total_bytes(const NamedTensors& tensors) {
+  uint64_t bytes = 0;
+  for (const auto& [name, tensor] : tensors) bytes += tensor.bytes.size();
+  return bytes;
+}
+
+// Empty if the memory is refused. One block, unlike many, goes straight back to the system when freed.
+std::optional<Checkpoint> copy_of(Checkpoint checkpoint) {
+  auto* next = static_cast<char*>(::operator new(total_bytes(checkpoint.tensors), std::nothrow));
+  if (next == nullptr) return {};
+  const std::shared_ptr<void> block(next, [](void* address) { ::operator delete(address); });
+  for (auto& [name, tensor] : checkpoint.tensors) {
+    tensor.bytes = {next, tensor.bytes.copy(next, tensor.bytes.size())};
+    tensor.owner = block;
+    next += tensor.bytes.size();
+  }
+  return checkpoint;
+}
+
+std::optional<double> recorded_loss(const Path& checkpoint) {
+  try {
+    return read_checkpoint_index(checkpoint).valid_loss;
+  } catch (const InputError&) {
+    return {};
+  }
+}
+
+uint64_t bytes_on_disk(const Path& checkpoint) {
+  uint64_t bytes = 0;
+  for (const std::string& name : list_folder(checkpoint)) {
+    std::error_code error;
+    const uint64_t size = std::filesystem::file_size(checkpoint / name, error);
+    if (!error) bytes += size;
+  }
+  return bytes;
+}
+
+std::set<int64_t> retained_with_best(const LossByStep& losses, const Retention& retention) {
+  std::vector<int64_t> steps;
+  std::set<std::pair<double, int64_t>> ranking;
+  for (const auto& [step, loss] : losses) {
+    steps.push_back(step);
+    if (loss) ranking.emplace(*loss, step);
+  }
+  std::set<int64_t> kept = retained_steps(steps, retention);
+  if (!ranking.empty()) kept.insert(ranking.begin()->second);
+  return kept;
+}
+
+// Drops damaged checkpoints from `losses` until the newest few and the best are all known to be sound.
+// The older ones that keep_every spares may be many, and no resume depends on them, so they are not read.
+void drop_damaged(LossByStep& losses, const Path& folder, int64_t keep_last, Reporter& reporter) {
+  std::set<int64_t> sound{losses.rbegin()->first};  // just written
+  while (true) {
+    const std::set<int64_t> relied_on = retained_with_best(losses, {keep_last, 0});
+    const auto step = std::ranges::find_if(relied_on, [&](int64_t each) { return !sound.contains(each); });
+    if (step == relied_on.end()) return;
+    try {
+      verify_checkpoint(folder / checkpoint_name(*step));
+      sound.insert(*step);
+    } catch (const InputError& damage) {
+      reporter.warn(fmt::format("keeping another checkpoint in place of {}: {}", checkpoint_name(*step),
+                                damage.what()));
+      losses.erase(*step);
+    }
+  }
+}
+
+}  // namespace
+
+std::set<int64_t> retained_steps(const std::vector<int64_t>& steps, const Retention& retention) {
+  const auto newest = steps.end() - std::min(std::max<int64_t>(retention.keep_last, 1), std::ssize(steps));
+  std::set<int64_t> kept;
+  for (auto step = steps.begin(); retention.keep_every > 0 && step != newest; ++step) {
+    if (kept.empty() || *step - *kept.rbegin() >= retention.keep_every) kept.insert(*step);
+  }
+  kept.insert(newest, steps.end());
+  return kept;
+}
+
+CheckpointStore::CheckpointStore(FileSystem& files, Reporter& reporter, Path folder, Retention retention,
+                                 std::function<uint64_t()> spare_memory)
+    : files_(files),
+      reporter_(reporter),
+      folder_(std::move(folder)),
+      retention_(retention),
+      spare_memory_(std::move(spare_memory)) {
+  files_.make_folders(folder_);
+  files_.sync_folder(folder_.parent_path());
+  recover_folders_in(files_, folder_);
+}
+
+CheckpointStore::~CheckpointStore() {
+  try {
+    wait();
+  } catch (const std::exception& error) {
+    reporter_.warn(error.what());
+  }
+}
+
+void CheckpointStore::warn_if_disk_is_short(uint64_t checkpoint_bytes,
+                                            const std::vector<int64_t>& planned_steps, bool validates) const {
+  if (planned_steps.empty()) return;
+  uint64_t room = files_.free_bytes(folder_);
+  std::set<int64_t> steps(planned_steps.begin(), planned_steps.end());
+  for (const int64_t step : checkpoint_steps(folder_)) {
+    room += bytes_on_disk(folder_ / checkpoint_name(step));
+    steps.insert(step);
+  }
+  // The most are on disk while the last one is being written.
+  const std::vector<int64_t> before_last(steps.begin(), std::prev(steps.end()));
+  const size_t count =
+      std::min(steps.size(), retained_steps(before_last, retention_).size() + (validates ? 2 : 1));
+  if (count * checkpoint_bytes <= room) return;
+  reporter_.warn(
+      fmt::format("disk space is short: {} has room for {}, and checkpoints will need {} ({} of {}); free "
+                  "some space, or keep "
+                  "fewer with --keep-last and --keep-every",
+                  folder_.string(), human_bytes(room), human_bytes(count * checkpoint_bytes), count,
+                  human_bytes(checkpoint_bytes)));
+}
+
+void CheckpointStore::save(const Checkpoint& checkpoint) {
+  wait();
+  const bool fits = total_bytes(checkpoint.tensors) + kMemoryHeadroom <= spare_memory_();
+  std::optional<Checkpoint> copy = fits ? copy_of(checkpoint) : std::nullopt;
+  if (!copy) {
+    write(checkpoint);
+    prune(checkpoint.step);
+    return;
+  }
+  saving_ = std::async(std::launch::async, [this, owned = std::move(*copy)]() mutable {
+    write(owned);
+    owned.tensors.clear();
+    prune(owned.step);
+  });
+}
+
+void CheckpointStore::wait() {
+  if (saving_.valid()) saving_.get();
+}
+
+void CheckpointStore::check() {
+  if (saving_.valid() && saving_.wait_for(std::chrono::seconds(0)) == std::future_status::ready) wait();
+}
+
+void CheckpointStore::write(const Checkpoint& checkpoint) {
+  const Path target = folder_ / checkpoint_name(checkpoint.step);
+  // Saving the best step again, say on a signal, must not cost it its standing.
+  const Checkpoint header{checkpoint.step,
+                          checkpoint.valid_loss ? checkpoint.valid_loss : recorded_loss(target),
+                          checkpoint.state};
+  replace_folder(files_, target, [&](const Path& staged) {
+    const TensorIndex part = write_checkpoint_part(files_, staged, 0, whole_pieces(checkpoint.tensors));
+    finish_checkpoint(files_, staged, header, {part});
+  });
+}
+
+void CheckpointStore::prune(int64_t saved_step) {
+  // A later step is one that the resume skipped: it is neither counted nor deleted.
+  LossByStep all;
+  for (const int64_t step : checkpoint_steps(folder_)) {
+    if (step <= saved_step) all[step] = recorded_loss(folder_ / checkpoint_name(step));
+  }
+  // A damaged checkpoint stays as long as a sound one would, as part of it may still be of use.
+  std::set<int64_t> kept = retained_with_best(all, retention_);
+  if (kept.size() == all.size()) return;
+  LossByStep sound = all;
+  drop_damaged(sound, folder_, retention_.keep_last, reporter_);
+  kept.merge(retained_with_best(sound, retention_));
+  for (const auto& [step, loss] : all) {
+    if (!kept.contains(step)) discard_folder(files_, folder_ / checkpoint_name(step));
+  }
+}
+
+}  // namespace shoal
