@@ -35,6 +35,7 @@ struct HubSettings {
   bool offline = false;
   Path ca_file;  // empty for the system's
   Path ca_folder;
+  std::string http_proxy;  // for http:// addresses; libcurl reads the other proxy variables itself
   std::chrono::milliseconds first_retry_delay{500};  // doubles with each failure in a row
   std::function<bool()> should_stop;                 // optional; asked at least once a second
 

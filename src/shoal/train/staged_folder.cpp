@@ -24,10 +24,13 @@ void recover_if_possible(FileSystem& files, const Path& target) {
 
 void recover_folder(FileSystem& files, const Path& target) {
   const Path replaced = hidden_beside(target, kReplacedSuffix);
-  if (path_exists(replaced) && !path_exists(target)) files.rename(replaced, target);
-  for (const Path& leftover : {replaced, hidden_beside(target, kStagedSuffix)}) {
-    if (path_exists(leftover)) files.remove_all(leftover);
+  const Path staged = hidden_beside(target, kStagedSuffix);
+  if (path_exists(replaced)) {
+    if (!path_exists(target)) files.rename(replaced, target);
+    files.sync_folder(target.parent_path());  // or a power cut could undo the rename but not the removal
+    files.remove_all(replaced);
   }
+  if (path_exists(staged)) files.remove_all(staged);
 }
 
 void recover_folders_in(FileSystem& files, const Path& parent) {

@@ -1,0 +1,32 @@
+#include "shoal/base/memory.h"
+
+#include "support/files.h"
+
+namespace shoal {
+namespace {
+
+TEST(AvailableMemory, IsTheTightestOfTheMachineAndEachGroupAbove) {
+  const test::TempDir root;
+  root.write("proc/meminfo", "MemTotal:   9000 kB\nMemAvailable:    8000 kB\n");
+  root.write("proc/self/cgroup", "0::/job/task\n");
+  root.write("sys/fs/cgroup/job/task/memory.max", "max\n");
+  EXPECT_EQ(available_memory_under(root.path()), 8000 * 1024);
+
+  root.write("sys/fs/cgroup/job/memory.max", "5000\n");
+  root.write("sys/fs/cgroup/job/memory.current", "4000\n");
+  root.write("sys/fs/cgroup/job/memory.stat", "anon 3700\ninactive_file 200\nactive_file 100\n");
+  EXPECT_EQ(available_memory_under(root.path()), 1300);
+}
+
+TEST(AvailableMemory, ReadsVersionOneGroups) {
+  const test::TempDir root;
+  root.write("proc/self/cgroup", "5:cpu:/other\n4:memory:/job\n");
+  root.write("sys/fs/cgroup/memory/job/memory.limit_in_bytes", "5000\n");
+  root.write("sys/fs/cgroup/memory/job/memory.usage_in_bytes", "5100\n");
+  EXPECT_EQ(available_memory_under(root.path()), 0);
+  root.write("sys/fs/cgroup/memory/job/memory.stat", "total_inactive_file 600\n");
+  EXPECT_EQ(available_memory_under(root.path()), 500);
+}
+
+}  // namespace
+}  // namespace shoal
