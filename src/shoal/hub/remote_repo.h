@@ -1,0 +1,49 @@
+// One repository on the Hub: asking after its files and downloading them, with retries.
+#pragma once
+
+#include "shoal/hub/http_client.h"
+
+namespace shoal {
+
+struct RemoteFile {
+  std::string name;
+  std::string commit;
+  std::string hash;
+  int64_t size = -1;  // if the server does not say
+};
+
+class MissingRevision : public InputError {
+ public:
+  using InputError::InputError;
+};
+
+class RemoteRepo {
+ public:
+  // When the cache could do without the network, a slow or failing one is given up at once.
+  enum class Need : uint8_t { required, optional };
+
+  RemoteRepo(std::string repo, const HubSettings& settings, FileSystem& files, Reporter& reporter, Need need);
+
+  // Empty if there is no such file. Throws InputError if the repository is missing or closed to this user.
+  std::optional<RemoteFile> find(const std::string& revision, const std::string& name);
+
+  // Continues `partial` until it is the whole file, synced and with the right hash.
+  void download(const RemoteFile& file, const Path& partial);
+
+ private:
+  std::string url_of(const std::string& revision, const std::string& name) const;
+  void check_access(const HttpResponse& response, const std::string& revision) const;
+  void append_rest(const RemoteFile& file, const Path& partial);
+  // Repeats `attempt` after a TransientError. Failures count only while `progress` does not rise.
+  void with_retries(const std::string& name, const std::function<void()>& attempt,
+                    const std::function<int64_t()>& progress);
+
+  std::string repo_;
+  const HubSettings& settings_;
+  FileSystem& files_;
+  Reporter& reporter_;
+  Need need_;
+  HttpClient http_;
+};
+
+}  // namespace shoal

@@ -1,0 +1,46 @@
+// One repository's folder in the Hugging Face cache, laid out as huggingface_hub does it:
+//   blobs/HASH                  a file's content
+//   snapshots/COMMIT/NAME       a link to its blob
+//   refs/REVISION               the commit that a branch or tag stood at
+//   .no_exist/COMMIT/NAME       empty: the commit has no such file
+//   trees/COMMIT.json           the commit's files; only read here
+#pragma once
+
+#include "shoal/hub/hub.h"
+
+namespace shoal {
+
+// Commits and hashes become file names, so whatever a server sends as one must pass these.
+bool is_sha1(std::string_view text);
+bool is_sha256(std::string_view text);
+
+// Whether a file has this SHA-256, as large files are named, or this Git blob SHA-1, as the others are.
+bool has_hub_hash(const Path& file, std::string_view hash);
+
+class RepoCache {
+ public:
+  RepoCache(const HubSettings& settings, const std::string& repo, FileSystem& files, Reporter& reporter);
+
+  // Empty if unknown.
+  std::string commit_of(const std::string& revision) const;
+  Path snapshot(const std::string& commit) const { return root_ / "snapshots" / commit; }
+  bool is_known_absent(const std::string& commit, const std::string& name) const;
+
+  void record_commit(const std::string& revision, const std::string& commit);
+  void record_absent(const std::string& commit, const std::string& name);
+
+  // Puts a file in the snapshot. Unless its blob is there already, `download` is called to complete the
+  // partial file it is given. Waits for any other process that is fetching the same blob.
+  void add_file(const std::string& commit, const std::string& name, const std::string& hash,
+                const std::function<void(const Path& partial)>& download);
+
+ private:
+  void with_lock(const std::string& key, const std::function<void()>& action);
+
+  const HubSettings& settings_;
+  FileSystem& files_;
+  Reporter& reporter_;
+  Path root_;
+};
+
+}  // namespace shoal

@@ -1,0 +1,249 @@
+#include "shoal/hub/hub.h"
+
+#include <algorithm>
+#include <cstdlib>
+#include <future>
+#include <map>
+
+#include "hub/mock_server.h"
+#include "support/errors.h"
+#include "support/files.h"
+#include "support/warnings.h"
+
+namespace shoal {
+namespace {
+
+using Names = std::vector<std::string>;
+using test::MockReply;
+using test::MockRequest;
+
+struct HostedFile {
+  std::string content;
+  std::string hash;  // from `git hash-object` or, for large files, `sha256sum`
+};
+
+MockReply ranged_reply(const MockRequest& request, const std::string& content) {
+  const std::string range = request.header("Range");
+  if (range.empty()) return {200, {}, content};
+  return {206, {}, content.substr(std::stoul(range.substr(range.find('=') + 1)))};
+}
+
+// Behaves as the Hub does: small files come directly, large ones by a redirect to another server.
+class Hub : public ::testing::Test {
+ protected:
+  Hub() { ::setenv("no_proxy", "127.0.0.1", 1); }
+
+  HubSnapshot fetch(HubFiles wanted = HubFiles::weights, const std::string& revision = "main") {
+    return fetch_from_hub({"org/name", revision}, wanted, settings, real_file_system(), warnings);
+  }
+
+  MockReply hub_reply(const MockRequest& request) {
+    const auto found = hosted.find(Path(request.path).filename());
+    if (found == hosted.end()) return {404, {"X-Error-Code: EntryNotFound"}};
+    const auto& [content, hash] = found->second;
+    if (hash.size() != 64) return {200, {"X-Repo-Commit: " + commit, "ETag: W/\"" + hash + '"'}, content};
+    return {302,
+            {"X-Repo-Commit: " + commit, "X-Linked-Etag: \"" + hash + '"',
+             fmt::format("X-Linked-Size: {}", content.size()), "Location: " + storage.url() + "/blob"}};
+  }
+
+  void hub_always(const MockReply& reply) {
+    on_hub = [reply](const MockRequest&) { return reply; };
+  }
+
+  test::TempDir dir;
+  Path repo = dir / "models--org--name";
+  std::string commit = std::string(40, 'c');
+  HostedFile small{"{}", "9e26dfeeb6e641a33dae4961196235bdb965b21b"};
+  HostedFile large{"0123456789", "84d89877f0d4041efb6bf91a16f0248f2fd573e6af05c19f96bedb9f882f7882"};
+  std::map<std::string, HostedFile> hosted{{"config.json", small},
+                                           {"tokenizer.json", small},
+                                           {"vocab.json", small},
+                                           {"model.safetensors", large},
+                                           {"pytorch_model.bin", large}};
+  test::MockServer::Handler on_hub = [this](const MockRequest& request) { return hub_reply(request); };
+  test::MockServer::Handler on_storage = [this](const MockRequest& request) {
+    return ranged_reply(request, large.content);
+  };
+  test::MockServer hub{[this](const MockRequest& request) { return on_hub(request); }};
+  test::MockServer storage{[this](const MockRequest& request) { return on_storage(request); }};
+  HubSettings settings{
+      .cache = dir.path(), .endpoint = hub.url(), .first_retry_delay = std::chrono::milliseconds(0)};
+  test::Warnings warnings;
+};
+
+TEST_F(Hub, FetchesOnlyWhatIsWantedIntoTheStandardLayout) {
+  EXPECT_EQ(list_folder(fetch(HubFiles::config).folder), Names{"config.json"});
+  EXPECT_EQ(list_folder(fetch(HubFiles::tokenizer).folder), (Names{"config.json", "tokenizer.json"}));
+  const HubSnapshot snapshot = fetch();
+  EXPECT_EQ(snapshot.commit, commit);
+  EXPECT_EQ(snapshot.folder, repo / "snapshots" / commit);
+  EXPECT_EQ(list_folder(snapshot.folder), (Names{"config.json", "model.safetensors", "tokenizer.json"}));
+  EXPECT_EQ(std::filesystem::read_symlink(snapshot.folder / "model.safetensors"),
+            "../../blobs/" + large.hash);
+  EXPECT_EQ(read_file(snapshot.folder / "model.safetensors"), large.content);
+  EXPECT_EQ(read_file(repo / "refs/main"), commit);
+  EXPECT_TRUE(path_exists(repo / ".no_exist" / commit / "chat_template.jinja"));
+  EXPECT_EQ(std::ranges::count(hub.take_requests(), "GET", &MockRequest::method), 2);  // one for each blob
+
+  EXPECT_EQ(fetch().folder, fetch(HubFiles::weights, commit).folder);
+  EXPECT_TRUE(hub.take_requests().empty());
+}
+
+TEST_F(Hub, FetchesShardsOrAnAdapter) {
+  hosted.erase("model.safetensors");
+  hosted["model.safetensors.index.json"] = {R"({"weight_map":{"a":"s 1.safetensors","b":"s2.safetensors"}})",
+                                            "660aca1a929cda559f7b69a6186b7db6cfe743c6"};
+  hosted["s%201.safetensors"] = hosted["s2.safetensors"] = large;
+  EXPECT_EQ(read_file(fetch().folder / "s 1.safetensors"), read_file(fetch().folder / "s2.safetensors"));
+
+  commit.assign(40, 'd');
+  hosted = {{"adapter_config.json", small}, {"adapter_model.safetensors", large}};
+  EXPECT_EQ(list_folder(fetch(HubFiles::weights, "refs/pr/1").folder).size(), 2);
+  EXPECT_EQ(read_file(repo / "refs/refs/pr/1"), commit);
+  const auto asked_by_name = [](const MockRequest& request) {
+    return request.path == "/org/name/resolve/refs%2Fpr%2F1/config.json";
+  };
+  EXPECT_TRUE(std::ranges::any_of(hub.take_requests(), asked_by_name));
+}
+
+TEST_F(Hub, TheTokenDoesNotFollowARedirectToAnotherPort) {
+  settings.token = "secret";
+  fetch();
+  for (const MockRequest& request : hub.take_requests())
+    EXPECT_EQ(request.header("Authorization"), "Bearer secret");
+  EXPECT_EQ(storage.take_requests().at(0).text.find("secret"), std::string::npos);
+}
+
+TEST_F(Hub, BrokenTransfersContinueWhereTheyStopped) {
+  on_storage = [this](const MockRequest& request) {
+    MockReply reply = ranged_reply(request, large.content);
+    reply.hang_up_after = 1;
+    return reply;
+  };
+  EXPECT_EQ(read_file(fetch().folder / "model.safetensors"), large.content);
+  const auto requests = storage.take_requests();
+  EXPECT_EQ(requests.size(), 10);
+  EXPECT_EQ(requests.back().header("Range"), "bytes=9-");
+}
+
+TEST_F(Hub, ABusyServerIsRetriedButNotForEver) {
+  on_storage = [](const MockRequest&) { return MockReply{503}; };
+  EXPECT_ERROR(fetch(), "HTTP 503");
+  EXPECT_EQ(storage.take_requests().size(), 6);
+  on_storage = [this, calls = 0](const MockRequest&) mutable {
+    return MockReply{++calls < 3 ? 429 : 200, {}, large.content};
+  };
+  dir.write((repo / "blobs" / large.hash).string() + ".incomplete", "012");  // this server ignores ranges
+  EXPECT_EQ(read_file(fetch().folder / "model.safetensors"), large.content);
+  EXPECT_EQ(warnings.text, "");
+}
+
+TEST_F(Hub, AStoppedDownloadLeavesAFileToContinue) {
+  const Path partial = repo / "blobs" / (large.hash + ".incomplete");
+  const auto whole =
+      std::exchange(on_storage, [this](const MockRequest&) { return MockReply{200, {}, large.content, 4}; });
+  settings.should_stop = [&] { return path_exists(partial); };
+  EXPECT_THROW(fetch(), DownloadStopped);
+  EXPECT_EQ(read_file(partial), "0123");
+  settings.should_stop = nullptr;
+  storage.take_requests();
+  on_storage = whole;
+  EXPECT_EQ(read_file(fetch().folder / "model.safetensors"), large.content);
+  EXPECT_EQ(storage.take_requests().back().header("Range"), "bytes=4-");
+}
+
+TEST_F(Hub, WrongBytesNeverEnterTheCache) {
+  hosted["config.json"].content = "[]";
+  EXPECT_ERROR(fetch(), "does not match its hash");
+  EXPECT_TRUE(list_folder(repo / "blobs").empty());
+  hosted["config.json"] = small;
+  dir.write((repo / "blobs" / large.hash).string() + ".incomplete", "xxx");
+  EXPECT_EQ(read_file(fetch().folder / "model.safetensors"), large.content);
+}
+
+TEST_F(Hub, TwoFetchesAtOnceDownloadOnce) {
+  auto other = std::async(std::launch::async, [this] { return fetch().folder; });
+  const Path folder = fetch().folder;
+  EXPECT_EQ(folder, other.get());
+  EXPECT_EQ(storage.take_requests().size(), 1);
+}
+
+TEST_F(Hub, NamesFromTheServerCannotLeaveTheCache) {
+  const std::string sound = std::exchange(commit, "../../x");
+  EXPECT_ERROR(fetch(), "no valid commit and hash");
+  commit = sound;
+  hosted["config.json"].hash = "../../x";
+  EXPECT_ERROR(fetch(), "no valid commit and hash");
+  EXPECT_TRUE(list_folder(dir.path()).empty());
+
+  hosted = {{"config.json", small},
+            {"model.safetensors.index.json",
+             {R"({"weight_map":{"a":"../../x.safetensors"}})", "1c04a62e1495ea7148234341c3c97283d2730d3e"}}};
+  EXPECT_INPUT_ERROR(fetch(), "same folder");
+}
+
+TEST_F(Hub, RedirectsMustEndAndStayOnHttp) {
+  hub_always({302, {"Location: /again"}});
+  EXPECT_ERROR(fetch(), "in a loop");
+  hub_always({302, {"Location: file://" + dir.write("local", "{}").string()}});
+  EXPECT_ERROR(fetch(), "not an http or https address");
+}
+
+TEST_F(Hub, EachRefusalHasItsOwnMessage) {
+  hosted.erase("model.safetensors");
+  EXPECT_INPUT_ERROR(fetch(), "neither pytorch_model.bin nor GGUF");
+  std::filesystem::remove_all(repo);
+  hub_always({401, {"X-Error-Code: GatedRepo"}});
+  EXPECT_INPUT_ERROR(fetch(), "is gated");
+  hub_always({401});
+  EXPECT_INPUT_ERROR(fetch(), "if it is private");
+  hub_always({404});
+  EXPECT_INPUT_ERROR(fetch(), "not found on the Hub");
+  hub_always({404, {"X-Error-Code: RevisionNotFound"}});
+  EXPECT_INPUT_ERROR(fetch(HubFiles::config, "v9"), "no branch, tag or commit 'v9'");
+  hub_always({0});
+  EXPECT_ERROR(fetch(), "cannot reach the Hub");
+  hub.take_requests();
+  settings.offline = true;
+  EXPECT_INPUT_ERROR(fetch(), "HF_HUB_OFFLINE");
+  EXPECT_TRUE(hub.take_requests().empty());
+  EXPECT_FALSE(path_exists(repo));
+}
+
+TEST_F(Hub, ACacheThatAnotherToolFilledWorksWithoutTheNetwork) {
+  const Path folder = fetch().folder;
+  std::filesystem::remove_all(repo / ".no_exist");
+  hub_always({0});
+  hub.take_requests();
+  EXPECT_EQ(fetch().folder, folder);
+  EXPECT_TRUE(warnings.mention("using the cached org/name"));
+  EXPECT_EQ(hub.take_requests().size(), 1);
+
+  dir.write((repo / "trees" / commit).string() + ".json",
+            R"({"format_version": 1, "files": {"config.json": {}}})");
+  EXPECT_EQ(fetch().folder, folder);
+  EXPECT_TRUE(hub.take_requests().empty());
+}
+
+TEST_F(Hub, ACachedRevisionMovesOnlyIfItsCommitIsGone) {
+  const std::string first = fetch(HubFiles::config).commit;
+  commit.assign(40, 'd');
+  EXPECT_EQ(fetch(HubFiles::tokenizer).commit, first);
+  on_hub = [&](const MockRequest& request) {
+    const bool gone = request.path.find(first) != std::string::npos;
+    return gone ? MockReply{404, {"X-Error-Code: RevisionNotFound"}} : hub_reply(request);
+  };
+  EXPECT_EQ(fetch().commit, commit);
+}
+
+TEST_F(Hub, AnHttpProxyIsUsed) {
+  ::setenv("no_proxy", "localhost", 1);
+  settings.endpoint = storage.url();
+  settings.http_proxy = hub.url();
+  fetch(HubFiles::config);
+  EXPECT_TRUE(hub.take_requests().at(0).path.starts_with(storage.url()));
+}
+
+}  // namespace
+}  // namespace shoal
