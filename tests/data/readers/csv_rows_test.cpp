@@ -42,6 +42,17 @@ TEST(CsvRows, OneColumnKeepsItsCommasAndQuotations) {
             (Lines{R"({"text":"a, b; c"})", R"({"text":"d,\ne"})", R"({"text":"\"Go,\" he said"})"}));
 }
 
+TEST(CsvRows, TheHeaderTellsWhetherASpaceAfterTheSeparatorIsText) {
+  EXPECT_EQ(read_saved("d.csv", "n, text\n1, a\n2, \" b\"\n").rows,
+            (Lines{R"({"n":"1","text":"a"})", R"({"n":"2","text":" b"})"}));
+  EXPECT_EQ(read_saved("d.csv", "n,text\n1, a\n").rows, Lines{R"({"n":"1","text":" a"})"});
+}
+
+TEST(CsvRows, AFenceIsNoRowAndAStrayZeroByteIsText) {
+  EXPECT_EQ(read_saved("d.csv", std::string("```csv\ntext\nsome words") + '\0' + "\n```\n").rows,
+            Lines{R"({"text":"some words\u0000"})"});
+}
+
 TEST(CsvRows, TabsNeedNoQuoting) {
   EXPECT_EQ(read_saved("d.tsv", "text\tn\n\"Go,\" he said\t5\" disk\n").rows,
             Lines{R"({"text":"\"Go,\" he said","n":"5\" disk"})"});

@@ -39,7 +39,7 @@ TEST(JsonRows, EachBrokenLineIsOneBadRow) {
   ASSERT_EQ(read.bad_rows.size(), 5);
   EXPECT_TRUE(read.bad_rows[0].starts_with("d.jsonl:1: not valid JSON: column")) << read.bad_rows[0];
   EXPECT_TRUE(read.bad_rows[1].starts_with("d.jsonl:3: not valid JSON"));
-  EXPECT_TRUE(read.bad_rows[2].starts_with("d.jsonl:5: not valid JSON"));
+  EXPECT_TRUE(read.bad_rows[2].starts_with("d.jsonl:5: JSON has no comments"));
   EXPECT_TRUE(read.bad_rows[3].starts_with("d.jsonl:6: a row must be an object"));
   EXPECT_TRUE(read.bad_rows[4].starts_with("d.jsonl:7: this is Python's notation"));
 }
@@ -48,6 +48,12 @@ TEST(JsonRows, AListGoesOnAfterABadElement) {
   const FileContents read = read_saved("d.json", "[\n{\"text\": oops},\n7,\n{\"text\": \"a\"}]");
   EXPECT_EQ(read.places, Lines{"d.json:4"});
   EXPECT_EQ(read.bad_rows.size(), 2);
+}
+
+TEST(JsonRows, CommonSlipsAreNamed) {
+  EXPECT_EQ(read_saved("d.jsonl", "```json\n{\"a\": 1,}").bad_rows,
+            (Lines{"d.jsonl:1: this is a Markdown fence, not JSON; remove the ``` lines",
+                   "d.jsonl:2: not valid JSON: a comma stands before a closing brace; remove it"}));
 }
 
 TEST(JsonRows, PythonsNanIsNull) {

@@ -39,6 +39,7 @@ class CsvRows final : public TextRowSource {
     const std::string_view head = input_.peek(TextInput::kHeadBytes);
     const CsvLayout layout = find_csv_layout(head, columns, usual_separator);
     separator_ = layout.separator;
+    fenced_ = head.starts_with(kMarkdownFence);
     input_.consume(head.substr(0, layout.header_offset));
     try {
       read_header(columns);
@@ -54,8 +55,8 @@ class CsvRows final : public TextRowSource {
   }
 
   std::optional<Record> next() override {
-    std::vector<std::string> cells = take_cells();
-    for (; repeats_header(cells); cells = take_cells()) {
+    std::vector<std::string> cells = take_filled_row().cells;
+    for (; repeats_header(cells); cells = take_filled_row().cells) {
       input_.reporter().warn(input_.place(row_line_) +
                              ": the header is repeated here, and is not read as a row");
     }
@@ -90,7 +91,9 @@ class CsvRows final : public TextRowSource {
 
   void read_header(const ColumnMap& columns) {
     Json names = Json::object();
-    for (const std::string& cell : take_cells()) {
+    const CsvRow row = take_filled_row();
+    spaced_ = row.spaced;
+    for (const std::string& cell : row.cells) {
       const std::string name(strip_blanks(cell));
       if (!name.empty() && !names.emplace(name, nullptr).second && columns.wants(name)) {
         fail_input("{}: two columns are named '{}'; rename one", input_.place(row_line_), name);
@@ -110,13 +113,17 @@ class CsvRows final : public TextRowSource {
                [](const Column& column, const auto& cell) { return column.name == strip_blanks(cell); });
   }
 
-  // The decoded cells of the next row that is not blank; none at the end.
-  std::vector<std::string> take_cells() {
+  bool is_blank(const CsvRow& row) const {
+    return row.filled_cells() == 0 || (fenced_ && row.cells.size() == 1 && row.cells[0] == kMarkdownFence);
+  }
+
+  // At the end, a row with no cells.
+  CsvRow take_filled_row() {
     for (std::string_view next = input_.peek(1); !next.empty(); next = input_.peek(1)) {
       if (next == "\n" || next == "\r") {
         input_.consume(next);
-      } else if (CsvRow row = take_row(); row.filled_cells() > 0) {
-        return std::move(row.cells);
+      } else if (CsvRow row = take_row(); !is_blank(row)) {
+        return row;
       }
     }
     return {};
@@ -127,7 +134,7 @@ class CsvRows final : public TextRowSource {
     CsvRow row;
     std::string_view raw;
     input_.scan_row([&](std::string_view window, bool at_end) {
-      row = scan_csv_row(window, separator_, at_end);
+      row = scan_csv_row(window, separator_, at_end, spaced_);
       raw = window.substr(0, row.size);
       return row.status != CsvRow::Status::unfinished;
     });
@@ -137,10 +144,12 @@ class CsvRows final : public TextRowSource {
     }
     input_.consume(raw);
     const std::string text = input_.decode(raw, row_line_);
-    return text == raw ? std::move(row) : scan_csv_row(text, separator_, true);
+    return text == raw ? std::move(row) : scan_csv_row(text, separator_, true, spaced_);
   }
 
   char separator_ = ',';
+  bool spaced_ = false;  // typed as "a, b"
+  bool fenced_ = false;  // pasted from Markdown
   std::vector<Column> header_;
   uint64_t row_line_ = 1;
 };

@@ -126,7 +126,7 @@ size_t CsvRow::filled_cells() const {
   return std::ranges::count_if(cells, [](const std::string& cell) { return !strip_blanks(cell).empty(); });
 }
 
-CsvRow scan_csv_row(std::string_view text, char separator, bool at_end) {
+CsvRow scan_csv_row(std::string_view text, char separator, bool at_end, bool spaced) {
   CsvRow row;
   while (true) {
     scan_csv_cell(text, separator, row);
@@ -134,7 +134,9 @@ CsvRow scan_csv_row(std::string_view text, char separator, bool at_end) {
     if (row.cells.size() > kMaxColumns) row.status = CsvStatus::too_wide;
     if (row.status != CsvStatus::complete || row.size == text.size()) return row;
     if (text[row.size] == '\n' || text[row.size] == '\r') return row;
-    ++row.size;
+    const bool space_follows = text.substr(++row.size).starts_with(' ');
+    row.spaced = row.spaced && space_follows;
+    row.size += spaced && space_follows ? 1 : 0;
   }
 }
 

@@ -19,12 +19,14 @@ struct CsvRow {
   Status status = Status::complete;
   size_t size = 0;  // of a complete row, without its line end
   std::vector<std::string> cells;
+  bool spaced = true;  // a space follows every separator
 
   size_t filled_cells() const;
 };
 
 // The row that starts the text. It is `unfinished` if more text could change it, which `at_end` rules out.
-CsvRow scan_csv_row(std::string_view text, char separator, bool at_end);
+// With `spaced`, one space after a separator belongs to the separator.
+CsvRow scan_csv_row(std::string_view text, char separator, bool at_end, bool spaced = false);
 
 struct CsvLayout {
   char separator = ',';

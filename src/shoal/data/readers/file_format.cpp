@@ -56,6 +56,13 @@ void refuse_foreign_format(std::string_view head, const std::string& name) {
   }
 }
 
+// Text may hold a stray control character; one random byte in ten is one.
+bool looks_binary(std::string_view head) {
+  const size_t controls =
+      std::ranges::count_if(head, [](uint8_t c) { return c < ' ' && (c < '\t' || c > '\r') && c != '\x1b'; });
+  return controls > 2 && controls * 25 > head.size();
+}
+
 // An object that opens with a key, alone or first in a list.
 bool starts_like_json_rows(std::string_view head) {
   if (head.starts_with('[')) head.remove_prefix(1);
@@ -72,10 +79,8 @@ DataFormat format_by_content(std::string_view head, const ColumnMap& columns) {
 // The content corrects a name that says rows of the wrong kind. Any content is valid plain text, though.
 DataFormat choose_text_format(DataFormat named, TextInput& input, const ColumnMap& columns) {
   std::string_view head = input.peek(TextInput::kHeadBytes);
-  if (const size_t zero = head.find('\0'); zero != std::string_view::npos && zero < 4096) {
-    fail_input(
-        "{}: a zero byte shows that this is a binary file; data is JSONL, JSON, CSV, TSV, text or Parquet",
-        input.place(1 + count_line_ends(head.substr(0, zero))));
+  if (looks_binary(head.substr(0, 4096))) {
+    fail_input("{} is a binary file; data is JSONL, JSON, CSV, TSV, plain text or Parquet", input.name());
   }
   head.remove_prefix(json_space_length(head));
   const DataFormat content = format_by_content(head.substr(0, size_t{16} << 10), columns);

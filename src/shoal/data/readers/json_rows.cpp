@@ -182,6 +182,13 @@ Json parse_row_json(std::string_view text, const std::string& place) {
   if (text.starts_with("{'") || text.starts_with("[{'")) {
     throw BadRow(place + ": this is Python's notation, not JSON; write it with json.dumps");
   }
+  if (text.starts_with(kMarkdownFence))
+    throw BadRow(place + ": this is a Markdown fence, not JSON; remove the ``` lines");
+  if (text.starts_with('#') || text.starts_with("//"))
+    throw BadRow(place + ": JSON has no comments; remove this line");
+  if (message.ends_with("unexpected '}'; expected string literal")) {
+    throw BadRow(place + ": not valid JSON: a comma stands before a closing brace; remove it");
+  }
   // The parser counts lines from the start of the row, which would contradict the place.
   constexpr std::string_view kFirstLine = "parse error at line 1, ";
   if (const size_t at = message.find(kFirstLine); at != std::string::npos)

@@ -10,6 +10,8 @@
 
 namespace shoal {
 
+constexpr std::string_view kMarkdownFence = "```";
+
 // The records of one file, under the file's own column names. A position's `file` means nothing here.
 class RowSource {
  public:
