@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.25)
 project(shoal VERSION 0.1.0 LANGUAGES CXX)
 
 option(SHOAL_TESTS "Build the unit tests" OFF)
+option(SHOAL_FUZZ "Build the libFuzzer targets too; needs clang and SHOAL_TESTS" OFF)
 option(SHOAL_WERROR "Treat warnings as errors" OFF)
 set(SHOAL_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 
@@ -12,6 +13,7 @@ if(SHOAL_TESTS)
   enable_testing()
   find_package(GTest REQUIRED)
   add_subdirectory(tests/support)
+  add_custom_target(unit_tests)
 endif()
 
 # A folder may use only the folders before it; tests/test_layout.py reads this list.
@@ -23,3 +25,11 @@ foreach(folder IN LISTS SHOAL_FOLDERS)
     shoal_folder_tests(${folder})
   endif()
 endforeach()
+
+shoal_programs(bench)
+if(SHOAL_TESTS)
+  shoal_programs(tests/drivers)
+endif()
+if(SHOAL_FUZZ)
+  shoal_programs(tests/fuzz shoal_test_support -fsanitize=fuzzer)
+endif()

@@ -1,0 +1,81 @@
+# shellcheck shell=bash
+# What the scripts share: Debian packages, the Python environment and CMake. Sourcing it enters the repository.
+
+set -euo pipefail
+cd "$(dirname "${BASH_SOURCE[0]}")/.."
+
+cache=${XDG_CACHE_HOME:-$HOME/.cache}/shoal
+venv=$cache/venv
+
+build_packages=(
+  ca-certificates cmake g++ ninja-build pkg-config
+  libboost1.81-dev libcli11-dev libcurl4-openssl-dev libfmt-dev libpcre2-dev libsimdjson-dev libssl-dev
+  libtomlplusplus-dev libutf8proc-dev libxxhash-dev libzstd-dev nlohmann-json3-dev zlib1g-dev
+)
+test_packages=(libgtest-dev librapidcheck-dev)
+
+say() { printf '==> %s\n' "$*" >&2; }
+
+die() {
+  printf 'error: %s\n' "$*" >&2
+  exit 1
+}
+
+# need_packages NAME...: installs those that are missing.
+need_packages() {
+  if ! command -v apt-get >/dev/null; then
+    say "This is not Debian, so these packages or their equivalents must be installed already: $*"
+    return
+  fi
+  local name missing=() as_root=()
+  for name; do
+    [[ $(dpkg-query -W -f '${db:Status-Status}' "$name" 2>/dev/null) == installed* ]] || missing+=("$name")
+  done
+  ((${#missing[@]})) || return 0
+  say "Installing Debian packages: ${missing[*]}"
+  if ((EUID != 0)); then
+    command -v sudo >/dev/null || die "sudo is missing. As root, run: apt-get install ${missing[*]}"
+    as_root=(sudo)
+  fi
+  "${as_root[@]}" apt-get update -qq || say "Some package lists could not be updated"
+  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+    apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
+}
+
+need_build_packages() { need_packages "${build_packages[@]}" "$@"; }
+need_test_packages() { need_build_packages "${test_packages[@]}" "$@"; }
+
+# need_python [NAME...]: puts the named lines of tests/requirements.txt, or all of them, into $venv.
+need_python() {
+  local wanted missing stamp=$venv/installed.txt
+  wanted=$(grep -E "^($(IFS='|' && echo "${*:-[^#]+}"))==" tests/requirements.txt)
+  "$venv/bin/python" -m pip --version &>/dev/null || {
+    need_packages ca-certificates python3 python3-venv
+    python3 -m venv --clear "$venv"
+  }
+  touch "$stamp"
+  mapfile -t missing < <(grep -vxFf "$stamp" <<<"$wanted")
+  ((${#missing[@]})) || return 0
+  say "Installing into $venv: ${missing[*]}"
+  "$venv/bin/python" -m pip install --no-compile --quiet --constraint tests/requirements.txt "${missing[@]}"
+  # Lines of older requirements go, so that going back to them installs them again.
+  { grep -xFf "$stamp" tests/requirements.txt || true; printf '%s\n' "${missing[@]}"; } >"$stamp.new"
+  mv "$stamp.new" "$stamp"
+}
+
+# configure FOLDER [OPTION...]: each source folder is one unit, which compiles several times faster.
+configure() {
+  local folder=$1 arrow
+  shift
+  for arrow in "$venv"/lib/python3*/site-packages/pyarrow; do
+    [[ ! -d $arrow ]] || set -- "-DSHOAL_ARROW_DIR=$arrow" "$@"
+  done
+  cmake -S . -B "$folder" -G Ninja --log-level=WARNING --no-warn-unused-cli \
+    -DCMAKE_UNITY_BUILD=ON -DCMAKE_UNITY_BUILD_BATCH_SIZE=0 "$@" >/dev/null
+}
+
+# compile FOLDER [TARGET...]
+compile() { ninja -C "$1" -j "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}" "${@:2}" >&2; }
+
+# Programs that fuzz or lint are compiled by clang, with everything switched on.
+configure_clang() { configure "$1" -DCMAKE_CXX_COMPILER=clang++-19 -DSHOAL_TESTS=ON -DSHOAL_FUZZ=ON "${@:2}"; }
