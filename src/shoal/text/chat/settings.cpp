@@ -1,0 +1,205 @@
+#include "shoal/text/chat/settings.h"
+
+#include <algorithm>
+#include <limits>
+
+#include "shoal/base/json.h"
+#include "shoal/text/jinja/from_json.h"
+#include "shoal/text/jinja/lexer.h"
+#include "shoal/text/jinja/printing.h"
+
+namespace shoal::chat {
+namespace {
+
+constexpr const char* kOptionsFile = "chat_options.json";
+constexpr const char* kTokenizerConfig = "tokenizer_config.json";
+constexpr const char* kGenerationConfig = "generation_config.json";
+// Starts the one line that gives the saved options to other programs that read the template.
+constexpr std::string_view kDefaultsMark = "{# The defaults of chat_options.json #}";
+
+bool has_file(const Path& path) {
+  std::error_code error;
+  return std::filesystem::exists(path, error);
+}
+
+Json object_if_present(const Path& path) { return has_file(path) ? read_json_object(path) : Json::object(); }
+
+Path template_path(const Path& folder, const std::string& name) {
+  if (name == kDefaultTemplate) return folder / "chat_template.jinja";
+  return folder / "additional_chat_templates" / (name + ".jinja");
+}
+
+std::string string_setting(const Json& value, const Path& file, std::string_view key) {
+  if (!value.is_string()) fail_input("{}: {} must be a string", file.string(), key);
+  return value.get<std::string>();
+}
+
+// "chat_template" is a string, or a list of {name, template}. Anything else is no template.
+void read_embedded_templates(const Path& file, Settings& settings) {
+  const Json found = object_if_present(file).value("chat_template", Json());
+  const auto add = [&](const Json& name, const Json& text) {
+    if (!text.is_string() || (name != kDefaultTemplate && name != kToolTemplate)) return;
+    settings.templates[name.get<std::string>()] = {.text = text.get<std::string>(), .place = file.string()};
+  };
+  add(kDefaultTemplate, found);
+  for (const Json& entry : found) {
+    if (entry.is_object()) add(entry.value("name", Json()), entry.value("template", Json()));
+  }
+}
+
+void read_templates(const Path& folder, Settings& settings) {
+  for (const char* name : {kDefaultTemplate, kToolTemplate}) {
+    const Path file = template_path(folder, name);
+    if (has_file(file)) settings.templates[name] = {.text = read_file(file), .place = file.string()};
+  }
+  for (const char* file : {kTokenizerConfig, "chat_template.json"}) {
+    if (settings.templates.empty()) read_embedded_templates(folder / file, settings);
+  }
+  if (!has_file(folder / kOptionsFile)) return;
+  for (auto& [name, source] : settings.templates) {
+    if (source.text.starts_with(kDefaultsMark)) source.text.erase(0, source.text.find('\n') + 1);
+  }
+}
+
+void read_saved_options(const Path& file, Settings& settings) {
+  const Json saved = object_if_present(file);
+  if (saved.contains("system")) settings.system = string_setting(saved["system"], file, "system");
+  const Json args = saved.value("template_args", Json::object());
+  if (!args.is_object()) fail_input("{}: template_args must be an object", file.string());
+  for (const auto& entry : args.items()) settings.template_args[entry.key()] = dump_json(entry.value());
+}
+
+// Some configs say "none" with -1.
+std::vector<TokenId> eos_ids(const Json& config, const Path& file) {
+  std::vector<TokenId> ids;
+  for (const Json& id : config.value("eos_token_id", Json())) {
+    if (!id.is_number_integer() || id > std::numeric_limits<TokenId>::max()) {
+      fail_input("{}: eos_token_id must be a token id or a list of them", file.string());
+    }
+    if (id >= 0) ids.push_back(id.get<TokenId>());
+  }
+  return ids;
+}
+
+void read_stop_tokens(const Path& folder, const Tokenizer& tokenizer, Settings& settings) {
+  const Json model = object_if_present(folder / "config.json");
+  Json generation = object_if_present(folder / kGenerationConfig);
+  const std::vector<TokenId> of_model = eos_ids(model, folder / "config.json");
+  settings.eos = tokenizer.eos_id();
+  if (!settings.eos && !of_model.empty()) settings.eos = of_model.front();
+  for (const TokenId id : eos_ids(generation, folder / kGenerationConfig)) settings.add_stop_token(id);
+  for (const TokenId id : of_model) settings.add_stop_token(id);
+  if (settings.eos) settings.add_stop_token(*settings.eos);
+
+  // Once the file exists, transformers no longer looks in config.json for these.
+  for (const char* key : {"bos_token_id", "pad_token_id"}) {
+    if (!has_file(folder / kGenerationConfig) && model.contains(key)) generation[key] = model[key];
+  }
+  settings.generation_config = dump_json(generation);
+}
+
+// Statements that apply the options unless the caller gives others. Empty if there are none.
+std::string defaults_line(const Settings& settings, const Tokenizer& tokenizer) {
+  std::string line;
+  for (const auto& [name, text] : settings.template_args) {
+    const jinja::Text literal = to_repr(from_json_or_string(text, jinja::Origin::own));
+    const std::string assignment = "{% set " + name + " = " + std::string(literal.view()) + " %}";
+    const bool always_defined = name == "documents" || tokenizer.named_tokens().contains(name);
+    line += always_defined ? assignment
+                           : fmt::format("{{% if {} is not defined %}}{}{{% endif %}}", name, assignment);
+  }
+  if (settings.system) {
+    line += "{% if not messages | selectattr('role', 'equalto', 'system') | list %}";
+    line += "{% set messages = [{'role': 'system', 'content': ";
+    line += to_repr(jinja::Value::string(*settings.system)).view();
+    line += "}] + messages %}{% endif %}";
+  }
+  return line.empty() ? line : fmt::format("{}{}\n", kDefaultsMark, line);
+}
+
+void write_json_file(FileSystem& files, const Path& file, const Json& value) {
+  write_atomically(files, file, dump_json(value, 2) + "\n");
+}
+
+void write_tokenizer(FileSystem& files, const Path& folder, const Tokenizer& tokenizer,
+                     const Settings& settings) {
+  Json config = Json::object();
+  for (const Path& file : tokenizer.files()) {
+    if (file.filename() == kTokenizerConfig) {
+      config = read_json_object(file);
+    } else {
+      write_atomically(files, folder / file.filename(), read_file(file));
+    }
+  }
+  config.erase("chat_template");
+  // An adapter's folder has no config.json to fall back on, and templates ask the tokenizer.
+  if (settings.eos && !config.contains("eos_token")) config["eos_token"] = nullptr;
+  if (settings.eos && config["eos_token"].is_null()) config["eos_token"] = tokenizer.token(*settings.eos);
+  write_json_file(files, folder / kTokenizerConfig, config);
+}
+
+void write_options(FileSystem& files, const Path& file, const Settings& settings) {
+  Json options = Json::object();
+  if (settings.system) options["system"] = *settings.system;
+  for (const auto& [name, text] : settings.template_args) {
+    options["template_args"][name] = Json::accept(text) ? parse_json(text, name) : Json(text);
+  }
+  if (options.empty()) {
+    files.remove_all(file);
+  } else {
+    write_json_file(files, file, options);
+  }
+}
+
+}  // namespace
+
+void Settings::add_stop_token(TokenId id) {
+  if (std::ranges::count(stop_tokens, id) == 0) stop_tokens.push_back(id);
+}
+
+void check_argument_name(const std::string& name) {
+  if (!jinja::is_identifier(name)) {
+    fail_input("template argument '{}': a name has only letters, digits and underscores", name);
+  }
+  for (const char* taken :
+       {"messages", "tools", "add_generation_prompt", "true", "false", "none", "True", "False", "None"}) {
+    if (name == taken) fail_input("template argument '{}': this name is reserved", name);
+  }
+}
+
+Settings read_settings(const Path& folder, const Tokenizer& tokenizer, const ChatOptions& options) {
+  Settings settings;
+  if (options.template_text) {
+    settings.templates[kDefaultTemplate] = {.text = *options.template_text, .place = "--chat-template"};
+  } else {
+    read_templates(folder, settings);
+  }
+  read_saved_options(folder / kOptionsFile, settings);
+  if (options.system) settings.system = options.system;
+  for (const auto& [name, text] : options.template_args) settings.template_args[name] = text;
+  read_stop_tokens(folder, tokenizer, settings);
+  return settings;
+}
+
+void write_settings(FileSystem& files, const Path& folder, const Tokenizer& tokenizer,
+                    const Settings& settings) {
+  files.make_folders(folder);
+  write_tokenizer(files, folder, tokenizer, settings);
+  for (const char* name : {kDefaultTemplate, kToolTemplate}) {
+    const Path file = template_path(folder, name);
+    if (const auto source = settings.templates.find(name); source != settings.templates.end()) {
+      files.make_folders(file.parent_path());
+      write_atomically(files, file, defaults_line(settings, tokenizer) + source->second.text);
+    } else {
+      files.remove_all(file);
+    }
+  }
+  write_options(files, folder / kOptionsFile, settings);
+
+  Json generation = parse_json(settings.generation_config, kGenerationConfig);
+  generation.erase("_from_model_config");  // it is no longer a copy of config.json's values
+  if (!settings.stop_tokens.empty()) generation["eos_token_id"] = settings.stop_tokens;
+  write_json_file(files, folder / kGenerationConfig, generation);
+}
+
+}  // namespace shoal::chat

@@ -1,0 +1,19 @@
+// Rendered text to tokens, and answers to targets.
+#pragma once
+
+#include "shoal/text/chat/answers.h"
+#include "shoal/text/text_codec.h"
+#include "shoal/text/tokenizer.h"
+
+namespace shoal::chat {
+
+// Adds no special tokens, and matches none that touches foreign text.
+Encoding encode_rendered(const Tokenizer& tokenizer, const jinja::Text& text);
+
+TrainingTokens mark_targets(const Tokenizer& tokenizer, std::span<const TokenId> stop_tokens,
+                            const TrainingText& text);
+
+// The added token that the template wrote right after the last foreign text, white space apart.
+std::optional<TokenId> closing_token(const Tokenizer& tokenizer, const jinja::Text& text);
+
+}  // namespace shoal::chat
