@@ -71,7 +71,7 @@ const Kernels& best_kernels() {
     return *sets.back();
   }
   const std::vector<std::string> names = {"portable", "avx2", "avx512", std::string(kBf16Isa)};
-  const size_t index = std::find(names.begin(), names.end(), cap) - names.begin();
+  const size_t index = std::ranges::find(names, cap) - names.begin();
   if (index == names.size()) {
     fail_input("SHOAL_ISA is '{}' but must be one of {}{}", cap, comma_list(names), did_you_mean(cap, names));
   }

@@ -32,8 +32,7 @@ std::vector<Run> real_segments(const Tensor& ids, std::initializer_list<Tensor> 
     }
     for (const Tensor& output : outputs) set_zero(matrix(output).at(run.first), run.count * output.columns());
   }
-  std::stable_sort(segments.begin(), segments.end(),
-                   [](const Run& a, const Run& b) { return a.count > b.count; });
+  std::ranges::stable_sort(segments, [](const Run& a, const Run& b) { return a.count > b.count; });
   return segments;
 }
 

@@ -89,8 +89,8 @@ void admit(const op::Route& op, const Run& example) {
 // A counting sort, which turns the experts in `seats` into rows.
 void sort_by_expert(const op::Routing& routing) {
   const int64_t count = routing.seats.size();
-  int32_t* seats = data<int32_t>(routing.seats);
-  int32_t* offsets = data<int32_t>(routing.offsets);
+  auto* seats = data<int32_t>(routing.seats);
+  auto* offsets = data<int32_t>(routing.offsets);
   int32_t* offsets_end = offsets + routing.offsets.size();
   std::fill(offsets, offsets_end, 0);
   for (int64_t i = 0; i < count; ++i) {
@@ -115,7 +115,7 @@ void add_statistics(const op::Route& op, const RouterProbabilities& probabilitie
     balance += std::inner_product(counts.begin(), counts.end(), probabilities.of(token), 0.0);
     z += std::pow(probabilities.log_sum(token), 2);
   }
-  float* statistics = data<float>(op.statistics);
+  auto* statistics = data<float>(op.statistics);
   for (int64_t expert = 0; expert < experts; ++expert) statistics[expert] += counts[expert];
   statistics[experts] +=
       static_cast<float>(balance * static_cast<double>(experts) / static_cast<double>(example.count));

@@ -45,7 +45,7 @@ void keep_nucleus(std::vector<Candidate>& candidates, float share) {
   // Candidates this light cannot together fill what is cut off, so they need not be sorted.
   const double negligible = std::min(1.0, (1 - share) * total / static_cast<double>(candidates.size()));
   std::erase_if(candidates, [&](const Candidate& candidate) { return candidate.weight < negligible; });
-  std::sort(candidates.begin(), candidates.end(), is_likelier);
+  std::ranges::sort(candidates, is_likelier);
   size_t kept = 1;
   for (double sum = candidates[0].weight; kept < candidates.size() && sum < share * total; ++kept) {
     sum += candidates[kept].weight;
