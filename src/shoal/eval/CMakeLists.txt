@@ -1,0 +1,1 @@
+shoal_library(eval PUBLIC shoal_models)

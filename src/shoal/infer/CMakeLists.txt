@@ -1,0 +1,1 @@
+shoal_library(infer PUBLIC shoal_models)

@@ -1,0 +1,41 @@
+// How the next token is chosen.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "shoal/base/files.h"
+
+namespace shoal {
+
+struct Sampling {
+  float temperature = 0;  // 0 always takes the likeliest token
+  int64_t top_k = 0;      // 0 is off
+  float top_p = 1;
+  float min_p = 0;
+  float repetition_penalty = 1;  // on every token of the prompt and the answer so far
+  uint64_t seed = 0;
+};
+
+// What a folder's generation_config.json asks for, as transformers reads it; greedy if there is none.
+Sampling read_sampling_defaults(const Path& folder);
+
+// A change to one token's logit; see op::Sample.
+struct LogitAdjustment {
+  int32_t token = 0;
+  float penalty = 1;
+  float bias = 0;
+};
+
+// Everything that decides one token, given the logits.
+struct Draw {
+  Sampling sampling;
+  float uniform = 0;
+  std::vector<LogitAdjustment> adjustments;  // each token at most once
+};
+
+// The draw for the token after `history`. It depends on nothing else, such as what shares the batch.
+Draw next_draw(const Sampling& sampling, std::span<const int32_t> history);
+
+}  // namespace shoal

@@ -1,0 +1,1 @@
+shoal_library(models PUBLIC shoal_nn)

@@ -1,0 +1,1 @@
+shoal_library(nn PUBLIC shoal_ops shoal_formats)

@@ -1,0 +1,28 @@
+// A batch on the backend: one flat run of tokens, with its structure in tensors.
+#pragma once
+
+#include <span>
+
+#include "shoal/data/example.h"
+#include "shoal/tensor/backend.h"
+
+namespace shoal {
+
+// All are i32, with a row for each token.
+struct TokenBatch {
+  Tensor tokens;
+  Tensor positions;
+  Tensor segments;    // attention stays inside a run of equal ids; 0 is padding
+  Tensor examples;    // the same for what routing counts as one example
+  Tensor targets;     // for a loss
+  Tensor token_keys;  // for dropout
+  Tensor adapters;    // where tokens differ in the adapter they use
+};
+
+// The examples end to end, then padding up to `padded_tokens`.
+TokenBatch upload_examples(Backend& backend, std::span<const Example> examples, int64_t padded_tokens = 0);
+
+int64_t count_tokens(std::span<const Example> examples);
+int64_t count_targets(std::span<const Example> examples);
+
+}  // namespace shoal

@@ -1,0 +1,12 @@
+#include "shoal/nn/kv_cache.h"
+
+namespace shoal {
+
+KvCache::KvCache(Backend& backend, const KvLayout& layout, int64_t pages) : layout_(layout) {
+  const Shape shape = {pages, layout.kv_heads, layout.page_size, layout.head_dim};
+  for (int64_t layer = 0; layer < layout.layers; ++layer) {
+    pools_.push_back({backend.empty(layout.dtype, shape), backend.empty(layout.dtype, shape)});
+  }
+}
+
+}  // namespace shoal

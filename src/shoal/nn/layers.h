@@ -1,0 +1,71 @@
+// The layers that every family is built from. Constructing one declares its parameters.
+#pragma once
+
+#include <span>
+
+#include "shoal/nn/parameters.h"
+#include "shoal/nn/pass.h"
+#include "shoal/ops/linear.h"
+
+namespace shoal::nn {
+
+class Embedding {
+ public:
+  Embedding(const Scope& scope, int64_t count, int64_t width) : table_(&scope.matrix(count, width)) {}
+
+  Var operator()(Pass& pass, const Tensor& ids) const;
+  const Parameter& table() const { return *table_; }
+
+ private:
+  const Parameter* table_;
+};
+
+struct LinearOptions {
+  bool bias = false;
+  bool transposed = false;  // stored as [in, out], like GPT-2's
+  bool is_router = false;   // kept in f32, and not given an adapter unless named
+};
+
+class Linear {
+ public:
+  Linear(const Scope& scope, int64_t inputs, int64_t outputs, LinearOptions options = {});
+
+  Var operator()(Pass& pass, const Var& x) const;
+  const std::string& path() const { return site_->path; }
+
+  // Each layer takes its own run of the rows.
+  static Var grouped(Pass& pass, std::span<const Linear> layers, const Var& x,
+                     const ops::RowAssignment& rows);
+
+ private:
+  ops::LinearParameters parameters() const;
+
+  const LinearSite* site_;
+};
+
+class Norm {
+ public:
+  enum class Kind : uint8_t { rms, layer };
+
+  Norm(const Scope& scope, Kind kind, int64_t width, float epsilon);
+
+  Var operator()(Pass& pass, const Var& x) const;
+
+ private:
+  const Parameter* weight_;
+  const Parameter* bias_;
+  float epsilon_;
+};
+
+// stream + dropout(branch). The scope tells its dropout mask from every other.
+class Residual {
+ public:
+  explicit Residual(const Scope& scope);
+
+  Var operator()(Pass& pass, const Var& stream, const Var& branch) const;
+
+ private:
+  uint64_t site_;
+};
+
+}  // namespace shoal::nn

@@ -1,0 +1,59 @@
+#include "shoal/nn/parameters.h"
+
+#include "shoal/base/hash.h"
+#include "shoal/formats/safetensors.h"
+
+namespace shoal {
+namespace {
+
+DType working_type(const Parameter& parameter, Placement placement) {
+  return parameter.stays_f32 ? DType::f32 : placement.precision;
+}
+
+void place(Backend& backend, Parameter& parameter, const Tensor& exact, Placement placement) {
+  parameter.var = {backend.as_type(exact, working_type(parameter, placement))};
+  parameter.master = placement.trains ? exact : Tensor{};
+  if (placement.trains)
+    parameter.var.grad = std::make_shared<Gradient>(backend.zeros(DType::f32, parameter.shape));
+}
+
+}  // namespace
+
+std::vector<Parameter*> ParameterSet::trainable() {
+  std::vector<Parameter*> found;
+  for (std::deque<Parameter>* list : {&base, &adapters}) {
+    for (Parameter& parameter : *list) {
+      if (parameter.trains()) found.push_back(&parameter);
+    }
+  }
+  return found;
+}
+
+Scope Scope::operator/(std::string_view name) const {
+  return {*set_, (path_.empty() ? "" : path_ + ".").append(name), init_stddev_};
+}
+
+Parameter& Scope::matrix(int64_t rows, int64_t columns) const {
+  return set_->base.emplace_back(Parameter{(*this / "weight").path_, {rows, columns}, 0, init_stddev_});
+}
+
+Parameter& Scope::vector(std::string_view name, int64_t size, float init) const {
+  return set_->base.emplace_back(Parameter{(*this / name).path_, {size}, init, 0, true});
+}
+
+void load_parameter(Backend& backend, Parameter& parameter, const HostTensor& values, Placement placement) {
+  if (placement.trains) {
+    place(backend, parameter, backend.upload(values, DType::f32), placement);
+  } else {
+    parameter.var = {backend.share(values, working_type(parameter, placement))};
+  }
+  if (placement.trains || parameter.var.value.dtype() != values.dtype) release_pages(values);
+}
+
+void initialize_parameter(Backend& backend, Parameter& parameter, uint64_t seed, Placement placement) {
+  const Tensor values = backend.empty(DType::f32, parameter.shape);
+  backend.run(op::Fill{parameter.init_mean, parameter.init_stddev, checksum(parameter.name, seed), values});
+  place(backend, parameter, values, placement);
+}
+
+}  // namespace shoal

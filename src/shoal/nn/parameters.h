@@ -1,0 +1,89 @@
+// A model's parameters, under their Hugging Face names. Layers declare them; values are given afterwards,
+// so a model can be built from its config alone.
+#pragma once
+
+#include <deque>
+#include <string>
+#include <vector>
+
+#include "shoal/ops/tape.h"
+
+namespace shoal {
+
+struct Parameter {
+  std::string name;
+  Shape shape;
+  float init_mean = 0;
+  float init_stddev = 0;
+  bool stays_f32 = false;  // is not rounded under bf16 precision
+
+  Var var;        // what the forward pass reads
+  Tensor master;  // f32, and present only if the parameter trains; under f32 precision it is var.value
+
+  bool trains() const { return static_cast<bool>(master); }
+};
+
+struct LoraParameters {
+  Parameter* a = nullptr;  // null where this adapter leaves the layer alone
+  Parameter* b = nullptr;
+  float scale = 1;
+};
+
+// A linear layer as adapters see it.
+struct LinearSite {
+  std::string path;
+  Parameter* weight = nullptr;
+  Parameter* bias = nullptr;
+  bool transposed = false;
+  bool is_router = false;
+  std::vector<LoraParameters> adapters;
+
+  int64_t inputs() const { return weight->shape[transposed ? 0 : 1]; }
+  int64_t outputs() const { return weight->shape[transposed ? 1 : 0]; }
+};
+
+// In order of declaration. Layers point into it, so entries never move.
+struct ParameterSet {
+  std::deque<Parameter> base;
+  std::deque<Parameter> adapters;
+  std::deque<LinearSite> linears;
+  size_t adapter_count = 0;
+
+  std::vector<Parameter*> trainable();
+};
+
+// A place in the tree of parameter names.
+class Scope {
+ public:
+  Scope(ParameterSet& set, std::string path, float init_stddev)
+      : set_(&set), path_(std::move(path)), init_stddev_(init_stddev) {}
+
+  Scope operator/(std::string_view name) const;
+  Scope operator/(int64_t index) const { return *this / std::to_string(index); }
+  // The same place, with fresh matrices drawn `factor` times as wide.
+  Scope scaled(float factor) const { return {*set_, path_, init_stddev_ * factor}; }
+
+  const std::string& path() const { return path_; }
+  ParameterSet& set() const { return *set_; }
+
+  Parameter& matrix(int64_t rows, int64_t columns) const;  // "weight"
+  Parameter& vector(std::string_view name, int64_t size, float init) const;
+
+ private:
+  ParameterSet* set_;
+  std::string path_;
+  float init_stddev_;
+};
+
+struct Placement {
+  DType precision = DType::f32;
+  bool trains = false;
+};
+
+// A frozen parameter may go on reading `values` where they lie.
+void load_parameter(Backend& backend, Parameter& parameter, const HostTensor& values, Placement placement);
+
+// Fresh values, which depend only on the seed and the parameter's name.
+void initialize_parameter(Backend& backend, Parameter& parameter, uint64_t seed, Placement placement);
+
+}  // namespace shoal

@@ -1,0 +1,1 @@
+shoal_library(ops PUBLIC shoal_tensor)

@@ -1,0 +1,43 @@
+#include "shoal/ops/experts.h"
+
+namespace shoal::ops {
+
+Routed route(Tape& tape, const Var& logits, const Tensor& examples, int64_t top_k, bool renormalize,
+             const RouterTraining& training) {
+  Backend& backend = tape.backend();
+  const int64_t tokens = logits.value.rows();
+  const int64_t experts = logits.value.columns();
+  const op::Routing routing{.choices = backend.empty(DType::i32, {tokens, top_k}),
+                            .seats = backend.empty(DType::i32, {tokens, top_k}),
+                            .sources = backend.empty(DType::i32, {tokens * top_k}),
+                            .offsets = backend.empty(DType::i32, {experts + 1})};
+  const Tensor weights = backend.empty(DType::f32, {tokens, top_k});
+  const Tensor statistics = tape.is_recording() ? backend.zeros(DType::f32, {experts + 2}) : Tensor{};
+  backend.run(
+      op::Route{logits.value, examples, renormalize, training.capacity_factor, routing, weights, statistics});
+
+  const auto step = [=](Backend& on, const Tensor& dweights) {
+    const Tensor token_weight = training.token_weight ? training.token_weight : on.zeros(DType::f32, {1});
+    const Tensor dlogits = on.empty_like(logits.value);
+    on.run(op::RouteBackward{logits.value, examples, routing, dweights, token_weight, renormalize,
+                             training.balance, training.z, dlogits});
+    logits.grad->add(on, dlogits);
+  };
+  return {routing, tape.record(weights, tape.tracks(logits), step), statistics};
+}
+
+Var combine(Tape& tape, const Var& rows, const Routed& routed) {
+  const Tensor& seats = routed.routing.seats;
+  const Var& weights = routed.weights;
+  const Tensor y = tape.backend().empty(DType::f32, {seats.rows(), rows.value.columns()});
+  tape.backend().run(op::Combine{rows.value, seats, weights.value, y});
+  return tape.record(y, tape.tracks(rows) || tape.tracks(weights), [=](Backend& backend, const Tensor& dy) {
+    const Tensor drows = backend.empty_like(rows.value);
+    const Tensor dweights = backend.empty_like(weights.value);
+    backend.run(op::CombineBackward{rows.value, seats, weights.value, dy, drows, dweights});
+    if (rows.grad) rows.grad->add(backend, drows);
+    if (weights.grad) weights.grad->add(backend, dweights);
+  });
+}
+
+}  // namespace shoal::ops

@@ -1,0 +1,28 @@
+// Differentiable routing of tokens to experts, and of the experts' results back.
+#pragma once
+
+#include "shoal/ops/tape.h"
+
+namespace shoal::ops {
+
+// What training adds to routing. The default adds nothing.
+struct RouterTraining {
+  float capacity_factor = 0;
+  float balance = 0;    // the coefficient of one layer's balance loss
+  float z = 0;          // and of its z-loss
+  Tensor token_weight;  // f32 [1]: one over the tokens of the whole step
+};
+
+struct Routed {
+  op::Routing routing;
+  Var weights;
+  Tensor statistics;  // as op::Route defines it; absent unless the tape records
+};
+
+Routed route(Tape& tape, const Var& logits, const Tensor& examples, int64_t top_k, bool renormalize,
+             const RouterTraining& training);
+
+// `rows` are the experts' results, in the routing's order. The sum is f32.
+Var combine(Tape& tape, const Var& rows, const Routed& routed);
+
+}  // namespace shoal::ops

@@ -1,0 +1,32 @@
+// Differentiable products with weights: linear layers, and the head with its loss.
+#pragma once
+
+#include "shoal/ops/tape.h"
+
+namespace shoal::ops {
+
+// A layer's weights, and the accumulators of those that train.
+struct LinearParameters {
+  op::LinearWeights weights;
+  op::LinearGrads grads;
+};
+
+// Both are optional, and are described at op::Linear. Nothing can be trained through `adapters`.
+struct RowAssignment {
+  Tensor group_offsets;
+  Tensor adapters;
+};
+
+Var linear(Tape& tape, const Var& x, std::vector<LinearParameters> groups, const RowAssignment& rows,
+           DType dtype);
+
+struct TokenScores {
+  Tensor losses;   // f32 [T]
+  Tensor correct;  // i32 [T]
+};
+
+// While the tape records, this also seeds it with the gradient of target_weight times the summed losses.
+TokenScores head_loss(Tape& tape, const Var& x, const Var& weight, const Tensor& targets,
+                      const Tensor& target_weight);
+
+}  // namespace shoal::ops
