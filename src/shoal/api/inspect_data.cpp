@@ -1,45 +1,30 @@
 #include "shoal/api/inspect_data.h"
 
-#include <thread>
-
 #include "shoal/api/data_options.h"
-#include "shoal/base/json.h"
-#include "shoal/hub/hub.h"
+#include "shoal/api/loaded_model.h"
 
 namespace shoal {
-namespace {
-
-Path text_folder(const std::string& model, Reporter& reporter) {
-  if (model.empty()) fail_input("no model given; name a Hub id or a folder");
-  if (std::filesystem::is_directory(model)) return model;
-  const std::optional<HubId> id = parse_hub_id(model);
-  if (!id) fail_input("{} is neither a folder nor a Hub id", model);
-  return fetch_from_hub(*id, HubFiles::tokenizer, HubSettings::from_environment(), real_file_system(),
-                        reporter)
-      .folder;
-}
-
-}  // namespace
 
 Tokenizer load_tokenizer(const Recipe& recipe, Reporter& reporter) {
-  return Tokenizer::load(text_folder(recipe.tokenizer.empty() ? recipe.model : recipe.tokenizer, reporter));
+  const ModelSource source = open_recipe_model(recipe, HubFiles::tokenizer, reporter);
+  if (source.text_folder.empty()) fail_input("a config has no tokenizer; name one with --tokenizer");
+  return Tokenizer::load(source.text_folder);
 }
 
 DataInspection inspect_data(const Recipe& recipe, int64_t rows, Reporter& reporter) {
-  const Path folder = text_folder(recipe.tokenizer.empty() ? recipe.model : recipe.tokenizer, reporter);
-  const TextCodec codec = TextCodec::load(folder, chat_options(recipe));
-  const Json config = std::filesystem::exists(folder / "config.json")
-                          ? read_json_object(folder / "config.json")
-                          : Json::object();
-  const DataContext context = {
-      .codec = codec,
-      .vocab_size = config.value("vocab_size", codec.tokenizer().size()),
-      .threads = static_cast<int>(recipe.threads.value_or(std::thread::hardware_concurrency())),
-      .reporter = &reporter,
-  };
-  const int64_t max_positions = config.value("max_position_embeddings", config.value("n_positions", 0));
-  return {Dataset::for_training(data_options(recipe, max_positions), context).preview(rows).value(),
-          codec.tokenizer()};
+  const ModelSource source = open_recipe_model(recipe, HubFiles::tokenizer, reporter);
+  ModelDescription description;
+  if (std::filesystem::exists(source.config_file) || !recipe.config.empty()) {
+    description = describe_model(recipe, source, chat_options(recipe));
+  } else {
+    description.codec = TextCodec::load(source.text_folder, chat_options(recipe));
+    description.config.vocabulary = description.codec->tokenizer().size();
+  }
+  const Dataset data = Dataset::for_training(data_options(recipe, description.config.context),
+                                             data_context_for(recipe, description, reporter));
+  DataInspection inspection{data.preview(rows).value_or(DataPreview{})};
+  if (description.codec) inspection.tokenizer = description.codec->tokenizer();
+  return inspection;
 }
 
 }  // namespace shoal

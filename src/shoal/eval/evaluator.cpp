@@ -11,11 +11,14 @@ double EvalScores::bits_per_byte() const {
   return target_bytes > 0 ? summed_loss / std::numbers::ln2 / static_cast<double>(target_bytes) : NAN;
 }
 
-Evaluator::Evaluator(Backend& backend, const Model& model, DType precision, int64_t pass_tokens)
-    : backend_(backend), model_(model), precision_(precision), pass_tokens_(pass_tokens) {}
+Evaluator::Evaluator(Backend& backend, const Model& model, DType precision,
+                     std::optional<int64_t> micro_batch)
+    : backend_(backend), model_(model), precision_(precision), micro_batch_(micro_batch) {}
 
 void Evaluator::add(Example example) {
-  if (waiting_tokens_ + std::ssize(example.inputs) > pass_tokens_) finish();
+  const bool is_full = micro_batch_ ? std::ssize(waiting_) >= *micro_batch_
+                                    : waiting_tokens_ + std::ssize(example.inputs) > kFastPassTokens;
+  if (is_full) finish();
   waiting_tokens_ += std::ssize(example.inputs);
   waiting_.push_back(std::move(example));
 }

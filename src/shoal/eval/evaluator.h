@@ -20,8 +20,8 @@ struct EvalScores {
 
 class Evaluator {
  public:
-  // A pass takes as many examples as fit in `pass_tokens`, and at least one.
-  Evaluator(Backend& backend, const Model& model, DType precision, int64_t pass_tokens = 2048);
+  // A pass takes `micro_batch` examples, or by default as many as fill kFastPassTokens.
+  Evaluator(Backend& backend, const Model& model, DType precision, std::optional<int64_t> micro_batch = {});
 
   void add(Example example);
   // Of all the examples added.
@@ -31,7 +31,7 @@ class Evaluator {
   Backend& backend_;
   const Model& model_;
   DType precision_;
-  int64_t pass_tokens_;
+  std::optional<int64_t> micro_batch_;
   std::vector<Example> waiting_;
   int64_t waiting_tokens_ = 0;
   EvalScores scores_;

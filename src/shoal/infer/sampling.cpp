@@ -8,7 +8,7 @@
 
 namespace shoal {
 
-Sampling read_sampling_defaults(const Path& folder) {
+GenerationDefaults read_generation_defaults(const Path& folder) {
   const Path file = folder / "generation_config.json";
   if (!std::filesystem::exists(file)) return {};
   const Json json = read_json_object(file);
@@ -20,7 +20,7 @@ Sampling read_sampling_defaults(const Path& folder) {
     sampling.top_p = static_cast<float>(fields.number("top_p", 1));
     sampling.min_p = static_cast<float>(fields.number("min_p", 0));
   }
-  return sampling;
+  return {sampling, fields.size("max_new_tokens", GenerationDefaults{}.max_tokens)};
 }
 
 Draw next_draw(const Sampling& sampling, std::span<const int32_t> history) {

@@ -18,8 +18,13 @@ struct Sampling {
   uint64_t seed = 0;
 };
 
+struct GenerationDefaults {
+  Sampling sampling;
+  int64_t max_tokens = 4096;  // a model that never stops should not fill a context of 100,000
+};
+
 // What a folder's generation_config.json asks for, as transformers reads it; greedy if there is none.
-Sampling read_sampling_defaults(const Path& folder);
+GenerationDefaults read_generation_defaults(const Path& folder);
 
 // A change to one token's logit; see op::Sample.
 struct LogitAdjustment {

@@ -96,17 +96,14 @@ void add_adapter(Backend& backend, ParameterSet& set, const Adapter& adapter, Pl
   ++set.adapter_count;
 }
 
-HostTensor merged_weight(const ParameterSet& set, const Adapter& adapter, const std::string& name,
-                         const HostTensor& weight) {
-  const auto site = std::find_if(set.linears.begin(), set.linears.end(),
-                                 [&](const LinearSite& candidate) { return candidate.weight->name == name; });
-  const auto stored = site == set.linears.end() ? adapter.layers.end() : adapter.layers.find(site->path);
+HostTensor merged_weight(const LinearSite& site, const Adapter& adapter, const HostTensor& weight) {
+  const auto stored = adapter.layers.find(site.path);
   if (stored == adapter.layers.end()) return weight;
 
   // The change is B A, or A' B' for a transposed weight.
   const AdapterLayer& layer = stored->second;
-  const std::vector<float> left = floats_of(site->transposed ? layer.a : layer.b, site->transposed);
-  const std::vector<float> right = floats_of(site->transposed ? layer.b : layer.a, site->transposed);
+  const std::vector<float> left = floats_of(site.transposed ? layer.a : layer.b, site.transposed);
+  const std::vector<float> right = floats_of(site.transposed ? layer.b : layer.a, site.transposed);
   const auto sum = std::make_shared<std::vector<float>>(floats_of(weight, false));
   const int64_t rank = layer.a.shape[0];
   const int64_t columns = weight.shape[1];

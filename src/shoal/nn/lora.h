@@ -17,9 +17,8 @@ void add_fresh_adapter(Backend& backend, ParameterSet& set, const LoraConfig& co
 // Adds a stored adapter after any others. Throws InputError if it does not fit the model.
 void add_adapter(Backend& backend, ParameterSet& set, const Adapter& adapter, Placement placement);
 
-// The weight called `name` with the adapter's change added, in f32; itself if the adapter leaves it alone.
-HostTensor merged_weight(const ParameterSet& set, const Adapter& adapter, const std::string& name,
-                         const HostTensor& weight);
+// A layer's weight with the adapter's change added, in f32; itself if the adapter leaves the layer alone.
+HostTensor merged_weight(const LinearSite& site, const Adapter& adapter, const HostTensor& weight);
 
 // Throws InputError unless each of the adapter's matrices fits a linear layer of the model.
 void check_adapter_fits(const ParameterSet& set, const Adapter& adapter);

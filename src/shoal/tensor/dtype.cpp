@@ -59,6 +59,18 @@ std::string_view name_of(DType dtype) {
   return kNames.at(static_cast<size_t>(dtype));
 }
 
+std::string_view torch_name_of(DType dtype) {
+  constexpr std::array kNames = {"float32", "bfloat16", "float16", "int32"};
+  return kNames.at(static_cast<size_t>(dtype));
+}
+
+std::optional<DType> floating_type_named(std::string_view name) {
+  for (const DType dtype : {DType::f32, DType::bf16, DType::f16}) {
+    if (name == name_of(dtype) || name == torch_name_of(dtype)) return dtype;
+  }
+  return std::nullopt;
+}
+
 void convert_elements(const void* from, DType from_type, void* to, DType to_type, size_t count) {
   if (from_type == to_type) {
     if (count > 0) std::memcpy(to, from, count * size_of(to_type));

@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <string_view>
 
 namespace shoal {
@@ -12,7 +13,10 @@ enum class DType : uint8_t { f32, bf16, f16, i32 };
 
 constexpr size_t size_of(DType dtype) { return dtype == DType::f32 || dtype == DType::i32 ? 4 : 2; }
 
-std::string_view name_of(DType dtype);
+std::string_view name_of(DType dtype);        // "bf16"
+std::string_view torch_name_of(DType dtype);  // "bfloat16"
+// By either name.
+std::optional<DType> floating_type_named(std::string_view name);
 
 // Converts `count` elements between floating types, rounding to nearest even, or copies when the types are
 // equal. Neither pointer need be aligned.

@@ -1,0 +1,88 @@
+#include "shoal/api/loaded_model.h"
+
+#include "shoal/api/data_options.h"
+#include "shoal/backends/cpu/cpu_backend.h"
+#include "shoal/base/json.h"
+#include "shoal/base/json_fields.h"
+#include "shoal/models/weights.h"
+#include "shoal/nn/lora.h"
+#include "shoal/text/tokenizer.h"
+
+namespace shoal {
+namespace {
+
+// A model made from nothing takes its special tokens, and by default its vocabulary, from its tokenizer.
+void adopt_tokenizer(const Tokenizer& tokenizer, Json& config) {
+  if (!config.contains("vocab_size")) config["vocab_size"] = tokenizer.size();
+  if (const std::optional<TokenId> eos = tokenizer.eos_id()) config["eos_token_id"] = *eos;
+  const std::optional<TokenId> bos = tokenizer.bos_id();
+  config["bos_token_id"] = bos ? Json(*bos) : Json();
+  config.erase("pad_token_id");
+}
+
+}  // namespace
+
+int threads_of(const Recipe& recipe) {
+  return recipe.threads ? static_cast<int>(*recipe.threads) : cpu::usable_cores();
+}
+
+DType precision_of(const Recipe& recipe) {
+  const bool is_bf16 =
+      recipe.precision.empty() ? cpu::is_faster_in_bf16(cpu::best_kernels()) : recipe.precision == "bf16";
+  return is_bf16 ? DType::bf16 : DType::f32;
+}
+
+ModelDescription describe_model(const Recipe& recipe, const ModelSource& source, const ChatOptions& chat) {
+  Json config = source.config_file.empty() ? Json::object() : read_json_object(source.config_file);
+  std::string where = source.config_file.string();
+  if (!recipe.config.empty()) {
+    where += where.empty() ? "the recipe's [config]" : " with the recipe's [config]";
+    config.update(parse_json(recipe.config, where), true);
+  }
+  ModelDescription description;
+  if (has_tokenizer(source.text_folder)) {
+    description.codec = TextCodec::load(source.text_folder, chat);
+    if (recipe.from_scratch && !recipe.tokenizer.empty())
+      adopt_tokenizer(description.codec->tokenizer(), config);
+  }
+  description.config = parse_model_config(config, where);
+  description.config_json = dump_json(config);
+  const std::vector<int64_t> eos_ids = JsonFields(config, where).integers("eos_token_id");
+  if (!eos_ids.empty()) description.eos_id = static_cast<int32_t>(eos_ids.front());
+  return description;
+}
+
+DataOptions data_options_for(const Recipe& recipe, const ModelConfig& config, Reporter& reporter) {
+  DataOptions options = data_options(recipe, config.context);
+  if (options.seq_len > config.context) {
+    const std::string fact =
+        fmt::format("--seq-len {} is more than the model's {} positions", options.seq_len, config.context);
+    if (!config.rotary) fail_input("{}", fact);
+    reporter.warn(fact);
+  }
+  return options;
+}
+
+DataContext data_context_for(const Recipe& recipe, const ModelDescription& description, Reporter& reporter) {
+  return {description.codec, description.config.vocabulary, description.eos_id, threads_of(recipe),
+          &reporter};
+}
+
+NamedTensors checked_weights(const Model& model, const ModelSource& source) {
+  NamedTensors weights = canonical_weights(model, source.weights, source.weights_origin);
+  check_weights(model, weights, source.weights_origin);
+  return weights;
+}
+
+LoadedModel::LoadedModel(const Recipe& recipe, Reporter& reporter)
+    : source(open_recipe_model(recipe, HubFiles::weights, reporter)),
+      description(describe_model(recipe, source, chat_options(recipe))),
+      precision(precision_of(recipe)),
+      backend(make_cpu_backend(threads_of(recipe))),
+      model(description.config) {
+  load_weights(*backend, model, checked_weights(model, source), {precision});
+  if (source.adapter)
+    add_adapter(*backend, model.parameters(), canonical_adapter(model, *source.adapter), {precision});
+}
+
+}  // namespace shoal

@@ -1,0 +1,44 @@
+// From a model's source to a model that can compute.
+#pragma once
+
+#include <memory>
+
+#include "shoal/api/model_source.h"
+#include "shoal/data/options.h"
+#include "shoal/models/model.h"
+
+namespace shoal {
+
+// The recipe's choice, or else this machine's.
+int threads_of(const Recipe& recipe);
+DType precision_of(const Recipe& recipe);
+
+// What is known of a model before any weight is read.
+struct ModelDescription {
+  std::string config_json;  // config.json with the recipe's [config] laid over it
+  ModelConfig config;
+  std::optional<int32_t> eos_id;  // config.json's
+  std::optional<TextCodec> codec;
+};
+
+ModelDescription describe_model(const Recipe& recipe, const ModelSource& source, const ChatOptions& chat);
+
+// Throws InputError if the sequence length is beyond a model whose positions are learned.
+DataOptions data_options_for(const Recipe& recipe, const ModelConfig& config, Reporter& reporter);
+DataContext data_context_for(const Recipe& recipe, const ModelDescription& description, Reporter& reporter);
+
+// The source's weights under the model's names, checked against it.
+NamedTensors checked_weights(const Model& model, const ModelSource& source);
+
+// The recipe's model, frozen, with its adapter if it has one.
+struct LoadedModel {
+  LoadedModel(const Recipe& recipe, Reporter& reporter);
+
+  ModelSource source;
+  ModelDescription description;
+  DType precision;
+  std::unique_ptr<Backend> backend;
+  Model model;
+};
+
+}  // namespace shoal

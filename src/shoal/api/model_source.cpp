@@ -1,0 +1,196 @@
+#include "shoal/api/model_source.h"
+
+#include <charconv>
+
+#include "shoal/base/wording.h"
+#include "shoal/formats/model_weights.h"
+#include "shoal/train/optimizer.h"
+
+namespace shoal {
+namespace {
+
+namespace fs = std::filesystem;
+
+// The error-code form, since a name that is too long or unreadable is merely not a local path.
+bool is_local_path(const Path& path) {
+  std::error_code ignored;
+  return fs::exists(path, ignored);
+}
+
+class ModelOpener {
+ public:
+  ModelOpener(std::string base, HubFiles wanted, Reporter& reporter, bool is_base = false)
+      : base_(std::move(base)), wanted_(wanted), reporter_(reporter), is_base_(is_base) {}
+
+  ModelSource open(const std::string& model) const {
+    if (model.empty()) fail_input("no model given; name a Hub id, a model folder or a run");
+    if (is_local_path(model)) {
+      if (!fs::is_directory(model)) return open_config_file(model);
+      return is_run_folder(model) ? open_run({model}, "") : open_folder(model, local_reference(model));
+    }
+    const size_t at = model.rfind('@');
+    if (at != std::string::npos && is_local_path(model.substr(0, at)) && is_run_folder(model.substr(0, at))) {
+      return open_run({model.substr(0, at)}, model.substr(at + 1));
+    }
+    return open_from_hub(model);
+  }
+
+  // `tensors`, if given, stand in for the folder's own weights.
+  ModelSource open_folder(const Path& folder, const ModelReference& reference,
+                          const NamedTensors* tensors = nullptr) const {
+    const bool has_own_weights = fs::exists(folder / kWeightsFile) || fs::exists(folder / kShardIndexFile);
+    if (fs::exists(folder / kAdapterConfigFile) &&
+        (!has_own_weights || fs::exists(folder / kAdapterWeightsFile))) {
+      return open_adapter(folder, reference, tensors);
+    }
+    if (!base_.empty()) fail_input("--base is for adapters, and {} is not one", folder.string());
+    ModelSource source{reference, reference, folder / "config.json", folder, {}, folder.string()};
+    if (tensors != nullptr) {
+      source.weights.tensors = *tensors;
+    } else if (wanted_ == HubFiles::weights) {
+      if (!fs::exists(source.config_file)) {
+        fail_input("{} is not a model: it has no config.json or adapter_config.json, and is not a run",
+                   folder.string());
+      }
+      source.weights = read_model_weights(folder);
+    }
+    return source;
+  }
+
+ private:
+  static ModelReference local_reference(const Path& path) {
+    const Path whole = fs::absolute(path).lexically_normal();
+    return {(whole.has_filename() ? whole : whole.parent_path()).string()};
+  }
+
+  ModelSource open_config_file(const Path& file) const {
+    if (wanted_ == HubFiles::weights || file.extension() == ".safetensors" || file.extension() == ".gguf") {
+      fail_input("{} is a file; name the model's folder, or train a config with --from-scratch",
+                 file.string());
+    }
+    const ModelReference reference = local_reference(file);
+    return {reference, reference, file,
+            file.filename() == "config.json" ? Path(reference.name).parent_path() : Path()};
+  }
+
+  ModelSource open_from_hub(const std::string& model) const {
+    const std::optional<HubId> id = parse_hub_id(model);
+    const Path parent = Path(model).parent_path();
+    const bool has_parent = !parent.empty() && is_local_path(parent) && fs::is_directory(parent);
+    std::vector<std::string> neighbours;
+    if (has_parent) {
+      for (const fs::directory_entry& entry : fs::directory_iterator(parent))
+        neighbours.push_back(entry.path());
+    }
+    const std::string hint = did_you_mean(model, neighbours);
+    if (!id) fail_input("there is no model at {}, and it is not a Hub id{}", model, hint);
+    try {
+      const HubSnapshot snapshot =
+          fetch_from_hub(*id, wanted_, HubSettings::from_environment(), real_file_system(), reporter_);
+      return open_folder(snapshot.folder, {id->repo, snapshot.commit});
+    } catch (const Error& error) {
+      if (!has_parent) throw;
+      fail_input("there is no model at {}{}\nAs a Hub id: {}", model, hint, error.what());
+    }
+  }
+
+  ModelSource open_adapter(const Path& folder, const ModelReference& reference,
+                           const NamedTensors* tensors) const {
+    if (is_base_)
+      fail_input("the base {} is itself an adapter; name a full model with --base", folder.string());
+    const LoraConfig config = read_lora_config(folder / kAdapterConfigFile);
+    if (base_.empty() && config.base.empty())
+      fail_input("{} does not name its base model; add --base", folder.string());
+    const std::string named =
+        is_local_path(config.base) ? config.base : ModelReference{config.base, config.revision}.pinned();
+    ModelSource source;
+    try {
+      source = ModelOpener("", wanted_, reporter_, true).open(base_.empty() ? named : base_);
+    } catch (const InputError& error) {
+      fail_input("the base of {}: {}\n--base names another.", folder.string(), error.what());
+    }
+    source.reference = reference;
+    if (has_tokenizer(folder)) source.text_folder = folder;
+    if (tensors != nullptr) {
+      source.adapter = make_adapter(config, *tensors, folder.string());
+    } else if (wanted_ == HubFiles::weights) {
+      const Path file = folder / kAdapterWeightsFile;
+      const StoredTensors stored = read_safetensors(file);
+      for (const auto& [name, dtype] : stored.unsupported)
+        fail_input("{}: {} is stored as {}", file.string(), name, dtype);
+      source.adapter = make_adapter(config, stored.tensors, file.string());
+    }
+    return source;
+  }
+
+  ModelSource open_run(const RunPaths& run, const std::string& which) const {
+    if (which.empty() && fs::exists(run.model()))
+      return open_folder(run.model(), local_reference(run.model()));
+    if (wanted_ != HubFiles::weights) return open_folder(run.model_files(), {});
+    const Checkpoint checkpoint = choose_checkpoint(run, which);
+    reporter_.info(fmt::format("Using step {} of {}", checkpoint.step, run.root.string()));
+    const NamedTensors tensors = model_tensors(checkpoint.tensors);
+    return open_folder(run.model_files(), {}, &tensors);
+  }
+
+  Checkpoint choose_checkpoint(const RunPaths& run, const std::string& which) const {
+    if (which == "best") return load_best_checkpoint(run.checkpoints(), reporter_, kModelPrefix);
+    if (which.empty()) {
+      std::optional<Checkpoint> newest = load_newest_checkpoint(run.checkpoints(), reporter_, kModelPrefix);
+      if (!newest) fail_input("the run {} has no model and no checkpoint yet", run.root.string());
+      return std::move(*newest);
+    }
+    int64_t step = 0;
+    const auto [end, error] = std::from_chars(which.data(), which.data() + which.size(), step);
+    if (error != std::errc() || end != which.data() + which.size()) {
+      fail_input("'@{}' is not a checkpoint; use {}@best or a step number", which, run.root.string());
+    }
+    return load_checkpoint(run.checkpoints(), step, kModelPrefix);
+  }
+
+  std::string base_;
+  HubFiles wanted_;
+  Reporter& reporter_;
+  bool is_base_;
+};
+
+}  // namespace
+
+ModelSource open_model(const std::string& model, const std::string& base, HubFiles wanted,
+                       Reporter& reporter) {
+  return ModelOpener(base, wanted, reporter).open(model);
+}
+
+ModelSource open_checkpoint(const RunPaths& run, const Checkpoint& checkpoint, const std::string& base,
+                            Reporter& reporter) {
+  const NamedTensors tensors = model_tensors(checkpoint.tensors);
+  return ModelOpener(base, HubFiles::weights, reporter).open_folder(run.model_files(), {}, &tensors);
+}
+
+ModelSource open_recipe_model(const Recipe& recipe, HubFiles wanted, Reporter& reporter) {
+  const bool needs_no_model =
+      wanted != HubFiles::weights && !(recipe.config.empty() && recipe.tokenizer.empty());
+  ModelSource source;
+  if (!recipe.model.empty() || !needs_no_model)
+    source = open_model(recipe.model, recipe.base, wanted, reporter);
+  if (!recipe.tokenizer.empty()) {
+    source.text_folder = open_model(recipe.tokenizer, "", HubFiles::tokenizer, reporter).text_folder;
+    if (!has_tokenizer(source.text_folder))
+      fail_input("--tokenizer: {} has no tokenizer.json or vocab.json", recipe.tokenizer);
+  }
+  return source;
+}
+
+bool has_tokenizer(const Path& folder) {
+  return !folder.empty() && (fs::exists(folder / "tokenizer.json") || fs::exists(folder / "vocab.json"));
+}
+
+NamedTensors model_tensors(const NamedTensors& state) {
+  NamedTensors tensors;
+  for (const auto& [name, tensor] : state) {
+    if (name.starts_with(kModelPrefix)) tensors.emplace(name.substr(kModelPrefix.size()), tensor);
+  }
+  return tensors;
+}
+
+}  // namespace shoal

@@ -1,0 +1,50 @@
+// From a MODEL argument to the files and tensors behind it.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "shoal/api/recipe.h"
+#include "shoal/formats/peft.h"
+#include "shoal/hub/hub.h"
+#include "shoal/train/checkpoint.h"
+#include "shoal/train/run_folder.h"
+
+namespace shoal {
+
+// A model that others can be pointed to: a Hub repository at a commit, or an absolute path.
+struct ModelReference {
+  std::string name;
+  std::string commit;
+
+  std::string pinned() const { return commit.empty() ? name : name + "@" + commit; }
+};
+
+struct ModelSource {
+  ModelReference reference;  // of what was named; empty for a checkpoint, which may not last
+  ModelReference base;       // of the weights: the same, unless an adapter was named
+  Path config_file;          // may not exist, where only a tokenizer was wanted
+  Path text_folder;          // where the tokenizer, template and generation config are, if anywhere
+  StoredTensors weights;     // mapped, not read
+  std::string weights_origin;
+  std::optional<Adapter> adapter;
+};
+
+// `model` is a Hub id, a model or adapter folder, a config file, or a run (RUN, RUN@best, RUN@120). `base`,
+// if not empty, replaces an adapter's. Weights are fetched and mapped only for HubFiles::weights.
+ModelSource open_model(const std::string& model, const std::string& base, HubFiles wanted,
+                       Reporter& reporter);
+
+// The model in one of a run's checkpoints.
+ModelSource open_checkpoint(const RunPaths& run, const Checkpoint& checkpoint, const std::string& base,
+                            Reporter& reporter);
+
+// The recipe's model and tokenizer. It may name no model if it has a whole config.
+ModelSource open_recipe_model(const Recipe& recipe, HubFiles wanted, Reporter& reporter);
+
+bool has_tokenizer(const Path& folder);
+
+// The tensors under kModelPrefix, without it.
+NamedTensors model_tensors(const NamedTensors& state);
+
+}  // namespace shoal

@@ -1,0 +1,216 @@
+#include "shoal/api/train.h"
+
+#include "shoal/api/data_options.h"
+#include "shoal/api/training/loop.h"
+#include "shoal/api/training/run_inputs.h"
+#include "shoal/api/training/saved_model.h"
+#include "shoal/backends/cpu/cpu_backend.h"
+#include "shoal/base/hash.h"
+#include "shoal/base/wording.h"
+
+namespace shoal {
+namespace {
+
+// Above this, a run with a given number of steps checks its rows without tokenising them all first.
+constexpr uint64_t kMostBytesCounted = 32 << 20;
+
+// Until a step is recorded there is nothing to lose, so a failed start does not bind the next command.
+bool has_begun(const RunPaths& run) {
+  const bool has_steps = std::filesystem::exists(run.metrics()) && !std::filesystem::is_empty(run.metrics());
+  return std::filesystem::exists(run.recipe()) && (has_steps || !checkpoint_steps(run.checkpoints()).empty());
+}
+
+int64_t parameter_count(const std::vector<Parameter*>& parameters) {
+  int64_t count = 0;
+  for (const Parameter* parameter : parameters) count += element_count(parameter->shape);
+  return count;
+}
+
+std::vector<int64_t> planned_saves(const TrainingPlan& plan, int64_t first_step) {
+  std::vector<int64_t> steps;
+  const int64_t every = plan.recipe.save_every;
+  constexpr size_t kEnoughToJudge = 100'000;
+  for (int64_t step = first_step + 1; every > 0 && step < plan.steps && steps.size() < kEnoughToJudge;
+       ++step) {
+    if (step % every == 0) steps.push_back(step);
+  }
+  steps.push_back(plan.steps);
+  return steps;
+}
+
+// Everything that can be refused is checked before anything in the run folder changes.
+class TrainingJob {
+ public:
+  TrainingJob(const Recipe& asked, RunFolder& folder, FileSystem& files, Reporter& reporter,
+              const std::atomic<bool>& stop)
+      : folder_(folder),
+        run_(folder.paths()),
+        files_(files),
+        reporter_(reporter),
+        stop_(stop),
+        first_inputs_(has_begun(run_) ? std::optional(RunInputs::read(run_)) : std::nullopt),
+        recipe_(first_inputs_ ? resume_recipe(load_recipe({run_.recipe()}), asked) : asked),
+        checkpoints_(files, reporter, run_.checkpoints(), {recipe_.keep_last, recipe_.keep_every}),
+        checkpoint_(load_newest_checkpoint(run_.checkpoints(), reporter)),
+        source_(open_source()),
+        // A checkpoint's files already have the recipe's config and chat options in them.
+        description_(checkpoint_ ? describe_model({}, source_, {})
+                                 : describe_model(recipe_, source_, chat_options(recipe_))),
+        model_(description_.config),
+        start_(starting_weights(recipe_, model_, source_, checkpoint_.has_value(), reporter)),
+        data_(open_data()) {}
+
+  TrainResult run() {
+    LoopState state = checkpoint_ ? LoopState::of(*checkpoint_) : LoopState{};
+    TrainResult result{recipe_, state.step, state.step, state.skipped};
+    const std::optional<DataScan> scan = scan_data();
+    if (!scan) return result;
+    RunInputs inputs = gather_inputs(*scan);
+    const TrainingPlan plan = plan_training(recipe_, model_.config(), start_, *scan, reporter_);
+    const std::optional<Dataset> validation = open_validation(inputs);
+
+    const std::unique_ptr<Backend> backend = make_cpu_backend(threads_of(recipe_));
+    load_for_training(*backend, model_, start_, plan.trainer.precision, plan.trainer.seed);
+    Trainer trainer(*backend, model_, plan.trainer);
+    if (checkpoint_) trainer.optimizer().restore(checkpoint_->tensors);
+    if (stop_) return result;
+
+    prepare_folder(plan, inputs, state.step);
+    announce(plan, state.step, validation.has_value());
+    let_go_of_sources();
+    MetricsLog metrics(files_, reporter_, run_, state.step);
+    TrainingLoop loop(
+        {plan, *backend, model_, trainer, data_, validation, checkpoints_, metrics, reporter_, stop_},
+        std::move(state));
+    const bool finished = loop.run();
+    if (finished && !std::filesystem::exists(run_.model())) {
+      folder_.publish_model([&](const Path& into) {
+        write_model(files_, into, run_.model_files(), model_tensors(trainer.optimizer().state()),
+                    inputs.saved_type);
+      });
+    }
+    return {plan.recipe, result.resumed_step, loop.state().step, loop.state().skipped, finished};
+  }
+
+ private:
+  ModelSource open_source() {
+    if (checkpoint_ && !first_inputs_) {
+      fail_input("{} has checkpoints but no recipe.toml; each checkpoint's index holds a copy",
+                 run_.root.string());
+    }
+    if (checkpoint_)
+      return open_checkpoint(run_, *checkpoint_, recipe_.lora > 0 ? recipe_.base : "", reporter_);
+    const bool needs_weights = !recipe_.from_scratch && recipe_.init_from.empty();
+    ModelSource source =
+        open_recipe_model(recipe_, needs_weights ? HubFiles::weights : HubFiles::tokenizer, reporter_);
+    if (source.config_file.empty() && recipe_.config.empty())
+      fail_input("no model given; name a Hub id, a folder or a config file");
+    if (!source.reference.commit.empty() && recipe_.model == source.reference.name)
+      recipe_.model = source.reference.pinned();
+    return source;
+  }
+
+  Dataset open_data() {
+    const DataOptions options = data_options_for(recipe_, model_.config(), reporter_);
+    recipe_.seq_len = options.seq_len;
+    DataContext context = data_context_for(recipe_, description_, reporter_);
+    context.stop = &stop_;
+    Dataset data = Dataset::for_training(options, context);
+    if (data.is_stream() && !recipe_.steps) fail_input("standard input has no known length; add --steps N");
+    return data;
+  }
+
+  std::optional<DataScan> scan_data() const {
+    if (first_inputs_ && (first_inputs_->scan.counted || recipe_.steps)) {
+      DataScan scan = first_inputs_->scan;
+      scan.fingerprint = data_.fingerprint();
+      return stop_ ? std::nullopt : std::optional(scan);
+    }
+    return data_.scan(recipe_.steps && data_.bytes() > kMostBytesCounted ? ScanDepth::check
+                                                                         : ScanDepth::count);
+  }
+
+  // All but the validation data's fingerprint.
+  RunInputs gather_inputs(const DataScan& scan) const {
+    RunInputs inputs = first_inputs_.value_or(
+        RunInputs{.saved_type = saved_type_for(description_, start_, precision_of(recipe_))});
+    inputs.scan = scan;
+    if (std::filesystem::exists(recipe_.chat_template))
+      inputs.chat_template = checksum(read_file(recipe_.chat_template));
+    if (start_.lora) inputs.frozen_weights = fingerprint_weights(start_.base);
+    if (first_inputs_) inputs.check_same_as(*first_inputs_, run_);
+    return inputs;
+  }
+
+  std::optional<Dataset> open_validation(RunInputs& inputs) const {
+    std::optional<Dataset> validation = data_.validation(files_, run_.root / "valid.jsonl");
+    if (stop_) return validation;
+    // Scanned now, so that a broken row stops the run at its start and not an hour in.
+    const std::optional<DataScan> scan = validation ? validation->scan() : DataScan{};
+    if (scan) inputs.validation = scan->fingerprint;
+    if (first_inputs_) inputs.check_same_as(*first_inputs_, run_);
+    return validation;
+  }
+
+  void prepare_folder(const TrainingPlan& plan, const RunInputs& inputs, int64_t first_step) {
+    if (first_step < plan.steps) folder_.retire_model();
+    // The recipe goes first, as it is what marks the folder as a run.
+    write_atomically(files_, run_.recipe(), to_toml(plan.recipe));
+    inputs.write(files_, run_);
+    if (checkpoint_) return;
+    folder_.publish_model_files(
+        [&](const Path& into) { write_model_files(files_, into, description_, start_, inputs.saved_type); });
+  }
+
+  void announce(const TrainingPlan& plan, int64_t first_step, bool validates) {
+    if (first_step >= plan.steps) return;
+    const int64_t trained = parameter_count(model_.parameters().trainable());
+    reporter_.info(fmt::format(
+        "Training {:.3g} million parameters{} for {} steps of {} examples, {} at a time, in {} on {} threads",
+        static_cast<double>(trained) / 1e6, start_.lora ? " (LoRA)" : "", plan.steps, recipe_.batch_size,
+        plan.trainer.micro_batch, plan.recipe.precision, threads_of(recipe_)));
+    if (first_step > 0) reporter_.info(fmt::format("Resuming after step {}", first_step));
+    constexpr uint64_t kBytesPerParameter = 3 * sizeof(float);
+    checkpoints_.warn_if_disk_is_short(trained * kBytesPerParameter, planned_saves(plan, first_step),
+                                       validates);
+  }
+
+  // While its files are mapped, deleting the checkpoint that was resumed from would free no space.
+  void let_go_of_sources() {
+    checkpoint_.reset();
+    source_ = {};
+    start_ = {};
+  }
+
+  RunFolder& folder_;
+  const RunPaths& run_;
+  FileSystem& files_;
+  Reporter& reporter_;
+  const std::atomic<bool>& stop_;
+  std::optional<RunInputs> first_inputs_;  // present if the run has begun
+  Recipe recipe_;
+  CheckpointStore checkpoints_;
+  std::optional<Checkpoint> checkpoint_;
+  ModelSource source_;
+  ModelDescription description_;
+  Model model_;
+  StartingWeights start_;
+  Dataset data_;
+};
+
+}  // namespace
+
+TrainResult train(const Recipe& recipe, Reporter& reporter, const std::atomic<bool>& stop,
+                  FileSystem& files) {
+  if (recipe.out.empty()) fail_input("no run folder given; add --out RUN");
+  const bool is_new = !std::filesystem::exists(recipe.out);
+  RunFolder folder(files, recipe.out);
+  try {
+    return TrainingJob(recipe, folder, files, reporter, stop).run();
+  } catch (const InputError&) {
+    if (is_new && !has_begun(folder.paths())) files.remove_all(recipe.out);
+    throw;
+  }
+}
+
+}  // namespace shoal

@@ -1,0 +1,24 @@
+// The settings that a recipe leaves to the job.
+#pragma once
+
+#include "shoal/api/training/starting_weights.h"
+#include "shoal/data/counts.h"
+#include "shoal/train/schedule.h"
+#include "shoal/train/trainer.h"
+
+namespace shoal {
+
+// A recipe with nothing left open, and the same settings in the trainer's terms.
+struct TrainingPlan {
+  Recipe recipe;
+  int64_t steps = 0;
+  int64_t eval_every = 0;
+  Schedule schedule;
+  TrainerSettings trainer;
+};
+
+// The recipe's seq_len must be set. The scan must be counted unless the recipe has a number of steps.
+TrainingPlan plan_training(Recipe recipe, const ModelConfig& config, const StartingWeights& start,
+                           const DataScan& scan, Reporter& reporter);
+
+}  // namespace shoal

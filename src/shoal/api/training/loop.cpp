@@ -1,0 +1,122 @@
+#include "shoal/api/training/loop.h"
+
+#include <cmath>
+
+#include "shoal/base/json.h"
+#include "shoal/base/json_fields.h"
+#include "shoal/eval/evaluator.h"
+
+namespace shoal {
+namespace {
+
+std::string state_json(const LoopState& state, const TrainingPlan& plan) {
+  return dump_json({{"data_position", state.data_position},
+                    {"skipped", state.skipped},
+                    {"skipped_in_a_row", state.skipped_in_a_row},
+                    {"best_valid_loss", state.best_valid_loss ? Json(*state.best_valid_loss) : Json()},
+                    {"recipe", to_toml(plan.recipe)}});
+}
+
+}  // namespace
+
+LoopState LoopState::of(const Checkpoint& checkpoint) {
+  const std::string where = checkpoint_name(checkpoint.step);
+  const Json json = parse_json(checkpoint.state, where);
+  const JsonFields fields(json, where);
+  LoopState state{checkpoint.step, fields.text("data_position"), fields.integer("skipped"),
+                  fields.integer("skipped_in_a_row"), checkpoint.valid_loss};
+  if (fields.has("best_valid_loss")) state.best_valid_loss = fields.number("best_valid_loss");
+  return state;
+}
+
+TrainingLoop::TrainingLoop(const Parts& parts, LoopState state)
+    : parts_(parts), state_(std::move(state)), saved_step_(state_.step) {}
+
+bool TrainingLoop::run() {
+  const TrainingPlan& plan = parts_.plan;
+  const Recipe& recipe = plan.recipe;
+  TrainingStream batches = parts_.data.batches(recipe.batch_size, state_.data_position);
+  for (bool is_last = state_.step >= plan.steps;;) {
+    // A resumed run starts here too, in case it was stopped during this step's validation.
+    const bool is_best = (is_last || is_multiple_of(plan.eval_every)) && validate();
+    // Weights that give no finite step must not push good checkpoints out.
+    const bool is_due = state_.skipped_in_a_row == 0 && state_.step != saved_step_ &&
+                        (is_multiple_of(recipe.save_every) ||
+                         (recipe.save_minutes > 0 && since_save_.seconds() >= 60 * recipe.save_minutes));
+    const bool is_stopped = parts_.stop;
+    if (is_best || is_due || ((is_last || is_stopped) && state_.step != saved_step_)) save();
+    if (is_last || is_stopped) {
+      parts_.checkpoints.wait();
+      return !is_stopped;
+    }
+
+    const Stopwatch since_start;
+    std::optional<DataBatch> batch = batches.next();
+    if (batch) take_step(std::move(*batch), since_start);
+    is_last = batch ? state_.step >= plan.steps : !parts_.stop;
+  }
+}
+
+void TrainingLoop::take_step(DataBatch batch, const Stopwatch& since_start) {
+  parts_.checkpoints.check();
+  const int64_t step = ++state_.step;
+  StepRecord record = parts_.trainer.step(step, batch.examples, parts_.plan.schedule.rate(step));
+  record.seconds = since_start.seconds();
+  parts_.metrics.append(record);
+  state_.data_position = std::move(batch.position);
+  state_.valid_loss.reset();
+  state_.skipped_in_a_row = record.skipped ? state_.skipped_in_a_row + 1 : 0;
+  if (!record.skipped) {
+    show_progress(record);
+    return;
+  }
+  ++state_.skipped;
+  parts_.reporter.warn(fmt::format("step {} was skipped: its gradient is not finite", step));
+  if (state_.skipped_in_a_row < parts_.plan.recipe.max_skipped_steps && state_.skipped < parts_.plan.steps)
+    return;
+  parts_.checkpoints.wait();
+  fail(
+      "stopped at step {}: {} steps in a row had gradients that are not finite. {}\nA lower --lr usually "
+      "helps.",
+      step, state_.skipped_in_a_row,
+      saved_step_ > 0 ? fmt::format("The checkpoint of step {} is intact.", saved_step_)
+                      : "Nothing was saved.");
+}
+
+void TrainingLoop::show_progress(const StepRecord& record) {
+  // Averages over roughly the last five steps.
+  const auto blend = [](double& sum, double value) { sum = 0.8 * sum + value; };
+  blend(recent_loss_, record.loss);
+  blend(recent_tokens_, static_cast<double>(record.tokens));
+  blend(recent_seconds_, record.seconds);
+  blend(recent_steps_, 1);
+  const std::string detail = fmt::format("loss {:.3f}, {:.0f} tok/s", recent_loss_ / recent_steps_,
+                                         recent_tokens_ / recent_seconds_);
+  parts_.reporter.progress({"train", record.step, parts_.plan.steps, detail});
+}
+
+bool TrainingLoop::validate() {
+  if (!parts_.validation || state_.step == 0 || state_.valid_loss) return false;
+  Evaluator evaluator(parts_.backend, parts_.model, parts_.plan.trainer.precision);
+  ExampleStream examples = parts_.validation->examples();
+  while (std::optional<Example> example = examples.next()) evaluator.add(std::move(*example));
+  if (parts_.stop) return false;
+
+  const double loss = evaluator.finish().loss();
+  parts_.metrics.append(ValidationRecord{state_.step, loss});
+  parts_.reporter.info(fmt::format("Step {}: validation loss {:.4f}", state_.step, loss));
+  state_.valid_loss = loss;
+  if (!std::isfinite(loss) || loss >= state_.best_valid_loss.value_or(INFINITY)) return false;
+  state_.best_valid_loss = loss;
+  return true;
+}
+
+void TrainingLoop::save() {
+  parts_.metrics.sync();
+  parts_.checkpoints.save(
+      {state_.step, state_.valid_loss, state_json(state_, parts_.plan), parts_.trainer.optimizer().state()});
+  saved_step_ = state_.step;
+  since_save_ = {};
+}
+
+}  // namespace shoal

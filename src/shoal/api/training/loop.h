@@ -1,0 +1,66 @@
+// The steps of a run, with the validations and checkpoints between them.
+#pragma once
+
+#include <atomic>
+
+#include "shoal/api/training/choices.h"
+#include "shoal/base/stopwatch.h"
+#include "shoal/data/dataset.h"
+#include "shoal/train/checkpoint_store.h"
+
+namespace shoal {
+
+// What a checkpoint holds besides its tensors.
+struct LoopState {
+  int64_t step = 0;
+  std::string data_position;
+  int64_t skipped = 0;
+  int64_t skipped_in_a_row = 0;
+  std::optional<double> valid_loss;  // at this step
+  std::optional<double> best_valid_loss;
+
+  static LoopState of(const Checkpoint& checkpoint);
+};
+
+class TrainingLoop {
+ public:
+  struct Parts {
+    const TrainingPlan& plan;
+    Backend& backend;
+    const Model& model;
+    Trainer& trainer;
+    const Dataset& data;
+    const std::optional<Dataset>& validation;
+    CheckpointStore& checkpoints;
+    MetricsLog& metrics;
+    Reporter& reporter;
+    const std::atomic<bool>& stop;
+  };
+
+  TrainingLoop(const Parts& parts, LoopState state);
+
+  // Returns true at the run's end and false if stopped; either way the last step is in a durable checkpoint.
+  // Throws Error after too many steps in a row that were not finite.
+  bool run();
+
+  const LoopState& state() const { return state_; }
+
+ private:
+  void take_step(DataBatch batch, const Stopwatch& since_start);
+  void show_progress(const StepRecord& record);
+  bool is_multiple_of(int64_t interval) const { return interval > 0 && state_.step % interval == 0; }
+  // Returns whether the loss is the best so far.
+  bool validate();
+  void save();
+
+  Parts parts_;
+  LoopState state_;
+  int64_t saved_step_;
+  Stopwatch since_save_;
+  double recent_loss_ = 0;
+  double recent_tokens_ = 0;
+  double recent_seconds_ = 0;
+  double recent_steps_ = 0;
+};
+
+}  // namespace shoal

@@ -1,0 +1,20 @@
+// Writing a run's model as a folder that transformers, or PEFT, loads as it is.
+#pragma once
+
+#include "shoal/api/loaded_model.h"
+#include "shoal/api/training/starting_weights.h"
+
+namespace shoal {
+
+// The type of the starting weights, or for fresh ones the config's; but f32 under f32 precision.
+DType saved_type_for(const ModelDescription& description, const StartingWeights& start, DType precision);
+
+// Everything but the weights: the config or the adapter's config, and the text files.
+void write_model_files(FileSystem& files, const Path& folder, const ModelDescription& description,
+                       const StartingWeights& start, DType saved_type);
+
+// Those files, copied from `model_files`, and the weights.
+void write_model(FileSystem& files, const Path& folder, const Path& model_files, const NamedTensors& weights,
+                 DType saved_type);
+
+}  // namespace shoal

@@ -1,0 +1,158 @@
+#include "shoal/api/training/starting_weights.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "shoal/api/loaded_model.h"
+#include "shoal/base/wording.h"
+#include "shoal/models/weights.h"
+#include "shoal/nn/lora.h"
+
+namespace shoal {
+namespace {
+
+// A prefix is whole components: model.layers.1 does not cover model.layers.10.
+bool is_under(const std::string& name, const std::string& prefix) {
+  return name.starts_with(prefix) && (prefix.empty() || prefix.ends_with('.') ||
+                                      name.size() == prefix.size() || name[prefix.size()] == '.');
+}
+
+StoredTensors renamed(const StoredTensors& stored, const Pairs& renames) {
+  StoredTensors result{.unsupported = stored.unsupported};
+  NamedTensors moved;
+  for (const auto& [name, tensor] : stored.tensors) {
+    bool is_moved = false;
+    for (const auto& [from, to] : renames) {
+      if (is_moved || !is_under(name, from)) continue;
+      is_moved = moved.emplace(to + name.substr(from.size()), tensor).second;
+      if (!is_moved) fail_input("--init-rename gives two tensors the name {}", to + name.substr(from.size()));
+    }
+    if (!is_moved) result.tensors.emplace(name, tensor);
+  }
+  for (const auto& rename : renames) {
+    const auto matches = [&](const auto& entry) { return is_under(entry.first, rename.first); };
+    if (std::none_of(stored.tensors.begin(), stored.tensors.end(), matches)) {
+      fail_input("--init-rename: no tensor's path starts with '{}'", rename.first);
+    }
+  }
+  // What was moved to a name replaces what had it.
+  moved.merge(result.tensors);
+  result.tensors = std::move(moved);
+  return result;
+}
+
+// The donor's tensors for every parameter that is not to start fresh.
+NamedTensors borrowed_weights(const Recipe& recipe, const Model& model, const ModelSource& donor,
+                              Reporter& reporter) {
+  if (donor.adapter) fail_input("--init-from and --init-fresh need a full model, not an adapter");
+  NamedTensors offered =
+      canonical_weights(model, renamed(donor.weights, recipe.init_rename), donor.weights_origin);
+  std::vector<std::string> unused_prefixes = recipe.init_fresh;
+  std::vector<TensorSpec> expected;
+  NamedTensors taken;
+  for (const Parameter& parameter : model.parameters().base) {
+    const auto covers = [&](const std::string& prefix) { return is_under(parameter.name, prefix); };
+    std::erase_if(unused_prefixes, covers);
+    auto found = offered.extract(parameter.name);
+    if (std::any_of(recipe.init_fresh.begin(), recipe.init_fresh.end(), covers)) continue;
+    expected.push_back({parameter.name, found ? found.mapped().dtype : DType::f32, parameter.shape});
+    taken.insert(std::move(found));
+  }
+  if (!unused_prefixes.empty())
+    fail_input("--init-fresh: no parameter's path starts with '{}'", unused_prefixes.front());
+  if (const std::string differences = tensor_differences(expected, taken); !differences.empty()) {
+    fail_input(
+        "{} does not fit this model; --init-rename moves paths and --init-fresh leaves them fresh:\n{}",
+        donor.weights_origin, differences);
+  }
+  if (!offered.empty()) {
+    reporter.warn(fmt::format("{} tensors of {} are not used, such as {}", offered.size(),
+                              donor.weights_origin, offered.begin()->first));
+  }
+  return taken;
+}
+
+LoraConfig continued_lora(const Recipe& recipe, const LoraConfig& stored) {
+  const bool same_targets = recipe.lora_targets.empty() ||
+                            std::is_permutation(recipe.lora_targets.begin(), recipe.lora_targets.end(),
+                                                stored.targets.begin(), stored.targets.end());
+  if (recipe.lora != stored.rank || recipe.lora_alpha.value_or(stored.alpha) != stored.alpha ||
+      !same_targets || (recipe.lora_rslora && !stored.rslora)) {
+    fail_input(
+        "{} is an adapter of rank {} and alpha {} on {}.\nTrain it further with just --lora {}, or leave "
+        "--lora out to merge it and train every weight.",
+        recipe.model, stored.rank, stored.alpha, comma_list(stored.targets), stored.rank);
+  }
+  return stored;
+}
+
+LoraConfig new_lora(const Recipe& recipe, const Model& model, Reporter& reporter) {
+  LoraConfig lora{
+      .rank = recipe.lora,
+      .alpha = recipe.lora_alpha.value_or(2 * recipe.lora),
+      .rslora = recipe.lora_rslora,
+      .targets = recipe.lora_targets.empty() ? default_lora_targets(model.parameters()) : recipe.lora_targets,
+      .transposed = model.parameters().linears.front().transposed};
+  if (model.config().layers_with_experts() == 0) return lora;
+  // PEFT joins each expert's gate and up into one adapter of twice the rank, for which rsLoRA's scale would
+  // be wrong. The same scale as a plain alpha survives that.
+  if (lora.rslora) lora.alpha *= std::sqrt(lora.rank);
+  lora.rslora = false;
+  const nn::GatedConfig& expert = model.config().mixture.expert;
+  if (std::ranges::count(lora.targets, expert.gate_name) !=
+      std::ranges::count(lora.targets, expert.up_name)) {
+    reporter.warn(fmt::format("PEFT loads adapters on experts only if they cover both {} and {}",
+                              expert.gate_name, expert.up_name));
+  }
+  return lora;
+}
+
+}  // namespace
+
+StartingWeights starting_weights(const Recipe& recipe, const Model& model, const ModelSource& source,
+                                 bool is_resume, Reporter& reporter) {
+  const bool borrows = !recipe.init_from.empty() || !recipe.init_fresh.empty();
+  if (recipe.lora > 0 && (borrows || !recipe.config.empty() || source.base.name.empty())) {
+    fail_input(
+        "--lora needs a base that the adapter can name: a model folder, a Hub id or a finished run, "
+        "without --init-from, --init-fresh or config changes");
+  }
+  StartingWeights start;
+  if (!is_resume && !recipe.init_from.empty()) {
+    start.base = borrowed_weights(recipe, model,
+                                  open_model(recipe.init_from, "", HubFiles::weights, reporter), reporter);
+  } else if (is_resume || !recipe.from_scratch) {
+    start.base = !is_resume && borrows ? borrowed_weights(recipe, model, source, reporter)
+                                       : checked_weights(model, source);
+    if (source.adapter) start.adapter = canonical_adapter(model, *source.adapter);
+  }
+  if (recipe.lora == 0) return start;
+
+  if (!start.adapter) {
+    start.lora = new_lora(recipe, model, reporter);
+  } else {
+    start.lora = is_resume ? start.adapter->config : continued_lora(recipe, start.adapter->config);
+  }
+  start.lora->base = source.base.name;
+  start.lora->revision = source.base.commit;
+  return start;
+}
+
+void load_for_training(Backend& backend, Model& model, const StartingWeights& start, DType precision,
+                       uint64_t seed) {
+  load_weights(backend, model, start.base, {precision, !start.lora}, seed);
+  ParameterSet& parameters = model.parameters();
+  if (start.lora && start.adapter) {
+    add_adapter(backend, parameters, *start.adapter, {precision, true});
+  } else if (start.lora) {
+    add_fresh_adapter(backend, parameters, *start.lora, seed, precision);
+  } else if (start.adapter) {
+    for (const LinearSite& site : parameters.linears) {
+      load_parameter(backend, *site.weight,
+                     merged_weight(site, *start.adapter, start.base.at(site.weight->name)),
+                     {precision, true});
+    }
+  }
+}
+
+}  // namespace shoal

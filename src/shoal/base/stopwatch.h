@@ -1,0 +1,18 @@
+// Elapsed time.
+#pragma once
+
+#include <chrono>
+
+namespace shoal {
+
+class Stopwatch {
+ public:
+  // Since this was made.
+  double seconds() const { return std::chrono::duration<double>(Clock::now() - start_).count(); }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+  Clock::time_point start_ = Clock::now();
+};
+
+}  // namespace shoal
