@@ -14,6 +14,7 @@ struct DataCounts {
   int64_t truncated = 0;  // examples that lost their end and were kept
   int64_t dropped = 0;    // left without a target, or a last packed row that was too short
   int64_t bad_rows = 0;   // skipped under skip_bad_rows
+  int64_t longest = 0;    // the most inputs in one example
 
   DataCounts& operator+=(const DataCounts& other);
   bool operator==(const DataCounts&) const = default;
