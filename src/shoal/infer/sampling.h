@@ -9,12 +9,20 @@
 
 namespace shoal {
 
+struct LogitBias {
+  int32_t token = 0;
+  float bias = 0;
+};
+
 struct Sampling {
   float temperature = 0;  // 0 always takes the likeliest token
   int64_t top_k = 0;      // 0 is off
   float top_p = 1;
   float min_p = 0;
   float repetition_penalty = 1;  // on every token of the prompt and the answer so far
+  float presence_penalty = 0;    // taken once from the logit of each token of the answer so far
+  float frequency_penalty = 0;   // taken once for each time it came
+  std::vector<LogitBias> logit_bias;
   uint64_t seed = 0;
 };
 

@@ -1,11 +1,18 @@
 // The keys and values of past tokens, in pages that any sequence may be given.
 #pragma once
 
+#include <optional>
+#include <string_view>
 #include <vector>
 
 #include "shoal/tensor/backend.h"
 
 namespace shoal {
+
+// int8 has a scale for each token and head.
+enum class CacheType : uint8_t { f32, bf16, int8 };
+
+std::optional<CacheType> cache_type_named(std::string_view name);
 
 struct KvLayout {
   int64_t layers = 0;

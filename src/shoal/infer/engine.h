@@ -1,0 +1,81 @@
+// A scheduler on a thread of its own, which any thread may give requests to.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+
+#include "shoal/base/error.h"
+#include "shoal/infer/options.h"
+#include "shoal/infer/request.h"
+#include "shoal/text/tokenizer.h"
+
+namespace shoal {
+
+class Model;
+
+// The request was sound, but too many others are waiting. It may be tried again.
+class QueueFull : public Error {
+ public:
+  using Error::Error;
+};
+
+// The engine is draining, and takes no more requests.
+class EngineClosed : public Error {
+ public:
+  using Error::Error;
+};
+
+struct EngineOptions {
+  SchedulerOptions scheduler;
+  int64_t max_waiting = 256;  // unfinished requests beyond scheduler.max_running
+};
+
+// Cheap to copy, usable from any thread, and may outlive the engine. Dropping it does not cancel.
+class RequestHandle {
+ public:
+  RequestHandle() = default;
+  explicit RequestHandle(std::function<void()> cancel) : cancel_(std::move(cancel)) {}
+
+  // Does not wait. Before the next step the request's pages are freed and it gets its last event, with
+  // Finish::cancelled. Does nothing to a request that has finished.
+  void cancel() const {
+    if (cancel_) cancel_();
+  }
+
+ private:
+  std::function<void()> cancel_;
+};
+
+class Engine {
+ public:
+  // Is called on the engine's thread, with no lock held: it may submit and cancel, but while it runs nothing
+  // else does. If it throws, its request is cancelled. It is destroyed after the last event.
+  using OnEvent = std::function<void(Event)>;
+
+  // The backend and the model are the engine's alone until it is destroyed. Without a tokenizer, events have
+  // no text.
+  Engine(Backend& backend, const Model& model, std::optional<Tokenizer> tokenizer,
+         const EngineOptions& options);
+  // Cancels what is unfinished, and delivers those last events.
+  ~Engine();
+  Engine(const Engine&) = delete;
+  Engine& operator=(const Engine&) = delete;
+
+  // Throws InputError if the request cannot be run (a prompt that leaves no room in the context, a token or
+  // a setting out of range), QueueFull or EngineClosed. Otherwise exactly one event with a finish follows.
+  RequestHandle submit(Request request, OnEvent on_event);
+
+  // Refuses new requests from now on, and waits until the others have had their last events.
+  void drain();
+
+  // The most tokens of a prompt and its answer: the least of the model's, the option's and the cache's.
+  int64_t context() const;
+  SchedulerStats stats() const;
+
+ private:
+  struct State;
+  std::shared_ptr<State> state_;
+};
+
+}  // namespace shoal

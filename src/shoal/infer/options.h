@@ -1,0 +1,42 @@
+// The sizes that a scheduler works within, and the counts it keeps.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "shoal/models/config.h"
+#include "shoal/nn/kv_cache.h"
+
+namespace shoal {
+
+struct SchedulerOptions {
+  DType precision = DType::f32;    // of the activations
+  std::optional<CacheType> cache;  // by default the same as `precision`
+  int64_t cache_tokens = 0;        // for all requests together; 0 for one whole context
+  int64_t context = 0;             // the most tokens of a prompt and its answer; 0 for the model's
+  int64_t page_size = 32;          // tokens; prefixes are reused in whole pages
+  int64_t step_tokens = 512;       // the most computed in a step; more is no faster, and stalls streams
+  int64_t max_running = 64;        // requests in one step
+};
+
+// A value for cache_tokens: enough for max_running whole contexts, or else what half of `free_bytes` holds.
+int64_t cache_tokens_within(uint64_t free_bytes, const ModelConfig& config, const SchedulerOptions& options);
+
+struct SchedulerStats {
+  // Now.
+  int64_t waiting = 0;
+  int64_t running = 0;
+  int64_t pages = 0;
+  int64_t used_pages = 0;  // by requests; the others are free, though they may hold prefixes for reuse
+  // Since the start.
+  int64_t steps = 0;
+  int64_t prompt_tokens = 0;  // of requests that have started
+  int64_t cached_tokens = 0;  // those of them that were reused
+  int64_t generated_tokens = 0;
+  int64_t preemptions = 0;
+  int64_t finished = 0;  // by a stop or by length
+  int64_t cancelled = 0;
+  int64_t failed = 0;
+};
+
+}  // namespace shoal
