@@ -63,6 +63,10 @@ std::optional<TokenId> Tokenizer::eos_id() const { return named_token_id(*this, 
 const std::map<std::string, std::string>& Tokenizer::named_tokens() const { return pipeline_->named; }
 const std::vector<Path>& Tokenizer::files() const { return pipeline_->files; }
 
+const std::map<std::string, std::string>& Tokenizer::pinned_settings() const {
+  return pipeline_->pinned_settings;
+}
+
 StreamDecoder::StreamDecoder(Tokenizer tokenizer, bool skip_special, std::span<const TokenId> prompt)
     : tokenizer_(std::move(tokenizer)), skip_special_(skip_special) {
   for (const TokenId id : prompt) push(id);

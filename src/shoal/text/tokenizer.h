@@ -91,6 +91,8 @@ class Tokenizer {
   // The files that load() read, but for config.json. Copies of them beside that one load as the same
   // tokenizer.
   const std::vector<Path>& files() const;
+  // What a copy's tokenizer_config.json needs so that it stays the same beside another config.json, or none.
+  const std::map<std::string, std::string>& pinned_settings() const;
 
  private:
   friend class StreamDecoder;

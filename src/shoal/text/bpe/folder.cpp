@@ -40,8 +40,14 @@ class FolderReader {
     read_vocabulary();
     config_ = read_settings("tokenizer_config.json");
     const Setting model_config = read_if_present(folder_ / "config.json");
-    const TokenizerClass kind =
-        choose_class(config_, tokenizer_json_, model_config["model_type"].text_or(""));
+    const std::string model_type =
+        config_["source_model_type"].text_or(model_config["model_type"].text_or(""));
+    const TokenizerClass kind = choose_class(config_, tokenizer_json_, model_type);
+    result_.pinned_settings["source_model_type"] = model_type;
+    if (kind == TokenizerClass::generic &&
+        config_["tokenizer_class"].text_or("").starts_with("LlamaTokenizer")) {
+      result_.pinned_settings["tokenizer_class"] = "PreTrainedTokenizerFast";
+    }
     result_.steps = class_steps(kind, config_, tokenizer_json_);
     if (config_["split_special_tokens"].flag_or(false))
       config_["split_special_tokens"].reject_as_unsupported();

@@ -18,6 +18,7 @@ struct Description {
   std::vector<TokenId> prefix;  // what add_special_tokens puts before a text
   std::vector<TokenId> suffix;  // and after it
   std::vector<Path> files;
+  std::map<std::string, std::string> pinned_settings;
 };
 
 Description read_folder(const Path& folder);

@@ -87,7 +87,8 @@ Pipeline::Pipeline(Description description)
       decoder(description.steps["decoder"]),
       added(std::move(description.added)),
       named(std::move(description.named)),
-      files(std::move(description.files)) {
+      files(std::move(description.files)),
+      pinned_settings(std::move(description.pinned_settings)) {
   const StringTable& tokens = merger.vocabulary().tokens();
   for (TokenId id = 0; id < tokens.size(); ++id) {
     token_bytes.set(id, tokens[id].empty() ? "" : decoder.bytes_of(tokens[id], false));

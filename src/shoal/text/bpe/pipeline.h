@@ -35,6 +35,7 @@ struct Pipeline {
   std::map<std::string, TokenId, std::less<>> added_ids;
   std::map<std::string, std::string> named;
   std::vector<Path> files;
+  std::map<std::string, std::string> pinned_settings;
 };
 
 }  // namespace shoal::bpe

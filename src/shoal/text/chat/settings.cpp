@@ -132,8 +132,8 @@ void write_tokenizer(FileSystem& files, const Path& folder, const Tokenizer& tok
     }
   }
   config.erase("chat_template");
+  for (const auto& [key, value] : tokenizer.pinned_settings()) config[key] = value;
   // An adapter's folder has no config.json to fall back on, and templates ask the tokenizer.
-  if (settings.eos && !config.contains("eos_token")) config["eos_token"] = nullptr;
   if (settings.eos && config["eos_token"].is_null()) config["eos_token"] = tokenizer.token(*settings.eos);
   write_json_file(files, folder / kTokenizerConfig, config);
 }

@@ -86,6 +86,12 @@ constexpr auto kGlobals = std::to_array<Builtin>({
 
 }  // namespace
 
+Text Call::text_of(const Value& value) const {
+  Text text = to_text(value);
+  if (!value.is(Type::text)) budget->spend(text.size());
+  return text;
+}
+
 const Builtin* find_builtin(std::span<const Builtin> table, std::string_view name) {
   for (const Builtin& builtin : table) {
     if (builtin.name == name) return &builtin;

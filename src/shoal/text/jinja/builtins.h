@@ -15,6 +15,8 @@ struct Call {
 
   // Undefined if it was not given.
   Value operator[](size_t index) const { return index < arguments.size() ? arguments[index] : Value(); }
+  // to_text(), paid for: the text of a nested list can be far longer than the list's cost.
+  Text text_of(const Value& value) const;
   int64_t integer_or(size_t index, int64_t fallback) const {
     return (*this)[index].is_present() ? arguments[index].integer() : fallback;
   }

@@ -57,6 +57,11 @@ Value join_method(const Call& call) {
   return Value(join(items, call.self.text()));
 }
 
+Value format_method(const Call& call) {
+  call.budget->spend(call.self.cost() * call.keywords.size());
+  return Value(format_with_braces(call.self.text(), call.arguments, call.keywords));
+}
+
 Value is_all_digits(const Call& call) {
   return Value(call.self.truth() &&
                call.self.text().view().find_first_not_of("0123456789") == std::string::npos);
@@ -92,8 +97,7 @@ constexpr auto kStringMethods = std::to_array<Builtin>({
      [](const Call& c) {
        return Value(replace(c.self.text(), c[0], c[1].text(), c.integer_or(2, -1), *c.budget));
      }},
-    {"format", "*",
-     [](const Call& c) { return Value(format_with_braces(c.self.text(), c.arguments, c.keywords)); }},
+    {"format", "*", format_method},
 });
 
 Value get_method(const Call& call) {

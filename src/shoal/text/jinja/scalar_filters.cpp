@@ -13,7 +13,7 @@ namespace {
 
 template <Case kCase>
 Value case_filter(const Call& call) {
-  return Value(change_case(to_text(call.self), kCase));
+  return Value(change_case(call.text_of(call.self), kCase));
 }
 
 Value default_filter(const Call& call) {
@@ -56,7 +56,7 @@ Value tojson_filter(const Call& call) {
 }
 
 Value escape_filter(const Call& call) {
-  return Value(to_text(call.self).map_characters([](std::string_view character) -> std::string {
+  return Value(call.text_of(call.self).map_characters([](std::string_view character) -> std::string {
     constexpr std::array kEntities = {"&amp;", "&lt;", "&gt;", "&#39;", "&#34;"};
     const size_t at = std::string_view("&<>'\"").find(character);
     return at == std::string_view::npos ? std::string(character) : kEntities.at(at);
@@ -64,8 +64,9 @@ Value escape_filter(const Call& call) {
 }
 
 Value replace_filter(const Call& call) {
-  const Value old(to_text(call[0]));
-  return Value(replace(to_text(call.self), old, to_text(call[1]), call.integer_or(2, -1), *call.budget));
+  const Value old(call.text_of(call[0]));
+  return Value(
+      replace(call.text_of(call.self), old, call.text_of(call[1]), call.integer_or(2, -1), *call.budget));
 }
 
 // The number that a string spells, if all of it does.
@@ -115,12 +116,12 @@ Value round_filter(const Call& call) {
 }
 
 constexpr auto kScalarFilters = std::to_array<Builtin>({
-    {"trim", "chars", [](const Call& c) { return Value(strip(to_text(c.self), c[0], Ends::both)); }},
+    {"trim", "chars", [](const Call& c) { return Value(strip(c.text_of(c.self), c[0], Ends::both)); }},
     {"tojson", "ensure_ascii indent separators sort_keys", tojson_filter},
     {"default", "default_value boolean", default_filter},
     {"d", "default_value boolean", default_filter},
-    {"string", "", [](const Call& c) { return Value(to_text(c.self)); }},
-    {"safe", "", [](const Call& c) { return Value(to_text(c.self)); }},
+    {"string", "", [](const Call& c) { return Value(c.text_of(c.self)); }},
+    {"safe", "", [](const Call& c) { return Value(c.text_of(c.self)); }},
     {"lower", "", case_filter<Case::lower>},
     {"upper", "", case_filter<Case::upper>},
     {"capitalize", "", case_filter<Case::capitalized>},
@@ -129,7 +130,7 @@ constexpr auto kScalarFilters = std::to_array<Builtin>({
     {"indent", "width first blank", indent_filter},
     {"escape", "", escape_filter},
     {"e", "", escape_filter},
-    {"format", "*", [](const Call& c) { return Value(format_with_percent(to_text(c.self), c.arguments)); }},
+    {"format", "*", [](const Call& c) { return Value(format_with_percent(c.text_of(c.self), c.arguments)); }},
     {"int", "default", int_filter},
     {"float", "default", float_filter},
     {"abs", "", abs_filter},

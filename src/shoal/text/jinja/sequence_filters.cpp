@@ -3,7 +3,6 @@
 
 #include "shoal/text/jinja/builtins.h"
 #include "shoal/text/jinja/operators.h"
-#include "shoal/text/jinja/printing.h"
 #include "shoal/text/jinja/strings.h"
 
 namespace shoal::jinja {
@@ -102,7 +101,7 @@ Value reverse_filter(const Call& call) {
 Value join_filter(const Call& call) {
   Items items = input_items(call);
   for (Value& item : items) item = follow_path(item, call[1], *call.budget);
-  return Value(join(items, to_text(call[0])));
+  return Value(join(items, call.text_of(call[0])));
 }
 
 Value sum_filter(const Call& call) {

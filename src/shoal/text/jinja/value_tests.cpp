@@ -2,7 +2,6 @@
 
 #include "shoal/text/jinja/builtins.h"
 #include "shoal/text/jinja/operators.h"
-#include "shoal/text/jinja/printing.h"
 #include "shoal/text/jinja/strings.h"
 
 namespace shoal::jinja {
@@ -31,7 +30,7 @@ Value is_indexable(const Call& call) {
 }
 
 Value has_only_case(const Call& call, Case wanted, Case other) {
-  const Text text = to_text(call.self);
+  const Text text = call.text_of(call.self);
   return Value(change_case(text, wanted).view() == text.view() &&
                change_case(text, other).view() != text.view());
 }
