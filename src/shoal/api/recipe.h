@@ -89,6 +89,19 @@ struct Recipe {
   std::optional<int64_t> top_k;  // 0 is off
   std::optional<double> top_p;
 
+  // Serving
+  std::string host = "127.0.0.1";
+  int64_t port = 8000;  // 0 takes any free one
+  std::string api_key;
+  bool allow_anyone = false;
+  std::string name;
+  Pairs adapter;         // name, MODEL argument
+  std::string kv_dtype;  // "f32", "bf16" or "int8"
+  int64_t max_batch = 64;
+  std::optional<int64_t> cache_tokens;
+  int64_t max_queue = 1024;
+  std::optional<int64_t> context;
+
   // Machine
   std::optional<int64_t> seed;
   std::optional<int64_t> threads;

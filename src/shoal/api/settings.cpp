@@ -11,7 +11,9 @@ namespace {
 constexpr unsigned kReadsData = kTrainCommand | kEvalCommand | kDataCommand;
 constexpr unsigned kBatches = kTrainCommand | kEvalCommand;
 constexpr unsigned kPreviews = kTrainCommand | kDataCommand;
-constexpr unsigned kChats = kReadsData | kRunCommand;
+constexpr unsigned kServes = kServeCommand;
+constexpr unsigned kSamples = kRunCommand | kServes;
+constexpr unsigned kChats = kReadsData | kSamples;
 constexpr unsigned kEveryCommand = kChats | kTokenizeCommand;
 
 constexpr double kMostCount = std::numeric_limits<int32_t>::max();
@@ -102,10 +104,24 @@ constexpr auto kRunFolderSettings = std::to_array<Setting>({
 
 constexpr auto kSamplingSettings = std::to_array<Setting>({
     {"raw", &Recipe::raw, kOnOff, kRunCommand, "Continue the prompt as it is, without the chat template", OnResume::afresh},
-    {"max_tokens", &Recipe::max_tokens, kFromOne, kRunCommand, "Longest answer (default: as in generation_config.json, within the context)", OnResume::afresh},
-    {"temperature", &Recipe::temperature, kNotNegative, kRunCommand, "0 takes the likeliest token (default: as in generation_config.json)", OnResume::afresh},
-    {"top_k", &Recipe::top_k, kFromZero, kRunCommand, "Sample among the N likeliest tokens; 0 is off (default: as in generation_config.json)", OnResume::afresh},
-    {"top_p", &Recipe::top_p, {.name = "F", .most = 1, .excludes_least = true}, kRunCommand, "Sample within this much probability (default: as in generation_config.json)", OnResume::afresh},
+    {"max_tokens", &Recipe::max_tokens, kFromOne, kSamples, "Longest answer (default: as in generation_config.json, within the context)", OnResume::afresh},
+    {"temperature", &Recipe::temperature, kNotNegative, kSamples, "0 takes the likeliest token (default: as in generation_config.json)", OnResume::afresh},
+    {"top_k", &Recipe::top_k, kFromZero, kSamples, "Sample among the N likeliest tokens; 0 is off (default: as in generation_config.json)", OnResume::afresh},
+    {"top_p", &Recipe::top_p, {.name = "F", .most = 1, .excludes_least = true}, kSamples, "Sample within this much probability (default: as in generation_config.json)", OnResume::afresh},
+});
+
+constexpr auto kServingSettings = std::to_array<Setting>({
+    {"host", &Recipe::host, {"ADDRESS"}, kServeCommand, "Where to listen; any but loopback needs --api-key or --allow-anyone", OnResume::afresh},
+    {"port", &Recipe::port, {.name = "N", .most = 65535}, kServeCommand, "0 takes any free port", OnResume::afresh},
+    {"api_key", &Recipe::api_key, {"KEY"}, kServeCommand, "Clients must send this key (default: SHOAL_API_KEY, which other users cannot see)", OnResume::afresh},
+    {"allow_anyone", &Recipe::allow_anyone, kOnOff, kServeCommand, "Listen beyond loopback without a key", OnResume::afresh},
+    {"name", &Recipe::name, {"NAME"}, kServes, "What requests call the model (default: MODEL as typed)", OnResume::afresh},
+    {"adapter", &Recipe::adapter, {"NAME=PATH"}, kServes, "Also serve this LoRA adapter, to requests whose model is NAME; may repeat", OnResume::afresh},
+    {"kv_dtype", &Recipe::kv_dtype, one_of("f32|bf16|int8"), kServes, "Of the attention cache (default: as --precision)", OnResume::afresh},
+    {"max_batch", &Recipe::max_batch, {.name = "N", .least = 1, .most = 4096}, kServes, "Answers written at once", OnResume::afresh},
+    {"cache_tokens", &Recipe::cache_tokens, kFromOne, kServes, "Size of the attention cache (default: enough for a full batch, within half the free memory)", OnResume::afresh},
+    {"max_queue", &Recipe::max_queue, kFromZero, kServeCommand, "Answers that may wait for a place in the batch; more get status 429", OnResume::afresh},
+    {"context", &Recipe::context, {.name = "N", .least = 2, .most = 1 << 24}, kServes, "The most tokens of a prompt and its answer (default: the model's limit)", OnResume::afresh},
 });
 
 constexpr auto kMachineSettings = std::to_array<Setting>({
@@ -124,6 +140,7 @@ constexpr auto kSettingGroups = std::to_array<SettingGroup>({
     {"Mixture of experts", kExpertSettings},
     {"Run folder", kRunFolderSettings},
     {"Sampling", kSamplingSettings},
+    {"Serving", kServingSettings},
     {"Machine", kMachineSettings},
 });
 
