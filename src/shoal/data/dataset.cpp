@@ -1,0 +1,138 @@
+#include "shoal/data/dataset.h"
+
+#include <algorithm>
+
+#include "shoal/base/error.h"
+#include "shoal/base/wording.h"
+#include "shoal/data/pipeline/corpus.h"
+#include "shoal/data/pipeline/hold_out.h"
+#include "shoal/data/pipeline/scan.h"
+#include "shoal/data/readers/data_files.h"
+
+namespace shoal {
+namespace {
+
+void check_column_names(const DataOptions& options) {
+  const std::vector<std::string> known = row_columns();
+  for (const auto& [name, source] : options.columns) {
+    if (std::ranges::find(known, name) == known.end()) {
+      fail_input("--columns {}={}: the name before '=' must be one of {}{}", name, source, comma_list(known),
+                 did_you_mean(name, known));
+    }
+  }
+}
+
+std::shared_ptr<Corpus> new_corpus(DataOptions options, const DataContext& context, DataUse use) {
+  check_column_names(options);
+  if (std::ranges::count(options.sources, kStandardInput, &DataSource::path) > 1) {
+    fail_input("--data names standard input twice");
+  }
+  if (use == DataUse::evaluation) {
+    options.valid_fraction = 0;
+    for (DataSource& source : options.sources) source.weight.reset();
+  }
+  return std::make_shared<Corpus>(options, context, use);
+}
+
+// Without weights, all the files form one source.
+void add_source(Corpus& corpus, const DataSource& given, const std::vector<Path>& files) {
+  const bool mixed = std::ranges::any_of(corpus.options.sources,
+                                         [](const DataSource& source) { return source.weight.has_value(); });
+  if (mixed || corpus.sources.empty()) corpus.sources.emplace_back();
+  CorpusSource& source = corpus.sources.back();
+  source.name += source.name.empty() ? "" : ", ";
+  source.name += given.path == kStandardInput ? "standard input" : given.path;
+  source.files.insert(source.files.end(), files.begin(), files.end());
+  source.weight = given.weight.value_or(1);
+  source.is_stream = !can_reread(source.files);
+}
+
+ShownRow shown_row(const Example& example) {
+  ShownRow row{example.inputs, {kNoTarget}};
+  row.labels.insert(row.labels.end(), example.targets.begin(), example.targets.end());
+  if (row.labels.back() == kNoTarget) {
+    row.labels.pop_back();
+  } else {
+    row.input_ids.push_back(row.labels.back());
+  }
+  return row;
+}
+
+}  // namespace
+
+Dataset Dataset::for_training(const DataOptions& options, const DataContext& context) {
+  const std::shared_ptr<Corpus> corpus = new_corpus(options, context, DataUse::training);
+  for (const DataSource& source : options.sources) {
+    const TrainingFiles files = find_training_files(source.path, *corpus->reporter, options.split);
+    add_source(*corpus, source, files.train);
+    corpus->valid_files.insert(corpus->valid_files.end(), files.valid.begin(), files.valid.end());
+  }
+  if (corpus->is_stream() && options.valid_fraction > 0) {
+    fail_input(
+        "--valid-fraction cannot hold rows out of a stream, which is read only once; use --valid-data");
+  }
+  return Dataset(corpus);
+}
+
+Dataset Dataset::for_evaluation(const DataOptions& options, const DataContext& context) {
+  const std::shared_ptr<Corpus> corpus = new_corpus(options, context, DataUse::evaluation);
+  for (const DataSource& source : corpus->options.sources) {
+    add_source(*corpus, source, find_evaluation_files(source.path, *corpus->reporter, options.split));
+  }
+  return Dataset(corpus);
+}
+
+bool Dataset::is_stream() const { return corpus_->is_stream(); }
+
+uint64_t Dataset::bytes() const { return stored_bytes(*corpus_); }
+
+uint64_t Dataset::fingerprint() const { return fingerprint_corpus(*corpus_, nullptr); }
+
+std::optional<DataScan> Dataset::scan(ScanDepth depth) const {
+  try {
+    return scan_corpus(*corpus_, depth);
+  } catch (const PassStopped&) {
+    return std::nullopt;
+  }
+}
+
+std::optional<Dataset> Dataset::validation(FileSystem& files, const Path& held_out_path) const {
+  DataOptions options = corpus_->options;
+  std::vector<Path> paths;
+  for (const std::string& given : options.valid_data) {
+    const std::vector<Path> found = find_validation_files(given, *corpus_->reporter);
+    paths.insert(paths.end(), found.begin(), found.end());
+  }
+  if (options.valid_fraction > 0) {
+    write_held_out(*corpus_, files, held_out_path);
+    paths = {held_out_path};
+    options.columns.clear();
+  }
+  if (paths.empty()) paths = corpus_->valid_files;
+  if (paths.empty()) return std::nullopt;
+  if (!can_reread(paths)) fail_input("--valid-data is read at every validation, so it cannot be a stream");
+
+  const std::shared_ptr<Corpus> corpus = new_corpus(options, corpus_->context, DataUse::evaluation);
+  add_source(*corpus, {paths.size() == 1 ? paths.front().string() : "the validation data"}, paths);
+  return Dataset(corpus);
+}
+
+TrainingStream Dataset::batches(int64_t batch_size, std::string_view position) const {
+  return {corpus_, batch_size, position};
+}
+
+ExampleStream Dataset::examples() const { return ExampleStream(corpus_); }
+
+std::optional<DataPreview> Dataset::preview(int64_t rows) const {
+  DataPreview preview;
+  try {
+    preview.counts = count_corpus(*corpus_, [&](const Example& example) {
+      if (std::ssize(preview.rows) < rows) preview.rows.push_back(shown_row(example));
+    });
+  } catch (const PassStopped&) {
+    return std::nullopt;
+  }
+  return preview;
+}
+
+}  // namespace shoal

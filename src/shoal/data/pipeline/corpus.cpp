@@ -1,0 +1,52 @@
+#include "shoal/data/pipeline/corpus.h"
+
+#include <algorithm>
+
+#include "shoal/base/hash.h"
+
+namespace shoal {
+
+void OnceReporter::info(std::string_view message) {
+  const std::scoped_lock lock(mutex_);
+  if (target_ != nullptr && said_.emplace(message).second) target_->info(message);
+}
+
+void OnceReporter::warn(std::string_view message) {
+  const std::scoped_lock lock(mutex_);
+  if (target_ != nullptr && said_.emplace(message).second) target_->warn(message);
+}
+
+void OnceReporter::progress(const Progress& progress) {
+  const std::scoped_lock lock(mutex_);
+  if (target_ != nullptr) target_->progress(progress);
+}
+
+void OnceReporter::disconnect() {
+  const std::scoped_lock lock(mutex_);
+  target_ = nullptr;
+}
+
+Corpus::Corpus(const DataOptions& given_options, const DataContext& given_context, DataUse given_use)
+    : options(given_options),
+      context(given_context),
+      use(given_use),
+      encoder(given_options, given_context, given_use == DataUse::evaluation),
+      reporter(std::make_unique<OnceReporter>(given_context.reporter)) {
+  check_data_options(options);
+  context.threads = std::max(context.threads, 1);
+}
+
+bool Corpus::is_stream() const { return std::ranges::any_of(sources, &CorpusSource::is_stream); }
+
+uint64_t SourcePass::seed(Seed purpose) const {
+  // Keeps these numbers apart from those that weights and dropout draw from the same seed.
+  constexpr uint64_t kDataDomain = 0x64617461;
+  const uint64_t key = random_bits(random_bits(options().seed, kDataDomain), static_cast<uint64_t>(purpose));
+  return random_bits(key, index);
+}
+
+void SourcePass::check_stop() const {
+  if (stop != nullptr && stop->load()) throw PassStopped();
+}
+
+}  // namespace shoal

@@ -1,0 +1,89 @@
+// What every pass over a dataset shares.
+//
+// A pass is a chain: RecordFeed (records) -> PieceReader (tokens) -> RowCutter (examples). Training adds a
+// Shuffler to each source's chain, and one Batcher over them all.
+#pragma once
+
+#include <atomic>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "shoal/base/files.h"
+#include "shoal/data/options.h"
+#include "shoal/data/pipeline/row_encoder.h"
+
+namespace shoal {
+
+// Passes each message on once, since every epoch meets the same oddities in the files.
+class OnceReporter : public Reporter {
+ public:
+  explicit OnceReporter(Reporter* target) : target_(target) {}
+
+  void info(std::string_view message) override;
+  void warn(std::string_view message) override;
+  void progress(const Progress& progress) override;
+
+  // Once this returns, the target is never called again.
+  void disconnect();
+
+ private:
+  std::mutex mutex_;
+  Reporter* target_;
+  std::set<std::string, std::less<>> said_;
+};
+
+// Files that are read one after another. Sources given without weights are joined into one.
+struct CorpusSource {
+  std::string name;  // as the user gave it
+  std::vector<Path> files;
+  double weight = 1;
+  bool is_stream = false;
+};
+
+enum class DataUse : uint8_t { training, evaluation };
+
+struct Corpus {
+  Corpus(const DataOptions& given_options, const DataContext& given_context, DataUse given_use);
+
+  bool is_stream() const;
+
+  DataOptions options;
+  DataContext context;
+  DataUse use;
+  RowEncoder encoder;
+  std::unique_ptr<OnceReporter> reporter;
+  std::vector<CorpusSource> sources;
+  std::vector<Path> valid_files;  // found beside the training files
+};
+
+// One source as one pass sees it. Everything referred to outlives the pass.
+struct SourcePass {
+  const Corpus* corpus;
+  size_t index;
+  Reporter* reporter;
+  const std::atomic<bool>* stop;  // may be null
+
+  // A pass on the caller's own thread.
+  static SourcePass of(const Corpus& corpus, size_t index) {
+    return {&corpus, index, corpus.reporter.get(), corpus.context.stop};
+  }
+
+  const CorpusSource& source() const { return corpus->sources[index]; }
+  const DataOptions& options() const { return corpus->options; }
+
+  // A seed for one purpose, different for each source.
+  enum class Seed : uint8_t { file_order, row_order, hold_out };
+  uint64_t seed(Seed purpose) const;
+
+  // Throws PassStopped if the stop flag is set.
+  void check_stop() const;
+};
+
+// Unwinds a pass. It never leaves the Dataset's methods.
+struct PassStopped : std::exception {};
+
+}  // namespace shoal

@@ -1,0 +1,143 @@
+#include "shoal/data/pipeline/row_encoder.h"
+
+#include <algorithm>
+#include <string>
+
+#include "shoal/base/error.h"
+#include "shoal/data/example.h"
+#include "shoal/text/tokenizer.h"
+
+namespace shoal {
+
+RowEncoder::RowEncoder(const DataOptions& options, const DataContext& context, bool evaluating)
+    : codec_(context.codec),
+      vocab_size_(context.vocab_size),
+      pack_(options.pack),
+      from_scratch_(options.from_scratch),
+      evaluating_(evaluating),
+      has_stride_(options.stride > 0),
+      eos_(context.eos_id) {
+  if (!codec_) return;
+  try {
+    eos_ = codec_->eos_id();
+  } catch (const InputError&) {
+    eos_ = context.eos_id;  // eos() complains if a row turns out to need it
+  }
+  const Tokenizer& tokenizer = codec_->tokenizer();
+  const std::vector<int32_t> bare = tokenizer.encode("a", false);
+  const std::vector<int32_t> dressed = tokenizer.encode("a", true);
+  opening_.assign(dressed.begin(), std::ranges::search(dressed, bare).begin());
+  adds_leading_space_ = !bare.empty() && tokenizer.token_bytes(bare.front()).starts_with(' ');
+}
+
+int32_t RowEncoder::eos() const {
+  if (!eos_) {
+    fail_input(
+        "this row must end with an EOS token and the model names none; set eos_token_id in config.json");
+  }
+  return *eos_;
+}
+
+const TextCodec& RowEncoder::codec() const {
+  if (!codec_) {
+    fail_input("the model has no tokenizer, so rows must be `input_ids`; name one with --tokenizer");
+  }
+  return *codec_;
+}
+
+Piece RowEncoder::encode(const RowContent& row, DocumentPart part) const {
+  Piece piece;
+  piece.layout = layout_of(row, part);
+  piece.part = part;
+  std::visit([&](const auto& content) { append(content, piece); }, row);
+  if (piece.layout == Layout::packed && part.last) end_with_eos(piece);
+  check_ids(piece.ids);
+  check_ids(piece.labels);
+  return piece;
+}
+
+int64_t RowEncoder::target_bytes(int32_t id) const {
+  if (!codec_) return 0;
+  const auto among = [id](const std::vector<int32_t>& ids) {
+    return std::ranges::find(ids, id) != ids.end();
+  };
+  if (among(codec_->stop_tokens()) || among(opening_)) return 1;
+  return std::ssize(codec_->tokenizer().token_bytes(id));
+}
+
+Layout RowEncoder::layout_of(const RowContent& row, DocumentPart part) const {
+  const bool is_text = std::holds_alternative<TextRow>(row);
+  const bool packs =
+      pack_ == Packing::automatic ? part.plain_text || (is_text && from_scratch_) : pack_ != Packing::off;
+  if (packs) return Layout::packed;
+  return evaluating_ && (is_text || has_stride_) ? Layout::windows : Layout::whole;
+}
+
+void RowEncoder::append_text(std::string_view text, bool starts_document, Piece& piece) const {
+  const Tokenizer& tokenizer = codec().tokenizer();
+  if (starts_document) piece.ids = opening_;
+  if (starts_document || !adds_leading_space_) {
+    const std::vector<int32_t> ids = tokenizer.encode(text, false);
+    piece.ids.insert(piece.ids.end(), ids.begin(), ids.end());
+  } else {
+    // Such a tokenizer would insert a space in mid-document. A line end takes it instead, and is left out.
+    const Encoding encoding = tokenizer.encode_with_offsets("\n" + std::string(text), {});
+    for (size_t i = 0; i < encoding.ids.size(); ++i) {
+      if (encoding.offsets[i].end > 1) piece.ids.push_back(encoding.ids[i]);
+    }
+  }
+}
+
+void RowEncoder::append(const TextRow& row, Piece& piece) const {
+  append_text(row.text, piece.part.first, piece);
+  if (piece.part.last) piece.ids.push_back(eos());
+  piece.labels = piece.ids;
+}
+
+// The prompt is encoded alone, as it will be when the model is asked to complete it.
+void RowEncoder::append(const PairRow& row, Piece& piece) const {
+  append_text(row.prompt, true, piece);
+  const size_t prompt_size = piece.ids.size();
+  append_text(row.completion, row.prompt.empty(), piece);
+  piece.ids.push_back(eos());
+  piece.labels = piece.ids;
+  std::fill_n(piece.labels.begin(), prompt_size, kNoTarget);
+}
+
+void RowEncoder::append(const ChatRow& row, Piece& piece) const {
+  TrainingTokens tokens = codec().encode_for_training(*row.messages, *row.tools);
+  piece.ids = std::move(tokens.ids);
+  piece.labels = piece.ids;
+  for (size_t i = 0; i < piece.labels.size(); ++i) {
+    if (!tokens.is_target[i]) piece.labels[i] = kNoTarget;
+  }
+  piece.is_conversation = true;
+}
+
+void RowEncoder::append(const IdsRow& row, Piece& piece) const {
+  if (row.ids.empty()) fail_input("`input_ids` is empty");
+  piece.ids = row.ids;
+  piece.labels = row.labels;
+  if (piece.layout == Layout::packed && piece.ids.back() != eos()) {
+    piece.ids.push_back(eos());
+    piece.labels.push_back(piece.labels.back() == kNoTarget ? kNoTarget : eos());
+  }
+}
+
+// Only a conversation can lack it by now, and the model is never asked to write past its end of turn.
+void RowEncoder::end_with_eos(Piece& piece) const {
+  if (!piece.ids.empty() && piece.ids.back() == eos()) return;
+  piece.ids.push_back(eos());
+  piece.labels.push_back(kNoTarget);
+}
+
+void RowEncoder::check_ids(const std::vector<int32_t>& ids) const {
+  if (ids.empty()) return;
+  const int32_t largest = std::ranges::max(ids);
+  if (largest >= vocab_size_) {
+    fail_input("token id {} is outside the model's vocabulary of {}; was it made by another tokenizer?",
+               largest, vocab_size_);
+  }
+}
+
+}  // namespace shoal

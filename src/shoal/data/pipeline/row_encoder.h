@@ -1,0 +1,76 @@
+// A row's content to token ids and labels.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "shoal/data/options.h"
+#include "shoal/data/pipeline/row_kinds.h"
+
+namespace shoal {
+
+// How a document becomes examples.
+enum class Layout : uint8_t {
+  whole,    // one example, which loses its end if it is too long
+  windows,  // one example, or several windows if it is too long
+  packed,   // part of a stream that is cut into rows
+};
+
+// Which part of a document a record is. Only plain-text files have several.
+struct DocumentPart {
+  bool plain_text = false;
+  bool first = true;
+  bool last = true;
+};
+
+// The tokens of one record.
+struct Piece {
+  std::vector<int32_t> ids;
+  std::vector<int32_t> labels;  // one for each id, unshifted; kNoTarget for none
+  Layout layout = Layout::whole;
+  DocumentPart part;
+  // A conversation's turns may end in an EOS, which must not hide a question from its answer.
+  bool is_conversation = false;
+};
+
+// Usable from many threads at once.
+class RowEncoder {
+ public:
+  RowEncoder(const DataOptions& options, const DataContext& context, bool evaluating);
+
+  bool has_template() const { return codec_ && codec_->has_template(); }
+
+  // Throws InputError if the model has none.
+  int32_t eos() const;
+
+  // Throws InputError, without the row's place, if the row cannot be encoded for this model.
+  Piece encode(const RowContent& row, DocumentPart part) const;
+
+  // The UTF-8 bytes that a target stands for. 0 when there is no tokenizer.
+  int64_t target_bytes(int32_t id) const;
+
+ private:
+  const TextCodec& codec() const;
+  Layout layout_of(const RowContent& row, DocumentPart part) const;
+  void append_text(std::string_view text, bool starts_document, Piece& piece) const;
+  void append(const TextRow& row, Piece& piece) const;
+  void append(const PairRow& row, Piece& piece) const;
+  void append(const ChatRow& row, Piece& piece) const;
+  void append(const IdsRow& row, Piece& piece) const;
+  void end_with_eos(Piece& piece) const;
+  void check_ids(const std::vector<int32_t>& ids) const;
+
+  std::optional<TextCodec> codec_;
+  int64_t vocab_size_;
+  Packing pack_;
+  bool from_scratch_;
+  bool evaluating_;
+  bool has_stride_;
+  std::optional<int32_t> eos_;
+  std::vector<int32_t> opening_;  // what the tokenizer puts before a text: a BOS, or nothing
+  bool adds_leading_space_ = false;
+};
+
+}  // namespace shoal

@@ -1,0 +1,62 @@
+// One source's examples in training order, epoch after epoch.
+//
+// An epoch is cut into blocks of shuffle_buffer examples, and each block is permuted. So a position is just a
+// block's start and a count, and a resume tokenises one block, however far training has come. Later blocks
+// fill as the current one empties: memory stays at one block, and no step waits for a whole one.
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "shoal/data/pipeline/row_cutter.h"
+
+namespace shoal {
+
+struct SourcePosition {
+  uint64_t epoch = 0;
+  uint64_t block = 0;
+  RowMark start;        // of the block
+  uint64_t taken = 0;   // from the block
+  uint64_t digest = 0;  // of the block's examples, to notice other data; 0 before the first is taken
+  uint64_t drawn = 0;   // examples taken in all epochs
+};
+
+class Shuffler {
+ public:
+  // Reads nothing yet.
+  Shuffler(const SourcePass& pass, const SourcePosition& from);
+
+  // Nothing, once, at the end of each epoch; and always once exhausted().
+  std::optional<Example> next();
+
+  const SourcePosition& position() const { return position_; }
+
+  // Whether a stream has ended that cannot be gone round again.
+  bool exhausted() const { return exhausted_; }
+
+ private:
+  struct Block {
+    SourcePosition position;
+    std::vector<std::string> examples;  // compact
+    bool complete = false;
+    bool ends_epoch = false;
+  };
+
+  void resume();
+  void read_one();
+  void open_next_block();
+  void read_ahead();
+
+  SourcePass pass_;
+  size_t block_size_;
+  RowCutter cutter_;
+  SourcePosition position_;
+  std::deque<Block> blocks_;
+  size_t held_ = 0;
+  bool exhausted_ = false;
+};
+
+}  // namespace shoal
