@@ -73,7 +73,7 @@ class ExampleStream {
 };
 
 // An example as `shoal data` shows it: labels[i] is input_ids[i] or kNoTarget, and is predicted from the ids
-// before it. A packed row of L inputs shows L + 1 ids, since its last target is not among its inputs.
+// before it. Where the last input has a target, as in a packed row, that target is shown as one more id.
 struct ShownRow {
   std::vector<int32_t> input_ids;
   std::vector<int32_t> labels;
