@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "data/pipeline/tiny_data.h"
 #include "support/errors.h"
 
