@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "shoal/base/error.h"
-#include "shoal/base/wording.h"
 #include "shoal/data/pipeline/corpus.h"
 #include "shoal/data/pipeline/hold_out.h"
 #include "shoal/data/pipeline/scan.h"
@@ -12,18 +11,7 @@
 namespace shoal {
 namespace {
 
-void check_column_names(const DataOptions& options) {
-  const std::vector<std::string> known = row_columns();
-  for (const auto& [name, source] : options.columns) {
-    if (std::ranges::find(known, name) == known.end()) {
-      fail_input("--columns {}={}: the name before '=' must be one of {}{}", name, source, comma_list(known),
-                 did_you_mean(name, known));
-    }
-  }
-}
-
 std::shared_ptr<Corpus> new_corpus(DataOptions options, const DataContext& context, DataUse use) {
-  check_column_names(options);
   if (std::ranges::count(options.sources, kStandardInput, &DataSource::path) > 1) {
     fail_input("--data names standard input twice");
   }

@@ -57,7 +57,7 @@ void Conversation::add_turns(const Json& turns, std::string_view column) {
 }
 
 void Conversation::add_share_gpt_turn(const Json& turn) {
-  const std::string from = ascii_lower(text_member(turn, "from"));
+  const std::string from = fold_name(text_member(turn, "from"));
   const Json& value = member(turn, "value");
   if (from == "human" || from == "user") {
     add("user", text_member(turn, "value"));

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "shoal/base/hash.h"
+#include "shoal/base/wording.h"
 
 namespace shoal {
 
@@ -34,6 +35,11 @@ Corpus::Corpus(const DataOptions& given_options, const DataContext& given_contex
       reporter(std::make_unique<OnceReporter>(given_context.reporter)) {
   check_data_options(options);
   context.threads = std::max(context.threads, 1);
+  std::vector<std::string> renames;
+  renames.reserve(options.columns.size());
+  for (const auto& [target, source] : options.columns)
+    renames.push_back(fmt::format("{}={}", target, source));
+  reader_options = {.wanted = row_columns(), .renames = parse_column_renames(comma_list(renames))};
 }
 
 bool Corpus::is_stream() const { return std::ranges::any_of(sources, &CorpusSource::is_stream); }

@@ -15,6 +15,7 @@
 #include "shoal/base/files.h"
 #include "shoal/data/options.h"
 #include "shoal/data/pipeline/row_encoder.h"
+#include "shoal/data/readers/record_reader.h"
 
 namespace shoal {
 
@@ -54,6 +55,7 @@ struct Corpus {
   DataOptions options;
   DataContext context;
   DataUse use;
+  ReaderOptions reader_options;
   RowEncoder encoder;
   std::unique_ptr<OnceReporter> reporter;
   std::vector<CorpusSource> sources;

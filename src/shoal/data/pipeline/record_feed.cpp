@@ -23,10 +23,7 @@ void RecordFeed::open(std::vector<uint64_t> order) {
   std::vector<Path> files;
   files.reserve(order_.size());
   for (const uint64_t file : order_) files.push_back(pass_.source().files[file]);
-  ReaderOptions options;
-  options.wanted = row_columns();
-  for (const auto& [target, source] : pass_.options().columns) options.renames.push_back({target, source});
-  reader_ = std::make_unique<RecordReader>(std::move(files), std::move(options), *pass_.reporter);
+  reader_ = std::make_unique<RecordReader>(std::move(files), pass_.corpus->reader_options, *pass_.reporter);
 }
 
 void RecordFeed::start(uint64_t epoch, const RecordMark& from) {

@@ -27,8 +27,8 @@ size_t find_source_column(const std::vector<std::string>& names, const std::vect
 }  // namespace
 
 std::vector<std::string> standard_columns() {
-  return {"text",   "prompt",      "completion", "messages", "tools",     "conversations",
-          "system", "instruction", "input",      "output",   "input_ids", "labels"};
+  return {"text",        "prompt", "completion", "messages",  "tools",  "conversations", "system",
+          "instruction", "input",  "output",     "input_ids", "labels", "functions",     "history"};
 }
 
 std::vector<ColumnRename> parse_column_renames(std::string_view text) {
@@ -76,8 +76,8 @@ bool ColumnMap::wants(std::string_view name) const {
 }
 
 bool ColumnMap::takes_list(std::string_view name) const {
-  constexpr std::array<std::string_view, 5> kLists = {"messages", "tools", "conversations", "input_ids",
-                                                      "labels"};
+  constexpr std::array<std::string_view, 7> kLists = {"messages",      "tools",     "functions", "history",
+                                                      "conversations", "input_ids", "labels"};
   const auto rule = std::ranges::find(rules_, fold_name(name), &Rule::folded_source);
   return rule != rules_.end() && std::ranges::count(kLists, rule->target) > 0;
 }
