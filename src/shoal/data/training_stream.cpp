@@ -79,7 +79,7 @@ class BatchQueue {
   }
 
   std::shared_ptr<const Corpus> corpus_;
-  OnceReporter reporter_;
+  PassReporter reporter_;
   std::atomic<bool> closed_ = false;
   Batcher batcher_;
 

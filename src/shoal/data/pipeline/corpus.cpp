@@ -7,22 +7,22 @@
 
 namespace shoal {
 
-void OnceReporter::info(std::string_view message) {
+void PassReporter::info(std::string_view message) {
   const std::scoped_lock lock(mutex_);
   if (target_ != nullptr && said_.emplace(message).second) target_->info(message);
 }
 
-void OnceReporter::warn(std::string_view message) {
+void PassReporter::warn(std::string_view message) {
   const std::scoped_lock lock(mutex_);
   if (target_ != nullptr && said_.emplace(message).second) target_->warn(message);
 }
 
-void OnceReporter::progress(const Progress& progress) {
+void PassReporter::progress(const Progress& progress) {
   const std::scoped_lock lock(mutex_);
   if (target_ != nullptr) target_->progress(progress);
 }
 
-void OnceReporter::disconnect() {
+void PassReporter::disconnect() {
   const std::scoped_lock lock(mutex_);
   target_ = nullptr;
 }
@@ -32,7 +32,7 @@ Corpus::Corpus(const DataOptions& given_options, const DataContext& given_contex
       context(given_context),
       use(given_use),
       encoder(given_options, given_context, given_use == DataUse::evaluation),
-      reporter(std::make_unique<OnceReporter>(given_context.reporter)) {
+      reporter(std::make_unique<PassReporter>(given_context.reporter)) {
   check_data_options(options);
   context.threads = std::max(context.threads, 1);
   std::vector<std::string> renames;

@@ -20,9 +20,9 @@
 namespace shoal {
 
 // Passes each message on once, since every epoch meets the same oddities in the files.
-class OnceReporter : public Reporter {
+class PassReporter : public Reporter {
  public:
-  explicit OnceReporter(Reporter* target) : target_(target) {}
+  explicit PassReporter(Reporter* target) : target_(target) {}
 
   void info(std::string_view message) override;
   void warn(std::string_view message) override;
@@ -57,7 +57,7 @@ struct Corpus {
   DataUse use;
   ReaderOptions reader_options;
   RowEncoder encoder;
-  std::unique_ptr<OnceReporter> reporter;
+  std::unique_ptr<PassReporter> reporter;
   std::vector<CorpusSource> sources;
   std::vector<Path> valid_files;  // found beside the training files
 };
