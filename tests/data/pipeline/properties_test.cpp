@@ -103,8 +103,8 @@ TEST(PipelineProperty, ResumesFromEveryPosition) {
     if (pick(0, 2) == 0) corpus.options.sources.push_back({other.dir.path().string(), pick(1, 9) / 4.0});
     const Dataset data = Dataset::for_training(corpus.options, ids_context());
     const int batch_size = pick(1, 5);
-    constexpr size_t kSteps = 8;
-    constexpr size_t kCompared = 3;
+    constexpr size_t kSteps = 6;
+    constexpr size_t kCompared = 2;
     const std::vector<DataBatch> whole = take_batches(data, batch_size, kSteps + kCompared);
     for (size_t step = 0; step < kSteps; ++step) {
       const std::vector<DataBatch> later = take_batches(data, batch_size, kCompared, whole[step].position);

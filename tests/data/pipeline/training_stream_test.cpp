@@ -59,7 +59,7 @@ TEST(TrainingStream, OrderDependsOnSeedAndEpochAlone) {
     return first_inputs(take_batches(Dataset::for_training(options, ids_context()), 8, 2));
   };
   // Saved positions rely on this order, so it must be the same on every machine and in every release.
-  const Ids recorded = {0};
+  const Ids recorded = {15, 16, 14, 13, 10, 11, 17, 12, 16, 10, 12, 11, 14, 17, 13, 15};
   EXPECT_EQ(two_epochs(), recorded);
   options.seed = 1;
   EXPECT_NE(two_epochs(), recorded);
