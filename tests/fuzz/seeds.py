@@ -1,4 +1,4 @@
-"""Writes first inputs for a fuzz target: `seeds.py TARGET FOLDER`. Public test data adds more where present."""
+"""Writes first inputs for a fuzz target: `seeds.py TARGET FOLDER`. Public test data adds more if present."""
 
 import gzip
 import json

@@ -1,0 +1,161 @@
+"""Training speed and peak memory of shoal and of tuned PyTorch, on the same weights and tokens.
+
+Tuned PyTorch has tcmalloc preloaded and fused AdamW, and is the fastest of pure bf16 and f32, micro-batches
+of 1 and 4, and transformers' ways to run experts. Each side's time is its best step after the first.
+"""
+
+import argparse
+import itertools
+import json
+import random
+import sys
+import tempfile
+from ctypes.util import find_library
+from dataclasses import dataclass, replace
+from importlib.metadata import version
+from pathlib import Path
+
+from bench.common import (
+    BUILD,
+    Finished,
+    ProcessError,
+    measure,
+    megabytes,
+    print_table,
+    progress,
+    train,
+    write_token_rows,
+)
+from bench.workloads import BATCH, WORKLOADS, Workload
+
+# The third, batched_mm, copies an expert's weights for each token: tens of gigabytes at this size.
+EXPERT_IMPLEMENTATIONS = ["grouped_mm", "eager"]
+HOPELESS = 2  # a type whose products are this many times slower is not timed in full
+
+
+@dataclass(frozen=True)
+class Timing:
+    setting: str
+    seconds: float
+    peak_bytes: int
+
+
+class Peer:
+    def __init__(self, threads: int) -> None:
+        tcmalloc = find_library("tcmalloc_minimal") or sys.exit("tcmalloc is missing; run scripts/bench")
+        self.env = {"LD_PRELOAD": tcmalloc, "OMP_NUM_THREADS": str(threads)}
+        rates = self.call("product_rates").json()
+        self.dtypes = [dtype for dtype, rate in rates.items() if rate * HOPELESS > max(rates.values())]
+        listed = ", ".join(f"{dtype} {rate / 1e9:.1f}" for dtype, rate in rates.items())
+        print(f"PyTorch {version('torch')}, transformers {version('transformers')}, PEFT {version('peft')}")
+        print(f"PyTorch's products in GFLOP/s: {listed}; timing {' and '.join(self.dtypes)}", flush=True)
+
+    def call(self, function: str, **arguments: object) -> Finished:
+        return measure(
+            sys.executable,
+            "-m",
+            "bench.torch_peer",
+            function,
+            json.dumps(arguments, default=str),
+            env=self.env,
+        )
+
+    def fastest(self, workload: Workload, model: Path, data: Path) -> Timing:
+        timings = []
+        implementations = EXPERT_IMPLEMENTATIONS if workload.experts else [""]
+        for dtype, micro_batch, experts in itertools.product(self.dtypes, [1, BATCH], implementations):
+            setting = f"{dtype}, micro-batch {micro_batch}, {experts}".rstrip(", ")
+            try:
+                done = self.call(
+                    "step_seconds",
+                    folder=model,
+                    data=data,
+                    batch=BATCH,
+                    lora=workload.lora,
+                    dtype=dtype,
+                    micro_batch=micro_batch,
+                    experts=experts,
+                )
+            except ProcessError as error:
+                print(f"PyTorch ({setting}) failed: {error}")
+                continue
+            timings.append(timed("PyTorch", setting, done.json(), done.peak_bytes))
+        return min(timings, key=lambda timing: timing.seconds)
+
+
+def timed(engine: str, setting: str, seconds: list[float], peak_bytes: int) -> Timing:
+    steps = ", ".join(f"{each:.2f}" for each in seconds)
+    progress(f"  {engine} ({setting}): steps of {steps} s, {megabytes(peak_bytes)}")
+    return Timing(setting, min(seconds[1:]), peak_bytes)
+
+
+def time_shoal(workload: Workload, model: Path, data: Path, length: int) -> Timing:
+    flags = [
+        "--lora",
+        workload.lora,
+        "--batch-size",
+        BATCH,
+        "--seq-len",
+        length,
+        "--lr",
+        1e-4,
+        "--no-shuffle",
+    ]
+    run = train(model.with_name("run"), model, "--data", data, *flags)
+    if any(step["tokens"] != BATCH * length or step.get("skipped") for step in run.steps):
+        sys.exit("shoal did not train on whole batches")
+    setting = f"{run.recipe['precision']}, micro-batch {run.recipe['micro_batch']}"
+    return timed("shoal", setting, [step["seconds"] for step in run.steps], run.peak_bytes)
+
+
+def compare(workload: Workload, peer: Peer, peak: float, steps: int, length: int) -> list[dict[str, str]]:
+    progress(workload.title)
+    generator = random.Random(0)
+    rows = [generator.choices(range(workload.config["vocab_size"]), k=length) for _ in range(steps * BATCH)]
+    with tempfile.TemporaryDirectory() as folder:
+        model, data = Path(folder, "model"), write_token_rows(Path(folder, "rows.jsonl"), rows)
+        peer.call("save_model", folder=model, config=workload.config)
+        timings = {
+            "shoal": time_shoal(workload, model, data, length),
+            "PyTorch": peer.fastest(workload, model, data),
+        }
+    tokens = BATCH * length
+    return [
+        {
+            "Workload": workload.title,
+            "Engine": f"{engine} ({timing.setting})",
+            "Tokens/s": f"{tokens / timing.seconds:,.0f}",
+            "To PyTorch": f"{timings['PyTorch'].seconds / timing.seconds:.2f}x",
+            "Of peak": f"{workload.operations_per_token(length) * tokens / timing.seconds / peak:.0%}",
+            "Peak RSS": megabytes(timing.peak_bytes),
+        }
+        for engine, timing in timings.items()
+    ]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
+    parser.add_argument("workloads", nargs="*", default=list(WORKLOADS), help=", ".join(WORKLOADS))
+    parser.add_argument("--steps", type=int, default=3, help="with the first, which does not count")
+    parser.add_argument("--seq-len", type=int, default=512)
+    parser.add_argument("--layers", type=int, help="cut the models short, for a quick look")
+    options = parser.parse_args()
+    if options.steps < 2 or not set(options.workloads) <= set(WORKLOADS):
+        parser.error(f"there must be 2 steps or more, and the workloads are {', '.join(WORKLOADS)}")
+
+    machine = measure(BUILD / "machine_peak").json()
+    bf16 = f"{machine['bf16'] / 1e9:.0f} in bf16" if machine["bf16"] else "no bf16 instructions"
+    print(
+        f"Peak on {machine['threads']} threads: {machine['f32'] / 1e9:.0f} GFLOP/s in f32; {bf16}", flush=True
+    )
+    peer, table = Peer(machine["threads"]), []
+    for name in options.workloads:
+        workload = WORKLOADS[name]
+        if options.layers:
+            workload = replace(workload, config={**workload.config, "num_hidden_layers": options.layers})
+        table += compare(workload, peer, max(machine["f32"], machine["bf16"]), options.steps, options.seq_len)
+    print_table(table)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,50 @@
+"""The training steps whose speed is compared, and the arithmetic that each needs."""
+
+from dataclasses import dataclass
+
+from bench.common import ROOT, Record, read_toml
+
+BATCH = 4
+
+SMOLLM2_135M = {
+    "model_type": "llama",
+    "vocab_size": 49152,
+    "hidden_size": 576,
+    "intermediate_size": 1536,
+    "num_hidden_layers": 30,
+    "num_attention_heads": 9,
+    "num_key_value_heads": 3,
+    "tie_word_embeddings": True,
+}
+
+
+@dataclass(frozen=True)
+class Workload:
+    title: str
+    config: Record
+    lora: int = 0
+
+    @property
+    def experts(self) -> int:
+        return int(self.config.get("num_local_experts", 0))
+
+    def operations_per_token(self, length: int) -> float:
+        """6 for each active weight (4 if it is frozen), and causal attention. No recomputation counts."""
+        config = self.config
+        width, layers = config["hidden_size"], config["num_hidden_layers"]
+        kv_width = width * config["num_key_value_heads"] // config["num_attention_heads"]
+        feed_forward = [(width, config["intermediate_size"])] * 3 * config.get("num_experts_per_tok", 1)
+        linears = [(width, width), (width, kv_width)] * 2 + feed_forward
+        weights = (
+            layers * (sum(a * b for a, b in linears) + width * self.experts) + width * config["vocab_size"]
+        )
+        adapters = layers * self.lora * sum(a + b for a, b in linears)
+        attention = layers * 2 * width * (length + 1) / 2
+        return float((4 if self.lora else 6) * weights + 6 * (adapters + attention))
+
+
+WORKLOADS = {
+    "full": Workload("SmolLM2-135M, full", SMOLLM2_135M),
+    "lora": Workload("SmolLM2-135M, LoRA 16", SMOLLM2_135M, lora=16),
+    "moe": Workload("8 experts, top 2", read_toml(ROOT / "recipes" / "moe-small.toml")["config"]),
+}
