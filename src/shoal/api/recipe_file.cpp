@@ -58,6 +58,7 @@ toml::table parse_recipe_text(const Path& path) {
                human_bytes(kMaxRecipeBytes));
   }
   const std::string text = read_file(path);
+  if (text.empty()) fail_input("the recipe {} is empty", path.string());
   if (text.find('\0') != std::string::npos) {
     fail_input("{} is UTF-16 or binary; save the recipe as UTF-8", path.string());
   }

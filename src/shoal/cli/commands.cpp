@@ -12,6 +12,13 @@ namespace shoal {
 namespace {
 
 constexpr auto kCommands = std::to_array<Command>({
+    {"train", "MODEL --data PATH --out RUN", "Fine-tune or pre-train a model; the same command again resumes",
+     "shoal train HuggingFaceTB/SmolLM2-135M-Instruct --data chats.jsonl --lora 16 --out runs/chat",
+     kTrainCommand, train_command},
+    {"eval", "MODEL --data PATH", "Measure a model's loss, perplexity and accuracy on data",
+     "shoal eval runs/chat --data held-out.jsonl", kEvalCommand, eval_command},
+    {"run", "MODEL [PROMPT]", "Answer a prompt or, without one, chat",
+     "shoal run runs/chat 'Why is the sky blue?'", kRunCommand, run_command},
     {"data", "MODEL --data PATH", "Show what training will see, with the targets marked",
      "shoal data HuggingFaceTB/SmolLM2-135M-Instruct --data chats.jsonl --show 5", kDataCommand,
      data_command},

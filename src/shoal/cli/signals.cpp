@@ -15,7 +15,7 @@ namespace {
 constexpr int64_t kEchoMilliseconds = 200;
 
 // A signal handler can reach nothing but globals.
-std::atomic<int> received_signal = 0;
+StopRequest stop_request;
 std::atomic<int64_t> first_signal_time = 0;
 
 void say_from_handler(std::string_view text) {
@@ -36,7 +36,8 @@ void request_stop(int signal) {
   clock_gettime(CLOCK_MONOTONIC, &time);
   const int64_t now = time.tv_sec * 1000 + time.tv_nsec / 1'000'000;
   if (int64_t first = 0; first_signal_time.compare_exchange_strong(first, now)) {
-    received_signal = signal;
+    stop_request.signal = signal;
+    stop_request.is_made = true;
     say_from_handler("\nSaving and stopping. Press Ctrl-C again to quit without saving.\n");
   } else if (now - first > kEchoMilliseconds && signal != SIGHUP) {
     exit_at_once(signal);
@@ -59,13 +60,13 @@ void exit_on_signals() {
   handle_signal(SIGXFSZ, SIG_IGN);  // a file over the size limit is then an error that names it
 }
 
-const std::atomic<int>& stop_on_signals() {
+const StopRequest& stop_on_signals() {
   handle_signal(SIGINT, request_stop);
   handle_signal(SIGTERM, request_stop);
   struct sigaction hang_up = {};
   sigaction(SIGHUP, nullptr, &hang_up);
   if (hang_up.sa_handler != SIG_IGN) handle_signal(SIGHUP, request_stop);
-  return received_signal;
+  return stop_request;
 }
 
 }  // namespace shoal

@@ -10,8 +10,13 @@ constexpr int exit_status_after(int signal) { return 128 + signal; }
 // Either signal ends the process at once. A closed pipe becomes a failed write instead of a signal.
 void exit_on_signals();
 
-// From now on the first signal only sets the result to its number, and a second ends the process.
+struct StopRequest {
+  std::atomic<bool> is_made = false;
+  std::atomic<int> signal = 0;
+};
+
+// From now on the first signal only makes the request, and a second ends the process.
 // A hang-up counts too, unless it is ignored as under nohup.
-const std::atomic<int>& stop_on_signals();
+const StopRequest& stop_on_signals();
 
 }  // namespace shoal

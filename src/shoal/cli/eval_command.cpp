@@ -1,0 +1,34 @@
+#include "shoal/api/evaluate.h"
+#include "shoal/base/error.h"
+#include "shoal/base/json.h"
+#include "shoal/cli/commands.h"
+#include "shoal/report/series.h"
+
+namespace shoal {
+
+int eval_command(const Arguments& arguments, Console& console) {
+  const auto [scores, counts] = evaluate(load_recipe(arguments.recipe), console);
+  console.end_progress();
+  const Json result = {{"loss", scores.loss()},
+                       {"perplexity", scores.perplexity()},
+                       {"bits_per_byte", scores.bits_per_byte()},
+                       {"token_accuracy", scores.token_accuracy()},
+                       {"targets", scores.targets},
+                       {"examples", counts.examples},
+                       {"truncated", counts.truncated},
+                       {"dropped", counts.dropped},
+                       {"bad_rows", counts.bad_rows}};
+  if (arguments.json) {
+    Stream::output().write_json(result);
+    return 0;
+  }
+  for (const auto& [name, value] : result.items()) {
+    const bool is_count = value.is_number_integer();
+    if (is_count && value == 0) continue;
+    const std::string shown = is_count ? with_commas(value) : fmt::format("{:.4f}", value.get<double>());
+    Stream::output().write(fmt::format("{:<16}{}\n", name, shown == "nan" ? "unknown" : shown));
+  }
+  return 0;
+}
+
+}  // namespace shoal

@@ -1,0 +1,91 @@
+#include "shoal/api/train.h"
+#include "shoal/base/error.h"
+#include "shoal/base/json.h"
+#include "shoal/cli/commands.h"
+#include "shoal/cli/loss_curve.h"
+#include "shoal/cli/printable.h"
+#include "shoal/cli/signals.h"
+#include "shoal/report/series.h"
+
+namespace shoal {
+namespace {
+
+Json training_json(const TrainResult& result, const RunPaths& run, const Metrics& metrics) {
+  return {{"out", run.root.string()},
+          {"finished", result.finished},
+          {"model", result.finished ? Json(run.model().string()) : Json()},
+          {"step", result.step},
+          {"resumed_step", result.resumed_step},
+          {"skipped_steps", result.skipped_steps},
+          {"loss", metrics.steps.empty() ? Json() : Json(metrics.steps.back().loss)},
+          {"valid_loss", metrics.validations.empty() ? Json() : Json(metrics.validations.back().valid_loss)}};
+}
+
+std::string training_summary(const TrainResult& result, const Metrics& metrics) {
+  std::string text = result.resumed_step == result.step ? "Already finished" : "Finished";
+  text += " at step " + with_commas(result.step);
+  // One step's loss says more about its batch than about the model.
+  const std::vector<CurveBucket> losses = thinned(step_curve(metrics, &StepRecord::loss), 20);
+  if (!losses.empty()) text += fmt::format(": loss {:.4g} → {:.4g}", losses.front().mean, losses.back().mean);
+  if (!metrics.validations.empty()) {
+    text += fmt::format(", validation loss {:.4g}", metrics.validations.back().valid_loss);
+  }
+  if (result.skipped_steps > 0)
+    text += fmt::format("; {} non-finite steps were skipped", result.skipped_steps);
+  return text + ".\n";
+}
+
+// The data that eval would score: rows that training did not see, where the run knows of any.
+std::string held_out_flags(const Recipe& recipe, const RunPaths& run) {
+  if (recipe.valid_fraction > 0) return "--data " + shell_word((run.root / "valid.jsonl").string());
+  std::error_code ignored;
+  const bool has_splits = recipe.data.size() == 1 && std::filesystem::is_directory(recipe.data[0], ignored);
+  if (recipe.valid_data.empty() && !has_splits) return "--data HELD_OUT_DATA";
+  std::string flags =
+      "--data " + shell_word(recipe.valid_data.empty() ? recipe.data[0] : recipe.valid_data[0]);
+  for (const auto& [ours, theirs] : recipe.columns) {
+    flags += " --columns " + shell_word(fmt::format("{}={}", ours, theirs));
+  }
+  return flags;
+}
+
+std::string next_commands(const Recipe& recipe, const RunPaths& run) {
+  return fmt::format(
+      "The model is in {0}. Try:\n  shoal run {1}{2}\n  shoal eval {1} {3}\n  shoal report {1}\n",
+      run.model().string(), shell_word(run.root.string()),
+      recipe.from_scratch ? " --raw 'Once upon a time'" : "", held_out_flags(recipe, run));
+}
+
+void show_training(const TrainResult& result, const RunPaths& run, bool json) {
+  const Stream out = Stream::output();
+  const Metrics metrics = std::filesystem::exists(run.metrics()) ? read_metrics(run.metrics()) : Metrics();
+  if (json) {
+    out.write_json(training_json(result, run, metrics));
+  } else if (result.finished) {
+    out.write(loss_curve(metrics, out));
+    out.write(printable(training_summary(result, metrics) + next_commands(result.recipe, run)));
+  }
+}
+
+}  // namespace
+
+int train_command(const Arguments& arguments, Console& console) {
+  const Recipe recipe = load_recipe(arguments.recipe);
+  const StopRequest& stop = stop_on_signals();
+  const TrainResult result = train(recipe, console, stop.is_made);
+  console.end_progress();
+  if (!result.finished) {
+    console.info(result.step == 0 ? "Stopped before the first step."
+                                  : fmt::format("Stopped and saved at step {}. The same command resumes.",
+                                                with_commas(result.step)));
+  }
+  try {
+    show_training(result, {recipe.out}, arguments.json);
+  } catch (const OutputClosed&) {
+    // Ctrl-C ends the whole pipeline, and the status must still tell of the signal.
+    if (!stop.is_made) throw;
+  }
+  return stop.is_made ? exit_status_after(stop.signal) : 0;
+}
+
+}  // namespace shoal
