@@ -1,0 +1,52 @@
+// Makes a model answer in JSON, or with tool calls, by limiting each token that it may choose.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+
+#include "shoal/base/json_fwd.h"
+#include "shoal/infer/token_constraint.h"
+#include "shoal/text/reply_format.h"
+
+namespace shoal {
+
+namespace grammar {
+struct Rules;
+class TokenTrie;
+}  // namespace grammar
+
+// The replies that are allowed. Immutable and cheap to copy. docs/tool-calls.md has the keywords and limits:
+// a schema outside them, or one that nothing satisfies, is an InputError that names the place.
+// With `reasoning`, a block of free text may (kOptional) or does (kOpen) come first.
+class Grammar {
+ public:
+  static Grammar json_object(Reasoning reasoning);
+  static Grammar json_schema(const Json& schema, Reasoning reasoning);
+
+  // One call, or with `several` one or more, to any of `tools`, an array in OpenAI's shape; for a named
+  // choice pass that tool alone. ReplyParser reads the result. ToolStyle::kNone is an InputError.
+  static Grammar tool_calls(const Json& tools, ToolStyle style, bool several, Reasoning reasoning);
+
+ private:
+  friend class GrammarVocabulary;
+  explicit Grammar(std::shared_ptr<const grammar::Rules> rules) : rules_(std::move(rules)) {}
+
+  std::shared_ptr<const grammar::Rules> rules_;
+};
+
+// A tokenizer's tokens, arranged for matching. Build it once for a model; it is immutable, cheap to copy,
+// and usable from many threads at once.
+class GrammarVocabulary {
+ public:
+  // `stop_tokens` are allowed where the reply is complete, and nowhere else.
+  GrammarVocabulary(const Tokenizer& tokenizer, std::span<const int32_t> stop_tokens);
+
+  // The state of one reply. It may outlive both `grammar` and this.
+  std::shared_ptr<TokenConstraint> constrain(const Grammar& grammar) const;
+
+ private:
+  std::shared_ptr<const grammar::TokenTrie> trie_;
+};
+
+}  // namespace shoal

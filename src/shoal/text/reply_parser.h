@@ -1,0 +1,65 @@
+// Splits what a chat model writes into reasoning, content and tool calls, as it arrives.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "shoal/text/reply_format.h"
+
+namespace shoal {
+
+struct ToolCall {
+  std::string id;  // nine letters and digits, which is all that Mistral's template takes back
+  std::string name;
+  std::string arguments;  // the text of a JSON object
+
+  bool operator==(const ToolCall&) const = default;
+};
+
+// A whole reply, or the next piece of one. Calls always arrive whole.
+struct Reply {
+  std::string reasoning;
+  std::string content;
+  std::vector<ToolCall> calls;
+
+  bool empty() const { return reasoning.empty() && content.empty() && calls.empty(); }
+  Reply& operator+=(const Reply& piece);
+  bool operator==(const Reply&) const = default;
+};
+
+struct ReplyOptions {
+  ToolStyle style = ToolStyle::kNone;  // leave it kNone when the request allows no calls
+  Reasoning reasoning = Reasoning::kNever;
+  uint64_t id_seed = 0;  // the calls' ids follow from it, so give each reply its own
+};
+
+// Some models' markers, such as [TOOL_CALLS], are special tokens, which decoding usually skips. So feed the
+// parser from a StreamDecoder with skip_special = false, and give that only the tokens for which this is
+// true: ordinary ones, and the markers that `options` look for.
+bool belongs_in_reply(const Tokenizer& tokenizer, int32_t token, const ReplyOptions& options);
+
+// The pieces from push() and finish(), joined, are the same however the text is cut, and are cut only where
+// the text was or at ASCII. A call that is malformed or cut off comes back as content. Only markers, and
+// the white space around reasoning and calls, are dropped.
+class ReplyParser {
+ public:
+  explicit ReplyParser(const ReplyOptions& options);
+  ReplyParser(ReplyParser&&) noexcept;
+  ReplyParser& operator=(ReplyParser&&) noexcept;
+  ~ReplyParser();
+
+  Reply push(std::string_view text);
+  // What was held back. Call it once, last.
+  Reply finish();
+
+ private:
+  class State;
+  std::unique_ptr<State> state_;
+};
+
+Reply parse_reply(std::string_view text, const ReplyOptions& options);
+
+}  // namespace shoal
