@@ -21,9 +21,7 @@ Path find_parquet_module() {
 
 std::unique_ptr<ParquetFile> open_through_arrow(const Path& path) {
   constexpr std::string_view kAdvice =
-      "Run scripts/build, or configure with -DSHOAL_ARROW_DIR=<the folder of an installed pyarrow>; or "
-      "convert "
-      "the file to JSONL";
+      "Run scripts/build --parquet (see docs/data-files.md), or convert the file to JSONL";
   const Path module = find_parquet_module();
   if (module.empty())
     fail_input("{}: Parquet needs Apache Arrow, which this build lacks.\n{}", path.string(), kAdvice);
