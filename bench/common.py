@@ -60,16 +60,18 @@ class Run:
     steps: list[Record]
     valid_losses: list[float]
     recipe: Record
+    summary: Record
     peak_bytes: int
 
 
 def train(out: Path, *arguments: object) -> Run:
-    finished = measure(SHOAL, "train", *arguments, "--out", out)
+    finished = measure(SHOAL, "train", *arguments, "--out", out, "--json")
     lines = read_jsonl(out / "metrics.jsonl")
     return Run(
         steps=[line for line in lines if "loss" in line],
         valid_losses=[line["valid_loss"] for line in lines if "valid_loss" in line],
         recipe=read_toml(out / "recipe.toml"),
+        summary=finished.json(),
         peak_bytes=finished.peak_bytes,
     )
 

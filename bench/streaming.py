@@ -64,8 +64,8 @@ def figures(size: int, steps: int) -> dict[str, str]:
         "Reading, peak RSS": megabytes(read.peak_bytes),
         "Training, tokens/s": f"{sum(step['tokens'] for step in later) / seconds:,.0f}",
         "Training, peak RSS": megabytes(run.peak_bytes),
-        "First wait": f"{run.steps[0]['data_seconds']:.2f} s",
-        "Waiting after that": f"{sum(step['data_seconds'] for step in later) / seconds:.3%}",
+        "First step": f"{run.steps[0]['seconds']:.2f} s",
+        "Waiting after that": f"{run.summary['data_wait_seconds'] / seconds:.3%}",
     }
 
 

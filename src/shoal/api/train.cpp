@@ -89,7 +89,8 @@ class TrainingJob {
                     inputs.saved_type);
       });
     }
-    return {plan.recipe, result.resumed_step, loop.state().step, loop.state().skipped, finished};
+    return {plan.recipe, result.resumed_step,     loop.state().step, loop.state().skipped,
+            finished,    loop.data_wait_seconds()};
   }
 
  private:

@@ -14,7 +14,8 @@ struct TrainResult {
   int64_t resumed_step = 0;  // 0 for a new run
   int64_t step = 0;          // the last one done; RUN/metrics.jsonl has each one's figures
   int64_t skipped_steps = 0;
-  bool finished = false;  // RUN/model/ is written; otherwise the run was stopped, and its state saved
+  bool finished = false;         // RUN/model/ is written; otherwise the run was stopped, and its state saved
+  double data_wait_seconds = 0;  // in all but the first step, which fills the shuffle buffer
 };
 
 // Setting `stop` ends the run after the step in progress.

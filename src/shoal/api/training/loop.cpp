@@ -33,6 +33,7 @@ TrainingLoop::TrainingLoop(const Parts& parts, LoopState state)
     : parts_(parts), state_(std::move(state)), saved_step_(state_.step) {}
 
 bool TrainingLoop::run() {
+  const int64_t first_step = state_.step;
   const TrainingPlan& plan = parts_.plan;
   const Recipe& recipe = plan.recipe;
   TrainingStream batches = parts_.data.batches(recipe.batch_size, state_.data_position);
@@ -52,6 +53,7 @@ bool TrainingLoop::run() {
 
     const Stopwatch since_start;
     std::optional<DataBatch> batch = batches.next();
+    if (state_.step > first_step) data_wait_seconds_ += since_start.seconds();
     if (batch) take_step(std::move(*batch), since_start);
     is_last = batch ? state_.step >= plan.steps : !parts_.stop;
   }

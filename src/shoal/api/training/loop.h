@@ -44,6 +44,7 @@ class TrainingLoop {
   bool run();
 
   const LoopState& state() const { return state_; }
+  double data_wait_seconds() const { return data_wait_seconds_; }
 
  private:
   void take_step(DataBatch batch, const Stopwatch& since_start);
@@ -57,6 +58,7 @@ class TrainingLoop {
   LoopState state_;
   int64_t saved_step_;
   Stopwatch since_save_;
+  double data_wait_seconds_ = 0;
   double recent_loss_ = 0;
   double recent_tokens_ = 0;
   double recent_seconds_ = 0;
