@@ -8,6 +8,7 @@ import re
 import shlex
 import signal
 import subprocess
+from pathlib import Path
 
 import pytest
 from command import step_metrics, write_jsonl
@@ -68,6 +69,7 @@ def test_version_and_help(shoal):
         ("train m --data d", "--out"),
         ("train m --learning-rate 1", "did you mean '--lr'?"),
         ("run m two words", "put the prompt in quotes"),
+        ("run m -- hi --json", "unexpected argument '--json'"),
         ("report", "no run given"),
     ],
 )
@@ -120,7 +122,10 @@ def test_a_reader_that_leaves_is_no_error(shoal):
 
 
 def test_a_full_disk_is_not_the_users_fault(shoal):
-    with open("/dev/full", "w") as full, shoal.start("--help", stdout=full, stderr=subprocess.PIPE) as process:
+    with (
+        Path("/dev/full").open("w") as full,
+        shoal.start("--help", stdout=full, stderr=subprocess.PIPE) as process,
+    ):
         assert b"No space left" in process.stderr.read()
     assert process.returncode == 1
 
@@ -139,8 +144,12 @@ def test_train_ends_with_a_curve_and_commands_that_work(shoal, tiny_model, rows,
     assert "train: 4/4  loss " in done.stderr
     assert not {ESCAPE, "\r"} & set(done.stdout + done.stderr)
     assert "┤" in done.stdout
-    suggested = [shlex.split(line)[1:] for line in done.stdout.splitlines() if line.startswith("  shoal ")]
-    assert [command[0] for command in suggested] == ["run", "eval", "report"]
+    suggested = [
+        shlex.split(line, comments=True)[1:]
+        for line in done.stdout.splitlines()
+        if line.startswith("  shoal ")
+    ]
+    assert [command[0] for command in suggested] == ["run", "run", "eval", "report"]
     for command in suggested:
         assert shoal(*command, input="Hi", cwd=tmp_path).stdout
 
@@ -181,5 +190,5 @@ def test_a_piped_chat_keeps_its_history(shoal, tiny_model):
     assert second["prompt_tokens"] >= first["prompt_tokens"] + alone["prompt_tokens"]
     assert shoal(*words, "Two").stdout == alone["text"] + "\n"
     assert shoal.json(*words, "--raw", input="a\nb")["prompt_tokens"] == 3
-    assert shoal.json(*words, "--raw", "--", "--b")["prompt_tokens"] == 3
+    assert json.loads(shoal(*words, "--raw", "--json", "--", "--b").stdout)["prompt_tokens"] == 3
     assert "no prompt" in shoal.refuses(*words)

@@ -54,7 +54,9 @@ def in_chromium(path):
 
 def test_a_browser_shows_users_text_as_text(shoal, tmp_path):
     system = "</td></table><script>alert(2)</script>"
-    experts = make_run(tmp_path / HOSTILE, 500, f"system = '{system}'", aux_loss=2.1, expert_load=[[0.7, 0.3]])
+    experts = make_run(
+        tmp_path / HOSTILE, 500, f"system = '{system}'", aux_loss=2.1, expert_load=[[0.7, 0.3]]
+    )
     dense = make_run(tmp_path / "dense", 1)
     shoal("report", experts, dense, "--out", tmp_path / "page.html")
 

@@ -156,10 +156,11 @@ class CommandParser {
 
   void refuse_leftovers() const {
     std::vector<std::string> words = app_.remaining();
-    std::erase(words, "--");
     for (const std::string& word : words) {
+      if (word == "--") break;
       if (word.size() > 1 && word.starts_with('-')) refuse_flag(word.substr(0, word.find('=')));
     }
+    std::erase(words, "--");
     if (words.empty()) return;
     fail_input("unexpected argument '{}'; {}", words.front(),
                command_.name == "run" ? "put the prompt in quotes"

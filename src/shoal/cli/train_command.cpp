@@ -51,10 +51,12 @@ std::string held_out_flags(const Recipe& recipe, const RunPaths& run) {
 }
 
 std::string next_commands(const Recipe& recipe, const RunPaths& run) {
-  return fmt::format(
-      "The model is in {0}. Try:\n  shoal run {1}{2}\n  shoal eval {1} {3}\n  shoal report {1}\n",
-      run.model().string(), shell_word(run.root.string()),
-      recipe.from_scratch ? " --raw 'Once upon a time'" : "", held_out_flags(recipe, run));
+  const std::string name = shell_word(run.root.string());
+  std::string text = fmt::format("The model is in {}. Try:\n", run.model().string());
+  if (!recipe.from_scratch) text += fmt::format("  shoal run {}    # to chat\n", name);
+  return text +
+         fmt::format("  shoal run {0} --raw 'Text to continue'\n  shoal eval {0} {1}\n  shoal report {0}\n",
+                     name, held_out_flags(recipe, run));
 }
 
 void show_training(const TrainResult& result, const RunPaths& run, bool json) {
