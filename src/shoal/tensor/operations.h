@@ -101,7 +101,7 @@ struct Linear {
   Tensor group_offsets;
   Tensor row_adapters;
   Tensor y;
-  Tensor low_rank;  // optional, [rows, rank]: scale * x A', which the backward needs
+  Tensor low_rank;  // optional, [rows, rank]: scale * x A' in adapted rows, which the backward needs
 };
 
 // Each is optional.
@@ -242,15 +242,16 @@ struct RouteBackward {
   static constexpr auto kName = "route_backward";
   Tensor logits, examples;
   Routing routing;
-  Tensor dweights;
+  Tensor dweights;      // f32 [T, k]
   Tensor token_weight;  // f32 [1]
   bool renormalize = false;
   float balance = 0;
   float z = 0;
-  Tensor dlogits;
+  Tensor dlogits;  // f32 [T, experts]
 };
 
 // y[t] = the sum over a token's seated choices c of weights[t, c] * rows[seats[t, c]].
+// The seats are a Route's. The weights and their gradient are f32.
 struct Combine {
   static constexpr auto kName = "combine";
   Tensor rows, seats, weights;
@@ -290,7 +291,7 @@ struct Sample {
   // its logit is divided by the penalty, or multiplied if negative, and then the bias is added.
   Tensor adjusted_tokens, adjustments;
   Tensor allowed;    // optional, i32 [rows, ceil(vocabulary / 32)]: a bit for each token that may be chosen
-  Tensor tokens;     // i32 [rows]; -1 if no token has a finite logit
+  Tensor tokens;     // i32 [rows]; -1 if a logit is NaN or +inf, or none that is allowed is finite
   Tensor log_probs;  // f32 [rows]: of that token, under the logits as given
 };
 

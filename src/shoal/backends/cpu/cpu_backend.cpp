@@ -1,6 +1,7 @@
 #include "shoal/backends/cpu/cpu_backend.h"
 
 #include "shoal/backends/cpu/ops/execute.h"
+#include "shoal/base/error.h"
 
 namespace shoal {
 namespace cpu {
@@ -19,7 +20,10 @@ class CpuBackend final : public Backend {
  public:
   CpuBackend(const Kernels& kernels, int threads) : device_(kernels, threads) {}
 
-  Tensor empty(DType dtype, Shape shape) override { return device_.empty(dtype, std::move(shape)); }
+  Tensor empty(DType dtype, Shape shape) override {
+    if (dtype == DType::f16) fail("f16 is for storage only; upload it as f32 or bf16");
+    return device_.empty(dtype, std::move(shape));
+  }
 
   Tensor upload(const HostTensor& values, DType dtype) override {
     Tensor tensor = empty(dtype, values.shape);
@@ -35,7 +39,7 @@ class CpuBackend final : public Backend {
   Tensor share(const HostTensor& values, DType dtype) override {
     const bool is_usable = values.dtype == dtype || (values.dtype == DType::bf16 && dtype == DType::f32);
     const bool is_aligned = reinterpret_cast<uintptr_t>(values.bytes.data()) % size_of(values.dtype) == 0;
-    if (!is_usable) return upload(values, dtype);
+    if (!is_usable || dtype == DType::f16) return upload(values, dtype);
     if (!is_aligned || !values.owner) return upload(values, values.dtype);
     return {values.dtype, values.shape, std::make_shared<SharedMemory>(values)};
   }

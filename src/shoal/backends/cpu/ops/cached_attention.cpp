@@ -42,6 +42,15 @@ class PagedCache {
   int64_t page_size_;
 };
 
+// The page table is checked against a run's first position and length alone.
+void check_consecutive(const int32_t* positions, const Run& run) {
+  for (int64_t i = 0; i < run.count; ++i) {
+    if (positions[run.first] < 0 || positions[run.first + i] != positions[run.first] + i) {
+      fail("cached_attention: the positions of sequence {} are negative or not consecutive", run.id);
+    }
+  }
+}
+
 struct CachedTask {
   int32_t segment;
   int64_t kv_head;
@@ -88,6 +97,7 @@ void execute(Device& device, const op::CachedAttention& op) {
     if (run.id == 0) {
       set_zero(matrix(op.y).at(run.first), run.count * op.y.columns());
     } else {
+      check_consecutive(positions, run);
       cache.check(run.id, positions[run.first] + run.count);
       add_tasks(op, run, tasks);
     }

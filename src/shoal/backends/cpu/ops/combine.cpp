@@ -1,17 +1,19 @@
 #include "shoal/backends/cpu/ops/execute.h"
+#include "shoal/backends/cpu/ops/row_sum.h"
 
 namespace shoal::cpu {
 
 void execute(Device& device, const op::Combine& op) {
   const int64_t k = op.seats.columns();
   const int64_t width = op.y.columns();
-  device.for_each_row(op.y.rows(), k * width, [&](int64_t token) {
-    const Floats y = matrix(op.y).at(token);
-    set_zero(y, width);
-    for (int64_t i = token * k; i < (token + 1) * k; ++i) {
-      const int32_t seat = data<int32_t>(op.seats)[i];
-      if (seat >= 0)
-        device.kernels().scale_add(data<float>(op.weights)[i], matrix(op.rows).at(seat), y, y, width);
+  device.for_each_piece(op.y.rows(), k * width, [&](int64_t first, int64_t count) {
+    RowSum sum(device.kernels(), width);
+    for (int64_t token = first; token < first + count; ++token) {
+      for (int64_t i = token * k; i < (token + 1) * k; ++i) {
+        const int32_t seat = data<int32_t>(op.seats)[i];
+        if (seat >= 0) sum.add(data<float>(op.weights)[i], matrix(op.rows).at(seat));
+      }
+      sum.finish(matrix(op.y).at(token));
     }
   });
 }

@@ -6,6 +6,7 @@ namespace {
 
 // The rows of each group that has any; the id is the group's number.
 std::vector<Run> rows_of_groups(const Tensor& offsets, int64_t rows) {
+  if (rows == 0) return {};
   if (!offsets) return {{0, rows, 0}};
   const int32_t* offset = data<int32_t>(offsets);
   std::vector<Run> groups;

@@ -1,4 +1,7 @@
+#include <numeric>
+
 #include "shoal/backends/cpu/ops/execute.h"
+#include "shoal/backends/cpu/ops/row_sum.h"
 #include "shoal/base/error.h"
 
 namespace shoal::cpu {
@@ -12,6 +15,8 @@ const int32_t* checked_row_ids(const Tensor& ids, const Tensor& table) {
   }
   return id;
 }
+
+int64_t row_width(const Tensor& table) { return table.size() / std::max<int64_t>(table.rows(), 1); }
 
 // Calls copy(row of the whole, row of the part, width) for every row of every part.
 template <class Copy>
@@ -29,7 +34,7 @@ void for_each_part(Device& device, const Tensor& whole, const std::vector<Tensor
 
 void execute(Device& device, const op::TakeRows& op) {
   const int32_t* ids = checked_row_ids(op.ids, op.table);
-  const int64_t width = op.table.size() / op.table.rows();
+  const int64_t width = row_width(op.table);
   device.for_each_row(op.ids.size(), width, [&](int64_t row) {
     const Floats y = floats(op.y) + row * width;
     if (ids[row] < 0) {
@@ -46,14 +51,23 @@ void execute(Device& device, const op::TakeRowsBackward& op) {
   const Tensor& dtable = op.dtable.tensor;
   const int32_t* ids = checked_row_ids(op.ids, dtable);
   if (!op.dtable.accumulate) device.zero(floats(dtable), dtable.size());
-  // Each task owns some rows of the table and visits the tokens in order, so sums have one order.
-  const int64_t tasks = device.team().size();
-  const int64_t count = op.ids.size();
-  device.team().run(tasks, [&](int64_t task, int) {
-    for (int64_t row = 0; row < count; ++row) {
-      if (ids[row] < 0 || ids[row] % tasks != task) continue;
-      const Floats sum = matrix(dtable).at(ids[row]);
-      device.kernels().scale_add(1, matrix(op.dy).at(row), sum, sum, dtable.columns());
+  // The rows of dy that go to each row of the table, in their own order.
+  std::vector<int64_t> order(op.ids.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::erase_if(order, [ids](int64_t row) { return ids[row] < 0; });
+  std::stable_sort(order.begin(), order.end(), [ids](int64_t a, int64_t b) { return ids[a] < ids[b]; });
+  const int64_t width = row_width(dtable);
+  device.for_each_piece(std::ssize(order), width, [&](int64_t first, int64_t count) {
+    RowSum sum(device.kernels(), width);
+    for (int64_t i = first; i < first + count; ++i) {
+      const int32_t id = ids[order[i]];
+      if (i > 0 && ids[order[i - 1]] == id) continue;  // the piece that holds an id's first row sums them all
+      const Floats out = floats(dtable) + id * width;
+      if (op.dtable.accumulate) sum.add(1, out);
+      for (int64_t j = i; j < std::ssize(order) && ids[order[j]] == id; ++j) {
+        sum.add(1, floats(op.dy) + order[j] * width);
+      }
+      sum.finish(out);
     }
   });
 }
