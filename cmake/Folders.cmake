@@ -13,7 +13,7 @@ function(shoal_library name)
   target_link_libraries(shoal_${name} PUBLIC ${ARG_PUBLIC} PRIVATE ${ARG_PRIVATE})
 endfunction()
 
-# Builds every .cpp below tests/FOLDER into FOLDER_tests.
+# Builds every .cpp below tests/FOLDER into FOLDER_tests. A CMakeLists.txt there may add to that.
 function(shoal_folder_tests folder)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/tests/${folder}/*.cpp)
   if(NOT SHOAL_TESTS OR NOT sources)
@@ -26,6 +26,9 @@ function(shoal_folder_tests folder)
   add_dependencies(unit_tests ${folder}_tests)
   add_test(NAME ${folder} COMMAND ${folder}_tests --gtest_brief=1)
   set_tests_properties(${folder} PROPERTIES ENVIRONMENT "RC_PARAMS=seed=1")
+  if(EXISTS ${PROJECT_SOURCE_DIR}/tests/${folder}/CMakeLists.txt)
+    add_subdirectory(${PROJECT_SOURCE_DIR}/tests/${folder})
+  endif()
 endfunction()
 
 # shoal_programs(FOLDER [libs...])
