@@ -80,7 +80,9 @@ LoadedModel::LoadedModel(const Recipe& recipe, Reporter& reporter)
       precision(precision_of(recipe)),
       backend(make_cpu_backend(threads_of(recipe))),
       model(description.config) {
-  load_weights(*backend, model, checked_weights(model, source), {precision});
+  Placement placement{precision};
+  if (!recipe.quantize.empty()) placement.quantized = recipe.quantize == "int8" ? DType::int8 : DType::int4;
+  load_weights(*backend, model, checked_weights(model, source), placement);
   if (source.adapter)
     add_adapter(*backend, model.parameters(), canonical_adapter(model, *source.adapter), {precision});
 }

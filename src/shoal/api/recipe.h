@@ -106,6 +106,7 @@ struct Recipe {
   std::optional<int64_t> seed;
   std::optional<int64_t> threads;
   std::string precision;  // "bf16" or "f32"
+  std::string quantize;   // "int8" or "int4"
   std::string device = "cpu";
 
   bool operator==(const Recipe&) const = default;

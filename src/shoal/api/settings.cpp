@@ -128,6 +128,7 @@ constexpr auto kMachineSettings = std::to_array<Setting>({
     {"seed", &Recipe::seed, {"N"}, kEveryCommand, "Seed of all randomness (default: 0 in training)"},
     {"threads", &Recipe::threads, {.name = "N", .least = 1, .most = 1024}, kEveryCommand, "Compute threads (default: the physical cores this process may use)", OnResume::afresh},
     {"precision", &Recipe::precision, one_of("bf16|f32"), kEveryCommand, "Of matrix products (default: bf16 where the hardware is faster with it)"},
+    {"quantize", &Recipe::quantize, one_of("int8|int4"), kEvalCommand | kRunCommand | kServes, "Round the weights to integers as they load", OnResume::afresh},
     {"device", &Recipe::device, one_of("cpu"), kEveryCommand, "Where to compute", OnResume::afresh},
 });
 // clang-format on

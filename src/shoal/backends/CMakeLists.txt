@@ -13,5 +13,5 @@ shoal_kernels(shoal_backends cpu/kernels/portable.cpp)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   shoal_kernels(shoal_backends cpu/kernels/avx2.cpp -mavx2 -mfma -mtune=skylake)
   shoal_kernels(shoal_backends cpu/kernels/avx512.cpp
-    -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512bf16 -mfma)
+    -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512vnni -mavx512bf16 -mfma)
 endif()

@@ -18,7 +18,9 @@ Block pre_norm_block(const Scope& scope, BlockParts parts) {
 Model::Model(ModelConfig config) : config_(std::move(config)) {
   const Scope root(parameters_, "", config_.init_stddev);
   network_ = family_of(config_).build(config_, root);
-  head_ = config_.tied ? network_.token_table : &(root / "lm_head").matrix(config_.vocabulary, config_.width);
+  head_ = config_.tied
+              ? network_.token_table
+              : &(root / "lm_head").matrix(config_.vocabulary, config_.width, Parameter::Role::table);
 }
 
 Var Model::run_blocks(Pass& pass, Var stream, int64_t first, int64_t end) const {

@@ -15,16 +15,16 @@ Var Embedding::operator()(Pass& pass, const Tensor& ids) const {
 }
 
 Linear::Linear(const Scope& scope, int64_t inputs, int64_t outputs, LinearOptions options) {
-  Parameter& weight = options.transposed ? scope.matrix(inputs, outputs) : scope.matrix(outputs, inputs);
-  weight.stays_f32 = options.is_router;
+  using enum Parameter::Role;
+  Parameter& weight = options.transposed ? scope.matrix(inputs, outputs, transposed)
+                                         : scope.matrix(outputs, inputs, options.is_router ? exact : matrix);
   Parameter* bias = options.bias ? &scope.vector("bias", outputs, 0) : nullptr;
-  site_ = &scope.set().linears.emplace_back(
-      LinearSite{scope.path(), &weight, bias, options.transposed, options.is_router});
+  site_ = &scope.set().linears.emplace_back(LinearSite{scope.path(), &weight, bias});
 }
 
 ops::LinearParameters Linear::parameters() const {
   const Var bias = var_of(site_->bias);
-  ops::LinearParameters result{{site_->weight->var.value, bias.value, site_->transposed},
+  ops::LinearParameters result{{site_->weight->var.value, bias.value, site_->transposed()},
                                {site_->weight->var.accumulator(), bias.accumulator()}};
   for (const LoraParameters& adapter : site_->adapters) {
     result.weights.adapters.push_back({var_of(adapter.a).value, var_of(adapter.b).value, adapter.scale});
@@ -46,7 +46,7 @@ Var Linear::grouped(Pass& pass, std::span<const Linear> layers, const Var& x,
   groups.reserve(layers.size());
   for (const Linear& layer : layers) groups.push_back(layer.parameters());
   return ops::linear(pass.tape, x, std::move(groups), rows,
-                     layers[0].site_->is_router ? DType::f32 : pass.precision);
+                     layers[0].site_->is_router() ? DType::f32 : pass.precision);
 }
 
 Norm::Norm(const Scope& scope, Kind kind, int64_t width, float epsilon)

@@ -11,7 +11,8 @@ namespace shoal::nn {
 
 class Embedding {
  public:
-  Embedding(const Scope& scope, int64_t count, int64_t width) : table_(&scope.matrix(count, width)) {}
+  Embedding(const Scope& scope, int64_t count, int64_t width)
+      : table_(&scope.matrix(count, width, Parameter::Role::table)) {}
 
   Var operator()(Pass& pass, const Tensor& ids) const;
   const Parameter& table() const { return *table_; }

@@ -17,7 +17,7 @@ bool is_named_by(const LinearSite& site, const std::string& target) {
 std::vector<std::string> last_names(const ParameterSet& set, bool with_routers) {
   std::set<std::string> names;
   for (const LinearSite& site : set.linears) {
-    if (with_routers || !site.is_router) names.insert(site.path.substr(site.path.rfind('.') + 1));
+    if (with_routers || !site.is_router()) names.insert(site.path.substr(site.path.rfind('.') + 1));
   }
   return {names.begin(), names.end()};
 }
@@ -102,8 +102,8 @@ HostTensor merged_weight(const LinearSite& site, const Adapter& adapter, const H
 
   // The change is B A, or A' B' for a transposed weight.
   const AdapterLayer& layer = stored->second;
-  const std::vector<float> left = floats_of(site.transposed ? layer.a : layer.b, site.transposed);
-  const std::vector<float> right = floats_of(site.transposed ? layer.b : layer.a, site.transposed);
+  const std::vector<float> left = floats_of(site.transposed() ? layer.a : layer.b, site.transposed());
+  const std::vector<float> right = floats_of(site.transposed() ? layer.b : layer.a, site.transposed());
   const auto sum = std::make_shared<std::vector<float>>(floats_of(weight, false));
   const int64_t rank = layer.a.shape[0];
   const int64_t columns = weight.shape[1];

@@ -7,7 +7,7 @@ namespace shoal {
 namespace {
 
 DType working_type(const Parameter& parameter, Placement placement) {
-  return parameter.stays_f32 ? DType::f32 : placement.precision;
+  return parameter.role == Parameter::Role::exact ? DType::f32 : placement.precision;
 }
 
 void place(Backend& backend, Parameter& parameter, const Tensor& exact, Placement placement) {
@@ -33,17 +33,22 @@ Scope Scope::operator/(std::string_view name) const {
   return {*set_, (path_.empty() ? "" : path_ + ".").append(name), init_stddev_};
 }
 
-Parameter& Scope::matrix(int64_t rows, int64_t columns) const {
-  return set_->base.emplace_back(Parameter{(*this / "weight").path_, {rows, columns}, 0, init_stddev_});
+Parameter& Scope::matrix(int64_t rows, int64_t columns, Parameter::Role role) const {
+  return set_->base.emplace_back(Parameter{(*this / "weight").path_, {rows, columns}, 0, init_stddev_, role});
 }
 
 Parameter& Scope::vector(std::string_view name, int64_t size, float init) const {
-  return set_->base.emplace_back(Parameter{(*this / name).path_, {size}, init, 0, true});
+  return set_->base.emplace_back(Parameter{(*this / name).path_, {size}, init, 0, Parameter::Role::exact});
 }
 
 void load_parameter(Backend& backend, Parameter& parameter, const HostTensor& values, Placement placement) {
   if (placement.trains) {
     place(backend, parameter, backend.upload(values, DType::f32), placement);
+  } else if (placement.quantized && parameter.role != Parameter::Role::exact) {
+    const DType dtype = parameter.role == Parameter::Role::table ? DType::int8 : *placement.quantized;
+    parameter.var = {backend.empty(dtype, parameter.shape)};
+    backend.run(op::Quantize{backend.share(values, DType::f32), parameter.role == Parameter::Role::transposed,
+                             parameter.var.value});
   } else {
     parameter.var = {backend.share(values, working_type(parameter, placement))};
   }

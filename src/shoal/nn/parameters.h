@@ -3,6 +3,7 @@
 #pragma once
 
 #include <deque>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -11,11 +12,19 @@
 namespace shoal {
 
 struct Parameter {
+  // What precision and quantisation may do to it.
+  enum class Role : uint8_t {
+    exact,       // stays f32: norms, biases and routers
+    table,       // an embedding or the head, which four bits would harm too much
+    matrix,      // [out, in]
+    transposed,  // [in, out]
+  };
+
   std::string name;
   Shape shape;
   float init_mean = 0;
   float init_stddev = 0;
-  bool stays_f32 = false;  // is not rounded under bf16 precision
+  Role role = Role::matrix;
 
   Var var;        // what the forward pass reads
   Tensor master;  // f32, and present only if the parameter trains; under f32 precision it is var.value
@@ -34,12 +43,12 @@ struct LinearSite {
   std::string path;
   Parameter* weight = nullptr;
   Parameter* bias = nullptr;
-  bool transposed = false;
-  bool is_router = false;
   std::vector<LoraParameters> adapters;
 
-  int64_t inputs() const { return weight->shape[transposed ? 0 : 1]; }
-  int64_t outputs() const { return weight->shape[transposed ? 1 : 0]; }
+  bool transposed() const { return weight->role == Parameter::Role::transposed; }
+  bool is_router() const { return weight->role == Parameter::Role::exact; }
+  int64_t inputs() const { return weight->shape[transposed() ? 0 : 1]; }
+  int64_t outputs() const { return weight->shape[transposed() ? 1 : 0]; }
 };
 
 // In order of declaration. Layers point into it, so entries never move.
@@ -66,7 +75,7 @@ class Scope {
   const std::string& path() const { return path_; }
   ParameterSet& set() const { return *set_; }
 
-  Parameter& matrix(int64_t rows, int64_t columns) const;  // "weight"
+  Parameter& matrix(int64_t rows, int64_t columns, Parameter::Role role) const;  // "weight"
   Parameter& vector(std::string_view name, int64_t size, float init) const;
 
  private:
@@ -78,6 +87,7 @@ class Scope {
 struct Placement {
   DType precision = DType::f32;
   bool trains = false;
+  std::optional<DType> quantized;  // for frozen parameters
 };
 
 // A frozen parameter may go on reading `values` where they lie.

@@ -55,7 +55,7 @@ float read_float(const void* data, DType dtype, size_t index) {
 }  // namespace
 
 std::string_view name_of(DType dtype) {
-  constexpr std::array kNames = {"f32", "bf16", "f16", "i32"};
+  constexpr std::array kNames = {"f32", "bf16", "f16", "i32", "int8", "int4"};
   return kNames.at(static_cast<size_t>(dtype));
 }
 
@@ -76,7 +76,7 @@ void convert_elements(const void* from, DType from_type, void* to, DType to_type
     if (count > 0) std::memcpy(to, from, count * size_of(to_type));
     return;
   }
-  if (from_type == DType::i32 || to_type == DType::i32) {
+  if (from_type == DType::i32 || to_type == DType::i32 || is_quantized(from_type) || is_quantized(to_type)) {
     fail("cannot convert {} to {}", name_of(from_type), name_of(to_type));
   }
   for (size_t i = 0; i < count; ++i) {

@@ -75,6 +75,16 @@ struct Dropout {
   Tensor y;
 };
 
+// Rounds a weight matrix to y's type, int8 or int4, in groups of 32 inputs that each have a scale. y can then
+// be the weight of a Linear or a HeadLoss, which round their inputs to integers too, or the table of a
+// TakeRows. No gradient passes through it.
+struct Quantize {
+  static constexpr auto kName = "quantize";
+  Tensor weight;
+  bool transposed = false;
+  Tensor y;
+};
+
 // ---- Layers
 
 struct Lora {
@@ -321,9 +331,10 @@ struct AdamW {
   Tensor updates;  // i32 [1]: counts the updates made
 };
 
-using Operation = std::variant<Fill, Add, TakeRows, TakeRowsBackward, SplitColumns, JoinColumns, Dropout,
-                               Linear, LinearBackward, Norm, NormBackward, Activation, ActivationBackward,
-                               RotaryTable, Rotary, Attention, AttentionBackward, CachedAttention, Route,
-                               RouteBackward, Combine, CombineBackward, HeadLoss, Sample, GradNorm, AdamW>;
+using Operation =
+    std::variant<Fill, Add, TakeRows, TakeRowsBackward, SplitColumns, JoinColumns, Dropout, Quantize, Linear,
+                 LinearBackward, Norm, NormBackward, Activation, ActivationBackward, RotaryTable, Rotary,
+                 Attention, AttentionBackward, CachedAttention, Route, RouteBackward, Combine,
+                 CombineBackward, HeadLoss, Sample, GradNorm, AdamW>;
 
 }  // namespace shoal::op

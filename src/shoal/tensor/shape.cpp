@@ -10,6 +10,12 @@ int64_t element_count(const Shape& shape) {
   return count;
 }
 
+size_t byte_size_of(DType dtype, const Shape& shape) {
+  if (!is_quantized(dtype)) return element_count(shape) * size_of(dtype);
+  const int64_t groups = (shape[0] + 31) / 32 * ((shape[1] + 31) / 32) * 32;
+  return groups * (dtype == DType::int8 ? 34 : 18);
+}
+
 std::string to_string(const Shape& shape) { return fmt::format("[{}]", fmt::join(shape, ", ")); }
 
 }  // namespace shoal

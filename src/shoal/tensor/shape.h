@@ -5,11 +5,16 @@
 #include <string>
 #include <vector>
 
+#include "shoal/tensor/dtype.h"
+
 namespace shoal {
 
 using Shape = std::vector<int64_t>;
 
 int64_t element_count(const Shape& shape);
+
+// A quantised matrix is padded to multiples of 32 both ways, and has 16 bits of scale for every 32 weights.
+size_t byte_size_of(DType dtype, const Shape& shape);
 
 // "[576, 1536]"
 std::string to_string(const Shape& shape);

@@ -29,7 +29,7 @@ class Tensor {
   int64_t rows() const { return shape_.front(); }
   int64_t columns() const { return shape_.back(); }
   int64_t size() const { return element_count(shape_); }
-  size_t byte_size() const { return size() * size_of(dtype_); }
+  size_t byte_size() const { return byte_size_of(dtype_, shape_); }
 
   Buffer* buffer() const { return buffer_.get(); }
   // When no other handle shares the buffer, it can be updated in place unseen.

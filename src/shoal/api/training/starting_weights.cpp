@@ -92,7 +92,7 @@ LoraConfig new_lora(const Recipe& recipe, const Model& model, Reporter& reporter
       .alpha = recipe.lora_alpha.value_or(2 * recipe.lora),
       .rslora = recipe.lora_rslora,
       .targets = recipe.lora_targets.empty() ? default_lora_targets(model.parameters()) : recipe.lora_targets,
-      .transposed = model.parameters().linears.front().transposed};
+      .transposed = model.parameters().linears.front().transposed()};
   if (model.config().layers_with_experts() == 0) return lora;
   // PEFT joins each expert's gate and up into one adapter of twice the rank, for which rsLoRA's scale would
   // be wrong. The same scale as a plain alpha survives that.

@@ -43,7 +43,7 @@ Device::Device(const Kernels& kernels, int threads)
       product_scratch_(empty(DType::f32, {team_.size(), kProductScratchBytes / sizeof(float)})) {}
 
 Tensor Device::empty(DType dtype, Shape shape) {
-  auto memory = std::make_shared<ArenaMemory>(arena_, element_count(shape) * size_of(dtype));
+  auto memory = std::make_shared<ArenaMemory>(arena_, byte_size_of(dtype, shape));
   return {dtype, std::move(shape), std::move(memory)};
 }
 

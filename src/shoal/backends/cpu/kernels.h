@@ -60,6 +60,45 @@ struct Product {
 constexpr int64_t kMaxProductRows = 1020;
 constexpr size_t kProductScratchBytes = size_t{3} << 20;
 
+// Quantised weights come in panels of output columns and groups along the depth. A weight is
+// scale * (level - zero point), with one 16-bit code for each column of each group:
+// the scale is the f32 whose bits are (code << 12) + kQuantizedScaleBias, from 2^-24 to 2^8, and the zero
+// point is 128 at 8 bits, or the code's low four bits at 4.
+// A group's levels are 32-bit words, the panel's columns side by side. A word's four bytes are consecutive
+// along the depth; at 4 bits their high halves hold the next four.
+constexpr int64_t kQuantizedPanel = 16;
+constexpr int64_t kQuantizedGroup = 32;
+constexpr uint32_t kQuantizedScaleBias = (127 - 24) << 23;
+// The room that one group of one row of activations needs.
+constexpr int64_t kQuantizedInputBytes = 72;
+
+struct QuantizedMatrix {
+  uint8_t* levels;
+  uint16_t* codes;
+  int bits;
+  int64_t groups;
+
+  [[gnu::always_inline]] uint8_t* levels_of(int64_t column, int64_t group) const {
+    return levels +
+           (column / kQuantizedPanel * groups + group) * (kQuantizedPanel * kQuantizedGroup / 8) * bits +
+           column % kQuantizedPanel * 4;
+  }
+  [[gnu::always_inline]] uint16_t* codes_of(int64_t column, int64_t group) const {
+    return codes + (column / kQuantizedPanel * groups + group) * kQuantizedPanel + column % kQuantizedPanel;
+  }
+};
+
+// out = start + inputs * weights, for some of the columns; the first is a multiple of kQuantizedPanel.
+struct QuantizedProduct {
+  int64_t rows;
+  int64_t first_column;
+  int64_t columns;
+  const char* inputs;  // rows from Kernels::quantize_inputs, groups * kQuantizedInputBytes apart
+  QuantizedMatrix weights;
+  Matrix start;
+  Matrix out;
+};
+
 struct NormRow {
   Floats x;
   Floats weight;
@@ -97,6 +136,13 @@ struct Kernels {
   void (*multiply)(const Product& product, void* scratch);
   // Packs nothing, so it wins when there are few rows. Needs a and b contiguous along the depth.
   void (*multiply_unpacked)(const Product& product);
+
+  // `weights` is the whole matrix, [columns, depth].
+  void (*quantize_panel)(const Matrix& weights, int64_t columns, int64_t depth, const QuantizedMatrix& to,
+                         int64_t panel);
+  // One row, in the form that suits weights of that many bits.
+  void (*quantize_inputs)(Floats x, int64_t depth, int bits, void* row);
+  void (*multiply_quantized)(const QuantizedProduct& product);
 
   // out = scale * x + y, where y is optional. Here and below an output may be one of the inputs.
   void (*scale_add)(float scale, Floats x, Floats y, Floats out, int64_t count);

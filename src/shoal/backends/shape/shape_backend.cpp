@@ -51,7 +51,7 @@ class ShapeBackend::CountedBuffer final : public Buffer {
 ShapeBackend::ShapeBackend() : usage_(std::make_shared<Usage>()) {}
 
 Tensor ShapeBackend::empty(DType dtype, Shape shape) {
-  auto buffer = std::make_shared<CountedBuffer>(usage_, element_count(shape) * size_of(dtype));
+  auto buffer = std::make_shared<CountedBuffer>(usage_, byte_size_of(dtype, shape));
   return {dtype, std::move(shape), std::move(buffer)};
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "shoal/backends/cpu/kernels/activations.h"
+#include "shoal/backends/cpu/kernels/multiply_quantized.h"
 #include "shoal/backends/cpu/kernels/multiply_unpacked.h"
 #include "shoal/backends/cpu/kernels/rows.h"
 
@@ -16,6 +17,9 @@ constexpr Kernels kernel_table(const char* name) {
           .block_columns = kBlockColumns,
           .multiply = multiply<kUsePairs>,
           .multiply_unpacked = multiply_unpacked<kUsePairs>,
+          .quantize_panel = quantize_panel,
+          .quantize_inputs = quantize_inputs,
+          .multiply_quantized = multiply_quantized,
           .scale_add = scale_add,
           .dot = dot,
           .max = row_max,

@@ -12,6 +12,7 @@ void execute(Device& device, const op::TakeRowsBackward& op);
 void execute(Device& device, const op::SplitColumns& op);
 void execute(Device& device, const op::JoinColumns& op);
 void execute(Device& device, const op::Dropout& op);
+void execute(Device& device, const op::Quantize& op);
 void execute(Device& device, const op::Linear& op);
 void execute(Device& device, const op::LinearBackward& op);
 void execute(Device& device, const op::Norm& op);

@@ -2,6 +2,7 @@
 #include <span>
 
 #include "shoal/backends/cpu/ops/execute.h"
+#include "shoal/backends/cpu/ops/quantized.h"
 #include "shoal/base/error.h"
 
 namespace shoal::cpu {
@@ -53,10 +54,12 @@ void score_chunk(Device& device, const op::HeadLoss& op, std::span<const int64_t
   device.for_each_row(count, width, [&](int64_t i) {
     kernels.scale_add(1, matrix(op.x).at(rows[i]), {}, matrix(x).at(i), width);
   });
-  device.multiply({.rows = count,
-                   .columns = vocabulary,
-                   .term = {matrix(x), matrix(op.weight).transposed(), width},
-                   .out = matrix(logits)});
+  multiply_by_weight(device,
+                     {.rows = count,
+                      .columns = vocabulary,
+                      .term = {matrix(x), matrix(op.weight).transposed(), width},
+                      .out = matrix(logits)},
+                     op.weight);
   device.for_each_row(count, vocabulary, [&](int64_t i) {
     score_row(kernels, op, rows[i], data<float>(logits) + i * logits.columns(), matrix(dlogits).at(i));
   });
@@ -81,6 +84,7 @@ void score_chunk(Device& device, const op::HeadLoss& op, std::span<const int64_t
 }  // namespace
 
 void execute(Device& device, const op::HeadLoss& op) {
+  if (op.dx && is_quantized(op.weight.dtype())) fail("head_loss: a quantised weight gives no gradient");
   const std::vector<int64_t> rows = rows_with_targets(op);
   for (const Tensor& output : {op.losses, op.correct, op.dx}) {
     if (output) device.zero(floats(output), output.size());

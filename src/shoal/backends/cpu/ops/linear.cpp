@@ -1,5 +1,7 @@
 #include "shoal/backends/cpu/ops/column_sums.h"
 #include "shoal/backends/cpu/ops/execute.h"
+#include "shoal/backends/cpu/ops/quantized.h"
+#include "shoal/base/error.h"
 
 namespace shoal::cpu {
 namespace {
@@ -55,8 +57,9 @@ void forward_group(Device& device, const op::Linear& op, const Run& group) {
                .start = {floats(weights.bias), 0, 1},
                .out = y.from(group.first)};
   // One adapter for all rows joins the base product; several are added after it.
-  const bool is_joined = runs.size() == 1 && adapter_of(weights, runs[0].id) != nullptr;
-  if (!is_joined) device.multiply(base);
+  const bool is_joined =
+      runs.size() == 1 && adapter_of(weights, runs[0].id) != nullptr && !is_quantized(weights.weight.dtype());
+  if (!is_joined) multiply_by_weight(device, base, weights.weight);
   for (const Run& run : runs) {
     const op::Lora* lora = adapter_of(weights, run.id);
     if (lora == nullptr) continue;
@@ -81,6 +84,7 @@ void add_outer_products(Device& device, const Matrix& left, const Matrix& right,
 
 void backward_group(Device& device, const op::LinearBackward& op, const Run& group) {
   const op::LinearWeights& weights = op.groups[group.id];
+  if (is_quantized(weights.weight.dtype())) fail("linear_backward: the weight is quantised");
   const op::LinearGrads& grads = op.dgroups[group.id];
   const Matrix x = matrix(op.x).from(group.first);
   const Matrix dy = matrix(op.dy).from(group.first);

@@ -1,6 +1,7 @@
 #include <numeric>
 
 #include "shoal/backends/cpu/ops/execute.h"
+#include "shoal/backends/cpu/ops/quantized.h"
 #include "shoal/backends/cpu/ops/row_sum.h"
 #include "shoal/base/error.h"
 
@@ -39,6 +40,8 @@ void execute(Device& device, const op::TakeRows& op) {
     const Floats y = floats(op.y) + row * width;
     if (ids[row] < 0) {
       set_zero(y, width);
+    } else if (is_quantized(op.table.dtype())) {
+      dequantize_row(device.kernels(), op.table, ids[row], y);
     } else if (op.y.dtype() == DType::i32) {
       std::copy_n(data<int32_t>(op.table) + ids[row] * width, width, static_cast<int32_t*>(y.data));
     } else {

@@ -1,0 +1,13 @@
+// Reading weights that may be quantised.
+#pragma once
+
+#include "shoal/backends/cpu/device.h"
+
+namespace shoal::cpu {
+
+// A product of one term, whose b is `weight`, on all threads.
+void multiply_by_weight(Device& device, const Product& product, const Tensor& weight);
+
+void dequantize_row(const Kernels& kernels, const Tensor& table, int64_t row, Floats out);
+
+}  // namespace shoal::cpu
