@@ -99,6 +99,12 @@ class TrainingJob {
       fail_input("{} has checkpoints but no recipe.toml; each checkpoint's index holds a copy",
                  run_.root.string());
     }
+    if (!checkpoint_ && std::filesystem::exists(run_.model())) {
+      fail_input(
+          "{} is finished and has no checkpoint to go on from; to train its model further, name it as the "
+          "model and give another --out",
+          run_.root.string());
+    }
     if (checkpoint_)
       return open_checkpoint(run_, *checkpoint_, recipe_.lora > 0 ? recipe_.base : "", reporter_);
     const bool needs_weights = !recipe_.from_scratch && recipe_.init_from.empty();

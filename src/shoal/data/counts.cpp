@@ -1,5 +1,7 @@
 #include "shoal/data/counts.h"
 
+#include <algorithm>
+
 namespace shoal {
 
 DataCounts& DataCounts::operator+=(const DataCounts& other) {
@@ -9,6 +11,7 @@ DataCounts& DataCounts::operator+=(const DataCounts& other) {
   truncated += other.truncated;
   dropped += other.dropped;
   bad_rows += other.bad_rows;
+  longest = std::max(longest, other.longest);
   return *this;
 }
 

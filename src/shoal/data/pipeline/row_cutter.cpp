@@ -154,6 +154,7 @@ std::optional<Example> RowCutter::make_example(size_t inputs) {
   ++counts_.examples;
   counts_.tokens += static_cast<int64_t>(inputs);
   counts_.targets += targets;
+  counts_.longest = std::max(counts_.longest, static_cast<int64_t>(inputs));
   return example;
 }
 

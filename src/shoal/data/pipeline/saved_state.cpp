@@ -25,6 +25,7 @@ void each_field(DataScan& scan, const auto& field) {
   field("truncated", scan.counts.truncated);
   field("dropped", scan.counts.dropped);
   field("bad_rows", scan.counts.bad_rows);
+  field("longest", scan.counts.longest);
 }
 
 void each_field(SourcePosition& position, const auto& field) {

@@ -14,11 +14,14 @@ constexpr int64_t kIntegerTileRows = 4;
 // How one vector of packed weights becomes operands, and how an operand meets a word of activations.
 template <int kBits>
 struct IntegerDot {
+  using HalfWords [[gnu::vector_size(4 * kLanes)]] = uint16_t;
   static constexpr int kLoads = kQuantizedGroup * kBits / 32;
   static constexpr int kOperands = kBits == 4 || kWideInputs<kBits> ? 2 : 1;
 
   SHOAL_INLINE static Words operand(Words packed, int which) {
     if constexpr (kOperands == 1) return packed;
+    if (kBits == 8 && which == 1)
+      return __builtin_bit_cast(Words, __builtin_bit_cast(HalfWords, packed) >> 8);
     return (packed >> (which * kBits)) & (kBits == 4 ? 0x0f0f0f0fU : 0x00ff00ffU);
   }
 
