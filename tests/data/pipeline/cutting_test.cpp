@@ -26,7 +26,7 @@ TEST(Packing, MatchesTheWorkedExample) {
   expected.pop_back();
   const Dataset full_rows = Dataset::for_training(options, ids_context());
   EXPECT_EQ(all_examples(full_rows), expected);
-  EXPECT_EQ(full_rows.scan().value().counts, (DataCounts{3, 15, 15, 0, 1, 0}));
+  EXPECT_EQ(full_rows.scan().value().counts, (DataCounts{3, 15, 15, 0, 1, 0, 5}));
 }
 
 TEST(Packing, KeepsAShortRowOnlyAboveTheFloor) {
@@ -94,7 +94,7 @@ TEST(Packing, ALargeTextFileIsOneDocument) {
               "<b> " + text + "<e>");
   options.pack = Packing::off;
   EXPECT_EQ(Dataset::for_training(options, context).scan().value().counts,
-            (DataCounts{1, 1000, 999, 1, 0, 0}));
+            (DataCounts{1, 1000, 999, 1, 0, 0, 1000}));
 }
 
 TEST(LongExamples, AreCutOrDroppedAndCounted) {
@@ -108,7 +108,7 @@ TEST(LongExamples, AreCutOrDroppedAndCounted) {
 
   const Path rows = dir.write("rows.jsonl", hopeless + cut + exact);
   EXPECT_EQ(Dataset::for_training(options_for(rows, 32), context).scan().value().counts,
-            (DataCounts{2, 64, 62, 1, 1, 0}));
+            (DataCounts{2, 64, 62, 1, 1, 0, 32}));
   EXPECT_NE(log.text.find("1 of 2 examples lose their end"), std::string::npos) << log.text;
   EXPECT_NE(log.text.find("dropped 1 of 3"), std::string::npos) << log.text;
 

@@ -20,7 +20,7 @@ TEST(Scan, NamesABrokenRowOrCountsIt) {
 
   options.skip_bad_rows = true;
   const Dataset lenient = Dataset::for_training(options, ids_context());
-  EXPECT_EQ(lenient.scan().value().counts, (DataCounts{2, 4, 2, 0, 0, 2}));
+  EXPECT_EQ(lenient.scan().value().counts, (DataCounts{2, 4, 2, 0, 0, 2, 2}));
   const DataScan checked = lenient.scan(ScanDepth::check).value();
   EXPECT_FALSE(checked.counted);
   EXPECT_EQ(checked.counts.bad_rows, 2);
