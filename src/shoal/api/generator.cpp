@@ -5,7 +5,7 @@
 #include "shoal/api/loaded_model.h"
 #include "shoal/base/json.h"
 #include "shoal/base/stopwatch.h"
-#include "shoal/infer/sequence.h"
+#include "shoal/infer/scheduler.h"
 #include "shoal/text/tokenizer.h"
 
 namespace shoal {
@@ -38,14 +38,12 @@ struct Generator::State {
       : loaded(recipe, reporter),
         codec(codec_of(loaded)),
         settings(with_recipe(read_generation_defaults(loaded.source.text_folder), recipe)),
-        decoder(*loaded.backend, loaded.model, loaded.precision, loaded.model.config().context),
-        sequence(decoder) {}
+        scheduler(*loaded.backend, loaded.model, codec.tokenizer(), {.precision = loaded.precision}) {}
 
   LoadedModel loaded;
   const TextCodec& codec;
   GenerationDefaults settings;
-  Decoder decoder;
-  Sequence sequence;
+  Scheduler scheduler;
 };
 
 Generator::Generator(const Recipe& recipe, Reporter& reporter)
@@ -68,39 +66,28 @@ Answer Generator::reply(const std::vector<ChatMessage>& conversation, const OnTe
   return generate(state_->codec.encode_prompt(messages, nullptr), false, on_text);
 }
 
-Answer Generator::generate(std::vector<int32_t> history, bool continues_text, const OnText& on_text) {
-  const ModelConfig& config = state_->loaded.model.config();
-  Answer answer{.finish_reason = "length", .prompt_tokens = std::ssize(history)};
-  if (history.empty()) fail_input("the chat template gave an empty prompt");
-  if (answer.prompt_tokens >= config.context) {
-    fail_input("the prompt has {} tokens, which leaves no room for an answer in the model's context of {}",
-               history.size(), config.context);
-  }
-  if (const int32_t largest = *std::max_element(history.begin(), history.end());
-      largest >= config.vocabulary) {
-    fail_input("the tokenizer gave id {}, but the model has only {} tokens", largest, config.vocabulary);
-  }
-
-  StreamDecoder text(state_->codec.tokenizer(), true, continues_text ? history : std::span<const int32_t>());
-  const auto emit = [&](const std::string& piece) {
-    answer.text += piece;
-    if (on_text && !piece.empty()) on_text(piece);
-  };
-  const std::vector<int32_t>& stops = state_->codec.stop_tokens();
-  const int64_t room = std::min(state_->settings.max_tokens, config.context - answer.prompt_tokens);
+Answer Generator::generate(std::vector<int32_t> prompt, bool continues_text, const OnText& on_text) {
+  if (prompt.empty()) fail_input("the chat template gave an empty prompt");
+  Answer answer{.prompt_tokens = std::ssize(prompt)};
+  Scheduler& scheduler = state_->scheduler;
+  scheduler.cancel(0);  // an answer that `on_text` broke off by throwing
+  scheduler.add(0, {.prompt = std::move(prompt),
+                    .sampling = state_->settings.sampling,
+                    .max_tokens = state_->settings.max_tokens,
+                    .stop_tokens = state_->codec.stop_tokens(),
+                    .continues_prompt = continues_text});
   const Stopwatch watch;
-  while (std::ssize(answer.token_ids) < room) {
-    const int32_t token = state_->sequence.next(history, state_->settings.sampling).token;
-    if (answer.token_ids.empty()) answer.prefill_seconds = watch.seconds();
-    answer.token_ids.push_back(token);
-    history.push_back(token);
-    if (std::find(stops.begin(), stops.end(), token) != stops.end()) {
-      answer.finish_reason = "stop";
-      break;
+  while (!scheduler.is_idle()) {
+    for (const Update& update : scheduler.step()) {
+      const Event& event = update.event;
+      if (event.finish == Finish::error) fail("{}", event.error);
+      if (answer.token_ids.empty()) answer.prefill_seconds = watch.seconds();
+      if (event.token) answer.token_ids.push_back(event.token->token);
+      answer.finish_reason = event.finish == Finish::stop ? "stop" : "length";
+      answer.text += event.text;
+      if (on_text && !event.text.empty()) on_text(event.text);
     }
-    emit(text.push(token));
   }
-  emit(text.finish());
   answer.decode_seconds = watch.seconds() - answer.prefill_seconds;
   return answer;
 }

@@ -43,7 +43,7 @@ class Generator {
 
  private:
   struct State;
-  Answer generate(std::vector<int32_t> history, bool continues_text, const OnText& on_text);
+  Answer generate(std::vector<int32_t> prompt, bool continues_text, const OnText& on_text);
 
   std::unique_ptr<State> state_;
 };

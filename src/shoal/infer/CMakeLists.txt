@@ -1,1 +1,3 @@
-shoal_library(infer PUBLIC shoal_models)
+find_package(Threads REQUIRED)
+
+shoal_library(infer PUBLIC shoal_models shoal_text Threads::Threads)

@@ -1,19 +1,13 @@
 #include "shoal/infer/decoder.h"
 
 #include <algorithm>
-
-#include "shoal/base/error.h"
+#include <numeric>
 
 namespace shoal {
 namespace {
 
-KvCache make_cache(Backend& backend, const ModelConfig& config, DType dtype, int64_t tokens) {
-  const KvLayout layout{.layers = std::ssize(config.layers),
-                        .kv_heads = config.kv_heads,
-                        .head_dim = config.head_dim,
-                        .dtype = dtype};
-  return {backend, layout, (tokens + layout.page_size - 1) / layout.page_size};
-}
+// Of a prompt being scored, only this many rows of logits exist at a time.
+constexpr int64_t kScoredRows = 64;
 
 TokenBatch upload_steps(Backend& backend, std::span<const SequenceStep> sequences, int64_t padded_tokens) {
   std::vector<int32_t> tokens;
@@ -51,46 +45,97 @@ Tensor upload_page_table(Backend& backend, std::span<const SequenceStep> sequenc
   return backend.upload_ints(table, {rows, columns});
 }
 
-// Rows of the logits past the draws are padding, and are drawn greedily.
-op::Sample make_sample(Backend& backend, const Tensor& logits, const std::vector<const Draw*>& draws,
-                       int64_t most_adjustments) {
-  const int64_t rows = logits.rows();
-  for (const Draw* draw : draws) most_adjustments = std::max(most_adjustments, std::ssize(draw->adjustments));
-  std::vector<float> settings(rows * op::kSampleSettings);
-  std::vector<int32_t> tokens(rows * most_adjustments, -1);
+void upload_adjustments(Backend& backend, const std::vector<const Draw*>& draws, int64_t most,
+                        op::Sample& sample) {
+  for (const Draw* draw : draws) most = std::max(most, std::ssize(draw->adjustments));
+  if (most == 0) return;
+  const int64_t rows = sample.logits.rows();
+  std::vector<int32_t> tokens(rows * most, -1);
   std::vector<float> adjustments(2 * tokens.size());
   for (size_t row = 0; row < draws.size(); ++row) {
-    const Draw& draw = *draws[row];
-    float* setting = &settings[row * op::kSampleSettings];
-    setting[op::kTemperature] = draw.sampling.temperature;
-    setting[op::kTopK] = static_cast<float>(draw.sampling.top_k);
-    setting[op::kTopP] = draw.sampling.top_p;
-    setting[op::kMinP] = draw.sampling.min_p;
-    setting[op::kUniform] = draw.uniform;
-    size_t at = row * most_adjustments;
-    for (const LogitAdjustment& adjustment : draw.adjustments) {
+    size_t at = row * most;
+    for (const LogitAdjustment& adjustment : draws[row]->adjustments) {
       tokens[at] = adjustment.token;
       adjustments[2 * at] = adjustment.penalty;
       adjustments[2 * at++ + 1] = adjustment.bias;
     }
   }
-  return {.logits = logits,
-          .settings = backend.upload_floats(settings, {rows, op::kSampleSettings}),
-          .adjusted_tokens = backend.upload_ints(tokens, {rows, most_adjustments}),
-          .adjustments = backend.upload_floats(adjustments, {rows, most_adjustments, 2}),
-          .tokens = backend.empty(DType::i32, {rows}),
-          .log_probs = backend.empty(DType::f32, {rows})};
+  sample.adjusted_tokens = backend.upload_ints(tokens, {rows, most});
+  sample.adjustments = backend.upload_floats(adjustments, {rows, most, 2});
+}
+
+void upload_masks(Backend& backend, const std::vector<const Draw*>& draws, bool always, op::Sample& sample) {
+  const auto is_free = [](const Draw* draw) { return draw->allowed.empty(); };
+  if (!always && std::all_of(draws.begin(), draws.end(), is_free)) return;
+  const int64_t words = mask_words(sample.logits.columns());
+  std::vector<int32_t> masks(sample.logits.rows() * words, -1);
+  for (int64_t row = 0; row < std::ssize(draws); ++row) {
+    std::copy(draws[row]->allowed.begin(), draws[row]->allowed.end(), masks.begin() + row * words);
+  }
+  sample.allowed = backend.upload_ints(masks, {sample.logits.rows(), words});
+}
+
+// Rows of the logits past the draws are padding, and are drawn greedily.
+op::Sample make_sample(Backend& backend, const Tensor& logits, const std::vector<const Draw*>& draws,
+                       const StepPadding& padding) {
+  const int64_t rows = logits.rows();
+  std::vector<float> settings(rows * op::kSampleSettings);
+  for (size_t row = 0; row < draws.size(); ++row) {
+    float* setting = &settings[row * op::kSampleSettings];
+    setting[op::kTemperature] = draws[row]->temperature;
+    setting[op::kTopK] = static_cast<float>(draws[row]->top_k);
+    setting[op::kTopP] = draws[row]->top_p;
+    setting[op::kMinP] = draws[row]->min_p;
+    setting[op::kUniform] = draws[row]->uniform;
+  }
+  op::Sample sample{.logits = logits,
+                    .settings = backend.upload_floats(settings, {rows, op::kSampleSettings}),
+                    .tokens = backend.empty(DType::i32, {rows})};
+  upload_adjustments(backend, draws, padding.adjustments, sample);
+  upload_masks(backend, draws, padding.masks, sample);
+  return sample;
+}
+
+// With `alternatives`, even 0, the tokens come with log-probabilities.
+std::vector<ScoredToken> run_sample(Backend& backend, op::Sample sample,
+                                    std::optional<int64_t> alternatives) {
+  const int64_t rows = sample.logits.rows();
+  const int64_t top = alternatives.value_or(0);
+  if (alternatives) sample.log_probs = backend.empty(DType::f32, {rows});
+  if (top > 0) {
+    sample.top_tokens = backend.empty(DType::i32, {rows, top});
+    sample.top_log_probs = backend.empty(DType::f32, {rows, top});
+  }
+  backend.run(sample);
+
+  std::vector<ScoredToken> scored;
+  for (const int32_t token : backend.download_ints(sample.tokens)) scored.push_back({token});
+  if (!alternatives) return scored;
+  const std::vector<float> log_probs = backend.download_floats(sample.log_probs);
+  for (int64_t row = 0; row < rows; ++row) scored[row].log_prob = log_probs[row];
+  if (top == 0) return scored;
+  const std::vector<int32_t> top_tokens = backend.download_ints(sample.top_tokens);
+  const std::vector<float> top_log_probs = backend.download_floats(sample.top_log_probs);
+  for (int64_t i = 0; i < rows * top; ++i) {
+    if (top_tokens[i] >= 0) scored[i / top].alternatives.push_back({top_tokens[i], top_log_probs[i]});
+  }
+  return scored;
+}
+
+// Drops what was computed only because another sequence in the batch wanted it.
+ScoredToken as_asked(ScoredToken scored, const SequenceStep& sequence) {
+  if (!sequence.log_prob) return {scored.token};
+  if (std::ssize(scored.alternatives) > sequence.alternatives)
+    scored.alternatives.resize(sequence.alternatives);
+  return scored;
 }
 
 }  // namespace
 
-Decoder::Decoder(Backend& backend, const Model& model, DType precision, int64_t cache_tokens)
-    : backend_(backend),
-      model_(model),
-      precision_(precision),
-      cache_(make_cache(backend, model.config(), precision, cache_tokens)) {}
+Decoder::Decoder(Backend& backend, const Model& model, DType precision, const KvLayout& layout, int64_t pages)
+    : backend_(backend), model_(model), precision_(precision), cache_(backend, layout, pages) {}
 
-std::vector<ChosenToken> Decoder::step(std::span<const SequenceStep> sequences, const StepPadding& padding) {
+std::vector<StepResult> Decoder::step(std::span<const SequenceStep> sequences, const StepPadding& padding) {
   Tape tape(backend_, Tape::Mode::forward_only);
   Pass pass{.tape = tape,
             .batch = upload_steps(backend_, sequences, padding.tokens),
@@ -99,30 +144,48 @@ std::vector<ChosenToken> Decoder::step(std::span<const SequenceStep> sequences, 
             .page_table = upload_page_table(backend_, sequences, padding)};
   const Var stream = model_.forward(pass);
 
+  std::vector<StepResult> results(sequences.size());
   std::vector<const Draw*> draws;
   std::vector<int32_t> last_rows;
+  std::optional<int64_t> alternatives = padding.alternatives;
   int32_t end = 0;
-  for (const SequenceStep& sequence : sequences) {
+  for (size_t i = 0; i < sequences.size(); ++i) {
+    const SequenceStep& sequence = sequences[i];
+    results[i].scores = score(pass, stream, end, sequence);
     end += static_cast<int32_t>(sequence.tokens.size());
-    if (!sequence.draw) continue;
-    draws.push_back(&*sequence.draw);
+    if (sequence.draw == nullptr) continue;
+    draws.push_back(sequence.draw);
     last_rows.push_back(end - 1);
+    if (sequence.log_prob) alternatives = std::max(alternatives.value_or(0), sequence.alternatives);
   }
   last_rows.resize(std::max(std::ssize(last_rows), padding.sequences), -1);
-  if (last_rows.empty()) return {};
-  const op::Sample sample = make_sample(
-      backend_, model_.logits(pass, stream, backend_.upload_ints(last_rows)), draws, padding.adjustments);
-  backend_.run(sample);
+  if (last_rows.empty()) return results;
 
-  const std::vector<int32_t> tokens = backend_.download_ints(sample.tokens);
-  const std::vector<float> log_probs = backend_.download_floats(sample.log_probs);
-  std::vector<ChosenToken> chosen;
-  for (size_t row = 0; row < draws.size(); ++row) {
-    if (tokens[row] < 0)
-      fail("the model's logits are not finite: its weights are damaged, or its training diverged");
-    chosen.push_back({tokens[row], log_probs[row]});
+  const Tensor logits = model_.logits(pass, stream, backend_.upload_ints(last_rows));
+  std::vector<ScoredToken> chosen =
+      run_sample(backend_, make_sample(backend_, logits, draws, padding), alternatives);
+  for (size_t i = 0, row = 0; i < sequences.size(); ++i) {
+    if (sequences[i].draw != nullptr) results[i].chosen = as_asked(std::move(chosen[row++]), sequences[i]);
   }
-  return chosen;
+  return results;
+}
+
+std::vector<ScoredToken> Decoder::score(Pass& pass, const Var& stream, int32_t first_row,
+                                        const SequenceStep& sequence) {
+  std::vector<ScoredToken> scores;
+  for (int64_t done = 0; done < std::ssize(sequence.targets); done += kScoredRows) {
+    const auto targets =
+        sequence.targets.subspan(done, std::min(kScoredRows, std::ssize(sequence.targets) - done));
+    std::vector<int32_t> rows(targets.size());
+    std::iota(rows.begin(), rows.end(), first_row + done);
+    op::Sample sample =
+        make_sample(backend_, model_.logits(pass, stream, backend_.upload_ints(rows)), {}, {});
+    sample.forced = backend_.upload_ints({targets.begin(), targets.end()});
+    for (ScoredToken& scored : run_sample(backend_, std::move(sample), sequence.alternatives)) {
+      scores.push_back(std::move(scored));
+    }
+  }
+  return scores;
 }
 
 }  // namespace shoal

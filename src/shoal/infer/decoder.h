@@ -4,7 +4,7 @@
 #include <optional>
 #include <span>
 
-#include "shoal/infer/sampling.h"
+#include "shoal/infer/request.h"
 #include "shoal/models/model.h"
 
 namespace shoal {
@@ -12,37 +12,47 @@ namespace shoal {
 // Some consecutive tokens of one sequence, whose earlier tokens are already in its pages.
 struct SequenceStep {
   std::span<const int32_t> tokens;
-  int32_t position = 0;            // of the first
-  std::span<const int32_t> pages;  // enough for all its tokens so far, these included
-  int32_t adapter = 0;             // which of the model's adapters to use, or -1 for none
-  std::optional<Draw> draw;        // if a token is to be chosen after the last
+  int32_t position = 0;              // of the first
+  std::span<const int32_t> pages;    // enough for all its tokens so far, these included
+  int32_t adapter = 0;               // which of the model's adapters to use, or kNoAdapter
+  const Draw* draw = nullptr;        // if a token is to be chosen after the last
+  bool log_prob = false;             // of the chosen token
+  std::span<const int32_t> targets;  // to be scored: the token that follows each of the first so many
+  int64_t alternatives = 0;          // with each log-probability
 };
 
-// The least sizes of a step's tensors. Steps that fit in equal sizes run the very same operations.
+// A token is -1 where the logits were not numbers, or the draw allowed nothing.
+struct StepResult {
+  std::optional<ScoredToken> chosen;
+  std::vector<ScoredToken> scores;
+};
+
+// The least sizes of a step's tensors. Steps without targets that fit in equal sizes run the very same
+// operations.
 struct StepPadding {
   int64_t tokens = 0;
   int64_t sequences = 0;
   int64_t pages = 0;
   int64_t adjustments = 0;
-};
-
-struct ChosenToken {
-  int32_t token = 0;
-  float log_prob = 0;
+  bool masks = false;
+  std::optional<int64_t> alternatives;  // log-probabilities, with this many
 };
 
 class Decoder {
  public:
-  // `precision` is that of the activations and the cache, which holds at least `cache_tokens`.
-  Decoder(Backend& backend, const Model& model, DType precision, int64_t cache_tokens);
+  // `precision` is that of the activations.
+  Decoder(Backend& backend, const Model& model, DType precision, const KvLayout& layout, int64_t pages);
 
-  int64_t page_size() const { return cache_.layout().page_size; }
-  int64_t pages() const { return cache_.pools(0).keys.rows(); }
+  KvCache& cache() { return cache_; }
+  const KvCache& cache() const { return cache_; }
 
-  // A token for each sequence that has a draw, in order. Throws Error if the logits are not numbers.
-  std::vector<ChosenToken> step(std::span<const SequenceStep> sequences, const StepPadding& padding = {});
+  // A result for each sequence.
+  std::vector<StepResult> step(std::span<const SequenceStep> sequences, const StepPadding& padding = {});
 
  private:
+  std::vector<ScoredToken> score(Pass& pass, const Var& stream, int32_t first_row,
+                                 const SequenceStep& sequence);
+
   Backend& backend_;
   const Model& model_;
   DType precision_;

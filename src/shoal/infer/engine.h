@@ -74,8 +74,9 @@ class Engine {
   SchedulerStats stats() const;
 
  private:
+  struct Mailbox;
   struct State;
-  std::shared_ptr<State> state_;
+  std::unique_ptr<State> state_;
 };
 
 }  // namespace shoal

@@ -17,7 +17,15 @@ struct SchedulerOptions {
   int64_t page_size = 32;          // tokens; prefixes are reused in whole pages
   int64_t step_tokens = 512;       // the most computed in a step; more is no faster, and stalls streams
   int64_t max_running = 64;        // requests in one step
+  // Once this many tokens that no request holds are kept for reuse, the oldest make way before memory that
+  // was never used is touched.
+  int64_t idle_tokens = 16384;
 };
+
+KvLayout cache_layout(const ModelConfig& config, const SchedulerOptions& options);
+
+// The most tokens of a prompt and its answer: the least of the model's, the option's and the cache's.
+int64_t longest_context(const ModelConfig& config, const SchedulerOptions& options);
 
 // A value for cache_tokens: enough for max_running whole contexts, or else what half of `free_bytes` holds.
 int64_t cache_tokens_within(uint64_t free_bytes, const ModelConfig& config, const SchedulerOptions& options);

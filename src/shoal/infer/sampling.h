@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <span>
 #include <vector>
 
@@ -41,14 +42,38 @@ struct LogitAdjustment {
   float bias = 0;
 };
 
+constexpr int64_t mask_words(int64_t vocabulary) { return (vocabulary + 31) / 32; }
+
 // Everything that decides one token, given the logits.
 struct Draw {
-  Sampling sampling;
+  float temperature = 0;
+  int64_t top_k = 0;
+  float top_p = 1;
+  float min_p = 0;
   float uniform = 0;
   std::vector<LogitAdjustment> adjustments;  // each token at most once
+  std::vector<uint32_t> allowed;             // a bit for each token; empty allows all
 };
 
-// The draw for the token after `history`. It depends on nothing else, such as what shares the batch.
-Draw next_draw(const Sampling& sampling, std::span<const int32_t> history);
+// The draws of one answer. Each depends on the settings and the tokens so far, and on nothing else, such as
+// what shares the batch.
+class Sampler {
+ public:
+  Sampler(Sampling sampling, std::span<const int32_t> prompt);
+
+  Draw next_draw() const;
+  void accept(int32_t token);
+
+ private:
+  struct History {
+    bool has_come = false;
+    int32_t in_answer = 0;
+    float bias = 0;
+  };
+
+  Sampling sampling_;
+  uint64_t position_;
+  std::map<int32_t, History> adjusted_;
+};
 
 }  // namespace shoal

@@ -18,8 +18,18 @@ struct KvLayout {
   int64_t layers = 0;
   int64_t kv_heads = 0;
   int64_t head_dim = 0;
-  int64_t page_size = 64;  // tokens
-  DType dtype = DType::f32;
+  int64_t page_size = 0;  // tokens
+  CacheType type = CacheType::f32;
+
+  int64_t pages_for(int64_t tokens) const { return (tokens + page_size - 1) / page_size; }
+  int64_t bytes_per_token() const;
+  bool operator==(const KvLayout&) const = default;
+};
+
+// Copies of some pages in host memory. Rows that no token has filled are undefined.
+struct KvPages {
+  KvLayout layout;
+  std::vector<HostTensor> pools;  // each layer's keys, then its values
 };
 
 class KvCache {
@@ -31,10 +41,19 @@ class KvCache {
   KvCache(Backend& backend, const KvLayout& layout, int64_t pages);
 
   const KvLayout& layout() const { return layout_; }
+  int64_t pages() const { return pages_; }
   const Pools& pools(int64_t layer) const { return pools_[layer]; }
 
+  KvPages read(const std::vector<int32_t>& pages) const;
+  // Whether `copies` are `count` pages of a cache like this one.
+  bool fits(const KvPages& copies, int64_t count) const;
+  // Copy i goes to pages[i], or nowhere if that is negative.
+  void write(const KvPages& copies, const std::vector<int32_t>& pages);
+
  private:
+  Backend& backend_;
   KvLayout layout_;
+  int64_t pages_;
   std::vector<Pools> pools_;
 };
 

@@ -51,6 +51,13 @@ struct TakeRowsBackward {
   Grad dtable;
 };
 
+// table[ids[i]] = rows[i], where the two have one type, which may be i32. No id comes twice.
+struct PutRows {
+  static constexpr auto kName = "put_rows";
+  Tensor rows, ids;
+  Tensor table;  // updated
+};
+
 // The parts lie side by side in `whole`.
 struct SplitColumns {
   static constexpr auto kName = "split_columns";
@@ -211,15 +218,19 @@ struct AttentionBackward {
   Tensor dq, dk, dv;
 };
 
+constexpr int64_t int8_row_words(int64_t head_dim) { return 1 + (head_dim + 3) / 4; }
+
 // Stores k and v in the pools, then attends to all that the pools hold of each token's sequence.
 // Segment id s is the sequence whose pages row s - 1 of the table lists; its positions are consecutive.
+// All are stored before any is read, so sequences may share a page that one of them fills in this call.
+// An i32 pool holds int8: each of its rows is an f32 scale, then a byte for each element, padded to a word.
 struct CachedAttention {
   static constexpr auto kName = "cached_attention";
   Tensor q, k, v;
   Tensor segments, positions;  // i32 [T]
   Tensor page_table;           // i32 [sequences, pages of the longest]
   AttentionSpec spec;
-  Tensor key_pool, value_pool;  // [pages, kv_heads, page size, head_dim], updated
+  Tensor key_pool, value_pool;  // [pages, kv_heads, page size, head_dim or int8_row_words], updated
   Tensor y;
 };
 
@@ -302,7 +313,11 @@ struct Sample {
   Tensor adjusted_tokens, adjustments;
   Tensor allowed;    // optional, i32 [rows, ceil(vocabulary / 32)]: a bit for each token that may be chosen
   Tensor tokens;     // i32 [rows]; -1 if a logit is NaN or +inf, or none that is allowed is finite
-  Tensor log_probs;  // f32 [rows]: of that token, under the logits as given
+  Tensor log_probs;  // optional, f32 [rows]: of that token, under the logits as given
+  // Optional, with log_probs, i32 and f32 [rows, n]: the likeliest tokens under those logits, best first and
+  // ties to the lower id. Where fewer than n are possible, the rest are -1.
+  Tensor top_tokens, top_log_probs;
+  Tensor forced;  // optional input, i32 [rows]: unless negative, the token to take whatever the settings say
 };
 
 // ---- Optimiser
@@ -332,7 +347,7 @@ struct AdamW {
 };
 
 using Operation =
-    std::variant<Fill, Add, TakeRows, TakeRowsBackward, SplitColumns, JoinColumns, Dropout, Quantize, Linear,
+    std::variant<Fill, Add, TakeRows, TakeRowsBackward, PutRows, SplitColumns, JoinColumns, Dropout, Quantize, Linear,
                  LinearBackward, Norm, NormBackward, Activation, ActivationBackward, RotaryTable, Rotary,
                  Attention, AttentionBackward, CachedAttention, Route, RouteBackward, Combine,
                  CombineBackward, HeadLoss, Sample, GradNorm, AdamW>;

@@ -20,25 +20,33 @@ class Tensor {
  public:
   Tensor() = default;
   Tensor(DType dtype, Shape shape, std::shared_ptr<Buffer> buffer)
-      : dtype_(dtype), shape_(std::move(shape)), buffer_(std::move(buffer)) {}
+      : dtype_(dtype), shared_(std::make_shared<Shared>(Shared{std::move(shape), std::move(buffer)})) {}
 
-  explicit operator bool() const { return buffer_ != nullptr; }
+  explicit operator bool() const { return buffer() != nullptr; }
 
   DType dtype() const { return dtype_; }
-  const Shape& shape() const { return shape_; }
-  int64_t rows() const { return shape_.front(); }
-  int64_t columns() const { return shape_.back(); }
-  int64_t size() const { return element_count(shape_); }
-  size_t byte_size() const { return byte_size_of(dtype_, shape_); }
+  const Shape& shape() const {
+    static const Shape kNoShape;
+    return shared_ ? shared_->shape : kNoShape;
+  }
+  int64_t rows() const { return shared_->shape.front(); }
+  int64_t columns() const { return shared_->shape.back(); }
+  int64_t size() const { return element_count(shape()); }
+  size_t byte_size() const { return byte_size_of(dtype_, shape()); }
 
-  Buffer* buffer() const { return buffer_.get(); }
+  Buffer* buffer() const { return shared_ ? shared_->buffer.get() : nullptr; }
   // When no other handle shares the buffer, it can be updated in place unseen.
-  bool is_sole_handle() const { return buffer_.use_count() == 1; }
+  bool is_sole_handle() const { return shared_.use_count() == 1 && shared_->buffer.use_count() == 1; }
 
  private:
+  // A step of decoding copies thousands of handles, so a copy must not allocate.
+  struct Shared {
+    Shape shape;
+    std::shared_ptr<Buffer> buffer;
+  };
+
   DType dtype_ = DType::f32;
-  Shape shape_;
-  std::shared_ptr<Buffer> buffer_;
+  std::shared_ptr<const Shared> shared_;
 };
 
 }  // namespace shoal

@@ -127,6 +127,27 @@ struct AdamWState {
   Floats rounded;  // optional
 };
 
+// The most keys that one call of Kernels::attend takes.
+constexpr int64_t kMaxSpanKeys = 256;
+
+// An int8 row is an f32 scale, then its bytes.
+enum class RowFormat : uint8_t { f32, bf16, int8 };
+
+// Attention of one token's heads that share a KV head, over some of its keys, wherever their rows lie.
+struct KeySpan {
+  const float* q;  // [heads, head_dim], already scaled
+  int64_t heads;
+  int64_t head_dim;
+  RowFormat format;
+  const char* keys;
+  const char* values;
+  const int64_t* offsets;  // in bytes, of each key's row from `keys` and its value's from `values`
+  int64_t count;
+  // [heads, head_dim + 2]: the values weighted by exp(score - m), then the largest score m, then the weights'
+  // sum
+  float* out;
+};
+
 struct Kernels {
   const char* name;
   int64_t tile_rows;  // products are fastest on multiples of these two
@@ -153,6 +174,8 @@ struct Kernels {
   // p = exp(scores - log_sum) and dscores = p * (dp - delta).
   void (*softmax_backward)(const float* scores, float log_sum, const float* dp, float delta, Floats p,
                            Floats dscores, int64_t count);
+
+  void (*attend)(const KeySpan& span);
 
   void (*norm)(const NormRow& row, Floats bias, Floats y);
   // dx = start + the gradient, where start is optional; adds to dweight if that is not null.

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "shoal/backends/cpu/kernels/activations.h"
+#include "shoal/backends/cpu/kernels/attend.h"
 #include "shoal/backends/cpu/kernels/multiply_quantized.h"
 #include "shoal/backends/cpu/kernels/multiply_unpacked.h"
 #include "shoal/backends/cpu/kernels/rows.h"
@@ -25,6 +26,7 @@ constexpr Kernels kernel_table(const char* name) {
           .max = row_max,
           .exp_sum = exp_sum,
           .softmax_backward = softmax_backward,
+          .attend = attend,
           .norm = norm,
           .norm_backward = norm_backward,
           .rotary = rotary,

@@ -37,7 +37,7 @@ std::vector<Run> real_segments(const Tensor& ids, std::initializer_list<Tensor> 
 }
 
 QueryTile tile_at(const Matrix& q, const Run& segment, int64_t position, const op::AttentionSpec& spec) {
-  return {q.from(position), std::min(kQueryTile, segment.count - position), position, 1, spec};
+  return {q.from(position), std::min(kQueryTile, segment.count - position), position, spec};
 }
 
 template <class Visit>

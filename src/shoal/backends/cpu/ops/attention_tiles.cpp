@@ -13,14 +13,12 @@ int64_t first_visible(int64_t position, int64_t window) {
 }  // namespace
 
 KeyRange QueryTile::visible(int64_t row, KeyRange keys) const {
-  const int64_t at = position + row * advance;
+  const int64_t at = position + row;
   return {std::clamp(first_visible(at, spec.window), keys.first, keys.end) - keys.first,
           std::clamp(at + 1, keys.first, keys.end) - keys.first};
 }
 
-KeyRange QueryTile::visible() const {
-  return {first_visible(position, spec.window), position + (rows - 1) * advance + 1};
-}
+KeyRange QueryTile::visible() const { return {first_visible(position, spec.window), position + rows}; }
 
 void zero_outside(Floats row, KeyRange kept, int64_t size) {
   set_zero(row, kept.first);

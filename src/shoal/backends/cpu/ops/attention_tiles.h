@@ -19,12 +19,11 @@ struct KeyRange {
   int64_t size() const { return end - first; }
 };
 
-// Rows of queries at consecutive positions, or, with `advance` 0, several heads' queries at one position.
+// Rows of queries at consecutive positions.
 struct QueryTile {
   Matrix q;
   int64_t rows;
   int64_t position;
-  int64_t advance;
   op::AttentionSpec spec;
 
   // What one row sees of `keys`, counted from keys.first. Never negative in size.

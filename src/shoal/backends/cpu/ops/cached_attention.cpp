@@ -1,133 +1,179 @@
+#include <cmath>
+
 #include "shoal/backends/cpu/ops/attention_tiles.h"
 #include "shoal/backends/cpu/ops/execute.h"
-#include "shoal/base/error.h"
+#include "shoal/backends/cpu/ops/paged_rows.h"
 
 namespace shoal::cpu {
 namespace {
 
-class PagedCache {
+// Up to this many tokens of a sequence, reading its cache for each costs less than gathering and packing it.
+constexpr int64_t kMostLoneTokens = 4;
+
+using SpanOffsets = std::array<int64_t, kMaxSpanKeys>;
+
+KeyRange keys_seen_by(const op::CachedAttention& op, const Run& run) {
+  return QueryTile{{}, run.count, data<int32_t>(op.positions)[run.first], op.spec}.visible();
+}
+
+void store_in_cache(Device& device, const op::CachedAttention& op, const PagedRows& cache) {
+  device.for_each_row(op.k.rows(), 2 * op.k.columns(), [&](int64_t token) {
+    const int32_t segment = data<int32_t>(op.segments)[token];
+    for (int64_t head = 0; segment != 0 && head < cache.kv_heads(); ++head) {
+      int64_t offset = 0;
+      cache.locate(segment, head, data<int32_t>(op.positions)[token], 1, &offset);
+      cache.write(matrix(op.k).at(token, head * op.spec.head_dim), data<char>(op.key_pool) + offset);
+      cache.write(matrix(op.v).at(token, head * op.spec.head_dim), data<char>(op.value_pool) + offset);
+    }
+  });
+}
+
+// Copies the rows out of their pages, head after head, so that products can take whole tiles of them.
+Tensor gather_from_cache(Device& device, const op::CachedAttention& op, const PagedRows& cache,
+                         int32_t segment, KeyRange keys) {
+  const Tensor gathered = device.empty(op.q.dtype(), {2, cache.kv_heads(), keys.size(), op.spec.head_dim});
+  const Tensor scratch = device.empty(DType::f32, {device.team().size(), op.spec.head_dim + 16});
+  device.team().run(2 * cache.kv_heads(), [&](int64_t part, int thread) {
+    char* pool = data<char>(part < cache.kv_heads() ? op.key_pool : op.value_pool);
+    const Matrix rows = matrix(gathered).from(part * keys.size());
+    float* own = data<float>(scratch) + thread * scratch.columns();
+    SpanOffsets offsets;
+    for (int64_t first = 0; first < keys.size(); first += kMaxSpanKeys) {
+      const int64_t count = std::min(kMaxSpanKeys, keys.size() - first);
+      cache.locate(segment, part % cache.kv_heads(), keys.first + first, count, offsets.data());
+      for (int64_t i = 0; i < count; ++i) cache.read(pool + offsets[i], rows.at(first + i), own);
+    }
+  });
+  return gathered;
+}
+
+// Prefill: the tiles of training.
+void attend_in_tiles(Device& device, const op::CachedAttention& op, const PagedRows& cache, const Run& run) {
+  const int64_t head_dim = op.spec.head_dim;
+  const int64_t group = op.q.columns() / op.k.columns();
+  const int64_t position = data<int32_t>(op.positions)[run.first];
+  const KeyRange held = keys_seen_by(op, run);
+  const Tensor gathered = gather_from_cache(device, op, cache, run.id, held);
+  const TileScratch scratch(device, RunningAttention::kScratchTiles, head_dim);
+  const int64_t tiles = ceil_div(run.count, kQueryTile);
+  device.team().run(cache.kv_heads() * group * tiles, [&](int64_t task, int thread) {
+    const int64_t head = task / tiles;
+    const int64_t row =
+        (tiles - 1 - task % tiles) * kQueryTile;  // the longest first, so threads end together
+    const QueryTile queries{matrix(op.q).from(run.first + row, head * head_dim),
+                            std::min(kQueryTile, run.count - row), position + row, op.spec};
+    RunningAttention attention(device, thread, scratch, queries);
+    const KeyRange seen = queries.visible();
+    for (int64_t first = seen.first; first < seen.end; first += kKeyTile) {
+      const Matrix k = matrix(gathered).from(head / group * held.size() + first - held.first);
+      attention.add(k, k.from(cache.kv_heads() * held.size()), {first, std::min(first + kKeyTile, seen.end)});
+    }
+    attention.finish(matrix(op.y).from(run.first + row, head * head_dim));
+  });
+}
+
+// Decoding: a token's keys are cut into spans, so that even one sequence keeps every thread busy.
+class LoneTokens {
  public:
-  explicit PagedCache(const op::CachedAttention& op)
-      : table_(op.page_table),
-        pages_(op.key_pool.rows()),
-        kv_heads_(op.key_pool.shape()[1]),
-        page_size_(op.key_pool.shape()[2]) {}
+  LoneTokens(Device& device, const op::CachedAttention& op, const PagedRows& cache)
+      : device_(device),
+        op_(op),
+        cache_(cache),
+        head_dim_(op.spec.head_dim),
+        group_(op.q.columns() / op.k.columns()) {}
 
-  int64_t kv_heads() const { return kv_heads_; }
-  int64_t page_end(int64_t position) const { return (position / page_size_ + 1) * page_size_; }
-
-  // One head's rows of a pool, from a position to the end of its page.
-  Matrix rows(const Tensor& pool, int32_t segment, int64_t kv_head, int64_t position) const {
-    const int64_t page = page_of(segment, position);
-    return matrix(pool).from((page * kv_heads_ + kv_head) * page_size_ + position % page_size_);
+  void add(int64_t token, int32_t segment) {
+    const KeyRange keys = keys_seen_by(op_, {token, 1, segment});
+    const int64_t count = ceil_div(keys.size(), kMaxSpanKeys);
+    const auto edge = [&](int64_t index) { return keys.first + keys.size() * index / count; };
+    for (int64_t kv_head = 0; kv_head < cache_.kv_heads(); ++kv_head) {
+      groups_.push_back({std::ssize(spans_), count, segment});
+      for (int64_t i = 0; i < count; ++i) spans_.push_back({token, segment, kv_head, {edge(i), edge(i + 1)}});
+    }
   }
 
-  void check(int32_t segment, int64_t end) const {
-    bool is_sound = segment > 0 && segment <= table_.rows() && end <= table_.columns() * page_size_;
-    for (int64_t position = 0; is_sound && position < end; position += page_size_) {
-      is_sound = page_of(segment, position) >= 0 && page_of(segment, position) < pages_;
-    }
-    if (!is_sound)
-      fail("cached_attention: the page table does not cover {} tokens of sequence {}", end, segment);
+  void run() {
+    if (spans_.empty()) return;
+    // A span's results, then its queries.
+    parts_ = device_.empty(DType::f32, {std::ssize(spans_), group_ * (2 * head_dim_ + 2)});
+    device_.team().run(std::ssize(spans_), [&](int64_t index, int) { attend(index); });
+    device_.for_each_row(std::ssize(groups_), parts_.size() / std::ssize(groups_), [&](int64_t index) {
+      for (int64_t head = 0; head < group_; ++head) join(groups_[index], head);
+    });
   }
 
  private:
-  int64_t page_of(int32_t segment, int64_t position) const {
-    return data<int32_t>(table_)[(segment - 1) * table_.columns() + position / page_size_];
+  struct Span {
+    int64_t token;
+    int32_t segment;
+    int64_t kv_head;
+    KeyRange keys;
+  };
+
+  float* part(int64_t span, int64_t head) const {
+    return data<float>(parts_) + span * parts_.columns() + head * (head_dim_ + 2);
+  }
+  Floats heads_of(const Tensor& tensor, const Span& span) const {
+    return matrix(tensor).at(span.token, span.kv_head * group_ * head_dim_);
   }
 
-  const Tensor& table_;
-  int64_t pages_;
-  int64_t kv_heads_;
-  int64_t page_size_;
+  void attend(int64_t index) const {
+    const Span& span = spans_[index];
+    float* q = part(index, group_);
+    device_.kernels().scale_add(op_.spec.scale, heads_of(op_.q, span), {}, f32_at(q), group_ * head_dim_);
+    SpanOffsets offsets;
+    cache_.locate(span.segment, span.kv_head, span.keys.first, span.keys.size(), offsets.data());
+    device_.kernels().attend({q, group_, head_dim_, cache_.format(), data<char>(op_.key_pool),
+                              data<char>(op_.value_pool), offsets.data(), span.keys.size(), part(index, 0)});
+  }
+
+  void join(const Run& spans, int64_t head) const {
+    const Kernels& kernels = device_.kernels();
+    float* total = part(spans.first, head);
+    float maximum = total[head_dim_];
+    for (int64_t i = 1; i < spans.count; ++i)
+      maximum = std::max(maximum, part(spans.first + i, head)[head_dim_]);
+    float sum = 0;
+    for (int64_t i = 0; i < spans.count; ++i) {
+      const float* next = part(spans.first + i, head);
+      const float share = std::exp(next[head_dim_] - maximum);
+      sum += share * next[head_dim_ + 1];
+      kernels.scale_add(share, f32_at(next), i == 0 ? Floats{} : f32_at(total), f32_at(total), head_dim_);
+    }
+    kernels.scale_add(1 / sum, f32_at(total), {}, heads_of(op_.y, spans_[spans.first]) + head * head_dim_,
+                      head_dim_);
+  }
+
+  Device& device_;
+  const op::CachedAttention& op_;
+  const PagedRows& cache_;
+  int64_t head_dim_;
+  int64_t group_;
+  std::vector<Span> spans_;
+  std::vector<Run> groups_;  // the spans of each token and KV head
+  Tensor parts_;
 };
-
-// The page table is checked against a run's first position and length alone.
-void check_consecutive(const int32_t* positions, const Run& run) {
-  for (int64_t i = 0; i < run.count; ++i) {
-    if (positions[run.first] < 0 || positions[run.first + i] != positions[run.first] + i) {
-      fail("cached_attention: the positions of sequence {} are negative or not consecutive", run.id);
-    }
-  }
-}
-
-struct CachedTask {
-  int32_t segment;
-  int64_t kv_head;
-  QueryTile queries;
-  Matrix y;
-};
-
-// A lone token's heads that share a KV head form one tile, so that the cache is read once for them all.
-void add_tasks(const op::CachedAttention& op, const Run& run, std::vector<CachedTask>& tasks) {
-  const int64_t head_dim = op.spec.head_dim;
-  const int64_t heads = op.q.columns() / head_dim;
-  const int64_t group = op.q.columns() / op.k.columns();
-  const int64_t position = data<int32_t>(op.positions)[run.first];
-  if (run.count == 1 && group <= kQueryTile) {
-    for (int64_t head = 0; head < heads; head += group) {
-      const auto by_head = [&](const Tensor& tensor) {
-        return Matrix{matrix(tensor).at(run.first, head * head_dim), head_dim, 1};
-      };
-      tasks.push_back({run.id, head / group, {by_head(op.q), group, position, 0, op.spec}, by_head(op.y)});
-    }
-    return;
-  }
-  for (int64_t head = 0; head < heads; ++head) {
-    for (int64_t row = 0; row < run.count; row += kQueryTile) {
-      const auto by_token = [&](const Tensor& tensor) {
-        return matrix(tensor).from(run.first + row, head * head_dim);
-      };
-      const QueryTile queries{by_token(op.q), std::min(kQueryTile, run.count - row), position + row, 1,
-                              op.spec};
-      tasks.push_back({run.id, head / group, queries, by_token(op.y)});
-    }
-  }
-}
 
 }  // namespace
 
 void execute(Device& device, const op::CachedAttention& op) {
-  const PagedCache cache(op);
-  const int64_t head_dim = op.spec.head_dim;
-  const int32_t* segments = data<int32_t>(op.segments);
-  const int32_t* positions = data<int32_t>(op.positions);
-  std::vector<CachedTask> tasks;
-  for (const Run& run : runs_of(op.segments)) {
+  const PagedRows cache(device.kernels(), op);
+  const std::vector<Run> runs = runs_of(op.segments);
+  for (const Run& run : runs) {
+    if (run.id != 0) cache.check(run, data<int32_t>(op.positions));
+  }
+  store_in_cache(device, op, cache);
+  LoneTokens lone(device, op, cache);
+  for (const Run& run : runs) {
     if (run.id == 0) {
       set_zero(matrix(op.y).at(run.first), run.count * op.y.columns());
+    } else if (run.count > kMostLoneTokens) {
+      attend_in_tiles(device, op, cache, run);
     } else {
-      check_consecutive(positions, run);
-      cache.check(run.id, positions[run.first] + run.count);
-      add_tasks(op, run, tasks);
+      for (int64_t i = 0; i < run.count; ++i) lone.add(run.first + i, run.id);
     }
   }
-
-  device.for_each_row(op.k.rows(), 2 * op.k.columns(), [&](int64_t token) {
-    for (int64_t head = 0; segments[token] != 0 && head < cache.kv_heads(); ++head) {
-      const auto store = [&](const Tensor& from, const Tensor& pool) {
-        device.kernels().scale_add(1, matrix(from).at(token, head * head_dim), {},
-                                   cache.rows(pool, segments[token], head, positions[token]).origin,
-                                   head_dim);
-      };
-      store(op.k, op.key_pool);
-      store(op.v, op.value_pool);
-    }
-  });
-
-  const TileScratch scratch(device, RunningAttention::kScratchTiles, head_dim);
-  device.team().run(std::ssize(tasks), [&](int64_t index, int thread) {
-    const CachedTask& task = tasks[index];
-    RunningAttention attention(device, thread, scratch, task.queries);
-    const KeyRange all = task.queries.visible();
-    for (int64_t first = all.first; first < all.end;) {
-      const int64_t end = std::min({cache.page_end(first), first + kKeyTile, all.end});
-      attention.add(cache.rows(op.key_pool, task.segment, task.kv_head, first),
-                    cache.rows(op.value_pool, task.segment, task.kv_head, first), {first, end});
-      first = end;
-    }
-    attention.finish(task.y);
-  });
+  lone.run();
 }
 
 }  // namespace shoal::cpu

@@ -9,6 +9,7 @@ void execute(Device& device, const op::Fill& op);
 void execute(Device& device, const op::Add& op);
 void execute(Device& device, const op::TakeRows& op);
 void execute(Device& device, const op::TakeRowsBackward& op);
+void execute(Device& device, const op::PutRows& op);
 void execute(Device& device, const op::SplitColumns& op);
 void execute(Device& device, const op::JoinColumns& op);
 void execute(Device& device, const op::Dropout& op);

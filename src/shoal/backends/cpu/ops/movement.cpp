@@ -75,6 +75,15 @@ void execute(Device& device, const op::TakeRowsBackward& op) {
   });
 }
 
+void execute(Device& device, const op::PutRows& op) {
+  const int32_t* ids = checked_row_ids(op.ids, op.table);
+  const auto bytes = static_cast<int64_t>(op.table.byte_size()) / op.table.rows();
+  device.for_each_row(op.ids.size(), bytes / 4, [&](int64_t row) {
+    if (ids[row] >= 0)
+      std::copy_n(data<char>(op.rows) + row * bytes, bytes, data<char>(op.table) + ids[row] * bytes);
+  });
+}
+
 void execute(Device& device, const op::SplitColumns& op) {
   for_each_part(device, op.whole, op.parts, [&](Floats whole, Floats part, int64_t width) {
     device.kernels().scale_add(1, whole, {}, part, width);

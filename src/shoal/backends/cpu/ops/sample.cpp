@@ -53,16 +53,37 @@ void keep_nucleus(std::vector<Candidate>& candidates, float share) {
   candidates.resize(kept);
 }
 
-int32_t draw(const float* weights, int64_t vocabulary, const float* settings) {
+// The `count` largest of the values above `floor`, largest first.
+std::vector<Candidate> largest(const float* values, int64_t size, int64_t count, float floor) {
+  std::vector<Candidate> heap;  // with the least likely on top
+  for (int32_t token = 0; token < size; ++token) {
+    if (values[token] <= floor) continue;
+    if (std::ssize(heap) == count) {
+      std::ranges::pop_heap(heap, is_likelier);
+      heap.pop_back();
+    }
+    heap.push_back({values[token], token});
+    std::ranges::push_heap(heap, is_likelier);
+    if (std::ssize(heap) == count) floor = heap.front().weight;
+  }
+  std::ranges::sort_heap(heap, is_likelier);
+  return heap;
+}
+
+std::vector<Candidate> top_candidates(const float* weights, int64_t vocabulary, float top_k) {
+  if (top_k >= 1 && top_k < static_cast<float>(vocabulary)) {
+    return largest(weights, vocabulary, static_cast<int64_t>(top_k), 0);
+  }
   std::vector<Candidate> candidates;
+  candidates.reserve(vocabulary);
   for (int32_t token = 0; token < vocabulary; ++token) {
     if (weights[token] > 0) candidates.push_back({weights[token], token});
   }
-  if (settings[op::kTopK] >= 1 && settings[op::kTopK] < static_cast<float>(candidates.size())) {
-    const auto end = candidates.begin() + static_cast<int64_t>(settings[op::kTopK]);
-    std::partial_sort(candidates.begin(), end, candidates.end(), is_likelier);
-    candidates.erase(end, candidates.end());
-  }
+  return candidates;
+}
+
+int32_t draw(const float* weights, int64_t vocabulary, const float* settings) {
+  std::vector<Candidate> candidates = top_candidates(weights, vocabulary, settings[op::kTopK]);
   if (settings[op::kTopP] < 1) keep_nucleus(candidates, settings[op::kTopP]);
   const float least = std::min(settings[op::kMinP], 1.0F);
   std::erase_if(candidates, [&](const Candidate& candidate) { return candidate.weight < least; });
@@ -88,23 +109,48 @@ int32_t choose_token(const Kernels& kernels, float* logits, int64_t vocabulary, 
   return draw(logits, vocabulary, settings);
 }
 
+int32_t pick_token(const Kernels& kernels, const op::Sample& op, int64_t row, float* scratch) {
+  const int64_t vocabulary = op.logits.columns();
+  const float* given = data<float>(op.logits) + row * vocabulary;
+  // A maximum can miss a NaN. A sum of squares is NaN only if there is one.
+  if (!std::isfinite(kernels.max(given, vocabulary)) ||
+      std::isnan(kernels.dot(f32_at(given), f32_at(given), vocabulary))) {
+    return -1;
+  }
+  if (const int32_t forced = op.forced ? data<int32_t>(op.forced)[row] : -1; forced >= 0) {
+    return forced < vocabulary ? forced : -1;
+  }
+  std::copy_n(given, vocabulary, scratch);
+  adjust_logits(op, row, scratch);
+  return choose_token(kernels, scratch, vocabulary, data<float>(op.settings) + row * op::kSampleSettings);
+}
+
+void score_token(const Kernels& kernels, const op::Sample& op, int64_t row, int32_t token) {
+  const int64_t vocabulary = op.logits.columns();
+  const float* given = data<float>(op.logits) + row * vocabulary;
+  const float maximum = kernels.max(given, vocabulary);
+  const float log_sum = std::log(kernels.exp_sum(given, maximum, {}, vocabulary));
+  data<float>(op.log_probs)[row] = token < 0 ? 0 : given[token] - maximum - log_sum;
+  const int64_t count = op.top_tokens ? op.top_tokens.columns() : 0;
+  if (count == 0) return;
+  std::vector<Candidate> best;
+  if (token >= 0) best = largest(given, vocabulary, count, -std::numeric_limits<float>::infinity());
+  for (int64_t i = 0; i < count; ++i) {
+    const bool exists = i < std::ssize(best);
+    data<int32_t>(op.top_tokens)[row * count + i] = exists ? best[i].token : -1;
+    data<float>(op.top_log_probs)[row * count + i] = exists ? best[i].weight - maximum - log_sum : 0;
+  }
+}
+
 }  // namespace
 
 void execute(Device& device, const op::Sample& op) {
-  const Kernels& kernels = device.kernels();
   const int64_t vocabulary = op.logits.columns();
   const Tensor scratch = device.empty(DType::f32, {device.team().size(), vocabulary});
   device.team().run(op.logits.rows(), [&](int64_t row, int thread) {
-    const float* given = data<float>(op.logits) + row * vocabulary;
-    float* logits = data<float>(scratch) + thread * vocabulary;
-    std::copy_n(given, vocabulary, logits);
-    adjust_logits(op, row, logits);
-    const float maximum = kernels.max(given, vocabulary);
-    const float log_sum = maximum + std::log(kernels.exp_sum(given, maximum, {}, vocabulary));
-    const float* settings = data<float>(op.settings) + row * op::kSampleSettings;
-    const int32_t token = std::isfinite(log_sum) ? choose_token(kernels, logits, vocabulary, settings) : -1;
+    const int32_t token = pick_token(device.kernels(), op, row, data<float>(scratch) + thread * vocabulary);
     data<int32_t>(op.tokens)[row] = token;
-    data<float>(op.log_probs)[row] = token < 0 ? 0 : given[token] - log_sum;
+    if (op.log_probs) score_token(device.kernels(), op, row, token);
   });
 }
 

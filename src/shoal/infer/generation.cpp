@@ -1,0 +1,156 @@
+#include "shoal/infer/generation.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "shoal/base/error.h"
+
+namespace shoal {
+namespace {
+
+constexpr auto kNotFinite =
+    "the model's logits are not finite: its weights are damaged, or its training diverged";
+
+void check_setting(std::string_view name, float value, bool is_in_range, std::string_view range) {
+  if (!std::isfinite(value) || !is_in_range) fail_input("{} must be {}, not {}", name, range, value);
+}
+
+void check_sampling(const Sampling& sampling, int64_t vocabulary) {
+  check_setting("temperature", sampling.temperature, sampling.temperature >= 0, "0 or more");
+  check_setting("top_p", sampling.top_p, sampling.top_p >= 0 && sampling.top_p <= 1, "from 0 to 1");
+  check_setting("min_p", sampling.min_p, sampling.min_p >= 0 && sampling.min_p <= 1, "from 0 to 1");
+  check_setting("repetition_penalty", sampling.repetition_penalty, sampling.repetition_penalty > 0,
+                "above 0");
+  check_setting("presence_penalty", sampling.presence_penalty, true, "finite");
+  check_setting("frequency_penalty", sampling.frequency_penalty, true, "finite");
+  if (sampling.top_k < 0) fail_input("top_k must be 0 or more, not {}", sampling.top_k);
+  for (const auto& [token, bias] : sampling.logit_bias) {
+    check_setting("a logit_bias", bias, true, "finite");
+    if (token < 0 || token >= vocabulary)
+      fail_input("logit_bias names token {}, but the model has only {} tokens", token, vocabulary);
+  }
+}
+
+}  // namespace
+
+void RequestLimits::check(const Request& request) const {
+  const int64_t length = std::ssize(request.prompt);
+  if (length == 0) fail_input("the prompt is empty");
+  if (request.max_tokens < 0) fail_input("max_tokens must be 0 or more, not {}", request.max_tokens);
+  if (length + std::min<int64_t>(request.max_tokens, 1) > context) {
+    fail_input("the prompt has {} tokens, which leaves no room for an answer in the context of {}", length,
+               context);
+  }
+  for (const int32_t token : request.prompt) {
+    if (token < 0 || token >= vocabulary)
+      fail_input("the prompt has token id {}, but the model has only {} tokens", token, vocabulary);
+  }
+  if (request.adapter < kNoAdapter || request.adapter >= std::max<int64_t>(adapters, 1)) {
+    fail_input("there is no adapter {}; the model has {}", request.adapter, adapters);
+  }
+  if (request.alternatives < 0 || request.alternatives > kMostAlternatives) {
+    fail_input("a log-probability comes with 0 to {} alternatives, not {}", kMostAlternatives,
+               request.alternatives);
+  }
+  for (const std::string& stop : request.stop_strings) {
+    if (!tokenizer) fail_input("stop strings need a tokenizer");
+    if (stop.empty() || (stop[0] & 0xc0) == 0x80)
+      fail_input("a stop string must start with a whole character");
+  }
+  check_sampling(request.sampling, vocabulary);
+}
+
+Generation::Generation(Request request, const RequestLimits& limits)
+    : request_(std::move(request)),
+      vocabulary_(limits.vocabulary),
+      most_tokens_(std::min(std::ssize(request_.prompt) + std::min(request_.max_tokens, limits.context),
+                            limits.context)),
+      tokens_(request_.prompt),
+      sampler_(request_.sampling, tokens_),
+      scored_(request_.prompt_log_probs ? 1 : std::ssize(tokens_)),
+      stop_strings_(request_.stop_strings) {
+  if (!limits.tokenizer) return;
+  text_.emplace(*limits.tokenizer, !request_.keep_special_tokens,
+                request_.continues_prompt ? tokens() : std::span<const int32_t>());
+}
+
+std::span<const int32_t> Generation::reusable() const {
+  return tokens().first((scored_ < std::ssize(request_.prompt) ? scored_ : std::ssize(tokens_)) - 1);
+}
+
+SequenceStep Generation::plan(int64_t position, int64_t count) {
+  SequenceStep step{.tokens = tokens().subspan(position, count),
+                    .position = static_cast<int32_t>(position),
+                    .adapter = request_.adapter,
+                    .log_prob = request_.log_probs,
+                    .alternatives = request_.alternatives};
+  const int64_t end = position + count;
+  const int64_t last_target = std::min(end, std::ssize(request_.prompt) - 1);
+  if (scored_ <= last_target) step.targets = tokens().subspan(position + 1, last_target - position);
+  if (end == std::ssize(tokens_) && end < most_tokens_) {
+    prepare_draw();
+    step.draw = &draw_;
+  }
+  return step;
+}
+
+void Generation::prepare_draw() {
+  draw_ = sampler_.next_draw();
+  if (!request_.constraint) return;
+  draw_.allowed.resize(mask_words(vocabulary_));
+  try {
+    request_.constraint->allow(draw_.allowed);
+  } catch (const std::exception& error) {
+    constraint_error_ = error.what();
+    return;
+  }
+  if (vocabulary_ % 32 != 0) draw_.allowed.back() &= (1U << (vocabulary_ % 32)) - 1;
+  if (std::all_of(draw_.allowed.begin(), draw_.allowed.end(), [](uint32_t word) { return word == 0; })) {
+    constraint_error_ = "no token of this model can continue the answer in the form asked for";
+  }
+}
+
+std::optional<Event> Generation::accept(const SequenceStep& step, StepResult result) {
+  const auto failure = [](std::string error) {
+    return Event{.finish = Finish::error, .error = std::move(error)};
+  };
+  int64_t position = step.position;
+  for (ScoredToken& score : result.scores) {
+    if (++position < scored_) continue;  // it was scored before a pre-emption
+    if (score.token < 0) return failure(kNotFinite);
+    prompt_scores_.push_back(std::move(score));
+    ++scored_;
+  }
+  if (step.position + step.tokens.size() < tokens_.size()) return std::nullopt;
+
+  Event event{.prompt_scores = std::exchange(prompt_scores_, {}), .finish = Finish::length};
+  if (!result.chosen) return event;
+  if (!constraint_error_.empty()) return failure(constraint_error_);
+  if (result.chosen->token < 0) return failure(kNotFinite);
+  try {
+    append(std::move(*result.chosen), event);
+  } catch (const std::exception& error) {
+    return failure(error.what());
+  }
+  return event;
+}
+
+void Generation::append(ScoredToken chosen, Event& event) {
+  const int32_t token = chosen.token;
+  event.token = std::move(chosen);
+  tokens_.push_back(token);
+  sampler_.accept(token);
+  const std::vector<int32_t>& stops = request_.stop_tokens;
+  const bool is_stop = !request_.ignore_eos && std::find(stops.begin(), stops.end(), token) != stops.end();
+  if (!is_stop && request_.constraint) request_.constraint->accept(token);
+  if (!is_stop && text_) event.text = stop_strings_.push(text_->push(token));
+  if (!is_stop && !stop_strings_.found() && std::ssize(tokens_) < most_tokens_) {
+    event.finish = Finish::none;
+    return;
+  }
+  if (text_) event.text += stop_strings_.push(text_->finish());
+  event.text += stop_strings_.finish();
+  event.finish = is_stop || stop_strings_.found() ? Finish::stop : Finish::length;
+}
+
+}  // namespace shoal

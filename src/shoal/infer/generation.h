@@ -1,0 +1,53 @@
+// One request's answer as it grows: what to draw next, what text each token adds, and when it is over.
+#pragma once
+
+#include "shoal/infer/decoder.h"
+#include "shoal/infer/stop_strings.h"
+#include "shoal/text/tokenizer.h"
+
+namespace shoal {
+
+// What a request must keep within.
+struct RequestLimits {
+  int64_t context = 0;
+  int64_t vocabulary = 0;
+  int64_t adapters = 0;
+  std::optional<Tokenizer> tokenizer;  // without one there is no text
+
+  // Throws InputError.
+  void check(const Request& request) const;
+};
+
+class Generation {
+ public:
+  Generation(Request request, const RequestLimits& limits);
+
+  const Request& request() const { return request_; }
+  // The prompt, then the answer so far.
+  std::span<const int32_t> tokens() const { return tokens_; }
+  // The first tokens, whose keys and values may come from elsewhere because their logits are not needed.
+  std::span<const int32_t> reusable() const;
+
+  // The step over `count` tokens from `position`, but for its pages. It points into this object.
+  SequenceStep plan(int64_t position, int64_t count);
+  // Takes that step's result. There is no event while the prompt is unfinished.
+  std::optional<Event> accept(const SequenceStep& step, StepResult result);
+
+ private:
+  void prepare_draw();
+  void append(ScoredToken chosen, Event& event);
+
+  Request request_;
+  int64_t vocabulary_;
+  int64_t most_tokens_;
+  std::vector<int32_t> tokens_;
+  Sampler sampler_;
+  Draw draw_;
+  std::string constraint_error_;
+  std::vector<ScoredToken> prompt_scores_;
+  int64_t scored_;  // tokens of the prompt that have a score or need none
+  std::optional<StreamDecoder> text_;
+  StopStrings stop_strings_;
+};
+
+}  // namespace shoal

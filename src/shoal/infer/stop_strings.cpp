@@ -1,0 +1,25 @@
+#include "shoal/infer/stop_strings.h"
+
+#include <algorithm>
+
+namespace shoal {
+
+std::string StopStrings::push(std::string_view piece) {
+  if (found_) return {};
+  std::string text = finish().append(piece);
+  size_t cut = std::string::npos;
+  for (const std::string& stop : stops_) cut = std::min(cut, text.find(stop));
+  found_ = cut != std::string::npos;
+  if (!found_) {
+    const auto may_start_here = [&](const std::string& stop) {
+      return stop.starts_with(std::string_view(text).substr(cut));
+    };
+    cut = 0;
+    while (cut < text.size() && std::none_of(stops_.begin(), stops_.end(), may_start_here)) ++cut;
+    held_ = text.substr(cut);
+  }
+  text.resize(cut);
+  return text;
+}
+
+}  // namespace shoal

@@ -1,0 +1,247 @@
+#include <gtest/gtest.h>
+
+#include <algorithm>
+
+#include "infer/tiny_model.h"
+#include "shoal/base/hash.h"
+#include "support/errors.h"
+
+namespace shoal::test {
+namespace {
+
+void expect_score(const ScoredToken& found, std::vector<double> expected, size_t alternatives,
+                  double tolerance) {
+  EXPECT_NEAR(found.log_prob, expected.at(found.token), tolerance);
+  ASSERT_EQ(found.alternatives.size(), alternatives);
+  for (const Alternative& alternative : found.alternatives) {
+    EXPECT_NEAR(alternative.log_prob, expected.at(alternative.token), tolerance);
+    EXPECT_NEAR(alternative.log_prob, *std::max_element(expected.begin(), expected.end()), tolerance);
+    expected[alternative.token] = -1e9;
+  }
+}
+
+void expect_like_full_pass(const TinyModel& tiny, const Request& request, const Outcome& outcome,
+                           double tolerance = 1e-4) {
+  ASSERT_EQ(std::ssize(outcome.ids), request.max_tokens) << outcome.error;
+  std::vector<int32_t> all = request.prompt;
+  all.insert(all.end(), outcome.ids.begin(), outcome.ids.end());
+  const auto expected = tiny.log_probs(all, request.adapter);
+  ASSERT_EQ(outcome.prompt_scores.size(), request.prompt_log_probs ? request.prompt.size() - 1 : 0);
+  for (size_t i = 0; i < outcome.prompt_scores.size(); ++i) {
+    EXPECT_EQ(outcome.prompt_scores[i].token, all[i + 1]);
+    expect_score(outcome.prompt_scores[i], expected[i], request.alternatives, tolerance);
+  }
+  for (size_t i = 0; i < outcome.tokens.size(); ++i) {
+    expect_score(outcome.tokens[i], expected[request.prompt.size() - 1 + i], request.alternatives, tolerance);
+  }
+}
+
+Request sampled(std::vector<int32_t> prompt, int64_t max_tokens, uint64_t seed = 0, int32_t adapter = 0) {
+  return {.prompt = std::move(prompt),
+          .adapter = adapter,
+          .sampling = {.temperature = 1, .seed = seed},
+          .max_tokens = max_tokens,
+          .log_probs = true};
+}
+
+TEST(Scheduler, LogProbsAreThoseOfAFullPassWhateverSharesTheBatch) {
+  for (const auto& [family, settings] :
+       {std::pair{"llama", ""},
+        {"mistral", R"("sliding_window": 6)"},
+        {"qwen3_moe",
+         R"("num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 8, "head_dim": 16)"},
+        {"gpt2", R"("n_embd": 16, "n_head": 2, "n_layer": 2, "n_positions": 64)"}}) {
+    SCOPED_TRACE(family);
+    const TinyModel tiny(family, settings, 2);
+    std::vector<Request> requests;
+    for (int i = 0; i < 7; ++i) {
+      Request& request =
+          requests.emplace_back(sampled(random_tokens(i / 5, 1 + (i * 7 + 10) % 19), 12, i, i % 3 - 1));
+      request.prompt_log_probs = i == 2 || i == 5;
+      request.alternatives = i % 4;
+    }
+    Scheduler scheduler = tiny.scheduler({.cache_tokens = 52, .page_size = 4, .step_tokens = 9});
+    const Outcomes outcomes = run_all(scheduler, requests);
+    for (size_t id = 0; id < requests.size(); ++id)
+      expect_like_full_pass(tiny, requests[id], outcomes.at(id));
+    EXPECT_GT(scheduler.stats().preemptions, 0);
+    EXPECT_GT(scheduler.stats().cached_tokens, 0);
+  }
+}
+
+TEST(Scheduler, APromptIsScoredOnceThoughItIsPutBackHalfway) {
+  const TinyModel tiny;
+  Request scored = sampled(random_tokens(2, 24), 0);
+  scored.prompt_log_probs = true;
+  const Request older = sampled(random_tokens(1, 1), 16);
+  Scheduler scheduler = tiny.scheduler({.cache_tokens = 32, .page_size = 4, .step_tokens = 3});
+  expect_like_full_pass(tiny, scored, run_all(scheduler, {older, scored}).at(1));
+  EXPECT_EQ(scheduler.stats().preemptions, 1);
+}
+
+TEST(Scheduler, NarrowerCachesStayClose) {
+  const TinyModel tiny("llama", R"("initializer_range": 0.1)");
+  const Request request = sampled(random_tokens(1, 20), 8);
+  for (const CacheType type : {CacheType::bf16, CacheType::int8}) {
+    Scheduler scheduler = tiny.scheduler({.cache = type, .page_size = 4, .step_tokens = 12});
+    expect_like_full_pass(tiny, request, run_one(scheduler, request), 0.02);
+  }
+}
+
+TEST(Scheduler, ASeedGivesTheSameTokensAloneOrInACrowd) {
+  const TinyModel tiny;
+  const std::vector<int32_t> prompt = random_tokens(1, 10);
+  Scheduler alone = tiny.scheduler();
+  const std::vector<int32_t> expected = run_one(alone, sampled(prompt, 14, 5)).ids;
+  Scheduler crowded = tiny.scheduler({.cache_tokens = 40, .page_size = 4, .step_tokens = 5});
+  const Outcomes outcomes =
+      run_all(crowded, {sampled(prompt, 14, 4), sampled(prompt, 14, 6), sampled(prompt, 14, 5)});
+  EXPECT_GT(crowded.stats().preemptions, 0);
+  EXPECT_EQ(outcomes.at(2).ids, expected);
+  EXPECT_NE(outcomes.at(0).ids, expected);
+}
+
+TEST(Scheduler, APrefixIsSharedWithinAStepAndLaterButOnlyUnderOneAdapter) {
+  const TinyModel tiny("llama", "", 2);
+  Scheduler scheduler = tiny.scheduler({.page_size = 4});
+  const std::vector<int32_t> prompt = random_tokens(1, 14);
+  const Outcomes first =
+      run_all(scheduler, {sampled(prompt, 1), sampled(prompt, 1), sampled(prompt, 1, 0, 1)});
+  EXPECT_EQ(scheduler.stats().steps, 1);
+  EXPECT_EQ(first.at(0).cached_tokens, 0);
+  EXPECT_EQ(first.at(1).cached_tokens, 12);
+  EXPECT_EQ(first.at(2).cached_tokens, 0);
+  expect_like_full_pass(tiny, sampled(prompt, 1), first.at(1));
+  // The last token is always computed, and a page counts only after the very same pages.
+  EXPECT_EQ(run_one(scheduler, sampled(random_tokens(1, 12), 1)).cached_tokens, 8);
+  std::vector<int32_t> changed = prompt;
+  ++changed[5];
+  EXPECT_EQ(run_one(scheduler, sampled(changed, 1)).cached_tokens, 4);
+}
+
+TEST(Scheduler, TheLongestUnusedPrefixGoesFirst) {
+  const TinyModel tiny;
+  for (const SchedulerOptions& options :
+       {SchedulerOptions{.cache_tokens = 20, .page_size = 4}, {.page_size = 4, .idle_tokens = 4}}) {
+    Scheduler scheduler = tiny.scheduler(options);
+    const auto cached = [&](uint64_t seed) {
+      return run_one(scheduler, sampled(random_tokens(seed, 9), 1)).cached_tokens;
+    };
+    EXPECT_EQ(cached(1), 0);
+    EXPECT_EQ(cached(1), 8);
+    EXPECT_EQ(cached(2), 0);
+    EXPECT_EQ(cached(3), 0);
+    EXPECT_EQ(cached(3), 8);
+    EXPECT_EQ(cached(1), 0);
+  }
+}
+
+TEST(Scheduler, ALongPromptDoesNotStallAStream) {
+  const TinyModel tiny;
+  Scheduler scheduler = tiny.scheduler({.step_tokens = 8});
+  scheduler.add(0, sampled({1}, 20));
+  scheduler.add(1, sampled(random_tokens(1, 70), 1));
+  Outcomes outcomes;
+  for (size_t step = 1; step <= 10; ++step) {
+    EXPECT_FALSE(outcomes.contains(1));
+    step_into(scheduler, outcomes);
+    EXPECT_EQ(outcomes[0].ids.size(), step);
+  }
+  EXPECT_EQ(outcomes[1].finish, Finish::length);
+}
+
+TEST(Scheduler, PrefillInOneAndDecodeInAnother) {
+  const TinyModel here("llama", "", 2);
+  const TinyModel there("llama", "", 2);
+  const Request request = sampled(random_tokens(1, 14), 10, 3, 1);
+  for (const CacheType type : {CacheType::f32, CacheType::bf16, CacheType::int8}) {
+    Scheduler prefiller = here.scheduler({.cache = type, .page_size = 4});
+    prefiller.prefill(7, request);
+    const KvState state = prefiller.step().at(0).state.value_or(KvState{});
+    EXPECT_EQ(prefiller.stats().used_pages, 0);
+
+    Scheduler decoder = there.scheduler({.cache = type, .page_size = 4});
+    run_one(decoder, sampled(random_tokens(1, 6), 1, 0, 1));  // it has the first page already
+    decoder.insert(0, request, state);
+    const Outcome moved = run_all(decoder, {}).at(0);
+    EXPECT_EQ(moved.cached_tokens, 13);
+    Scheduler whole = here.scheduler({.cache = type, .page_size = 4});
+    EXPECT_EQ(moved.ids, run_one(whole, request).ids);
+    if (type == CacheType::f32) expect_like_full_pass(there, request, moved);
+
+    EXPECT_INPUT_ERROR(decoder.insert(1, sampled(request.prompt, 1), state), "another prompt or adapter");
+    EXPECT_INPUT_ERROR(there.scheduler({.cache = type, .page_size = 8}).insert(1, request, state),
+                       "page size");
+  }
+}
+
+TEST(Scheduler, CancellingFreesPagesWhileQueuedInPrefillOrMidStream) {
+  const TinyModel tiny;
+  Scheduler scheduler = tiny.scheduler({.page_size = 4, .step_tokens = 8});
+  scheduler.add(0, sampled({1, 2}, 50));
+  scheduler.add(1, sampled(random_tokens(1, 40), 5));
+  scheduler.add(2, sampled({3}, 5));
+  scheduler.step();
+  EXPECT_EQ(scheduler.stats().waiting, 1);
+  for (const auto& [id, pages_left] : {std::pair{2, 11}, {1, 1}, {0, 0}}) {
+    EXPECT_EQ(scheduler.cancel(id).value_or(Update{}).event.finish, Finish::cancelled);
+    EXPECT_EQ(scheduler.stats().used_pages, pages_left);
+    EXPECT_FALSE(scheduler.cancel(id));
+  }
+  EXPECT_TRUE(scheduler.is_idle());
+}
+
+TEST(Scheduler, RandomArrivalsAndDeparturesLoseNoPageAndSpoilNoAnswer) {
+  const TinyModel tiny("llama", R"("num_hidden_layers": 1)");
+  Scheduler scheduler = tiny.scheduler(
+      {.cache_tokens = 36, .page_size = 3, .step_tokens = 7, .max_running = 4, .idle_tokens = 9});
+  uint64_t drawn = 0;
+  const auto below = [&](uint64_t end) { return static_cast<int64_t>(random_bits(9, drawn++) % end); };
+  std::vector<Request> requests;
+  Outcomes outcomes;
+  for (int step = 0; step < 3000 && (requests.size() < 60 || !scheduler.is_idle()); ++step) {
+    if (requests.size() < 60 && below(3) == 0) {
+      const int64_t length = 1 + below(22);
+      requests.push_back(sampled(random_tokens(length % 3, length), below(15), step));
+      scheduler.add(requests.size() - 1, requests.back());
+    }
+    if (const auto last = scheduler.cancel(requests.size() - below(40))) outcomes[last->id].add(last->event);
+    step_into(scheduler, outcomes);
+  }
+  const SchedulerStats stats = scheduler.stats();
+  EXPECT_EQ(stats.used_pages, 0);
+  EXPECT_EQ(stats.finished + stats.cancelled, 60);
+  EXPECT_GT(std::min({stats.finished, stats.cancelled, stats.preemptions}), 0);
+  for (const auto& [id, outcome] : outcomes) {
+    if (outcome.finish != Finish::cancelled) expect_like_full_pass(tiny, requests[id], outcome);
+  }
+  EXPECT_EQ(run_one(scheduler, sampled(random_tokens(7, 35), 5)).ids.size(), 1)
+      << "the whole cache can be had";
+}
+
+TEST(Scheduler, LogitsThatAreNotNumbersEndOneRequestAndLeaveNoTrace) {
+  TinyModel tiny;
+  tiny.damage(250);
+  Request damaged = sampled(random_tokens(1, 12), 4);
+  damaged.prompt.back() = 250;
+  Request sound = sampled(random_tokens(2, 9), 6);
+  sound.sampling.logit_bias = {{250, -100}};
+  Scheduler scheduler = tiny.scheduler({.page_size = 4});
+  const Outcomes outcomes = run_all(scheduler, {damaged, sound});
+  EXPECT_EQ(outcomes.at(0).finish, Finish::error);
+  EXPECT_NE(outcomes.at(0).error.find("not finite"), std::string::npos);
+  expect_like_full_pass(tiny, sound, outcomes.at(1));
+  sound.prompt = random_tokens(1, 10);
+  expect_like_full_pass(tiny, sound, run_one(scheduler, sound));
+}
+
+TEST(SchedulerOptions, TheCacheTakesWhatIsUsefulOrHalfOfWhatIsFree) {
+  const ModelConfig config{.context = 1000, .kv_heads = 3, .head_dim = 64, .layers = {{}, {}}};
+  EXPECT_EQ(cache_layout(config, {.precision = DType::bf16}).bytes_per_token(), 2 * 2 * 3 * 128);
+  EXPECT_EQ(cache_layout(config, {.cache = CacheType::int8}).bytes_per_token(), 2 * 2 * 3 * 68);
+  EXPECT_EQ(cache_tokens_within(uint64_t{1} << 40, config, {.max_running = 4}), 4 * 1024);
+  EXPECT_EQ(cache_tokens_within(uint64_t{2} * 100 * 3072, config, {}), 96);
+}
+
+}  // namespace
+}  // namespace shoal::test
