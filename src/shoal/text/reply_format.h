@@ -27,6 +27,10 @@ constexpr std::string_view kHermesOpen = "<tool_call>";
 constexpr std::string_view kHermesClose = "</tool_call>";
 constexpr std::string_view kLlamaOpen = "<|python_tag|>";
 constexpr std::string_view kMistralOpen = "[TOOL_CALLS]";
+constexpr size_t kCallIdSize = 9;
+
+// The marker before a call; "" for kNone.
+std::string_view call_opener(ToolStyle style);
 
 struct ToolSupport {
   bool renders_tools = false;  // whether the model gets to see a request's `tools`

@@ -1,0 +1,86 @@
+// A grammar as a graph of states over bytes, in which a link may call another part of the graph.
+// A reader is at a state, with a counter and a stack of callers. The stack is as deep as the JSON nests.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <limits>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "shoal/text/reply_format.h"
+
+namespace shoal::grammar {
+
+using StateId = uint32_t;
+
+// A byte, or from kFirstMarker on one of kMarkers written as a special token.
+using Symbol = uint16_t;
+constexpr Symbol kFirstMarker = 256;
+constexpr std::array kMarkers = {kThinkOpen, kThinkClose, kHermesOpen, kHermesClose, kLlamaOpen, kMistralOpen};
+constexpr size_t kSymbolCount = kFirstMarker + kMarkers.size();
+
+constexpr StateId kReturn = 0;  // goes back to the caller, or with none completes the reply
+constexpr StateId kNoState = std::numeric_limits<StateId>::max();
+constexpr uint32_t kUnlimited = std::numeric_limits<uint32_t>::max();
+
+constexpr size_t kMaxStates = 200'000;
+constexpr uint32_t kMaxNesting = 64;
+constexpr size_t kMaxChoices = 256;
+
+struct Edge {
+  Symbol first;
+  Symbol last;
+  StateId target;
+};
+
+// Is followed without reading anything. Whoever sets limits sees to it that they strand no reader.
+struct Link {
+  StateId target;
+  StateId callee = kNoState;    // is read first, with a counter of its own
+  uint32_t at_least = 0;        // open only to a counter in [at_least, below)
+  uint32_t below = kUnlimited;
+  uint32_t counts_up_to = 0;  // adds one to a counter that is less than this
+};
+
+struct State {
+  std::vector<Edge> edges;
+  std::vector<Link> links;
+  // If not 0, any plain text (token_trie.h) may follow, while the counter stays within this.
+  uint32_t text_limit = 0;
+  // The fewest further callers with which kReturn can be reached; more than kMaxNesting if it cannot.
+  uint32_t nesting = kMaxNesting + 1;
+};
+
+// Built from the end: each method that takes `next` gives a new state that reads something and goes there.
+struct Rules {
+  std::vector<State> states{1};
+  StateId start = kReturn;
+
+  // Throws InputError past kMaxStates.
+  StateId add_state();
+  void add_edge(StateId from, Symbol first, Symbol last, StateId target);
+  void add_link(StateId from, Link link);
+
+  StateId link(Link link);
+  StateId call(StateId callee, StateId next) { return link({.target = next, .callee = callee}); }
+  StateId either(StateId one, StateId other);
+  StateId literal(std::string_view text, StateId next);
+  // One of kMarkers, as its special token or spelt out.
+  StateId marker(std::string_view text, StateId next);
+  // Each text, then its state. They share their common starts, so many cost a reader no more than one.
+  StateId one_of(std::span<const std::pair<std::string, StateId>> choices);
+  // For the patterns in this folder, not for users': bytes, [a-z] classes, (a|b), ?, {n} and {n,m}.
+  StateId pattern(std::string_view source, StateId next);
+
+  // Sets `start` and each state's `nesting`. Throws InputError if no reply is possible, or a place has more
+  // than kMaxChoices ways to go on.
+  void finish(StateId first);
+};
+
+// kSymbolCount if the text is no marker.
+Symbol marker_symbol(std::string_view text);
+
+}  // namespace shoal::grammar

@@ -1,0 +1,66 @@
+#include "shoal/text/reply_format.h"
+
+#include "shoal/base/error.h"
+#include "shoal/base/json.h"
+#include "shoal/text/reply_parser.h"
+#include "shoal/text/tokenizer.h"
+
+namespace shoal {
+namespace {
+
+constexpr std::string_view kProbeTools = R"([{"name": "probe_tool", "description": "Probes.", "parameters": {
+  "type": "object", "properties": {"x": {"type": "string", "description": "Any."}}, "required": ["x"]}}])";
+constexpr std::string_view kProbeQuestion = R"([{"role": "user", "content": "Hello"}])";
+constexpr std::string_view kProbeCall = R"([{"role": "user", "content": "Hello"}, {"role": "assistant",
+  "tool_calls": [{"id": "abcdefghi", "name": "probe_call", "arguments": {"x": "y"}}]}])";
+
+// A template that refuses the probe writes nothing.
+std::string render_probe(const TextCodec& codec, std::string_view messages, bool add_generation_prompt) {
+  try {
+    return codec.render(parse_json(messages, "probe"), parse_json(kProbeTools, "probe"), add_generation_prompt);
+  } catch (const InputError&) {
+    return "";
+  }
+}
+
+// The style whose parser reads the call that the template wrote, with its name at `name`.
+ToolStyle style_that_reads(std::string_view text, size_t name) {
+  for (const ToolStyle style : {ToolStyle::kHermes, ToolStyle::kMistral}) {
+    const size_t begin = text.rfind(call_opener(style), name);
+    if (begin != std::string::npos && !parse_reply(text.substr(begin), {.style = style}).calls.empty()) return style;
+  }
+  // Many unknown styles have an object with "arguments" inside them.
+  const bool is_llama = text.substr(name).starts_with(R"(probe_call", "parameters": {)");
+  return is_llama ? ToolStyle::kLlama3 : ToolStyle::kNone;
+}
+
+}  // namespace
+
+std::string_view call_opener(ToolStyle style) {
+  if (style == ToolStyle::kHermes) return kHermesOpen;
+  if (style == ToolStyle::kLlama3) return kLlamaOpen;
+  return style == ToolStyle::kMistral ? kMistralOpen : "";
+}
+
+ToolSupport find_tool_support(const TextCodec& codec) {
+  const std::string prompt = render_probe(codec, kProbeQuestion, true);
+  const std::string answered = render_probe(codec, kProbeCall, false);
+  const size_t name = answered.find("probe_call");
+  ToolSupport support{.renders_tools = prompt.find("probe_tool") != std::string::npos,
+                      .renders_calls = name != std::string::npos};
+  if (support.renders_calls) {
+    support.style = style_that_reads(answered, name);
+  } else if (support.renders_tools && prompt.find(kHermesOpen) != std::string::npos) {
+    support.style = ToolStyle::kHermes;  // SmolLM3's asks for calls, and expects them back as content
+  }
+  return support;
+}
+
+Reasoning find_reasoning(const Tokenizer& tokenizer, std::string_view prompt) {
+  prompt = prompt.substr(0, prompt.find_last_not_of(" \t\r\n") + 1);
+  if (prompt.ends_with(kThinkOpen)) return Reasoning::kOpen;
+  if (prompt.ends_with(kThinkClose) || !tokenizer.token_id(kThinkOpen)) return Reasoning::kNever;
+  return Reasoning::kOptional;
+}
+
+}  // namespace shoal
