@@ -1,7 +1,5 @@
 #include "shoal/api/generator.h"
 
-#include <random>
-
 #include "shoal/api/loaded_model.h"
 #include "shoal/base/json.h"
 #include "shoal/base/stopwatch.h"
@@ -9,35 +7,11 @@
 #include "shoal/text/tokenizer.h"
 
 namespace shoal {
-namespace {
-
-const TextCodec& codec_of(const LoadedModel& loaded) {
-  if (!loaded.description.codec) {
-    fail_input("{} has no tokenizer.json or vocab.json; name a tokenizer with --tokenizer",
-               loaded.source.text_folder.string());
-  }
-  return *loaded.description.codec;
-}
-
-GenerationDefaults with_recipe(GenerationDefaults defaults, const Recipe& recipe) {
-  Sampling& sampling = defaults.sampling;
-  // Asking for a filter is asking to sample.
-  if ((recipe.top_k || recipe.top_p) && sampling.temperature == 0) sampling.temperature = 1;
-  sampling.temperature = static_cast<float>(recipe.temperature.value_or(sampling.temperature));
-  sampling.top_k = recipe.top_k.value_or(sampling.top_k);
-  sampling.top_p = static_cast<float>(recipe.top_p.value_or(sampling.top_p));
-  sampling.seed = recipe.seed ? *recipe.seed : std::random_device()();
-  defaults.max_tokens = recipe.max_tokens.value_or(defaults.max_tokens);
-  return defaults;
-}
-
-}  // namespace
-
 struct Generator::State {
   State(const Recipe& recipe, Reporter& reporter)
       : loaded(recipe, reporter),
         codec(codec_of(loaded)),
-        settings(with_recipe(read_generation_defaults(loaded.source.text_folder), recipe)),
+        settings(generation_defaults(recipe, loaded.source)),
         scheduler(*loaded.backend, loaded.model, codec.tokenizer(), {.precision = loaded.precision}) {}
 
   LoadedModel loaded;

@@ -1,5 +1,7 @@
 #include "shoal/api/loaded_model.h"
 
+#include <random>
+
 #include "shoal/api/data_options.h"
 #include "shoal/backends/cpu/cpu_backend.h"
 #include "shoal/base/json.h"
@@ -85,6 +87,27 @@ LoadedModel::LoadedModel(const Recipe& recipe, Reporter& reporter)
   load_weights(*backend, model, checked_weights(model, source), placement);
   if (source.adapter)
     add_adapter(*backend, model.parameters(), canonical_adapter(model, *source.adapter), {precision});
+}
+
+const TextCodec& codec_of(const LoadedModel& loaded) {
+  if (!loaded.description.codec) {
+    fail_input("{} has no tokenizer.json or vocab.json; name a tokenizer with --tokenizer",
+               loaded.source.text_folder.string());
+  }
+  return *loaded.description.codec;
+}
+
+GenerationDefaults generation_defaults(const Recipe& recipe, const ModelSource& source) {
+  GenerationDefaults defaults = read_generation_defaults(source.text_folder);
+  Sampling& sampling = defaults.sampling;
+  // Asking for a filter is asking to sample.
+  if ((recipe.top_k || recipe.top_p) && sampling.temperature == 0) sampling.temperature = 1;
+  sampling.temperature = static_cast<float>(recipe.temperature.value_or(sampling.temperature));
+  sampling.top_k = recipe.top_k.value_or(sampling.top_k);
+  sampling.top_p = static_cast<float>(recipe.top_p.value_or(sampling.top_p));
+  sampling.seed = recipe.seed ? *recipe.seed : std::random_device()();
+  defaults.max_tokens = recipe.max_tokens.value_or(defaults.max_tokens);
+  return defaults;
 }
 
 }  // namespace shoal

@@ -5,6 +5,7 @@
 
 #include "shoal/api/model_source.h"
 #include "shoal/data/options.h"
+#include "shoal/infer/sampling.h"
 #include "shoal/models/model.h"
 
 namespace shoal {
@@ -40,5 +41,11 @@ struct LoadedModel {
   std::unique_ptr<Backend> backend;
   Model model;
 };
+
+// Throws InputError if the model has no tokenizer.
+const TextCodec& codec_of(const LoadedModel& loaded);
+
+// generation_config.json with the recipe's sampling laid over it. Without a seed, a random one.
+GenerationDefaults generation_defaults(const Recipe& recipe, const ModelSource& source);
 
 }  // namespace shoal

@@ -94,6 +94,7 @@ struct Recipe {
   int64_t port = 8000;  // 0 takes any free one
   std::string api_key;
   bool allow_anyone = false;
+  double client_timeout = 60;
   std::string name;
   Pairs adapter;         // name, MODEL argument
   std::string kv_dtype;  // "f32", "bf16" or "int8"

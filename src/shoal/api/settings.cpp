@@ -115,6 +115,7 @@ constexpr auto kServingSettings = std::to_array<Setting>({
     {"port", &Recipe::port, {.name = "N", .most = 65535}, kServeCommand, "0 takes any free port", OnResume::afresh},
     {"api_key", &Recipe::api_key, {"KEY"}, kServeCommand, "Clients must send this key (default: SHOAL_API_KEY, which other users cannot see)", OnResume::afresh},
     {"allow_anyone", &Recipe::allow_anyone, kOnOff, kServeCommand, "Listen beyond loopback without a key", OnResume::afresh},
+    {"client_timeout", &Recipe::client_timeout, {.name = "SECONDS", .excludes_least = true}, kServeCommand, "Drop a client that takes this long to send a request, or to read any of an answer", OnResume::afresh},
     {"name", &Recipe::name, {"NAME"}, kServes, "What requests call the model (default: MODEL as typed)", OnResume::afresh},
     {"adapter", &Recipe::adapter, {"NAME=PATH"}, kServes, "Also serve this LoRA adapter, to requests whose model is NAME; may repeat", OnResume::afresh},
     {"kv_dtype", &Recipe::kv_dtype, one_of("f32|bf16|int8"), kServes, "Of the attention cache (default: as --precision)", OnResume::afresh},

@@ -19,6 +19,8 @@ constexpr auto kCommands = std::to_array<Command>({
      "shoal eval runs/chat --data held-out.jsonl", kEvalCommand, eval_command},
     {"run", "MODEL [PROMPT]", "Answer a prompt or, without one, chat",
      "shoal run runs/chat 'Why is the sky blue?'", kRunCommand, run_command},
+    {"serve", "MODEL", "Answer OpenAI's API over HTTP, with a chat page", "shoal serve runs/chat --port 8000",
+     kServeCommand, serve_command},
     {"data", "MODEL --data PATH", "Show what training will see, with the targets marked",
      "shoal data HuggingFaceTB/SmolLM2-135M-Instruct --data chats.jsonl --show 5", kDataCommand,
      data_command},

@@ -37,6 +37,7 @@ int run_command_line(std::span<const std::string> words, Console& console);
 int train_command(const Arguments& arguments, Console& console);
 int eval_command(const Arguments& arguments, Console& console);
 int run_command(const Arguments& arguments, Console& console);
+int serve_command(const Arguments& arguments, Console& console);
 int data_command(const Arguments& arguments, Console& console);
 int tokenize_command(const Arguments& arguments, Console& console);
 int report_command(const Arguments& arguments, Console& console);

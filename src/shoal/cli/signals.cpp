@@ -16,6 +16,7 @@ constexpr int64_t kEchoMilliseconds = 200;
 
 // A signal handler can reach nothing but globals.
 StopRequest stop_request;
+std::atomic<const char*> stop_notice = "";
 std::atomic<int64_t> first_signal_time = 0;
 
 void say_from_handler(std::string_view text) {
@@ -38,7 +39,7 @@ void request_stop(int signal) {
   if (int64_t first = 0; first_signal_time.compare_exchange_strong(first, now)) {
     stop_request.signal = signal;
     stop_request.is_made = true;
-    say_from_handler("\nSaving and stopping. Press Ctrl-C again to quit without saving.\n");
+    say_from_handler(stop_notice.load());
   } else if (now - first > kEchoMilliseconds && signal != SIGHUP) {
     exit_at_once(signal);
   }
@@ -60,7 +61,8 @@ void exit_on_signals() {
   handle_signal(SIGXFSZ, SIG_IGN);  // a file over the size limit is then an error that names it
 }
 
-const StopRequest& stop_on_signals() {
+const StopRequest& stop_on_signals(const char* notice) {
+  stop_notice = notice;
   handle_signal(SIGINT, request_stop);
   handle_signal(SIGTERM, request_stop);
   struct sigaction hang_up = {};

@@ -16,7 +16,8 @@ struct StopRequest {
 };
 
 // From now on the first signal only makes the request, and a second ends the process.
-// A hang-up counts too, unless it is ignored as under nohup.
-const StopRequest& stop_on_signals();
+// A hang-up counts too, unless it is ignored as under nohup. A terminal is shown `notice`, a literal.
+const StopRequest& stop_on_signals(
+    const char* notice = "\nSaving and stopping. Press Ctrl-C again to quit without saving.\n");
 
 }  // namespace shoal

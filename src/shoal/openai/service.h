@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "shoal/infer/sampling.h"
+#include "shoal/openai/response.h"
 #include "shoal/text/text_codec.h"
 
 namespace shoal {
@@ -19,18 +20,6 @@ namespace shoal::openai {
 
 constexpr std::string_view kChatRoute = "/v1/chat/completions";
 constexpr std::string_view kCompletionRoute = "/v1/completions";
-
-// The status of a request that was cancelled.
-constexpr int kCancelledStatus = 499;
-
-struct Response {
-  int status = 200;  // HTTP's: 4xx blames the request, and 429 means that the queue is full for now
-  std::string body;  // one line of JSON; empty at the end of a stream that went well
-};
-
-// {"error": {"message", "type", "param", "code"}}; an empty `param` or `code` is null.
-Response error_response(int status, std::string_view message, std::string_view param = {},
-                        std::string_view code = {});
 
 // Where a request's results go. Calls come one at a time, from the caller's thread or the engine's, so they
 // must be quick and must not throw.
@@ -45,25 +34,29 @@ struct Listener {
 struct ServedName {
   std::string name;
   int32_t adapter = -1;  // the engine's index; -1 is the model without any
+  TextCodec codec;
+  GenerationDefaults defaults;  // for what a request leaves out
 };
 
 struct ServiceOptions {
   // The first is the default. If it is the only one, every name means it.
   std::vector<ServedName> models;
-  GenerationDefaults defaults;  // for what a request leaves out
-  bool has_seed = false;        // whether a request without a seed takes the default's, or a random one
-  int64_t vocabulary = 0;       // the model's, which may be larger than the tokenizer's
+  bool has_seed = false;           // whether a request without a seed takes the default's, or a random one
+  int64_t completion_tokens = 16;  // the default max_tokens of kCompletionRoute
+  int64_t most_choices = 1024;     // of one request
+  int64_t vocabulary = 0;          // the model's, which may be larger than the tokenizer's
 };
 
-// Usable from many threads at once. It must outlive its requests, and the engine must outlive it.
+// Usable from many threads at once. Requests under way do not need it, but every call needs the engine.
 class Service {
  public:
-  Service(Engine& engine, TextCodec codec, ServiceOptions options);
+  Service(Engine& engine, ServiceOptions options);
   ~Service();
 
   // Starts a request to kChatRoute, kCompletionRoute, /tokenize or /detokenize. It is checked and tokenised
   // on this thread, which never waits for the engine. Every failure is a response; nothing is thrown.
-  void post(std::string_view route, std::string_view body, Listener listener, std::stop_token cancel = {});
+  void post(std::string_view route, std::string_view body, Listener listener,
+            const std::stop_token& cancel = {});
 
   // /v1/models and /v1/models/NAME.
   Response get(std::string_view route) const;

@@ -1,0 +1,1 @@
+shoal_library(openai PUBLIC shoal_infer shoal_text)

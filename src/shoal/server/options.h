@@ -1,0 +1,24 @@
+// Where a server listens, whom it lets in, and its limits.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+
+namespace shoal::server {
+
+constexpr size_t kMostHeadBytes = size_t{32} << 10;
+constexpr size_t kMostBodyBytes = size_t{8} << 20;
+constexpr size_t kMostHeldBytes = size_t{256} << 20;   // of all the bodies being read or answered
+constexpr size_t kMostUnsentBytes = size_t{16} << 20;  // of one stream, whose client reads too slowly
+constexpr size_t kMostConnections = 4096;              // fewer if the limit on open files demands it
+
+struct Options {
+  std::string host = "127.0.0.1";
+  uint16_t port = 8000;  // 0 takes any free one
+  std::string api_key;
+  bool allow_anyone = false;   // to listen beyond loopback without a key
+  double client_timeout = 60;  // seconds to send a whole request, or to take any of a response
+};
+
+}  // namespace shoal::server

@@ -1,0 +1,66 @@
+#include "shoal/server/routes.h"
+
+#include <fmt/core.h>
+
+#include <charconv>
+
+#include "shoal/openai/metrics.h"
+#include "shoal/openai/service.h"
+
+namespace shoal::server {
+namespace {
+
+constexpr std::string_view kPageType = "text/html; charset=utf-8";
+constexpr std::string_view kChatPage =
+#include "chat_page.inc"
+    ;
+
+std::string traffic_metrics(const Traffic& traffic) {
+  std::string text = openai::gauge("http_connections", "Open connections", traffic.connections);
+  text += openai::metric_head("http_responses_total", "counter", "Responses begun, by status");
+  for (const auto& [status, count] : traffic.responses) {
+    text += fmt::format("shoal_http_responses_total{{status=\"{}\"}} {}\n", status, count);
+  }
+  return text;
+}
+
+}  // namespace
+
+std::string path_of(std::string_view target) {
+  target = target.substr(0, target.find('?'));
+  std::string path;
+  for (size_t i = 0; i < target.size(); ++i) {
+    const char* digits = target.data() + i + 1;
+    uint8_t byte = 0;
+    const bool is_escape = target[i] == '%' && i + 2 < target.size() &&
+                           std::from_chars(digits, digits + 2, byte, 16).ptr == digits + 2;
+    path += is_escape ? static_cast<char>(byte) : target[i];
+    if (is_escape) i += 2;
+  }
+  return path;
+}
+
+Reply answer_get(std::string_view path, const openai::Service& service, const Traffic& traffic) {
+  if (path == "/") return {{200, std::string(kChatPage)}, kPageType};
+  if (path == "/health") return {{200, R"({"status":"ok"})"}};
+  if (path == "/metrics")
+    return {{200, service.metrics() + traffic_metrics(traffic)}, "text/plain; version=0.0.4; charset=utf-8"};
+  return {service.get(path)};
+}
+
+std::string headers_of(const Reply& reply) {
+  std::string lines = fmt::format(
+      "Content-Type: {}\r\nCache-Control: no-store\r\nX-Content-Type-Options: nosniff\r\n", reply.type);
+  if (reply.type == kPageType) {
+    // Trusted types make the browser refuse to turn any string into markup.
+    lines +=
+        "Content-Security-Policy: default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; "
+        "img-src data:; connect-src 'self'; frame-ancestors 'none'; require-trusted-types-for 'script'\r\n";
+  }
+  if (reply.response.status == 401) lines += "WWW-Authenticate: Bearer\r\n";
+  if (reply.response.status == 405) lines += "Allow: POST\r\n";
+  if (reply.response.status == 429) lines += "Retry-After: 1\r\n";
+  return lines;
+}
+
+}  // namespace shoal::server
