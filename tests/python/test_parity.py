@@ -1,0 +1,177 @@
+"""Each family, and each option that changes its arithmetic, against transformers on tiny random models."""
+
+import pytest
+import reference
+import torch
+from command import step_metrics
+from reference import assert_close, assert_same_gradients, copy_model, load, random_rows, shoal_gradients
+from safetensors.torch import load_file
+from tiny_models import FAMILIES
+
+LINEAR = {"factor": 4.0}
+YARN = {"factor": 4.0, "original_max_position_embeddings": 64}
+YARN_TUNING = {"beta_fast": 4, "beta_slow": 0.5, "truncate": False, "mscale": 2.0, "mscale_all_dim": 1.0}
+LLAMA3 = {**YARN, "low_freq_factor": 1.0, "high_freq_factor": 4.0}
+WINDOW = {"use_sliding_window": True, "sliding_window": 4}
+
+
+def case(family, made_with=None, **changes):
+    """A family, the config that its weights are made with, and then changes to its config.json."""
+    return family, made_with or {}, changes
+
+
+def new_rope(**rope):
+    return case("llama", rope_parameters={"rope_theta": 500.0, **rope})
+
+
+def old_rope(scaling):
+    return case("llama", drop=["rope_parameters"], rope_theta=500.0, rope_scaling=scaling)
+
+
+VARIANTS = {
+    **{family: case(family) for family in FAMILIES},
+    "gpt2 untied": case("gpt2", {"n_inner": 40, "tie_word_embeddings": False}),
+    "gpt2 scaled by depth": case("gpt2", activation_function="relu", scale_attn_by_inverse_layer_idx=True),
+    "gpt2 unscaled": case("gpt2", scale_attn_weights=False),
+    "llama tied": case("llama", {"tie_word_embeddings": True}),
+    "llama biases": case("llama", {"attention_bias": True, "mlp_bias": True}),
+    "llama one wide kv head": case("llama", {"head_dim": 20, "num_key_value_heads": 1}),
+    "rope_parameters linear": new_rope(rope_type="linear", **LINEAR),
+    "rope_parameters llama3": new_rope(rope_type="llama3", **LLAMA3),
+    "rope_parameters yarn": new_rope(rope_type="yarn", **YARN),
+    "rope_parameters tuned yarn": new_rope(rope_type="yarn", **YARN, **YARN_TUNING),
+    "rope_scaling null": old_rope(None),
+    "rope_scaling linear": old_rope({"type": "linear", **LINEAR}),
+    "rope_scaling llama3": old_rope({"rope_type": "llama3", **LLAMA3}),
+    "rope_scaling yarn": old_rope({"type": "yarn", **YARN}),
+    "mistral window": case("mistral", sliding_window=4),
+    "qwen2 max_window_layers": case("qwen2", drop=["layer_types"], max_window_layers=1, **WINDOW),
+    "qwen2 window not in use": case("qwen2", drop=["layer_types"], max_window_layers=1, sliding_window=4),
+    "qwen3 biases": case("qwen3", {"attention_bias": True}),
+    "qwen3 layer_types": case("qwen3", layer_types=["sliding_attention", "full_attention"], **WINDOW),
+    "mixtral gelu window": case("mixtral", hidden_act="gelu", sliding_window=5),
+    "qwen3_moe num_experts": case("qwen3_moe", drop=["num_local_experts"], num_experts=5, **WINDOW),
+    "qwen3_moe norm_topk_prob": case("qwen3_moe", norm_topk_prob=True, num_experts_per_tok=3),
+    "qwen3_moe mlp_only_layers": case("qwen3_moe", {"mlp_only_layers": [1]}),
+    "qwen3_moe decoder_sparse_step": case("qwen3_moe", {"decoder_sparse_step": 2}),
+}
+MIXTURES = ["mixtral", "qwen3_moe"]
+
+
+@pytest.fixture(scope="module", params=VARIANTS)
+def variant(request, tiny_model, tmp_path_factory):
+    family, config, changes = VARIANTS[request.param]
+    folder = copy_model(tiny_model(family, **config), tmp_path_factory.mktemp("variant") / "model", **changes)
+    return folder, load(folder)
+
+
+@pytest.fixture
+def shoal_logits(driver, tmp_path):
+    def logits(folder, ids):
+        driver("probe_model")(folder, tmp_path / "logits", *ids)
+        return load_file(tmp_path / "logits")["logits"].clone()
+
+    return logits
+
+
+def test_logits(shoal_logits, variant):
+    folder, model = variant
+    ids = random_rows(150)[0]["input_ids"]
+    assert_close(shoal_logits(folder, ids), model(torch.tensor([ids])).logits[0], "logits")
+
+
+def test_gradients(shoal, variant, tmp_path):
+    folder, model = variant
+    rows = random_rows(37, 2, 90)
+    assert_same_gradients(
+        shoal_gradients(shoal, folder, rows, tmp_path / "run"), reference.gradients(model, rows)
+    )
+
+
+def test_greedy_text(shoal, variant):
+    folder, model = variant
+    expected = reference.greedy(model, folder, "The tide is out", 24)
+    assert len(set(expected)) > 3, "this prompt shows too little"
+    assert reference.shoal_greedy(shoal, folder, "The tide is out", 24)["token_ids"] == expected
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_ten_adamw_steps(shoal, tiny_model, tmp_path, family):
+    rows, balance = random_rows(30, 9, 21, 14, 33, 5), 0.02 if family in MIXTURES else 0
+    folder = copy_model(tiny_model(family), tmp_path / "model", router_aux_loss_coef=float(balance))
+    flags = [
+        "--steps",
+        10,
+        "--batch-size",
+        3,
+        "--micro-batch",
+        2,
+        "--lr",
+        3e-3,
+        "--weight-decay",
+        0.5,
+        "--clip",
+        2,
+    ]
+    run = reference.shoal_train(shoal, folder, rows, tmp_path / "run", *flags)
+
+    model = load(folder)
+    batches = [rows[:3], rows[3:]] * 5
+    losses, norms = reference.adamw_steps(model, batches, lr=3e-3, weight_decay=0.5, clip=2, balance=balance)
+    assert losses[-1] < losses[1] - 1
+    assert step_metrics(run) == pytest.approx(losses, abs=1e-3)
+    assert step_metrics(run, "grad_norm") == pytest.approx(norms, rel=1e-3)
+    assert step_metrics(run, "grad_norm")[0] == pytest.approx(norms[0], rel=1e-5)
+
+    trained = reference.mean_loss(model, rows)
+    assert reference.mean_loss(load(run / "model"), rows) == pytest.approx(trained, abs=1e-3)
+    assert reference.shoal_loss(shoal, run, rows, tmp_path) == pytest.approx(trained, abs=1e-3)
+
+
+@pytest.mark.parametrize(("back", "matters"), [(4, False), (3, True)])
+def test_a_window_of_four_reaches_three_tokens_back(shoal, shoal_logits, tiny_model, tmp_path, back, matters):
+    folder = tiny_model("mistral", num_hidden_layers=1, sliding_window=4)
+    ids = list(range(10, 22))
+    changed = [*ids[: -1 - back], 99, *ids[-back:]]
+    assert torch.equal(shoal_logits(folder, ids)[-1], shoal_logits(folder, changed)[-1]) != matters
+
+    def last_loss(inputs):
+        row = {"input_ids": [*inputs, 7], "labels": [reference.NO_TARGET] * len(inputs) + [7]}
+        return step_metrics(reference.shoal_train(shoal, folder, [row], tmp_path / f"run{sum(inputs)}"))
+
+    assert (last_loss(ids) != last_loss(changed)) == matters
+
+
+@pytest.mark.parametrize("family", MIXTURES)
+def test_the_balance_loss_of_one_layer_and_example_is_transformers(shoal, tiny_model, tmp_path, family):
+    folder = tiny_model(family, num_hidden_layers=1, router_aux_loss_coef=0.5)
+    ids = random_rows(41)[0]["input_ids"]
+    actual = shoal_gradients(shoal, folder, [{"input_ids": ids}], tmp_path / "run")
+
+    model = load(folder)
+    output = model(torch.tensor([ids]), labels=torch.tensor([ids]), output_router_logits=True)
+    output.loss.backward()
+    assert step_metrics(tmp_path / "run", "aux_loss") == pytest.approx([output.aux_loss.item()], rel=1e-5)
+    assert_same_gradients(actual, {name: weight.grad for name, weight in model.named_parameters()})
+
+
+@pytest.mark.parametrize("micro_batch", [1, 3])
+@pytest.mark.parametrize("family", MIXTURES)
+def test_router_losses_are_averaged_over_layers_and_tokens(shoal, tiny_model, tmp_path, family, micro_batch):
+    folder, rows = tiny_model(family), random_rows(31, 4, 18)
+    flags = ["--balance-coef", 0.5, "--z-loss", 0.1, "--micro-batch", micro_batch]
+    actual = shoal_gradients(shoal, folder, rows, tmp_path / "run", *flags)
+    assert_same_gradients(actual, reference.gradients(load(folder), rows, balance=0.5, z_loss=0.1))
+
+
+def test_the_routers_gradient_follows_the_balance_coefficient(shoal, tiny_model, tmp_path):
+    def router_gradient(hundredths):
+        flags = ["--balance-coef", hundredths / 100]
+        found = shoal_gradients(
+            shoal, tiny_model("mixtral"), random_rows(31, 18), tmp_path / f"run{hundredths}", *flags
+        )
+        return found["model.layers.1.mlp.gate.weight"]
+
+    none, once, twice = map(router_gradient, range(3))
+    assert (once - none).abs().max() > 1e-4
+    assert_close(twice - none, 2 * (once - none), "the change", tolerance=1e-3)
