@@ -58,6 +58,8 @@ std::vector<ToolCall> calls_from(std::string_view text, ToolStyle style) {
   return calls;
 }
 
+}  // namespace
+
 // Finds where an object or array ends, without checking much of what is inside.
 class BracketScanner {
  public:
@@ -81,8 +83,6 @@ class BracketScanner {
   bool in_string_ = false;
   bool after_backslash_ = false;
 };
-
-}  // namespace
 
 class ReplyParser::State {
  public:

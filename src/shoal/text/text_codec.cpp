@@ -5,7 +5,6 @@
 #include "shoal/text/jinja/from_json.h"
 
 namespace shoal {
-namespace {
 
 // A template, or why it does not parse.
 struct ParsedTemplate {
@@ -30,6 +29,8 @@ struct ParsedTemplate {
     }
   }
 };
+
+namespace {
 
 void add_template_args(const TemplateArgs& args, jinja::Origin origin, jinja::Variables& variables) {
   for (const auto& [name, text] : args) {

@@ -75,13 +75,13 @@ Grammar Grammar::json_object(Reasoning reasoning) { return json_schema({{"type",
 Grammar Grammar::json_schema(const Json& schema, Reasoning reasoning) {
   grammar::Rules rules;
   const grammar::StateId value = grammar::SchemaCompiler(rules).compile(schema, grammar::kAnyType, "JSON schema");
-  return Grammar(finish_reply(std::move(rules), value, reasoning));
+  return Grammar(grammar::finish_reply(std::move(rules), value, reasoning));
 }
 
 Grammar Grammar::tool_calls(const Json& tools, ToolStyle style, bool several, Reasoning reasoning) {
   grammar::Rules rules;
-  const grammar::StateId calls = add_calls(rules, tools, style, several);
-  return Grammar(finish_reply(std::move(rules), calls, reasoning));
+  const grammar::StateId calls = grammar::add_calls(rules, tools, style, several);
+  return Grammar(grammar::finish_reply(std::move(rules), calls, reasoning));
 }
 
 }  // namespace shoal

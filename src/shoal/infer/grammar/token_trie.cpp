@@ -16,7 +16,7 @@ bool is_plain_token(std::string_view bytes) {
     if (byte < ' ' || byte == '"' || byte == '\\' || byte == '<') return false;
     characters += (byte & 0xC0) == 0x80 ? 0 : 1;
   }
-  return characters <= kPlainTokenLength && VALID(bytes);
+  return characters <= kPlainTokenLength && bpe::valid_prefix(bytes) == bytes.size();
 }
 
 std::vector<TrieNode> build_trie(std::vector<SpeltToken> tokens) {
