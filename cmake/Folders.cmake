@@ -23,6 +23,10 @@ function(shoal_folder_tests folder)
   # Test bodies are slow to optimise and gain nothing from it.
   target_compile_options(${folder}_tests PRIVATE -O0)
   target_link_libraries(${folder}_tests PRIVATE shoal_${folder} shoal_test_support)
+  if(TARGET shoal_backends)
+    # The folders above the backends know only their interface, and their tests choose one.
+    target_link_libraries(${folder}_tests PRIVATE shoal_backends)
+  endif()
   add_dependencies(unit_tests ${folder}_tests)
   add_test(NAME ${folder} COMMAND ${folder}_tests --gtest_brief=1)
   set_tests_properties(${folder} PROPERTIES ENVIRONMENT "RC_PARAMS=seed=1")
