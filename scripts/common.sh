@@ -63,6 +63,19 @@ need_python() {
   mv "$stamp.new" "$stamp"
 }
 
+# want_program PROGRAM PACKAGE VERSION: for peers that Debian 12 lacks. With micromamba, puts conda-forge's CPU
+# build on PATH. Otherwise the tests use the one that is on PATH already, or are skipped.
+want_program() {
+  local folder=$cache/$2
+  if [[ ! -x $folder/bin/$1 ]] && command -v micromamba >/dev/null; then
+    say "Installing $2 into $folder"
+    micromamba create --yes --quiet --prefix "$folder" --override-channels --channel conda-forge "$2=$3=cpu*" >&2 ||
+      say "$2 could not be installed"
+  fi
+  [[ ! -x $folder/bin/$1 ]] || PATH=$folder/bin:$PATH
+  command -v "$1" >/dev/null || say "Neither $1 nor micromamba is on PATH, so the tests that need $2 are skipped"
+}
+
 # configure FOLDER [OPTION...]: each source folder is one unit, which compiles several times faster.
 configure() {
   local folder=$1 arrow

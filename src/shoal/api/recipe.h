@@ -103,6 +103,10 @@ struct Recipe {
   int64_t max_queue = 1024;
   std::optional<int64_t> context;
 
+  // Export
+  std::string format;     // "hf", "peft", "gguf" or "ollama"
+  std::string gguf_type;  // "f16", "q8_0" or "q4_0"
+
   // Machine
   std::optional<int64_t> seed;
   std::optional<int64_t> threads;

@@ -13,7 +13,7 @@ constexpr unsigned kBatches = kTrainCommand | kEvalCommand;
 constexpr unsigned kPreviews = kTrainCommand | kDataCommand;
 constexpr unsigned kServes = kServeCommand;
 constexpr unsigned kSamples = kRunCommand | kServes;
-constexpr unsigned kChats = kReadsData | kSamples;
+constexpr unsigned kChats = kReadsData | kSamples | kExportCommand;
 constexpr unsigned kEveryCommand = kChats | kTokenizeCommand;
 
 constexpr double kMostCount = std::numeric_limits<int32_t>::max();
@@ -125,6 +125,11 @@ constexpr auto kServingSettings = std::to_array<Setting>({
     {"context", &Recipe::context, {.name = "N", .least = 2, .most = 1 << 24}, kServes, "The most tokens of a prompt and its answer (default: the model's limit)", OnResume::afresh},
 });
 
+constexpr auto kExportSettings = std::to_array<Setting>({
+    {"format", &Recipe::format, one_of("hf|peft|gguf|ollama"), kExportCommand, "All but peft merge an adapter; ollama is a GGUF file with its Modelfile", OnResume::afresh},
+    {"gguf_type", &Recipe::gguf_type, one_of("f16|q8_0|q4_0"), kExportCommand, "Of the matrices in a GGUF file (default: f16)", OnResume::afresh},
+});
+
 constexpr auto kMachineSettings = std::to_array<Setting>({
     {"seed", &Recipe::seed, {"N"}, kEveryCommand, "Seed of all randomness (default: 0 in training)"},
     {"threads", &Recipe::threads, {.name = "N", .least = 1, .most = 1024}, kEveryCommand, "Compute threads (default: the physical cores this process may use)", OnResume::afresh},
@@ -143,6 +148,7 @@ constexpr auto kSettingGroups = std::to_array<SettingGroup>({
     {"Run folder", kRunFolderSettings},
     {"Sampling", kSamplingSettings},
     {"Serving", kServingSettings},
+    {"Export", kExportSettings},
     {"Machine", kMachineSettings},
 });
 

@@ -124,6 +124,10 @@ class CommandParser {
                 "Answered once; - reads it from standard input. Without it, each line is a turn",
                 [this](const std::string& text) { arguments_.prompt = text; })
           ->group("Model");
+    } else if (command_.name == "export") {
+      add_value("--out", "PATH", "A new file for gguf, or else a new folder",
+                [this](const std::string& text) { arguments_.exported = text; })
+          ->group("Export");
     } else if (command_.name == "data") {
       add_value("--show", "N", fmt::format("How many rows to show (default: {})", arguments_.show),
                 [this](const std::string& text) {

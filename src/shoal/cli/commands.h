@@ -18,6 +18,7 @@ struct Arguments {
   bool json = false;
   std::optional<std::string> prompt;  // run
   int64_t show = 3;                   // data
+  Path exported;                      // export
   std::vector<Path> runs;             // report
   Path page = "report.html";          // report
 };
@@ -38,6 +39,7 @@ int train_command(const Arguments& arguments, Console& console);
 int eval_command(const Arguments& arguments, Console& console);
 int run_command(const Arguments& arguments, Console& console);
 int serve_command(const Arguments& arguments, Console& console);
+int export_command(const Arguments& arguments, Console& console);
 int data_command(const Arguments& arguments, Console& console);
 int tokenize_command(const Arguments& arguments, Console& console);
 int report_command(const Arguments& arguments, Console& console);

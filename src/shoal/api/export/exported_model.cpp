@@ -1,0 +1,30 @@
+#include "shoal/api/export/exported_model.h"
+
+#include <algorithm>
+
+#include "shoal/api/data_options.h"
+#include "shoal/models/weights.h"
+#include "shoal/nn/lora.h"
+
+namespace shoal {
+
+ExportedModel::ExportedModel(Recipe asked, Reporter& reporter)
+    : recipe(std::move(asked)),
+      source(open_recipe_model(recipe, HubFiles::weights, reporter)),
+      description(describe_model(recipe, source, chat_options(recipe))),
+      model(description.config),
+      weights(checked_weights(model, source)) {
+  if (source.adapter) adapter = canonical_adapter(model, *source.adapter);
+}
+
+HostTensor ExportedModel::merged(const std::string& name) const {
+  const HostTensor& stored = weights.at(name);
+  HostTensor weight = stored;
+  weight.owner = {stored.owner.get(), [stored](const void*) { release_pages(stored); }};
+  if (!adapter) return weight;
+  const std::deque<LinearSite>& sites = model.parameters().linears;
+  const auto site = std::ranges::find_if(sites, [&](const auto& one) { return one.weight->name == name; });
+  return site == sites.end() ? weight : merged_weight(*site, *adapter, weight);
+}
+
+}  // namespace shoal

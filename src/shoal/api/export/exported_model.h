@@ -1,0 +1,33 @@
+// A model as the export formats see it: described and mapped, with no weight read yet.
+#pragma once
+
+#include <functional>
+
+#include "shoal/api/loaded_model.h"
+
+namespace shoal {
+
+struct ExportedModel {
+  ExportedModel(Recipe asked, Reporter& reporter);
+
+  // One of `weights` with the adapter's change added. Its memory is given back when the result is dropped.
+  HostTensor merged(const std::string& name) const;
+
+  // As typed, for messages.
+  const std::string& name() const { return recipe.model; }
+
+  Recipe recipe;
+  ModelSource source;
+  ModelDescription description;
+  Model model;
+  NamedTensors weights;            // under the model's names
+  std::optional<Adapter> adapter;  // likewise
+};
+
+// ExportedModel::merged, as the writers must call it: it also reports progress, and throws to stop them.
+using WeightReader = std::function<HostTensor(const std::string& name)>;
+
+// Writes and syncs a file, or the files of a folder that is empty.
+using ExportWriter = std::function<void(FileSystem&, const Path&, const WeightReader&)>;
+
+}  // namespace shoal

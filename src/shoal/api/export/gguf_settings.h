@@ -1,0 +1,21 @@
+// A model's config in llama.cpp's terms.
+#pragma once
+
+#include "shoal/api/export/exported_model.h"
+#include "shoal/formats/gguf.h"
+
+namespace shoal {
+
+struct GgufSettings {
+  std::string architecture;
+  GgufMetadata metadata;
+  // What to divide each rotary frequency by. Empty where the metadata says it all.
+  std::vector<float> frequency_divisors;
+};
+
+// Throws InputError, naming it, for an option that llama.cpp would compute differently.
+GgufSettings gguf_settings(const ExportedModel& model, GgufType type, Reporter& reporter);
+
+[[noreturn]] void refuse_for_gguf(const ExportedModel& model, std::string_view feature);
+
+}  // namespace shoal

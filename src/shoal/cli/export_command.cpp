@@ -1,0 +1,27 @@
+#include "shoal/api/export.h"
+#include "shoal/base/error.h"
+#include "shoal/base/json.h"
+#include "shoal/base/wording.h"
+#include "shoal/cli/commands.h"
+#include "shoal/cli/signals.h"
+
+namespace shoal {
+
+int export_command(const Arguments& arguments, Console& console) {
+  const Recipe recipe = load_recipe(arguments.recipe);
+  Export job(recipe, arguments.exported, console);
+  const StopRequest& stop = stop_on_signals("\nStopping.\n");
+  const std::optional<uint64_t> bytes = job.write(real_file_system(), stop.is_made);
+  console.end_progress();
+  if (!bytes) return exit_status_after(stop.signal);
+  const std::string out = arguments.exported.string();
+  if (arguments.json) {
+    Stream::output().write_json({{"out", out}, {"format", recipe.format}, {"bytes", *bytes}});
+    return 0;
+  }
+  console.info(fmt::format("Wrote {}", human_bytes(*bytes)));
+  Stream::output().write_foreign(out + "\n");
+  return 0;
+}
+
+}  // namespace shoal
