@@ -9,6 +9,8 @@ import pytest
 from command import Command
 
 ROOT = Path(__file__).resolve().parents[2]
+# Tiny models gain nothing from torch's threads, which spin for minutes when the cores are shared.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
 HUB_FILES = ["*.json", "*.jinja", "merges.txt", "model.safetensors"]
 
 
