@@ -1,10 +1,10 @@
 #include "shoal/hub/http_client.h"
 
-#include <curl/curl.h>
-
 #include <algorithm>
 #include <cctype>
 #include <charconv>
+
+#include "shoal/hub/curl_support.h"
 
 namespace shoal {
 namespace {
@@ -62,10 +62,7 @@ int poll_for_stop(Exchange* exchange, curl_off_t /*to_get*/, curl_off_t /*got*/,
 
 // Messages name only the origin: the rest of an address may hold a password or a signature.
 void check_transfer(CURLcode code, const std::string& origin) {
-  if (code == CURLE_PEER_FAILED_VERIFICATION || code == CURLE_SSL_CACERT_BADFILE) {
-    fail("cannot verify the certificate of {} ({}); set SSL_CERT_FILE to a CA bundle that covers it", origin,
-         curl_easy_strerror(code));
-  }
+  check_certificate(code, origin);
   if (code != CURLE_OK) throw TransientError(fmt::format("{}: {}", origin, curl_easy_strerror(code)));
 }
 
@@ -96,27 +93,14 @@ void check_not_stopped(const HubSettings& settings) {
 }
 
 std::string origin_of(const std::string& url) {
-  const std::unique_ptr<CURLU, void (*)(CURLU*)> parsed(curl_url(), curl_url_cleanup);
-  const auto part = [&](CURLUPart which) {
-    char* text = nullptr;
-    curl_url_get(parsed.get(), which, &text, CURLU_DEFAULT_PORT);
-    const std::unique_ptr<char, void (*)(void*)> owner(text, curl_free);
-    return std::string(text == nullptr ? "" : text);
-  };
-  const bool valid = curl_url_set(parsed.get(), CURLUPART_URL, url.c_str(), 0) == CURLUE_OK;
-  const std::string scheme = valid ? part(CURLUPART_SCHEME) : "";
-  if (scheme != "http" && scheme != "https") {
-    fail_input("'{:.60}' is not an http or https address; check HF_ENDPOINT", url);
-  }
-  return fmt::format("{}://{}:{}", scheme, part(CURLUPART_HOST), part(CURLUPART_PORT));
+  const CurlUrl parsed = parse_http_url(url, "HF_ENDPOINT");
+  return fmt::format("{}://{}:{}", url_part(parsed, CURLUPART_SCHEME), url_part(parsed, CURLUPART_HOST),
+                     url_part(parsed, CURLUPART_PORT, CURLU_DEFAULT_PORT));
 }
 
 HttpClient::HttpClient(const HubSettings& settings, std::chrono::seconds patience)
-    : settings_(settings), curl_(curl_easy_init(), curl_easy_cleanup) {
+    : settings_(settings), curl_(open_curl(settings)) {
   CURL* curl = curl_.get();
-  if (curl == nullptr) fail("cannot start libcurl");
-  curl_easy_setopt(curl, CURLOPT_USERAGENT, "shoal");
-  curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
   curl_easy_setopt(curl, CURLOPT_BUFFERSIZE, 512L << 10);
   curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, static_cast<long>(patience.count()));
   curl_easy_setopt(curl, CURLOPT_LOW_SPEED_TIME, static_cast<long>(patience.count()));
@@ -125,8 +109,6 @@ HttpClient::HttpClient(const HubSettings& settings, std::chrono::seconds patienc
   curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, receive_body);
   curl_easy_setopt(curl, CURLOPT_XFERINFOFUNCTION, poll_for_stop);
   curl_easy_setopt(curl, CURLOPT_NOPROGRESS, 0L);
-  if (!settings.ca_file.empty()) curl_easy_setopt(curl, CURLOPT_CAINFO, settings.ca_file.c_str());
-  if (!settings.ca_folder.empty()) curl_easy_setopt(curl, CURLOPT_CAPATH, settings.ca_folder.c_str());
 }
 
 HttpResponse HttpClient::send_once(const std::string& url, const HttpRequest& request) {
