@@ -31,8 +31,8 @@ std::vector<std::string> standard_columns() {
           "instruction", "input",  "output",     "input_ids", "labels", "functions",     "history"};
 }
 
-std::vector<ColumnRename> parse_column_renames(std::string_view text) {
-  const std::vector<std::string> standard = standard_columns();
+std::vector<ColumnRename> parse_column_renames(std::string_view text,
+                                               const std::vector<std::string>& standard) {
   std::vector<ColumnRename> renames;
   while (!strip_blanks(text).empty()) {
     const std::string_view pair = text.substr(0, text.find(','));

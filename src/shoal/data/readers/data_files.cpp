@@ -275,6 +275,15 @@ std::vector<Path> find_evaluation_files(std::string_view data, Reporter& reporte
   return split.empty() ? set.first_of({"test", "valid", "train"}) : set.named(split);
 }
 
+std::vector<Path> find_evaluation_files(const std::vector<std::string>& sources, Reporter& reporter,
+                                        std::string_view split) {
+  std::vector<Path> files;
+  for (const std::string& data : sources) {
+    for (Path& file : find_evaluation_files(data, reporter, split)) files.push_back(std::move(file));
+  }
+  return files;
+}
+
 std::vector<Path> find_validation_files(std::string_view data, Reporter& reporter) {
   return DataSet(data, reporter).first_of({"valid", "test", "train"});
 }

@@ -30,6 +30,10 @@ TrainingFiles find_training_files(std::string_view data, Reporter& reporter, std
 std::vector<Path> find_evaluation_files(std::string_view data, Reporter& reporter,
                                         std::string_view split = "");
 
+// Those of each source in turn.
+std::vector<Path> find_evaluation_files(const std::vector<std::string>& sources, Reporter& reporter,
+                                        std::string_view split = "");
+
 // The files for --valid-data: of a folder with splits, valid; failing that, as find_evaluation_files.
 std::vector<Path> find_validation_files(std::string_view data, Reporter& reporter);
 

@@ -62,8 +62,9 @@ struct ColumnRename {
 // text, prompt, completion, messages and the other names that training understands.
 std::vector<std::string> standard_columns();
 
-// Parses "prompt=question,completion=answer". Throws InputError if a target is not a standard column.
-std::vector<ColumnRename> parse_column_renames(std::string_view text);
+// Parses "prompt=question,completion=answer". Throws InputError if a target is not one of `standard`.
+std::vector<ColumnRename> parse_column_renames(std::string_view text,
+                                               const std::vector<std::string>& standard = standard_columns());
 
 struct ReaderOptions {
   // Matched ignoring case and surrounding space, as are the renames' sources.
