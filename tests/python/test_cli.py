@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 from command import step_metrics, write_jsonl
 
-COMMANDS = ["train", "eval", "run", "data", "tokenize", "report"]
+COMMANDS = ["train", "eval", "run", "generate", "score", "data", "tokenize", "report"]
 ESCAPE = "\x1b"
 
 

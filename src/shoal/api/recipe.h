@@ -103,6 +103,15 @@ struct Recipe {
   int64_t max_queue = 1024;
   std::optional<int64_t> context;
 
+  // Batch jobs, whose file of answers is `out`
+  std::string turns = "all";  // or "last"
+  std::optional<int64_t> limit;
+  std::string endpoint;
+  std::string api_key_env;
+  std::optional<int64_t> concurrency;
+  int64_t retries = 6;
+  double timeout = 600;
+
   // Export
   std::string format;     // "hf", "peft", "gguf" or "ollama"
   std::string gguf_type;  // "f16", "q8_0" or "q4_0"

@@ -11,7 +11,7 @@ namespace {
 constexpr unsigned kReadsData = kTrainCommand | kEvalCommand | kDataCommand;
 constexpr unsigned kBatches = kTrainCommand | kEvalCommand;
 constexpr unsigned kPreviews = kTrainCommand | kDataCommand;
-constexpr unsigned kServes = kServeCommand;
+constexpr unsigned kServes = kServeCommand | kGenerateCommand;
 constexpr unsigned kSamples = kRunCommand | kServes;
 constexpr unsigned kChats = kReadsData | kSamples | kExportCommand;
 constexpr unsigned kEveryCommand = kChats | kTokenizeCommand;
@@ -47,10 +47,10 @@ constexpr auto kModelSettings = std::to_array<Setting>({
 });
 
 constexpr auto kDataSettings = std::to_array<Setting>({
-    {"data", &Recipe::data, kAnyPath, kReadsData, "A file, a glob, - for standard input, or a folder of train, valid and test files; may repeat", OnResume::may_change},
+    {"data", &Recipe::data, kAnyPath, kReadsData | kGenerateCommand, "A file, a glob, - for standard input, or a folder of train, valid and test files; may repeat", OnResume::may_change},
     {"data_weights", &Recipe::data_weights, {.name = "X,...", .text = Accepts::Text::commas, .excludes_least = true}, kPreviews, "Mix the --data sources in these proportions"},
-    {"data_split", &Recipe::data_split, {"NAME"}, kReadsData, "The split of a folder to read (default: train; for eval, the last of train, valid and test)"},
-    {"columns", &Recipe::columns, list_of("OURS=THEIRS,..."), kReadsData, "Map other column names, as in prompt=question,completion=answer"},
+    {"data_split", &Recipe::data_split, {"NAME"}, kReadsData | kGenerateCommand, "The split of a folder to read (default: train; for eval and generate, the last of train, valid and test)"},
+    {"columns", &Recipe::columns, list_of("OURS=THEIRS,..."), kReadsData | kGenerateCommand, "Map other column names, as in prompt=question,completion=answer"},
     {"valid_data", &Recipe::valid_data, kAnyPath, kTrainCommand, "Validation data (default: a --data folder's valid files)", OnResume::may_change},
     {"valid_fraction", &Recipe::valid_fraction, kBelowOne, kPreviews, "Hold out this share of the rows, and write them to RUN/valid.jsonl"},
     {"skip_bad_rows", &Recipe::skip_bad_rows, kOnOff, kReadsData, "Count broken rows instead of stopping at the first", OnResume::may_grow},
@@ -103,7 +103,7 @@ constexpr auto kRunFolderSettings = std::to_array<Setting>({
 });
 
 constexpr auto kSamplingSettings = std::to_array<Setting>({
-    {"raw", &Recipe::raw, kOnOff, kRunCommand, "Continue the prompt as it is, without the chat template", OnResume::afresh},
+    {"raw", &Recipe::raw, kOnOff, kRunCommand | kGenerateCommand, "Continue the prompt as it is, without the chat template", OnResume::afresh},
     {"max_tokens", &Recipe::max_tokens, kFromOne, kSamples, "Longest answer (default: as in generation_config.json, within the context)", OnResume::afresh},
     {"temperature", &Recipe::temperature, kNotNegative, kSamples, "0 takes the likeliest token (default: as in generation_config.json)", OnResume::afresh},
     {"top_k", &Recipe::top_k, kFromZero, kSamples, "Sample among the N likeliest tokens; 0 is off (default: as in generation_config.json)", OnResume::afresh},
@@ -123,6 +123,16 @@ constexpr auto kServingSettings = std::to_array<Setting>({
     {"cache_tokens", &Recipe::cache_tokens, kFromOne, kServes, "Size of the attention cache (default: enough for a full batch, within half the free memory)", OnResume::afresh},
     {"max_queue", &Recipe::max_queue, kFromZero, kServeCommand, "Answers that may wait for a place in the batch; more get status 429", OnResume::afresh},
     {"context", &Recipe::context, {.name = "N", .least = 2, .most = 1 << 24}, kServes, "The most tokens of a prompt and its answer (default: the model's limit)", OnResume::afresh},
+});
+
+constexpr auto kBatchSettings = std::to_array<Setting>({
+    {"turns", &Recipe::turns, one_of("all|last"), kGenerateCommand, "Which of a conversation's assistant turns to answer", OnResume::afresh},
+    {"limit", &Recipe::limit, kFromOne, kGenerateCommand, "Take only the first N rows", OnResume::afresh},
+    {"endpoint", &Recipe::endpoint, {"URL"}, kGenerateCommand, "Ask this OpenAI-compatible server; MODEL is its name for the model", OnResume::afresh},
+    {"api_key_env", &Recipe::api_key_env, {"NAME"}, kGenerateCommand, "The environment variable that holds the endpoint's key (default: no key is sent)", OnResume::afresh},
+    {"concurrency", &Recipe::concurrency, {.name = "N", .least = 1, .most = 1000}, kGenerateCommand, "Requests under way at once (default: 8 at an endpoint, else twice --max-batch)", OnResume::afresh},
+    {"retries", &Recipe::retries, kFromZero, kGenerateCommand, "Further tries of a request that finds the endpoint busy or failing", OnResume::afresh},
+    {"timeout", &Recipe::timeout, {.name = "SECONDS", .most = 1e6, .excludes_least = true}, kGenerateCommand, "The longest that one try may take", OnResume::afresh},
 });
 
 constexpr auto kExportSettings = std::to_array<Setting>({
@@ -147,6 +157,7 @@ constexpr auto kSettingGroups = std::to_array<SettingGroup>({
     {"Mixture of experts", kExpertSettings},
     {"Run folder", kRunFolderSettings},
     {"Sampling", kSamplingSettings},
+    {"Batch", kBatchSettings},
     {"Serving", kServingSettings},
     {"Export", kExportSettings},
     {"Machine", kMachineSettings},

@@ -19,6 +19,7 @@ constexpr unsigned kEvalCommand = 2;
 constexpr unsigned kRunCommand = 4;
 constexpr unsigned kDataCommand = 8;
 constexpr unsigned kTokenizeCommand = 16;
+constexpr unsigned kGenerateCommand = 32;
 constexpr unsigned kExportCommand = 128;
 constexpr unsigned kServeCommand = 1024;
 

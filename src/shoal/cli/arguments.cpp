@@ -134,6 +134,12 @@ class CommandParser {
                   if (CLI::detail::lexical_cast(text, arguments_.show) && arguments_.show >= 0) return;
                   fail_input("--show must be a whole number of at least 0, not \"{}\"", text);
                 });
+    } else if (command_.name == "generate") {
+      add_value("--out", "FILE.jsonl", "The answers, a record for each request",
+                [this](const std::string& text) { arguments_.recipe.flags.emplace_back("out", text); })
+          ->group("Data");
+    } else if (command_.name == "score") {
+      add_score_flags(arguments_.score);
     } else if (command_.name == "report") {
       add_value("RUN", "", "The --out folders of 'shoal train', finished or not",
                 [this](const std::string& text) { arguments_.runs.emplace_back(text); })
@@ -143,6 +149,25 @@ class CommandParser {
       add_value("--out", "FILE", fmt::format("The page to write (default: {})", arguments_.page.string()),
                 [this](const std::string& text) { arguments_.page = text; });
     }
+  }
+
+  void add_score_flags(ScoreJob& job) {
+    app_.option_defaults()->group("Records");
+    add_value("METRIC", "", "tool-use, exact-match or binary",
+              [&](const std::string& text) { job.metric = text; });
+    add_value("FILE", "", "The --out of 'shoal generate', or other rows in any format that --data takes",
+              [&](const std::string& text) { job.files.push_back(text); })
+        ->expected(0, -1)
+        ->allow_extra_args();
+    add_value("--columns", "OURS=THEIRS,...", "Map other column names, as in label=spam,score=p",
+              [&](const std::string& text) { job.columns += job.columns.empty() ? text : "," + text; });
+    app_.option_defaults()->group("exact-match");
+    add_value("--extract", "REGEX", "Compare only the last match in each text, or its first group",
+              [&](const std::string& text) { job.cleaning.extract = text; });
+    app_.add_flag("--ignore-case", job.cleaning.ignore_case, "Compare in lower case")
+        ->option_text("--ignore-case");
+    app_.add_flag("--ignore-punctuation", job.cleaning.ignore_punctuation, "Delete ASCII punctuation first")
+        ->option_text("--ignore-punctuation");
   }
 
   [[noreturn]] void refuse_flag(const std::string& flag) const {

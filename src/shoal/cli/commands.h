@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "shoal/api/recipe.h"
+#include "shoal/api/score_files.h"
 #include "shoal/cli/console.h"
 
 namespace shoal {
@@ -18,6 +19,7 @@ struct Arguments {
   bool json = false;
   std::optional<std::string> prompt;  // run
   int64_t show = 3;                   // data
+  ScoreJob score;                     // score
   Path exported;                      // export
   std::vector<Path> runs;             // report
   Path page = "report.html";          // report
@@ -39,6 +41,8 @@ int train_command(const Arguments& arguments, Console& console);
 int eval_command(const Arguments& arguments, Console& console);
 int run_command(const Arguments& arguments, Console& console);
 int serve_command(const Arguments& arguments, Console& console);
+int generate_command(const Arguments& arguments, Console& console);
+int score_command(const Arguments& arguments, Console& console);
 int export_command(const Arguments& arguments, Console& console);
 int data_command(const Arguments& arguments, Console& console);
 int tokenize_command(const Arguments& arguments, Console& console);

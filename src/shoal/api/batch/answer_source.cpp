@@ -1,0 +1,44 @@
+#include "shoal/api/batch/answer_source.h"
+
+#include "shoal/api/data_options.h"
+#include "shoal/api/loaded_model.h"
+#include "shoal/api/settings.h"
+#include "shoal/base/hash.h"
+
+namespace shoal::batch {
+namespace {
+
+// Tells a run that has been trained further from its earlier self, and lets a model move. Training changes
+// the start of nearly every tensor, so the rest need not be read.
+std::string weights_fingerprint(const ModelSource& source) {
+  uint64_t hash = 0;
+  const auto add = [&](const HostTensor& tensor) { hash = checksum(tensor.bytes.substr(0, 4096), hash); };
+  for (const auto& [name, tensor] : source.weights.tensors) add(tensor);
+  if (source.adapter) {
+    for (const auto& [path, layer] : source.adapter->layers) add(layer.b);
+  }
+  return fmt::format("weights {:016x}", hash);
+}
+
+}  // namespace
+
+AnswerSource describe_answer_source(const Recipe& recipe, Reporter& reporter) {
+  AnswerSource answers{.settings = {{"MODEL", recipe.model}}, .has_template = !recipe.raw};
+  for (const char* key : {"config", "template_arg", "system", "max_tokens", "temperature", "top_k", "top_p",
+                          "seed", "adapter", "quantize"})
+    answers.settings[flag_name(key)] = find_setting(key)->get(recipe);
+  if (!recipe.endpoint.empty()) return answers;
+  if (!recipe.api_key_env.empty()) fail_input("--api-key-env needs --endpoint URL");
+
+  const ModelSource source = open_recipe_model(recipe, HubFiles::weights, reporter);
+  const ChatOptions chat = chat_options(recipe);
+  const std::optional<TextCodec> codec = describe_model(recipe, source, chat).codec;
+  answers.settings["MODEL"] = weights_fingerprint(source);
+  answers.settings["--chat-template"] =
+      chat.template_text ? Json(fmt::format("template {:016x}", checksum(*chat.template_text))) : Json();
+  answers.has_template = answers.has_template && codec && codec->has_template();
+  answers.answer_tokens = generation_defaults(recipe, source).max_tokens;
+  return answers;
+}
+
+}  // namespace shoal::batch

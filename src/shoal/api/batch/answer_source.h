@@ -1,0 +1,19 @@
+// What decides a job's answers, found without loading the model.
+#pragma once
+
+#include "shoal/api/recipe.h"
+#include "shoal/base/json.h"
+#include "shoal/base/reporter.h"
+
+namespace shoal::batch {
+
+struct AnswerSource {
+  Json settings;  // by the name that the user knows each by; a resumed job must have the same
+  bool has_template = true;
+  int64_t answer_tokens = 0;  // the longest answer of a model that shoal loads
+};
+
+// Fetches the model if it is on the Hub.
+AnswerSource describe_answer_source(const Recipe& recipe, Reporter& reporter);
+
+}  // namespace shoal::batch

@@ -1,0 +1,68 @@
+#include <algorithm>
+
+#include "shoal/base/error.h"
+#include "shoal/data/pipeline/conversation.h"
+#include "shoal/score/call_matching.h"
+#include "shoal/score/regex.h"
+#include "shoal/score/reply_metric.h"
+#include "shoal/score/words.h"
+
+namespace shoal::score {
+namespace {
+
+class ExactMatch final : public ReplyMetric {
+ public:
+  explicit ExactMatch(const TextCleaning& cleaning) : cleaning_(cleaning) {
+    if (!cleaning.extract.empty()) extract_.emplace(cleaning.extract, cleaning.ignore_case);
+  }
+
+  std::vector<std::string> columns() const override {
+    return {"prediction", "target", "response", "error", "target_message"};
+  }
+
+  void add(const Json& record) override {
+    if (!record.contains("prediction")) {
+      if (record.contains("response") || record.contains("error")) return ReplyMetric::add(record);
+      fail_input(
+          "a record needs `prediction` and `target`, or to come from 'shoal generate'; map other names "
+          "with --columns prediction=NAME,target=NAME");
+    }
+    const std::string prediction = text_member(record, "prediction");
+    const Json& targets = member(record, "target");
+    if (targets.empty() || targets.is_object()) fail_input("`target` must be an answer or a list of answers");
+    // A lone value is its own only item.
+    count(std::any_of(targets.begin(), targets.end(), [&](const Json& target) {
+      return texts_agree(prediction, target.is_string() ? target.get<std::string>() : dump_json(target));
+    }));
+  }
+
+ private:
+  bool judge(const Answer& reply, const Answer& target, const Json& /*record*/) override {
+    return texts_agree(reply.content, target.content) && reply.calls.size() == target.calls.size() &&
+           count_matches(reply.calls, target.calls, Strictness::strict) == std::ssize(target.calls);
+  }
+
+  bool texts_agree(std::string_view prediction, std::string_view target) const {
+    return cleaned(prediction) == cleaned(target);
+  }
+
+  std::string cleaned(std::string_view whole) const {
+    const std::vector<std::string_view> parts =
+        extract_ ? extract_->find_all(whole) : std::vector<std::string_view>();
+    std::string text(parts.empty() ? whole : parts.back());
+    if (cleaning_.ignore_case) text = lower_case(text);
+    if (cleaning_.ignore_punctuation) text = without_punctuation(text);
+    return std::string(trimmed(text));
+  }
+
+  TextCleaning cleaning_;
+  std::optional<Regex> extract_;
+};
+
+}  // namespace
+
+std::unique_ptr<Metric> make_exact_match(const TextCleaning& cleaning) {
+  return std::make_unique<ExactMatch>(cleaning);
+}
+
+}  // namespace shoal::score
