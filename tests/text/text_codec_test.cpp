@@ -88,7 +88,15 @@ TEST_F(TextCodecTest, AnEndWrittenAfterTheTurnIsATarget) {
 TEST_F(TextCodecTest, NoMergeCrossesTheEndOfThePrompt) {
   const TextCodec codec = with("{% for m in messages %}{{ m.content }}{% endfor %}");
   EXPECT_EQ(trained(codec, R"([{"role": "user", "content": "a"}, {"role": "assistant", "content": "b"}])"),
-            "a[b]");
+            "a[b</s>]");
+}
+
+TEST_F(TextCodecTest, AnEosEndsTheLastAnswerIfTheTemplateWritesNoEnd) {
+  const std::string turns = "{% for m in messages %}{{ m.role[0] }}:{{ m.content }}.";
+  const std::string opener = "{% endfor %}{{ 'a:' if add_generation_prompt }}";
+  EXPECT_EQ(trained(with(turns + opener), kTwoRounds), "u:q.a:[x.]u:r.a:[y.</s>]");
+  EXPECT_EQ(trained(with(turns + "</s>" + opener), kTwoRounds), "u:q.</s>a:[x.</s>]u:r.</s>a:[y.</s>]");
+  EXPECT_EQ(trained(with(turns + opener), kQuestion), "u:q.");
 }
 
 TEST_F(TextCodecTest, WritesOneBos) {

@@ -1,5 +1,7 @@
 #include "shoal/text/text_codec.h"
 
+#include <algorithm>
+
 #include "shoal/text/chat/settings.h"
 #include "shoal/text/chat/targets.h"
 #include "shoal/text/jinja/from_json.h"
@@ -47,6 +49,7 @@ struct TextCodec::State {
   chat::Settings settings;
   std::map<std::string, ParsedTemplate> templates;
   jinja::Variables variables;
+  std::optional<TokenId> added_end;  // for a template that writes no token to end an answer
 
   State(const Path& source, const ChatOptions& options)
       : folder(source),
@@ -57,7 +60,11 @@ struct TextCodec::State {
     if (settings.eos) variables["eos_token"] = jinja::Value::string(tokenizer.token(*settings.eos));
     for (const auto& [name, token] : tokenizer.named_tokens()) variables[name] = jinja::Value::string(token);
     add_template_args(settings.template_args, jinja::Origin::own, variables);
-    if (const auto id = end_of_turn()) settings.add_stop_token(*id);
+    if (const auto id = end_of_turn()) {
+      settings.add_stop_token(*id);
+    } else {
+      added_end = settings.eos;
+    }
   }
 
   const ParsedTemplate& template_for(const jinja::Value& tools) const {
@@ -130,7 +137,14 @@ TrainingTokens TextCodec::encode_for_training(const Json& messages, const Json& 
   const auto render_part = [&](std::span<const jinja::Value> part, bool add_generation_prompt) {
     return state_->render(part, conversation.tools, add_generation_prompt);
   };
-  return chat::mark_targets(tokenizer(), stop_tokens(), chat::find_answers(conversation, render_part));
+  TrainingTokens tokens =
+      chat::mark_targets(tokenizer(), stop_tokens(), chat::find_answers(conversation, render_part));
+  if (state_->added_end) chat::end_last_answer(tokens, stop_tokens(), *state_->added_end);
+  tokens.has_tool_calls = std::ranges::any_of(conversation.messages, [](const jinja::Value& message) {
+    return chat::field(message, "tool_calls").is_present();
+  });
+  tokens.has_tools = conversation.tools.truth();
+  return tokens;
 }
 
 void TextCodec::save(FileSystem& files, const Path& folder) const {

@@ -27,6 +27,9 @@ struct ChatOptions {
 struct TrainingTokens {
   std::vector<int32_t> ids;
   std::vector<bool> is_target;  // one for each id, unshifted
+  // Whether the conversation had them, whatever the template did with them.
+  bool has_tool_calls = false;
+  bool has_tools = false;
 };
 
 // Cheap to copy, and usable from many threads at once.
@@ -60,7 +63,8 @@ class TextCodec {
                                      const TemplateArgs& extra_args = {}) const;
 
   // The targets are the answers, except those with `"weight": 0`, and their end-of-turn tokens.
-  // A conversation without an answer has none.
+  // A conversation without an answer has none. Under a template with no such token, an EOS ends the last
+  // answer.
   TrainingTokens encode_for_training(const Json& messages, const Json& tools) const;
 
   // Writes tokenizer, template, options and generation_config.json into `folder`, so that shoal and
