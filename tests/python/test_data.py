@@ -1,12 +1,16 @@
 """What `shoal data` says training will see, against transformers and on files as people save them."""
 
+import functools
 import json
+import math
+from pathlib import Path
 
 import pytest
 from command import read_jsonl, write_jsonl
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 GPT2 = "openai-community/gpt2"
+TOOL_TEMPLATE = Path(__file__).resolve().parents[2] / "examples/chatml-tools.jinja"
 QUESTION, ANSWER = "What is 2 + 2, café?", "It is 4."
 EXCHANGE = [{"role": "user", "content": QUESTION}, {"role": "assistant", "content": ANSWER}]
 
@@ -21,6 +25,7 @@ def gpt2(hub_model):
     return hub_model(GPT2)
 
 
+@functools.cache
 def reference(folder):
     from transformers import AutoTokenizer
 
@@ -35,13 +40,14 @@ def targets(row):
     return [label for label in row["labels"] if label != -100]
 
 
-def chat_ids(tokenizer, messages):
-    return tokenizer.apply_chat_template(messages, return_dict=True)["input_ids"]
+def chat_ids(tokenizer, messages, **options):
+    return tokenizer.apply_chat_template(messages, return_dict=True, **options)["input_ids"]
 
 
 def test_every_kind_of_exchange_is_the_chat_that_transformers_renders(shoal, smol, tmp_path):
     rows = [
         {"messages": EXCHANGE},
+        {"messages": [{**turn, "role": turn["role"].title()} for turn in EXCHANGE]},
         {"prompt": QUESTION, "completion": ANSWER},
         {"prompt": EXCHANGE[:1], "completion": EXCHANGE[1:]},
         {"question": QUESTION, "answer": ANSWER},
@@ -67,6 +73,27 @@ def test_real_chats_match_transformers(shoal, smol, shared_data):
             turn["content"] + "<|im_end|>" for turn in source["messages"] if turn["role"] == "assistant"
         ]
         assert tokenizer.decode(targets(row)) == "".join(answers)
+
+
+def test_tools_that_the_template_leaves_out_are_counted(shoal, smol, shared_data):
+    said = shoal("data", smol, "--data", shared_data / "chat/drone_training.jsonl").stderr
+    assert "the tool calls in 103 of the rows" in said
+    assert "the `tools` in 103 of the rows" in said
+    assert "--chat-template" in said
+    assert f"examples/{TOOL_TEMPLATE.name}" in said
+    assert not shoal("data", smol, "--data", shared_data / "chat/toy_chat_fine_tuning.jsonl").stderr
+
+
+def test_the_example_template_trains_on_tool_calls(shoal, smol, shared_data):
+    path = shared_data / "chat/drone_training.jsonl"
+    done = shoal("data", smol, "--data", path, "--chat-template", TOOL_TEMPLATE, "--json")
+    assert not done.stderr
+    row, source, tokenizer = json.loads(done.stdout)["rows"][0], read_jsonl(path)[0], reference(smol)
+    call = {"name": "takeoff_drone", "arguments": {"altitude": 100}}
+    assert tokenizer.decode(targets(row)) == f"<tool_call>{json.dumps(call)}</tool_call><|im_end|>"
+    source["messages"][-1]["tool_calls"] = [{"function": call}]
+    options = {"tools": source["tools"], "chat_template": TOOL_TEMPLATE.read_text()}
+    assert row["input_ids"] == chat_ids(tokenizer, source["messages"], **options)
 
 
 def test_text_rows_are_the_encoding_and_one_eos(shoal, smol, shared_data):
@@ -159,21 +186,26 @@ def test_unknown_columns_are_listed_and_can_be_mapped(shoal, gpt2, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("name", "flags", "rows"),
+    ("name", "flags", "rows", "dropped"),
     [
-        ("chat/drone_training.jsonl", [], 103),
-        ("chat/glaive_toolcall_en_demo.json", [], 300),
-        ("chat/toy_chat_fine_tuning.jsonl", [], 5),
-        ("eval/gsm8k_test.jsonl", [], 1319),
-        ("eval/gsm8k_test.jsonl", ["--columns", "prompt=question,completion=answer"], 1319),
-        ("text/tinyshakespeare.txt", [], None),
-        ("text/wikitext-2-valid.txt", [], None),
-        ("wikisql", [], 1000),
-        ("wikisql", ["--data-split", "test"], 100),
+        ("chat/drone_training.jsonl", [], 103, 0),
+        ("chat/glaive_toolcall_en_demo.json", [], 299, 1),  # one prompt has 5,866 tokens
+        ("chat/toy_chat_fine_tuning.jsonl", [], 5, 0),
+        ("eval/gsm8k_test.jsonl", [], 1319, 0),
+        ("eval/gsm8k_test.jsonl", ["--columns", "prompt=question,completion=answer"], 1319, 0),
+        ("text/tinyshakespeare.txt", [], None, 0),
+        ("text/wikitext-2-valid.txt", [], None, 0),
+        ("wikisql", [], 1000, 0),
+        ("wikisql", ["--data-split", "test"], 100, 0),
     ],
 )
-def test_every_public_file_gives_examples(shoal, smol, shared_data, name, flags, rows):
-    result = shown(shoal, smol, shared_data / name, *flags, rows=1)
-    assert result["dropped"] == 0
-    assert result["examples"] == (rows or -(-result["tokens"] // 2048))
-    assert targets(result["rows"][0])
+def test_every_public_file_trains(shoal, smol, shared_data, tmp_path, name, flags, rows, dropped):
+    """With SmolLM2's tokenizer, template and length, in a model of next to no size."""
+    sizes = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "head_dim": 8}
+    config = json.dumps({**sizes, "num_attention_heads": 1, "num_key_value_heads": 1})
+    small = ("--from-scratch", "--config", config, "--steps", 1, "--batch-size", 1, "--threads", 1)
+    pack = ("--pack", "off" if rows else "masked")
+    result = shoal.json("train", smol, "--data", shared_data / name, *flags, *small, *pack, "--out", tmp_path)
+    assert result["loss"] == pytest.approx(math.log(49152), rel=0.02)
+    counts = json.loads((tmp_path / "inputs.json").read_text())["data"]
+    assert (counts["examples"], counts["dropped"]) == (rows or -(-counts["tokens"] // 2048), dropped)

@@ -136,4 +136,4 @@ def test_long_text_has_the_ids_of_the_whole(shoal, shared_data, tmp_path, name):
     expected = AutoTokenizer.from_pretrained(folder).encode(text)
     flags = ["--no-shuffle", "--seq-len", len(expected) + 1, "--show", 1]
     rows = shoal.json("data", folder, "--data", tmp_path / "d.txt", *flags)["rows"]
-    assert rows[0]["input_ids"][: len(expected)] == expected
+    assert rows[0]["labels"][1:-1] == expected  # between the EOS that opens a stream and the one that ends it

@@ -11,6 +11,8 @@ DataCounts& DataCounts::operator+=(const DataCounts& other) {
   truncated += other.truncated;
   dropped += other.dropped;
   bad_rows += other.bad_rows;
+  omitted_calls += other.omitted_calls;
+  omitted_tools += other.omitted_tools;
   longest = std::max(longest, other.longest);
   return *this;
 }

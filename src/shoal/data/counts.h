@@ -15,6 +15,9 @@ struct DataCounts {
   int64_t dropped = 0;    // left without a target, or a last packed row that was too short
   int64_t bad_rows = 0;   // skipped under skip_bad_rows
   int64_t longest = 0;    // the most inputs in one example
+  // Rows with something that the chat template does not write.
+  int64_t omitted_calls = 0;
+  int64_t omitted_tools = 0;
 
   DataCounts& operator+=(const DataCounts& other);
   bool operator==(const DataCounts&) const = default;

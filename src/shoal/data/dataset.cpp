@@ -92,7 +92,11 @@ std::optional<Dataset> Dataset::validation(FileSystem& files, const Path& held_o
     paths.insert(paths.end(), found.begin(), found.end());
   }
   if (options.valid_fraction > 0) {
-    write_held_out(*corpus_, files, held_out_path);
+    try {
+      write_held_out(*corpus_, files, held_out_path);
+    } catch (const PassStopped&) {
+      return std::nullopt;
+    }
     paths = {held_out_path};
     options.columns.clear();
   }

@@ -42,6 +42,9 @@ class TrainingStream {
   // large to keep for another round. Either way the caller should save and finish.
   std::optional<DataBatch> next();
 
+  // For data that no scan has counted: warns as a scan does, of the rows read so far. No row counts twice.
+  void warn_of_losses();
+
  private:
   friend class Dataset;
   struct State;
@@ -114,6 +117,7 @@ class Dataset {
 
   // The data to validate on, as by for_evaluation(): `valid_data`, else the rows that `valid_fraction` holds
   // out, which this call writes to `held_out_path`, else the folders' valid files, else nothing.
+  // Nothing, too, if stopped.
   std::optional<Dataset> validation(FileSystem& files, const Path& held_out_path) const;
 
   // From the start, or from a batch's position: the later batches are then the same as they were, on any

@@ -8,6 +8,7 @@
 #include "shoal/base/wording.h"
 #include "shoal/data/dataset.h"
 #include "shoal/data/pipeline/batcher.h"
+#include "shoal/data/pipeline/scan.h"
 
 namespace shoal {
 
@@ -50,6 +51,14 @@ class BatchQueue {
     return std::nullopt;
   }
 
+  void warn_of_losses_so_far() {
+    const std::scoped_lock lock(mutex_);
+    for (size_t index = 0; index < counts_.size(); ++index) {
+      const SourcePass pass = SourcePass::of(*corpus_, index);
+      warn_of_losses(pass, counts_[index], pass.source().name + ", so far");
+    }
+  }
+
   // Returns whether the thread is sure to end soon. One that reads a pipe may wait for ever.
   bool close() {
     reporter_.disconnect();
@@ -66,6 +75,7 @@ class BatchQueue {
     std::unique_lock lock(mutex_);
     changed_.wait(lock, [&] { return ready_.size() < kBatchesAhead || closed_; });
     ready_.push_back(std::move(batch));
+    counts_ = batcher_.counts();
     changed_.notify_all();
     return !closed_;
   }
@@ -86,6 +96,7 @@ class BatchQueue {
   std::mutex mutex_;
   std::condition_variable changed_;
   std::deque<DataBatch> ready_;
+  std::vector<DataCounts> counts_;  // of each source
   bool ended_ = false;
   std::exception_ptr error_;
 };
@@ -117,5 +128,7 @@ TrainingStream::TrainingStream(TrainingStream&&) noexcept = default;
 TrainingStream& TrainingStream::operator=(TrainingStream&&) noexcept = default;
 
 std::optional<DataBatch> TrainingStream::next() { return state_->queue->pop(); }
+
+void TrainingStream::warn_of_losses() { state_->queue->warn_of_losses_so_far(); }
 
 }  // namespace shoal

@@ -40,6 +40,13 @@ std::optional<DataBatch> Batcher::next() {
   return batch;
 }
 
+std::vector<DataCounts> Batcher::counts() const {
+  std::vector<DataCounts> counts;
+  counts.reserve(sources_.size());
+  for (const Shuffler& source : sources_) counts.push_back(source.counts());
+  return counts;
+}
+
 // Sainte-Laguë's rule keeps every stretch of the stream close to the weights, with no state but the counts.
 Shuffler& Batcher::most_owed() {
   const auto due = [&](size_t i) {

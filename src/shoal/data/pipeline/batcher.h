@@ -26,6 +26,9 @@ class Batcher {
   // Nothing once a stream is exhausted.
   std::optional<DataBatch> next();
 
+  // Shuffler::counts() of each source.
+  std::vector<DataCounts> counts() const;
+
  private:
   Shuffler& most_owed();
 

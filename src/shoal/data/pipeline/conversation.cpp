@@ -10,6 +10,12 @@ namespace {
 // ShareGPT has no ids, and Mistral's templates insist on nine letters or digits.
 std::string tool_call_id(size_t index) { return fmt::format("call{:05}", index + 1); }
 
+// "Assistant" would otherwise be one more speaker, whose turns are not trained. Other roles stay as written.
+std::string standard_role(const std::string& role) {
+  const std::string folded = fold_name(role);
+  return folded == "system" || folded == "user" || folded == "assistant" || folded == "tool" ? folded : role;
+}
+
 }  // namespace
 
 const Json& member(const Json& object, std::string_view key) {
@@ -48,6 +54,7 @@ void Conversation::add_turns(const Json& turns, std::string_view column) {
   for (size_t i = 0; i < turns.size(); ++i) {
     if (member(turns[i], "role").is_string()) {
       messages_->push_back(turns[i]);
+      messages_->back()["role"] = standard_role(text_member(turns[i], "role"));
     } else if (member(turns[i], "from").is_string() && !member(turns[i], "value").is_null()) {
       add_share_gpt_turn(turns[i]);
     } else {

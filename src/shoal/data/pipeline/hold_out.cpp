@@ -60,6 +60,7 @@ bool append_held_out(const Corpus& corpus, WritableFile& file) {
     const SourcePass pass = SourcePass::of(corpus, source);
     RecordFeed feed(pass);
     while (const std::optional<FedRecord> fed = feed.next()) {
+      pass.check_stop();
       lines += held_out_lines(pass, *fed);
       any = any || !lines.empty();
       if (lines.size() >= kWriteBytes) file.append(std::exchange(lines, ""));

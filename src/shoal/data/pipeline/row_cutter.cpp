@@ -69,6 +69,8 @@ bool RowCutter::load_piece() {
       ++counts_.dropped;
       continue;
     }
+    if (piece.omits_calls) ++counts_.omitted_calls;
+    if (piece.omits_tools) ++counts_.omitted_tools;
     current_ = std::move(*next);
     used_ = std::min(std::exchange(resume_token_, 0), current_.piece.ids.size());
     piece_open_ = true;
@@ -170,7 +172,7 @@ void RowCutter::fail_empty() const {
   if (counts_.dropped > 0) {
     fail_input(
         "every example of {} was dropped ({} in all): none has a target within its first {} tokens.\n"
-        "Raise --seq-len, or check that the rows have answers.",
+        "Raise --seq-len, or check that the rows have answers (in a chat, with the role `assistant`).",
         name, counts_.dropped, seq_len_);
   }
   if (pieces_.bad_rows() > 0) {

@@ -23,6 +23,7 @@ RowEncoder::RowEncoder(const DataOptions& options, const DataContext& context, b
   } catch (const InputError&) {
     eos_ = context.eos_id;  // eos() complains if a row turns out to need it
   }
+  tool_support_ = find_tool_support(*codec_);
   const Tokenizer& tokenizer = codec_->tokenizer();
   const std::vector<int32_t> bare = tokenizer.encode("a", false);
   const std::vector<int32_t> dressed = tokenizer.encode("a", true);
@@ -112,6 +113,8 @@ void RowEncoder::append(const ChatRow& row, Piece& piece) const {
     if (!tokens.is_target[i]) piece.labels[i] = kNoTarget;
   }
   piece.is_conversation = true;
+  piece.omits_calls = tokens.has_tool_calls && !tool_support_.renders_calls;
+  piece.omits_tools = tokens.has_tools && !tool_support_.renders_tools;
 }
 
 void RowEncoder::append(const IdsRow& row, Piece& piece) const {

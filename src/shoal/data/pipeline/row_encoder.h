@@ -8,6 +8,7 @@
 
 #include "shoal/data/options.h"
 #include "shoal/data/pipeline/row_kinds.h"
+#include "shoal/text/reply_format.h"
 
 namespace shoal {
 
@@ -33,6 +34,9 @@ struct Piece {
   DocumentPart part;
   // A conversation's turns may end in an EOS, which must not hide a question from its answer.
   bool is_conversation = false;
+  // The row has these, and the chat template does not write them.
+  bool omits_calls = false;
+  bool omits_tools = false;
 };
 
 // Usable from many threads at once.
@@ -71,6 +75,7 @@ class RowEncoder {
   std::optional<int32_t> eos_;
   std::vector<int32_t> opening_;  // what the tokenizer puts before a text: a BOS, or nothing
   bool adds_leading_space_ = false;
+  ToolSupport tool_support_;
 };
 
 }  // namespace shoal

@@ -26,6 +26,8 @@ void each_field(DataScan& scan, const auto& field) {
   field("dropped", scan.counts.dropped);
   field("bad_rows", scan.counts.bad_rows);
   field("longest", scan.counts.longest);
+  field("omitted_calls", scan.counts.omitted_calls);
+  field("omitted_tools", scan.counts.omitted_tools);
 }
 
 void each_field(SourcePosition& position, const auto& field) {

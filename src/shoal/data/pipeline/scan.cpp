@@ -1,5 +1,7 @@
 #include "shoal/data/pipeline/scan.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 
 #include "shoal/base/hash.h"
@@ -71,21 +73,20 @@ DataCounts check_source(const SourcePass& pass) {
   return cutter.counts();
 }
 
-void warn_of_losses(const SourcePass& pass, const DataCounts& counts) {
-  const std::string& name = pass.source().name;
-  if (counts.truncated > 0) {
-    pass.reporter->warn(
-        fmt::format("{}: {} of {} examples lose their end at {} tokens; --seq-len sets the limit", name,
-                    counts.truncated, counts.examples, pass.options().seq_len));
+void warn_of_omissions(const SourcePass& pass, const DataCounts& counts, std::string_view name) {
+  if (counts.omitted_calls == 0 && counts.omitted_tools == 0) return;
+  std::vector<std::string> omissions;
+  if (counts.omitted_calls > 0) {
+    omissions.push_back(fmt::format(
+        "the tool calls in {} of the rows, so an answer that is only a call is empty", counts.omitted_calls));
   }
-  if (counts.dropped > 0) {
-    pass.reporter->warn(fmt::format("{}: dropped {} of {} examples, for having no target within {} tokens{}",
-                                    name, counts.dropped, counts.examples + counts.dropped,
-                                    pass.options().seq_len,
-                                    pass.options().max_padding_fraction < 1 ? " or too much padding" : ""));
-  }
-  if (counts.bad_rows > 0)
-    pass.reporter->warn(fmt::format("{}: bad rows skipped: {}", name, counts.bad_rows));
+  if (counts.omitted_tools > 0)
+    omissions.push_back(fmt::format("the `tools` in {} of the rows", counts.omitted_tools));
+  pass.reporter->warn(
+      fmt::format("{}: the chat template leaves out {}.\nTo teach tool use, give --chat-template one that "
+                  "writes them, such as "
+                  "shoal's examples/chatml-tools.jinja.",
+                  name, fmt::join(omissions, ", and ")));
 }
 
 uint64_t fingerprint_file(const SourcePass& pass, const Path& path, uint64_t digest) {
@@ -101,6 +102,23 @@ uint64_t fingerprint_file(const SourcePass& pass, const Path& path, uint64_t dig
 }
 
 }  // namespace
+
+void warn_of_losses(const SourcePass& pass, const DataCounts& counts, std::string_view name) {
+  if (counts.truncated > 0) {
+    pass.reporter->warn(
+        fmt::format("{}: {} of {} examples lose their end at {} tokens; --seq-len sets the limit", name,
+                    counts.truncated, counts.examples, pass.options().seq_len));
+  }
+  if (counts.dropped > 0) {
+    pass.reporter->warn(fmt::format("{}: dropped {} of {} examples, for having no target within {} tokens{}",
+                                    name, counts.dropped, counts.examples + counts.dropped,
+                                    pass.options().seq_len,
+                                    pass.options().max_padding_fraction < 1 ? " or too much padding" : ""));
+  }
+  if (counts.bad_rows > 0)
+    pass.reporter->warn(fmt::format("{}: bad rows skipped: {}", name, counts.bad_rows));
+  warn_of_omissions(pass, counts, name);
+}
 
 uint64_t stored_bytes(const Corpus& corpus) {
   uint64_t bytes = 0;
@@ -129,7 +147,7 @@ DataScan scan_corpus(const Corpus& corpus, ScanDepth depth) {
     const SourcePass pass = SourcePass::of(corpus, index);
     if (pass.source().is_stream) continue;
     const DataCounts counts = scan.counted ? count_source(pass, nullptr) : check_source(pass);
-    warn_of_losses(pass, counts);
+    warn_of_losses(pass, counts, pass.source().name);
     scan.counts += counts;
   }
   scan.fingerprint = fingerprint_corpus(corpus, corpus.context.stop);
@@ -139,7 +157,10 @@ DataScan scan_corpus(const Corpus& corpus, ScanDepth depth) {
 DataCounts count_corpus(const Corpus& corpus, const std::function<void(const Example&)>& visit) {
   DataCounts counts;
   for (size_t index = 0; index < corpus.sources.size(); ++index) {
-    counts += count_source(SourcePass::of(corpus, index), visit);
+    const SourcePass pass = SourcePass::of(corpus, index);
+    const DataCounts found = count_source(pass, visit);
+    warn_of_omissions(pass, found, pass.source().name);
+    counts += found;
   }
   return counts;
 }

@@ -71,6 +71,7 @@ void Shuffler::read_one() {
   } else {
     if (position.block == 0 && block.examples.empty()) cutter_.fail_empty();
     block.ends_epoch = true;
+    first_epoch_ = counts();
   }
   block.complete = block.ends_epoch || block.examples.size() == block_size_;
   if (block.complete && pass_.options().shuffle) {

@@ -34,6 +34,9 @@ class Shuffler {
 
   const SourcePosition& position() const { return position_; }
 
+  // Of the rows read so far, ahead of next() too, up to the first end of an epoch.
+  DataCounts counts() const { return first_epoch_ ? *first_epoch_ : cutter_.counts(); }
+
   // Whether a stream has ended that cannot be gone round again.
   bool exhausted() const { return exhausted_; }
 
@@ -55,6 +58,7 @@ class Shuffler {
   RowCutter cutter_;
   SourcePosition position_;
   std::deque<Block> blocks_;
+  std::optional<DataCounts> first_epoch_;
   size_t held_ = 0;
   bool exhausted_ = false;
 };
