@@ -92,9 +92,10 @@ def test_shoal_uses_what_huggingface_hub_fetched(shoal, hub):
     assert len(hub.downloads) == len(FILES)
 
 
-def test_a_download_continues_after_ctrl_c(shoal, hub):
+@pytest.mark.parametrize("words", ["tokenize", "train --from-scratch --data rows.jsonl --out run"])
+def test_a_download_continues_after_ctrl_c(shoal, hub, tmp_path, words):
     hub.flowing.clear()
-    with shoal.start("tokenize", REPO, env=hub.env, stdin=subprocess.DEVNULL) as process:
+    with shoal.start(*words.split(), REPO, env=hub.env, stdin=subprocess.DEVNULL, cwd=tmp_path) as process:
         while process.poll() is None and not any(f.stat().st_size for f in hub.cache.rglob("*.incomplete")):
             time.sleep(0.02)
         process.send_signal(signal.SIGINT)

@@ -19,8 +19,9 @@ bool is_local_path(const Path& path) {
 
 class ModelOpener {
  public:
-  ModelOpener(std::string base, HubFiles wanted, Reporter& reporter, bool is_base = false)
-      : base_(std::move(base)), wanted_(wanted), reporter_(reporter), is_base_(is_base) {}
+  ModelOpener(std::string base, HubFiles wanted, Reporter& reporter, const std::atomic<bool>* stop,
+              bool is_base = false)
+      : base_(std::move(base)), wanted_(wanted), reporter_(reporter), stop_(stop), is_base_(is_base) {}
 
   ModelSource open(const std::string& model) const {
     if (model.empty()) fail_input("no model given; name a Hub id, a model folder or a run");
@@ -85,9 +86,12 @@ class ModelOpener {
     const std::string hint = did_you_mean(model, neighbours);
     if (!id) fail_input("there is no model at {}, and it is not a Hub id{}", model, hint);
     try {
-      const HubSnapshot snapshot =
-          fetch_from_hub(*id, wanted_, HubSettings::from_environment(), real_file_system(), reporter_);
+      HubSettings settings = HubSettings::from_environment();
+      settings.should_stop = [this] { return stop_ != nullptr && stop_->load(); };
+      const HubSnapshot snapshot = fetch_from_hub(*id, wanted_, settings, real_file_system(), reporter_);
       return open_folder(snapshot.folder, {id->repo, snapshot.commit});
+    } catch (const DownloadStopped&) {
+      throw;
     } catch (const Error& error) {
       if (!has_parent) throw;
       fail_input("there is no model at {}{}\nAs a Hub id: {}", model, hint, error.what());
@@ -105,7 +109,7 @@ class ModelOpener {
         is_local_path(config.base) ? config.base : ModelReference{config.base, config.revision}.pinned();
     ModelSource source;
     try {
-      source = ModelOpener("", wanted_, reporter_, true).open(base_.empty() ? named : base_);
+      source = ModelOpener("", wanted_, reporter_, stop_, true).open(base_.empty() ? named : base_);
     } catch (const InputError& error) {
       fail_input("the base of {}: {}\n--base names another.", folder.string(), error.what());
     }
@@ -151,30 +155,32 @@ class ModelOpener {
   std::string base_;
   HubFiles wanted_;
   Reporter& reporter_;
+  const std::atomic<bool>* stop_;
   bool is_base_;
 };
 
 }  // namespace
 
-ModelSource open_model(const std::string& model, const std::string& base, HubFiles wanted,
-                       Reporter& reporter) {
-  return ModelOpener(base, wanted, reporter).open(model);
+ModelSource open_model(const std::string& model, const std::string& base, HubFiles wanted, Reporter& reporter,
+                       const std::atomic<bool>* stop) {
+  return ModelOpener(base, wanted, reporter, stop).open(model);
 }
 
 ModelSource open_checkpoint(const RunPaths& run, const Checkpoint& checkpoint, const std::string& base,
-                            Reporter& reporter) {
+                            Reporter& reporter, const std::atomic<bool>* stop) {
   const NamedTensors tensors = model_tensors(checkpoint.tensors);
-  return ModelOpener(base, HubFiles::weights, reporter).open_folder(run.model_files(), {}, &tensors);
+  return ModelOpener(base, HubFiles::weights, reporter, stop).open_folder(run.model_files(), {}, &tensors);
 }
 
-ModelSource open_recipe_model(const Recipe& recipe, HubFiles wanted, Reporter& reporter) {
+ModelSource open_recipe_model(const Recipe& recipe, HubFiles wanted, Reporter& reporter,
+                              const std::atomic<bool>* stop) {
   const bool needs_no_model =
       wanted != HubFiles::weights && !(recipe.config.empty() && recipe.tokenizer.empty());
   ModelSource source;
   if (!recipe.model.empty() || !needs_no_model)
-    source = open_model(recipe.model, recipe.base, wanted, reporter);
+    source = open_model(recipe.model, recipe.base, wanted, reporter, stop);
   if (!recipe.tokenizer.empty()) {
-    source.text_folder = open_model(recipe.tokenizer, "", HubFiles::tokenizer, reporter).text_folder;
+    source.text_folder = open_model(recipe.tokenizer, "", HubFiles::tokenizer, reporter, stop).text_folder;
     if (!has_tokenizer(source.text_folder))
       fail_input("--tokenizer: {} has no tokenizer.json or vocab.json", recipe.tokenizer);
   }

@@ -1,6 +1,7 @@
 // From a MODEL argument to the files and tensors behind it.
 #pragma once
 
+#include <atomic>
 #include <optional>
 #include <string>
 
@@ -32,15 +33,17 @@ struct ModelSource {
 
 // `model` is a Hub id, a model or adapter folder, a config file, or a run (RUN, RUN@best, RUN@120). `base`,
 // if not empty, replaces an adapter's. Weights are fetched and mapped only for HubFiles::weights.
-ModelSource open_model(const std::string& model, const std::string& base, HubFiles wanted,
-                       Reporter& reporter);
+// Here and below, setting `stop` ends a download with DownloadStopped.
+ModelSource open_model(const std::string& model, const std::string& base, HubFiles wanted, Reporter& reporter,
+                       const std::atomic<bool>* stop = nullptr);
 
 // The model in one of a run's checkpoints.
 ModelSource open_checkpoint(const RunPaths& run, const Checkpoint& checkpoint, const std::string& base,
-                            Reporter& reporter);
+                            Reporter& reporter, const std::atomic<bool>* stop = nullptr);
 
 // The recipe's model and tokenizer. It may name no model if it has a whole config.
-ModelSource open_recipe_model(const Recipe& recipe, HubFiles wanted, Reporter& reporter);
+ModelSource open_recipe_model(const Recipe& recipe, HubFiles wanted, Reporter& reporter,
+                              const std::atomic<bool>* stop = nullptr);
 
 bool has_tokenizer(const Path& folder);
 

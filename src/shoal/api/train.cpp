@@ -6,7 +6,7 @@
 #include "shoal/api/training/saved_model.h"
 #include "shoal/backends/cpu/cpu_backend.h"
 #include "shoal/base/hash.h"
-#include "shoal/base/wording.h"
+#include "shoal/report/series.h"
 
 namespace shoal {
 namespace {
@@ -24,6 +24,17 @@ int64_t parameter_count(const std::vector<Parameter*>& parameters) {
   int64_t count = 0;
   for (const Parameter* parameter : parameters) count += element_count(parameter->shape);
   return count;
+}
+
+// Weights and AdamW's two moments.
+uint64_t checkpoint_bytes(const std::vector<Parameter*>& trained) {
+  constexpr uint64_t kListingBytes = 300;  // of a tensor, in its file's header and in the index
+  return 3 * (parameter_count(trained) * sizeof(float) + trained.size() * kListingBytes);
+}
+
+// "1 step", "1,000 steps"
+std::string count_of(int64_t count, std::string_view noun) {
+  return fmt::format("{} {}{}", with_commas(count), noun, count == 1 ? "" : "s");
 }
 
 std::vector<int64_t> planned_saves(const TrainingPlan& plan, int64_t first_step) {
@@ -57,7 +68,7 @@ class TrainingJob {
         description_(checkpoint_ ? describe_model({}, source_, {})
                                  : describe_model(recipe_, source_, chat_options(recipe_))),
         model_(description_.config),
-        start_(starting_weights(recipe_, model_, source_, checkpoint_.has_value(), reporter)),
+        start_(starting_weights(recipe_, model_, source_, checkpoint_.has_value(), reporter, &stop)),
         data_(open_data()) {}
 
   TrainResult run() {
@@ -67,6 +78,10 @@ class TrainingJob {
     if (!scan) return result;
     RunInputs inputs = gather_inputs(*scan);
     const TrainingPlan plan = plan_training(recipe_, model_.config(), start_, *scan, reporter_);
+    if (plan.steps < state.step) {
+      fail_input("cannot resume {}: --epochs {} makes {}, and it has done {}", run_.root.string(),
+                 recipe_.epochs.value_or(1), count_of(plan.steps, "step"), with_commas(state.step));
+    }
     const std::optional<Dataset> validation = open_validation(inputs);
 
     const std::unique_ptr<Backend> backend = make_cpu_backend(threads_of(recipe_));
@@ -106,10 +121,10 @@ class TrainingJob {
           run_.root.string());
     }
     if (checkpoint_)
-      return open_checkpoint(run_, *checkpoint_, recipe_.lora > 0 ? recipe_.base : "", reporter_);
+      return open_checkpoint(run_, *checkpoint_, recipe_.lora > 0 ? recipe_.base : "", reporter_, &stop_);
     const bool needs_weights = !recipe_.from_scratch && recipe_.init_from.empty();
-    ModelSource source =
-        open_recipe_model(recipe_, needs_weights ? HubFiles::weights : HubFiles::tokenizer, reporter_);
+    ModelSource source = open_recipe_model(recipe_, needs_weights ? HubFiles::weights : HubFiles::tokenizer,
+                                           reporter_, &stop_);
     if (source.config_file.empty() && recipe_.config.empty())
       fail_input("no model given; name a Hub id, a folder or a config file");
     if (!source.reference.commit.empty() && recipe_.model == source.reference.name)
@@ -172,14 +187,14 @@ class TrainingJob {
   void announce(const TrainingPlan& plan, int64_t first_step, bool validates) {
     if (first_step >= plan.steps) return;
     const int64_t trained = parameter_count(model_.parameters().trainable());
-    reporter_.info(fmt::format(
-        "Training {:.3g} million parameters{} for {} steps of {} examples, {} at a time, in {} on {} threads",
-        static_cast<double>(trained) / 1e6, start_.lora ? " (LoRA)" : "", plan.steps, recipe_.batch_size,
-        plan.trainer.micro_batch, plan.recipe.precision, threads_of(recipe_)));
-    if (first_step > 0) reporter_.info(fmt::format("Resuming after step {}", first_step));
-    constexpr uint64_t kBytesPerParameter = 3 * sizeof(float);
-    checkpoints_.warn_if_disk_is_short(trained * kBytesPerParameter, planned_saves(plan, first_step),
-                                       validates);
+    reporter_.info(fmt::format("Training {}{} for {} of {}, {} at a time, in {} on {}",
+                               count_of(trained, "parameter"), start_.lora ? " (LoRA)" : "",
+                               count_of(plan.steps, "step"), count_of(recipe_.batch_size, "example"),
+                               std::min(plan.trainer.micro_batch, recipe_.batch_size), plan.recipe.precision,
+                               count_of(threads_of(recipe_), "thread")));
+    if (first_step > 0) reporter_.info("Resuming after step " + with_commas(first_step));
+    checkpoints_.warn_if_disk_is_short(checkpoint_bytes(model_.parameters().trainable()),
+                                       planned_saves(plan, first_step), validates);
   }
 
   // While its files are mapped, deleting the checkpoint that was resumed from would free no space.
@@ -214,6 +229,8 @@ TrainResult train(const Recipe& recipe, Reporter& reporter, const std::atomic<bo
   RunFolder folder(files, recipe.out);
   try {
     return TrainingJob(recipe, folder, files, reporter, stop).run();
+  } catch (const DownloadStopped&) {
+    return {recipe};
   } catch (const InputError&) {
     if (is_new && !has_begun(folder.paths())) files.remove_all(recipe.out);
     throw;

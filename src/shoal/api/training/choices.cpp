@@ -78,6 +78,7 @@ int64_t choose_micro_batch(const Recipe& recipe, const ModelConfig& config, cons
 TrainingPlan plan_training(Recipe recipe, const ModelConfig& config, const StartingWeights& start,
                            const DataScan& scan, Reporter& reporter) {
   TrainingPlan plan;
+  plan.is_data_counted = scan.counted;
   plan.steps = settle(recipe.steps, recipe.epochs.value_or(1) * scan.steps_per_epoch(recipe.batch_size));
   plan.eval_every = settle(recipe.eval_every, std::clamp<int64_t>(plan.steps / 5, 50, 1000));
   plan.schedule = settle_schedule(recipe, plan.steps, reporter);

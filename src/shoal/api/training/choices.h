@@ -13,6 +13,7 @@ struct TrainingPlan {
   Recipe recipe;
   int64_t steps = 0;
   int64_t eval_every = 0;
+  bool is_data_counted = false;  // if not, no one has yet been told what is cut or dropped
   Schedule schedule;
   TrainerSettings trainer;
 };

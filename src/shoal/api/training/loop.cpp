@@ -46,16 +46,30 @@ bool TrainingLoop::run() {
                          (recipe.save_minutes > 0 && since_save_.seconds() >= 60 * recipe.save_minutes));
     const bool is_stopped = parts_.stop;
     if (is_best || is_due || ((is_last || is_stopped) && state_.step != saved_step_)) save();
+    if (!plan.is_data_counted && (is_last || is_stopped || state_.step == first_step + 1))
+      batches.warn_of_losses();
     if (is_last || is_stopped) {
       parts_.checkpoints.wait();
       return !is_stopped;
     }
 
     const Stopwatch since_start;
-    std::optional<DataBatch> batch = batches.next();
+    std::optional<DataBatch> batch = next_batch(batches);
     if (state_.step > first_step) data_wait_seconds_ += since_start.seconds();
     if (batch) take_step(std::move(*batch), since_start);
     is_last = batch ? state_.step >= plan.steps : !parts_.stop;
+  }
+}
+
+std::optional<DataBatch> TrainingLoop::next_batch(TrainingStream& batches) {
+  try {
+    return batches.next();
+  } catch (const Error&) {
+    // A broken row that no scan could find must not cost the steps before it.
+    if (state_.step != saved_step_) save();
+    parts_.checkpoints.wait();
+    if (state_.step > 0) parts_.reporter.info(fmt::format("The run is saved at step {}.", state_.step));
+    throw;
   }
 }
 
@@ -78,8 +92,9 @@ void TrainingLoop::take_step(DataBatch batch, const Stopwatch& since_start) {
     return;
   parts_.checkpoints.wait();
   fail(
-      "stopped at step {}: {} steps in a row had gradients that are not finite. {}\nA lower --lr usually "
-      "helps.",
+      "stopped at step {}: {} steps in a row had gradients that are not finite. {}\nA new run with a lower "
+      "--lr "
+      "usually helps; it can start from a checkpoint, named as RUN@STEP.",
       step, state_.skipped_in_a_row,
       saved_step_ > 0 ? fmt::format("The checkpoint of step {} is intact.", saved_step_)
                       : "Nothing was saved.");

@@ -40,13 +40,15 @@ class TrainingLoop {
   TrainingLoop(const Parts& parts, LoopState state);
 
   // Returns true at the run's end and false if stopped; either way the last step is in a durable checkpoint.
-  // Throws Error after too many steps in a row that were not finite.
+  // Throws Error after too many steps in a row that were not finite, and, having saved, for a fault in
+  // the data.
   bool run();
 
   const LoopState& state() const { return state_; }
   double data_wait_seconds() const { return data_wait_seconds_; }
 
  private:
+  std::optional<DataBatch> next_batch(TrainingStream& batches);
   void take_step(DataBatch batch, const Stopwatch& since_start);
   void show_progress(const StepRecord& record);
   bool is_multiple_of(int64_t interval) const { return interval > 0 && state_.step % interval == 0; }

@@ -110,7 +110,7 @@ LoraConfig new_lora(const Recipe& recipe, const Model& model, Reporter& reporter
 }  // namespace
 
 StartingWeights starting_weights(const Recipe& recipe, const Model& model, const ModelSource& source,
-                                 bool is_resume, Reporter& reporter) {
+                                 bool is_resume, Reporter& reporter, const std::atomic<bool>* stop) {
   const bool borrows = !recipe.init_from.empty() || !recipe.init_fresh.empty();
   if (recipe.lora > 0 && (borrows || !recipe.config.empty() || source.base.name.empty())) {
     fail_input(
@@ -119,8 +119,8 @@ StartingWeights starting_weights(const Recipe& recipe, const Model& model, const
   }
   StartingWeights start;
   if (!is_resume && !recipe.init_from.empty()) {
-    start.base = borrowed_weights(recipe, model,
-                                  open_model(recipe.init_from, "", HubFiles::weights, reporter), reporter);
+    const ModelSource donor = open_model(recipe.init_from, "", HubFiles::weights, reporter, stop);
+    start.base = borrowed_weights(recipe, model, donor, reporter);
   } else if (is_resume || !recipe.from_scratch) {
     start.base = !is_resume && borrows ? borrowed_weights(recipe, model, source, reporter)
                                        : checked_weights(model, source);

@@ -15,7 +15,7 @@ struct StartingWeights {
 // `source` is the recipe's model, or the checkpoint that a run resumes from. Throws InputError if the weights
 // do not fit the model, or the recipe's LoRA settings do not fit the source.
 StartingWeights starting_weights(const Recipe& recipe, const Model& model, const ModelSource& source,
-                                 bool is_resume, Reporter& reporter);
+                                 bool is_resume, Reporter& reporter, const std::atomic<bool>* stop = nullptr);
 
 void load_for_training(Backend& backend, Model& model, const StartingWeights& start, DType precision,
                        uint64_t seed);
