@@ -227,6 +227,20 @@ def test_real_tokenizers(shoal, tiny_model, shared_data, tmp_path, name, size):
     assert_tokenises_alike(shoal, model, tokenizer, tmp_path / "model.gguf", [*TEXTS, prose])
 
 
+def test_metaspace_without_a_leading_space(shoal, tiny_model, shared_data, tmp_path):
+    model = tiny_model(vocab_size=32064, hidden_size=12, num_hidden_layers=1, tie_word_embeddings=True)
+    steps = json.loads((shared_data / "tokenizers" / "phi-3-mini" / "tokenizer.json").read_text())
+    steps |= {
+        "normalizer": None,
+        "pre_tokenizer": {"type": "Metaspace", "replacement": "▁", "prepend_scheme": "never", "split": False},
+    }
+    (tmp_path / "tokenizer.json").write_text(json.dumps(steps))
+    (tmp_path / "tokenizer_config.json").write_text(
+        json.dumps({"eos_token": "</s>", "tokenizer_class": "PreTrainedTokenizerFast"})
+    )
+    assert_tokenises_alike(shoal, model, tmp_path, tmp_path / "model.gguf", TEXTS)
+
+
 @pytest.mark.parametrize("start", ["{{ bos_token }}", ""])
 def test_a_prompt_has_a_bos_only_if_the_template_writes_one(shoal, block_model, tmp_path, start):
     tokenizer = trained_tokenizer(tmp_path / "tokenizer", [WORDS], bos=True)
@@ -310,6 +324,17 @@ def into_ollama(shoal, ollama, model, folder, *flags):
         shoal("export", model, "--format", kind, "--out", folder / kind, *flags)
     ollama.create("test", folder / "ollama")
     return folder / "hf"
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_ollama_gives_the_same_answer(shoal, ollama, block_model, tmp_path, family):
+    folder = into_ollama(shoal, ollama, block_model(family), tmp_path)
+    answer = shoal.json("run", folder, QUESTION["content"], "--max-tokens", 6, *EXACT)
+    reply = ollama.chat("test", [QUESTION], {"num_predict": 6}, keep_alive=0)
+    assert (reply["message"]["content"], reply["prompt_eval_count"]) == (
+        answer["text"],
+        answer["prompt_tokens"],
+    )
 
 
 @pytest.mark.parametrize("system", ['Say "hi".\n\n# Or: {{ .Prompt }}, 你好', AWKWARD])
