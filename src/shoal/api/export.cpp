@@ -16,11 +16,10 @@ struct ExportStopped : std::exception {};
 
 constexpr const char* kOllamaWeightsFile = "model.gguf";
 
-const Recipe& checked_for_export(const Recipe& recipe) {
+void check_export_flags(const Recipe& recipe) {
   if (recipe.format.empty()) fail_input("no format given; add --format hf, peft, gguf or ollama");
   if (!recipe.gguf_type.empty() && (recipe.format == "hf" || recipe.format == "peft"))
     fail_input("--gguf-type is for --format gguf or ollama; --precision sets the type of {}", recipe.format);
-  return recipe;
 }
 
 GgufType gguf_type_of(const Recipe& recipe) {
@@ -68,8 +67,10 @@ struct Export::State {
   ExportWriter writer;
 };
 
-Export::Export(const Recipe& recipe, const Path& out, Reporter& reporter)
-    : state_(std::make_unique<State>(checked_for_export(recipe), out, reporter)) {}
+Export::Export(const Recipe& recipe, const Path& out, Reporter& reporter) {
+  check_export_flags(recipe);
+  state_ = std::make_unique<State>(recipe, out, reporter);
+}
 
 Export::~Export() = default;
 

@@ -44,7 +44,7 @@ std::optional<ChatLayout> find_chat_layout(const TextCodec& codec, bool with_sys
   const std::vector<std::string> one = texts_around_turns(codec, with_system, 1);
   const std::vector<std::string> five = texts_around_turns(codec, with_system, 5);
   if (one.empty() || five.empty()) return std::nullopt;
-  const ChatLayout layout{one[0], five[0], five[1], five[2], five[4], five[5]};
+  ChatLayout layout{one[0], five[0], five[1], five[2], five[4], five[5]};
   for (const int turns : {1, 3, 5, 7}) {
     if (texts_around_turns(codec, with_system, turns) != texts_expected(layout, turns)) return std::nullopt;
   }
