@@ -73,12 +73,12 @@ TEST_F(Answers, AStopStringIsCutAndWhatWasHeldComesAtTheEnd) {
 
 TEST_F(Answers, StopTokensAndSpecialTokens) {
   const std::vector<int32_t> tokens = {'a', kSpecial, 'b'};
-  const Outcome stopped = say(tokens, {.stop_tokens = {kSpecial}, .keep_special_tokens = true});
+  const Outcome stopped = say(tokens, {.stop_tokens = {kSpecial}, .shown_tokens = {kSpecial}});
   EXPECT_EQ(stopped.text, "a");
   EXPECT_EQ(stopped.ids.back(), kSpecial);
   EXPECT_EQ(stopped.finish, Finish::stop);
   EXPECT_EQ(say(tokens, {.stop_tokens = {kSpecial}, .ignore_eos = true}).text, "ab");
-  EXPECT_EQ(say(tokens, {.keep_special_tokens = true}).text, "a<|x|>b");
+  EXPECT_EQ(say(tokens, {.shown_tokens = {kSpecial}}).text, "a<|x|>b");
 }
 
 TEST_F(Answers, TheContextEndsAnAnswerOrRefusesAPrompt) {

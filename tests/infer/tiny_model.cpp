@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "shoal/backends/cpu/cpu_backend.h"
+#include "shoal/base/error.h"
 #include "shoal/base/hash.h"
 #include "shoal/base/json.h"
 #include "shoal/models/weights.h"

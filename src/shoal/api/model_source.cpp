@@ -44,7 +44,8 @@ class ModelOpener {
         (!has_own_weights || fs::exists(folder / kAdapterWeightsFile))) {
       return open_adapter(folder, reference, tensors);
     }
-    if (!base_.empty()) fail_input("--base is for adapters, and {} is not one", folder.string());
+    if (!base_.empty())
+      fail_input("{} is a whole model; --base and --adapter are for adapters", folder.string());
     ModelSource source{reference, reference, folder / "config.json", folder, {}, folder.string()};
     if (tensors != nullptr) {
       source.weights.tensors = *tensors;

@@ -1,5 +1,7 @@
 #include "shoal/api/served_model.h"
 
+#include <algorithm>
+
 #include "shoal/api/data_options.h"
 #include "shoal/api/loaded_model.h"
 #include "shoal/base/memory.h"
@@ -42,8 +44,8 @@ std::vector<openai::ServedName> served_names(LoadedModel& loaded, const Recipe& 
                                                        last_adapter, codec_of(loaded), loaded.source,
                                                        recipe)};
   for (const auto& [name, path] : recipe.adapter) {
-    if (name.empty() || name == names.front().name)
-      fail_input("--adapter {}={} needs a name that is not the model's", name, path);
+    if (name.empty() || std::ranges::count(names, name, &openai::ServedName::name) > 0)
+      fail_input("--adapter {}={} needs a name that neither the model nor another adapter has", name, path);
     names.push_back(add_served_adapter(loaded, name, path, ++last_adapter, recipe, reporter));
   }
   return names;

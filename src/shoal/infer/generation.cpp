@@ -70,8 +70,9 @@ Generation::Generation(Request request, const RequestLimits& limits)
       scored_(request_.prompt_log_probs ? 1 : std::ssize(tokens_)),
       stop_strings_(request_.stop_strings) {
   if (!limits.tokenizer) return;
-  text_.emplace(*limits.tokenizer, !request_.keep_special_tokens,
+  text_.emplace(*limits.tokenizer, /*skip_special=*/true,
                 request_.continues_prompt ? tokens() : std::span<const int32_t>());
+  for (const int32_t token : request_.shown_tokens) shown_[token] = limits.tokenizer->token_bytes(token);
 }
 
 std::span<const int32_t> Generation::reusable() const {
@@ -143,7 +144,11 @@ void Generation::append(ScoredToken chosen, Event& event) {
   const std::vector<int32_t>& stops = request_.stop_tokens;
   const bool is_stop = !request_.ignore_eos && std::find(stops.begin(), stops.end(), token) != stops.end();
   if (!is_stop && request_.constraint) request_.constraint->accept(token);
-  if (!is_stop && text_) event.text = stop_strings_.push(text_->push(token));
+  if (!is_stop && text_) {
+    const auto shown = shown_.find(token);
+    event.text =
+        stop_strings_.push(shown != shown_.end() ? text_->finish() + shown->second : text_->push(token));
+  }
   if (!is_stop && !stop_strings_.found() && std::ssize(tokens_) < most_tokens_) {
     event.finish = Finish::none;
     return;

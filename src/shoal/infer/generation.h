@@ -47,6 +47,7 @@ class Generation {
   std::vector<ScoredToken> prompt_scores_;
   int64_t scored_;  // tokens of the prompt that have a score or need none
   std::optional<StreamDecoder> text_;
+  std::map<int32_t, std::string> shown_;
   StopStrings stop_strings_;
 };
 

@@ -28,8 +28,8 @@ struct Request {
   std::vector<std::string> stop_strings;  // the text is cut before the first of these
   bool ignore_eos = false;                // goes on past the stop tokens
 
-  bool keep_special_tokens = false;  // in the text
-  bool continues_prompt = false;     // the text goes on from the prompt's, so a leading space is kept
+  std::vector<int32_t> shown_tokens;  // the special tokens that add their text
+  bool continues_prompt = false;      // the text goes on from the prompt's, so a leading space is kept
 
   bool log_probs = false;         // of the generated tokens
   bool prompt_log_probs = false;  // such a prompt is computed whole, whatever is cached

@@ -59,30 +59,16 @@ ToolUse read_tool_use(Parameters& parameters) {
   return use;
 }
 
-// Nothing guides a model that is free to call or not.
-void check_optional_calls(const Parameters& parameters, const ToolUse& use, ToolStyle style,
-                          bool has_format) {
-  constexpr std::string_view kAdvice = "unless 'tool_choice' is \"required\", \"none\" or a function";
-  if (style == ToolStyle::kNone) {
-    parameters.refuse("tools", fmt::format("need a chat template that writes calls in the Hermes, Llama 3 or "
-                                           "Mistral style, {}",
-                                           kAdvice));
-  }
-  if (has_format) parameters.refuse("response_format", fmt::format("cannot go with 'tools' {}", kAdvice));
-  for (const Json& tool : use.tools) {
-    if (tool["function"].value("strict", Json()) == true)
-      parameters.refuse("tools", fmt::format("cannot be \"strict\" {}", kAdvice));
-  }
-}
-
-std::optional<Grammar> read_response_format(Parameters& parameters, Reasoning reasoning) {
+// The schema that an answer must keep, if any.
+std::optional<Json> read_response_format(Parameters& parameters) {
   if (parameters.find("response_format") == nullptr) return std::nullopt;
   Parameters format = parameters.object("response_format");
   const Json& type = format.require("type");
   format.allow_only("type", {"text", "json_object", "json_schema"});
   if (type != "json_schema") {
     format.refuse_others();
-    return type == "text" ? std::nullopt : std::optional(Grammar::json_object(reasoning));
+    if (type == "text") return std::nullopt;
+    return Json::object({{"type", "object"}});
   }
   Parameters wrapper = format.object("json_schema");
   const Json& schema = wrapper.require("schema");
@@ -91,7 +77,57 @@ std::optional<Grammar> read_response_format(Parameters& parameters, Reasoning re
   wrapper.flag("strict", true);  // the schema is enforced either way
   wrapper.refuse_others();
   format.refuse_others();
-  return parameters.blaming("response_format", [&] { return Grammar::json_schema(schema, reasoning); });
+  return schema;
+}
+
+bool is_strict(const Json& tool) { return tool["function"].value("strict", Json()) == true; }
+
+// A model that is free to call or not is held only to the parameters of strict tools.
+Json with_strict_parameters(Json tools) {
+  for (Json& tool : tools) {
+    if (!is_strict(tool)) tool["function"]["parameters"] = Json::object();
+  }
+  return tools;
+}
+
+std::optional<Grammar> grammar_for(const Parameters& parameters, const ToolUse& use,
+                                   const std::optional<Json>& schema, const ReplyOptions& reply) {
+  std::optional<Grammar> format;
+  if (schema)
+    format =
+        parameters.blaming("response_format", [&] { return Grammar::json_schema(*schema, reply.reasoning); });
+  const bool is_required = use.mode == ToolUse::Mode::required;
+  if (use.mode == ToolUse::Mode::none ||
+      !(is_required || schema || std::ranges::any_of(use.tools, is_strict)))
+    return format;
+  const Json tools = is_required ? use.tools : with_strict_parameters(use.tools);
+  const CallChoice choice{tools, reply.style, use.several};
+  return parameters.blaming("tools", [&] {
+    if (is_required) return Grammar::calls(choice, reply.reasoning);
+    return schema ? Grammar::calls_or_json(choice, *schema, reply.reasoning)
+                  : Grammar::calls_or_text(choice, reply.reasoning);
+  });
+}
+
+bool writes_developer_messages(const TextCodec& codec) try {
+  const Json probe = {{{"role", "developer"}, {"content", "probe_text"}},
+                      {{"role", "user"}, {"content", "Hello"}}};
+  return codec.render(probe, {}, true).find("probe_text") != std::string::npos;
+} catch (const InputError&) {
+  return false;
+}
+
+// "developer" is OpenAI's newer name for "system". Many templates would drop such a message in silence.
+Json with_known_roles(Json messages, const TextCodec& codec) {
+  const auto is_developer = [](const Json& message) {
+    return message.contains("role") && message["role"] == "developer";
+  };
+  if (std::none_of(messages.begin(), messages.end(), is_developer) || writes_developer_messages(codec))
+    return messages;
+  for (Json& message : messages) {
+    if (is_developer(message)) message["role"] = "system";
+  }
+  return messages;
 }
 
 void read_lengths_and_scores(Parameters& parameters, int64_t default_tokens, Request& request) {
@@ -130,8 +166,9 @@ std::vector<int32_t> read_chat_prompt(Parameters& parameters, const TextCodec& c
     const Json* value = kwargs.find(name);
     args[name] = value != nullptr ? dump_json(*value) : "null";
   }
-  return parameters.blaming(
-      "messages", [&] { return codec.encode_prompt(messages, tools != nullptr ? *tools : Json(), args); });
+  return parameters.blaming("messages", [&] {
+    return codec.encode_prompt(with_known_roles(messages, codec), tools != nullptr ? *tools : Json(), args);
+  });
 }
 
 Job ChatReader::read(Parameters& parameters) const {
@@ -147,27 +184,29 @@ Job ChatReader::read(Parameters& parameters) const {
 
   const Tokenizer& tokenizer = served_.codec.tokenizer();
   const ToolUse use = read_tool_use(parameters);
-  ReplyOptions reply{.reasoning = reasoning_after(request.prompt, tokenizer)};
-  std::optional<Grammar> grammar = read_response_format(parameters, reply.reasoning);
+  const std::optional<Json> schema = read_response_format(parameters);
   parameters.refuse_others();
-  if (use.mode == ToolUse::Mode::optional) check_optional_calls(parameters, use, style_, grammar.has_value());
+  if (use.mode == ToolUse::Mode::optional && style_ == ToolStyle::kNone) {
+    parameters.refuse(
+        "tools",
+        "need a chat template that writes calls in the Hermes, Llama 3 or Mistral style, unless "
+        "'tool_choice' is \"required\", \"none\" or a function");
+  }
+  ReplyOptions reply{.reasoning = reasoning_after(request.prompt, tokenizer)};
   // A model that knows no style can still be led through one.
   if (use.mode != ToolUse::Mode::none) reply.style = style_ == ToolStyle::kNone ? ToolStyle::kHermes : style_;
-  if (use.mode == ToolUse::Mode::required) {
-    grammar = parameters.blaming(
-        "tools", [&] { return Grammar::tool_calls(use.tools, reply.style, use.several, reply.reasoning); });
-  }
-  if (grammar && request.ignore_eos)
+  const std::optional<Grammar> grammar = grammar_for(parameters, use, schema, reply);
+  if (grammar && parameters.flag("ignore_eos", false))
     parameters.refuse("ignore_eos", "cannot go with an enforced format or call");
-  request.keep_special_tokens = reply.style != ToolStyle::kNone || reply.reasoning != Reasoning::kNever;
+  request.shown_tokens = special_markers(tokenizer, reply);
 
   const uint64_t id_seed = random_word();
   for (int64_t i = 0; i < job.answers_per_prompt; ++i) {
     if (grammar) request.constraint = vocabulary().constrain(*grammar);
     reply.id_seed = random_bits(id_seed, i);
-    job.choices.push_back({nth_answer(request, i),
-                           make_message_writer(tokenizer, {reply, job.streams, use.several, request.log_probs,
-                                                           request.keep_special_tokens})});
+    job.choices.push_back(
+        {nth_answer(request, i),
+         make_message_writer(tokenizer, {reply, job.streams, use.several, request.log_probs})});
   }
   return job;
 }

@@ -42,9 +42,11 @@ class Exchange : public std::enable_shared_from_this<Exchange> {
   void on_event(size_t index, const Event& event) {
     const std::scoped_lock lock(mutex_);
     if (has_ended_) return;
-    if (event.finish == Finish::cancelled)
-      return end(error_response(kCancelledStatus, "the request was cancelled"));
-    if (event.finish == Finish::error) return end(error_response(500, event.error));
+    if (event.finish == Finish::cancelled || event.finish == Finish::error) {
+      end(event.finish == Finish::error ? error_response(500, event.error)
+                                        : error_response(kCancelledStatus, "the request was cancelled"));
+      return;
+    }
     try {
       record(index, event);
       if (unfinished_ == 0) end({200, last_words()});

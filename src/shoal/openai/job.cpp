@@ -5,6 +5,7 @@
 
 #include "shoal/base/hash.h"
 #include "shoal/base/json.h"
+#include "shoal/text/tokenizer.h"
 
 namespace shoal::openai {
 namespace {
@@ -90,11 +91,17 @@ Request read_shared_parameters(Parameters& parameters, const Served& served, Job
   // These describe the caller, and ask for nothing.
   for (const char* name : {"user", "metadata", "safety_identifier", "prompt_cache_key"})
     parameters.find(name);
-  return {.adapter = served.adapter,
-          .sampling = read_sampling(parameters, served),
-          .stop_tokens = served.codec.stop_tokens(),
-          .stop_strings = read_stop_strings(parameters),
-          .ignore_eos = parameters.flag("ignore_eos", false)};
+  Request request{.adapter = served.adapter,
+                  .sampling = read_sampling(parameters, served),
+                  .stop_strings = read_stop_strings(parameters)};
+  if (!parameters.flag("ignore_eos", false)) request.stop_tokens = served.codec.stop_tokens();
+  // A special token adds no text, so a stop string that spells one would never be found there.
+  const Tokenizer& tokenizer = served.codec.tokenizer();
+  for (const std::string& stop : request.stop_strings) {
+    const std::optional<TokenId> token = tokenizer.token_id(stop);
+    if (token && tokenizer.is_special(*token)) request.stop_tokens.push_back(*token);
+  }
+  return request;
 }
 
 void check_prompt(const Request& request, const Served& served, const std::string& name) {

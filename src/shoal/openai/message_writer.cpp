@@ -12,7 +12,7 @@ class MessageWriter : public ChoiceWriter {
       : tokenizer_(std::move(tokenizer)), options_(options), parser_(options.reply) {}
 
   void add(const Event& event) override {
-    reply_ += parser_.push(text_for_parser(event));
+    reply_ += parser_.push(event.text);
     finish_ = event.finish;
     if (finish_ != Finish::none) reply_ += parser_.finish();
     if (!options_.several_calls && calls_taken_ + reply_.calls.size() > 1)
@@ -36,16 +36,6 @@ class MessageWriter : public ChoiceWriter {
   }
 
  private:
-  std::string text_for_parser(const Event& event) const {
-    std::string text = event.text;
-    if (options_.has_special_tokens && event.token &&
-        !belongs_in_reply(tokenizer_, event.token->token, options_.reply)) {
-      const std::string_view unwanted = tokenizer_.token_bytes(event.token->token);
-      if (text.ends_with(unwanted)) text.resize(text.size() - unwanted.size());
-    }
-    return text;
-  }
-
   Json scored(TokenId token, float log_prob) const {
     const std::string_view bytes = tokenizer_.token_bytes(token);
     return {{"token", token_text(tokenizer_, token)},

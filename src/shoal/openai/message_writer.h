@@ -11,7 +11,6 @@ struct MessageOptions {
   bool streams = false;
   bool several_calls = true;  // otherwise only the first is passed on
   bool scores = false;
-  bool has_special_tokens = false;  // in the events' text, because the parser's markers may be such
 };
 
 std::unique_ptr<ChoiceWriter> make_message_writer(Tokenizer tokenizer, const MessageOptions& options);

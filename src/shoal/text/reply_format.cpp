@@ -17,7 +17,8 @@ constexpr std::string_view kProbeCall = R"([{"role": "user", "content": "Hello"}
 // A template that refuses the probe writes nothing.
 std::string render_probe(const TextCodec& codec, std::string_view messages, bool add_generation_prompt) {
   try {
-    return codec.render(parse_json(messages, "probe"), parse_json(kProbeTools, "probe"), add_generation_prompt);
+    return codec.render(parse_json(messages, "probe"), parse_json(kProbeTools, "probe"),
+                        add_generation_prompt);
   } catch (const InputError&) {
     return "";
   }
@@ -27,7 +28,8 @@ std::string render_probe(const TextCodec& codec, std::string_view messages, bool
 ToolStyle style_that_reads(std::string_view text, size_t name) {
   for (const ToolStyle style : {ToolStyle::kHermes, ToolStyle::kMistral}) {
     const size_t begin = text.rfind(call_opener(style), name);
-    if (begin != std::string::npos && !parse_reply(text.substr(begin), {.style = style}).calls.empty()) return style;
+    if (begin != std::string::npos && !parse_reply(text.substr(begin), {.style = style}).calls.empty())
+      return style;
   }
   // Many unknown styles have an object with "arguments" inside them.
   const bool is_llama = text.substr(name).starts_with(R"(probe_call", "parameters": {)");

@@ -96,6 +96,7 @@ class ReplyParser::State {
 
   Reply finish() {
     if (phase_ == Phase::kStart) leave_start();
+    if (phase_ == Phase::kCallEnd) deliver_calls();  // only the closing marker is missing
     release_held();
     if (phase_ != Phase::kReasoning && !drops_gap_) ready_.content += gap_;
     gap_.clear();
@@ -265,11 +266,17 @@ Reply& Reply::operator+=(const Reply& piece) {
   return *this;
 }
 
-bool belongs_in_reply(const Tokenizer& tokenizer, int32_t token, const ReplyOptions& options) {
-  if (!tokenizer.is_special(token)) return true;
-  const std::string_view text = tokenizer.token(token);
-  if (text == kThinkOpen || text == kThinkClose) return options.reasoning != Reasoning::kNever;
-  return text == call_opener(options.style) || (options.style == ToolStyle::kHermes && text == kHermesClose);
+std::vector<int32_t> special_markers(const Tokenizer& tokenizer, const ReplyOptions& options) {
+  std::vector<std::string_view> markers;
+  if (options.reasoning != Reasoning::kNever) markers = {kThinkOpen, kThinkClose};
+  if (options.style != ToolStyle::kNone) markers.push_back(call_opener(options.style));
+  if (options.style == ToolStyle::kHermes) markers.push_back(kHermesClose);
+  std::vector<int32_t> tokens;
+  for (const std::string_view marker : markers) {
+    const std::optional<TokenId> token = tokenizer.token_id(marker);
+    if (token && tokenizer.is_special(*token)) tokens.push_back(*token);
+  }
+  return tokens;
 }
 
 ReplyParser::ReplyParser(const ReplyOptions& options) : state_(std::make_unique<State>(options)) {}

@@ -36,14 +36,13 @@ struct ReplyOptions {
   uint64_t id_seed = 0;  // the calls' ids follow from it, so give each reply its own
 };
 
-// Some models' markers, such as [TOOL_CALLS], are special tokens, which decoding usually skips. So feed the
-// parser from a StreamDecoder with skip_special = false, and give that only the tokens for which this is
-// true: ordinary ones, and the markers that `options` look for.
-bool belongs_in_reply(const Tokenizer& tokenizer, int32_t token, const ReplyOptions& options);
+// The markers that `options` look for and that are special tokens, as [TOOL_CALLS] is. Decoding usually skips
+// those, but the parser needs their text.
+std::vector<int32_t> special_markers(const Tokenizer& tokenizer, const ReplyOptions& options);
 
 // The pieces from push() and finish(), joined, are the same however the text is cut, and are cut only where
-// the text was or at ASCII. A call that is malformed or cut off comes back as content. Only markers, and
-// the white space around reasoning and calls, are dropped.
+// the text was or at ASCII. A call whose JSON is malformed or cut off comes back as content. Only markers,
+// and the white space around reasoning and calls, are dropped.
 class ReplyParser {
  public:
   explicit ReplyParser(const ReplyOptions& options);

@@ -16,7 +16,8 @@ Automaton::Automaton(const Rules& rules) : rules_(&rules) { position_of({}); }
 Automaton::Position Automaton::start() { return settle({intern({.state = rules_->start})}); }
 
 bool Automaton::is_complete(Position position) const {
-  return std::ranges::any_of(positions_[position], [&](ReaderId id) { return readers_[id].reader.state == kReturn; });
+  return std::ranges::any_of(positions_[position],
+                             [&](ReaderId id) { return readers_[id].reader.state == kReturn; });
 }
 
 bool Automaton::takes_plain_text(Position position, uint32_t characters) const {
@@ -43,7 +44,8 @@ bool Automaton::can_finish(StateId state, uint32_t depth) const {
 Automaton::ReaderId Automaton::intern(const Reader& reader) {
   const auto [found, is_new] = reader_ids_.try_emplace(reader, static_cast<ReaderId>(readers_.size()));
   if (is_new) {
-    readers_.push_back({.reader = reader, .depth = reader.caller == kNoCaller ? 0 : readers_[reader.caller].depth + 1});
+    readers_.push_back(
+        {.reader = reader, .depth = reader.caller == kNoCaller ? 0 : readers_[reader.caller].depth + 1});
   }
   return found->second;
 }
@@ -57,7 +59,8 @@ Automaton::ReaderId Automaton::copy_reader(const Automaton& source, ReaderId id)
 void Automaton::follow_links(ReaderId id, std::vector<ReaderId>& pending) {
   const auto [reader, depth, last_visit] = readers_[id];
   for (const Link& link : rules_->states[reader.state].links) {
-    if (reader.count < link.at_least || reader.count >= link.below || !can_finish(link.target, depth)) continue;
+    if (reader.count < link.at_least || reader.count >= link.below || !can_finish(link.target, depth))
+      continue;
     const uint32_t count = reader.count + (reader.count < link.counts_up_to ? 1 : 0);
     const ReaderId after = intern({.state = link.target, .count = count, .caller = reader.caller});
     if (link.callee == kNoState) {
@@ -87,8 +90,9 @@ Automaton::Position Automaton::settle(std::vector<ReaderId> pending) {
   }
   if (waiting.size() > kMaxWays) {
     // What takes_plain_text() promised must hold.
-    std::ranges::stable_sort(waiting, std::greater(),
-                             [&](ReaderId id) { return rules_->states[readers_[id].reader.state].text_limit; });
+    std::ranges::stable_sort(waiting, std::greater(), [&](ReaderId id) {
+      return rules_->states[readers_[id].reader.state].text_limit;
+    });
     waiting.resize(kMaxWays);
   }
   return position_of(std::move(waiting));

@@ -13,7 +13,11 @@ namespace {
 class GrammarConstraint final : public TokenConstraint {
  public:
   GrammarConstraint(std::shared_ptr<const Rules> rules, std::shared_ptr<const TokenTrie> trie)
-      : rules_(std::move(rules)), trie_(std::move(trie)), automaton_(*rules_), position_(automaton_.start()), path_(trie_->longest() + 1) {}
+      : rules_(std::move(rules)),
+        trie_(std::move(trie)),
+        automaton_(*rules_),
+        position_(automaton_.start()),
+        path_(trie_->longest() + 1) {}
 
   void allow(std::span<uint32_t> mask) override {
     if (automaton_.takes_plain_text(position_, kPlainTokenLength)) {

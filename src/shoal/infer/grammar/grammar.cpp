@@ -14,7 +14,9 @@ std::shared_ptr<const Rules> finish_reply(Rules rules, StateId answer, Reasoning
   StateId start = rules.pattern(kGap, answer);
   if (reasoning != Reasoning::kNever) {
     const StateId thought = add_text_until(rules, kThinkClose, start);
-    start = reasoning == Reasoning::kOpen ? thought : rules.pattern(kGap, rules.either(answer, rules.marker(kThinkOpen, thought)));
+    start = reasoning == Reasoning::kOpen
+                ? thought
+                : rules.pattern(kGap, rules.either(answer, rules.marker(kThinkOpen, thought)));
   }
   rules.finish(start);
   return std::make_shared<const Rules>(std::move(rules));
@@ -28,60 +30,91 @@ StateId add_named_arguments(Rules& rules, const Json& tools, std::string_view ke
   std::vector<std::pair<std::string, StateId>> choices;
   for (const Json& tool : tools) {
     const Json& function = tool.contains("function") ? tool["function"] : tool;
-    if (!function.contains("name") || !function["name"].is_string()) fail_input("each tool needs a function name");
+    if (!function.contains("name") || !function["name"].is_string())
+      fail_input("each tool needs a function name");
     const std::string name = quote_json(function["name"].get<std::string>());
     const bool has_parameters = function.contains("parameters") && !function["parameters"].is_null();
-    const StateId arguments = compiler.compile(has_parameters ? function["parameters"] : no_parameters, kObject,
-                                               fmt::format("parameters of tool {:.80}", name));
+    const StateId arguments = compiler.compile(has_parameters ? function["parameters"] : no_parameters,
+                                               kObject, fmt::format("parameters of tool {:.80}", name));
     choices.emplace_back(fmt::format(R"({{"name": {}, "{}": )", name, key), rules.call(arguments, next));
   }
   return rules.one_of(choices);
 }
 
-StateId add_hermes_calls(Rules& rules, const Json& tools, bool several) {
+// Where a reader of calls starts.
+struct CallStarts {
+  StateId whole;
+  StateId after_opener;
+};
+
+CallStarts add_hermes_calls(Rules& rules, const CallChoice& calls) {
   const StateId after = rules.link({kReturn});
   const StateId end = rules.pattern("}\n?", rules.marker(kHermesClose, after));
-  const StateId call = rules.marker(kHermesOpen, rules.pattern("\n?", add_named_arguments(rules, tools, "arguments", end)));
-  if (several) rules.add_link(after, {rules.pattern("\n?", call)});
-  return call;
+  const StateId inside = rules.pattern("\n?", add_named_arguments(rules, calls.tools, "arguments", end));
+  const StateId call = rules.marker(kHermesOpen, inside);
+  if (calls.several) rules.add_link(after, {rules.pattern("\n?", call)});
+  return {call, inside};
 }
 
 // Always one, since Llama's templates refuse an answer with more.
-StateId add_llama_call(Rules& rules, const Json& tools) {
-  const StateId call = add_named_arguments(rules, tools, "parameters", rules.literal("}", kReturn));
-  return rules.either(call, rules.marker(kLlamaOpen, call));
+CallStarts add_llama_call(Rules& rules, const CallChoice& calls) {
+  const StateId call = add_named_arguments(rules, calls.tools, "parameters", rules.literal("}", kReturn));
+  return {rules.either(call, rules.marker(kLlamaOpen, call)), call};
 }
 
-StateId add_mistral_calls(Rules& rules, const Json& tools, bool several) {
+CallStarts add_mistral_calls(Rules& rules, const CallChoice& calls) {
   const StateId after = rules.literal("]", kReturn);
   const StateId end = rules.pattern(fmt::format(R"((, "id": "[a-zA-Z0-9]{{{}}}")?}})", kCallIdSize), after);
-  const StateId call = add_named_arguments(rules, tools, "arguments", end);
-  if (several) rules.add_link(after, {rules.pattern(", ?", call)});
-  return rules.marker(kMistralOpen, rules.pattern(" ?[[]", call));
+  const StateId call = add_named_arguments(rules, calls.tools, "arguments", end);
+  if (calls.several) rules.add_link(after, {rules.pattern(", ?", call)});
+  const StateId list = rules.pattern(" ?[[]", call);
+  return {rules.marker(kMistralOpen, list), list};
 }
 
-StateId add_calls(Rules& rules, const Json& tools, ToolStyle style, bool several) {
-  if (style == ToolStyle::kHermes) return add_hermes_calls(rules, tools, several);
-  if (style == ToolStyle::kLlama3) return add_llama_call(rules, tools);
-  if (style == ToolStyle::kMistral) return add_mistral_calls(rules, tools, several);
-  fail_input("the chat template writes no tool calls in the Hermes, Llama 3 or Mistral style; give one that does with --chat-template");
+CallStarts add_calls(Rules& rules, const CallChoice& calls) {
+  if (calls.style == ToolStyle::kHermes) return add_hermes_calls(rules, calls);
+  if (calls.style == ToolStyle::kLlama3) return add_llama_call(rules, calls);
+  if (calls.style == ToolStyle::kMistral) return add_mistral_calls(rules, calls);
+  fail_input(
+      "the chat template writes no tool calls in the Hermes, Llama 3 or Mistral style; give one that does "
+      "with --chat-template");
+}
+
+StateId add_json_answer(Rules& rules, const Json& schema) {
+  return SchemaCompiler(rules).compile(schema, kAnyType, "JSON schema");
 }
 
 }  // namespace
 }  // namespace grammar
 
-Grammar Grammar::json_object(Reasoning reasoning) { return json_schema({{"type", "object"}}, reasoning); }
-
 Grammar Grammar::json_schema(const Json& schema, Reasoning reasoning) {
   grammar::Rules rules;
-  const grammar::StateId value = grammar::SchemaCompiler(rules).compile(schema, grammar::kAnyType, "JSON schema");
-  return Grammar(grammar::finish_reply(std::move(rules), value, reasoning));
+  const grammar::StateId answer = grammar::add_json_answer(rules, schema);
+  return Grammar(grammar::finish_reply(std::move(rules), answer, reasoning));
 }
 
-Grammar Grammar::tool_calls(const Json& tools, ToolStyle style, bool several, Reasoning reasoning) {
+Grammar Grammar::calls(const CallChoice& choice, Reasoning reasoning) {
   grammar::Rules rules;
-  const grammar::StateId calls = grammar::add_calls(rules, tools, style, several);
-  return Grammar(grammar::finish_reply(std::move(rules), calls, reasoning));
+  const grammar::StateId answer = grammar::add_calls(rules, choice).whole;
+  return Grammar(grammar::finish_reply(std::move(rules), answer, reasoning));
+}
+
+Grammar Grammar::calls_or_json(const CallChoice& choice, const Json& schema, Reasoning reasoning) {
+  grammar::Rules rules;
+  const grammar::StateId calls = grammar::add_calls(rules, choice).whole;
+  const grammar::StateId answer = rules.either(calls, grammar::add_json_answer(rules, schema));
+  return Grammar(grammar::finish_reply(std::move(rules), answer, reasoning));
+}
+
+Grammar Grammar::calls_or_text(const CallChoice& choice, Reasoning reasoning) {
+  grammar::Rules rules;
+  const auto [whole, after_opener] = grammar::add_calls(rules, choice);
+  grammar::StateId answer =
+      grammar::add_text_until(rules, call_opener(choice.style), after_opener, /*may_return=*/true);
+  // There, a brace at the start opens a call too.
+  if (choice.style == ToolStyle::kLlama3)
+    answer = rules.either(whole, grammar::add_text_not_starting(rules, answer, "{ \t\r\n"));
+  return Grammar(grammar::finish_reply(std::move(rules), answer, reasoning));
 }
 
 }  // namespace shoal

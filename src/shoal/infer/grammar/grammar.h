@@ -16,17 +16,23 @@ struct Rules;
 class TokenTrie;
 }  // namespace grammar
 
+// The calls that a reply may make, written so that ReplyParser reads them.
+struct CallChoice {
+  const Json& tools;  // an array in OpenAI's shape; for a named choice, that tool alone
+  ToolStyle style;    // kNone is an InputError
+  bool several;
+};
+
 // The replies that are allowed. Immutable and cheap to copy. docs/tool-calls.md has the keywords and limits:
 // a schema outside them, or one that nothing satisfies, is an InputError that names the place.
 // With `reasoning`, a block of free text may (kOptional) or does (kOpen) come first.
 class Grammar {
  public:
-  static Grammar json_object(Reasoning reasoning);
   static Grammar json_schema(const Json& schema, Reasoning reasoning);
-
-  // One call, or with `several` one or more, to any of `tools`, an array in OpenAI's shape; for a named
-  // choice pass that tool alone. ReplyParser reads the result. ToolStyle::kNone is an InputError.
-  static Grammar tool_calls(const Json& tools, ToolStyle style, bool several, Reasoning reasoning);
+  static Grammar calls(const CallChoice& choice, Reasoning reasoning);
+  static Grammar calls_or_json(const CallChoice& choice, const Json& schema, Reasoning reasoning);
+  // Any text, but a call that is begun must be valid, and only calls may follow it.
+  static Grammar calls_or_text(const CallChoice& choice, Reasoning reasoning);
 
  private:
   friend class GrammarVocabulary;

@@ -97,7 +97,8 @@ void check_choices(const std::vector<State>& states) {
       const State& state = states[reached[i]];
       choices += state.edges.empty() ? 0 : 1;
       if (choices > kMaxChoices || reached.size() > kMaxLinkedStates) {
-        fail_input("the schema has more than {} alternatives or optional properties in one place", kMaxChoices);
+        fail_input("the schema has more than {} alternatives or optional properties in one place",
+                   kMaxChoices);
       }
       for (const Link& link : state.links) {
         const StateId next = link.callee == kNoState ? link.target : link.callee;
@@ -114,7 +115,8 @@ Symbol marker_symbol(std::string_view text) {
 }
 
 StateId Rules::add_state() {
-  if (states.size() == kMaxStates) fail_input("the schema is too large to enforce; shorten its names and values");
+  if (states.size() == kMaxStates)
+    fail_input("the schema is too large to enforce; shorten its names and values");
   states.emplace_back();
   return static_cast<StateId>(states.size() - 1);
 }
@@ -187,8 +189,9 @@ void Rules::finish(StateId first) {
   check_choices(states);
   find_nesting(states);
   if (states[start].nesting > kMaxNesting) {
-    fail_input("no JSON value satisfies the schema within {} levels; look for limits that contradict each other",
-               kMaxNesting);
+    fail_input(
+        "no JSON value satisfies the schema within {} levels; look for limits that contradict each other",
+        kMaxNesting);
   }
 }
 

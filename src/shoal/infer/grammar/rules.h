@@ -19,7 +19,8 @@ using StateId = uint32_t;
 // A byte, or from kFirstMarker on one of kMarkers written as a special token.
 using Symbol = uint16_t;
 constexpr Symbol kFirstMarker = 256;
-constexpr std::array kMarkers = {kThinkOpen, kThinkClose, kHermesOpen, kHermesClose, kLlamaOpen, kMistralOpen};
+constexpr std::array kMarkers = {kThinkOpen,   kThinkClose, kHermesOpen,
+                                 kHermesClose, kLlamaOpen,  kMistralOpen};
 constexpr size_t kSymbolCount = kFirstMarker + kMarkers.size();
 
 constexpr StateId kReturn = 0;  // goes back to the caller, or with none completes the reply
@@ -39,8 +40,8 @@ struct Edge {
 // Is followed without reading anything. Whoever sets limits sees to it that they strand no reader.
 struct Link {
   StateId target;
-  StateId callee = kNoState;    // is read first, with a counter of its own
-  uint32_t at_least = 0;        // open only to a counter in [at_least, below)
+  StateId callee = kNoState;  // is read first, with a counter of its own
+  uint32_t at_least = 0;      // open only to a counter in [at_least, below)
   uint32_t below = kUnlimited;
   uint32_t counts_up_to = 0;  // adds one to a counter that is less than this
 };

@@ -81,9 +81,11 @@ void SchemaCompiler::add_alternatives(StateId state, Terms terms, int depth) {
   }
   const Json& branches = *terms.any_of.back();
   terms.any_of.pop_back();
-  if (depth == kMaxUnions) fail_input("`anyOf` and `oneOf` go round in a circle, or more than {} deep", kMaxUnions);
+  if (depth == kMaxUnions)
+    fail_input("`anyOf` and `oneOf` go round in a circle, or more than {} deep", kMaxUnions);
   if (branches.size() > kMaxChoices) fail_input("`anyOf` or `oneOf` has more than {} branches", kMaxChoices);
-  budget_.spend(branches.size() * (terms.required.size() + terms.any_of.size() + (terms.values ? terms.values->size() : 0)));
+  budget_.spend(branches.size() *
+                (terms.required.size() + terms.any_of.size() + (terms.values ? terms.values->size() : 0)));
   const bool is_one_of = std::erase(terms.one_of, &branches) > 0;
   terms.is_nullable = false;
   if (is_one_of) reader_->check_exclusive(branches, terms);
@@ -144,25 +146,30 @@ StateId SchemaCompiler::comma(StateId next) { return rules_->literal(",", spaced
 StateId SchemaCompiler::array(const Terms& terms) {
   const auto [fewest, most] = terms.item_count;
   if (fewest > most) return rules_->add_state();
-  const auto fixed = static_cast<uint32_t>(terms.prefix_items == nullptr ? 0 : std::min<size_t>(terms.prefix_items->size(), most));
+  const auto fixed = static_cast<uint32_t>(
+      terms.prefix_items == nullptr ? 0 : std::min<size_t>(terms.prefix_items->size(), most));
   const StateId bracket = rules_->literal("]", kReturn);
   const StateId end = spaced(bracket);
 
   StateId item = rules_->add_state();
   if (fixed < most) {
-    const CountRange rest = {.fewest = fewest - std::min(fewest, fixed), .most = most == kUnlimited ? most : most - fixed};
+    const CountRange rest = {.fewest = fewest - std::min(fewest, fixed),
+                             .most = most == kUnlimited ? most : most - fixed};
     const StateId after = rules_->link(rest.enough(end));
     rules_->add_link(item, rest.one_more(rules_->call(value(terms.items, "items"), after)));
     rules_->add_link(after, {.target = comma(item), .below = rest.most});
   }
   for (uint32_t count = fixed; count > 0; --count) {
     const StateId after = count >= fewest ? rules_->either(comma(item), end) : comma(item);
-    item = rules_->call(value(&(*terms.prefix_items)[count - 1], fmt::format("prefixItems/{}", count - 1)), after);
+    item = rules_->call(value(&(*terms.prefix_items)[count - 1], fmt::format("prefixItems/{}", count - 1)),
+                        after);
   }
   return rules_->literal("[", spaced(fewest == 0 ? rules_->either(item, bracket) : item));
 }
 
-StateId SchemaCompiler::member_value(StateId value, StateId next) { return rules_->pattern(": ?", rules_->call(value, next)); }
+StateId SchemaCompiler::member_value(StateId value, StateId next) {
+  return rules_->pattern(": ?", rules_->call(value, next));
+}
 
 // Members come in their order, and any others after them.
 StateId SchemaCompiler::object(const Terms& terms) {
@@ -176,13 +183,15 @@ StateId SchemaCompiler::object(const Terms& terms) {
     std::ranges::transform(members, names.begin(), &Members::value_type::first);
     const StateId name = names.empty() ? string({}) : add_string_other_than(*rules_, names);
     const StateId after = rules_->either(comma(key), end);
-    rules_->add_link(key, {.target = member_value(value(terms.additional, "additionalProperties"), after), .callee = name});
+    rules_->add_link(key, {.target = member_value(value(terms.additional, "additionalProperties"), after),
+                           .callee = name});
   }
   bool may_end = true;
   for (size_t i = members.size(); i-- > 0;) {
     const auto& [name, schema] = members[i];
     const StateId after = may_end ? rules_->either(comma(key), end) : comma(key);
-    const StateId member = rules_->literal(quote_json(name), member_value(value(schema, "properties/" + name), after));
+    const StateId member =
+        rules_->literal(quote_json(name), member_value(value(schema, "properties/" + name), after));
     const bool is_required = terms.required.contains(name);
     key = is_required ? member : rules_->either(member, key);
     may_end = may_end && !is_required;

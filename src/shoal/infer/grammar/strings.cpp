@@ -19,7 +19,8 @@ bool needs_no_escape(Symbol byte) { return byte >= ' ' && byte <= kLastAscii && 
 
 // Gives `state` the edges of all that `source` links to, so that a reader is in one place, not many.
 void copy_edges(Rules& rules, StateId source, StateId state) {
-  for (const Edge& edge : rules.states[source].edges) rules.add_edge(state, edge.first, edge.last, edge.target);
+  for (const Edge& edge : rules.states[source].edges)
+    rules.add_edge(state, edge.first, edge.last, edge.target);
   for (const Link& link : rules.states[source].links) copy_edges(rules, link.target, state);
 }
 
@@ -45,7 +46,8 @@ std::vector<StringFormat> make_formats() {
       "([1-9][0-9](0[48]|[2468][048]|[13579][26])|([2468][048]|[13579][26])00)-02-29)";
   const std::string minute = "([01][0-9]|2[0-3]):[0-5][0-9]";
   const std::string time = minute + ":[0-5][0-9](.[0-9]{1,6})?(Z|[-+]" + minute + ")";
-  const std::string clock = "T([0-9]{1,4}H([0-9]{1,4}M([0-9]{1,4}S)?)?|[0-9]{1,4}M([0-9]{1,4}S)?|[0-9]{1,4}S)";
+  const std::string clock =
+      "T([0-9]{1,4}H([0-9]{1,4}M([0-9]{1,4}S)?)?|[0-9]{1,4}M([0-9]{1,4}S)?|[0-9]{1,4}S)";
   const std::string hex = "[0-9a-fA-F]";
   const auto uuid = [&](const std::string& version, const std::string& variant) {
     return hex + "{8}-" + hex + "{4}-" + version + hex + "{3}-" + variant + hex + "{3}-" + hex + "{12}";
@@ -61,7 +63,9 @@ std::vector<StringFormat> make_formats() {
       {"uuid4", uuid("4", "[89abAB]"), {36, 36}},
       {"ipv4", "(" + octet + ".){3}" + octet, {7, 15}},
       {"email", "[a-zA-Z0-9]([-._+]?[a-zA-Z0-9]){0,31}@" + host, {6, 220}},
-      {"uri", "https?://" + host + "(:[1-9][0-9]{0,3})?(/([-a-zA-Z0-9._~/?=&+:@,]|%" + hex + "{2}){0,200})?", {11, 770}},
+      {"uri",
+       "https?://" + host + "(:[1-9][0-9]{0,3})?(/([-a-zA-Z0-9._~/?=&+:@,]|%" + hex + "{2}){0,200})?",
+       {11, 770}},
   };
 }
 
@@ -73,14 +77,16 @@ const StringFormat* find_format(std::string_view name) {
   return found == kFormats.end() ? nullptr : &*found;
 }
 
-StateId add_string(Rules& rules, CountRange length) { return rules.literal("\"", add_string_body(rules, length)); }
+StateId add_string(Rules& rules, CountRange length) {
+  return rules.literal("\"", add_string_body(rules, length));
+}
 
 StateId add_formatted_string(Rules& rules, const StringFormat& format) {
   return rules.pattern('"' + format.pattern + '"', kReturn);
 }
 
-// A string follows the names' ASCII starts, and is free once it departs from all of them by a character that is
-// written as itself.
+// A string follows the names' ASCII starts, and is free once it departs from all of them by a character that
+// is written as itself.
 StateId add_string_other_than(Rules& rules, const std::vector<std::string>& names) {
   struct Prefix {
     std::map<Symbol, StateId> next;
@@ -104,7 +110,8 @@ StateId add_string_other_than(Rules& rules, const std::vector<std::string>& name
   for (const auto& [state, prefix] : prefixes) {
     for (Symbol byte = 0; byte <= kLastAscii; ++byte) {
       const auto child = prefix.next.find(byte);
-      if (needs_no_escape(byte)) rules.add_edge(state, byte, byte, child == prefix.next.end() ? free : child->second);
+      if (needs_no_escape(byte))
+        rules.add_edge(state, byte, byte, child == prefix.next.end() ? free : child->second);
     }
     if (!prefix.is_name) rules.add_edge(state, '"', '"', kReturn);
     if (!prefix.goes_on_wide) rules.add_link(state, {wide});
@@ -112,7 +119,7 @@ StateId add_string_other_than(Rules& rules, const std::vector<std::string>& name
   return rules.literal("\"", root);
 }
 
-StateId add_text_until(Rules& rules, std::string_view marker, StateId next) {
+StateId add_text_until(Rules& rules, std::string_view marker, StateId next, bool may_return) {
   std::vector<StateId> matched(marker.size());
   std::ranges::generate(matched, [&] { return rules.add_state(); });
   matched.push_back(next);
@@ -124,9 +131,21 @@ StateId add_text_until(Rules& rules, std::string_view marker, StateId next) {
     }
     rules.add_edge(matched[size], marker_symbol(marker), marker_symbol(marker), next);
     copy_edges(rules, wide, matched[size]);
+    if (may_return) rules.add_link(matched[size], {kReturn});
   }
   rules.states[matched[0]].text_limit = kUnlimited;
   return matched[0];
+}
+
+StateId add_text_not_starting(Rules& rules, StateId text, std::string_view characters) {
+  const StateId state = rules.add_state();
+  for (const Edge& edge : rules.states[text].edges) {
+    for (Symbol symbol = edge.first; symbol <= edge.last; ++symbol) {
+      if (symbol > kLastAscii || characters.find(static_cast<char>(symbol)) == std::string_view::npos)
+        rules.add_edge(state, symbol, symbol, edge.target);
+    }
+  }
+  return state;
 }
 
 }  // namespace shoal::grammar

@@ -38,7 +38,11 @@ StateId add_string(Rules& rules, CountRange length);
 StateId add_formatted_string(Rules& rules, const StringFormat& format);
 StateId add_string_other_than(Rules& rules, const std::vector<std::string>& names);
 
-// Any text, up to and including the first `marker`, which has a "<" at its start and nowhere else.
-StateId add_text_until(Rules& rules, std::string_view marker, StateId next);
+// Any text, up to and including the first `marker`, whose first character does not come in it again.
+// With `may_return`, the text may also end without one.
+StateId add_text_until(Rules& rules, std::string_view marker, StateId next, bool may_return = false);
+
+// What `text`, which add_text_until() gave, reads if it starts with none of these ASCII characters.
+StateId add_text_not_starting(Rules& rules, StateId text, std::string_view characters);
 
 }  // namespace shoal::grammar

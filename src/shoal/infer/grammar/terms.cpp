@@ -10,21 +10,40 @@ namespace shoal::grammar {
 namespace {
 
 // As the standard says, a keyword in neither list is an annotation.
-constexpr auto kEnforced = std::to_array<std::string_view>(
-    {"type", "enum", "const", "minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "minLength", "maxLength",
-     "format", "minItems", "maxItems", "prefixItems", "items", "properties", "additionalProperties", "required",
-     "anyOf", "oneOf", "allOf", "$ref", "nullable"});
+constexpr auto kEnforced = std::to_array<std::string_view>({"type",
+                                                            "enum",
+                                                            "const",
+                                                            "minimum",
+                                                            "maximum",
+                                                            "exclusiveMinimum",
+                                                            "exclusiveMaximum",
+                                                            "minLength",
+                                                            "maxLength",
+                                                            "format",
+                                                            "minItems",
+                                                            "maxItems",
+                                                            "prefixItems",
+                                                            "items",
+                                                            "properties",
+                                                            "additionalProperties",
+                                                            "required",
+                                                            "anyOf",
+                                                            "oneOf",
+                                                            "allOf",
+                                                            "$ref",
+                                                            "nullable"});
 constexpr auto kRefused = std::to_array<std::string_view>(
-    {"pattern", "multipleOf", "uniqueItems", "contains", "unevaluatedItems", "patternProperties", "propertyNames",
-     "minProperties", "maxProperties", "unevaluatedProperties", "dependentRequired", "dependentSchemas",
-     "dependencies", "not", "if", "$dynamicRef", "$recursiveRef"});
+    {"pattern", "multipleOf", "uniqueItems", "contains", "unevaluatedItems", "patternProperties",
+     "propertyNames", "minProperties", "maxProperties", "unevaluatedProperties", "dependentRequired",
+     "dependentSchemas", "dependencies", "not", "if", "$dynamicRef", "$recursiveRef"});
 
 bool is_among(std::span<const std::string_view> keywords, std::string_view key) {
   return std::ranges::find(keywords, key) != keywords.end();
 }
 
 // Null if it is absent or null.
-const Json* keyword(const Json& schema, const char* name, bool (Json::*is_right)() const noexcept, const char* kind) {
+const Json* keyword(const Json& schema, const char* name, bool (Json::*is_right)() const noexcept,
+                    const char* kind) {
   const auto found = schema.find(name);
   if (found == schema.end() || found->is_null()) return nullptr;
   if (is_right != nullptr && !((*found).*is_right)()) fail_input("`{}` must be {}", name, kind);
@@ -32,18 +51,29 @@ const Json* keyword(const Json& schema, const char* name, bool (Json::*is_right)
 }
 
 const Json* any_keyword(const Json& schema, const char* name) { return keyword(schema, name, nullptr, ""); }
-const Json* list_keyword(const Json& schema, const char* name) { return keyword(schema, name, &Json::is_array, "an array"); }
-const Json* number_keyword(const Json& schema, const char* name) { return keyword(schema, name, &Json::is_number, "a number"); }
-const Json* string_keyword(const Json& schema, const char* name) { return keyword(schema, name, &Json::is_string, "a string"); }
+const Json* list_keyword(const Json& schema, const char* name) {
+  return keyword(schema, name, &Json::is_array, "an array");
+}
+const Json* number_keyword(const Json& schema, const char* name) {
+  return keyword(schema, name, &Json::is_number, "a number");
+}
+const Json* string_keyword(const Json& schema, const char* name) {
+  return keyword(schema, name, &Json::is_string, "a string");
+}
 
 Types type_named(const Json& name) {
-  constexpr auto kNames = std::to_array<std::pair<const char*, Types>>(
-      {{"null", kNull}, {"boolean", kBoolean}, {"integer", kInteger}, {"number", kInteger | kFraction},
-       {"string", kString}, {"array", kArray}, {"object", kObject}});
+  constexpr auto kNames = std::to_array<std::pair<const char*, Types>>({{"null", kNull},
+                                                                        {"boolean", kBoolean},
+                                                                        {"integer", kInteger},
+                                                                        {"number", kInteger | kFraction},
+                                                                        {"string", kString},
+                                                                        {"array", kArray},
+                                                                        {"object", kObject}});
   for (const auto& [known, types] : kNames) {
     if (name == known) return types;
   }
-  fail_input("`type` {:.40} is none of null, boolean, integer, number, string, array and object", dump_json(name));
+  fail_input("`type` {:.40} is none of null, boolean, integer, number, string, array and object",
+             dump_json(name));
 }
 
 Types type_of(const Json& value) {
@@ -69,7 +99,8 @@ void add_bounds(const Json& schema, NumberRange& range) {
 uint32_t count_keyword(const Json& schema, const char* name, uint32_t absent) {
   const Json* count = number_keyword(schema, name);
   if (count == nullptr) return absent;
-  if (type_of(*count) != kInteger || count->get<double>() < 0) fail_input("`{}` must be a whole number", name);
+  if (type_of(*count) != kInteger || count->get<double>() < 0)
+    fail_input("`{}` must be a whole number", name);
   return static_cast<uint32_t>(std::min<double>(count->get<double>(), kUnlimited - 1));
 }
 
@@ -82,22 +113,26 @@ void add_format(const Json& schema, Terms& terms) {
   const Json* name = string_keyword(schema, "format");
   const StringFormat* format = name != nullptr ? find_format(name->get<std::string>()) : nullptr;
   if (format == nullptr) return;
-  if (terms.format != nullptr && terms.format != format) fail_input("two values of `format` apply to one string");
+  if (terms.format != nullptr && terms.format != format)
+    fail_input("two values of `format` apply to one string");
   terms.format = format;
 }
 
 void add_members(const Json& schema, Terms& terms) {
   // The second of each pair is about what the first leaves out, so pairs cannot be merged.
-  const auto add_pair = [](const char* name, const Json* named, const Json* rest, const Json*& to_named, const Json*& to_rest) {
+  const auto add_pair = [](const char* name, const Json* named, const Json* rest, const Json*& to_named,
+                           const Json*& to_rest) {
     if (named == nullptr && rest == nullptr) return;
     if (to_named != nullptr || to_rest != nullptr) {
-      fail_input("`{}` cannot be merged across `allOf`, `anyOf`, `oneOf` or `$ref`; give them in one schema", name);
+      fail_input("`{}` cannot be merged across `allOf`, `anyOf`, `oneOf` or `$ref`; give them in one schema",
+                 name);
     }
     to_named = named;
     to_rest = rest;
   };
   const Json* items = any_keyword(schema, "items");
-  if (items != nullptr && items->is_array()) fail_input("`items` must be one schema; use `prefixItems` for a tuple");
+  if (items != nullptr && items->is_array())
+    fail_input("`items` must be one schema; use `prefixItems` for a tuple");
   add_pair("items", list_keyword(schema, "prefixItems"), items, terms.prefix_items, terms.items);
   add_pair("properties", keyword(schema, "properties", &Json::is_object, "an object"),
            any_keyword(schema, "additionalProperties"), terms.properties, terms.additional);
@@ -127,8 +162,10 @@ bool keeps_terms(const Json& value, const Terms& terms) {
     const size_t length = character_count(value.get_ref<const std::string&>());
     return length >= terms.length.fewest && length <= terms.length.most;
   }
-  const bool limits_arrays = terms.items != nullptr || terms.prefix_items != nullptr || terms.item_count != CountRange();
-  const bool limits_objects = terms.properties != nullptr || terms.additional != nullptr || !terms.required.empty();
+  const bool limits_arrays =
+      terms.items != nullptr || terms.prefix_items != nullptr || terms.item_count != CountRange();
+  const bool limits_objects =
+      terms.properties != nullptr || terms.additional != nullptr || !terms.required.empty();
   if ((value.is_array() && limits_arrays) || (value.is_object() && limits_objects)) {
     fail_input("an {} in `enum` or `const` cannot be combined with other limits on it", value.type_name());
   }
@@ -161,7 +198,9 @@ std::vector<const Json*> Terms::allowed_values() const {
   return allowed;
 }
 
-bool Terms::writes_only_named_keys() const { return additional == nullptr ? properties != nullptr : *additional == false; }
+bool Terms::writes_only_named_keys() const {
+  return additional == nullptr ? properties != nullptr : *additional == false;
+}
 
 void Budget::spend(size_t steps) {
   constexpr size_t kMaxSteps = 1'000'000;
@@ -172,7 +211,8 @@ void Budget::spend(size_t steps) {
 void TermReader::add(const Json& schema, Terms& terms, int depth) {
   constexpr int kMaxChain = 32;
   constexpr size_t kStepsForASchema = 20;
-  if (depth > kMaxChain) fail_input("`$ref` and `allOf` go round in a circle, or more than {} deep", kMaxChain);
+  if (depth > kMaxChain)
+    fail_input("`$ref` and `allOf` go round in a circle, or more than {} deep", kMaxChain);
   budget_->spend(kStepsForASchema + schema.size());
   if (schema == true) return;
   if (schema == false) {
@@ -238,7 +278,8 @@ const Json* TermReader::alias(const Json& schema) {
 const Json& TermReader::resolve(const Json& reference) {
   const auto& text = reference.get_ref<const std::string&>();
   budget_->spend(text.size());
-  if (!text.starts_with('#')) fail_input("`$ref` {:.80} must start with #, and point into the same schema", quote_json(text));
+  if (!text.starts_with('#'))
+    fail_input("`$ref` {:.80} must start with #, and point into the same schema", quote_json(text));
   try {
     return root_->at(Json::json_pointer(text.substr(1)));
   } catch (const Json::exception&) {
@@ -252,7 +293,9 @@ void TermReader::check_exclusive(const Json& branches, const Terms& shared) {
   for (size_t i = 0; i < all.size(); ++i) {
     for (size_t j = 0; j < all.size(); ++j) {
       if (i == j || never_matches(all[i], all[j], 0)) continue;
-      fail_input("branches {} and {} of `oneOf` may overlap; use `anyOf`, or give each a required `const` property", i, j);
+      fail_input(
+          "branches {} and {} of `oneOf` may overlap; use `anyOf`, or give each a required `const` property",
+          i, j);
     }
   }
 }
@@ -270,6 +313,8 @@ bool TermReader::never_matches(const Terms& written, const Terms& other, int dep
       return (type_of(*value) & common) != 0 && listed.contains(value_key(*value, *budget_));
     });
   }
+  const auto is_common = [&](const Json* value) { return (type_of(*value) & common) != 0; };
+  if (other.values && !other.is_nullable && std::ranges::none_of(*other.values, is_common)) return true;
   if ((common & ~(kInteger | kFraction)) == 0) {
     return written.range.is_bounded && other.range.is_bounded &&
            (written.range.high < other.range.low || written.range.low > other.range.high);
@@ -284,8 +329,10 @@ bool TermReader::differ_in(const std::string& key, const Terms& written, const T
   budget_->spend(1 + (written.properties != nullptr ? written.properties->size() : 0));
   const Json* mine = property_of(written, key);
   const Json* theirs = property_of(other, key);
-  if (mine == nullptr && !written.required.contains(key)) return written.writes_only_named_keys() && written.any_of.empty();
-  if (theirs == nullptr) return written.required.contains(key) && other.additional != nullptr && *other.additional == false;
+  if (mine == nullptr && !written.required.contains(key))
+    return written.writes_only_named_keys() && written.any_of.empty();
+  if (theirs == nullptr)
+    return written.required.contains(key) && other.additional != nullptr && *other.additional == false;
   if (mine == nullptr) return false;
   Terms my_value;
   Terms their_value;

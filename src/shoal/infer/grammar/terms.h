@@ -40,10 +40,10 @@ struct Terms {
   const Json* additional = nullptr;
   std::set<std::string> required;
 
-  std::vector<const Json*> any_of;    // lists of schemas, of which one each must hold
-  std::vector<const Json*> one_of;    // those of them where no second one may
-  bool is_nullable = false;           // null is allowed whatever the rest says
-  bool is_narrowed = false;           // some keyword has had an effect
+  std::vector<const Json*> any_of;  // lists of schemas, of which one each must hold
+  std::vector<const Json*> one_of;  // those of them where no second one may
+  bool is_nullable = false;         // null is allowed whatever the rest says
+  bool is_narrowed = false;         // some keyword has had an effect
 
   // Those of `values` that keep the other terms.
   std::vector<const Json*> allowed_values() const;

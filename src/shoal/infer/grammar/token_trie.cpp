@@ -24,11 +24,14 @@ std::vector<TrieNode> build_trie(std::vector<SpeltToken> tokens) {
   std::vector<TrieNode> nodes;
   std::vector<size_t> path;
   const auto climb_to = [&](size_t depth) {
-    for (; path.size() > depth; path.pop_back()) nodes[path.back()].skip = static_cast<uint32_t>(nodes.size());
+    for (; path.size() > depth; path.pop_back())
+      nodes[path.back()].skip = static_cast<uint32_t>(nodes.size());
   };
   for (const auto& [symbols, token] : tokens) {
     size_t shared = 0;
-    while (shared < std::min(path.size(), symbols.size() - 1) && nodes[path[shared]].symbol == symbols[shared]) ++shared;
+    while (shared < std::min(path.size(), symbols.size() - 1) &&
+           nodes[path[shared]].symbol == symbols[shared])
+      ++shared;
     climb_to(shared);
     for (size_t depth = shared; depth < symbols.size(); ++depth) {
       path.push_back(nodes.size());
