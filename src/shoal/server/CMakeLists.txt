@@ -8,5 +8,3 @@ file(CONFIGURE OUTPUT chat_page.inc CONTENT "R\"page(@page@)page\"\n" @ONLY)
 
 shoal_library(server PUBLIC shoal_openai PRIVATE Boost::headers OpenSSL::Crypto Threads::Threads)
 target_include_directories(shoal_server PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
-# Boost is slow to compile, so its one user is not rebuilt when the page changes.
-set_source_files_properties(server.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)

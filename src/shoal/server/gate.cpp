@@ -54,20 +54,20 @@ openai::Response forbidden(std::string_view header, std::string_view value) {
 
 }  // namespace
 
-std::optional<openai::Response> refusal_of(const Visitor& visitor, const Options& options) {
+std::optional<openai::Response> refusal_of(const RequestHead& head, const Options& options) {
   if (!options.api_key.empty()) {
-    const bool is_open = visitor.path == "/" || visitor.path == "/health";
-    if (is_open || bears_key(visitor.authorization, options.api_key)) return std::nullopt;
+    const bool is_open = head.path == "/" || head.path == "/health";
+    if (is_open || bears_key(head.authorization, options.api_key)) return std::nullopt;
     return openai::error_response(401,
                                   "the API key is missing or wrong; send it as 'Authorization: Bearer KEY'",
                                   {}, "invalid_api_key");
   }
   // Browsers send an Origin with every POST. Other clients of an open server may know it by any name.
-  const bool from_browser = !visitor.origin.empty();
-  if ((from_browser || !options.allow_anyone) && !visitor.host.empty() && !is_own_name(visitor.host, options))
-    return forbidden("Host", visitor.host);
-  if (from_browser && lowered(visitor.origin) != "http://" + lowered(visitor.host))
-    return forbidden("Origin", visitor.origin);
+  const bool from_browser = !head.origin.empty();
+  if ((from_browser || !options.allow_anyone) && !head.host.empty() && !is_own_name(head.host, options))
+    return forbidden("Host", head.host);
+  if (from_browser && lowered(head.origin) != "http://" + lowered(head.host))
+    return forbidden("Origin", head.origin);
   return std::nullopt;
 }
 

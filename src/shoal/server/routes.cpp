@@ -2,8 +2,6 @@
 
 #include <fmt/core.h>
 
-#include <charconv>
-
 #include "shoal/openai/metrics.h"
 #include "shoal/openai/service.h"
 
@@ -25,20 +23,6 @@ std::string traffic_metrics(const Traffic& traffic) {
 }
 
 }  // namespace
-
-std::string path_of(std::string_view target) {
-  target = target.substr(0, target.find('?'));
-  std::string path;
-  for (size_t i = 0; i < target.size(); ++i) {
-    const char* digits = target.data() + i + 1;
-    uint8_t byte = 0;
-    const bool is_escape = target[i] == '%' && i + 2 < target.size() &&
-                           std::from_chars(digits, digits + 2, byte, 16).ptr == digits + 2;
-    path += is_escape ? static_cast<char>(byte) : target[i];
-    if (is_escape) i += 2;
-  }
-  return path;
-}
 
 Reply answer_get(std::string_view path, const openai::Service& service, const Traffic& traffic) {
   if (path == "/") return {{200, std::string(kChatPage)}, kPageType};

@@ -24,9 +24,6 @@ struct Reply {
   std::string_view type = "application/json";
 };
 
-// A request target without its query, and with %XX decoded.
-std::string path_of(std::string_view target);
-
 Reply answer_get(std::string_view path, const openai::Service& service, const Traffic& traffic);
 
 // The header lines that follow from a reply's status and type.

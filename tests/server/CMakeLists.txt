@@ -1,0 +1,21 @@
+target_sources(server_tests PRIVATE ../infer/tiny_model.cpp)
+
+# The soak under ThreadSanitizer. Only the folders whose objects several threads share are compiled again.
+if(NOT SHOAL_SANITIZE)
+  add_executable(threads_tests EXCLUDE_FROM_ALL soak_test.cpp ../infer/tiny_model.cpp)
+  target_compile_options(threads_tests PRIVATE -O0 -g1 -fsanitize=thread)
+  target_link_options(threads_tests PRIVATE -fsanitize=thread)
+  set_target_properties(threads_tests PROPERTIES EXPORT_COMPILE_COMMANDS OFF RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+  foreach(folder server openai infer text)
+    add_library(threads_${folder} OBJECT EXCLUDE_FROM_ALL)
+    get_target_property(sources shoal_${folder} SOURCES)
+    target_sources(threads_${folder} PRIVATE ${sources})
+    target_include_directories(threads_${folder} PRIVATE $<TARGET_PROPERTY:shoal_${folder},INCLUDE_DIRECTORIES>)
+    target_compile_definitions(threads_${folder} PRIVATE $<TARGET_PROPERTY:shoal_${folder},COMPILE_DEFINITIONS>)
+    target_compile_options(threads_${folder} PRIVATE -O0 -g1 -fsanitize=thread -Wno-tsan)
+    set_target_properties(threads_${folder} PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+    target_link_libraries(threads_tests PRIVATE threads_${folder})
+  endforeach()
+  # The objects above come first, so their folders' libraries add only what those depend on.
+  target_link_libraries(threads_tests PRIVATE shoal_server shoal_backends shoal_test_support)
+endif()
