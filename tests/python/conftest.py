@@ -81,3 +81,11 @@ def tiny_model(tmp_path_factory):
         return folders[key]
 
     return folder
+
+
+@pytest.fixture(scope="session")
+def parrot_run(shoal, tmp_path_factory):
+    """A run that knows the answers in parrot.py."""
+    import parrot
+
+    return parrot.train(shoal, tmp_path_factory.mktemp("parrot"))
