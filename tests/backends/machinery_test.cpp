@@ -154,6 +154,13 @@ TEST(CpuBackend, RefusesTypesItCannotHold) {
   EXPECT_ERROR(backend->upload_ints({1, 2, 3}, {2, 2}), "3 values do not fill [2, 2]");
 }
 
+TEST(CpuBackend, KeepsTheSmallestF16Values) {
+  const auto backend = make_cpu_backend(1);
+  const HostTensor smallest{DType::f16, {2}, std::string_view("\x01\x00\xff\x83", 4)};
+  EXPECT_EQ(backend->download_floats(backend->upload(smallest, DType::f32)),
+            (std::vector{0x1p-24F, -0x3ffp-24F}));
+}
+
 TEST(CpuBackend, DownloadsOutliveTheBackend) {
   const HostTensor values = counting_tensor({2, 3});
   auto backend = make_cpu_backend(2);

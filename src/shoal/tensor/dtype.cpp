@@ -11,10 +11,12 @@ namespace shoal {
 namespace {
 
 float widen_f16(uint16_t bits) {
-  // Moving the exponent and mantissa into place and rescaling handles subnormals too.
+  const uint32_t exponent = bits & 0x7c00U;
   const uint32_t magnitude = (bits & 0x7fffU) << 13;
-  const float value = (bits & 0x7c00U) == 0x7c00U ? std::bit_cast<float>(magnitude | 0x7f800000U)
-                                                  : std::bit_cast<float>(magnitude) * 0x1p112F;
+  // No f32 subnormal may come up on the way: compute threads read those as zero.
+  const float value = exponent == 0
+                          ? static_cast<float>(bits & 0x3ffU) * 0x1p-24F
+                          : std::bit_cast<float>(magnitude + ((exponent == 0x7c00U ? 224U : 112U) << 23));
   return (bits & 0x8000U) != 0 ? -value : value;
 }
 
