@@ -138,7 +138,7 @@ TEST(Scheduler, TheLongestUnusedPrefixGoesFirst) {
 
 TEST(Scheduler, ALongPromptDoesNotStallAStream) {
   const TinyModel tiny;
-  Scheduler scheduler = tiny.scheduler({.step_tokens = 8});
+  Scheduler scheduler = tiny.scheduler({.cache_tokens = 256, .step_tokens = 8});
   scheduler.add(0, sampled({1}, 20));
   scheduler.add(1, sampled(random_tokens(1, 70), 1));
   Outcomes outcomes;

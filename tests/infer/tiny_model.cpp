@@ -8,24 +8,12 @@
 #include "shoal/backends/cpu/cpu_backend.h"
 #include "shoal/base/error.h"
 #include "shoal/base/hash.h"
-#include "shoal/base/json.h"
 #include "shoal/models/weights.h"
 #include "shoal/nn/lora.h"
+#include "support/tiny_config.h"
 
 namespace shoal::test {
 namespace {
-
-ModelConfig tiny_config(std::string_view family, std::string_view settings) {
-  Json config =
-      parse_json(R"({"vocab_size": 261, "hidden_size": 24, "intermediate_size": 32, "num_hidden_layers": 2,
-      "num_attention_heads": 4, "num_key_value_heads": 2, "max_position_embeddings": 128, "initializer_range": 0.3,
-      "tie_word_embeddings": false})",
-                 "test");
-  if (family == "gpt2") config = {{"vocab_size", 261}, {"initializer_range", 0.3}};
-  config["model_type"] = family;
-  config.update(parse_json(fmt::format("{{{}}}", settings), "test"));
-  return parse_model_config(config, "test");
-}
 
 class Script final : public TokenConstraint {
  public:

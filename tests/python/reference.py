@@ -113,11 +113,15 @@ def adamw_steps(model, batches, *, lr, weight_decay, clip, balance=0.0):
 
 
 def greedy(model, folder, prompt, count):
-    """The ids that follow a raw prompt, without the one that stops them."""
-    inputs = transformers.AutoTokenizer.from_pretrained(folder)(prompt, return_tensors="pt")
-    output = model.generate(**inputs, do_sample=False, max_new_tokens=count, pad_token_id=0)
-    ids = output[0, inputs.input_ids.shape[1] :].tolist()
-    return ids[:-1] if ids[-1] in torch.tensor(model.generation_config.eos_token_id) else ids
+    """The ids that follow a raw prompt. As in shoal, the token that ends a turn stops them too."""
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    inputs = tokenizer(prompt, return_tensors="pt")
+    stops = torch.tensor(model.generation_config.eos_token_id).flatten().tolist()
+    stops += [index for token, index in tokenizer.get_added_vocab().items() if token == "<|im_end|>"]
+    output = model.generate(
+        **inputs, do_sample=False, max_new_tokens=count, eos_token_id=stops, pad_token_id=0
+    )
+    return output[0, inputs.input_ids.shape[1] :].tolist()
 
 
 def shoal_greedy(shoal, model, prompt, count):

@@ -118,7 +118,7 @@ def test_an_adapter_from_peft_loads(shoal, tiny_model, tmp_path, family, config)
 
 def test_an_adapter_from_peft_trains_on(shoal, tiny_model, tmp_path):
     model = save_from_peft(tiny_model(), tmp_path / "adapter")
-    flags = ["--steps", 3, "--batch-size", 6, "--lr", 0.01, "--weight-decay", 0, "--clip", 1]
+    flags = ["--lora", 4, "--steps", 3, "--batch-size", 6, "--lr", 0.01, "--weight-decay", 0, "--clip", 1]
     run = shoal_train(shoal, tmp_path / "adapter", ROWS, tmp_path / "run", *flags)
     losses, _ = reference.adamw_steps(model, [ROWS] * 3, lr=0.01, weight_decay=0, clip=1)
     assert step_metrics(run) == pytest.approx(losses, abs=1e-3)

@@ -148,8 +148,21 @@ def test_small_updates_are_not_rounded_away_in_bf16(shoal, tiny_model, tmp_path)
         return {name: tensor.bfloat16() for name, tensor in (tensors | {norm: tensors[norm] ** 0}).items()}
 
     folder = copy_model(tiny_model(), tmp_path / "model", weights=in_bf16, dtype="bfloat16")
-    data = write_jsonl(tmp_path / "rows.jsonl", random_rows(60))
-    flags = ["--precision", "bf16", "--steps", 100, "--batch-size", 1, "--lr", 1e-4, "--schedule", "constant"]
+    data = write_jsonl(
+        tmp_path / "rows.jsonl", random_rows(*[60] * 32)
+    )  # too many to learn, so smaller logits always help
+    flags = [
+        "--precision",
+        "bf16",
+        "--steps",
+        100,
+        "--batch-size",
+        32,
+        "--lr",
+        1e-4,
+        "--schedule",
+        "constant",
+    ]
     shoal("train", folder, "--data", data, "--out", tmp_path / "run", "--warmup", 0, *flags)
     lowest = load_file(tmp_path / "run" / "model" / "model.safetensors")[norm].min().item()
     assert lowest == pytest.approx(0.99, abs=0.003)

@@ -90,9 +90,11 @@ def test_gradients(shoal, variant, tmp_path):
 
 def test_greedy_text(shoal, variant):
     folder, model = variant
-    expected = reference.greedy(model, folder, "The tide is out", 24)
-    assert len(set(expected)) > 3, "this prompt shows too little"
-    assert reference.shoal_greedy(shoal, folder, "The tide is out", 24)["token_ids"] == expected
+    # A random model often repeats one token, which would show little.
+    prompts = (f"The tide is out at {hour}" for hour in range(24))
+    answers = ((prompt, reference.greedy(model, folder, prompt, 24)) for prompt in prompts)
+    prompt, expected = next((prompt, ids) for prompt, ids in answers if len(set(ids)) > 3)
+    assert reference.shoal_greedy(shoal, folder, prompt, 24)["token_ids"] == expected
 
 
 @pytest.mark.parametrize("family", FAMILIES)

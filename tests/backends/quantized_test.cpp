@@ -1,0 +1,106 @@
+#include <fmt/core.h>
+
+#include <cmath>
+#include <numeric>
+
+#include "backends/suite.h"
+
+namespace shoal::test {
+namespace {
+
+constexpr int64_t kGroup = 32;
+
+Tensor quantized(Rig& rig, const Input& weight, DType dtype, bool transposed = false) {
+  const Tensor y = rig.backend().empty(dtype, {weight.rows, weight.columns});
+  rig.run(op::Quantize{rig.in(weight), transposed, y});
+  return y;
+}
+
+// The values that a quantised table stands for.
+Array restored(Rig& rig, const Tensor& table) {
+  Ids ids(table.rows());
+  std::iota(ids.begin(), ids.end(), 0);
+  const Tensor rows = rig.out(DType::f32, table.shape());
+  rig.run(op::TakeRows{table, rig.in(ids), rows});
+  Array values(table.rows(), table.columns());
+  std::ranges::copy(rig.floats("rows", rows), values.values.begin());
+  return values;
+}
+
+Input turned(const Input& input) {
+  Array other(input.columns, input.rows);
+  for (int64_t i = 0; i < input.rows * input.columns; ++i)
+    other[i % input.columns][i / input.columns] = input.values[i];
+  return {other, input.host.dtype};
+}
+
+Array times_transposed(const Array& x, const Array& weight, const Array& bias) {
+  Array y(x.rows, weight.rows);
+  for (int64_t row = 0; row < y.rows; ++row) {
+    for (int64_t out = 0; out < y.columns; ++out)
+      y[row][out] = dot(x[row], weight[out], x.columns) + bias[0][out];
+  }
+  return y;
+}
+
+double relative_error(const Array& found, const Array& exact) {
+  Array miss = found;
+  add_scaled(-1, exact[0], miss[0], std::ssize(miss.values));
+  return std::sqrt(dot(miss[0], miss[0], std::ssize(miss.values)) /
+                   dot(exact[0], exact[0], std::ssize(miss.values)));
+}
+
+TEST_P(Operations, QuantizingMissesByWhatItsStepsImply) {
+  const Input weight = random(dtype(), 37, 75);
+  on_every_backend([&](Rig& rig) {
+    // Rounding a uniform value to n equal steps misses by 1 / n of it, in the root mean square.
+    EXPECT_LT(relative_error(restored(rig, quantized(rig, weight, DType::int8)), weight), 1.0 / 254);
+    EXPECT_LT(relative_error(restored(rig, quantized(rig, weight, DType::int4)), weight), 1.0 / 15);
+  });
+}
+
+TEST_P(Operations, QuantizedLinearIsExactOnInputsThatNeedNoRounding) {
+  for (const auto& [rows, in, out] : {std::array<int64_t, 3>{1, 5, 3}, {7, 75, 37}, {67, 96, 130}}) {
+    Array signs = random(dtype(), rows, in, 1.5);
+    for (int64_t i = 0; i < rows * in; ++i)
+      signs.values[i] =
+          std::round(signs.values[i] * 0.99) * static_cast<double>(1 + i % in / kGroup + i / in % 3);
+    const Input x(signs, dtype());
+    const Input weight = random(dtype(), out, in, 1, 0.3);
+    const Input bias = random(DType::f32, 1, out);
+    for (const DType bits : {DType::int8, DType::int4}) {
+      SCOPED_TRACE(fmt::format("{} x {} x {} in {}", rows, in, out, name_of(bits)));
+      on_every_backend([&](Rig& rig) {
+        const Tensor plain = quantized(rig, weight, bits);
+        const Array expected = times_transposed(x, restored(rig, plain), bias);
+        for (const bool transposed : {false, true}) {
+          const Tensor stored = transposed ? quantized(rig, turned(weight), bits, true) : plain;
+          const op::Linear linear{.x = rig.in(x),
+                                  .groups = {{stored, rig.in(bias, {out}), transposed}},
+                                  .y = rig.out(dtype(), expected)};
+          rig.run(linear);
+          rig.expect("y", linear.y, expected);
+        }
+      });
+    }
+  }
+}
+
+TEST_F(F32Operations, QuantizedLinearRoundsItsInputsFinelyAndKeepsANaNToItsRow) {
+  Array values = random(DType::f32, 3, 70);
+  values[2][40] = kNaN;
+  const Input x(values, DType::f32);
+  const Input weight = random(DType::f32, 20, 70);
+  for (const DType bits : {DType::int8, DType::int4}) {
+    on_every_backend([&](Rig& rig) {
+      const Tensor stored = quantized(rig, weight, bits);
+      const Array expected = times_transposed(x, restored(rig, stored), Array(1, 20));
+      const op::Linear linear{.x = rig.in(x), .groups = {{stored}}, .y = rig.out(DType::f32, expected)};
+      rig.run(linear);
+      rig.expect("y", linear.y, expected, 2);  // eight bits of each input, as in bf16
+    });
+  }
+}
+
+}  // namespace
+}  // namespace shoal::test

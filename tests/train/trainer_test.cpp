@@ -1,0 +1,167 @@
+#include "shoal/train/trainer.h"
+
+#include <gtest/gtest.h>
+
+#include "shoal/backends/cpu/cpu_backend.h"
+#include "shoal/backends/shape/shape_backend.h"
+#include "shoal/base/hash.h"
+#include "shoal/models/weights.h"
+#include "shoal/nn/lora.h"
+#include "shoal/train/schedule.h"
+#include "support/tiny_config.h"
+
+namespace shoal::test {
+namespace {
+
+constexpr std::string_view kFourExperts = R"("num_local_experts": 4)";
+
+// A row of segments with these lengths, whose first `unlabelled` tokens have no target.
+Example example_of(uint64_t seed, std::initializer_list<int32_t> lengths, size_t unlabelled = 0) {
+  Example example;
+  for (const int32_t length : lengths) {
+    for (int32_t position = 0; position < length; ++position) {
+      const size_t index = example.inputs.size();
+      example.inputs.push_back(static_cast<int32_t>(random_bits(seed, index) % 261));
+      example.targets.push_back(index < unlabelled ? kNoTarget
+                                                   : static_cast<int32_t>(random_bits(~seed, index) % 261));
+      example.positions.push_back(position);
+    }
+  }
+  return example;
+}
+
+void expect_all_near(const std::vector<float>& found, const std::vector<float>& expected, float tolerance) {
+  ASSERT_EQ(found.size(), expected.size());
+  for (size_t i = 0; i < found.size(); ++i) ASSERT_NEAR(found[i], expected[i], tolerance) << "at " << i;
+}
+
+struct TrainedModel {
+  TrainedModel(Backend& backend, std::string_view family, std::string_view settings, bool lora = false)
+      : model(tiny_config(family, settings)) {
+    load_weights(backend, model, {}, {.trains = !lora}, 1);
+    ParameterSet& set = model.parameters();
+    if (lora)
+      add_fresh_adapter(backend, set, {.rank = 3, .alpha = 6, .targets = default_lora_targets(set)}, 0,
+                        DType::f32);
+  }
+
+  // Of every trained parameter, end to end. Clears them.
+  std::vector<float> take_gradients(Backend& backend) {
+    std::vector<float> all;
+    for (const Parameter* parameter : model.parameters().trainable()) {
+      const std::vector<float> values = backend.download_floats(parameter->var.accumulator());
+      all.insert(all.end(), values.begin(), values.end());
+      backend.run(op::Fill{.y = parameter->var.accumulator()});
+    }
+    return all;
+  }
+
+  Model model;
+};
+
+TEST(Trainer, StepsAtEqualPaddingRecordIdenticalOperations) {
+  const std::vector<Example> first = {example_of(1, {5, 7}), example_of(2, {3}, 2), example_of(3, {9}),
+                                      example_of(4, {2})};
+  const std::vector<Example> second = {example_of(5, {20}, 11), example_of(6, {1, 1, 4}), example_of(7, {6}),
+                                       example_of(8, {8, 8})};
+  for (const auto& [family, settings] : {std::pair<std::string_view, std::string_view>{"llama", ""},
+                                         {"gpt2", R"("n_embd": 24, "n_layer": 2, "n_head": 2)"},
+                                         {"mixtral", kFourExperts}}) {
+    for (const bool lora : {false, true}) {
+      SCOPED_TRACE(fmt::format("{}, lora {}", family, lora));
+      ShapeBackend backend;
+      TrainedModel trained(backend, family, settings, lora);
+      Trainer trainer(backend, trained.model,
+                      {.micro_batch = 2,
+                       .padded_tokens = 32,
+                       .dropout = 0.1,
+                       .balance_coefficient = 0.01,
+                       .z_loss_coefficient = 0.001,
+                       .capacity_factor = 1.5,
+                       .optimizer = {.weight_decay = 0.1, .clip = 1}});
+      const auto record = [&](int64_t number, const std::vector<Example>& examples, double rate) {
+        backend.take_record();
+        trainer.step(number, examples, rate);
+        return backend.take_record();
+      };
+      const std::vector<std::string> expected = record(1, first, 1e-3);
+      const size_t held = backend.live_bytes();
+      EXPECT_GT(expected.size(), 100);
+      EXPECT_TRUE(expected.back().starts_with("adamw"));
+      EXPECT_EQ(record(77, second, 5e-5), expected);
+      EXPECT_EQ(backend.live_bytes(), held);
+      EXPECT_NE(record(78, {example_of(9, {30}), example_of(10, {30}), first[0], first[1]}, 5e-5), expected);
+    }
+  }
+}
+
+TEST(Trainer, MicroBatchingAndPaddingChangeNothingButRounding) {
+  const std::vector<Example> examples = {example_of(1, {6}, 5), example_of(2, {9}), example_of(3, {4, 8}, 1)};
+  const auto two_steps = [&](int64_t micro_batch, int64_t padded_tokens) {
+    const std::unique_ptr<Backend> backend = make_cpu_backend(1);
+    TrainedModel trained(*backend, "mixtral", kFourExperts);
+    Trainer trainer(*backend, trained.model,
+                    {.micro_batch = micro_batch,
+                     .padded_tokens = padded_tokens,
+                     .dropout = 0.2,
+                     .balance_coefficient = 0.5,
+                     .z_loss_coefficient = 0.1,
+                     .capacity_factor = 1});
+    trainer.step(1, examples, 1e-3);
+    return trainer.step(2, examples, 1e-3);
+  };
+  const StepRecord whole = two_steps(3, 0);
+  EXPECT_EQ(whole.tokens, 27);
+  EXPECT_EQ(whole.targets, 21);
+  for (const StepRecord& other : {two_steps(1, 0), two_steps(2, 40)}) {
+    EXPECT_NEAR(other.loss, whole.loss, 1e-5);
+    EXPECT_NEAR(other.grad_norm, whole.grad_norm, 1e-4);
+    EXPECT_NEAR(other.aux_loss.value_or(0), whole.aux_loss.value_or(-1), 1e-5);
+  }
+}
+
+// As two pipeline stages would run it: only the stream goes forward, and only its gradient comes back.
+TEST(Model, RangesOfBlocksRunAloneFromSuppliedGradients) {
+  const std::unique_ptr<Backend> backend = make_cpu_backend(1);
+  TrainedModel trained(*backend, "llama", "");
+  const Model& model = trained.model;
+  const std::vector<Example> examples = {example_of(1, {7}), example_of(2, {5})};
+  const TokenBatch batch = upload_examples(*backend, examples);
+  const Tensor weight = backend->upload_floats({0.1F});
+
+  Tape whole_tape(*backend, Tape::Mode::record);
+  Pass whole{whole_tape, batch};
+  model.loss(whole, model.forward(whole), weight);
+  whole_tape.backward();
+  const std::vector<float> expected = trained.take_gradients(*backend);
+  ASSERT_GT(std::ranges::max(expected), 0.01);
+
+  Tape early_tape(*backend, Tape::Mode::record);
+  Tape late_tape(*backend, Tape::Mode::record);
+  Pass early{.tape = early_tape, .batch = batch, .taps = {{"model.layers.0", {}}}};
+  Pass late{late_tape, batch};
+  const Var handed = late_tape.watch(model.run_blocks(early, model.embed(early), 0, 1).value);
+  model.loss(late, model.run_blocks(late, handed, 1, 2), weight);
+  late_tape.backward();
+  early_tape.seed(early.taps.at("model.layers.0"), handed.grad->sum());
+  early_tape.backward();
+  expect_all_near(trained.take_gradients(*backend), expected, 1e-6F);
+}
+
+TEST(Schedule, WarmsUpThenDecaysToItsFloor) {
+  Schedule schedule{
+      .peak = 2, .decay = Schedule::Decay::linear, .warmup = 2, .decay_steps = 6, .floor_ratio = 0.1};
+  const auto rates = [&] {
+    std::vector<float> all;
+    for (int64_t step = 1; step <= 8; ++step) all.push_back(static_cast<float>(schedule.rate(step)));
+    return all;
+  };
+  expect_all_near(rates(), {1, 2, 2, 1.55, 1.1, 0.65, 0.2, 0.2}, 1e-4F);
+  schedule.decay = Schedule::Decay::cosine;
+  expect_all_near(rates(), {1, 2, 2, 1.7364, 1.1, 0.4636, 0.2, 0.2}, 1e-4F);
+  schedule.decay = Schedule::Decay::constant;
+  expect_all_near(rates(), {1, 2, 2, 2, 2, 2, 2, 2}, 1e-4F);
+}
+
+}  // namespace
+}  // namespace shoal::test
