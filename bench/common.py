@@ -53,6 +53,13 @@ def measure(*command: object, env: Mapping[str, str] | None = None) -> Finished:
         return Finished(output.read(), time.monotonic() - started, usage.ru_maxrss * 1024)
 
 
+def call_torch(function: str, env: Mapping[str, str] | None = None, **arguments: object) -> Finished:
+    """Runs a function of torch_peer.py in a process of its own."""
+    return measure(
+        sys.executable, "-m", "bench.torch_peer", function, json.dumps(arguments, default=str), env=env
+    )
+
+
 @dataclass(frozen=True)
 class Run:
     """A finished `shoal train`."""

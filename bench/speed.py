@@ -6,7 +6,6 @@ of 1 and 4, and transformers' ways to run experts. Each side's time is its best 
 
 import argparse
 import itertools
-import json
 import random
 import sys
 import tempfile
@@ -17,8 +16,8 @@ from pathlib import Path
 
 from bench.common import (
     BUILD,
-    Finished,
     ProcessError,
+    call_torch,
     measure,
     megabytes,
     print_table,
@@ -44,21 +43,11 @@ class Peer:
     def __init__(self, threads: int) -> None:
         tcmalloc = find_library("tcmalloc_minimal") or sys.exit("tcmalloc is missing; run scripts/bench")
         self.env = {"LD_PRELOAD": tcmalloc, "OMP_NUM_THREADS": str(threads)}
-        rates = self.call("product_rates").json()
+        rates = call_torch("product_rates", self.env).json()
         self.dtypes = [dtype for dtype, rate in rates.items() if rate * HOPELESS > max(rates.values())]
         listed = ", ".join(f"{dtype} {rate / 1e9:.1f}" for dtype, rate in rates.items())
         print(f"PyTorch {version('torch')}, transformers {version('transformers')}, PEFT {version('peft')}")
         print(f"PyTorch's products in GFLOP/s: {listed}; timing {' and '.join(self.dtypes)}", flush=True)
-
-    def call(self, function: str, **arguments: object) -> Finished:
-        return measure(
-            sys.executable,
-            "-m",
-            "bench.torch_peer",
-            function,
-            json.dumps(arguments, default=str),
-            env=self.env,
-        )
 
     def fastest(self, workload: Workload, model: Path, data: Path) -> Timing:
         timings = []
@@ -66,8 +55,9 @@ class Peer:
         for dtype, micro_batch, experts in itertools.product(self.dtypes, [1, BATCH], implementations):
             setting = f"{dtype}, micro-batch {micro_batch}, {experts}".rstrip(", ")
             try:
-                done = self.call(
+                done = call_torch(
                     "step_seconds",
+                    self.env,
                     folder=model,
                     data=data,
                     batch=BATCH,
@@ -114,7 +104,7 @@ def compare(workload: Workload, peer: Peer, peak: float, steps: int, length: int
     rows = [generator.choices(range(workload.config["vocab_size"]), k=length) for _ in range(steps * BATCH)]
     with tempfile.TemporaryDirectory() as folder:
         model, data = Path(folder, "model"), write_token_rows(Path(folder, "rows.jsonl"), rows)
-        peer.call("save_model", folder=model, config=workload.config)
+        call_torch("save_model", folder=model, config=workload.config)
         timings = {
             "shoal": time_shoal(workload, model, data, length),
             "PyTorch": peer.fastest(workload, model, data),
