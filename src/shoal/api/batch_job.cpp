@@ -95,7 +95,10 @@ class BatchJob::Impl {
   void start_next() {
     batch::Request request = read_again();
     if (output_.has(request.id)) return;
-    if (!request.fault.empty()) return write(request.id, batch::record_of_fault(request), true);
+    if (!request.fault.empty()) {
+      write(request.id, batch::record_of_fault(request), true);
+      return;
+    }
     // One seed for all would give repeated prompts the same answer. This one does not depend on their order.
     const bool samples = request.route == openai::kChatRoute || request.route == openai::kCompletionRoute;
     if (samples && recipe_.seed && member(request.body, "seed").is_null())
@@ -112,10 +115,13 @@ class BatchJob::Impl {
               outcome.status / 100 == 4 && outcome.status != 429);
       }
     }
-    std::string detail =
-        fmt::format("{:.0f} tok/s", static_cast<double>(result_.completion_tokens) / clock_.seconds());
-    if (result_.failed > 0) detail += fmt::format(", {} failed", with_commas(result_.failed));
-    reporter_.progress({"generate", result_.answered + result_.failed, result_.requests, detail});
+    std::vector<std::string> details;
+    if (result_.completion_tokens > 0)
+      details.push_back(
+          fmt::format("{:.0f} tok/s", static_cast<double>(result_.completion_tokens) / clock_.seconds()));
+    if (result_.failed > 0) details.push_back(with_commas(result_.failed) + " failed");
+    reporter_.progress(
+        {"generate", result_.answered + result_.failed, result_.requests, comma_list(details)});
   }
 
   void write(uint64_t id, const Json& record, bool blames_input) {

@@ -25,7 +25,10 @@ std::string batch_summary(const BatchResult& result, const Path& out) {
 }
 
 void show_batch(const BatchResult& result, const Path& out, bool json) {
-  if (!json) return Stream::output().write(printable(batch_summary(result, out)));
+  if (!json) {
+    Stream::output().write(printable(batch_summary(result, out)));
+    return;
+  }
   Stream::output().write_json({{"out", out.string()},
                                {"finished", result.is_finished()},
                                {"requests", result.requests},

@@ -8,6 +8,10 @@
 namespace shoal::score {
 namespace {
 
+bool is_empty_text(const Json& value) {
+  return value.is_string() && value.get_ref<const std::string&>().empty();
+}
+
 Json parsed_if_text(const Json& value, std::string_view name) {
   return value.is_string() ? parse_json(value.get_ref<const std::string&>(), name) : value;
 }
@@ -60,10 +64,10 @@ Reply read_response(const Json& response) {
 }  // namespace
 
 Reply read_reply(const Json& record) {
-  if (const Json& error = member(record, "error"); !error.is_null() && error != "")
+  if (const Json& error = member(record, "error"); !error.is_null() && !is_empty_text(error))
     return {Reply::Status::failed};
   if (!record.contains("response")) fail_input("a record needs a `response`, as 'shoal generate' writes it");
-  if (record["response"] == "") return {};
+  if (is_empty_text(record["response"])) return {};
   try {
     return read_response(parsed_if_text(record["response"], "`response`"));
   } catch (const InputError&) {
@@ -83,8 +87,7 @@ std::optional<Answer> read_target(const Json& record) {
 }
 
 bool same_json(const Json& one, const Json& other) {
-  if (one.is_array() && other.is_array())
-    return std::equal(one.begin(), one.end(), other.begin(), other.end(), same_json);
+  if (one.is_array() && other.is_array()) return std::ranges::equal(one, other, same_json);
   if (!one.is_object() || !other.is_object()) return one == other;
   for (const auto& [key, value] : one.items()) {
     if (!other.contains(key) || !same_json(value, other[key])) return false;

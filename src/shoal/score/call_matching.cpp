@@ -33,8 +33,9 @@ bool values_match(const Json& predicted, const Json& target, Strictness strictne
   if (predicted.is_string() && target.is_string())
     return texts_match(text_in(predicted), text_in(target), strictness);
   if (!predicted.is_array() || !target.is_array()) return same_json(predicted, target);
-  return std::equal(predicted.begin(), predicted.end(), target.begin(), target.end(),
-                    [&](const Json& one, const Json& other) { return values_match(one, other, strictness); });
+  return std::ranges::equal(predicted, target, [&](const Json& one, const Json& other) {
+    return values_match(one, other, strictness);
+  });
 }
 
 bool are_comparable(const Call& predicted, const Call& target) {
@@ -125,6 +126,7 @@ bool can_seat_all(const std::vector<std::vector<size_t>>& seats_of) {
 
 int64_t count_matches(std::span<const Call> predicted, std::span<const Call> targets, Strictness strictness) {
   std::vector<const Call*> remaining;
+  remaining.reserve(targets.size());
   for (const Call& target : targets) remaining.push_back(&target);
   for (const Call& call : predicted) {
     const auto match = std::ranges::find_if(

@@ -21,22 +21,28 @@ class ExactMatch final : public ReplyMetric {
   }
 
   void add(const Json& record) override {
-    if (!record.contains("prediction")) {
-      if (record.contains("response") || record.contains("error")) return ReplyMetric::add(record);
+    if (record.contains("prediction")) {
+      add_pair(record);
+    } else if (record.contains("response") || record.contains("error")) {
+      ReplyMetric::add(record);
+    } else {
       fail_input(
           "a record needs `prediction` and `target`, or to come from 'shoal generate'; map other names "
           "with --columns prediction=NAME,target=NAME");
     }
+  }
+
+ private:
+  void add_pair(const Json& record) {
     const std::string prediction = text_member(record, "prediction");
     const Json& targets = member(record, "target");
     if (targets.empty() || targets.is_object()) fail_input("`target` must be an answer or a list of answers");
     // A lone value is its own only item.
-    count(std::any_of(targets.begin(), targets.end(), [&](const Json& target) {
+    count(std::ranges::any_of(targets, [&](const Json& target) {
       return texts_agree(prediction, target.is_string() ? target.get<std::string>() : dump_json(target));
     }));
   }
 
- private:
   bool judge(const Answer& reply, const Answer& target, const Json& /*record*/) override {
     return texts_agree(reply.content, target.content) && reply.calls.size() == target.calls.size() &&
            count_matches(reply.calls, target.calls, Strictness::strict) == std::ssize(target.calls);

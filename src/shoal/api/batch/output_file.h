@@ -31,9 +31,6 @@ class OutputFile {
 
   void append(uint64_t id, const Json& record);
 
-  // Makes what was appended safe from a power cut. Otherwise that happens every few seconds.
-  void sync();
-
   // Puts the records into this order and closes the file.
   void finish(std::span<const uint64_t> requests);
 
@@ -46,6 +43,7 @@ class OutputFile {
   void read_records(Reporter& reporter);
   void check_requests(std::span<const uint64_t> requests) const;
   void check_settings(const Json& settings) const;
+  void sync();
   void rewrite(std::span<const uint64_t> requests);
 
   FileSystem& files_;

@@ -39,7 +39,7 @@ void refuse_local_settings(const Recipe& recipe) {
 std::string key_from_environment(const std::string& variable) {
   if (variable.empty()) return "";
   const char* value = std::getenv(variable.c_str());
-  const std::string key(strip_blanks(value == nullptr ? "" : value));
+  std::string key(strip_blanks(value == nullptr ? "" : value));
   if (key.empty()) {
     // What does not look like a variable's name may be the key itself, which must not reach a log.
     const bool is_name =
@@ -75,7 +75,7 @@ void add_chat_settings(const Recipe& recipe, Json& body) {
   const auto is_system = [](const Json& message) { return member(message, "role") == "system"; };
   if (recipe.system && member(body, "messages").is_array()) {
     Json& messages = body["messages"];
-    if (std::none_of(messages.begin(), messages.end(), is_system))
+    if (std::ranges::none_of(messages, is_system))
       messages.insert(messages.begin(), Json{{"role", "system"}, {"content", *recipe.system}});
   }
   for (const auto& [name, text] : recipe.template_arg) {
@@ -137,7 +137,7 @@ class RemoteResponder final : public Responder {
     bool is_sent = false;
     double due = 0;  // on clock_
     int64_t retries = 0;
-    int64_t successes_before = 0;  // successes_ when it was last sent
+    int64_t successes_before = 0;  // successes_ at its last 429
   };
 
   void send_what_is_due() {
