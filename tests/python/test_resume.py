@@ -250,6 +250,11 @@ def test_other_changes_are_refused_by_name_and_overwrite_nothing(shoal, job, run
     assert contents(run) == before
 
 
+def test_a_run_inside_its_data_folder_resumes(shoal, job, run, tmp_path):
+    for steps in (1, 2):
+        assert shoal.json(*job("--steps", steps, "--out", run, data=tmp_path))["resumed_step"] == steps - 1
+
+
 def test_a_failed_start_does_not_bind_the_next_command(shoal, job, run, tmp_path):
     shoal.refuses(*job("--lr", 1, "--out", run, data=write_jsonl(tmp_path / "odd.jsonl", [{"what": 1}])))
     assert not run.exists()

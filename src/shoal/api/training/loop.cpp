@@ -92,11 +92,10 @@ void TrainingLoop::take_step(DataBatch batch, const Stopwatch& since_start) {
     return;
   parts_.checkpoints.wait();
   fail(
-      "stopped at step {}: {} steps in a row had gradients that are not finite. {}\nA new run with a lower "
-      "--lr "
-      "usually helps; it can start from a checkpoint, named as RUN@STEP.",
+      "stopped at step {}: {} steps in a row had gradients that are not finite. {}\n"
+      "A new run with a lower --lr usually helps.",
       step, state_.skipped_in_a_row,
-      saved_step_ > 0 ? fmt::format("The checkpoint of step {} is intact.", saved_step_)
+      saved_step_ > 0 ? fmt::format("The checkpoint of step {0} is intact, as RUN@{0}.", saved_step_)
                       : "Nothing was saved.");
 }
 

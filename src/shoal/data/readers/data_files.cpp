@@ -51,7 +51,8 @@ void list_folder(const Path& folder, Listing& listing) {
   for (const Path& entry : entries) {
     if (is_hidden_name(entry)) continue;
     if (std::filesystem::is_directory(entry)) {
-      list_folder(entry, listing);
+      // A run inside its own corpus would read its metrics as data, and could not be resumed.
+      if (!path_exists(entry / "run.lock")) list_folder(entry, listing);
     } else {
       (is_data_file(entry) ? listing.data : listing.other).push_back(entry);
     }
