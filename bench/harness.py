@@ -89,7 +89,9 @@ def main() -> int:
         with serving(options.model) as url:
             endpoint = {"base_url": f"{url}/v1/completions", "tokenizer_backend": "huggingface"}
             ours = responses("local-completions", {"model": options.model, **endpoint}, tasks)
-        theirs = responses("hf", {"pretrained": options.model, "dtype": "float32"}, tasks)
+        # PyTorch's log-softmax in f32 is about 2e-5 too high for each token, which adds up over a document.
+        types = {"dtype": "float32", "softmax_dtype": "float64"}
+        theirs = responses("hf", {"pretrained": options.model, **types}, tasks)
     worst = {
         name: max(distance(*pair) for pair in zip(ours[name], theirs[name], strict=True)) for name in theirs
     }

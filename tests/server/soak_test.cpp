@@ -67,6 +67,7 @@ std::string question(int number, bool streams) {
   Json body = {
       {"model", number % 5 < 2 ? "tuned" : "base"}, {"max_tokens", 6 + number % 7}, {"stream", streams}};
   if (number % 3 == 0) body.update({{"seed", number}, {"top_k", 4}, {"n", 2}});
+  if (number == 3) body.update({{"max_tokens", 48}, {"ignore_eos", true}});  // the cache cannot hold both
   if (number % 4 == 0) body["response_format"] = {{"type", "json_object"}};
   const bool is_chat = number % 2 == 0;
   body[is_chat ? "messages" : "prompt"] =
