@@ -70,7 +70,7 @@ std::vector<std::vector<double>> TinyModel::log_probs(const std::vector<int32_t>
   return rows;
 }
 
-void TinyModel::damage(int32_t token) {
+void TinyModel::damage(int32_t token) const {
   const int64_t width = model.config().width;
   backend->run(op::PutRows{backend->upload_floats(std::vector(width, std::nanf("")), {1, width}),
                            backend->upload_ints({token}), model.token_table().var.value});

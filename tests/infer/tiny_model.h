@@ -18,7 +18,7 @@ struct TinyModel {
   // [token][vocabulary], from one forward pass without a cache.
   std::vector<std::vector<double>> log_probs(const std::vector<int32_t>& tokens, int32_t adapter = 0) const;
   // Makes a token's embedding NaN.
-  void damage(int32_t token);
+  void damage(int32_t token) const;
 
   std::unique_ptr<Backend> backend;
   Model model;

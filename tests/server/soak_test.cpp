@@ -106,7 +106,7 @@ TextCodec soak_codec() {
 
 class Soak : public ::testing::Test {
  protected:
-  ~Soak() override {
+  void TearDown() override {
     stop = true;
     thread.join();
   }

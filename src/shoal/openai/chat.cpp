@@ -122,8 +122,7 @@ Json with_known_roles(Json messages, const TextCodec& codec) {
   const auto is_developer = [](const Json& message) {
     return message.contains("role") && message["role"] == "developer";
   };
-  if (std::none_of(messages.begin(), messages.end(), is_developer) || writes_developer_messages(codec))
-    return messages;
+  if (std::ranges::none_of(messages, is_developer) || writes_developer_messages(codec)) return messages;
   for (Json& message : messages) {
     if (is_developer(message)) message["role"] = "system";
   }

@@ -88,7 +88,7 @@ Parameters Parameters::object(const std::string& name) {
 
 void Parameters::allow_only(const std::string& name, const std::vector<Json>& values) {
   const Json* value = find(name);
-  if (value == nullptr || std::find(values.begin(), values.end(), *value) != values.end()) return;
+  if (value == nullptr || std::ranges::find(values, *value) != values.end()) return;
   std::string wanted;
   for (const Json& allowed : values) wanted += (wanted.empty() ? "" : " or ") + dump_json(allowed);
   refuse_value(name, wanted + " on this server", *value);
