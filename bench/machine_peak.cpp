@@ -24,8 +24,9 @@ constexpr int kTrials = 10;
 #define SHOAL_PEAK_LOOP(NAME, ATTRIBUTE, VECTOR, OPERATIONS, STEP)  \
   ATTRIBUTE double NAME() {                                         \
     volatile float unknown = 0;                                     \
-    const VECTOR x = VECTOR{} + unknown;                            \
-    VECTOR sums[kChains]; /* NOLINT(modernize-avoid-c-arrays) */    \
+    using Vector = VECTOR;                                          \
+    const Vector x = Vector{} + unknown;                            \
+    Vector sums[kChains]; /* NOLINT(modernize-avoid-c-arrays) */    \
     for (auto& sum : sums) sum = x + unknown;                       \
     for (int64_t round = 0; round < kRounds; ++round) {             \
       _Pragma("GCC unroll 12") for (auto& sum : sums) sum = (STEP); \

@@ -138,7 +138,7 @@ class Attention : public Operations {
   void check_cached(const AttentionCase& sizes, int64_t page_size, const std::vector<CacheCall>& calls) {
     const AttentionValues in = random_values(sizes);
     const std::vector<CacheStep> steps = cache_steps(sizes, in, calls);
-    const int64_t sequences = *std::max_element(sizes.segments.begin(), sizes.segments.end());
+    const int64_t sequences = *std::ranges::max_element(sizes.segments);
     const int64_t pages_each = in.q.rows / page_size + 1;
     Ids table(sequences * pages_each, -1);
     auto page = static_cast<int32_t>(table.size());
@@ -173,7 +173,7 @@ class Attention : public Operations {
       Ids positions;
       Ids rows;
       for (const int32_t id : segments) {
-        const auto first = std::find(sizes.segments.begin(), sizes.segments.end(), id);
+        const auto first = std::ranges::find(sizes.segments, id);
         positions.push_back(id == 0 ? 0 : fed[id]++);
         rows.push_back(static_cast<int32_t>(first - sizes.segments.begin()) + positions.back());
       }

@@ -50,8 +50,8 @@ struct RouteReference {
   void choose(int64_t token, const std::vector<double>& probabilities) {
     Ids order(experts_);
     std::iota(order.begin(), order.end(), 0);
-    std::stable_sort(order.begin(), order.end(),
-                     [&](int32_t a, int32_t b) { return probabilities[a] > probabilities[b]; });
+    std::ranges::stable_sort(order,
+                             [&](int32_t a, int32_t b) { return probabilities[a] > probabilities[b]; });
     double mass = 0;
     for (int64_t rank = 0; rank < rules_.k; ++rank) mass += probabilities[order[rank]];
     for (int64_t rank = 0; rank < rules_.k; ++rank) {

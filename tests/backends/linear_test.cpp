@@ -38,7 +38,7 @@ struct LinearCase {
   // -1 past the last group.
   int64_t group_of(int64_t row) const {
     if (offsets.empty()) return 0;
-    const auto next = std::upper_bound(offsets.begin(), offsets.end(), row);
+    const auto next = std::ranges::upper_bound(offsets, row);
     return next == offsets.end() ? -1 : next - offsets.begin() - 1;
   }
 };
@@ -306,7 +306,7 @@ struct HeadReference {
       add_product(weight, false, 1, x[row], logits.data());
       const double log_sum = log_sum_exp(logits.data(), weight.rows);
       losses[0][row] = log_sum - logits[targets[row]];
-      correct[row] = std::max_element(logits.begin(), logits.end()) - logits.begin() == targets[row] ? 1 : 0;
+      correct[row] = std::ranges::max_element(logits) - logits.begin() == targets[row] ? 1 : 0;
       for (double& logit : logits) logit = target_weight * std::exp(logit - log_sum);
       logits[targets[row]] -= target_weight;
       add_product(weight, true, 1, logits.data(), dx[row]);

@@ -100,10 +100,10 @@ TEST(ThreadTeam, FlushesSubnormalsInTasksAlone) {
 
 class IsaCap : public ::testing::Test {
  protected:
-  IsaCap() {
+  void SetUp() override {
     if (const char* cap = std::getenv("SHOAL_ISA")) saved_ = cap;
   }
-  ~IsaCap() override { setenv("SHOAL_ISA", saved_.c_str(), 1); }
+  void TearDown() override { setenv("SHOAL_ISA", saved_.c_str(), 1); }
 
   static const cpu::Kernels* best_under(const char* cap) {
     setenv("SHOAL_ISA", cap, 1);

@@ -62,9 +62,10 @@ TEST_P(Operations, QuantizingMissesByWhatItsStepsImply) {
 TEST_P(Operations, QuantizedLinearIsExactOnInputsThatNeedNoRounding) {
   for (const auto& [rows, in, out] : {std::array<int64_t, 3>{1, 5, 3}, {7, 75, 37}, {67, 96, 130}}) {
     Array signs = random(dtype(), rows, in, 1.5);
-    for (int64_t i = 0; i < rows * in; ++i)
-      signs.values[i] =
-          std::round(signs.values[i] * 0.99) * static_cast<double>(1 + i % in / kGroup + i / in % 3);
+    for (int64_t i = 0; i < rows * in; ++i) {
+      const int64_t size_in_group = 1 + i % in / kGroup + i / in % 3;
+      signs.values[i] = std::round(signs.values[i] * 0.99) * static_cast<double>(size_in_group);
+    }
     const Input x(signs, dtype());
     const Input weight = random(dtype(), out, in, 1, 0.3);
     const Input bias = random(DType::f32, 1, out);

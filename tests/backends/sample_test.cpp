@@ -18,7 +18,7 @@ op::Sample sample_of(Rig& rig, const std::vector<double>& logits, const Filters&
   Array repeated(rows, std::ssize(logits));
   Array settings(rows, op::kSampleSettings);
   for (int64_t row = 0; row < rows; ++row) {
-    std::copy(logits.begin(), logits.end(), repeated[row]);
+    std::ranges::copy(logits, repeated[row]);
     settings[row][op::kTemperature] = filters.temperature;
     settings[row][op::kTopK] = filters.top_k;
     settings[row][op::kTopP] = filters.top_p;

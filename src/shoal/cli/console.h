@@ -13,6 +13,7 @@ namespace shoal {
 
 class Console : public Reporter {
  public:
+  // NOLINTNEXTLINE(bugprone-exception-escape): only a write to standard output throws
   ~Console() override { end_progress(); }
 
   void info(std::string_view message) override;

@@ -15,9 +15,11 @@ namespace {
 constexpr int64_t kEchoMilliseconds = 200;
 
 // A signal handler can reach nothing but globals.
+// NOLINTBEGIN(cppcoreguidelines-avoid-non-const-global-variables)
 StopRequest stop_request;
 std::atomic<const char*> stop_notice = "";
 std::atomic<int64_t> first_signal_time = 0;
+// NOLINTEND(cppcoreguidelines-avoid-non-const-global-variables)
 
 void say_from_handler(std::string_view text) {
   const int saved_errno = errno;

@@ -30,8 +30,7 @@ std::string header_of(CURL* curl, const char* name) {
 
 std::optional<double> duration_in(std::string_view text) {
   double number = NAN;
-  const char* last = text.data() + text.size();
-  const bool is_whole = std::from_chars(text.data(), last, number).ptr == last;
+  const bool is_whole = std::from_chars(text.begin(), text.end(), number).ptr == text.end();
   return is_whole && std::isfinite(number) && number >= 0 ? std::optional(number) : std::nullopt;
 }
 

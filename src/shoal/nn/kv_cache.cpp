@@ -55,7 +55,7 @@ bool KvCache::fits(const KvPages& copies, int64_t count) const {
            std::ssize(pool.bytes) == pool_bytes(layout_, count);
   };
   return copies.layout == layout_ && copies.pools.size() == 2 * pools_.size() &&
-         std::all_of(copies.pools.begin(), copies.pools.end(), is_sound);
+         std::ranges::all_of(copies.pools, is_sound);
 }
 
 void KvCache::write(const KvPages& copies, const std::vector<int32_t>& pages) {

@@ -50,14 +50,14 @@ void add_fresh_adapter(Backend& backend, ParameterSet& set, const LoraConfig& co
                        DType precision) {
   for (const std::string& target : config.targets) {
     const auto is_named = [&](const LinearSite& site) { return is_named_by(site, target); };
-    if (std::any_of(set.linears.begin(), set.linears.end(), is_named)) continue;
+    if (std::ranges::any_of(set.linears, is_named)) continue;
     const std::vector<std::string> known = last_names(set, true);
     fail_input("--lora-targets: no layer '{}' can take an adapter; this model has {}{}", target,
                comma_list(known), did_you_mean(target, known));
   }
   for (LinearSite& site : set.linears) {
     const auto names_it = [&](const std::string& target) { return is_named_by(site, target); };
-    if (std::none_of(config.targets.begin(), config.targets.end(), names_it)) continue;
+    if (std::ranges::none_of(config.targets, names_it)) continue;
     const LoraParameters& lora = attach(set, site, config.rank, config.scale_of(site.path));
     for (Parameter* half : {lora.a, lora.b}) initialize_parameter(backend, *half, seed, {precision, true});
   }

@@ -44,7 +44,7 @@ std::vector<CurveBucket> thinned(std::span<const CurvePoint> points, size_t most
 }
 
 std::string human_duration(double seconds) {
-  if (!(seconds >= 0 && seconds < 1e12)) return "?";
+  if (std::isnan(seconds) || seconds < 0 || seconds >= 1e12) return "?";
   const int64_t whole = std::llround(seconds);
   if (whole < 60) return fmt::format("{}s", whole);
   if (whole < 3600) return fmt::format("{}m {:02}s", whole / 60, whole % 60);

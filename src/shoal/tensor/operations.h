@@ -347,9 +347,9 @@ struct AdamW {
 };
 
 using Operation =
-    std::variant<Fill, Add, TakeRows, TakeRowsBackward, PutRows, SplitColumns, JoinColumns, Dropout, Quantize, Linear,
-                 LinearBackward, Norm, NormBackward, Activation, ActivationBackward, RotaryTable, Rotary,
-                 Attention, AttentionBackward, CachedAttention, Route, RouteBackward, Combine,
+    std::variant<Fill, Add, TakeRows, TakeRowsBackward, PutRows, SplitColumns, JoinColumns, Dropout, Quantize,
+                 Linear, LinearBackward, Norm, NormBackward, Activation, ActivationBackward, RotaryTable,
+                 Rotary, Attention, AttentionBackward, CachedAttention, Route, RouteBackward, Combine,
                  CombineBackward, HeadLoss, Sample, GradNorm, AdamW>;
 
 }  // namespace shoal::op

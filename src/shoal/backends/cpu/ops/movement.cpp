@@ -58,7 +58,7 @@ void execute(Device& device, const op::TakeRowsBackward& op) {
   std::vector<int64_t> order(op.ids.size());
   std::iota(order.begin(), order.end(), 0);
   std::erase_if(order, [ids](int64_t row) { return ids[row] < 0; });
-  std::stable_sort(order.begin(), order.end(), [ids](int64_t a, int64_t b) { return ids[a] < ids[b]; });
+  std::ranges::stable_sort(order, [ids](int64_t a, int64_t b) { return ids[a] < ids[b]; });
   const int64_t width = row_width(dtable);
   device.for_each_piece(std::ssize(order), width, [&](int64_t first, int64_t count) {
     RowSum sum(device.kernels(), width);

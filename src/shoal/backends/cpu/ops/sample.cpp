@@ -72,7 +72,7 @@ std::vector<Candidate> largest(const float* values, int64_t size, int64_t count,
 
 std::vector<Candidate> top_candidates(const float* weights, int64_t vocabulary, float top_k) {
   if (top_k >= 1 && top_k < static_cast<float>(vocabulary)) {
-    return largest(weights, vocabulary, static_cast<int64_t>(top_k), 0);
+    return largest(weights, vocabulary, static_cast<int64_t>(top_k), 0.0F);
   }
   std::vector<Candidate> candidates;
   candidates.reserve(vocabulary);
