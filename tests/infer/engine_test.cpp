@@ -32,6 +32,7 @@ struct Gate {
 TEST(Engine, ManyThreadsGetWhatASchedulerAloneGives) {
   const TinyModel tiny;
   std::vector<Request> requests;
+  requests.reserve(12);
   for (uint64_t i = 0; i < 12; ++i) {
     requests.push_back(
         {.prompt = random_tokens(i % 2, 9), .sampling = {.temperature = 1, .seed = i}, .max_tokens = 6});
@@ -41,6 +42,7 @@ TEST(Engine, ManyThreadsGetWhatASchedulerAloneGives) {
   std::vector<Outcome> outcomes(requests.size());
   Engine engine(*tiny.backend, tiny.model, {}, {{.page_size = 4, .max_running = 5}});
   std::vector<std::thread> clients;
+  clients.reserve(requests.size());
   for (size_t i = 0; i < requests.size(); ++i) {
     clients.emplace_back([&, i] { engine.submit(requests[i], into(outcomes[i])); });
   }

@@ -15,7 +15,7 @@ void expect_score(const ScoredToken& found, std::vector<double> expected, size_t
   ASSERT_EQ(found.alternatives.size(), alternatives);
   for (const Alternative& alternative : found.alternatives) {
     EXPECT_NEAR(alternative.log_prob, expected.at(alternative.token), tolerance);
-    EXPECT_NEAR(alternative.log_prob, *std::max_element(expected.begin(), expected.end()), tolerance);
+    EXPECT_NEAR(alternative.log_prob, *std::ranges::max_element(expected), tolerance);
     expected[alternative.token] = -1e9;
   }
 }

@@ -261,7 +261,9 @@ def test_stop_tokens_and_sampling_are_carried(shoal, tiny_model, tmp_path):
     with llama_cpp(file) as peer:
         for token in (EOS, END_OF_TURN, 40, 41):
             assert peer.greedy("a", 2, logit_bias=[[token, 100]]) == []
-        assert peer.post("/completion", prompt="a", n_predict=0)["generation_settings"]["temperature"] == 0.5
+        # The bias keeps it from drawing half a character, which llama.cpp answers with an error.
+        reply = peer.post("/completion", prompt="a", n_predict=1, logit_bias=[[EOS, 100]])
+        assert reply["generation_settings"]["temperature"] == 0.5
 
 
 def test_a_model_without_a_tokenizer_can_be_benchmarked(shoal, block_model, tmp_path):

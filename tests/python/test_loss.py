@@ -107,7 +107,10 @@ def test_a_custom_template_goes_with_the_run(shoal, tiny_model, tmp_path):
         chat("up?", "")["messages"][:1], add_generation_prompt=True, tokenize=False
     )
     assert prompt == "u:up?<|im_start|>a:"
-    assert tokenizer.decode(reference.greedy(load(run / "model"), run / "model", prompt, 20)) == "flood"
+    assert (
+        tokenizer.decode(reference.greedy(load(run / "model"), run / "model", prompt, 20))
+        == "flood<|im_start|>"
+    )
 
 
 def test_a_prompt_that_fills_the_row_is_dropped_and_counted(shoal, tiny_model, tmp_path):

@@ -16,8 +16,8 @@ std::string times(std::string_view piece, int count) {
 std::string marked(std::string_view source, std::string_view x = "null", int64_t steps = kMaxSteps) {
   const Text text = Template(source).render({{"x", from_json_text(x, "x", Origin::foreign)}}, steps).text;
   std::string result(text.view());
-  for (auto span = text.foreign().rbegin(); span != text.foreign().rend(); ++span) {
-    result.insert(span->end, "»").insert(span->begin, "«");
+  for (size_t i = text.foreign().size(); i-- > 0;) {
+    result.insert(text.foreign()[i].end, "»").insert(text.foreign()[i].begin, "«");
   }
   return result;
 }

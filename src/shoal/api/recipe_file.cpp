@@ -45,7 +45,7 @@ Json with_bytes_as_text(Json value) {
   if (!value.is_object() || value.size() != 1 || !value.contains("bytes")) return value;
   const Json& bytes = value["bytes"];
   const auto is_byte = [](const Json& byte) { return byte.is_number_integer() && byte >= 0 && byte <= 255; };
-  if (!bytes.is_array() || !std::all_of(bytes.begin(), bytes.end(), is_byte)) return value;
+  if (!bytes.is_array() || !std::ranges::all_of(bytes, is_byte)) return value;
   std::string text;
   for (const Json& byte : bytes) text += static_cast<char>(byte.get<int>());
   return text;

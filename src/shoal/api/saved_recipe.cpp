@@ -39,8 +39,8 @@ std::string toml_value(const Json& value) {
 
 // TOML has no null, and no integer of 2^63 or more.
 bool fits_toml(const Json& value) {
-  if (value.is_structured()) return std::all_of(value.begin(), value.end(), fits_toml);
-  return !value.is_null() && !(value.is_number_unsigned() && value.get<uint64_t>() > INT64_MAX);
+  if (value.is_structured()) return std::ranges::all_of(value, fits_toml);
+  return !value.is_null() && (!value.is_number_unsigned() || value.get<uint64_t>() <= INT64_MAX);
 }
 
 std::string config_toml(const std::string& text) {
@@ -57,7 +57,8 @@ std::string config_toml(const std::string& text) {
 // Without what does not matter: the working folder, and the order of names.
 Json comparable_value(const Setting& setting, const Recipe& recipe) {
   Json value = setting.anchored(setting.get(recipe), ".");
-  if (value.is_array() && value.front().is_string()) std::sort(value.begin(), value.end());
+  if (value.is_array() && value.front().is_string())
+    std::ranges::sort(value.get_ref<Json::array_t&>(), std::less());
   return value;
 }
 

@@ -90,7 +90,7 @@ class ValueReader {
   void read(const Json& value, std::vector<T>& out) const {
     out.clear();
     for (const Json& item : value.is_array() ? value : Json::array({value})) {
-      if (item == "") refuse(value, "free of empty items");
+      if (item == Json("")) refuse(value, "free of empty items");
       read(item, out.emplace_back());
     }
   }
@@ -254,7 +254,7 @@ Json Setting::anchored(const Json& value, const Path& folder) const {
     for (const Json& item : value) items.push_back(anchored(item, folder));
     return items;
   }
-  if (!value.is_string() || value == "" || value == "-") return value;
+  if (!value.is_string() || value == Json("") || value == "-") return value;
   const auto text = value.get<std::string>();
   const bool is_path = accepts.text == Accepts::Text::path ||
                        (accepts.text == Accepts::Text::model && names_local_model(folder, text));

@@ -66,7 +66,7 @@ void upload_adjustments(Backend& backend, const std::vector<const Draw*>& draws,
 
 void upload_masks(Backend& backend, const std::vector<const Draw*>& draws, bool always, op::Sample& sample) {
   const auto is_free = [](const Draw* draw) { return draw->allowed.empty(); };
-  if (!always && std::all_of(draws.begin(), draws.end(), is_free)) return;
+  if (!always && std::ranges::all_of(draws, is_free)) return;
   const int64_t words = mask_words(sample.logits.columns());
   std::vector<int32_t> masks(sample.logits.rows() * words, -1);
   for (int64_t row = 0; row < std::ssize(draws); ++row) {

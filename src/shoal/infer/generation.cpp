@@ -106,7 +106,7 @@ void Generation::prepare_draw() {
     return;
   }
   if (vocabulary_ % 32 != 0) draw_.allowed.back() &= (1U << (vocabulary_ % 32)) - 1;
-  if (std::all_of(draw_.allowed.begin(), draw_.allowed.end(), [](uint32_t word) { return word == 0; })) {
+  if (std::ranges::all_of(draw_.allowed, [](uint32_t word) { return word == 0; })) {
     constraint_error_ = "no token of this model can continue the answer in the form asked for";
   }
 }
@@ -142,7 +142,7 @@ void Generation::append(ScoredToken chosen, Event& event) {
   tokens_.push_back(token);
   sampler_.accept(token);
   const std::vector<int32_t>& stops = request_.stop_tokens;
-  const bool is_stop = !request_.ignore_eos && std::find(stops.begin(), stops.end(), token) != stops.end();
+  const bool is_stop = !request_.ignore_eos && std::ranges::find(stops, token) != stops.end();
   if (!is_stop && request_.constraint) request_.constraint->accept(token);
   if (!is_stop && text_) {
     const auto shown = shown_.find(token);

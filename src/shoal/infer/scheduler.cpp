@@ -7,7 +7,7 @@
 namespace shoal {
 namespace {
 
-const SchedulerOptions& checked_options(const SchedulerOptions& options) {
+SchedulerOptions checked_options(const SchedulerOptions& options) {
   if (options.page_size < 1 || options.step_tokens < 1 || options.max_running < 1) {
     fail_input("the page size, the tokens in a step and the requests in a step must each be at least 1");
   }
@@ -55,8 +55,7 @@ void Scheduler::insert(RequestId id, Request request, KvState state) {
 
 std::optional<Update> Scheduler::cancel(RequestId id) {
   for (Queue* queue : {&running_, &waiting_}) {
-    const auto found =
-        std::find_if(queue->begin(), queue->end(), [id](const Sequence& each) { return each.id == id; });
+    const auto found = std::ranges::find(*queue, id, &Sequence::id);
     if (found != queue->end()) return report(*queue, found, {.finish = Finish::cancelled});
   }
   return std::nullopt;

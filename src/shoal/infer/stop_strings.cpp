@@ -15,7 +15,7 @@ std::string StopStrings::push(std::string_view piece) {
       return stop.starts_with(std::string_view(text).substr(cut));
     };
     cut = 0;
-    while (cut < text.size() && std::none_of(stops_.begin(), stops_.end(), may_start_here)) ++cut;
+    while (cut < text.size() && std::ranges::none_of(stops_, may_start_here)) ++cut;
     held_ = text.substr(cut);
   }
   text.resize(cut);

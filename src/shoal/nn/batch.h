@@ -9,7 +9,7 @@
 namespace shoal {
 
 // Beyond this many tokens a pass takes more memory and is no faster.
-constexpr int64_t kFastPassTokens = 2048;
+constexpr int64_t kFastPassTokens = 1024;
 
 // All are i32, with a row for each token.
 struct TokenBatch {

@@ -28,8 +28,10 @@ std::string as_csv(const Json& rows, const std::string& separator) {
   };
   std::string text = one_of({"", "sep=" + separator + "\n", "My data, 2024\n\n"});
   text += quoted(one_of({"prompt", "Prompt "})) + separator + quoted(one_of({"completion", "COMPLETION"}));
-  for (const Json& row : rows)
-    text += line_end + quoted(row["prompt"]) + separator + quoted(row["completion"]);
+  for (const Json& row : rows) {
+    text += line_end + quoted(row["prompt"]);
+    text += separator + quoted(row["completion"]);
+  }
   return text + one_of({"", line_end});
 }
 

@@ -45,11 +45,11 @@ class GrammarTest : public ::testing::Test {
   bool takes(const Grammar& grammar, std::vector<TokenId> tokens) const {
     const auto constraint = vocabulary.constrain(grammar);
     tokens.push_back(kStop);
-    for (const TokenId token : tokens) {
+    return std::ranges::all_of(tokens, [&](TokenId token) {
       if (!std::ranges::binary_search(allowed_by(*constraint), token)) return false;
       if (token != kStop) constraint->accept(token);
-    }
-    return true;
+      return true;
+    });
   }
 
   // In the tokenizer's own tokens, and byte by byte.

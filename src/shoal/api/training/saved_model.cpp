@@ -13,7 +13,7 @@ DType saved_type_for(const ModelDescription& description, const StartingWeights&
     const auto is_smaller = [](const auto& a, const auto& b) {
       return a.second.bytes.size() < b.second.bytes.size();
     };
-    return std::max_element(start.base.begin(), start.base.end(), is_smaller)->second.dtype;
+    return std::ranges::max_element(start.base, is_smaller)->second.dtype;
   }
   const Json config = parse_json(description.config_json, "the config");
   const JsonFields fields(config, "the config");

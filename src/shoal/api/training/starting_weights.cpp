@@ -31,7 +31,7 @@ StoredTensors renamed(const StoredTensors& stored, const Pairs& renames) {
   }
   for (const auto& rename : renames) {
     const auto matches = [&](const auto& entry) { return is_under(entry.first, rename.first); };
-    if (std::none_of(stored.tensors.begin(), stored.tensors.end(), matches)) {
+    if (std::ranges::none_of(stored.tensors, matches)) {
       fail_input("--init-rename: no tensor's path starts with '{}'", rename.first);
     }
   }
@@ -54,7 +54,7 @@ NamedTensors borrowed_weights(const Recipe& recipe, const Model& model, const Mo
     const auto covers = [&](const std::string& prefix) { return is_under(parameter.name, prefix); };
     std::erase_if(unused_prefixes, covers);
     auto found = offered.extract(parameter.name);
-    if (std::any_of(recipe.init_fresh.begin(), recipe.init_fresh.end(), covers)) continue;
+    if (std::ranges::any_of(recipe.init_fresh, covers)) continue;
     expected.push_back({parameter.name, found ? found.mapped().dtype : DType::f32, parameter.shape});
     taken.insert(std::move(found));
   }
@@ -73,9 +73,8 @@ NamedTensors borrowed_weights(const Recipe& recipe, const Model& model, const Mo
 }
 
 LoraConfig continued_lora(const Recipe& recipe, const LoraConfig& stored) {
-  const bool same_targets = recipe.lora_targets.empty() ||
-                            std::is_permutation(recipe.lora_targets.begin(), recipe.lora_targets.end(),
-                                                stored.targets.begin(), stored.targets.end());
+  const bool same_targets =
+      recipe.lora_targets.empty() || std::ranges::is_permutation(recipe.lora_targets, stored.targets);
   if (recipe.lora != stored.rank || recipe.lora_alpha.value_or(stored.alpha) != stored.alpha ||
       !same_targets || (recipe.lora_rslora && !stored.rslora)) {
     fail_input(

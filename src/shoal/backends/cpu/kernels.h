@@ -57,7 +57,7 @@ struct Product {
 };
 
 // The most that one call of Kernels::multiply takes, and the scratch memory it needs for that.
-constexpr int64_t kMaxProductRows = 1020;
+constexpr int64_t kMaxProductRows = 1026;
 constexpr size_t kProductScratchBytes = size_t{3} << 20;
 
 // Quantised weights come in panels of output columns and groups along the depth. A weight is

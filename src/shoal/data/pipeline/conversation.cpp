@@ -97,7 +97,7 @@ void Conversation::add_tool_calls(const Json& value) {
 
 void Conversation::add_history(const Json& history) {
   // A table's empty cell is an empty string.
-  if (history.is_null() || history == "") return;
+  if (history.is_null() || history == Json("")) return;
   constexpr std::string_view kShape = "`history` must be a list of [instruction, output] pairs of strings";
   if (!history.is_array()) fail_input("{}", kShape);
   for (const Json& pair : history) {

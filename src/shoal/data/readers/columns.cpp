@@ -58,7 +58,7 @@ std::vector<ColumnRename> parse_column_renames(std::string_view text,
   return renames;
 }
 
-ColumnMap::ColumnMap(ReaderOptions options) {
+ColumnMap::ColumnMap(const ReaderOptions& options) {
   for (const ColumnRename& rename : options.renames) {
     rules_.push_back({rename.target, rename.source, fold_name(rename.source), true});
   }

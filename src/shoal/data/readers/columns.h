@@ -11,7 +11,7 @@ namespace shoal {
 
 class ColumnMap {
  public:
-  explicit ColumnMap(ReaderOptions options);
+  explicit ColumnMap(const ReaderOptions& options);
 
   bool wants(std::string_view name) const;
 

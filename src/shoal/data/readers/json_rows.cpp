@@ -64,7 +64,7 @@ class JsonRows final : public TextRowSource {
 
  private:
   // The one list of objects in a lone object that is not itself a row.
-  std::optional<JsonMember> find_wrapped_list(std::string_view head, const ColumnMap& columns) const {
+  static std::optional<JsonMember> find_wrapped_list(std::string_view head, const ColumnMap& columns) {
     const JsonExtent whole = scan_json_value(head, false);
     const std::string_view rest = head.substr(whole.size);
     if (whole.status == JsonExtent::Status::complete && json_space_length(rest) < rest.size())

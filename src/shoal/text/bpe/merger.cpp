@@ -86,7 +86,7 @@ void Merger::apply_merges(Scratch& scratch) const {
   const auto offer = [&](uint32_t left) {
     if (const Merge merge = merge_at(left); merge.merged != kNoToken) {
       queue.push_back(uint64_t{merge.rank} << 32 | left);
-      std::push_heap(queue.begin(), queue.end(), std::greater());
+      std::ranges::push_heap(queue, std::greater());
     }
   };
 
@@ -95,7 +95,7 @@ void Merger::apply_merges(Scratch& scratch) const {
   for (uint32_t i = 0; i < count; ++i) links[i] = {i - 1, i + 1};
   for (uint32_t i = 0; i < count; ++i) offer(i);
   while (!queue.empty()) {
-    std::pop_heap(queue.begin(), queue.end(), std::greater());
+    std::ranges::pop_heap(queue, std::greater());
     const auto left = static_cast<uint32_t>(queue.back());
     const auto rank = static_cast<uint32_t>(queue.back() >> 32);
     queue.pop_back();

@@ -50,9 +50,8 @@ const Value& format_argument(const Items& values, size_t index) {
 const Value& brace_field(std::string_view field, const Items& values, const Entries& named, size_t& next) {
   if (field.empty()) return format_argument(values, next++);
   size_t index = 0;
-  const char* end = field.data() + field.size();
-  const auto parsed = std::from_chars(field.data(), end, index);
-  if (parsed.ec == std::errc() && parsed.ptr == end) return format_argument(values, index);
+  const auto parsed = std::from_chars(field.begin(), field.end(), index);
+  if (parsed.ec == std::errc() && parsed.ptr == field.end()) return format_argument(values, index);
   for (const auto& [name, value] : named) {
     if (name.is_string(field)) return value;
   }
