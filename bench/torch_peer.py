@@ -9,7 +9,6 @@ from pathlib import Path
 import peft
 import torch
 import transformers
-from tokenizers import Tokenizer, models, pre_tokenizers
 
 from bench.common import Record, read_jsonl
 
@@ -17,16 +16,12 @@ DTYPES = {"bf16": torch.bfloat16, "f32": torch.float32}
 
 
 def save_model(folder: str, config: Record) -> None:
-    """Random bf16 weights, which both sides load, and a byte tokenizer, which neither uses."""
+    """Random bf16 weights, which both sides load."""
     torch.manual_seed(0)
     automatic = transformers.AutoModelForCausalLM
     automatic.from_config(transformers.AutoConfig.for_model(**config), dtype=torch.bfloat16).save_pretrained(
         folder
     )
-    alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
-    tokenizer = Tokenizer(models.BPE({token: index for index, token in enumerate(alphabet)}, merges=[]))
-    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel()
-    tokenizer.save(f"{folder}/tokenizer.json")
 
 
 def product_rates() -> dict[str, float]:

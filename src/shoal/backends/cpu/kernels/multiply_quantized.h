@@ -122,7 +122,9 @@ SHOAL_INLINE void add_group(const IntegerTile<kBits>& tile, int64_t group, Vec* 
 
 // Not inlined, so that the f32 results live in memory and leave the registers to the integer sums.
 template <int kBits, int kRows>
-[[gnu::noinline]] void add_groups(const IntegerTile<kBits> tile, Vec* results) {
+[[gnu::noinline]] void add_groups(const IntegerTile<kBits>& tile, Vec* __restrict results) {
+  SHOAL_UNROLL
+  for (int i = 0; i < kRows * kTileVectors; ++i) results[i] = Vec{};
   for (int64_t group = 0; group < tile.groups; ++group) add_group<kBits, kRows>(tile, group, results);
 }
 
@@ -143,8 +145,6 @@ void multiply_by_integers(const QuantizedProduct& product) {
     for (int64_t row = 0; row < product.rows; row += kIntegerTileRows) {
       const int64_t rows = lesser(kIntegerTileRows, product.rows - row);
       Vec results[kIntegerTileRows * kTileVectors];
-      SHOAL_UNROLL
-      for (Vec& result : results) result = Vec{};
       tile.inputs = product.inputs + row * tile.input_stride;
       kByRows[rows - 1](tile, results);
       finish_any_tile(results, rows, kTileVectors,

@@ -73,7 +73,9 @@ void quantize_input_row(Floats x, int64_t depth, void* row) {
         write(group->words + v * kLanes / 2,
               __builtin_convertvector(to_ints(exchange_middle_lanes(whole, kEachLane)), Halves));
       } else {
-        write(group->words + v * kLanes / 4, __builtin_convertvector(to_ints(whole), Bytes));
+        // In one step, GCC 12 would narrow lane by lane under AVX2.
+        const Halves halves = __builtin_convertvector(to_ints(whole), Halves);
+        write(group->words + v * kLanes / 4, __builtin_convertvector(halves, Bytes));
       }
     }
     group->scale = scale;

@@ -50,14 +50,15 @@ void multiply_by_weight(Device& device, const Product& product, const Tensor& we
   const int64_t row_blocks = ceil_div(product.rows, kQuantizedRowBlock);
   const int64_t multiple = std::max(kernels.tile_columns, kQuantizedPanel);
   const int64_t parts = device.team().size() * (product.rows * product.columns > 8192 ? 4L : 1L);
-  const int64_t width = ceil_div(ceil_div(product.columns, parts), multiple) * multiple;
-  const int64_t across = ceil_div(product.columns, width);
+  const int64_t units = ceil_div(product.columns, multiple);
+  const int64_t across = std::min(parts, units);
+  const auto edge = [&](int64_t part) { return std::min(units * part / across * multiple, product.columns); };
   device.team().run(row_blocks * across, [&](int64_t task, int) {
     const int64_t row = task / across * kQuantizedRowBlock;
-    const int64_t column = task % across * width;
-    kernels.multiply_quantized(
-        {std::min(kQuantizedRowBlock, product.rows - row), column, std::min(width, product.columns - column),
-         data<char>(inputs) + row * row_bytes, weights, product.start.from(row), product.out.from(row)});
+    const int64_t column = edge(task % across);
+    kernels.multiply_quantized({std::min(kQuantizedRowBlock, product.rows - row), column,
+                                edge(task % across + 1) - column, data<char>(inputs) + row * row_bytes,
+                                weights, product.start.from(row), product.out.from(row)});
   });
 }
 
