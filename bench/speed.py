@@ -9,6 +9,7 @@ import itertools
 import random
 import sys
 import tempfile
+from collections.abc import Iterator
 from ctypes.util import find_library
 from dataclasses import dataclass, replace
 from importlib.metadata import version
@@ -49,8 +50,7 @@ class Peer:
         print(f"PyTorch {version('torch')}, transformers {version('transformers')}, PEFT {version('peft')}")
         print(f"PyTorch's products in GFLOP/s: {listed}; timing {' and '.join(self.dtypes)}", flush=True)
 
-    def fastest(self, workload: Workload, model: Path, data: Path) -> Timing:
-        timings = []
+    def timings(self, workload: Workload, model: Path, data: Path) -> Iterator[Timing]:
         implementations = EXPERT_IMPLEMENTATIONS if workload.experts else [""]
         for dtype, micro_batch, experts in itertools.product(self.dtypes, [1, BATCH], implementations):
             setting = f"{dtype}, micro-batch {micro_batch}, {experts}".rstrip(", ")
@@ -69,8 +69,7 @@ class Peer:
             except ProcessError as error:
                 print(f"PyTorch ({setting}) failed: {error}")
                 continue
-            timings.append(timed("PyTorch", setting, done.json(), done.peak_bytes))
-        return min(timings, key=lambda timing: timing.seconds)
+            yield timed("PyTorch", setting, done.json(), done.peak_bytes)
 
 
 def timed(engine: str, setting: str, seconds: list[float], peak_bytes: int) -> Timing:
@@ -91,7 +90,8 @@ def time_shoal(workload: Workload, model: Path, data: Path, length: int) -> Timi
         1e-4,
         "--no-shuffle",
     ]
-    run = train(model.with_name("run"), model, "--data", data, *flags)
+    with tempfile.TemporaryDirectory() as folder:
+        run = train(Path(folder, "run"), model, "--data", data, *flags)
     if any(step["tokens"] != BATCH * length or step.get("skipped") for step in run.steps):
         sys.exit("shoal did not train on whole batches")
     setting = f"{run.recipe['precision']}, micro-batch {run.recipe['micro_batch']}"
@@ -105,10 +105,13 @@ def compare(workload: Workload, peer: Peer, peak: float, steps: int, length: int
     with tempfile.TemporaryDirectory() as folder:
         model, data = Path(folder, "model"), write_token_rows(Path(folder, "rows.jsonl"), rows)
         call_torch("save_model", folder=model, config=workload.config)
-        timings = {
-            "shoal": time_shoal(workload, model, data, length),
-            "PyTorch": peer.fastest(workload, model, data),
-        }
+        # In turns, so that on a machine whose speed drifts both sides get as many chances.
+        turns = [
+            (time_shoal(workload, model, data, length), theirs)
+            for theirs in peer.timings(workload, model, data)
+        ]
+    sides = zip(("shoal", "PyTorch"), zip(*turns, strict=True), strict=True)
+    timings = {engine: min(runs, key=lambda timing: timing.seconds) for engine, runs in sides}
     tokens = BATCH * length
     return [
         {

@@ -2,10 +2,14 @@ find_package(Boost 1.75 REQUIRED)
 
 # shoal_kernels(TARGET SOURCE FLAGS...): compiles the kernels for one instruction set, optimised in any build.
 function(shoal_kernels target source)
+  set(level -O2 -funswitch-loops)
+  if(SHOAL_SANITIZE)
+    set(level -Og) # instrumented, they take minutes to compile at -O2
+  endif()
   target_sources(${target} PRIVATE ${source})
   set_source_files_properties(${source} TARGET_DIRECTORY ${target} PROPERTIES
     SKIP_UNITY_BUILD_INCLUSION ON
-    COMPILE_OPTIONS "-O2;-funswitch-loops;-ffp-contract=fast;-fno-math-errno;-Wno-psabi;${ARGN}")
+    COMPILE_OPTIONS "${level};-ffp-contract=fast;-fno-math-errno;-Wno-psabi;${ARGN}")
 endfunction()
 
 shoal_library(backends EXCLUDE /cpu/kernels/ PUBLIC shoal_tensor PRIVATE Boost::headers)

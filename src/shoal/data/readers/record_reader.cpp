@@ -31,8 +31,8 @@ std::string row_too_long() { return "the row is longer than " + human_bytes(kMax
 
 class RecordReader::Impl {
  public:
-  Impl(std::vector<Path> files, ReaderOptions options, Reporter& reporter)
-      : files_(std::move(files)), columns_(std::move(options)), reporter_(reporter), opened_(files_.size()) {}
+  Impl(std::vector<Path> files, const ReaderOptions& options, Reporter& reporter)
+      : files_(std::move(files)), columns_(options), reporter_(reporter), opened_(files_.size()) {}
 
   std::optional<Record> next() {
     for (; position_.file < files_.size(); position_ = {position_.file + 1}) {
@@ -104,8 +104,8 @@ class RecordReader::Impl {
   RecordPosition first_row_;
 };
 
-RecordReader::RecordReader(std::vector<Path> files, ReaderOptions options, Reporter& reporter)
-    : impl_(std::make_unique<Impl>(std::move(files), std::move(options), reporter)) {}
+RecordReader::RecordReader(std::vector<Path> files, const ReaderOptions& options, Reporter& reporter)
+    : impl_(std::make_unique<Impl>(std::move(files), options, reporter)) {}
 
 RecordReader::~RecordReader() = default;
 

@@ -76,7 +76,7 @@ struct ReaderOptions {
 class RecordReader {
  public:
   // Opens nothing yet. The reporter, which must outlive the reader, hears each warning once.
-  RecordReader(std::vector<Path> files, ReaderOptions options, Reporter& reporter);
+  RecordReader(std::vector<Path> files, const ReaderOptions& options, Reporter& reporter);
   ~RecordReader();
   RecordReader(const RecordReader&) = delete;
   RecordReader& operator=(const RecordReader&) = delete;
