@@ -17,7 +17,7 @@ if(SHOAL_TESTS)
 endif()
 
 # A folder may use only the folders before it; tests/test_layout.py reads this list.
-set(SHOAL_FOLDERS base tensor backends ops text formats hub data nn models infer eval train openai server report score api cli)
+set(SHOAL_FOLDERS base comm tensor backends ops text formats hub data nn models parallel infer eval train plan cluster openai server report score api cli)
 
 foreach(folder IN LISTS SHOAL_FOLDERS)
   if(EXISTS ${PROJECT_SOURCE_DIR}/src/shoal/${folder}/CMakeLists.txt)
