@@ -1,1 +1,1 @@
-shoal_library(tensor PUBLIC shoal_base)
+shoal_library(tensor PUBLIC shoal_base shoal_comm)

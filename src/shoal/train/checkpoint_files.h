@@ -1,18 +1,13 @@
 // The files of one checkpoint's folder. Each rank writes a part; then one of them writes the index.
 #pragma once
 
+#include "shoal/tensor/region.h"
 #include "shoal/train/checkpoint.h"
 #include "shoal/train/checkpoint_index.h"
 
 namespace shoal {
 
-// The block of a tensor that one rank holds. A replicated tensor is written by one rank only.
-struct TensorPiece {
-  Shape whole_shape;
-  Shape offsets;
-  HostTensor values;
-};
-
+// The blocks that one rank holds. A replicated tensor is written by one rank only.
 using NamedPieces = std::map<std::string, TensorPiece>;
 
 // Each tensor as a single piece.

@@ -1,0 +1,1 @@
+shoal_library(comm PUBLIC shoal_base)

@@ -1,0 +1,84 @@
+// One rank's connections to all the others. A transport derives from this, and only has to carry messages.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "shoal/base/error.h"
+
+namespace shoal {
+
+using Message = std::string;
+
+// Messages from one rank to another keep their order within a channel, so threads that talk at the same time
+// each need their own.
+enum class Channel : uint8_t {
+  control,     // the leader's commands, and the replies to them
+  compute,     // collectives inside a pass
+  background,  // collectives that overlap with it
+  stages,      // activations and their gradients, between pipeline stages
+  saving,      // checkpoints that are written in the background
+  weights,     // for a rank that has no files to read them from
+};
+
+// The job cannot go on with these ranks. The message says which one failed, and how.
+class RankLost : public Error {
+ public:
+  RankLost(int rank, const std::string& message) : Error(message), rank_(rank) {}
+  int rank() const { return rank_; }
+
+ private:
+  int rank_;
+};
+
+// Any thread may call any of these. Once the links are broken, send throws RankLost, and so does receive when
+// it would have to wait.
+class Links {
+ public:
+  virtual ~Links();
+  Links(const Links&) = delete;
+  Links& operator=(const Links&) = delete;
+
+  int rank() const { return rank_; }
+  int size() const { return size_; }
+
+  // Never waits for the peer to receive.
+  void send(int peer, Channel channel, Message message);
+  Message receive(int peer, Channel channel);
+  std::optional<Message> receive_if_any(int peer, Channel channel);
+
+  // This rank has failed: breaks its own links and, as far as it can, the others', which are told the reason.
+  virtual void abandon(const std::string& reason) { break_off({rank_, reason}); }
+
+  // To other ranks, on every channel but `control`, `saving` and `weights`.
+  uint64_t tensor_bytes_sent() const { return tensor_bytes_sent_; }
+
+ protected:
+  // With `spins`, receive polls for a moment before it sleeps: for ranks that have cores of their own.
+  Links(int rank, int size, bool spins = false);
+
+  // To another rank. Several threads may call it at once.
+  virtual void transmit(int peer, Channel channel, Message message) = 0;
+
+  void deliver(int peer, Channel channel, Message message);
+  // The first cause is kept.
+  void break_off(const RankLost& cause);
+
+ private:
+  struct Inbox;
+
+  int rank_;
+  int size_;
+  bool spins_;
+  std::unique_ptr<Inbox> inbox_;
+  std::atomic<uint64_t> tensor_bytes_sent_ = 0;
+};
+
+// Links for ranks that are threads of this process. A message changes hands without being copied.
+std::vector<std::shared_ptr<Links>> link_threads(int ranks, bool spins = false);
+
+}  // namespace shoal

@@ -1,0 +1,1 @@
+shoal_library(parallel PUBLIC shoal_models)

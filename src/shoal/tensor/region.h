@@ -1,0 +1,48 @@
+// Parts of tensors.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "shoal/tensor/host_tensor.h"
+
+namespace shoal {
+
+struct Range {
+  int64_t first = 0;
+  int64_t count = 0;
+
+  int64_t end() const { return first + count; }
+  bool operator==(const Range&) const = default;
+};
+
+// Pieces are ceil(size / parts) long, the last ones short or empty.
+Range piece_of(int64_t size, int64_t parts, int64_t index);
+
+// For each dimension, the rising runs of indices that are taken, which then lie end to end. There is nearly
+// always one run; a rank's heads of GPT-2's joined queries, keys and values make three.
+using Region = std::vector<std::vector<Range>>;
+
+Region whole_region(const Shape& shape);
+Shape shape_of(const Region& region);
+
+// What `part`, counted along the runs as they lie end to end, covers of them.
+std::vector<Range> part_of_runs(const std::vector<Range>& runs, Range part);
+
+// A block of a tensor.
+struct TensorPiece {
+  Shape whole_shape;
+  Shape offsets;  // of its first element, in each dimension of the whole
+  HostTensor values;
+};
+
+// The blocks of the whole that a region's values are.
+std::vector<TensorPiece> pieces_of_region(const Shape& whole_shape, const Region& region,
+                                          const HostTensor& values);
+
+// A region's values, from pieces that cover it. Only the bytes inside it are read, and they are not copied if
+// they lie together.
+HostTensor read_region(std::span<const TensorPiece> pieces, const Region& region);
+HostTensor read_region(const HostTensor& whole, const Region& region);
+
+}  // namespace shoal
