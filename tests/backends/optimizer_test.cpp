@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "backends/suite.h"
 
@@ -118,6 +119,38 @@ TEST_F(AdamW, UpdatesTooSmallForBf16AddUp) {
     }
     rig.expect("master", slot.master, Array(1, 1, 0.99));
     rig.expect("rounded", slot.rounded, Array(1, 1, 0.99));
+  });
+}
+
+// The master weights after 100 steps from 1 with gradients of 1.
+std::vector<float> lean_steps(Rig& rig, int64_t rows, int64_t columns, op::RoundingNoise noise) {
+  op::AdamW adamw = adamw_of(rig, 1e-4F, 1, 0, 0);
+  adamw.epsilon = 1e-8F;
+  const auto filled = [&](double value, DType dtype) {
+    return rig.in(Input(Array(rows, columns, value), dtype));
+  };
+  const op::AdamWSlot slot{.master = filled(1, DType::bf16),
+                           .grad = filled(0, DType::f32),
+                           .mean = filled(0, DType::bf16),
+                           .variance = filled(0, DType::bf16),
+                           .noise = noise};
+  adamw.slots = {slot};
+  for (int step = 0; step < 100; ++step) {
+    rig.run(op::Fill{.mean = 1, .y = slot.grad});
+    rig.run(adamw);
+  }
+  return rig.floats("master", slot.master);
+}
+
+TEST_F(AdamW, ABf16StateIsRoundedWithoutBiasAndAlikeInAnyRegion) {
+  on_every_backend([&](Rig& rig) {
+    const std::vector<float> whole = lean_steps(rig, 40, 50, {.key = 7});
+    // Each weight strays by about 0.006, so their mean by 0.00014.
+    EXPECT_NEAR(std::accumulate(whole.begin(), whole.end(), 0.0) / 2000, 0.99, 0.0005);
+    const std::vector<float> region =
+        lean_steps(rig, 3, 19, {.key = 7, .first = 5 * 50 + 11, .row_stride = 50});
+    for (int i = 0; i < 3 * 19; ++i) EXPECT_EQ(region[i], whole[(5 + i / 19) * 50 + 11 + i % 19]);
+    EXPECT_NE(lean_steps(rig, 40, 50, {.key = 8}), whole);
   });
 }
 

@@ -87,6 +87,43 @@ TEST_P(Operations, QuantizedLinearIsExactOnInputsThatNeedNoRounding) {
   }
 }
 
+TEST_P(Operations, QuantizingRowsInSlabsGivesTheSameValues) {
+  const Input weight = random(dtype(), 75, 40);
+  on_every_backend([&](Rig& rig) {
+    const Tensor y = rig.backend().empty(DType::int4, {75, 40});
+    for (const int64_t first : {0, 32, 64}) {
+      Array slab(std::min<int64_t>(32, 75 - first), 40);
+      std::copy_n(weight[first], slab.values.size(), slab[0]);
+      rig.run(op::Quantize{rig.in(Input(slab, dtype())), false, y, first});
+    }
+    EXPECT_EQ(restored(rig, y).values, restored(rig, quantized(rig, weight, DType::int4)).values);
+  });
+}
+
+TEST_P(Operations, GradientsPassThroughTheValuesThatQuantizedWeightsStandFor) {
+  // The last is deeper and wider than one packed block.
+  for (const auto& [rows, in, out] : {std::array<int64_t, 3>{1, 5, 3}, {19, 75, 37}, {7, 410, 667}}) {
+    const Input dy = random(dtype(), rows, out);
+    const Input weight = random(dtype(), out, in, 1, 0.3);
+    for (const DType bits : {DType::int8, DType::int4}) {
+      SCOPED_TRACE(fmt::format("{} x {} x {} in {}", rows, in, out, name_of(bits)));
+      on_every_backend([&](Rig& rig) {
+        const Tensor plain = quantized(rig, weight, bits);
+        const Array expected = times_transposed(dy, turned({restored(rig, plain), DType::f32}), Array(1, in));
+        for (const bool transposed : {false, true}) {
+          const Tensor stored = transposed ? quantized(rig, turned(weight), bits, true) : plain;
+          const op::LinearBackward backward{.groups = {{stored, {}, transposed}},
+                                            .dy = rig.in(dy),
+                                            .dx = {rig.out(dtype(), expected)},
+                                            .dgroups = {{}}};
+          rig.run(backward);
+          rig.expect("dx", backward.dx.tensor, expected, if_bf16(1));
+        }
+      });
+    }
+  }
+}
+
 TEST_F(F32Operations, QuantizedLinearRoundsItsInputsFinelyAndKeepsANaNToItsRow) {
   Array values = random(DType::f32, 3, 70);
   values[2][40] = kNaN;

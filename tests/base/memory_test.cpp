@@ -1,9 +1,19 @@
 #include "shoal/base/memory.h"
 
+#include "shoal/base/error.h"
 #include "support/files.h"
 
 namespace shoal {
 namespace {
+
+TEST(ParseSize, TakesDecimalAndBinaryUnits) {
+  EXPECT_EQ(parse_size("1234", "size"), 1234);
+  EXPECT_EQ(parse_size("1.5g", "size"), 1'500'000'000);
+  EXPECT_EQ(parse_size("6GB", "size"), 6'000'000'000);
+  EXPECT_EQ(parse_size("500 MiB", "size"), 500 << 20);
+  for (const char* bad : {"", "GB", "0", "-1GB", "1km", "1i", "2GBs", "nan", "inf", "1e30", "50%"})
+    EXPECT_THROW(parse_size(bad, "size"), InputError) << bad;
+}
 
 TEST(AvailableMemory, IsTheTightestOfTheMachineAndEachGroupAbove) {
   const test::TempDir root;

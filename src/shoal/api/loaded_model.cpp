@@ -34,6 +34,12 @@ DType precision_of(const Recipe& recipe) {
   return is_bf16 ? DType::bf16 : DType::f32;
 }
 
+std::optional<DType> quantization_of(const Recipe& recipe, const ModelSource& source) {
+  if (recipe.quantize.empty()) return source.quantized;
+  if (recipe.quantize == "none") return std::nullopt;
+  return recipe.quantize == "int8" ? DType::int8 : DType::int4;
+}
+
 ModelDescription describe_model(const Recipe& recipe, const ModelSource& source, const ChatOptions& chat) {
   Json config = source.config_file.empty() ? Json::object() : read_json_object(source.config_file);
   std::string where = source.config_file.string();
@@ -82,8 +88,7 @@ LoadedModel::LoadedModel(const Recipe& recipe, Reporter& reporter)
       precision(precision_of(recipe)),
       backend(make_cpu_backend(threads_of(recipe))),
       model(description.config) {
-  Placement placement{precision};
-  if (!recipe.quantize.empty()) placement.quantized = recipe.quantize == "int8" ? DType::int8 : DType::int4;
+  const Placement placement{.precision = precision, .quantized = quantization_of(recipe, source)};
   load_weights(*backend, model, checked_weights(model, source), placement);
   if (source.adapter)
     add_adapter(*backend, model.parameters(), canonical_adapter(model, *source.adapter), {precision});

@@ -13,6 +13,8 @@ namespace shoal {
 // The recipe's choice, or else this machine's.
 int threads_of(const Recipe& recipe);
 DType precision_of(const Recipe& recipe);
+// The recipe's choice, or else what the source's adapter was trained over.
+std::optional<DType> quantization_of(const Recipe& recipe, const ModelSource& source);
 
 // What is known of a model before any weight is read.
 struct ModelDescription {

@@ -115,6 +115,7 @@ class ModelOpener {
       fail_input("the base of {}: {}\n--base names another.", folder.string(), error.what());
     }
     source.reference = reference;
+    source.quantized = read_base_quantization(folder);
     if (has_tokenizer(folder)) source.text_folder = folder;
     if (tensors != nullptr) {
       source.adapter = make_adapter(config, *tensors, folder.string());

@@ -29,6 +29,7 @@ struct ModelSource {
   StoredTensors weights;     // mapped, not read
   std::string weights_origin;
   std::optional<Adapter> adapter;
+  std::optional<DType> quantized;  // of the base, while the adapter trained
 };
 
 // `model` is a Hub id, a model or adapter folder, a config file, or a run (RUN, RUN@best, RUN@120). `base`,

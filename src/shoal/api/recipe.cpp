@@ -11,6 +11,7 @@
 
 #include "shoal/api/recipe_file.h"
 #include "shoal/base/error.h"
+#include "shoal/base/memory.h"
 #include "shoal/base/wording.h"
 
 namespace shoal {
@@ -133,6 +134,9 @@ void refuse_contradictions(const Recipe& recipe) {
   if (recipe.lora > 0 && recipe.from_scratch) {
     fail_input("--lora adapts trained weights, and --from-scratch has none; give one of them");
   }
+  if (recipe.lora > 0 && recipe.optimizer == "lean")
+    fail_input("--optimizer lean is for training every weight; under --lora, --quantize saves memory");
+  if (!recipe.memory.empty()) parse_size(recipe.memory, "--memory");
   if (recipe.init_from.empty() && !recipe.init_rename.empty()) fail_input("--init-rename needs --init-from");
 }
 

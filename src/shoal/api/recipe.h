@@ -61,6 +61,7 @@ struct Recipe {
   std::string schedule = "cosine";  // or "linear", "constant"
   std::optional<int64_t> warmup;
   std::optional<int64_t> decay_steps;  // the step at which the decay ends, warm-up included
+  std::string optimizer = "adamw";     // or "lean"
   double weight_decay = 0.01;
   double adam_beta1 = 0.9;
   double adam_beta2 = 0.999;
@@ -120,8 +121,10 @@ struct Recipe {
   std::optional<int64_t> seed;
   std::optional<int64_t> threads;
   std::string precision;  // "bf16" or "f32"
-  std::string quantize;   // "int8" or "int4"
+  std::string quantize;   // "int8", "int4" or "none"
   std::string device = "cpu";
+  std::string memory;  // a size, as parse_size takes it
+  bool force = false;
 
   bool operator==(const Recipe&) const = default;
 };

@@ -78,6 +78,7 @@ constexpr auto kOptimiserSettings = std::to_array<Setting>({
     {"warmup", &Recipe::warmup, kFromZero, kTrainCommand, "Steps over which the rate rises (default: 3% of the steps)"},
     {"decay_steps", &Recipe::decay_steps, kFromOne, kTrainCommand, "The step at which the decay ends (default: the last step first asked for)", OnResume::may_change},
     {"min_lr_ratio", &Recipe::min_lr_ratio, kUpToOne, kTrainCommand, "The final rate, as a share of the peak"},
+    {"optimizer", &Recipe::optimizer, one_of("adamw|lean"), kTrainCommand, "lean is AdamW with weights and moments in bf16, rounded at random: 10 bytes a parameter, not 16 or 18"},
     {"weight_decay", &Recipe::weight_decay, kNotNegative, kTrainCommand, "AdamW's decay; norms and biases have none"},
     {"adam_beta1", &Recipe::adam_beta1, kBelowOne, kTrainCommand, "Decay of AdamW's first moment"},
     {"adam_beta2", &Recipe::adam_beta2, kBelowOne, kTrainCommand, "Decay of AdamW's second moment"},
@@ -144,8 +145,10 @@ constexpr auto kMachineSettings = std::to_array<Setting>({
     {"seed", &Recipe::seed, {"N"}, kEveryCommand, "Seed of all randomness (default: 0 in training)"},
     {"threads", &Recipe::threads, {.name = "N", .least = 1, .most = 1024}, kEveryCommand, "Compute threads (default: the physical cores this process may use)", OnResume::afresh},
     {"precision", &Recipe::precision, one_of("bf16|f32"), kEveryCommand, "Of matrix products (default: bf16 where the hardware is faster with it)"},
-    {"quantize", &Recipe::quantize, one_of("int8|int4"), kEvalCommand | kRunCommand | kServes, "Round the weights to integers as they load", OnResume::afresh},
+    {"quantize", &Recipe::quantize, one_of("int8|int4|none"), kBatches | kSamples | kExportCommand, "Round frozen weights to integers as they load (default: as under an adapter while it trained, else none)"},
     {"device", &Recipe::device, one_of("cpu"), kEveryCommand, "Where to compute", OnResume::afresh},
+    {"memory", &Recipe::memory, {"SIZE"}, kBatches | kSamples, "The most that a rank may use, as in 6GB or 500MiB (default: what is free)", OnResume::afresh},
+    {"force", &Recipe::force, kOnOff, kBatches | kSamples, "Start even if the job is not expected to fit in memory", OnResume::afresh},
 });
 // clang-format on
 

@@ -1,7 +1,9 @@
 #include "shoal/base/memory.h"
 
 #include <algorithm>
+#include <cctype>
 #include <charconv>
+#include <cmath>
 #include <limits>
 #include <optional>
 
@@ -76,5 +78,21 @@ uint64_t available_memory_under(const Path& root) {
 }
 
 uint64_t available_memory() { return available_memory_under("/"); }
+
+uint64_t parse_size(std::string_view text, std::string_view where) {
+  double size = 0;
+  const char* end = text.data() + text.size();
+  std::string unit(std::from_chars(text.data(), end, size).ptr, end);
+  std::erase(unit, ' ');
+  for (char& letter : unit) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  if (unit.ends_with('b')) unit.pop_back();
+  const bool is_binary = unit.size() == 2 && unit[1] == 'i';
+  const size_t power = std::string_view("kmgt").find(unit.substr(0, is_binary ? 1 : 2));
+  const bool is_known = unit.size() <= (is_binary ? 2 : 1) && power != std::string_view::npos;
+  if (!unit.empty()) size *= std::pow(is_binary ? 1024 : 1000, power + 1);
+  if (!is_known || std::isnan(size) || size < 1 || size > 1e18)
+    fail_input("{} must be a size such as 6GB or 500MiB, not '{}'", where, text);
+  return std::llround(size);
+}
 
 }  // namespace shoal

@@ -14,4 +14,8 @@ uint64_t available_memory();
 // The same, with proc/ and sys/ looked up under `root`.
 uint64_t available_memory_under(const Path& root);
 
+// "6GB", "1.5g", "500 MiB" or a plain number of bytes. K, M, G and T are powers of 1000, or with an i of
+// 1024. Throws InputError, starting with `where`, for anything else and for zero.
+uint64_t parse_size(std::string_view text, std::string_view where);
+
 }  // namespace shoal

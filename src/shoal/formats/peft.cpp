@@ -12,6 +12,7 @@ namespace shoal {
 namespace {
 
 constexpr std::string_view kPeftPrefix = "base_model.model.";
+constexpr std::string_view kBaseQuantizationFile = "base_quantization.json";
 constexpr std::string_view kLoraASuffix = ".lora_A.weight";
 constexpr std::string_view kLoraBSuffix = ".lora_B.weight";
 
@@ -114,6 +115,22 @@ std::string lora_config_json(const LoraConfig& config) {
                      {"bias", "none"},
                      {"inference_mode", true}};
   return dump_json(json, 2) + "\n";
+}
+
+std::optional<DType> read_base_quantization(const Path& folder) {
+  const Path file = folder / kBaseQuantizationFile;
+  if (!path_exists(file)) return std::nullopt;
+  const Json json = read_json_object(file);
+  const JsonFields fields(json, file.string());
+  const std::string name = fields.text("quantize");
+  if (name != "int8" && name != "int4") fields.refuse("quantize", "it must be int8 or int4");
+  return name == "int8" ? DType::int8 : DType::int4;
+}
+
+void write_base_quantization(FileSystem& files, const Path& folder, std::optional<DType> dtype) {
+  if (dtype)
+    write_atomically(files, folder / kBaseQuantizationFile,
+                     dump_json({{"quantize", name_of(*dtype)}}, 2) + "\n");
 }
 
 Adapter make_adapter(const LoraConfig& config, const NamedTensors& tensors, const std::string& origin) {

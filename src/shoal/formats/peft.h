@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -44,6 +45,11 @@ struct Adapter {
 // Throws InputError, naming it, for an option that would change the result and is not supported.
 LoraConfig read_lora_config(const Path& file);
 std::string lora_config_json(const LoraConfig& config);
+
+// How the base was quantised while the adapter in `folder` trained. PEFT's config has no place for that, so
+// it has a file of its own, which other programs ignore.
+std::optional<DType> read_base_quantization(const Path& folder);
+void write_base_quantization(FileSystem& files, const Path& folder, std::optional<DType> dtype);
 
 // Pairs up the matrices. Throws InputError for a tensor that is not half of such a pair.
 Adapter make_adapter(const LoraConfig& config, const NamedTensors& tensors, const std::string& origin);

@@ -2,12 +2,18 @@
 
 #include "shoal/base/hash.h"
 #include "shoal/formats/safetensors.h"
+#include "shoal/nn/quantization.h"
 
 namespace shoal {
 namespace {
 
 DType working_type(const Parameter& parameter, Placement placement) {
-  return parameter.role == Parameter::Role::exact ? DType::f32 : placement.precision;
+  if (parameter.role == Parameter::Role::exact) return DType::f32;
+  return placement.lean ? DType::bf16 : placement.precision;
+}
+
+DType master_type(const Parameter& parameter, Placement placement) {
+  return placement.lean ? working_type(parameter, placement) : DType::f32;
 }
 
 void place(Backend& backend, Parameter& parameter, const Tensor& exact, Placement placement) {
@@ -43,12 +49,9 @@ Parameter& Scope::vector(std::string_view name, int64_t size, float init) const 
 
 void load_parameter(Backend& backend, Parameter& parameter, const HostTensor& values, Placement placement) {
   if (placement.trains) {
-    place(backend, parameter, backend.upload(values, DType::f32), placement);
+    place(backend, parameter, backend.upload(values, master_type(parameter, placement)), placement);
   } else if (placement.quantized && parameter.role != Parameter::Role::exact) {
-    const DType dtype = parameter.role == Parameter::Role::table ? DType::int8 : *placement.quantized;
-    parameter.var = {backend.empty(dtype, parameter.shape)};
-    backend.run(op::Quantize{backend.share(values, DType::f32), parameter.role == Parameter::Role::transposed,
-                             parameter.var.value});
+    parameter.var = {quantize_weight(backend, parameter, values, *placement.quantized)};
   } else {
     parameter.var = {backend.share(values, working_type(parameter, placement))};
   }
@@ -56,7 +59,7 @@ void load_parameter(Backend& backend, Parameter& parameter, const HostTensor& va
 }
 
 void initialize_parameter(Backend& backend, Parameter& parameter, uint64_t seed, Placement placement) {
-  const Tensor values = backend.empty(DType::f32, parameter.shape);
+  const Tensor values = backend.empty(master_type(parameter, placement), parameter.shape);
   backend.run(op::Fill{parameter.init_mean, parameter.init_stddev, checksum(parameter.name, seed), values});
   place(backend, parameter, values, placement);
 }

@@ -27,7 +27,8 @@ struct Parameter {
   Role role = Role::matrix;
 
   Var var;        // what the forward pass reads
-  Tensor master;  // f32, and present only if the parameter trains; under f32 precision it is var.value
+  Tensor master;  // present only if the parameter trains: f32, or bf16 if lean; it is var.value if that has
+                  // its type
 
   bool trains() const { return static_cast<bool>(master); }
 };
@@ -88,6 +89,7 @@ struct Placement {
   DType precision = DType::f32;
   bool trains = false;
   std::optional<DType> quantized;  // for frozen parameters
+  bool lean = false;               // a trained matrix is held in bf16 alone, whatever the precision
 };
 
 // A frozen parameter may go on reading `values` where they lie.

@@ -84,12 +84,13 @@ struct Dropout {
 
 // Rounds a weight matrix to y's type, int8 or int4, in groups of 32 inputs that each have a scale. y can then
 // be the weight of a Linear or a HeadLoss, which round their inputs to integers too, or the table of a
-// TakeRows. No gradient passes through it.
+// TakeRows. Gradients pass through those as if their inputs had not been rounded; y itself gets none.
 struct Quantize {
   static constexpr auto kName = "quantize";
   Tensor weight;
   bool transposed = false;
   Tensor y;
+  int64_t first_row = 0;  // a multiple of 32: `weight`, if not transposed, may be just some of y's rows
 };
 
 // ---- Layers
@@ -328,10 +329,21 @@ struct GradNorm {
   Tensor norm;  // f32 [1]
 };
 
+// What the random bits of a matrix's element depend on, besides the count of updates. The matrix may be a
+// region of a larger one, in which its element (r, c) has the index first + r * row_stride + c.
+struct RoundingNoise {
+  uint64_t key = 0;
+  int64_t first = 0;
+  int64_t row_stride = 0;  // 0 is the matrix's own
+};
+
+// Master, mean and variance are all f32, or all bf16. Then each is rounded up or down at random, with the
+// odds that make the rounding unbiased, so that changes too small for bf16 still add up.
 struct AdamWSlot {
-  Tensor master, grad, mean, variance;  // f32, all updated; the gradient is left at zero
+  Tensor master, grad, mean, variance;  // all updated; the gradient is f32, and is left at zero
   Tensor rounded;                       // optional: receives the new master in its own type
   float weight_decay = 0;
+  RoundingNoise noise;
 };
 
 // PyTorch's clip_grad_norm_ and AdamW. If the norm is not finite, only the gradients change.

@@ -1,6 +1,7 @@
 #include "shoal/train/optimizer.h"
 
 #include "shoal/base/error.h"
+#include "shoal/base/hash.h"
 #include "shoal/train/checkpoint.h"
 
 namespace shoal {
@@ -24,10 +25,12 @@ Optimizer::Optimizer(Backend& backend, ParameterSet& parameters, const Optimizer
     update_.slots.push_back(
         {.master = parameter->master,
          .grad = parameter->var.accumulator(),
-         .mean = backend.zeros(DType::f32, parameter->shape),
-         .variance = backend.zeros(DType::f32, parameter->shape),
-         .rounded = parameter->var.value.dtype() == DType::f32 ? Tensor{} : parameter->var.value,
-         .weight_decay = parameter->shape.size() > 1 ? static_cast<float>(settings.weight_decay) : 0});
+         .mean = backend.zeros(parameter->master.dtype(), parameter->shape),
+         .variance = backend.zeros(parameter->master.dtype(), parameter->shape),
+         .rounded =
+             parameter->var.value.dtype() == parameter->master.dtype() ? Tensor{} : parameter->var.value,
+         .weight_decay = parameter->shape.size() > 1 ? static_cast<float>(settings.weight_decay) : 0,
+         .noise = {.key = checksum(parameter->name, ~settings.seed)}});
   }
 }
 

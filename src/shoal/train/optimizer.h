@@ -1,4 +1,4 @@
-// AdamW over a model's trainable parameters, on f32 master weights.
+// AdamW over a model's trainable parameters, with moments in the type of each master weight.
 #pragma once
 
 #include "shoal/nn/parameters.h"
@@ -14,6 +14,7 @@ struct OptimizerSettings {
   double epsilon = 1e-8;
   double weight_decay = 0;  // of matrices; norms and biases do not decay
   double clip = 0;          // 0 is off
+  uint64_t seed = 0;        // of the rounding of bf16 masters
 };
 
 class Optimizer {

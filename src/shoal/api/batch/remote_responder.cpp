@@ -29,7 +29,7 @@ constexpr int64_t kMostGivenUpInARow = 20;
 void refuse_local_settings(const Recipe& recipe) {
   if (recipe.model.empty()) fail_input("no model given; MODEL is the server's name for it");
   for (const char* key : {"base", "tokenizer", "config", "chat_template", "name", "adapter", "kv_dtype",
-                          "max_batch", "cache_tokens", "context", "quantize"}) {
+                          "max_batch", "cache_tokens", "context", "quantize", "memory", "force"}) {
     const Setting& setting = *find_setting(key);
     if (setting.get(recipe) != setting.get({}))
       fail_input("{} is for a model that shoal loads, and cannot go with --endpoint", flag_name(key));

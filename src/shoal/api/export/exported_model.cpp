@@ -3,8 +3,11 @@
 #include <algorithm>
 
 #include "shoal/api/data_options.h"
+#include "shoal/backends/cpu/cpu_backend.h"
+#include "shoal/base/error.h"
 #include "shoal/models/weights.h"
 #include "shoal/nn/lora.h"
+#include "shoal/nn/quantization.h"
 
 namespace shoal {
 
@@ -13,8 +16,13 @@ ExportedModel::ExportedModel(Recipe asked, Reporter& reporter)
       source(open_recipe_model(recipe, HubFiles::weights, reporter)),
       description(describe_model(recipe, source, chat_options(recipe))),
       model(description.config),
-      weights(checked_weights(model, source)) {
+      weights(checked_weights(model, source)),
+      quantized(quantization_of(recipe, source)),
+      backend(quantized ? make_cpu_backend(threads_of(recipe)) : nullptr) {
   if (source.adapter) adapter = canonical_adapter(model, *source.adapter);
+  if (quantized && !adapter)
+    fail_input("--quantize names the base under an adapter, and {} has none; --gguf-type quantises an export",
+               name());
 }
 
 HostTensor ExportedModel::merged(const std::string& name) const {
@@ -22,6 +30,9 @@ HostTensor ExportedModel::merged(const std::string& name) const {
   HostTensor weight = stored;
   weight.owner = {stored.owner.get(), [stored](const void*) { release_pages(stored); }};
   if (!adapter) return weight;
+  if (quantized)
+    weight = as_quantized(*backend, *std::ranges::find(model.parameters().base, name, &Parameter::name),
+                          weight, quantized);
   const std::deque<LinearSite>& sites = model.parameters().linears;
   const auto site = std::ranges::find_if(sites, [&](const auto& one) { return one.weight->name == name; });
   return site == sites.end() ? weight : merged_weight(*site, *adapter, weight);

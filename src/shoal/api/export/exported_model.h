@@ -10,7 +10,8 @@ namespace shoal {
 struct ExportedModel {
   ExportedModel(Recipe asked, Reporter& reporter);
 
-  // One of `weights` with the adapter's change added. Its memory is given back when the result is dropped.
+  // One of `weights` as the adapter knows it, with the adapter's change added. Its memory is given back when
+  // the result is dropped.
   HostTensor merged(const std::string& name) const;
 
   // As typed, for messages.
@@ -22,6 +23,8 @@ struct ExportedModel {
   Model model;
   NamedTensors weights;            // under the model's names
   std::optional<Adapter> adapter;  // likewise
+  std::optional<DType> quantized;  // of the base under the adapter
+  std::unique_ptr<Backend> backend;
 };
 
 // ExportedModel::merged, as the writers must call it: it also reports progress, and throws to stop them.

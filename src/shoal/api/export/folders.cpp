@@ -12,8 +12,9 @@ DType exported_type(const ExportedModel& model) {
   if (const std::optional<DType> asked = floating_type_named(model.recipe.precision)) return *asked;
   // A checkpoint holds f32 masters; its config has the type that the run's model is saved in.
   const bool is_checkpoint = model.source.base.name.empty();
-  return saved_type_for(model.description, {.base = is_checkpoint ? NamedTensors() : model.weights},
-                        DType::bf16);
+  const DType stored = saved_type_for(model.description,
+                                      {.base = is_checkpoint ? NamedTensors() : model.weights}, DType::bf16);
+  return model.quantized && stored == DType::f32 ? DType::bf16 : stored;
 }
 
 std::vector<TensorSpec> specs_as(const NamedTensors& tensors, std::optional<DType> type) {
@@ -59,6 +60,7 @@ ExportWriter peft_writer(const ExportedModel& model) {
       tensors[lora_b_name(path)] = layer.b;
     }
     write_atomically(files, folder / kAdapterConfigFile, config);
+    write_base_quantization(files, folder, model.quantized);
     if (model.description.codec) model.description.codec->save(files, folder);
     write_safetensors(files, folder / kAdapterWeightsFile,
                       specs_as(tensors, floating_type_named(model.recipe.precision)),

@@ -45,7 +45,8 @@ uint64_t peak_bytes(const ModelConfig& config, const StartingWeights& start, con
                     int64_t length) {
   ShapeBackend backend;
   Model model(config);
-  const StartingWeights unmerged{start.base, start.lora ? start.adapter : std::nullopt, start.lora};
+  StartingWeights unmerged = start;
+  if (!start.lora) unmerged.adapter.reset();
   load_for_training(backend, model, unmerged, settings.precision, 0);
   const std::vector<int32_t> zeros(length);
   Trainer(backend, model, settings)
@@ -84,6 +85,7 @@ TrainingPlan plan_training(Recipe recipe, const ModelConfig& config, const Start
   plan.schedule = settle_schedule(recipe, plan.steps, reporter);
   if (start.lora) {
     settle(recipe.lora_alpha, start.adapter ? start.lora->alpha : static_cast<double>(2 * recipe.lora));
+    if (start.quantized) recipe.quantize = name_of(*start.quantized);
     if (recipe.lora_targets.empty()) recipe.lora_targets = start.lora->targets;
   }
   const bool has_experts = config.layers_with_experts() > 0;
@@ -99,7 +101,8 @@ TrainingPlan plan_training(Recipe recipe, const ModelConfig& config, const Start
       .balance_coefficient = has_experts ? settle(recipe.balance_coef, config.balance_coefficient) : 0,
       .z_loss_coefficient = recipe.z_loss,
       .capacity_factor = recipe.capacity_factor,
-      .optimizer = {recipe.adam_beta1, recipe.adam_beta2, recipe.adam_eps, recipe.weight_decay, recipe.clip}};
+      .optimizer = {recipe.adam_beta1, recipe.adam_beta2, recipe.adam_eps, recipe.weight_decay, recipe.clip,
+                    static_cast<uint64_t>(recipe.seed.value_or(0))}};
   recipe.precision = name_of(plan.trainer.precision);
   recipe.threads = threads_of(recipe);
   if (!recipe.micro_batch)

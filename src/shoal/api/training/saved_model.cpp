@@ -24,6 +24,7 @@ void write_model_files(FileSystem& files, const Path& folder, const ModelDescrip
                        const StartingWeights& start, DType saved_type) {
   if (start.lora) {
     write_atomically(files, folder / kAdapterConfigFile, lora_config_json(*start.lora));
+    write_base_quantization(files, folder, start.quantized);
   } else {
     Json config = parse_json(description.config_json, "the config");
     config["model_type"] = description.config.family;

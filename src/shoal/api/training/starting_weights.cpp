@@ -7,6 +7,7 @@
 #include "shoal/base/wording.h"
 #include "shoal/models/weights.h"
 #include "shoal/nn/lora.h"
+#include "shoal/nn/quantization.h"
 
 namespace shoal {
 namespace {
@@ -116,7 +117,12 @@ StartingWeights starting_weights(const Recipe& recipe, const Model& model, const
         "--lora needs a base that the adapter can name: a model folder, a Hub id or a finished run, "
         "without --init-from, --init-fresh or config changes");
   }
-  StartingWeights start;
+  if (recipe.lora == 0 && !recipe.quantize.empty() && recipe.quantize != "none") {
+    fail_input(
+        "--quantize is for frozen weights, and without --lora every weight trains; add --lora RANK, or use "
+        "--optimizer lean to train them all in less memory");
+  }
+  StartingWeights start{.quantized = quantization_of(recipe, source), .lean = recipe.optimizer == "lean"};
   if (!is_resume && !recipe.init_from.empty()) {
     const ModelSource donor = open_model(recipe.init_from, "", HubFiles::weights, reporter, stop);
     start.base = borrowed_weights(recipe, model, donor, reporter);
@@ -139,18 +145,24 @@ StartingWeights starting_weights(const Recipe& recipe, const Model& model, const
 
 void load_for_training(Backend& backend, Model& model, const StartingWeights& start, DType precision,
                        uint64_t seed) {
-  load_weights(backend, model, start.base, {precision, !start.lora}, seed);
+  const Placement placement{precision, !start.lora, start.quantized, start.lean};
+  load_weights(backend, model, start.base, placement, seed);
   ParameterSet& parameters = model.parameters();
   if (start.lora && start.adapter) {
     add_adapter(backend, parameters, *start.adapter, {precision, true});
   } else if (start.lora) {
     add_fresh_adapter(backend, parameters, *start.lora, seed, precision);
   } else if (start.adapter) {
-    for (const LinearSite& site : parameters.linears) {
-      load_parameter(backend, *site.weight,
-                     merged_weight(site, *start.adapter, start.base.at(site.weight->name)),
-                     {precision, true});
+    const auto as_adapted = [&](const Parameter& parameter) {
+      return as_quantized(backend, parameter, start.base.at(parameter.name), start.quantized);
+    };
+    for (Parameter& parameter : parameters.base) {
+      if (start.quantized && parameter.role == Parameter::Role::table)
+        load_parameter(backend, parameter, as_adapted(parameter), placement);
     }
+    for (const LinearSite& site : parameters.linears)
+      load_parameter(backend, *site.weight, merged_weight(site, *start.adapter, as_adapted(*site.weight)),
+                     placement);
   }
 }
 

@@ -10,6 +10,8 @@ struct StartingWeights {
   NamedTensors base;               // parameters that are absent start fresh
   std::optional<Adapter> adapter;  // trains further under LoRA; otherwise it is merged into the base
   std::optional<LoraConfig> lora;  // under LoRA, the config to save with the adapter
+  std::optional<DType> quantized;  // of a base under an adapter
+  bool lean = false;               // see Placement
 };
 
 // `source` is the recipe's model, or the checkpoint that a run resumes from. Throws InputError if the weights

@@ -38,11 +38,28 @@ struct Matrix {
   [[gnu::always_inline]] Matrix transposed() const { return {origin, column_stride, row_stride}; }
 };
 
+struct QuantizedMatrix;
+
+// The values that a quantised weight stands for, as [outputs, inputs], from an output and an input on.
+struct QuantizedBlock {
+  const QuantizedMatrix* matrix;
+  int64_t output;
+  int64_t input;
+};
+
 // a is [rows, depth] and b is [depth, columns].
 struct Term {
   Matrix a;
   Matrix b;
   int64_t depth;
+  QuantizedBlock quantized;  // if it has a matrix, it stands in for b
+
+  [[gnu::always_inline]] Term part(int64_t row, int64_t column, int64_t k, int64_t count) const {
+    return {a.from(row, k),
+            b.from(k, column),
+            count,
+            {quantized.matrix, quantized.output + k, quantized.input + column}};
+  }
 };
 
 // out = start + scale * (term + extra).
@@ -120,11 +137,14 @@ struct AdamWStep {
 };
 
 struct AdamWState {
-  float* master;
+  Floats master;
   float* grad;
-  float* mean;
-  float* variance;
+  Floats mean;
+  Floats variance;
   Floats rounded;  // optional
+  // For a bf16 state: the key of this update's random bits, and the first element's index under it.
+  uint64_t key;
+  uint32_t index;
 };
 
 // The most keys that one call of Kernels::attend takes.

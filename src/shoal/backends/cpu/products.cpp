@@ -52,13 +52,10 @@ Product tile_of(const Product& product, Tiling tiling, int64_t index) {
   const int64_t across = ceil_div(product.columns, tiling.columns);
   const int64_t row = index / across * tiling.rows;
   const int64_t column = index % across * tiling.columns;
-  const auto part = [&](const Term& term) {
-    return Term{term.a.from(row), term.b.from(0, column), term.depth};
-  };
   return {std::min(tiling.rows, product.rows - row),
           std::min(tiling.columns, product.columns - column),
-          part(product.term),
-          part(product.extra),
+          product.term.part(row, column, 0, product.term.depth),
+          product.extra.part(row, column, 0, product.extra.depth),
           product.scale,
           product.start.from(row, column),
           product.out.from(row, column)};
@@ -68,7 +65,8 @@ bool is_better_unpacked(const Product& product) {
   const auto is_contiguous = [](const Term& term) {
     return term.depth == 0 || (term.a.column_stride == 1 && term.b.row_stride == 1);
   };
-  return product.rows <= kPackingInRows && is_contiguous(product.term) && is_contiguous(product.extra);
+  return product.rows <= kPackingInRows && product.term.quantized.matrix == nullptr &&
+         is_contiguous(product.term) && is_contiguous(product.extra);
 }
 
 }  // namespace

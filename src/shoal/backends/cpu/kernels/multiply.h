@@ -2,7 +2,7 @@
 // stay in L1, sweep across it. Each sum is taken in the same order however the product is divided.
 #pragma once
 
-#include "shoal/backends/cpu/kernels/packing.h"
+#include "shoal/backends/cpu/kernels/packing_quantized.h"
 
 namespace shoal::cpu {
 namespace {
@@ -121,7 +121,11 @@ void sweep_panels(const TileRows& a, int64_t rows, const float* panels, int64_t 
 // The whole product for a term no deeper than one block.
 template <class Format>
 void multiply_block(const Term& term, int64_t rows, const TileOutput& to, ProductScratch& scratch) {
-  pack_columns<Format>(term.b, term.depth, to.columns, scratch.panels);
+  if (term.quantized.matrix != nullptr) {
+    pack_quantized<Format>(term.quantized, term.depth, to.columns, scratch.panels);
+  } else {
+    pack_columns<Format>(term.b, term.depth, to.columns, scratch.panels);
+  }
   const int64_t words = divide_up(term.depth, Format::kPerWord);
   const bool row_major = term.a.column_stride == 1;
   for (int64_t row = 0; row < rows; row += kTileRows) {
@@ -155,8 +159,7 @@ void multiply_blocks(const Product& product, ProductScratch& scratch) {
     const int64_t step = divide_up(divide_up(term.depth, blocks), 32) * 32;
     for (int64_t k = 0; k < term.depth; k += step) {
       if (is_last && k + step >= term.depth) to.out = product.out;
-      const Term block{term.a.from(0, k), term.b.from(k), lesser(step, term.depth - k)};
-      multiply_block<Format>(block, product.rows, to, scratch);
+      multiply_block<Format>(term.part(0, 0, k, lesser(step, term.depth - k)), product.rows, to, scratch);
       to.start = partial;
     }
   };
@@ -166,7 +169,9 @@ void multiply_blocks(const Product& product, ProductScratch& scratch) {
 }
 
 bool is_all_bf16(const Product& product) {
-  const auto is_bf16 = [](const Term& term) { return term.a.origin.bf16 && term.b.origin.bf16; };
+  const auto is_bf16 = [](const Term& term) {
+    return term.a.origin.bf16 && (term.b.origin.bf16 || term.quantized.matrix != nullptr);
+  };
   return is_bf16(product.term) && (product.extra.depth == 0 || is_bf16(product.extra));
 }
 

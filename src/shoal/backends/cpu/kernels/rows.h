@@ -134,18 +134,37 @@ void rotary(Floats x, const float* table, float sign, int64_t heads, int64_t hea
   }
 }
 
+// Chris Wellons's lowbias32.
+SHOAL_INLINE Words scrambled(Words bits) {
+  bits = (bits ^ (bits >> 16)) * 0x7feb352dU;
+  bits = (bits ^ (bits >> 15)) * 0x846ca68bU;
+  return bits ^ (bits >> 16);
+}
+
+// One of the two nearest bf16 values, by the low 16 bits of `noise`.
+SHOAL_INLINE Vec rounded_by_lot(Vec value, Words noise) {
+  return as_vec((as_words(value) + (noise & 0xffffU)) & 0xffff0000U);
+}
+
 void adamw(const AdamWStep& step, const AdamWState& state, int64_t size) {
+  const Words lanes = __builtin_bit_cast(Words, lane_numbers(kEachLane));
   for_each_vector(size, [=](int64_t i, int64_t count) SHOAL_INLINE_LAMBDA {
     const Vec grad = load(f32_at(state.grad), i, count) * step.grad_scale;
-    const Vec mean = load(f32_at(state.mean), i, count) * step.beta1 + grad * step.one_minus_beta1;
-    const Vec variance =
-        load(f32_at(state.variance), i, count) * step.beta2 + grad * grad * step.one_minus_beta2;
+    Vec mean = load(state.mean, i, count) * step.beta1 + grad * step.one_minus_beta1;
+    Vec variance = load(state.variance, i, count) * step.beta2 + grad * grad * step.one_minus_beta2;
     const Vec change = mean * step.step_size / (square_root(variance) * step.variance_rescale + step.epsilon);
-    const Vec master = load(f32_at(state.master), i, count) * step.keep - change;
+    Vec master = load(state.master, i, count) * step.keep - change;
+    if (state.master.bf16) {
+      const Words first = scrambled(lanes + static_cast<uint32_t>(state.index + i + state.key));
+      const Words second = scrambled(first ^ static_cast<uint32_t>(state.key >> 32));
+      mean = rounded_by_lot(mean, first);
+      variance = rounded_by_lot(variance, second);
+      master = rounded_by_lot(master, second >> 16);
+    }
     store(f32_at(state.grad), i, count, Vec{});
-    store(f32_at(state.mean), i, count, mean);
-    store(f32_at(state.variance), i, count, variance);
-    store(f32_at(state.master), i, count, master);
+    store(state.mean, i, count, mean);
+    store(state.variance, i, count, variance);
+    store(state.master, i, count, master);
     if (state.rounded) store(state.rounded, i, count, master);
   });
 }

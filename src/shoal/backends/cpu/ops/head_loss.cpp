@@ -71,10 +71,12 @@ void score_chunk(Device& device, const op::HeadLoss& op, std::span<const int64_t
                      .out = matrix(op.dweight)});
   }
   if (op.dx) {
-    device.multiply({.rows = count,
-                     .columns = width,
-                     .term = {matrix(dlogits), matrix(op.weight), vocabulary},
-                     .out = matrix(x)});
+    multiply_back_by_weight(device,
+                            {.rows = count,
+                             .columns = width,
+                             .term = {matrix(dlogits), matrix(op.weight), vocabulary},
+                             .out = matrix(x)},
+                            op.weight);
     device.for_each_row(count, width, [&](int64_t i) {
       kernels.scale_add(1, matrix(x).at(i), {}, matrix(op.dx).at(rows[i]), width);
     });
@@ -84,7 +86,6 @@ void score_chunk(Device& device, const op::HeadLoss& op, std::span<const int64_t
 }  // namespace
 
 void execute(Device& device, const op::HeadLoss& op) {
-  if (op.dx && is_quantized(op.weight.dtype())) fail("head_loss: a quantised weight gives no gradient");
   const std::vector<int64_t> rows = rows_with_targets(op);
   for (const Tensor& output : {op.losses, op.correct, op.dx}) {
     if (output) device.zero(floats(output), output.size());

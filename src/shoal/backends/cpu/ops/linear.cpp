@@ -1,7 +1,6 @@
 #include "shoal/backends/cpu/ops/column_sums.h"
 #include "shoal/backends/cpu/ops/execute.h"
 #include "shoal/backends/cpu/ops/quantized.h"
-#include "shoal/base/error.h"
 
 namespace shoal::cpu {
 namespace {
@@ -84,7 +83,6 @@ void add_outer_products(Device& device, const Matrix& left, const Matrix& right,
 
 void backward_group(Device& device, const op::LinearBackward& op, const Run& group) {
   const op::LinearWeights& weights = op.groups[group.id];
-  if (is_quantized(weights.weight.dtype())) fail("linear_backward: the weight is quantised");
   const op::LinearGrads& grads = op.dgroups[group.id];
   const Matrix x = matrix(op.x).from(group.first);
   const Matrix dy = matrix(op.dy).from(group.first);
@@ -106,12 +104,14 @@ void backward_group(Device& device, const op::LinearBackward& op, const Run& gro
   }
   if (op.dx.tensor) {
     const Matrix dx = matrix(op.dx.tensor).from(group.first);
-    device.multiply({.rows = group.count,
-                     .columns = op.dx.tensor.columns(),
-                     .term = {dy, weight_matrix(weights), op.dy.columns()},
-                     .extra = through_adapter,
-                     .start = op.dx.accumulate ? dx : Matrix{},
-                     .out = dx});
+    multiply_back_by_weight(device,
+                            {.rows = group.count,
+                             .columns = op.dx.tensor.columns(),
+                             .term = {dy, weight_matrix(weights), op.dy.columns()},
+                             .extra = through_adapter,
+                             .start = op.dx.accumulate ? dx : Matrix{},
+                             .out = dx},
+                            weights.weight);
   }
   add_outer_products(device, weights.transposed ? x : dy, weights.transposed ? dy : x, group.count,
                      grads.weight);

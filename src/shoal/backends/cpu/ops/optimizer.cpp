@@ -2,6 +2,7 @@
 #include <numeric>
 
 #include "shoal/backends/cpu/ops/execute.h"
+#include "shoal/base/hash.h"
 
 namespace shoal::cpu {
 namespace {
@@ -36,6 +37,22 @@ AdamWStep step_constants(const op::AdamW& op, double rate, float norm, int32_t u
           .epsilon = op.epsilon};
 }
 
+void update_piece(const Kernels& kernels, const AdamWStep& step, const op::AdamWSlot& slot, int32_t update,
+                  const TensorPiece& piece) {
+  const op::RoundingNoise& noise = slot.noise;
+  const int64_t width = noise.row_stride == 0 ? slot.grad.size() : slot.grad.columns();
+  const int64_t end = piece.first + piece.count;
+  for (int64_t at = piece.first; at < end;) {
+    const int64_t count = std::min(end - at, width - at % width);
+    kernels.adamw(step,
+                  {floats(slot.master) + at, data<float>(slot.grad) + at, floats(slot.mean) + at,
+                   floats(slot.variance) + at, floats(slot.rounded) + at, random_bits(noise.key, update),
+                   static_cast<uint32_t>(noise.first + at / width * noise.row_stride + at % width)},
+                  count);
+    at += count;
+  }
+}
+
 }  // namespace
 
 void execute(Device& device, const op::GradNorm& op) {
@@ -62,19 +79,15 @@ void execute(Device& device, const op::AdamW& op) {
     return;
   }
   const double rate = *data<float>(op.learning_rate);
-  const AdamWStep common = step_constants(op, rate, norm, ++*data<int32_t>(op.updates));
+  const int32_t update = ++*data<int32_t>(op.updates);
+  const AdamWStep common = step_constants(op, rate, norm, update);
   const std::vector<TensorPiece> pieces =
       pieces_of(op.slots, [](const op::AdamWSlot& slot) { return slot.grad.size(); });
   device.team().run(std::ssize(pieces), [&](int64_t index, int) {
-    const auto [tensor, first, count] = pieces[index];
-    const op::AdamWSlot& slot = op.slots[tensor];
+    const op::AdamWSlot& slot = op.slots[pieces[index].tensor];
     AdamWStep step = common;
     step.keep = static_cast<float>(1 - rate * slot.weight_decay);
-    device.kernels().adamw(
-        step,
-        {data<float>(slot.master) + first, data<float>(slot.grad) + first, data<float>(slot.mean) + first,
-         data<float>(slot.variance) + first, floats(slot.rounded) + first},
-        count);
+    update_piece(device.kernels(), step, slot, update, pieces[index]);
   });
 }
 

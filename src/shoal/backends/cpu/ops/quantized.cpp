@@ -25,7 +25,9 @@ void execute(Device& device, const op::Quantize& op) {
   const int64_t columns = op.weight.shape()[op.transposed ? 1 : 0];
   const int64_t depth = op.weight.shape()[op.transposed ? 0 : 1];
   const Matrix weights = op.transposed ? matrix(op.weight).transposed() : matrix(op.weight);
-  const QuantizedMatrix to = quantized_matrix(op.y, depth);
+  const QuantizedMatrix whole = quantized_matrix(op.y, depth);
+  const QuantizedMatrix to{whole.levels_of(op.first_row, 0), whole.codes_of(op.first_row, 0), whole.bits,
+                           whole.groups};
   device.for_each_row(ceil_div(columns, kQuantizedPanel), kQuantizedPanel * depth, [&](int64_t panel) {
     device.kernels().quantize_panel(weights, columns, depth, to, panel);
   });
@@ -60,6 +62,16 @@ void multiply_by_weight(Device& device, const Product& product, const Tensor& we
                                 edge(task % across + 1) - column, data<char>(inputs) + row * row_bytes,
                                 weights, product.start.from(row), product.out.from(row)});
   });
+}
+
+void multiply_back_by_weight(Device& device, Product product, const Tensor& weight) {
+  QuantizedMatrix weights{};
+  if (is_quantized(weight.dtype())) {
+    weights = quantized_matrix(weight, product.columns);
+    product.term.b = {};
+    product.term.quantized = {&weights, 0, 0};
+  }
+  device.multiply(product);
 }
 
 void dequantize_row(const Kernels& kernels, const Tensor& table, int64_t row, Floats out) {

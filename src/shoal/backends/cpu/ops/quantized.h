@@ -8,6 +8,9 @@ namespace shoal::cpu {
 // A product of one term, whose b is `weight`, on all threads.
 void multiply_by_weight(Device& device, const Product& product, const Tensor& weight);
 
+// A product whose first term has `weight`, as [outputs, inputs], for its b: the way of a gradient.
+void multiply_back_by_weight(Device& device, Product product, const Tensor& weight);
+
 void dequantize_row(const Kernels& kernels, const Tensor& table, int64_t row, Floats out);
 
 }  // namespace shoal::cpu

@@ -1,0 +1,55 @@
+// Packing a block of a quantised weight as floats, for the product that takes a gradient back through it.
+#pragma once
+
+#include "shoal/backends/cpu/kernels/packing.h"
+#include "shoal/backends/cpu/kernels/quantize.h"
+
+namespace shoal::cpu {
+namespace {
+
+// square[i] gets the weights of output `output + i` for kLanes inputs. Both starts are multiples of kLanes.
+SHOAL_INLINE void dequantize_square(const QuantizedMatrix& from, int64_t output, int64_t input, Vec* square) {
+  const int64_t group = input / kQuantizedGroup;
+  const Words code = zero_extend(read<Halves>(from.codes_of(output, group)));
+  const Vec scale = scale_of(code);
+  const Vec zero_point = from.bits == 8 ? zero_point_of<8>(code) : zero_point_of<4>(code);
+  const uint8_t* levels = from.levels_of(output, group);
+  const uint32_t mask = (1U << from.bits) - 1;
+  SHOAL_UNROLL
+  for (int64_t i = 0; i < kLanes; i += 4) {
+    const int64_t four = (input % kQuantizedGroup + i) / 4;
+    const Words packed = from.bits == 8
+                             ? read<Words>(levels + four * kQuantizedPanel * 4)
+                             : read<Words>(levels + four / 2 * kQuantizedPanel * 4) >> (four % 2 * 4);
+    SHOAL_UNROLL
+    for (int64_t byte = 0; byte < 4; ++byte) {
+      square[i + byte] = (to_floats(as_ints((packed >> (8 * byte)) & mask)) - zero_point) * scale;
+    }
+  }
+  transpose(square);
+}
+
+// As pack_columns. The weight is stored padded to whole groups both ways, so whole squares can be read.
+template <class Format>
+void pack_quantized(const QuantizedBlock& b, int64_t depth, int64_t columns, float* panels) {
+  const QuantizedMatrix from = *b.matrix;
+  const int64_t words = divide_up(depth, Format::kPerWord);
+  for (int64_t k = 0; k < depth; k += kLanes) {
+    for (int64_t column = 0; column < columns; column += kLanes) {
+      Vec square[kLanes];
+      dequantize_square(from, b.output + k, b.input + column, square);
+      float* panel = panels + column / kTileColumns * words * kTileColumns + column % kTileColumns;
+      for (int64_t line = 0; line < lesser(kLanes, depth - k); line += Format::kPerWord) {
+        Vec value = square[line];
+        if constexpr (Format::kPerWord == 2) {
+          value =
+              as_vec(zero_extend(round_to_bf16(value)) | zero_extend(round_to_bf16(square[line + 1])) << 16);
+        }
+        write(panel + (k + line) / Format::kPerWord * kTileColumns, value);
+      }
+    }
+  }
+}
+
+}  // namespace
+}  // namespace shoal::cpu
