@@ -1,1 +1,11 @@
-shoal_library(comm PUBLIC shoal_base)
+option(SHOAL_GLOO "Let torchrun, mpirun and srun start the ranks, if Gloo is installed" ON)
+if(SHOAL_GLOO)
+  find_package(Gloo CONFIG QUIET)
+endif()
+
+if(SHOAL_GLOO AND Gloo_FOUND)
+  shoal_library(comm EXCLUDE "/no_gloo\\.cpp$" PUBLIC shoal_base PRIVATE gloo Threads::Threads)
+else()
+  message(STATUS "Without Gloo (libgloo-dev), ranks can be threads but not processes")
+  shoal_library(comm EXCLUDE "/gloo_[a-z]+\\.cpp$" PUBLIC shoal_base PRIVATE Threads::Threads)
+endif()

@@ -1,0 +1,163 @@
+// Links on Gloo's pairs, with what those lack: noticing a silent rank, and ending together.
+#include <algorithm>
+#include <condition_variable>
+#include <mutex>
+#include <thread>
+
+#include "shoal/comm/launch/gloo_pairs.h"
+#include "shoal/comm/launch/process_links.h"
+
+namespace shoal {
+namespace {
+
+// Tags below these are channels.
+constexpr uint8_t kBeatTag = 253;
+constexpr uint8_t kSignalTag = 254;
+constexpr uint8_t kEndingTag = 255;
+
+// Gloo does not wake a receiver whose peer dies in the middle of a message, but the next beat to it fails.
+constexpr double kLongestBeatSeconds = 1;
+constexpr double kPartingSeconds = 3;
+
+std::vector<RankPlace> exchange_places(const Rendezvous& rendezvous, const LaunchEnvironment& launch) {
+  WireWriter own;
+  RankPlace::of_this_process(launch.interface.empty() ? rendezvous.address() : launch.interface).write(own);
+  std::vector<RankPlace> places;
+  for (const Message& message : rendezvous.all_to_all(std::vector(launch.size, own.take()))) {
+    WireReader reader(message);
+    places.push_back(RankPlace::read(reader));
+  }
+  return places;
+}
+
+class GlooLinks final : public ProcessLinks {
+ public:
+  GlooLinks(const LaunchEnvironment& launch, const Rendezvous& rendezvous, ProcessOptions options)
+      : ProcessLinks(launch.rank, launch.size),
+        options_(std::move(options)),
+        places_(exchange_places(rendezvous, launch)),
+        silent_beats_(launch.size),
+        has_parted_(launch.size),
+        pairs_(launch, rendezvous, options_.silent_seconds) {
+    has_parted_[rank()] = true;
+    pairs_.listen({[this](int peer, uint8_t tag, Message message) { hear(peer, tag, std::move(message)); },
+                   [this](int peer) { silent_beats_[peer] = 0; },
+                   [this](int peer) { lose(peer, "has died, or its connection was cut"); }});
+    watcher_ = std::thread([this] { watch(); });
+  }
+
+  ~GlooLinks() override {
+    end(0);
+    watcher_.join();
+  }
+
+  const std::vector<RankPlace>& places() const override { return places_; }
+
+  void pass_on_signal(int signal) override { pairs_.send(0, kSignalTag, WireWriter().put(signal).take()); }
+
+  void abandon(const std::string& reason) override { adopt({rank(), 1, reason}); }
+
+  // Every rank repeats the ending to all, so one that has heard all the others may close its connections.
+  void end(int status) override {
+    adopt({rank(), status, ""});
+    std::unique_lock lock(mutex_);
+    changed_.wait_until(lock, parting_deadline_,
+                        [this] { return std::ranges::count(has_parted_, false) == 0; });
+    const int blamed = ending_->message.empty() ? rank() : ending_->rank;
+    lock.unlock();
+    for (int peer = 0; peer < size(); ++peer) {
+      if (peer != blamed) pairs_.flush(peer, parting_deadline_);
+    }
+  }
+
+  std::optional<Ending> wait_for_ending(double seconds) override {
+    std::unique_lock lock(mutex_);
+    changed_.wait_until(lock, deadline_in(seconds), [this] { return is_over_; });
+    return is_over_ ? ending_ : std::nullopt;
+  }
+
+ private:
+  void transmit(int peer, Channel channel, Message message) override {
+    pairs_.send(peer, static_cast<uint8_t>(channel), std::move(message));
+  }
+
+  void hear(int peer, uint8_t tag, Message message) {
+    if (tag < kBeatTag) {
+      deliver(peer, static_cast<Channel>(tag), std::move(message));
+      return;
+    }
+    WireReader reader(message);
+    if (tag == kSignalTag && options_.on_signal) options_.on_signal(reader.get<int>());
+    if (tag != kEndingTag) return;
+    adopt({reader.get<int>(), reader.get<int>(), std::string(reader.bytes())});
+    part_from(peer);
+  }
+
+  void lose(int peer, std::string_view how) {
+    const RankPlace& place = places_[peer];
+    adopt({peer, 1,
+           fmt::format("rank {} (process {} on {}, {}) {}", peer, place.process, place.host, place.address,
+                       how)});
+    part_from(peer);
+  }
+
+  void part_from(int peer) {
+    const std::lock_guard lock(mutex_);
+    has_parted_[peer] = true;
+    changed_.notify_all();
+  }
+
+  void adopt(const Ending& ending) {
+    {
+      const std::lock_guard lock(mutex_);
+      if (ending_) return;
+      ending_ = ending;
+      parting_deadline_ = deadline_in(kPartingSeconds);
+    }
+    const Message notice = WireWriter().put(ending.rank).put(ending.status).put(ending.message).take();
+    for (int peer = 0; peer < size(); ++peer) {
+      if (peer != rank()) pairs_.send(peer, kEndingTag, notice);
+    }
+    break_off({ending.rank, ending.message.empty() ? fmt::format("rank {} has ended the job", ending.rank)
+                                                   : ending.message});
+    if (options_.on_ending) options_.on_ending(ending);
+    const std::lock_guard lock(mutex_);
+    is_over_ = true;
+    changed_.notify_all();
+  }
+
+  // Silence is counted in beats and not by the clock, which runs on while the whole job is suspended.
+  void watch() {
+    const double beat = std::min(kLongestBeatSeconds, options_.silent_seconds / 8);
+    while (!wait_for_ending(beat)) {
+      for (int peer = 0; peer < size(); ++peer) {
+        if (peer == rank()) continue;
+        pairs_.send(peer, kBeatTag, "");
+        if (static_cast<double>(silent_beats_[peer]++) * beat < options_.silent_seconds) continue;
+        lose(peer, fmt::format("has been silent for {} s: it is frozen or cut off; see --rank-timeout",
+                               options_.silent_seconds));
+      }
+    }
+  }
+
+  ProcessOptions options_;
+  std::vector<RankPlace> places_;
+  std::vector<std::atomic<int64_t>> silent_beats_;
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  std::optional<Ending> ending_;
+  bool is_over_ = false;  // the ending has been passed on
+  Deadline parting_deadline_;
+  std::vector<bool> has_parted_;
+  std::thread watcher_;
+  GlooPairs pairs_;  // last, since its threads use the rest
+};
+
+}  // namespace
+
+std::shared_ptr<ProcessLinks> link_processes(const LaunchEnvironment& launch, ProcessOptions options) {
+  const Rendezvous rendezvous(launch, options.purpose, options.join_seconds);
+  return std::make_shared<GlooLinks>(launch, rendezvous, std::move(options));
+}
+
+}  // namespace shoal

@@ -1,0 +1,51 @@
+// Links between the processes that a launcher started. Nothing is authenticated or encrypted.
+#pragma once
+
+#include <functional>
+
+#include "shoal/comm/launch/environment.h"
+#include "shoal/comm/launch/rank_place.h"
+#include "shoal/comm/links.h"
+
+namespace shoal {
+
+// Why the job is over. The first that any rank learns of is passed on to all.
+struct Ending {
+  int rank = 0;
+  int status = 1;       // for the processes to exit with
+  std::string message;  // names the rank; empty if it ended the job in order
+};
+
+struct ProcessOptions {
+  std::string purpose;  // see Rendezvous
+  double join_seconds = 600;
+  // A rank that is silent for this long is lost. Time for which this process was stopped does not count.
+  double silent_seconds = 120;
+  // These are called on threads of the links.
+  std::function<void(const Ending&)> on_ending;  // once
+  std::function<void(int signal)> on_signal;     // on rank 0; see pass_on_signal
+};
+
+// A thread of their own answers for the rank while it computes, so a step may take any time.
+class ProcessLinks : public Links {
+ public:
+  // By rank.
+  virtual const std::vector<RankPlace>& places() const = 0;
+
+  // Lets rank 0 know that this process was signalled.
+  virtual void pass_on_signal(int signal) = 0;
+
+  // Ends the job in order, unless it is over already, which breaks every rank's links. Waits a few seconds at
+  // most for the others to have heard.
+  virtual void end(int status) = 0;
+  // Nothing if the job is still on after that long.
+  virtual std::optional<Ending> wait_for_ending(double seconds) = 0;
+
+ protected:
+  using Links::Links;
+};
+
+// Waits for all the ranks. Throws InputError if this build has no Gloo.
+std::shared_ptr<ProcessLinks> link_processes(const LaunchEnvironment& launch, ProcessOptions options);
+
+}  // namespace shoal

@@ -1,0 +1,203 @@
+#include "shoal/comm/launch/socket.h"
+
+#include <ifaddrs.h>
+#include <net/if.h>
+#include <netdb.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <poll.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+#include <cstring>
+
+#include "shoal/base/error.h"
+#include "shoal/comm/wire.h"
+
+namespace shoal {
+namespace {
+
+constexpr double kConnectSeconds = 2;
+constexpr int kSocketFlags = SOCK_NONBLOCK | SOCK_CLOEXEC;
+
+struct Endpoint {
+  sockaddr_storage storage{};
+  socklen_t size = sizeof(sockaddr_storage);
+
+  sockaddr* address() { return reinterpret_cast<sockaddr*>(&storage); }
+
+  // An IPv4 address stays one, though a socket for both families took the call.
+  std::pair<std::string, std::string> host_and_port() {
+    std::array<char, NI_MAXHOST> host{};
+    std::array<char, NI_MAXSERV> port{};
+    getnameinfo(address(), size, host.data(), host.size(), port.data(), port.size(),
+                NI_NUMERICHOST | NI_NUMERICSERV);
+    constexpr std::string_view kMapped = "::ffff:";
+    const std::string_view text = host.data();
+    return {std::string(text.substr(text.starts_with(kMapped) ? kMapped.size() : 0)), port.data()};
+  }
+};
+
+std::pair<std::string, std::string> end_of(int descriptor, decltype(getsockname) ask) {
+  Endpoint end;
+  ask(descriptor, end.address(), &end.size);
+  return end.host_and_port();
+}
+
+std::vector<Endpoint> resolve(const std::vector<std::string>& hosts, uint16_t port) {
+  std::vector<Endpoint> endpoints;
+  for (const std::string& host : hosts) {
+    const addrinfo hints{.ai_flags = AI_NUMERICSERV, .ai_socktype = SOCK_STREAM};
+    addrinfo* found = nullptr;
+    if (getaddrinfo(host.c_str(), std::to_string(port).c_str(), &hints, &found) != 0) continue;
+    for (const addrinfo* next = found; next != nullptr; next = next->ai_next) {
+      Endpoint& endpoint = endpoints.emplace_back();
+      std::memcpy(&endpoint.storage, next->ai_addr, next->ai_addrlen);
+      endpoint.size = next->ai_addrlen;
+    }
+    freeaddrinfo(found);
+  }
+  return endpoints;
+}
+
+void set_option(int descriptor, int level, int option, int value) {
+  setsockopt(descriptor, level, option, &value, sizeof value);
+}
+
+// False at the deadline.
+bool poll_until(std::span<pollfd> watched, Deadline deadline) {
+  while (true) {
+    const auto left = std::chrono::ceil<std::chrono::milliseconds>(deadline - Deadline::clock::now());
+    const int wait = static_cast<int>(std::clamp<int64_t>(left.count(), 0, INT32_MAX));
+    if (poll(watched.data(), watched.size(), wait) > 0) return true;
+    if (has_passed(deadline)) return false;
+  }
+}
+
+}  // namespace
+
+bool is_loopback(const std::string& host) {
+  return host == "localhost" || host == "::1" || host.starts_with("127.");
+}
+
+std::vector<std::string> own_addresses() {
+  std::vector<std::string> addresses;
+  ifaddrs* all = nullptr;
+  if (getifaddrs(&all) != 0) return addresses;
+  for (const ifaddrs* next = all; next != nullptr; next = next->ifa_next) {
+    if (next->ifa_addr == nullptr || next->ifa_addr->sa_family != AF_INET) continue;
+    if ((next->ifa_flags & (IFF_UP | IFF_LOOPBACK)) != IFF_UP) continue;
+    Endpoint endpoint;
+    std::memcpy(&endpoint.storage, next->ifa_addr, sizeof(sockaddr_in));
+    addresses.push_back(endpoint.host_and_port().first);
+  }
+  freeifaddrs(all);
+  return addresses;
+}
+
+Socket::~Socket() {
+  if (descriptor_ >= 0) close(descriptor_);
+}
+
+Socket Socket::listen_as(const std::vector<std::string>& hosts, uint16_t port) {
+  const bool is_local = !hosts.empty() && std::ranges::all_of(hosts, is_loopback);
+  int error = EADDRNOTAVAIL;
+  for (Endpoint& endpoint : resolve(is_local ? hosts : std::vector<std::string>{"::", "0.0.0.0"}, port)) {
+    const int descriptor = socket(endpoint.storage.ss_family, SOCK_STREAM | kSocketFlags, 0);
+    Socket listener(descriptor);
+    set_option(descriptor, SOL_SOCKET, SO_REUSEADDR, 1);
+    set_option(descriptor, IPPROTO_IPV6, IPV6_V6ONLY, 0);
+    if (bind(descriptor, endpoint.address(), endpoint.size) == 0 && listen(descriptor, SOMAXCONN) == 0)
+      return listener;
+    error = errno;
+    if (error == EADDRINUSE) break;
+  }
+  fail_input("rank 0 cannot listen on port {}: {}; set MASTER_PORT to a free one", port,
+             std::strerror(error));
+}
+
+std::optional<Socket> Socket::connect_to_any(const std::vector<std::string>& hosts, uint16_t port) {
+  std::vector<Socket> sockets;
+  std::vector<pollfd> watched;
+  for (Endpoint& endpoint : resolve(hosts, port)) {
+    Socket attempt(socket(endpoint.storage.ss_family, SOCK_STREAM | kSocketFlags, 0));
+    if (connect(attempt.descriptor_, endpoint.address(), endpoint.size) != 0 && errno != EINPROGRESS)
+      continue;
+    watched.push_back({attempt.descriptor_, POLLOUT});
+    sockets.push_back(std::move(attempt));
+  }
+  const Deadline deadline = deadline_in(kConnectSeconds);
+  for (size_t pending = watched.size(); pending > 0 && poll_until(watched, deadline);) {
+    for (size_t i = 0; i < watched.size(); ++i) {
+      const int descriptor = watched[i].fd;
+      if (watched[i].revents == 0) continue;
+      // A call to a local port where nobody listens yet can be answered by the caller itself.
+      if (watched[i].revents == POLLOUT &&
+          end_of(descriptor, getsockname) != end_of(descriptor, getpeername)) {
+        set_option(descriptor, IPPROTO_TCP, TCP_NODELAY, 1);
+        return std::move(sockets[i]);
+      }
+      watched[i].fd = -1;
+      --pending;
+    }
+  }
+  return std::nullopt;
+}
+
+bool Socket::wait_for(short event, Deadline deadline) const {
+  pollfd watched{descriptor_, event};
+  return poll_until({&watched, 1}, deadline);
+}
+
+std::optional<Socket> Socket::accept_one(Deadline deadline) const {
+  while (wait_for(POLLIN, deadline)) {
+    if (Socket caller(accept4(descriptor_, nullptr, nullptr, kSocketFlags)); caller) {
+      set_option(caller.descriptor_, IPPROTO_TCP, TCP_NODELAY, 1);
+      return caller;
+    }
+    if (errno == EMFILE || errno == ENFILE) fail("too many open files for the ranks; raise `ulimit -n`");
+  }
+  return std::nullopt;
+}
+
+void Socket::write(std::string_view bytes, Deadline deadline) const {
+  while (!bytes.empty()) {
+    if (!wait_for(POLLOUT, deadline)) fail("it did not answer in time");
+    const ssize_t sent = send(descriptor_, bytes.data(), bytes.size(), MSG_NOSIGNAL | MSG_DONTWAIT);
+    if (sent < 0 && errno != EINTR && errno != EAGAIN) fail("{}", std::strerror(errno));
+    bytes.remove_prefix(std::max<ssize_t>(sent, 0));
+  }
+}
+
+std::string Socket::read(size_t count, Deadline deadline) const {
+  std::string bytes(count, '\0');
+  for (size_t done = 0; done < count;) {
+    if (!wait_for(POLLIN, deadline)) fail("it did not answer in time");
+    const ssize_t got = recv(descriptor_, &bytes[done], count - done, MSG_DONTWAIT);
+    if (got == 0) fail("it closed the connection");
+    if (got < 0 && errno != EINTR && errno != EAGAIN) fail("{}", std::strerror(errno));
+    done += std::max<ssize_t>(got, 0);
+  }
+  return bytes;
+}
+
+void Socket::write_sized(std::string_view bytes, Deadline deadline) const {
+  write(WireWriter().put(bytes).take(), deadline);
+}
+
+std::string Socket::read_sized(size_t most, Deadline deadline) const {
+  const auto count = WireReader(read(sizeof(uint64_t), deadline)).get<uint64_t>();
+  if (count > most) fail("it speaks another protocol");
+  return read(count, deadline);
+}
+
+std::string Socket::own_address() const { return end_of(descriptor_, getsockname).first; }
+
+std::string Socket::peer_address() const { return end_of(descriptor_, getpeername).first; }
+
+uint16_t Socket::own_port() const { return std::stoi(end_of(descriptor_, getsockname).second); }
+
+}  // namespace shoal

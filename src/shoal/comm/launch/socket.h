@@ -1,0 +1,65 @@
+// The few TCP calls that ranks need to find each other.
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+namespace shoal {
+
+using Deadline = std::chrono::steady_clock::time_point;
+
+inline Deadline deadline_in(double seconds) {
+  return std::chrono::steady_clock::now() +
+         std::chrono::duration_cast<Deadline::duration>(std::chrono::duration<double>(seconds));
+}
+
+inline bool has_passed(Deadline deadline) { return std::chrono::steady_clock::now() >= deadline; }
+
+bool is_loopback(const std::string& host);
+
+// Of this host's interfaces that are up: IPv4, without loopback.
+std::vector<std::string> own_addresses();
+
+// Its calls throw Error if the connection fails or closes, or the deadline passes.
+class Socket {
+ public:
+  explicit Socket(int descriptor = -1) : descriptor_(descriptor) {}
+  Socket(Socket&& other) noexcept : descriptor_(std::exchange(other.descriptor_, -1)) {}
+  Socket& operator=(Socket&& other) noexcept {
+    std::swap(descriptor_, other.descriptor_);
+    return *this;
+  }
+  ~Socket();
+
+  // On those of the hosts' addresses if all are loopback, and otherwise on every address. Port 0 is any.
+  static Socket listen_as(const std::vector<std::string>& hosts, uint16_t port);
+  // Tries every address of every host at once, for a moment, and keeps the first that answers.
+  static std::optional<Socket> connect_to_any(const std::vector<std::string>& hosts, uint16_t port);
+
+  explicit operator bool() const { return descriptor_ >= 0; }
+
+  // Nothing at the deadline.
+  std::optional<Socket> accept_one(Deadline deadline) const;
+
+  void write(std::string_view bytes, Deadline deadline) const;
+  std::string read(size_t count, Deadline deadline) const;
+  // With their length in front, in 64 bits.
+  void write_sized(std::string_view bytes, Deadline deadline) const;
+  std::string read_sized(size_t most, Deadline deadline) const;
+
+  // Numeric.
+  std::string own_address() const;
+  std::string peer_address() const;
+  uint16_t own_port() const;
+
+ private:
+  bool wait_for(short event, Deadline deadline) const;
+
+  int descriptor_;
+};
+
+}  // namespace shoal
