@@ -1,6 +1,7 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
+#include <array>
 
 #include "infer/tiny_model.h"
 #include "shoal/base/hash.h"
@@ -217,6 +218,100 @@ TEST(Scheduler, RandomArrivalsAndDeparturesLoseNoPageAndSpoilNoAnswer) {
   }
   EXPECT_EQ(run_one(scheduler, sampled(random_tokens(7, 35), 5)).ids.size(), 1)
       << "the whole cache can be had";
+}
+
+// Two pools and three steps in flight, on one backend. It loses a rank after so many steps.
+class FlakyRunner final : public StepRunner {
+ public:
+  FlakyRunner(const TinyModel& tiny, const SchedulerOptions& options, int steps, std::vector<size_t>& sizes)
+      : pages_(cache_pages(tiny.model.config(), options)), steps_left_(steps), sizes_(sizes) {
+    for (auto& pool : pools_) {
+      pool = make_local_runner(*tiny.backend, tiny.model, DType::f32,
+                               cache_layout(tiny.model.config(), options), pages_);
+    }
+  }
+
+  Capacity capacity() const override { return {2, pages_, 3}; }
+  void start(std::span<const SequenceStep> sequences) override {
+    sizes_.push_back(sequences.size());
+    std::vector<StepResult>& results = flying_.emplace_back();
+    for (const SequenceStep& sequence : sequences) {
+      pools_.at(sequence.pool)->start({&sequence, 1});
+      results.push_back(pools_.at(sequence.pool)->finish().at(0));
+    }
+    EXPECT_LE(flying_.size(), 3);
+  }
+  std::vector<StepResult> finish() override {
+    if (steps_left_-- == 0) throw RankLost(1, "rank 1 has died");
+    std::vector<StepResult> results = std::move(flying_.front());
+    flying_.pop_front();
+    return results;
+  }
+  KvPages read(int32_t pool, const std::vector<int32_t>& pages) override {
+    return pools_.at(pool)->read(0, pages);
+  }
+  void write(int32_t pool, const KvPages& copies, const std::vector<int32_t>& pages) override {
+    pools_.at(pool)->write(0, copies, pages);
+  }
+
+ private:
+  int64_t pages_;
+  int steps_left_;
+  std::vector<size_t>& sizes_;
+  std::array<std::unique_ptr<StepRunner>, 2> pools_;
+  std::deque<std::vector<StepResult>> flying_;
+};
+
+TEST(Scheduler, AnswersSurvivePoolsStepsInFlightAndLostRanks) {
+  const TinyModel tiny("llama", R"("num_hidden_layers": 1)");
+  const SchedulerOptions options{.cache_tokens = 36, .page_size = 3, .step_tokens = 7, .max_running = 8};
+  std::vector<size_t> sizes;
+  int losses = 0;
+  int steps = 0;
+  const RunnerSource source{[&](const RankLost* lost) {
+                              losses += lost != nullptr ? 1 : 0;
+                              return std::make_unique<FlakyRunner>(tiny, options, 40, sizes);
+                            },
+                            [&] { return ++steps == 60; }};
+  Scheduler scheduler(source, tiny.model.config(), 0, {}, options);
+  std::vector<Request> requests;
+  for (int i = 0; i < 30; ++i) {
+    requests.push_back(sampled(random_tokens(i % 3, 1 + i * 7 % 20), 1 + i * 5 % 14, i));
+    requests.back().prompt_log_probs = i % 4 == 0;
+    scheduler.add(i, requests.back());
+  }
+  Outcomes outcomes;
+  for (int step = 0; step < 3000 && !scheduler.is_idle(); ++step) {
+    step_into(scheduler, outcomes);
+    if (step % 20 != 19) continue;
+    if (const auto last = scheduler.cancel(outcomes.rbegin()->first)) outcomes[last->id].add(last->event);
+  }
+  const SchedulerStats stats = scheduler.stats();
+  EXPECT_EQ(stats.used_pages, 0);
+  EXPECT_EQ(stats.finished + stats.cancelled, 30);
+  EXPECT_GT(losses, 0);
+  EXPECT_GT(stats.cancelled, 0);
+  EXPECT_GT(stats.preemptions, 0);
+  Scheduler alone = tiny.scheduler();
+  for (const auto& [id, outcome] : outcomes) {
+    if (outcome.finish == Finish::cancelled) continue;
+    expect_like_full_pass(tiny, requests[id], outcome);
+    EXPECT_EQ(outcome.ids, run_one(alone, requests[id]).ids);
+  }
+}
+
+TEST(Scheduler, StreamsAreSharedAmongStepsInFlightAndFailIfNoRanksAreLeft) {
+  const TinyModel tiny;
+  const SchedulerOptions options{.cache_tokens = 512};
+  std::vector<size_t> sizes;
+  const RunnerSource source{[&](const RankLost* lost) {
+    if (lost != nullptr) throw RankLost(*lost);
+    return std::make_unique<FlakyRunner>(tiny, options, 9, sizes);
+  }};
+  Scheduler scheduler(source, tiny.model.config(), 0, {}, options);
+  const Outcomes outcomes = run_all(scheduler, std::vector(12, sampled({1, 2}, 20)));
+  EXPECT_EQ(sizes, (std::vector<size_t>{12, 4, 4, 4, 4, 4, 4, 4, 4, 4, 4, 4}));
+  for (const auto& [id, outcome] : outcomes) EXPECT_EQ(outcome.error, "rank 1 has died");
 }
 
 TEST(Scheduler, LogitsThatAreNotNumbersEndOneRequestAndLeaveNoTrace) {

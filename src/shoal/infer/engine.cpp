@@ -36,10 +36,8 @@ struct Engine::Mailbox {
 };
 
 struct Engine::State {
-  State(Backend& backend, const Model& model, std::optional<Tokenizer> tokenizer,
-        const EngineOptions& options)
-      : scheduler(backend, model, std::move(tokenizer), options.scheduler),
-        most_unfinished(options.scheduler.max_running + options.max_waiting) {
+  State(Scheduler given, int64_t max_waiting)
+      : scheduler(std::move(given)), most_unfinished(scheduler.options().max_running + max_waiting) {
     mail->stats = scheduler.stats();
     thread = std::thread([this] {
       while (take_mail()) deliver(scheduler.step());
@@ -106,7 +104,10 @@ struct Engine::State {
 
 Engine::Engine(Backend& backend, const Model& model, std::optional<Tokenizer> tokenizer,
                const EngineOptions& options)
-    : state_(std::make_unique<State>(backend, model, std::move(tokenizer), options)) {}
+    : Engine(Scheduler(backend, model, std::move(tokenizer), options.scheduler), options.max_waiting) {}
+
+Engine::Engine(Scheduler scheduler, int64_t max_waiting)
+    : state_(std::make_unique<State>(std::move(scheduler), max_waiting)) {}
 
 Engine::~Engine() {
   {

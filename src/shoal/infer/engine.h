@@ -13,6 +13,7 @@
 namespace shoal {
 
 class Model;
+class Scheduler;
 
 // The request was sound, but too many others are waiting. It may be tried again.
 class QueueFull : public Error {
@@ -57,6 +58,8 @@ class Engine {
   // no text.
   Engine(Backend& backend, const Model& model, std::optional<Tokenizer> tokenizer,
          const EngineOptions& options);
+  // On a scheduler that has no requests yet; see EngineOptions::max_waiting.
+  Engine(Scheduler scheduler, int64_t max_waiting);
   // Cancels what is unfinished, and delivers those last events.
   ~Engine();
   Engine(const Engine&) = delete;

@@ -18,6 +18,11 @@ int64_t longest_context(const ModelConfig& config, const SchedulerOptions& optio
   return context;
 }
 
+int64_t cache_pages(const ModelConfig& config, const SchedulerOptions& options) {
+  return cache_layout(config, options)
+      .pages_for(std::max(options.cache_tokens, longest_context(config, options)));
+}
+
 int64_t cache_tokens_within(uint64_t free_bytes, const ModelConfig& config, const SchedulerOptions& options) {
   const KvLayout layout = cache_layout(config, options);
   const auto affordable = static_cast<int64_t>(free_bytes / 2 / layout.bytes_per_token()) / layout.page_size;

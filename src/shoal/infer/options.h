@@ -12,11 +12,11 @@ namespace shoal {
 struct SchedulerOptions {
   DType precision = DType::f32;    // of the activations
   std::optional<CacheType> cache;  // by default the same as `precision`
-  int64_t cache_tokens = 0;        // for all requests together; 0 for one whole context
+  int64_t cache_tokens = 0;        // for all requests of a pool together; 0 for one whole context
   int64_t context = 0;             // the most tokens of a prompt and its answer; 0 for the model's
   int64_t page_size = 32;          // tokens; prefixes are reused in whole pages
-  int64_t step_tokens = 512;       // the most computed in a step; more is no faster, and stalls streams
-  int64_t max_running = 64;        // requests in one step
+  int64_t step_tokens = 512;       // the most for a pool in a step; more is no faster, and stalls streams
+  int64_t max_running = 64;        // requests that hold pages
   // Once this many tokens that no request holds are kept for reuse, the oldest make way before memory that
   // was never used is touched.
   int64_t idle_tokens = 16384;
@@ -26,6 +26,9 @@ KvLayout cache_layout(const ModelConfig& config, const SchedulerOptions& options
 
 // The most tokens of a prompt and its answer: the least of the model's, the option's and the cache's.
 int64_t longest_context(const ModelConfig& config, const SchedulerOptions& options);
+
+// The pages of each pool.
+int64_t cache_pages(const ModelConfig& config, const SchedulerOptions& options);
 
 // A value for cache_tokens: enough for max_running whole contexts, or else what half of `free_bytes` holds.
 int64_t cache_tokens_within(uint64_t free_bytes, const ModelConfig& config, const SchedulerOptions& options);

@@ -10,17 +10,22 @@ PagePool::Key PagePool::next_key(const PageList& list, std::span<const int32_t> 
   return {list.prefix, {page.begin(), page.end()}};
 }
 
-std::optional<PageList> PagePool::acquire(int32_t adapter, std::span<const int32_t> reusable, int64_t length,
-                                          int64_t spare) {
+PageList PagePool::find(int32_t adapter, std::span<const int32_t> tokens) const {
   PageList list{.prefix = -2 - adapter};  // an empty prefix has a negative name
-  int64_t needed = (length + page_size_ - 1) / page_size_;
-  for (; list.published < std::ssize(reusable) / page_size_; ++list.published) {
-    const auto found = index_.find(next_key(list, reusable));
+  for (; list.published < std::ssize(tokens) / page_size_; ++list.published) {
+    const auto found = index_.find(next_key(list, tokens));
     if (found == index_.end()) break;
     list.pages.push_back(found->second.page);
     list.prefix = found->second.prefix;
-    if (pages_[found->second.page].holders > 0) --needed;
   }
+  return list;
+}
+
+std::optional<PageList> PagePool::acquire(int32_t adapter, std::span<const int32_t> reusable, int64_t length,
+                                          int64_t spare) {
+  PageList list = find(adapter, reusable);
+  int64_t needed = (length + page_size_ - 1) / page_size_;
+  for (const int32_t page : list.pages) needed -= pages_[page].holders > 0 ? 1 : 0;
   if (used_ + needed + spare > capacity_) return std::nullopt;
   for (const int32_t page : list.pages) {
     if (pages_[page].holders++ > 0) continue;

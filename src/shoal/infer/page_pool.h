@@ -24,6 +24,10 @@ class PagePool {
 
   int64_t used() const { return used_; }
 
+  // How many of the first whole pages of `tokens` are here already.
+  int64_t known_pages(int32_t adapter, std::span<const int32_t> tokens) const {
+    return find(adapter, tokens).published;
+  }
   // Pages for `length` tokens, starting with all that already hold whole pages of `reusable`. Nothing, and no
   // change, unless `spare` pages would still be free.
   std::optional<PageList> acquire(int32_t adapter, std::span<const int32_t> reusable, int64_t length,
@@ -53,6 +57,7 @@ class PagePool {
   };
 
   Key next_key(const PageList& list, std::span<const int32_t> tokens) const;
+  PageList find(int32_t adapter, std::span<const int32_t> tokens) const;
   int32_t take_page();
   void unindex(int32_t page);
 

@@ -7,6 +7,9 @@
 namespace shoal {
 namespace {
 
+// Prompts are cut smaller to fill a pipeline, but not below this, where products lose their speed.
+constexpr int64_t kLeastChunkTokens = 128;
+
 SchedulerOptions checked_options(const SchedulerOptions& options) {
   if (options.page_size < 1 || options.step_tokens < 1 || options.max_running < 1) {
     fail_input("the page size, the tokens in a step and the requests in a step must each be at least 1");
@@ -14,21 +17,50 @@ SchedulerOptions checked_options(const SchedulerOptions& options) {
   return options;
 }
 
-int64_t cache_pages(const ModelConfig& config, const SchedulerOptions& options) {
-  return cache_layout(config, options)
-      .pages_for(std::max(options.cache_tokens, longest_context(config, options)));
+RunnerSource local_source(Backend& backend, const Model& model, const SchedulerOptions& options) {
+  return {[&backend, &model, options](const RankLost*) {
+    return make_local_runner(backend, model, options.precision, cache_layout(model.config(), options),
+                             cache_pages(model.config(), options));
+  }};
 }
 
 }  // namespace
 
 Scheduler::Scheduler(Backend& backend, const Model& model, std::optional<Tokenizer> tokenizer,
                      const SchedulerOptions& options)
+    : Scheduler(local_source(backend, model, options), model.config(),
+                static_cast<int64_t>(model.parameters().adapter_count), std::move(tokenizer), options) {}
+
+Scheduler::Scheduler(RunnerSource source, const ModelConfig& config, int64_t adapters,
+                     std::optional<Tokenizer> tokenizer, const SchedulerOptions& options)
     : options_(checked_options(options)),
-      limits_{longest_context(model.config(), options), model.config().vocabulary,
-              static_cast<int64_t>(model.parameters().adapter_count), std::move(tokenizer)},
-      decoder_(backend, model, options.precision, cache_layout(model.config(), options),
-               cache_pages(model.config(), options)),
-      pool_(decoder_.cache().pages(), options.page_size, options.idle_tokens / options.page_size) {}
+      limits_{longest_context(config, options), config.vocabulary, adapters, std::move(tokenizer)},
+      layout_(cache_layout(config, options)),
+      source_(std::move(source)) {
+  renew_runner();
+}
+
+void Scheduler::renew_runner() {
+  std::unique_ptr<StepRunner> runner = source_.make(lost_ ? &*lost_ : nullptr);
+  const StepRunner::Capacity capacity = runner->capacity();
+  if (capacity.pages < layout_.pages_for(limits_.context)) {
+    fail("the ranks have room for {} tokens, less than the context of {}", capacity.pages * layout_.page_size,
+         limits_.context);
+  }
+  runner_ = std::move(runner);
+  capacity_ = capacity;
+  lost_.reset();
+  for (int64_t pool = 0; pool < capacity.pools; ++pool)
+    pools_.emplace_back(capacity.pages, options_.page_size, options_.idle_tokens / options_.page_size);
+}
+
+// A token counts only once its step has landed, so the answers lose nothing with the steps in flight.
+void Scheduler::drop_runner() {
+  while (!running_.empty()) put_back(std::prev(running_.end()));
+  flights_.clear();
+  pools_.clear();
+  runner_.reset();
+}
 
 void Scheduler::add(RequestId id, Request request) {
   limits_.check(request);
@@ -42,11 +74,10 @@ void Scheduler::prefill(RequestId id, Request request) {
 }
 
 void Scheduler::insert(RequestId id, Request request, KvState state) {
-  const KvCache& cache = decoder_.cache();
   if (state.tokens != request.prompt || state.adapter != request.adapter) {
     fail_input("the KV state is of another prompt or adapter");
   }
-  if (!cache.fits(state.pages, cache.layout().pages_for(std::ssize(state.tokens)))) {
+  if (!state.pages.fit(layout_, layout_.pages_for(std::ssize(state.tokens)))) {
     fail_input("the KV state is of another model, cache type or page size");
   }
   add(id, std::move(request));
@@ -61,59 +92,108 @@ std::optional<Update> Scheduler::cancel(RequestId id) {
   return std::nullopt;
 }
 
-// The steps of the first so many running sequences. Only the last can be in the middle of its prompt, since
-// none is admitted until there is room in a step behind it: so all that are decoding go first.
-std::vector<SequenceStep> Scheduler::schedule() {
-  std::vector<SequenceStep> steps;
-  int64_t budget = options_.step_tokens;
-  for (auto next = running_.begin(); budget > 0; ++next) {
-    if (next == running_.end()) {
-      if (!admit()) break;
-      --next;
-    }
-    if (!make_room(*next)) break;
-    const std::span<const int32_t> tokens = next->generation.tokens();
-    const int64_t count = std::min(budget, std::ssize(tokens) - next->computed);
-    steps.push_back(next->generation.plan(next->computed, count));
-    steps.back().pages = next->pages.pages;
-    next->computed += count;
-    budget -= count;
-    // Already now, so that the same prompt later in this very step shares the pages.
-    pool_.publish(next->pages, tokens.first(next->computed));
-  }
-  return steps;
+int64_t Scheduler::running_in(int32_t pool) const {
+  return std::ranges::count(running_, pool, &Sequence::pool);
 }
 
-// Puts the youngest back until the sequence has pages for its tokens; false if that was its own fate.
-// The oldest is never put back, since the cache holds a whole context.
-bool Scheduler::make_room(Sequence& sequence) {
-  while (!pool_.grow(sequence.pages, std::ssize(sequence.generation.tokens()))) {
-    waiting_.splice(waiting_.begin(), running_, std::prev(running_.end()));
-    pool_.release(waiting_.front().pages);
+// The requests that are decoding are shared evenly among the steps in flight, so that every stage has work.
+std::vector<Scheduler::Allowance> Scheduler::allowances() const {
+  const int64_t depth = capacity_.depth;
+  const int64_t tokens =
+      std::max(options_.step_tokens / depth, std::min(options_.step_tokens, kLeastChunkTokens));
+  std::vector<Allowance> allowances;
+  allowances.reserve(pools_.size());
+  for (int32_t pool = 0; pool < capacity_.pools; ++pool)
+    allowances.push_back({tokens, (running_in(pool) + depth - 1) / depth});
+  return allowances;
+}
+
+// Starts a step, unless there is nothing to do yet. Only a pool's last sequence can be in the middle of its
+// prompt, since none is admitted until there is room in a step behind it: so all that are decoding go first.
+bool Scheduler::launch() {
+  Flight flight;
+  std::vector<Allowance> left = allowances();
+  for (auto next = running_.begin(); next != running_.end();) {
+    Allowance& allowance = left[next->pool];
+    const int64_t due = std::ssize(next->generation.tokens()) - next->computed;
+    if (due > 0 && allowance.tokens > 0 && (due > 1 || allowance.decoding-- > 0)) {
+      if (!make_room(next)) {
+        allowance.tokens = 0;
+        put_back(next++);
+        continue;
+      }
+      add_step(flight, next, allowance);
+    }
+    ++next;
+  }
+  while (admit(left)) add_step(flight, std::prev(running_.end()), left[running_.back().pool]);
+  if (flight.steps.empty()) return false;
+  runner_->start(flight.steps);
+  flights_.push_back(std::move(flight));
+  return true;
+}
+
+void Scheduler::add_step(Flight& flight, Queue::iterator sequence, Allowance& allowance) {
+  const std::span<const int32_t> tokens = sequence->generation.tokens();
+  const int64_t count = std::min(allowance.tokens, std::ssize(tokens) - sequence->computed);
+  SequenceStep& step = flight.steps.emplace_back(sequence->generation.plan(sequence->computed, count));
+  step.pages = sequence->pages.pages;
+  step.pool = sequence->pool;
+  flight.sequences.emplace_back(sequence);
+  sequence->computed += count;
+  allowance.tokens -= count;
+  // Already now, so that the same prompt later in this very step shares the pages.
+  pools_[step.pool].publish(sequence->pages, tokens.first(sequence->computed));
+}
+
+// Puts the pool's youngest back until the sequence has pages for its tokens; false if it is the youngest
+// itself. The oldest always finds room, since a pool holds a whole context.
+bool Scheduler::make_room(Queue::iterator sequence) {
+  while (!pools_[sequence->pool].grow(sequence->pages, std::ssize(sequence->generation.tokens()))) {
+    auto youngest = std::prev(running_.end());
+    while (youngest->pool != sequence->pool) --youngest;
     ++counts_.preemptions;
-    if (&waiting_.front() == &sequence) return false;
+    if (youngest == sequence) return false;
+    put_back(youngest);
   }
   return true;
 }
 
-bool Scheduler::admit() {
+void Scheduler::put_back(Queue::iterator sequence) {
+  release(sequence);
+  waiting_.splice(waiting_.begin(), running_, sequence);
+}
+
+// Into the pool with the fewest requests, and among equals the one that has most of the prompt.
+bool Scheduler::admit(const std::vector<Allowance>& allowances) {
   if (waiting_.empty() || std::ssize(running_) >= options_.max_running) return false;
   Sequence& sequence = waiting_.front();
   const Generation& generation = sequence.generation;
-  // A page is left for each that is running, or the newcomer would be put back at once.
-  std::optional<PageList> pages = pool_.acquire(generation.request().adapter, generation.reusable(),
-                                                std::ssize(generation.tokens()), std::ssize(running_));
-  if (!pages) return false;
-  running_.splice(running_.end(), waiting_, waiting_.begin());
-  sequence.pages = std::move(*pages);
-  sequence.computed = sequence.pages.published * options_.page_size;
-  restore(sequence);
-  if (!sequence.cached) {
-    sequence.cached = sequence.computed;
-    counts_.cached_tokens += sequence.computed;
-    counts_.prompt_tokens += std::ssize(generation.tokens());
+  const int32_t adapter = generation.request().adapter;
+  std::vector<std::tuple<int64_t, int64_t, int32_t>> choices;
+  for (int32_t pool = 0; pool < capacity_.pools; ++pool) {
+    if (allowances[pool].tokens > 0)
+      choices.emplace_back(running_in(pool), -pools_[pool].known_pages(adapter, generation.reusable()), pool);
   }
-  return true;
+  std::ranges::sort(choices);
+  for (const auto& [running, known, pool] : choices) {
+    // A page is left for each that is running, or the newcomer would be put back at once.
+    std::optional<PageList> pages =
+        pools_[pool].acquire(adapter, generation.reusable(), std::ssize(generation.tokens()), running);
+    if (!pages) continue;
+    running_.splice(running_.end(), waiting_, waiting_.begin());
+    sequence.pool = pool;
+    sequence.pages = std::move(*pages);
+    sequence.computed = sequence.pages.published * options_.page_size;
+    restore(sequence);
+    if (!sequence.cached) {
+      sequence.cached = sequence.computed;
+      counts_.cached_tokens += sequence.computed;
+      counts_.prompt_tokens += std::ssize(generation.tokens());
+    }
+    return true;
+  }
+  return false;
 }
 
 void Scheduler::restore(Sequence& sequence) {
@@ -121,33 +201,56 @@ void Scheduler::restore(Sequence& sequence) {
   if (!state) return;
   std::vector<int32_t> pages = sequence.pages.pages;
   std::fill_n(pages.begin(), sequence.pages.published, -1);  // shared, and already right
-  decoder_.cache().write(state->pages, pages);
+  runner_->write(sequence.pool, state->pages, pages);
   sequence.computed = std::ssize(sequence.generation.reusable());
 }
 
 std::vector<Update> Scheduler::step() {
   std::vector<Update> updates;
+  if (is_idle()) return updates;
   try {
-    run_batch(updates);
+    if (runner_ && source_.has_better && source_.has_better()) drop_runner();
+    if (!runner_) renew_runner();
+    while (std::ssize(flights_) < capacity_.depth && launch()) {
+    }
+    if (!flights_.empty()) land(updates);
   } catch (const std::exception& error) {
-    // Such as running out of memory: no request is to blame, and what the step wrote is unknown.
-    while (!running_.empty()) {
-      updates.push_back(report(running_, running_.begin(), {.finish = Finish::error, .error = error.what()}));
+    const auto* lost = dynamic_cast<const RankLost*>(&error);
+    if (!runner_) {
+      fail_all(waiting_, error.what(), updates);
+    } else if (lost != nullptr) {
+      lost_ = *lost;
+      drop_runner();
+    } else {
+      // Such as running out of memory: no request is to blame, and what the step wrote is unknown.
+      fail_all(running_, error.what(), updates);
     }
   }
   return updates;
 }
 
-void Scheduler::run_batch(std::vector<Update>& updates) {
-  const std::vector<SequenceStep> steps = schedule();
-  if (steps.empty()) return;
-  std::vector<StepResult> results = decoder_.step(steps);
+void Scheduler::fail_all(Queue& queue, const std::string& error, std::vector<Update>& updates) {
+  while (!queue.empty())
+    updates.push_back(report(queue, queue.begin(), {.finish = Finish::error, .error = error}));
+}
+
+void Scheduler::land(std::vector<Update>& updates) {
+  const Flight flight = std::move(flights_.front());
+  flights_.pop_front();
+  std::vector<StepResult> results = runner_->finish();
   ++counts_.steps;
-  auto next = running_.begin();
-  for (size_t i = 0; i < steps.size(); ++i) {
-    const auto sequence = next++;
-    std::optional<Event> event = sequence->generation.accept(steps[i], std::move(results[i]));
-    if (event) updates.push_back(report(running_, sequence, std::move(*event)));
+  for (size_t i = 0; i < flight.steps.size(); ++i) {
+    if (!flight.sequences[i]) continue;
+    const auto sequence = *flight.sequences[i];
+    const SequenceStep& step = flight.steps[i];
+    const Request& request = sequence->generation.request();
+    std::optional<KvState> state;
+    if (sequence->gives_state && step.position + step.tokens.size() == request.prompt.size())
+      state = {request.prompt, request.adapter, runner_->read(sequence->pool, sequence->pages.pages)};
+    std::optional<Event> event = sequence->generation.accept(step, std::move(results[i]));
+    if (!event) continue;
+    updates.push_back(report(running_, sequence, std::move(*event)));
+    if (updates.back().event.finish != Finish::error) updates.back().state = std::move(state);
   }
 }
 
@@ -158,29 +261,34 @@ Update Scheduler::report(Queue& queue, Queue::iterator sequence, Event event) {
   counts_.generated_tokens += event.token ? 1 : 0;
   Update update{sequence->id, std::move(event)};
   if (finish == Finish::none) return update;
-  if (finish == Finish::error) {
+  ++(finish == Finish::error       ? counts_.failed
+     : finish == Finish::cancelled ? counts_.cancelled
+                                   : counts_.finished);
+  if (&queue == &running_) {
     // Within a tile of attention, a NaN also reaches earlier tokens, which a sound prompt may share.
-    pool_.withdraw(sequence->pages);
-    ++counts_.failed;
-  } else if (finish == Finish::cancelled) {
-    ++counts_.cancelled;
-  } else {
-    const Request& request = sequence->generation.request();
-    if (sequence->gives_state)
-      update.state = {request.prompt, request.adapter, decoder_.cache().read(sequence->pages.pages)};
-    ++counts_.finished;
+    if (finish == Finish::error) pools_[sequence->pool].withdraw(sequence->pages);
+    release(sequence);
   }
-  pool_.release(sequence->pages);
   queue.erase(sequence);
   return update;
+}
+
+// Steps run in order on every rank, so pages may be given away while a step in flight still writes them.
+void Scheduler::release(Queue::iterator sequence) {
+  pools_[sequence->pool].release(sequence->pages);
+  for (Flight& flight : flights_) {
+    for (std::optional<Queue::iterator>& flying : flight.sequences) {
+      if (flying == sequence) flying.reset();
+    }
+  }
 }
 
 SchedulerStats Scheduler::stats() const {
   SchedulerStats stats = counts_;
   stats.waiting = std::ssize(waiting_);
   stats.running = std::ssize(running_);
-  stats.pages = decoder_.cache().pages();
-  stats.used_pages = pool_.used();
+  stats.pages = capacity_.pools * capacity_.pages;
+  for (const PagePool& pool : pools_) stats.used_pages += pool.used();
   return stats;
 }
 

@@ -1,11 +1,13 @@
 // Continuous batching: which requests' tokens go into each step, and which pages they get.
 #pragma once
 
+#include <deque>
 #include <list>
 
 #include "shoal/infer/generation.h"
 #include "shoal/infer/options.h"
 #include "shoal/infer/page_pool.h"
+#include "shoal/infer/step_runner.h"
 
 namespace shoal {
 
@@ -32,7 +34,11 @@ class Scheduler {
  public:
   Scheduler(Backend& backend, const Model& model, std::optional<Tokenizer> tokenizer,
             const SchedulerOptions& options);
+  // For a model with so many adapters, wherever it is. Each runner's pools must hold a whole context.
+  Scheduler(RunnerSource source, const ModelConfig& config, int64_t adapters,
+            std::optional<Tokenizer> tokenizer, const SchedulerOptions& options);
 
+  const SchedulerOptions& options() const { return options_; }
   const RequestLimits& limits() const { return limits_; }
 
   // These three queue a request, or throw InputError.
@@ -47,6 +53,8 @@ class Scheduler {
 
   bool is_idle() const { return waiting_.empty() && running_.empty(); }
   // One forward pass: a token for each request that is decoding, and chunks of prompts in the room left.
+  // Where several passes can be in flight, it starts them, each with a share of the requests, and waits for
+  // the oldest.
   std::vector<Update> step();
 
   SchedulerStats stats() const;
@@ -57,25 +65,52 @@ class Scheduler {
     Generation generation;
     bool gives_state = false;
     std::optional<KvState> given_state;
+    int32_t pool = 0;
     PageList pages;
-    int64_t computed = 0;           // tokens whose keys and values are in the pages
+    int64_t computed = 0;           // tokens whose keys and values are in the pages, or on their way
     std::optional<int64_t> cached;  // of the prompt, when it was first admitted
   };
   using Queue = std::list<Sequence>;
 
-  std::vector<SequenceStep> schedule();
-  bool make_room(Sequence& sequence);
-  bool admit();
+  // A step that has been started. A sequence that has since ended or been put back is absent.
+  struct Flight {
+    std::vector<SequenceStep> steps;
+    std::vector<std::optional<Queue::iterator>> sequences;
+  };
+
+  // What a pool may still add to a step.
+  struct Allowance {
+    int64_t tokens;
+    int64_t decoding;
+  };
+
+  void renew_runner();
+  void drop_runner();
+  void fail_all(Queue& queue, const std::string& error, std::vector<Update>& updates);
+
+  int64_t running_in(int32_t pool) const;
+  std::vector<Allowance> allowances() const;
+  bool launch();
+  void add_step(Flight& flight, Queue::iterator sequence, Allowance& allowance);
+  bool make_room(Queue::iterator sequence);
+  void put_back(Queue::iterator sequence);
+  bool admit(const std::vector<Allowance>& allowances);
   void restore(Sequence& sequence);
-  void run_batch(std::vector<Update>& updates);
+  void land(std::vector<Update>& updates);
   Update report(Queue& queue, Queue::iterator sequence, Event event);
+  void release(Queue::iterator sequence);
 
   SchedulerOptions options_;
   RequestLimits limits_;
-  Decoder decoder_;
-  PagePool pool_;
-  Queue waiting_;  // both oldest first, and all that run are older than all that wait
+  KvLayout layout_;
+  RunnerSource source_;
+  std::unique_ptr<StepRunner> runner_;
+  std::optional<RankLost> lost_;  // why there is no runner
+  StepRunner::Capacity capacity_;
+  std::vector<PagePool> pools_;
+  Queue waiting_;  // both oldest first
   Queue running_;
+  std::deque<Flight> flights_;
   SchedulerStats counts_;
 };
 

@@ -30,6 +30,14 @@ std::optional<CacheType> cache_type_named(std::string_view name) {
 
 int64_t KvLayout::bytes_per_token() const { return 2 * layers * pool_bytes(*this, 1) / page_size; }
 
+bool KvPages::fit(const KvLayout& wanted, int64_t count) const {
+  const auto is_sound = [&](const HostTensor& pool) {
+    return pool.dtype == pool_type(layout) && pool.shape == pool_shape(layout, count) &&
+           std::ssize(pool.bytes) == pool_bytes(layout, count);
+  };
+  return layout == wanted && std::ssize(pools) == 2 * layout.layers && std::ranges::all_of(pools, is_sound);
+}
+
 KvCache::KvCache(Backend& backend, const KvLayout& layout, int64_t pages)
     : backend_(backend), layout_(layout), pages_(pages) {
   const auto pool = [&] { return backend.empty(pool_type(layout), pool_shape(layout, pages)); };
@@ -47,15 +55,6 @@ KvPages KvCache::read(const std::vector<int32_t>& pages) const {
     }
   }
   return copies;
-}
-
-bool KvCache::fits(const KvPages& copies, int64_t count) const {
-  const auto is_sound = [&](const HostTensor& pool) {
-    return pool.dtype == pool_type(layout_) && pool.shape == pool_shape(layout_, count) &&
-           std::ssize(pool.bytes) == pool_bytes(layout_, count);
-  };
-  return copies.layout == layout_ && copies.pools.size() == 2 * pools_.size() &&
-         std::ranges::all_of(copies.pools, is_sound);
 }
 
 void KvCache::write(const KvPages& copies, const std::vector<int32_t>& pages) {

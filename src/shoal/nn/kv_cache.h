@@ -30,6 +30,9 @@ struct KvLayout {
 struct KvPages {
   KvLayout layout;
   std::vector<HostTensor> pools;  // each layer's keys, then its values
+
+  // Whether these are `count` pages of a cache with that layout.
+  bool fit(const KvLayout& wanted, int64_t count) const;
 };
 
 class KvCache {
@@ -45,8 +48,6 @@ class KvCache {
   const Pools& pools(int64_t layer) const { return pools_[layer]; }
 
   KvPages read(const std::vector<int32_t>& pages) const;
-  // Whether `copies` are `count` pages of a cache like this one.
-  bool fits(const KvPages& copies, int64_t count) const;
   // Copy i goes to pages[i], or nowhere if that is negative.
   void write(const KvPages& copies, const std::vector<int32_t>& pages);
 
