@@ -57,7 +57,8 @@ need_python() {
   mapfile -t missing < <(grep -vxFf "$stamp" <<<"$wanted")
   ((${#missing[@]})) || return 0
   say "Installing into $venv: ${missing[*]}"
-  "$venv/bin/python" -m pip install --no-compile --quiet --constraint tests/requirements.txt "${missing[@]}"
+  "$venv/bin/python" -m pip install --no-compile --quiet --constraint tests/requirements.txt "${missing[@]}" ||
+    return
   # Lines of older requirements go, so that going back to them installs them again.
   { grep -xFf "$stamp" tests/requirements.txt || true; printf '%s\n' "${missing[@]}"; } >"$stamp.new"
   mv "$stamp.new" "$stamp"
@@ -78,10 +79,13 @@ want_program() {
 
 # configure FOLDER [OPTION...]: each source folder is one unit, which compiles several times faster.
 configure() {
-  local folder=$1 arrow
+  local folder=$1 arrow pjrt
   shift
   for arrow in "$venv"/lib/python3*/site-packages/pyarrow; do
     [[ ! -d $arrow ]] || set -- "-DSHOAL_ARROW_DIR=$arrow" "$@"
+  done
+  for pjrt in "$venv"/lib/python3*/site-packages/xla_plugins/xla_cpu_pjrt; do
+    [[ ! -d $pjrt ]] || set -- "-DSHOAL_PJRT_DIR=$pjrt" "$@"
   done
   cmake -S . -B "$folder" -G Ninja --log-level=WARNING --no-warn-unused-cli \
     -DCMAKE_UNITY_BUILD=ON -DCMAKE_UNITY_BUILD_BATCH_SIZE=0 "$@" >/dev/null

@@ -7,6 +7,7 @@
 
 #include "backends/sixteen_lanes.h"
 #include "shoal/backends/cpu/cpu_backend.h"
+#include "shoal/backends/xla/xla_backend.h"
 #include "shoal/base/hash.h"
 
 namespace shoal::test {
@@ -25,6 +26,9 @@ BackendRow cpu_row(const cpu::Kernels& kernels, std::vector<int> thread_counts) 
 
 // A new backend joins the suite by adding a row.
 std::vector<BackendRow> backend_rows() {
+  if (const char* device = std::getenv("SHOAL_TEST_DEVICE")) {
+    return {{device, [device](int /*threads*/) { return make_xla_backend({.device = device}); }, {1}}};
+  }
   // Work is divided by the size of a tile, so each size gets some threads, and the fastest kernels get all.
   std::vector<BackendRow> rows = {cpu_row(kSixteenLanes, {1}), cpu_row(kSixteenLanesInPairs, {1, 3})};
   for (const cpu::Kernels* kernels : cpu::supported_kernels()) rows.push_back(cpu_row(*kernels, {1, 7}));

@@ -1,5 +1,6 @@
 // The frame of the operation suite. A test makes its inputs and its f64 reference once, then runs on every
 // backend that suite.cpp lists, and on several numbers of threads, which must agree to the bit.
+// With SHOAL_TEST_DEVICE set to one of XLA's devices, it runs there instead.
 #pragma once
 
 #include <gtest/gtest.h>
@@ -57,7 +58,10 @@ class Rig {
       : backend_(backend), results_(results), is_first_(results.empty()) {}
 
   Backend& backend() { return backend_; }
-  void run(const op::Operation& operation) { backend_.run(operation); }
+  void run(const op::Operation& operation) {
+    backend_.run(operation);
+    backend_.submit();
+  }
 
   Tensor in(const Input& input, Shape shape = {});
   Tensor in(const Ids& ids, Shape shape = {});

@@ -25,6 +25,12 @@ class Backend {
   // type narrower than `dtype`, since widening is exact.
   virtual Tensor share(const HostTensor& values, DType dtype) = 0;
 
+  // For a backend that compiles what it is asked to run; others ignore both. submit ends a program and starts
+  // it, without waiting. Between recompute_after(gradient) and the same with none, operations repeat earlier
+  // ones on purpose, and must not run before that gradient exists.
+  virtual void submit() {}
+  virtual void recompute_after(const Tensor& /*gradient*/) {}
+
   // The result may alias the tensor: copy it before running anything that writes the tensor.
   virtual HostTensor download(const Tensor& tensor) = 0;
 

@@ -1,0 +1,16 @@
+# The PJRT header is in the xla-cpu-pjrt wheel. Without it the backend still builds, and refuses every device.
+set(SHOAL_PJRT_DIR "" CACHE PATH "The folder xla_plugins/xla_cpu_pjrt of an installed xla-cpu-pjrt wheel")
+
+if(EXISTS ${SHOAL_PJRT_DIR}/include/pjrt_c_api.h)
+  set(left_out "/no_client")
+else()
+  set(left_out "/(pjrt_client|plugin)\\.cpp")
+endif()
+shoal_library(xla EXCLUDE ${left_out} PUBLIC shoal_tensor PRIVATE shoal_backends Boost::headers ${CMAKE_DL_LIBS})
+# The devices do the work. More optimisation would only double the time that this takes to compile.
+target_compile_options(shoal_xla PRIVATE $<$<CONFIG:Release>:-Og>)
+
+if(EXISTS ${SHOAL_PJRT_DIR}/include/pjrt_c_api.h)
+  target_include_directories(shoal_xla SYSTEM PRIVATE ${SHOAL_PJRT_DIR}/include)
+  target_compile_definitions(shoal_xla PRIVATE SHOAL_PJRT_PACKAGES="${SHOAL_PJRT_DIR}/../..")
+endif()

@@ -1,0 +1,112 @@
+#include "shoal/backends/xla/attention_choice.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+
+#include "shoal/backends/xla/checks.h"
+#include "shoal/base/error.h"
+
+namespace shoal::xla {
+namespace {
+
+// Rounded up to powers of two, so that batches share programs.
+SegmentRows rows_of_segments(std::span<const int32_t> ids, int64_t shards) {
+  const size_t shard = ids.size() / shards;
+  uint64_t most = 1;
+  uint64_t longest = 1;
+  uint64_t shortest = shard;
+  for (size_t first = 0, end = 0, count = 0; first < ids.size(); first = end) {
+    if (first % shard == 0) count = 0;
+    for (end = first + 1; end % shard != 0 && ids[end] == ids[first];) ++end;
+    shortest = ids[first] == 0 ? 0 : std::min(shortest, end - first);
+    if (ids[first] == 0) continue;
+    most = std::max(most, ++count);
+    longest = std::max(longest, end - first);
+  }
+  constexpr uint64_t kShortestRow = 64;
+  if (shortest == longest && longest % kShortestRow == 0)
+    return {static_cast<int64_t>(most), static_cast<int64_t>(longest), true};
+  const SegmentRows rows{static_cast<int64_t>(std::bit_ceil(most)),
+                         static_cast<int64_t>(std::bit_ceil(std::max(longest, kShortestRow)))};
+  // One long segment among many short ones would take too much memory as rows.
+  constexpr int64_t kMostPadding = 16;
+  return rows.rows * rows.length <= kMostPadding * shard ? rows : SegmentRows{};
+}
+
+// y, then dq, dk and dv, for a batch of full rows and then for one of ragged rows.
+std::vector<std::vector<float>> trial_results(XlaOptions options, XlaAttention kind, op::AttentionSpec spec,
+                                              int64_t heads) {
+  constexpr int64_t kTokens = 256;
+  options.mesh = {};
+  options.attention = kind;
+  options.is_rehearsal = false;
+  spec.scale = 1 / std::sqrt(static_cast<float>(spec.head_dim));
+  spec.window = spec.window > 0 ? 48 : 0;
+  const std::unique_ptr<XlaBackend> backend = make_xla_backend(options);
+  uint64_t key = 0;
+  const auto random = [&](int64_t count) {
+    Tensor tensor = backend->empty(DType::bf16, {kTokens, count * spec.head_dim});
+    backend->run(op::Fill{0, 0.5F, ++key, tensor});
+    return tensor;
+  };
+  std::vector<std::vector<float>> results;
+  for (const int64_t length : {128, 75}) {
+    std::vector<int32_t> ids(kTokens);
+    for (int64_t i = 0; i < kTokens / length * length; ++i) ids[i] = static_cast<int32_t>(1 + i / length);
+    const op::Attention forward{random(heads),
+                                random(1),
+                                random(1),
+                                backend->upload_ints(ids),
+                                spec,
+                                random(heads),
+                                backend->empty(DType::f32, {kTokens, heads})};
+    const op::AttentionBackward backward{forward.q,     forward.k,        forward.v,     forward.segments,
+                                         forward.y,     forward.log_sums, random(heads), spec,
+                                         random(heads), random(1),        random(1)};
+    backend->run(forward);
+    backend->run(backward);
+    for (const Tensor& result : {forward.y, backward.dq, backward.dk, backward.dv})
+      results.push_back(backend->download_floats(result));
+  }
+  return results;
+}
+
+}  // namespace
+
+AttentionChoice::AttentionChoice(XlaOptions options, bool is_cuda)
+    : options_(std::move(options)), is_cuda_(is_cuda) {}
+
+SegmentRows AttentionChoice::rows_for(const Tensor& q, const Tensor& k, const Tensor& v,
+                                      const Tensor& segments, const op::AttentionSpec& spec) {
+  const bool is_forced = options_.attention == XlaAttention::cudnn;
+  const bool is_wanted = is_forced || (options_.attention == XlaAttention::automatic && is_cuda_);
+  const bool applies = q.dtype() == DType::bf16 && k.dtype() == DType::bf16 && v.dtype() == DType::bf16 &&
+                       spec.head_dim % 8 == 0 && spec.head_dim <= 256 && !known_ids(segments).empty();
+  if (!is_wanted || !applies || !(is_forced || is_cudnn_sound(spec, q.columns() != k.columns()))) return {};
+  return rows_of_segments(known_ids(segments), options_.mesh.ways({Axis::data, Axis::fsdp, Axis::expert}));
+}
+
+bool AttentionChoice::is_cudnn_sound(const op::AttentionSpec& spec, bool is_grouped) {
+  const auto [verdict, is_new] = verdicts_.try_emplace({spec.head_dim, spec.window > 0, is_grouped}, false);
+  if (!is_new) return verdict->second;
+  try {
+    const auto found = trial_results(options_, XlaAttention::cudnn, spec, is_grouped ? 2 : 1);
+    const auto expected = trial_results(options_, XlaAttention::blockwise, spec, is_grouped ? 2 : 1);
+    for (size_t i = 0; i < found.size(); ++i) {
+      const float allowed = i % 4 == 0 ? 0.02F : 0.05F;
+      const auto is_near = [&](float a, float b) { return std::fabs(a - b) <= allowed; };
+      if (!std::ranges::equal(found[i], expected[i], is_near)) fail("its results are wrong");
+    }
+    verdict->second = true;
+  } catch (const Error& error) {
+    const std::string_view cause = error.what();
+    if (options_.reporter != nullptr) {
+      options_.reporter->warn(fmt::format("cuDNN's attention cannot be used, so a slower one is: {}",
+                                          cause.substr(0, cause.find('\n'))));
+    }
+  }
+  return verdict->second;
+}
+
+}  // namespace shoal::xla

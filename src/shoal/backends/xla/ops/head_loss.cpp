@@ -1,0 +1,119 @@
+#include <algorithm>
+#include <bit>
+
+#include "shoal/backends/xla/ops/lower.h"
+#include "shoal/backends/xla/ops/quantized.h"
+#include "shoal/backends/xla/ops/segments.h"
+
+namespace shoal::xla {
+namespace {
+
+// One device's tokens against its share of the vocabulary, which is padded to split evenly over `model`.
+class HeadScorer {
+ public:
+  HeadScorer(Lowering& l, const op::HeadLoss& op, Value weight, Value target_weight)
+      : l_(l),
+        op_(op),
+        weight_(weight),
+        target_weight_(target_weight),
+        first_token_(l.piece_index({Axis::model}) * weight.dim(0)) {}
+
+  // The losses, the marks of correctness and dx, as far as they are wanted; then dweight.
+  Values score(Value x, Value targets) const {
+    // 2 GB of logits keep an accelerator's products large; on a CPU fewer stay nearer the cache.
+    const uint64_t logits = l_.is_accelerator() ? 1 << 29 : 1 << 25;
+    const int64_t chunk =
+        std::clamp<int64_t>(std::bit_floor(logits / weight_.dim(0)), 128, l_.is_accelerator() ? 8192 : 512);
+    if (x.dim(0) <= chunk) return score_chunk(x, targets);
+
+    // The rows that have targets come first, and the loop ends with them.
+    const int64_t chunks = pieces_in(x.dim(0), chunk);
+    const Value places = numbered(targets >= 0);
+    const Value order = inverted(places, chunks * chunk);
+    Values state = {full(l_, Type::f32, order.dims(), 0), full(l_, Type::i32, order.dims(), 0)};
+    if (op_.dx) state.push_back(full(l_, type_of(op_.dx.dtype()), {order.size(), x.dim(1)}, 0));
+    const size_t by_row = state.size();
+    if (op_.dweight) state.push_back(full(l_, Type::f32, weight_.dims(), 0));
+    const Value needed = (reduce_all(Fold::max, places) + chunk) / chunk;
+    state = repeat(needed, chunks, state, [&](Value index, const Values& so_far) {
+      const Value rows = slice_at(order, 0, index * chunk, chunk);
+      Values next = score_chunk(take(x, rows), take_or(targets, rows, -1));
+      for (size_t i = 0; i < next.size(); ++i)
+        next[i] = i < by_row ? replace_at(so_far[i], 0, index * chunk, next[i]) : so_far[i] + next[i];
+      return next;
+    });
+    for (size_t i = 0; i < by_row; ++i) state[i] = take_or(state[i], places);
+    return state;
+  }
+
+ private:
+  Value over_vocabulary(Fold fold, Value values) const {
+    return l_.all_reduce(fold, reduce(fold, values), {Axis::model});
+  }
+
+  Values score_chunk(Value x, Value targets) const {
+    const Value has_target = column(targets >= 0);
+    x = where(has_target, x, 0);
+    const Value own_logits = einsum("tw,vw->tv", x, weight_);
+    const Value token = first_token_ + indices(own_logits, 1);
+    const int64_t vocabulary = op_.weight.rows();
+    const bool is_padded = vocabulary % l_.mesh()[Axis::model] != 0;
+    const Value logits = is_padded ? where(token < vocabulary, own_logits, -kEndless) : own_logits;
+    const Value is_target = equal(token, column(targets));
+
+    const Value own_target = column(targets) - first_token_;
+    const Value picked = take(flat(own_logits), indices(own_target, 0) * logits.dim(1) + own_target);
+    const Value target_logit =
+        over_vocabulary(Fold::sum, where((own_target >= 0) & (own_target < logits.dim(1)), picked, 0));
+    const Value top = over_vocabulary(Fold::max, logits);
+    const Value exponentials = exp(logits - top);
+    const Value total = over_vocabulary(Fold::sum, exponentials);
+    const Value likeliest = over_vocabulary(Fold::min, where(equal(logits, top), token, vocabulary));
+    Values results = {flat(where(has_target, log(total) + (top - target_logit), 0)),
+                      flat(to(equal(likeliest, column(targets)), Type::i32))};
+    if (!op_.dx && !op_.dweight) return results;
+
+    const Value row_weight = where(has_target, target_weight_, 0);
+    const Value dlogits = to(exponentials * (row_weight / total) - where(is_target, row_weight, 0), x.type());
+    if (op_.dx) {
+      const Value dx = l_.all_reduce(Fold::sum, einsum("tv,vw->tw", dlogits, weight_), {Axis::model});
+      results.push_back(to(dx, type_of(op_.dx.dtype())));
+    }
+    if (op_.dweight) results.push_back(einsum("tv,tw->vw", dlogits, x));
+    return results;
+  }
+
+  Lowering& l_;
+  const op::HeadLoss& op_;
+  Value weight_, target_weight_, first_token_;
+};
+
+}  // namespace
+
+void lower(Lowering& l, const op::HeadLoss& op) {
+  const int64_t vocabulary = op.weight.rows();
+  const int64_t ways = l.mesh()[Axis::model];
+  const Value weight = pad(read_weight(l, op.weight), 0, 0, pieces_in(vocabulary, ways) * ways - vocabulary);
+  const Value target_weight = op.target_weight ? l.read_scalar(op.target_weight) : full(l, Type::f32, {}, 1);
+  const Spec tokens = {op.x.rows() % l.mesh().ways(token_axes()) == 0 ? token_axes() : Axes{}};
+  const Spec by_vocabulary = {{Axis::model}};
+  std::vector<Spec> specs(op.dx ? 3 : 2, tokens);
+  specs.push_back(by_vocabulary);
+
+  const Body score = [&](const Values& in) {
+    Values results = HeadScorer(l, op, in[2], in[3]).score(in[0], in[1]);
+    if (op.dweight) results.back() = l.all_reduce(Fold::sum, results.back(), tokens[0]);
+    return results;
+  };
+  const Values out = l.per_device({{l.read(op.x), tokens},
+                                   {flat(l.read(op.targets)), tokens},
+                                   {weight, by_vocabulary},
+                                   {target_weight, {}}},
+                                  specs, score);
+  l.write(op.losses, out[0]);
+  l.write(op.correct, out[1]);
+  if (op.dx) l.write(op.dx, out[2]);
+  if (op.dweight) l.add_to(op.dweight, slice(out.back(), 0, 0, vocabulary));
+}
+
+}  // namespace shoal::xla

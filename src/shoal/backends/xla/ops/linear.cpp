@@ -1,0 +1,110 @@
+#include "shoal/backends/xla/ops/grouped.h"
+#include "shoal/backends/xla/ops/lower.h"
+#include "shoal/backends/xla/ops/quantized.h"
+
+namespace shoal::xla {
+namespace {
+
+// The products of one layer, whose matrices are stacks if it has groups.
+class LayerProducts {
+ public:
+  LayerProducts(Lowering& l, const Tensor& offsets) : l_(l), offsets_(offsets ? l.read(offsets) : Value{}) {}
+
+  // x times the matrix, summed over its first dimension (0) or its second (1).
+  Value times(Value x, const Tensor& matrix, int summed, Type result = Type::f32,
+              bool transposed = false) const {
+    const Value values = read_weight(l_, matrix, transposed);
+    const MatrixAxes axes = axes_of(matrix);
+    if (offsets_) return grouped_product(l_, offsets_, x, values, axes, summed, result);
+    const Value gathered = l_.constrain(values, {axes[0], axes[1]});
+    return l_.by_token(einsum(summed == 0 ? "ta,ab->tb" : "tb,ab->ta", x, gathered, result),
+                       axes[1 - summed]);
+  }
+
+  void add_outer(const Tensor& gradient, Value left, Value right) const {
+    if (!gradient) return;
+    l_.add_to(gradient, offsets_ ? grouped_outer(l_, offsets_, left, right, axes_of(gradient))
+                                 : einsum("ta,tb->ab", left, right));
+  }
+
+  // Among groups, a bias is a matrix for an input of 1.
+  Value plus_bias(Value y, const Tensor& bias) const {
+    const Value values = l_.read_f32(bias);
+    return y +
+           (offsets_ ? grouped_product(l_, offsets_, ones_for(y), column(values), {}, 1, Type::f32) : values);
+  }
+
+  void add_bias_gradient(const Tensor& gradient, Value dy) const {
+    if (!gradient) return;
+    l_.add_to(gradient, offsets_ ? grouped_outer(l_, offsets_, dy, ones_for(dy), {}) : sum(to_f32(dy), 0));
+  }
+
+ private:
+  MatrixAxes axes_of(const Tensor& matrix) const {
+    const size_t first = offsets_ ? 1 : 0;
+    return {l_.model_on(matrix, first, matrix.shape()[first]),
+            l_.model_on(matrix, first + 1, matrix.columns())};
+  }
+
+  Value ones_for(Value rows) const { return full(l_, rows.type(), {rows.dim(0), 1}, 1); }
+
+  Lowering& l_;
+  Value offsets_;
+};
+
+bool has_adapter(const op::LinearWeights& weights, size_t index) {
+  return index < weights.adapters.size() && weights.adapters[index].a;
+}
+
+}  // namespace
+
+void lower(Lowering& l, const op::Linear& op) {
+  if (op.x.rows() == 0) return;
+  const LayerProducts layer(l, op.group_offsets);
+  const op::LinearWeights& weights = op.groups.front();
+  const Value x = l.read(op.x);
+  const bool has_one_term = !weights.bias && weights.adapters.empty();
+  Value y = layer.times(x, weights.weight, weights.transposed ? 0 : 1,
+                        has_one_term ? type_of(op.y.dtype()) : Type::f32, weights.transposed);
+  if (weights.bias) y = layer.plus_bias(y, weights.bias);
+  for (size_t i = 0; i < (op.row_adapters ? weights.adapters.size() : 1); ++i) {
+    if (!has_adapter(weights, i)) continue;
+    const op::Lora& lora = weights.adapters[i];
+    const Value low_rank = to(layer.times(x, lora.a, 1) * lora.scale, x.type());
+    if (i == 0) l.write(op.low_rank, low_rank);
+    const Value adapted = y + layer.times(low_rank, lora.b, 1);
+    y = op.row_adapters ? where(column(equal(l.read(op.row_adapters), i)), adapted, y) : adapted;
+  }
+  l.write(op.y, y);
+}
+
+void lower(Lowering& l, const op::LinearBackward& op) {
+  if (op.dy.rows() == 0) return;
+  const LayerProducts layer(l, op.group_offsets);
+  const op::LinearWeights& weights = op.groups.front();
+  const op::LinearGrads& grads = op.dgroups.front();
+  const Value x = op.x ? l.read(op.x) : Value{};
+  const Value dy = l.read(op.dy);
+
+  // The gradient passes through the rank, so no full weight gradient is ever formed for an adapter.
+  Value through_adapter;
+  if (has_adapter(weights, 0)) {
+    const op::Lora& lora = weights.adapters.front();
+    const Value low_rank = l.read(op.low_rank);
+    const Value dlow_rank = to(layer.times(dy, lora.b, 0) * lora.scale, low_rank.type());
+    layer.add_outer(grads.lora_b, dy, low_rank);
+    layer.add_outer(grads.lora_a, dlow_rank, x);
+    if (op.dx.tensor) through_adapter = layer.times(dlow_rank, lora.a, 0);
+  }
+  if (op.dx.tensor) {
+    const bool has_one_term = !through_adapter && !op.dx.accumulate;
+    const Value dx =
+        layer.times(dy, weights.weight, weights.transposed ? 1 : 0,
+                    has_one_term ? type_of(op.dx.tensor.dtype()) : Type::f32, weights.transposed);
+    l.write(op.dx, through_adapter ? dx + through_adapter : dx);
+  }
+  layer.add_outer(grads.weight, weights.transposed ? x : dy, weights.transposed ? dy : x);
+  layer.add_bias_gradient(grads.bias, dy);
+}
+
+}  // namespace shoal::xla

@@ -1,0 +1,67 @@
+// The StableHLO of each operation.
+#pragma once
+
+#include "shoal/backends/xla/lowering.h"
+#include "shoal/backends/xla/xla_backend.h"
+
+namespace shoal::xla {
+
+// See Lowering::recompute_after.
+struct Recompute {
+  static constexpr auto kName = "recompute";
+  Tensor after;
+};
+
+// To host memory, or back.
+struct Relocate {
+  static constexpr auto kName = "relocate";
+  std::vector<Tensor> tensors;
+  bool to_host = false;
+};
+
+// Bounds on the segments in each shard of a batch, by which cuDNN's attention lays them out as rows.
+struct SegmentRows {
+  int64_t rows = 0;  // 0 for blockwise attention
+  int64_t length = 0;
+  bool are_full = false;  // the shard is exactly that many segments of that length
+};
+
+template <class Op>
+struct InRows {
+  static constexpr auto kName = Op::kName;
+  Op op;
+  SegmentRows rows;
+};
+
+void lower(Lowering& l, const op::Fill& op);
+void lower(Lowering& l, const op::Add& op);
+void lower(Lowering& l, const op::TakeRows& op);
+void lower(Lowering& l, const op::TakeRowsBackward& op);
+void lower(Lowering& l, const op::PutRows& op);
+void lower(Lowering& l, const op::SplitColumns& op);
+void lower(Lowering& l, const op::JoinColumns& op);
+void lower(Lowering& l, const op::Dropout& op);
+void lower(Lowering& l, const op::Linear& op);
+void lower(Lowering& l, const op::LinearBackward& op);
+void lower(Lowering& l, const op::Norm& op);
+void lower(Lowering& l, const op::NormBackward& op);
+void lower(Lowering& l, const op::Activation& op);
+void lower(Lowering& l, const op::ActivationBackward& op);
+void lower(Lowering& l, const op::RotaryTable& op);
+void lower(Lowering& l, const op::Rotary& op);
+void lower(Lowering& l, const InRows<op::Attention>& placed);
+void lower(Lowering& l, const InRows<op::AttentionBackward>& placed);
+void lower(Lowering& l, const op::CachedAttention& op);
+void lower(Lowering& l, const op::Route& op);
+void lower(Lowering& l, const op::RouteBackward& op);
+void lower(Lowering& l, const op::Combine& op);
+void lower(Lowering& l, const op::CombineBackward& op);
+void lower(Lowering& l, const op::HeadLoss& op);
+void lower(Lowering& l, const op::Sample& op);
+void lower(Lowering& l, const op::GradNorm& op);
+void lower(Lowering& l, const op::AdamW& op);
+void lower(Lowering& l, const XlaCall& op);
+void lower(Lowering& l, const Recompute& op);
+void lower(Lowering& l, const Relocate& op);
+
+}  // namespace shoal::xla

@@ -1,0 +1,18 @@
+// Quantised weights. The host rounds them with the cpu backend's kernels, so both backends compute with the
+// same values. The devices hold [outputs, groups of 32 inputs, words], and widen them for each use.
+#pragma once
+
+#include "shoal/backends/xla/lowering.h"
+
+namespace shoal::xla {
+
+// Without values, in a rehearsal, y only takes its form.
+void quantize_on_host(const op::Quantize& op, const std::optional<HostTensor>& weight);
+
+// From [..., groups, words] to f32 [..., inputs].
+Value dequantized(Value packed, DType dtype, int64_t inputs);
+
+// A weight, or a stack of them, in the tensor's own shape whether or not it is quantised.
+Value read_weight(Lowering& l, const Tensor& weight, bool transposed = false);
+
+}  // namespace shoal::xla

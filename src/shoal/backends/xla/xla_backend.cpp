@@ -1,0 +1,184 @@
+#include "shoal/backends/xla/xla_backend.h"
+
+#include "shoal/backends/xla/attention_choice.h"
+#include "shoal/backends/xla/checks.h"
+#include "shoal/backends/xla/ops/quantized.h"
+#include "shoal/backends/xla/stacks.h"
+#include "shoal/base/error.h"
+
+namespace shoal {
+namespace xla {
+namespace {
+
+class RecordingBackend final : public XlaBackend {
+ public:
+  RecordingBackend(Client& client, const XlaOptions& options)
+      : client_(client),
+        executor_(client, {options.mesh, options.device != "xla-cpu"},
+                  options.cache.value_or(default_program_cache()), options.is_rehearsal),
+        attention_(options, options.device == "cuda") {}
+
+  Tensor empty(DType dtype, Shape shape) override { return make_tensor(dtype, std::move(shape)); }
+
+  Tensor upload(const HostTensor& values, DType dtype) override {
+    // A rehearsal's weights may have no bytes, and it needs none but those of ids.
+    const bool needs_bytes = !executor_.is_rehearsal() || values.dtype == DType::i32;
+    return waiting(needs_bytes ? values.copied_as(values.dtype) : HostTensor{values.dtype, values.shape},
+                   dtype);
+  }
+
+  Tensor share(const HostTensor& values, DType dtype) override {
+    return values.owner && values.dtype != DType::i32 ? waiting(values, dtype) : upload(values, dtype);
+  }
+
+  HostTensor download(const Tensor& tensor) override {
+    const Slot& slot = *slot_of(tensor);
+    HostTensor values = slot.stack ? read_layer(executor_, slot) : executor_.read(slot);
+    if (values.shape != tensor.shape()) fail("xla: quantised weights and routed rows cannot be downloaded");
+    return values;
+  }
+
+  void run(const op::Operation& operation) override {
+    std::visit([this](const auto& op) { this->record(op); }, operation);
+  }
+
+  void call(const XlaCall& call) override { add(call); }
+  void submit() override { executor_.submit(); }
+  void recompute_after(const Tensor& after) override { add(Recompute{after}); }
+
+  const DeviceMesh& mesh() const override { return executor_.target().mesh; }
+  XlaPlatform platform() const override { return client_.platform(); }
+  XlaCounts counts() const override {
+    return {executor_.compiler().compilations(), executor_.compiler().loads()};
+  }
+
+  void place(const Tensor& tensor, const Spec& spec) override {
+    Slot& slot = *slot_of(tensor);
+    if (mesh().devices() == 1 || slot.spec == spec) return;
+    Spec fitted = mesh().fitted(spec, slot.form.type.dims);
+    if (slot.shards && !executor_.is_rehearsal() && mesh().fitted(slot.spec, slot.form.type.dims) != fitted) {
+      slot.host = executor_.read(slot);
+      slot.shards.reset();
+    }
+    slot.spec = std::move(fitted);
+  }
+
+  std::vector<std::string> take_modules() override { return executor_.take_modules(); }
+  CompiledMemory compile(std::string_view module) override {
+    return executor_.compiler().compiled(module).memory();
+  }
+
+ private:
+  // The values stay on the host until a program reads them, by when the tensor has been placed.
+  static Tensor waiting(HostTensor values, DType dtype) {
+    if ((values.dtype == DType::i32) != (dtype == DType::i32))
+      fail("cannot convert {} to {}", name_of(values.dtype), name_of(dtype));
+    Tensor tensor = make_tensor(dtype, values.shape);
+    slot_of(tensor)->host = std::move(values);
+    return tensor;
+  }
+
+  // For ids that the operation just recorded writes, and that checks must then not see.
+  void forget_ids(std::initializer_list<Tensor> tensors) {
+    for (const Tensor& tensor : tensors) {
+      if (!tensor || tensor.dtype() != DType::i32 || !slot_of(tensor)->host) continue;
+      executor_.make_resident(*slot_of(tensor));
+      slot_of(tensor)->host.reset();
+    }
+  }
+
+  template <class Op>
+  void add(Op op) {
+    for_each_leaf(op, [this](const auto& leaf) {
+      if constexpr (std::is_same_v<decltype(leaf), const Tensor&>) {
+        if (leaf) take_apart(executor_, *slot_of(leaf));
+      }
+    });
+    executor_.recording().add(std::move(op));
+  }
+
+  template <class Op>
+  void record(const Op& op) {
+    if constexpr (requires(Op copy) { use_stacks(executor_, copy); }) {
+      Op stacked = op;
+      use_stacks(executor_, stacked);
+      prepare(stacked);
+      add(std::move(stacked));
+    } else if constexpr (requires(Lowering l) { lower(l, op); }) {
+      prepare(op);
+      add(op);
+    } else {
+      fail("xla: {} is for ranks, and this backend partitions its programs itself", Op::kName);
+    }
+  }
+
+  void record(const op::Quantize& op) {
+    executor_.settle(*slot_of(op.y));
+    quantize_on_host(op, executor_.is_rehearsal() ? std::nullopt : std::optional(download(op.weight)));
+  }
+
+  void record(const op::Attention& op) { record_attention(op); }
+  void record(const op::AttentionBackward& op) { record_attention(op); }
+
+  template <class Op>
+  void record_attention(const Op& op) {
+    check_shards(op.segments, mesh());
+    add(InRows<Op>{op, attention_.rows_for(op.q, op.k, op.v, op.segments, op.spec)});
+  }
+
+  template <class Op>
+  static void prepare(const Op& /*op*/) {}
+  static void prepare(const op::TakeRowsBackward& op) { check_rows(op.ids, op.dtable.tensor); }
+  static void prepare(const op::HeadLoss& op) { check_targets(op); }
+  void prepare(const op::Fill& op) { forget_ids({op.y}); }
+  void prepare(const op::Sample& op) { forget_ids({op.tokens, op.top_tokens}); }
+
+  void prepare(const op::TakeRows& op) {
+    check_rows(op.ids, op.table);
+    forget_ids({op.y});
+  }
+
+  void prepare(const op::PutRows& op) {
+    check_rows(op.ids, op.table);
+    forget_ids({op.table});
+  }
+
+  void prepare(const op::Route& op) {
+    if (op.logits.columns() % mesh()[Axis::expert] != 0)
+      fail_input("{} experts do not split over expert={}", op.logits.columns(), mesh()[Axis::expert]);
+    if (op.statistics || op.capacity_factor > 0) check_shards(op.examples, mesh());
+    forget_ids({op.routing.sources});
+  }
+
+  void prepare(const op::CachedAttention& op) {
+    check_pages(op);
+    if (op.key_pool.shape()[1] % mesh()[Axis::model] != 0) return;
+    for (const Tensor& pool : {op.key_pool, op.value_pool}) place(pool, {{}, {Axis::model}});
+  }
+
+  void prepare(const op::AdamW& op) {
+    for (const op::AdamWSlot& slot : op.slots) {
+      for (const Tensor& moment : {slot.mean, slot.variance}) place(moment, slot_of(slot.master)->spec);
+    }
+  }
+
+  Client& client_;
+  Executor executor_;
+  AttentionChoice attention_;
+};
+
+}  // namespace
+}  // namespace xla
+
+XlaPlatform xla_platform(std::string_view device) { return xla::open_client(device, 1).platform(); }
+
+std::unique_ptr<XlaBackend> make_xla_backend(const XlaOptions& options) {
+  const int64_t wanted = options.mesh.devices();
+  xla::Client& client = xla::open_client(options.device, wanted);
+  if (const int64_t found = client.platform().devices; found < wanted)
+    fail_input("the mesh has {} devices, and this host has {} for --device {}", wanted, found,
+               options.device);
+  return std::make_unique<xla::RecordingBackend>(client, options);
+}
+
+}  // namespace shoal

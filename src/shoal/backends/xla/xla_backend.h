@@ -1,0 +1,58 @@
+// The backend that records operations, and runs them as compiled StableHLO programs on a PJRT plugin's
+// devices: NVIDIA GPUs, TPUs, or XLA's CPU plugin. One backend drives a whole mesh, and issues no collective
+// itself. A program is all that was recorded before a submit() or a download that needs it.
+#pragma once
+
+#include "shoal/backends/xla/device_mesh.h"
+#include "shoal/backends/xla/xla_devices.h"
+#include "shoal/base/reporter.h"
+#include "shoal/tensor/backend.h"
+
+namespace shoal {
+
+// `automatic` takes cuDNN's on CUDA, where it applies and passes a trial.
+enum class XlaAttention : uint8_t { automatic, blockwise, cudnn };
+
+struct XlaOptions {
+  std::string device = "xla-cpu";  // one of kXlaDevices
+  xla::DeviceMesh mesh;            // xla-cpu makes as many virtual devices as it has
+  std::optional<Path> cache;       // of compiled programs; empty for none, absent for the user's
+  XlaAttention attention = XlaAttention::automatic;
+  bool is_rehearsal = false;  // programs are written, but nothing is allocated or run; downloads give zeros
+  Reporter* reporter = nullptr;
+};
+
+struct XlaCounts {
+  int64_t compiled = 0;
+  int64_t loaded = 0;  // from the cache
+};
+
+// A function from elsewhere, such as a loss that JAX has lowered, which becomes part of the program.
+struct XlaCall {
+  static constexpr auto kName = "call";
+  std::string module;  // StableHLO text without debug information, whose @main has these tensors' types
+  std::vector<Tensor> inputs, outputs;
+};
+
+class XlaBackend : public Backend {
+ public:
+  virtual const xla::DeviceMesh& mesh() const = 0;
+  virtual XlaPlatform platform() const = 0;
+  virtual XlaCounts counts() const = 0;
+
+  // Recorded like an operation.
+  virtual void call(const XlaCall& call) = 0;
+
+  // Tensors are replicated unless placed, which is cheapest before their first program runs. The optimiser's
+  // state follows its master weights, and the KV cache is split by heads.
+  virtual void place(const Tensor& tensor, const xla::Spec& spec) = 0;
+
+  // The distinct modules that a rehearsal has submitted since the last call, and what each would need.
+  virtual std::vector<std::string> take_modules() = 0;
+  virtual CompiledMemory compile(std::string_view module) = 0;
+};
+
+// Throws InputError if the plugin cannot be used, or has too few devices for the mesh.
+std::unique_ptr<XlaBackend> make_xla_backend(const XlaOptions& options);
+
+}  // namespace shoal

@@ -1,0 +1,37 @@
+// Which devices XLA can reach from this process.
+#pragma once
+
+#include <array>
+#include <optional>
+
+#include "shoal/base/files.h"
+
+namespace shoal {
+
+constexpr std::array<std::string_view, 3> kXlaDevices = {"cuda", "tpu", "xla-cpu"};
+
+struct XlaPlatform {
+  Path plugin;
+  std::string api_version;  // "0.81"
+  std::string name;         // the plugin's own: "cpu", "cuda", "tpu"
+  std::string version;
+  std::string kind;  // "NVIDIA H100 80GB HBM3"
+  int64_t devices = 0;
+  std::optional<uint64_t> free_bytes;  // of the device with the least, where the plugin says
+};
+
+// Loads the plugin of one of kXlaDevices. Throws InputError, saying what to install, if there is none.
+XlaPlatform xla_platform(std::string_view device);
+
+// The compiler's own figures for one device, in bytes.
+struct CompiledMemory {
+  int64_t arguments = 0;
+  int64_t results = 0;
+  int64_t aliased = 0;  // results that take the place of arguments
+  int64_t temporaries = 0;
+  int64_t host = 0;  // offloaded
+
+  int64_t peak() const { return arguments + results - aliased + temporaries; }
+};
+
+}  // namespace shoal
