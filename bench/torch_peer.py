@@ -6,7 +6,6 @@ import time
 import timeit
 from pathlib import Path
 
-import peft
 import torch
 import transformers
 
@@ -42,6 +41,8 @@ def step_seconds(
     options = {"experts_implementation": experts, "output_router_logits": True} if experts else {}
     model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=DTYPES[dtype], **options)
     if lora:
+        import peft  # a GPU host that runs cuda_step_seconds need not have it
+
         config = peft.LoraConfig(r=lora, lora_alpha=2 * lora, target_modules="all-linear")
         model = peft.get_peft_model(model, config, autocast_adapter_dtype=False)
     model.train()
@@ -55,6 +56,35 @@ def step_seconds(
             (model(ids, labels=ids, use_cache=False).loss * micro_batch / batch).backward()
         optimizer.step()
         optimizer.zero_grad()
+        seconds.append(time.perf_counter() - started)
+    return seconds
+
+
+def cuda_step_seconds(config: Record, batch: int, length: int, precision: str, steps: int) -> list[float]:
+    """f32 weights under autocast, SDPA, clipping and fused AdamW, in the largest micro-batch that fits."""
+    with torch.device("cuda"):
+        settings = transformers.AutoConfig.for_model(**config)
+        model = transformers.AutoModelForCausalLM.from_config(settings, attn_implementation="sdpa").train()
+        batches = torch.randint(config["vocab_size"], (steps, batch, length))
+    optimizer = torch.optim.AdamW(model.parameters(), lr=1e-4, fused=True)
+    micro_batch = batch
+    seconds: list[float] = []
+    while len(seconds) < steps:
+        started = time.perf_counter()
+        optimizer.zero_grad()
+        try:
+            for ids in batches[len(seconds)].split(micro_batch):
+                with torch.autocast("cuda", torch.bfloat16, enabled=precision == "bf16"):
+                    loss = model(ids, labels=ids, use_cache=False).loss
+                (loss * len(ids) / batch).backward()
+        except torch.OutOfMemoryError:
+            if micro_batch == 1:
+                raise
+            micro_batch, seconds, loss = micro_batch // 2, [], None
+            continue
+        torch.nn.utils.clip_grad_norm_(model.parameters(), 1)
+        optimizer.step()
+        torch.cuda.synchronize()
         seconds.append(time.perf_counter() - started)
     return seconds
 

@@ -8,7 +8,11 @@ import pytest
 ROOT = Path(__file__).resolve().parents[1]
 SOURCE = ROOT / "src" / "shoal"
 FOLDERS = re.search(r"set\(SHOAL_FOLDERS\s+([^)]+)\)", (ROOT / "CMakeLists.txt").read_text())[1].split()
-BACKEND_HEADERS = {"backends/cpu/cpu_backend.h", "backends/shape/shape_backend.h", "backends/xla/xla_backend.h"}
+BACKEND_HEADERS = {
+    "backends/cpu/cpu_backend.h",
+    "backends/shape/shape_backend.h",
+    "backends/xla/xla_backend.h",
+}
 
 PRINTS_OR_EXITS = re.compile(
     r"\b(std::(cout|cerr|clog)|stdout|stderr|STD(OUT|ERR)_FILENO)\b"

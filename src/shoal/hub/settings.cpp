@@ -83,6 +83,9 @@ HubSettings HubSettings::from_environment() {
   }
   if (!flag_variable({"HF_HUB_DISABLE_IMPLICIT_TOKEN"})) settings.token = token_from_environment(hf_home);
   settings.offline = flag_variable({"HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"});
+#ifdef SHOAL_ALWAYS_OFFLINE
+  settings.offline = true;
+#endif
   settings.ca_file = path_variable({"SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"});
   settings.ca_folder = path_variable({"SSL_CERT_DIR"});
   // REQUESTS_CA_BUNDLE may name a folder.

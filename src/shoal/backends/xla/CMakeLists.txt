@@ -1,5 +1,12 @@
 # The PJRT header is in the xla-cpu-pjrt wheel. Without it the backend still builds, and refuses every device.
 set(SHOAL_PJRT_DIR "" CACHE PATH "The folder xla_plugins/xla_cpu_pjrt of an installed xla-cpu-pjrt wheel")
+if(NOT SHOAL_PJRT_DIR AND SHOAL_BUNDLE)
+  # Where scripts/build installs it.
+  set(wheel shoal/venv/lib/python3*/site-packages/xla_plugins/xla_cpu_pjrt)
+  file(GLOB found $ENV{XDG_CACHE_HOME}/${wheel} $ENV{HOME}/.cache/${wheel})
+  list(POP_FRONT found first)
+  set_property(CACHE SHOAL_PJRT_DIR PROPERTY VALUE "${first}")
+endif()
 
 if(EXISTS ${SHOAL_PJRT_DIR}/include/pjrt_c_api.h)
   set(left_out "/no_client")

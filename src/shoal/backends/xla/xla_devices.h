@@ -18,6 +18,9 @@ struct XlaPlatform {
   std::string kind;  // "NVIDIA H100 80GB HBM3"
   int64_t devices = 0;
   std::optional<uint64_t> free_bytes;  // of the device with the least, where the plugin says
+
+  // False if SHOAL_PJRT_PLUGIN names the plugin of some other device.
+  bool is_for(std::string_view device) const { return device.ends_with(name == "gpu" ? "cuda" : name); }
 };
 
 // Loads the plugin of one of kXlaDevices. Throws InputError, saying what to install, if there is none.

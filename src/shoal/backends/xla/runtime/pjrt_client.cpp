@@ -246,11 +246,7 @@ Client& open_client(std::string_view device, int64_t virtual_devices) {
   try {
     const Plugin& plugin = kOpen->plugins.try_emplace(std::filesystem::canonical(file), file).first->second;
     const std::tuple key(plugin.file(), std::string(device), device == "xla-cpu" ? virtual_devices : 0);
-    Client& client =
-        kOpen->clients.try_emplace(key, plugin, client_options(device, virtual_devices)).first->second;
-    const std::string name = client.platform().name;
-    if (!device.ends_with(name) && (device != "cuda" || name != "gpu")) fail("it drives {} devices", name);
-    return client;
+    return kOpen->clients.try_emplace(key, plugin, client_options(device, virtual_devices)).first->second;
   } catch (const InputError&) {
     throw;
   } catch (const Error& error) {

@@ -16,8 +16,8 @@ struct PluginWheel {
 };
 
 constexpr std::array<PluginWheel, 4> kWheels = {{
-    {"cuda", "jax_plugins/xla_cuda13/xla_cuda_plugin.so", "'jax[cuda13]'"},
-    {"cuda", "jax_plugins/xla_cuda12/xla_cuda_plugin.so", "'jax[cuda13]'"},
+    {"cuda", "jax_plugins/xla_cuda13/xla_cuda_plugin.so", "jax-cuda13-pjrt 'jax[cuda13]'"},
+    {"cuda", "jax_plugins/xla_cuda12/xla_cuda_plugin.so", "jax-cuda13-pjrt 'jax[cuda13]'"},
     {"tpu", "libtpu/libtpu.so", "libtpu"},
     {"xla-cpu", "xla_plugins/xla_cpu_pjrt/xla_cpu_pjrt.so", "xla-cpu-pjrt"},
 }};
@@ -76,6 +76,9 @@ Path find_plugin(std::string_view device) {
     if (!path_exists(named)) fail_input("SHOAL_PJRT_PLUGIN names {}, which does not exist", named.string());
     return std::filesystem::absolute(named);
   }
+  // Without a TPU, libtpu would spend minutes asking the network about one.
+  if (device == "tpu" && !path_exists("/dev/accel0") && entries_of("/dev/vfio").size() < 2)
+    fail_input("this host has no TPU. On one that has, install the plugin with: pip install libtpu");
   std::string_view package;
   for (const PluginWheel& wheel : kWheels) package = wheel.device == device ? wheel.package : package;
   for (const Path& folder : package_folders()) {

@@ -1,0 +1,27 @@
+# The target `bundle`: shoal-xla.tar.gz, laid out like the repository, for scripts/check-device on a host that
+# has only a PJRT plugin and Python. The C and C++ runtimes are the host's, since the plugin needs those too.
+
+if(NOT EXISTS ${SHOAL_PJRT_DIR}/include/pjrt_c_api.h)
+  message(FATAL_ERROR "The bundle needs the PJRT header: run scripts/build, or set SHOAL_PJRT_DIR")
+endif()
+
+set_target_properties(shoal backends_tests PROPERTIES INSTALL_RPATH "$ORIGIN/lib")
+foreach(program shoal backends_tests)
+  # So that the libraries find one another there too.
+  target_link_options(${program} PRIVATE LINKER:--disable-new-dtags)
+endforeach()
+
+install(TARGETS shoal backends_tests RUNTIME_DEPENDENCY_SET libraries RUNTIME DESTINATION build COMPONENT bundle)
+install(RUNTIME_DEPENDENCY_SET libraries
+  PRE_EXCLUDE_REGEXES "^ld-linux" "^lib(c|m|dl|rt|pthread|gcc_s|stdc\\+\\+)\\.so"
+  DESTINATION build/lib COMPONENT bundle)
+install(DIRECTORY bench recipes DESTINATION . COMPONENT bundle
+  FILES_MATCHING PATTERN "*.py" PATTERN "*.toml" PATTERN __pycache__ EXCLUDE)
+install(PROGRAMS scripts/check-device DESTINATION scripts COMPONENT bundle)
+install(FILES LICENSE docs/accelerators.md DESTINATION . COMPONENT bundle)
+
+add_custom_target(bundle
+  COMMAND ${CMAKE_COMMAND} -E rm -rf shoal-xla
+  COMMAND ${CMAKE_COMMAND} --install . --component bundle --strip --prefix ${PROJECT_BINARY_DIR}/shoal-xla
+  COMMAND ${CMAKE_COMMAND} -E tar czf shoal-xla.tar.gz shoal-xla
+  DEPENDS shoal backends_tests)

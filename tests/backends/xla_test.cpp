@@ -1,0 +1,135 @@
+// What the XLA backend does besides its operations. These run where SHOAL_TEST_DEVICE is set.
+#include <gtest/gtest.h>
+
+#include <numeric>
+
+#include "shoal/backends/xla/attention_choice.h"
+#include "support/errors.h"
+#include "support/files.h"
+#include "support/warnings.h"
+
+namespace shoal::test {
+namespace {
+
+using Numbers = std::vector<float>;
+
+class Xla : public ::testing::Test {
+ protected:
+  void SetUp() override {
+    const char* device = std::getenv("SHOAL_TEST_DEVICE");
+    if (device == nullptr) GTEST_SKIP() << "SHOAL_TEST_DEVICE is not set";
+    options_ = {.device = device, .cache = folder_.path()};
+  }
+
+  // Adds 1 and 2 to the total, so many times.
+  static Numbers sum_in_steps(Backend& backend, int steps) {
+    const Tensor total = backend.upload_floats({10, 20});
+    for (int step = 0; step < steps; ++step) {
+      backend.run(op::Add{total, backend.upload_floats({1, 2}), total});
+      backend.submit();
+    }
+    return backend.download_floats(total);
+  }
+
+  TempDir folder_;
+  XlaOptions options_;
+};
+
+TEST_F(Xla, EqualStepsCompileOnceAndLaterRunsLoadThem) {
+  const auto first = make_xla_backend(options_);
+  EXPECT_EQ(sum_in_steps(*first, 5), (Numbers{15, 30}));
+  EXPECT_EQ(first->counts().compiled, 1);
+  const auto second = make_xla_backend(options_);
+  EXPECT_EQ(sum_in_steps(*second, 2), (Numbers{12, 24}));
+  EXPECT_EQ(second->counts().compiled, 0);
+  EXPECT_EQ(second->counts().loaded, 1);
+}
+
+TEST_F(Xla, ADamagedOrUnwritableCacheOnlyCostsTime) {
+  sum_in_steps(*make_xla_backend(options_), 1);
+  const Path file = folder_.path() / list_folder(folder_.path()).at(0);
+  std::filesystem::resize_file(file, std::filesystem::file_size(file) - 1);
+  for (const Path& cache : {folder_.path(), file / "below-a-file"}) {
+    options_.cache = cache;
+    const auto backend = make_xla_backend(options_);
+    EXPECT_EQ(sum_in_steps(*backend, 1), (Numbers{11, 22}));
+    EXPECT_EQ(backend->counts().compiled, 1);
+  }
+}
+
+TEST_F(Xla, AProgramReturnsOnlyWhatIsStillHeldAndUpdatesInPlace) {
+  options_.is_rehearsal = true;
+  const auto backend = make_xla_backend(options_);
+  const Tensor state = backend->empty(DType::f32, {1000});
+  backend->run(op::Add{state, backend->as_type(state, DType::bf16), state});
+  backend->submit();
+  const CompiledMemory memory = backend->compile(backend->take_modules().at(0));
+  EXPECT_GE(memory.arguments, 4000);
+  EXPECT_EQ(memory.results, memory.arguments);
+  EXPECT_EQ(memory.aliased, memory.arguments);
+}
+
+TEST_F(Xla, PlacedTensorsKeepTheirValuesWhateverTheSpec) {
+  using enum xla::Axis;
+  options_ = {.mesh = {{2, 1, 2, 1, 2}}, .cache = Path()};
+  if (std::string_view(std::getenv("SHOAL_TEST_DEVICE")) != "xla-cpu")
+    GTEST_SKIP() << "needs virtual devices";
+  const auto backend = make_xla_backend(options_);
+  Numbers values(24);
+  std::iota(values.begin(), values.end(), 0);
+  const Tensor x = backend->upload_floats(values, {6, 4});
+  for (const xla::Spec& spec :
+       std::vector<xla::Spec>{{{fsdp}, {model}}, {{}, {model, data}}, {{data, fsdp, model}}}) {
+    backend->place(x, spec);
+    backend->run(op::Add{x, x, x});
+    for (float& value : values) value *= 2;
+    EXPECT_EQ(backend->download_floats(x), values);
+  }
+}
+
+TEST(DeviceMesh, AnAxisThatDoesNotDivideMovesOrIsDropped) {
+  using enum xla::Axis;
+  const xla::DeviceMesh mesh{{1, 1, 4, 1, 2}};
+  EXPECT_EQ(mesh.fitted({{fsdp, data}, {model}}, {8, 6}), (xla::Spec{{fsdp}, {model}}));
+  EXPECT_EQ(mesh.fitted({{model}, {fsdp}}, {50257, 768}), (xla::Spec{{}, {fsdp, model}}));
+  EXPECT_EQ(mesh.fitted({{fsdp}}, {6}), (xla::Spec{{}}));
+}
+
+TEST_F(Xla, ACalledModuleJoinsTheProgram) {
+  const std::string module = R"(module @jit_f attributes {mhlo.num_partitions = 1 : i32} {
+    func.func public @main(%x: tensor<2xf32>) -> (tensor<2xf32> {jax.result_info = "result"}) {
+      %y = call @"<lambda>"(%x) : (tensor<2xf32>) -> tensor<2xf32>
+      return %y : tensor<2xf32>
+    }
+    func.func private @"<lambda>"(%x: tensor<2xf32>) -> tensor<2xf32> {
+      %y = stablehlo.multiply %x, %x : tensor<2xf32>
+      return %y : tensor<2xf32>
+    }
+  })";
+  const auto backend = make_xla_backend(options_);
+  const Tensor x = backend->upload_floats({2, 3});
+  backend->call({module, {x}, {x}});
+  backend->run(op::Add{x, x, x});
+  backend->call({module, {x}, {x}});
+  EXPECT_EQ(backend->download_floats(x), (Numbers{64, 324}));
+  EXPECT_EQ(backend->counts().compiled, 1);
+  backend->call({"def f(x): return x", {x}, {x}});
+  EXPECT_INPUT_ERROR(backend->submit(), "@main");
+}
+
+// The trial holds cuDNN to 0.02 of blockwise attention, and its gradients to 0.05.
+TEST_F(Xla, CudnnIsChosenOnCudaAndElsewhereGivesWayWithAWarning) {
+  Warnings warnings;
+  options_.reporter = &warnings;
+  const auto backend = make_xla_backend(options_);
+  xla::AttentionChoice choice(options_, true);
+  const Tensor q = backend->empty(DType::bf16, {128, 128});
+  const Tensor k = backend->empty(DType::bf16, {128, 64});
+  const xla::SegmentRows rows = choice.rows_for(q, k, k, backend->upload_ints(std::vector(128, 1)), {64, 1});
+  const bool is_cuda = options_.device == "cuda";
+  EXPECT_EQ(rows.rows, is_cuda ? 1 : 0) << warnings.text;
+  EXPECT_EQ(static_cast<bool>(warnings.mention("cuDNN")), !is_cuda);
+}
+
+}  // namespace
+}  // namespace shoal::test
