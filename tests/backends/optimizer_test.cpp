@@ -123,7 +123,7 @@ TEST_F(AdamW, UpdatesTooSmallForBf16AddUp) {
 }
 
 // The master weights after 100 steps from 1 with gradients of 1.
-std::vector<float> lean_steps(Rig& rig, int64_t rows, int64_t columns, op::RoundingNoise noise) {
+std::vector<float> lean_steps(Rig& rig, int64_t rows, int64_t columns, const op::RoundingNoise& noise) {
   op::AdamW adamw = adamw_of(rig, 1e-4F, 1, 0, 0);
   adamw.epsilon = 1e-8F;
   const auto filled = [&](double value, DType dtype) {
@@ -148,7 +148,7 @@ TEST_F(AdamW, ABf16StateIsRoundedWithoutBiasAndAlikeInAnyRegion) {
     // Each weight strays by about 0.006, so their mean by 0.00014.
     EXPECT_NEAR(std::accumulate(whole.begin(), whole.end(), 0.0) / 2000, 0.99, 0.0005);
     const std::vector<float> region =
-        lean_steps(rig, 3, 19, {.key = 7, .first = 5 * 50 + 11, .row_stride = 50});
+        lean_steps(rig, 3, 19, {.key = 7, .part = {{40, 50}, {{{5, 3}}, {{11, 19}}}}});
     for (int i = 0; i < 3 * 19; ++i) EXPECT_EQ(region[i], whole[(5 + i / 19) * 50 + 11 + i % 19]);
     EXPECT_NE(lean_steps(rig, 40, 50, {.key = 8}), whole);
   });

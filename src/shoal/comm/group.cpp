@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "shoal/comm/wire.h"
+
 namespace shoal {
 
 Group::Group(std::shared_ptr<Links> links, std::vector<int> ranks, int own_rank, Channel channel)
@@ -42,6 +44,21 @@ std::vector<Message> Group::all_to_all(std::vector<Message> outgoing) const {
 
 std::vector<Message> Group::all_gather(const Message& own) const {
   return all_to_all(std::vector<Message>(size(), own));
+}
+
+std::vector<double> Group::sum(std::vector<double> own) const {
+  if (!links_ || size() == 1) return own;
+  if (index_ > 0) {
+    send(0, WireWriter().put(own).take());
+    return WireReader(receive(0)).list<double>();
+  }
+  for (int member = 1; member < size(); ++member) {
+    const std::vector<double> other = WireReader(receive(member)).list<double>();
+    if (other.size() != own.size()) fail("rank {} is out of step: it sent other sums", rank_of(member));
+    std::ranges::transform(own, other, own.begin(), std::plus());
+  }
+  for (int member = 1; member < size(); ++member) send(member, WireWriter().put(own).take());
+  return own;
 }
 
 void Group::abandon(const std::string& reason) const {

@@ -31,6 +31,9 @@ class Group {
   std::vector<Message> all_to_all(std::vector<Message> outgoing) const;
   std::vector<Message> all_gather(const Message& own) const;
 
+  // Adds up the members' lists, in their order, so that all get the same bits. Without links, just `own`.
+  std::vector<double> sum(std::vector<double> own) const;
+
   // See Links::abandon.
   void abandon(const std::string& reason) const;
 

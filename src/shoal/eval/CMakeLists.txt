@@ -1,1 +1,1 @@
-shoal_library(eval PUBLIC shoal_models)
+shoal_library(eval PUBLIC shoal_parallel)

@@ -11,13 +11,38 @@ double EvalScores::bits_per_byte() const {
   return target_bytes > 0 ? summed_loss / std::numbers::ln2 / static_cast<double>(target_bytes) : NAN;
 }
 
-Evaluator::Evaluator(Backend& backend, const Model& model, DType precision,
-                     std::optional<int64_t> micro_batch)
-    : backend_(backend), model_(model), precision_(precision), micro_batch_(micro_batch) {}
+EvalScores score_examples(ModelShard& shard, DType precision, std::span<const Example> examples,
+                          std::optional<int64_t> micro_batch) {
+  Backend& backend = shard.backend();
+  double loss = 0;
+  double correct = 0;
+  for (const PassShare& part : shard.passes(examples, micro_batch)) {
+    Tape tape(backend, Tape::Mode::forward_only);
+    Pass pass{tape, shard.upload(part.examples), precision};
+    const std::optional<Var> stream = shard.forward(pass);
+    if (!stream) continue;
+    const ops::TokenScores tokens = shard.loss(pass, *stream);
+    if (shard.rank().index_along("model") > 0) continue;
+    for (const float value : backend.download_floats(tokens.losses)) loss += value;
+    for (const int32_t value : backend.download_ints(tokens.correct)) correct += value;
+  }
+  const std::vector<double> sums = shard.everyone().sum({loss, correct});
+  EvalScores scores{sums[0], count_targets(examples), std::llround(sums[1])};
+  for (const Example& example : examples) scores.target_bytes += example.target_bytes;
+  return scores;
+}
+
+// A pipeline's stages are all busy only when there are several passes for each.
+Evaluator::Evaluator(Score score, const Mesh& mesh, std::optional<int64_t> micro_batch)
+    : score_(std::move(score)),
+      passes_(mesh.size_along(batch_axes()) * (8 * mesh.size_along({"pipeline"}) - 7)),
+      micro_batch_(micro_batch) {}
 
 void Evaluator::add(Example example) {
-  const bool is_full = micro_batch_ ? std::ssize(waiting_) >= *micro_batch_
-                                    : waiting_tokens_ + std::ssize(example.inputs) > kFastPassTokens;
+  const bool is_full = micro_batch_
+                           ? std::ssize(waiting_) >= *micro_batch_ * passes_
+                           : std::ssize(waiting_) >= passes_ &&
+                                 waiting_tokens_ + std::ssize(example.inputs) > kFastPassTokens * passes_;
   if (is_full) finish();
   waiting_tokens_ += std::ssize(example.inputs);
   waiting_.push_back(std::move(example));
@@ -25,13 +50,11 @@ void Evaluator::add(Example example) {
 
 const EvalScores& Evaluator::finish() {
   if (waiting_.empty()) return scores_;
-  Tape tape(backend_, Tape::Mode::forward_only);
-  Pass pass{tape, upload_examples(backend_, waiting_), precision_};
-  const ops::TokenScores tokens = model_.loss(pass, model_.forward(pass));
-  for (const float loss : backend_.download_floats(tokens.losses)) scores_.summed_loss += loss;
-  for (const int32_t correct : backend_.download_ints(tokens.correct)) scores_.correct += correct;
-  for (const Example& example : waiting_) scores_.target_bytes += example.target_bytes;
-  scores_.targets += count_targets(waiting_);
+  const EvalScores more = score_(waiting_);
+  scores_.summed_loss += more.summed_loss;
+  scores_.targets += more.targets;
+  scores_.correct += more.correct;
+  scores_.target_bytes += more.target_bytes;
   waiting_.clear();
   waiting_tokens_ = 0;
   return scores_;

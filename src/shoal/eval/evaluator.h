@@ -1,7 +1,7 @@
 // How well a model predicts examples.
 #pragma once
 
-#include "shoal/models/model.h"
+#include "shoal/parallel/model_shard.h"
 
 namespace shoal {
 
@@ -18,19 +18,25 @@ struct EvalScores {
   double bits_per_byte() const;
 };
 
+// Every rank is given all the examples, and gets the same scores. A pass takes `micro_batch` examples, or by
+// default as many as fill kFastPassTokens.
+EvalScores score_examples(ModelShard& shard, DType precision, std::span<const Example> examples,
+                          std::optional<int64_t> micro_batch = {});
+
+// Gathers examples into lots that keep a mesh busy, and adds up their scores.
 class Evaluator {
  public:
-  // A pass takes `micro_batch` examples, or by default as many as fill kFastPassTokens.
-  Evaluator(Backend& backend, const Model& model, DType precision, std::optional<int64_t> micro_batch = {});
+  using Score = std::function<EvalScores(std::span<const Example>)>;
+
+  Evaluator(Score score, const Mesh& mesh, std::optional<int64_t> micro_batch = {});
 
   void add(Example example);
   // Of all the examples added.
   const EvalScores& finish();
 
  private:
-  Backend& backend_;
-  const Model& model_;
-  DType precision_;
+  Score score_;
+  int64_t passes_;  // in a lot
   std::optional<int64_t> micro_batch_;
   std::vector<Example> waiting_;
   int64_t waiting_tokens_ = 0;

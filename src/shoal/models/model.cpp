@@ -5,14 +5,31 @@
 
 namespace shoal {
 
+namespace {
+
+// The path of the child of `block` that holds a layer.
+std::string child_path(const std::string& block, const LinearSite& layer) {
+  return layer.path.substr(0, layer.path.find('.', block.size() + 1));
+}
+
+Var run_branch(Pass& pass, const Branch& branch, const Var& stream) {
+  return pass.run_module(branch.path, stream, [&pass, &branch](const Var& x) {
+    return branch.add(pass, x, pass.wrappers->branch(pass, branch.path, branch.layer, branch.norm(pass, x)));
+  });
+}
+
+}  // namespace
+
 Block pre_norm_block(const Scope& scope, BlockParts parts) {
-  const nn::Residual add_attention(scope / "attention");
-  const nn::Residual add_feed_forward(scope / "feed_forward");
-  return {scope.path(), [=, parts = std::move(parts)](Pass& pass, const Var& input) {
-            const Var x =
-                add_attention(pass, input, parts.attention(pass, parts.attention_norm(pass, input)));
-            return add_feed_forward(pass, x, parts.feed_forward(pass, parts.feed_forward_norm(pass, x)));
-          }};
+  // The parts have just declared their linear layers, attention's first.
+  const std::deque<LinearSite>& linears = scope.set().linears;
+  auto first = linears.end();
+  while (first != linears.begin() && std::prev(first)->path.starts_with(scope.path() + ".")) --first;
+  return {scope.path(),
+          {child_path(scope.path(), *first), std::move(parts.attention_norm), std::move(parts.attention),
+           nn::Residual(scope / "attention")},
+          {child_path(scope.path(), linears.back()), std::move(parts.feed_forward_norm),
+           std::move(parts.feed_forward), nn::Residual(scope / "feed_forward")}};
 }
 
 Model::Model(ModelConfig config) : config_(std::move(config)) {
@@ -26,7 +43,9 @@ Model::Model(ModelConfig config) : config_(std::move(config)) {
 Var Model::run_blocks(Pass& pass, Var stream, int64_t first, int64_t end) const {
   for (int64_t index = first; index < end; ++index) {
     const Block& block = network_.blocks[index];
-    stream = block.run(pass, stream);
+    stream = pass.run_module(block.path, stream, [&pass, &block](const Var& x) {
+      return run_branch(pass, block.feed_forward, run_branch(pass, block.attention, x));
+    });
     pass.offer(block.path, stream);
   }
   return stream;

@@ -7,11 +7,16 @@
 
 namespace shoal {
 
-using Layer = std::function<Var(Pass&, const Var&)>;
+// x += layer(norm(x)). Its path is the layer's.
+struct Branch {
+  std::string path;
+  Layer norm, layer;
+  nn::Residual add;
+};
 
 struct Block {
   std::string path;
-  Layer run;
+  Branch attention, feed_forward;
 };
 
 struct BlockParts {
@@ -41,9 +46,13 @@ class Model {
   const ParameterSet& parameters() const { return parameters_; }
   const Parameter& token_table() const { return *network_.token_table; }
 
+  const Parameter& head() const { return *head_; }
+  const std::vector<Block>& blocks() const { return network_.blocks; }
+
   // The parts, any of which runs alone. Each takes or gives the residual stream, f32 [T, width].
   Var embed(Pass& pass) const { return network_.embed(pass); }
   Var run_blocks(Pass& pass, Var stream, int64_t first, int64_t end) const;
+  Var final_norm(Pass& pass, const Var& stream) const { return network_.final_norm(pass, stream); }
   // Against pass.batch.targets; see ops::head_loss.
   ops::TokenScores loss(Pass& pass, const Var& stream, const Tensor& target_weight = {}) const;
   // f32 [rows, vocabulary], for the rows listed (i32) or else for all.

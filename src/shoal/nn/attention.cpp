@@ -16,13 +16,7 @@ Var rotate(Pass& pass, const RotaryConfig& config, const Var& x) {
 
 Var attend(Pass& pass, int64_t layer, const op::AttentionSpec& spec, const Var& q, const Var& k,
            const Var& v) {
-  if (pass.cache == nullptr) return ops::attention(pass.tape, q, k, v, pass.batch.segments, spec);
-  Backend& backend = pass.tape.backend();
-  const KvCache::Pools& pools = pass.cache->pools(layer);
-  const Tensor y = backend.empty_like(q.value);
-  backend.run(op::CachedAttention{q.value, k.value, v.value, pass.batch.segments, pass.batch.positions,
-                                  pass.page_table, spec, pools.keys, pools.values, y});
-  return {y};
+  return pass.wrappers->attend(pass, layer, spec, q, k, v);
 }
 
 }  // namespace shoal::nn

@@ -4,7 +4,8 @@
 
 namespace shoal {
 
-TokenBatch upload_examples(Backend& backend, std::span<const Example> examples, int64_t padded_tokens) {
+TokenBatch upload_examples(Backend& backend, std::span<const Example> examples, int64_t padded_tokens,
+                           std::optional<Range> own) {
   const size_t size = std::max(count_tokens(examples), padded_tokens);
   std::vector<int32_t> tokens(size);
   std::vector<int32_t> positions(size);
@@ -25,8 +26,11 @@ TokenBatch upload_examples(Backend& backend, std::span<const Example> examples, 
       targets[row] = example.targets[i];
     }
   }
-  return {backend.upload_ints(tokens), backend.upload_ints(positions), backend.upload_ints(segments),
-          backend.upload_ints(example_ids), backend.upload_ints(targets)};
+  const auto upload_own = [&](const std::vector<int32_t>& all) {
+    return backend.upload_ints(own ? std::vector(all.begin() + own->first, all.begin() + own->end()) : all);
+  };
+  return {upload_own(tokens), upload_own(positions), backend.upload_ints(segments),
+          backend.upload_ints(example_ids), upload_own(targets)};
 }
 
 int64_t count_tokens(std::span<const Example> examples) {

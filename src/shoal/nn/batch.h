@@ -1,6 +1,7 @@
 // A batch on the backend: one flat run of tokens, with its structure in tensors.
 #pragma once
 
+#include <optional>
 #include <span>
 
 #include "shoal/data/example.h"
@@ -11,7 +12,8 @@ namespace shoal {
 // Beyond this many tokens a pass takes more memory and is no faster.
 constexpr int64_t kFastPassTokens = 1024;
 
-// All are i32, with a row for each token.
+// All are i32, with a row for each token. Where ranks split a sequence, segments and examples cover all of
+// it.
 struct TokenBatch {
   Tensor tokens;
   Tensor positions;
@@ -22,8 +24,9 @@ struct TokenBatch {
   Tensor adapters;    // where tokens differ in the adapter they use
 };
 
-// The examples end to end, then padding up to `padded_tokens`.
-TokenBatch upload_examples(Backend& backend, std::span<const Example> examples, int64_t padded_tokens = 0);
+// The examples end to end, then padding up to `padded_tokens`. `own` are the tokens that this rank takes.
+TokenBatch upload_examples(Backend& backend, std::span<const Example> examples, int64_t padded_tokens = 0,
+                           std::optional<Range> own = {});
 
 int64_t count_tokens(std::span<const Example> examples);
 int64_t count_targets(std::span<const Example> examples);

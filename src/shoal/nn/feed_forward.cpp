@@ -24,10 +24,14 @@ GatedFeedForward::GatedFeedForward(const std::vector<Scope>& scopes, const Gated
   }
 }
 
-Var GatedFeedForward::grouped(Pass& pass, const Var& x, const ops::RowAssignment& rows) const {
-  const Var gate = Linear::grouped(pass, gate_, x, rows);
-  const Var up = Linear::grouped(pass, up_, x, rows);
-  return Linear::grouped(pass, down_, ops::activation(pass.tape, function_, gate, up), rows);
+Var GatedFeedForward::grouped(Pass& pass, const Var& x, const ops::RowAssignment& rows,
+                              Range networks) const {
+  const auto apply = [&](std::span<const Linear> layers, const Var& input) {
+    return Linear::grouped(pass, layers.subspan(networks.first, networks.count), input, rows);
+  };
+  const Var gate = apply(gate_, x);
+  const Var up = apply(up_, x);
+  return apply(down_, ops::activation(pass.tape, function_, gate, up));
 }
 
 MixtureOfExperts::MixtureOfExperts(const Scope& scope, const MixtureConfig& config)
@@ -40,7 +44,7 @@ Var MixtureOfExperts::operator()(Pass& pass, const Var& x) const {
   Tape& tape = pass.tape;
   const Var logits = router_(pass, x);
   pass.offer(router_.path(), logits);
-  const ops::Routed routed = ops::route(tape, logits, pass.batch.examples, top_k_, renormalize_, pass.router);
+  const ops::Routed routed = pass.wrappers->route(pass, logits, top_k_, renormalize_);
   if (routed.statistics) pass.router_statistics.push_back(routed.statistics);
 
   const Tensor& sources = routed.routing.sources;
@@ -48,7 +52,10 @@ Var MixtureOfExperts::operator()(Pass& pass, const Var& x) const {
   if (pass.batch.adapters)
     rows.adapters = ops::take_rows(tape, {pass.batch.adapters}, sources, DType::i32).value;
   const Var sorted = ops::take_rows(tape, x, sources, x.value.dtype());
-  return ops::combine(tape, experts_.grouped(pass, sorted, rows), routed);
+  const auto run = [&](const Var& input, const ops::RowAssignment& assignment, Range which) {
+    return experts_.grouped(pass, input, assignment, which);
+  };
+  return ops::combine(tape, pass.wrappers->experts(pass, sorted, rows, run), routed);
 }
 
 }  // namespace shoal::nn

@@ -21,9 +21,9 @@ class GatedFeedForward {
   GatedFeedForward(const std::vector<Scope>& scopes, const GatedConfig& config);
 
   Var operator()(Pass& pass, const Var& x) const {
-    return grouped(pass, x, {.adapters = pass.batch.adapters});
+    return grouped(pass, x, {.adapters = pass.batch.adapters}, {0, 1});
   }
-  Var grouped(Pass& pass, const Var& x, const ops::RowAssignment& rows) const;
+  Var grouped(Pass& pass, const Var& x, const ops::RowAssignment& rows, Range networks) const;
 
  private:
   std::vector<Linear> gate_, up_, down_;

@@ -23,7 +23,7 @@ Linear::Linear(const Scope& scope, int64_t inputs, int64_t outputs, LinearOption
 }
 
 ops::LinearParameters Linear::parameters() const {
-  const Var bias = var_of(site_->bias);
+  const Var bias = site_->skips_bias ? Var{} : var_of(site_->bias);
   ops::LinearParameters result{{site_->weight->var.value, bias.value, site_->transposed()},
                                {site_->weight->var.accumulator(), bias.accumulator()}};
   for (const LoraParameters& adapter : site_->adapters) {

@@ -22,15 +22,8 @@ std::vector<std::string> last_names(const ParameterSet& set, bool with_routers) 
   return {names.begin(), names.end()};
 }
 
-// A is drawn with the spread of PEFT's, and B starts at zero.
-const LoraParameters& attach(ParameterSet& set, LinearSite& site, int64_t rank, float scale) {
-  const float stddev = 1 / std::sqrt(3 * static_cast<float>(site.inputs()));
-  Parameter& a =
-      set.adapters.emplace_back(Parameter{lora_a_name(site.path), {rank, site.inputs()}, 0, stddev});
-  Parameter& b = set.adapters.emplace_back(Parameter{lora_b_name(site.path), {site.outputs(), rank}});
-  site.adapters.resize(set.adapter_count);
-  return site.adapters.emplace_back(LoraParameters{&a, &b, scale});
-}
+// Only the first adapter is ever trained or saved, so it alone has PEFT's names.
+std::string adapter_prefix(size_t index) { return index == 0 ? "" : fmt::format("{}:", index); }
 
 std::vector<float> floats_of(const HostTensor& tensor, bool transpose) {
   std::vector<float> values(element_count(tensor.shape));
@@ -46,8 +39,7 @@ std::vector<float> floats_of(const HostTensor& tensor, bool transpose) {
 
 std::vector<std::string> default_lora_targets(const ParameterSet& set) { return last_names(set, false); }
 
-void add_fresh_adapter(Backend& backend, ParameterSet& set, const LoraConfig& config, uint64_t seed,
-                       DType precision) {
+AdapterOutline outline_of(const ParameterSet& set, const LoraConfig& config) {
   for (const std::string& target : config.targets) {
     const auto is_named = [&](const LinearSite& site) { return is_named_by(site, target); };
     if (std::ranges::any_of(set.linears, is_named)) continue;
@@ -55,13 +47,54 @@ void add_fresh_adapter(Backend& backend, ParameterSet& set, const LoraConfig& co
     fail_input("--lora-targets: no layer '{}' can take an adapter; this model has {}{}", target,
                comma_list(known), did_you_mean(target, known));
   }
-  for (LinearSite& site : set.linears) {
+  AdapterOutline outline;
+  for (const LinearSite& site : set.linears) {
     const auto names_it = [&](const std::string& target) { return is_named_by(site, target); };
-    if (std::ranges::none_of(config.targets, names_it)) continue;
-    const LoraParameters& lora = attach(set, site, config.rank, config.scale_of(site.path));
-    for (Parameter* half : {lora.a, lora.b}) initialize_parameter(backend, *half, seed, {precision, true});
+    if (std::ranges::any_of(config.targets, names_it))
+      outline[site.path] = {config.rank, config.scale_of(site.path)};
+  }
+  return outline;
+}
+
+AdapterOutline outline_of(const Adapter& adapter) {
+  AdapterOutline outline;
+  for (const auto& [path, layer] : adapter.layers) outline[path] = {layer.a.shape[0], layer.scale};
+  return outline;
+}
+
+// A is drawn with the spread of PEFT's, and B starts at zero.
+void declare_adapter(ParameterSet& set, const AdapterOutline& outline) {
+  const std::string prefix = adapter_prefix(set.adapter_count);
+  for (LinearSite& site : set.linears) {
+    const auto size = outline.find(site.path);
+    if (size == outline.end()) continue;
+    const auto [rank, scale] = size->second;
+    const float stddev = 1 / std::sqrt(3 * static_cast<float>(site.inputs()));
+    Parameter& a = set.adapters.emplace_back(
+        Parameter{prefix + lora_a_name(site.path), {rank, site.inputs()}, 0, stddev});
+    Parameter& b =
+        set.adapters.emplace_back(Parameter{prefix + lora_b_name(site.path), {site.outputs(), rank}});
+    site.adapters.resize(set.adapter_count);
+    site.adapters.push_back({&a, &b, scale});
   }
   ++set.adapter_count;
+}
+
+NamedTensors adapter_tensors(const Adapter& adapter, size_t index) {
+  NamedTensors tensors;
+  for (const auto& [path, layer] : adapter.layers) {
+    tensors[adapter_prefix(index) + lora_a_name(path)] = layer.a;
+    tensors[adapter_prefix(index) + lora_b_name(path)] = layer.b;
+  }
+  return tensors;
+}
+
+void add_fresh_adapter(Backend& backend, ParameterSet& set, const LoraConfig& config, uint64_t seed,
+                       DType precision) {
+  const size_t first = set.adapters.size();
+  declare_adapter(set, outline_of(set, config));
+  for (size_t i = first; i < set.adapters.size(); ++i)
+    initialize_parameter(backend, set.adapters[i], seed, {precision, true});
 }
 
 void check_adapter_fits(const ParameterSet& set, const Adapter& adapter) {
@@ -85,15 +118,11 @@ void check_adapter_fits(const ParameterSet& set, const Adapter& adapter) {
 
 void add_adapter(Backend& backend, ParameterSet& set, const Adapter& adapter, Placement placement) {
   check_adapter_fits(set, adapter);
-  for (LinearSite& site : set.linears) {
-    const auto stored = adapter.layers.find(site.path);
-    if (stored == adapter.layers.end()) continue;
-    const AdapterLayer& layer = stored->second;
-    const LoraParameters& lora = attach(set, site, layer.a.shape[0], layer.scale);
-    load_parameter(backend, *lora.a, layer.a, placement);
-    load_parameter(backend, *lora.b, layer.b, placement);
-  }
-  ++set.adapter_count;
+  const NamedTensors tensors = adapter_tensors(adapter, set.adapter_count);
+  const size_t first = set.adapters.size();
+  declare_adapter(set, outline_of(adapter));
+  for (size_t i = first; i < set.adapters.size(); ++i)
+    load_parameter(backend, set.adapters[i], tensors.at(set.adapters[i].name), placement);
 }
 
 HostTensor merged_weight(const LinearSite& site, const Adapter& adapter, const HostTensor& weight) {

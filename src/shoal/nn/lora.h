@@ -9,8 +9,24 @@ namespace shoal {
 // The shortest endings of paths that name every linear layer but the routers.
 std::vector<std::string> default_lora_targets(const ParameterSet& set);
 
-// Adds an adapter that changes nothing until it is trained, on the layers whose paths end in one of the
-// config's targets. Throws InputError for a target that names no layer.
+// An adapter without its values: by the path of each layer that it adapts.
+struct LoraSize {
+  int64_t rank = 0;
+  float scale = 1;
+};
+using AdapterOutline = std::map<std::string, LoraSize>;
+
+// On the layers whose paths end in one of the config's targets. Throws InputError for one that names no
+// layer.
+AdapterOutline outline_of(const ParameterSet& set, const LoraConfig& config);
+AdapterOutline outline_of(const Adapter& adapter);
+
+// Declares its parameters, after any other adapter's. Fresh values for them change nothing until trained.
+void declare_adapter(ParameterSet& set, const AdapterOutline& outline);
+// Its matrices, under the names that its parameters have as the model's adapter number `index`.
+NamedTensors adapter_tensors(const Adapter& adapter, size_t index);
+
+// Declares an adapter and gives it fresh values.
 void add_fresh_adapter(Backend& backend, ParameterSet& set, const LoraConfig& config, uint64_t seed,
                        DType precision);
 

@@ -12,18 +12,19 @@ DType working_type(const Parameter& parameter, Placement placement) {
   return placement.lean ? DType::bf16 : placement.precision;
 }
 
-DType master_type(const Parameter& parameter, Placement placement) {
-  return placement.lean ? working_type(parameter, placement) : DType::f32;
-}
-
 void place(Backend& backend, Parameter& parameter, const Tensor& exact, Placement placement) {
   parameter.var = {backend.as_type(exact, working_type(parameter, placement))};
   parameter.master = placement.trains ? exact : Tensor{};
   if (placement.trains)
-    parameter.var.grad = std::make_shared<Gradient>(backend.zeros(DType::f32, parameter.shape));
+    parameter.var.grad = std::make_shared<Gradient>(backend.zeros(DType::f32, exact.shape()));
+  parameter.held = parameter.var;
 }
 
 }  // namespace
+
+DType master_type(const Parameter& parameter, Placement placement) {
+  return placement.lean ? working_type(parameter, placement) : DType::f32;
+}
 
 std::vector<Parameter*> ParameterSet::trainable() {
   std::vector<Parameter*> found;
@@ -51,16 +52,18 @@ void load_parameter(Backend& backend, Parameter& parameter, const HostTensor& va
   if (placement.trains) {
     place(backend, parameter, backend.upload(values, master_type(parameter, placement)), placement);
   } else if (placement.quantized && parameter.role != Parameter::Role::exact) {
-    parameter.var = {quantize_weight(backend, parameter, values, *placement.quantized)};
+    parameter.held = parameter.var = {quantize_weight(backend, parameter, values, *placement.quantized)};
   } else {
-    parameter.var = {backend.share(values, working_type(parameter, placement))};
+    parameter.held = parameter.var = {backend.share(values, working_type(parameter, placement))};
   }
   if (placement.trains || parameter.var.value.dtype() != values.dtype) release_pages(values);
 }
 
 void initialize_parameter(Backend& backend, Parameter& parameter, uint64_t seed, Placement placement) {
-  const Tensor values = backend.empty(master_type(parameter, placement), parameter.shape);
-  backend.run(op::Fill{parameter.init_mean, parameter.init_stddev, checksum(parameter.name, seed), values});
+  const Tensor values = backend.empty(master_type(parameter, placement),
+                                      parameter.region ? shape_of(*parameter.region) : parameter.shape);
+  backend.run(op::Fill{parameter.init_mean, parameter.init_stddev, checksum(parameter.name, seed), values,
+                       parameter.part()});
   place(backend, parameter, values, placement);
 }
 

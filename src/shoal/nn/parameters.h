@@ -26,9 +26,13 @@ struct Parameter {
   float init_stddev = 0;
   Role role = Role::matrix;
 
-  Var var;        // what the forward pass reads
-  Tensor master;  // present only if the parameter trains: f32, or bf16 if lean; it is var.value if that has
-                  // its type
+  std::optional<Region> region;  // the part that this rank loads, if not all
+  Var held;                      // that part
+  Var var;                       // what the forward pass reads: the same, unless it is gathered from parts
+  // Present only if the parameter trains: f32, or bf16 if lean. It is held.value if that has its type.
+  Tensor master;
+
+  PartOf part() const { return region ? PartOf{shape, *region} : PartOf{}; }
 
   bool trains() const { return static_cast<bool>(master); }
 };
@@ -45,6 +49,7 @@ struct LinearSite {
   Parameter* weight = nullptr;
   Parameter* bias = nullptr;
   std::vector<LoraParameters> adapters;
+  bool skips_bias = false;  // its outputs are summed with others that have the bias in them
 
   bool transposed() const { return weight->role == Parameter::Role::transposed; }
   bool is_router() const { return weight->role == Parameter::Role::exact; }
@@ -92,7 +97,9 @@ struct Placement {
   bool lean = false;               // a trained matrix is held in bf16 alone, whatever the precision
 };
 
-// A frozen parameter may go on reading `values` where they lie.
+DType master_type(const Parameter& parameter, Placement placement);
+
+// `values` are those of the parameter's region. A frozen parameter may go on reading them where they lie.
 void load_parameter(Backend& backend, Parameter& parameter, const HostTensor& values, Placement placement);
 
 // Fresh values, which depend only on the seed and the parameter's name.

@@ -6,10 +6,15 @@
 
 #include "shoal/nn/batch.h"
 #include "shoal/nn/kv_cache.h"
-#include "shoal/ops/experts.h"
+#include "shoal/nn/wrappers.h"
+#include "shoal/ops/recompute.h"
 
 namespace shoal {
 
+// By the path of a block or of a branch. Those that are absent keep everything.
+using KeepingPlan = std::map<std::string, ops::Keeping>;
+
+// It must last until the backward pass is over.
 struct Pass {
   Tape& tape;
   TokenBatch batch;
@@ -27,13 +32,17 @@ struct Pass {
   // router's for its logits. Gradients can then be supplied for them with Tape::seed.
   std::map<std::string, Var> taps;
 
+  const KeepingPlan* keeping = nullptr;
+  const nn::Wrappers* wrappers = &nn::Wrappers::none();
+
   // Filled in by the layers.
   Tensor rotary_table;
   std::vector<Tensor> router_statistics;
+  std::shared_ptr<ops::Offloaded> last_offloaded;
 
-  void offer(const std::string& name, const Var& activation) {
-    if (const auto tap = taps.find(name); tap != taps.end()) tap->second = activation;
-  }
+  void offer(const std::string& name, const Var& activation);
+  // run(x), keeping what the plan says for that path.
+  Var run_module(const std::string& path, const Var& x, const std::function<Var(const Var&)>& run);
 };
 
 }  // namespace shoal

@@ -15,9 +15,14 @@ Var rotary(Tape& tape, const Var& x, const Tensor& table) {
 
 Var attention(Tape& tape, const Var& q, const Var& k, const Var& v, const Tensor& segments,
               const op::AttentionSpec& spec) {
-  const Tensor y = tape.backend().empty_like(q.value);
-  const Tensor log_sums = tape.backend().empty(DType::f32, {y.rows(), y.columns() / spec.head_dim});
-  tape.backend().run(op::Attention{q.value, k.value, v.value, segments, spec, y, log_sums});
+  Tensor y;
+  Tensor log_sums;
+  if (!tape.recall({&y, &log_sums})) {
+    y = tape.backend().empty_like(q.value);
+    log_sums = tape.backend().empty(DType::f32, {y.rows(), y.columns() / spec.head_dim});
+    tape.backend().run(op::Attention{q.value, k.value, v.value, segments, spec, y, log_sums});
+    tape.remember({y, log_sums});
+  }
   return tape.record(
       y, tape.tracks(q) || tape.tracks(k) || tape.tracks(v), [=](Backend& backend, const Tensor& dy) {
         const Tensor dq = backend.empty_like(q.value);

@@ -54,6 +54,24 @@ std::vector<Var> split_columns(Tape& tape, const Var& whole, int64_t parts) {
   return results;
 }
 
+Var join_columns(Tape& tape, const std::vector<Var>& parts) {
+  const DType dtype = parts[0].value.dtype();
+  const Shape shape = parts[0].value.shape();
+  op::JoinColumns join{.whole = tape.backend().empty(dtype, {shape[0], shape[1] * std::ssize(parts)})};
+  std::vector<std::shared_ptr<Gradient>> grads;
+  for (const Var& part : parts) {
+    join.parts.push_back(part.value);
+    grads.push_back(part.grad);
+  }
+  tape.backend().run(join);
+  return tape.record(join.whole, tape.tracks(parts[0]), [=](Backend& backend, const Tensor& dy) {
+    op::SplitColumns split{dy};
+    for (size_t i = 0; i < grads.size(); ++i) split.parts.push_back(backend.empty(dtype, shape));
+    backend.run(split);
+    for (size_t i = 0; i < grads.size(); ++i) grads[i]->add(backend, split.parts[i]);
+  });
+}
+
 Var dropout(Tape& tape, const Var& x, const Tensor& token_keys, uint64_t site, float rate) {
   const auto drop = [=](Backend& backend, const Tensor& from) {
     Tensor to = backend.empty_like(from);

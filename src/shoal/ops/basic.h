@@ -13,6 +13,9 @@ Var take_rows(Tape& tape, const Var& table, const Tensor& ids, DType dtype);
 // Into parts of equal width.
 std::vector<Var> split_columns(Tape& tape, const Var& whole, int64_t parts);
 
+// Side by side. A part may come more than once.
+Var join_columns(Tape& tape, const std::vector<Var>& parts);
+
 Var dropout(Tape& tape, const Var& x, const Tensor& token_keys, uint64_t site, float rate);
 
 struct NormWeights {

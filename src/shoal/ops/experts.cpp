@@ -1,26 +1,31 @@
 #include "shoal/ops/experts.h"
 
+#include "shoal/ops/collectives.h"
+
 namespace shoal::ops {
 
 Routed route(Tape& tape, const Var& logits, const Tensor& examples, int64_t top_k, bool renormalize,
-             const RouterTraining& training) {
+             const RouterTraining& training, const Group& group) {
   Backend& backend = tape.backend();
   const int64_t tokens = logits.value.rows();
   const int64_t experts = logits.value.columns();
-  const op::Routing routing{.choices = backend.empty(DType::i32, {tokens, top_k}),
+  const Tensor all_logits = gather_rows(backend, group, logits.value);
+  const int64_t first = tokens * group.index();
+  const op::Routing routing{.choices = backend.empty(DType::i32, {all_logits.rows(), top_k}),
                             .seats = backend.empty(DType::i32, {tokens, top_k}),
                             .sources = backend.empty(DType::i32, {tokens * top_k}),
                             .offsets = backend.empty(DType::i32, {experts + 1})};
   const Tensor weights = backend.empty(DType::f32, {tokens, top_k});
-  const Tensor statistics = tape.is_recording() ? backend.zeros(DType::f32, {experts + 2}) : Tensor{};
-  backend.run(
-      op::Route{logits.value, examples, renormalize, training.capacity_factor, routing, weights, statistics});
+  const bool counts = tape.is_rehearsing() || (tape.is_recording() && !tape.is_replaying());
+  const Tensor statistics = counts ? backend.zeros(DType::f32, {experts + 2}) : Tensor{};
+  backend.run(op::Route{all_logits, examples, renormalize, training.capacity_factor, routing, weights,
+                        statistics, first});
 
   const auto step = [=](Backend& on, const Tensor& dweights) {
     const Tensor token_weight = training.token_weight ? training.token_weight : on.zeros(DType::f32, {1});
     const Tensor dlogits = on.empty_like(logits.value);
-    on.run(op::RouteBackward{logits.value, examples, routing, dweights, token_weight, renormalize,
-                             training.balance, training.z, dlogits});
+    on.run(op::RouteBackward{all_logits, examples, routing, dweights, token_weight, renormalize,
+                             training.balance, training.z, dlogits, first});
     logits.grad->add(on, dlogits);
   };
   return {routing, tape.record(weights, tape.tracks(logits), step), statistics};

@@ -16,11 +16,12 @@ struct RouterTraining {
 struct Routed {
   op::Routing routing;
   Var weights;
-  Tensor statistics;  // as op::Route defines it; absent unless the tape records
+  Tensor statistics;  // as op::Route defines it; absent unless the tape trains
 };
 
+// The members of `group` hold equal consecutive runs of the tokens, and `examples` covers them all.
 Routed route(Tape& tape, const Var& logits, const Tensor& examples, int64_t top_k, bool renormalize,
-             const RouterTraining& training);
+             const RouterTraining& training, const Group& group = {});
 
 // `rows` are the experts' results, in the routing's order. The sum is f32.
 Var combine(Tape& tape, const Var& rows, const Routed& routed);

@@ -34,9 +34,13 @@ Var linear(Tape& tape, const Var& x, std::vector<LinearParameters> groups, const
   const bool tracked = tape.tracks(x) || (trains && tape.is_recording());
   if (tracked && rows.adapters) fail("linear: rows with adapters of their own cannot be trained");
 
-  forward.y = backend.empty(dtype, {x.value.rows(), output_width(x.value, forward.groups.front())});
-  if (tracked && rank > 0) forward.low_rank = backend.empty(x.value.dtype(), {x.value.rows(), rank});
-  backend.run(forward);
+  if (!tape.recall({&forward.y, &forward.low_rank})) {
+    forward.y = backend.empty(dtype, {x.value.rows(), output_width(x.value, forward.groups.front())});
+    if ((tracked || tape.keeps_products()) && rank > 0)
+      forward.low_rank = backend.empty(x.value.dtype(), {x.value.rows(), rank});
+    backend.run(forward);
+    tape.remember({forward.y, forward.low_rank});
+  }
 
   backward.groups = std::move(forward.groups);
   backward.low_rank = forward.low_rank;
@@ -49,7 +53,7 @@ Var linear(Tape& tape, const Var& x, std::vector<LinearParameters> groups, const
 }
 
 TokenScores head_loss(Tape& tape, const Var& x, const Var& weight, const Tensor& targets,
-                      const Tensor& target_weight) {
+                      const Tensor& target_weight, const Group& group, int64_t first_row) {
   Backend& backend = tape.backend();
   const op::HeadLoss loss{.x = x.value,
                           .weight = weight.value,
@@ -58,7 +62,9 @@ TokenScores head_loss(Tape& tape, const Var& x, const Var& weight, const Tensor&
                           .losses = backend.empty(DType::f32, targets.shape()),
                           .correct = backend.empty(DType::i32, targets.shape()),
                           .dx = tape.tracks(x) ? backend.empty_like(x.value) : Tensor{},
-                          .dweight = tape.tracks(weight) ? weight.accumulator() : Tensor{}};
+                          .dweight = tape.tracks(weight) ? weight.accumulator() : Tensor{},
+                          .group = group,
+                          .first_row = first_row};
   backend.run(loss);
   tape.seed(x, loss.dx);
   return {loss.losses, loss.correct};

@@ -26,7 +26,8 @@ struct TokenScores {
 };
 
 // While the tape records, this also seeds it with the gradient of target_weight times the summed losses.
+// The last two are op::HeadLoss's.
 TokenScores head_loss(Tape& tape, const Var& x, const Var& weight, const Tensor& targets,
-                      const Tensor& target_weight);
+                      const Tensor& target_weight, const Group& group = {}, int64_t first_row = 0);
 
 }  // namespace shoal::ops

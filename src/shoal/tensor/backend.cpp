@@ -24,6 +24,17 @@ std::vector<T> download_vector(Backend& backend, const Tensor& tensor, DType dty
 
 }  // namespace
 
+Backend::Ticket Backend::start(const op::Operation& operation) {
+  run(operation);
+  return 0;
+}
+
+Tensor Backend::copy(const Tensor& tensor) {
+  Tensor y = empty_like(tensor);
+  run(op::Add{.a = tensor, .y = y});
+  return y;
+}
+
 Tensor Backend::zeros(DType dtype, Shape shape) {
   Tensor y = empty(dtype, std::move(shape));
   run(op::Fill{.y = y});

@@ -36,8 +36,27 @@ class Backend {
 
   virtual void run(const op::Operation& operation) = 0;
 
+  // Begins an operation of collectives.h, which may go on beside those that are run later; its tensors are
+  // not to be written, nor its outputs read, until finish. They end in the order they began. Ticket 0 is
+  // none.
+  using Ticket = uint64_t;
+  virtual Ticket start(const op::Operation& operation);
+  virtual void finish(Ticket /*ticket*/) {}
+
+  // Lets the memory of a tensor from `empty` go while its handles last, and gives it some again, with
+  // undefined values.
+  virtual void release(const Tensor& /*tensor*/) {}
+  virtual void reacquire(const Tensor& /*tensor*/) {}
+
+  // With as many rows as the last of `offsets` (i32) says: the one size that depends on values. A backend
+  // that cannot know takes `expected` as it is.
+  virtual Tensor empty_rows(DType dtype, const Shape& expected, const Tensor& /*offsets*/) {
+    return empty(dtype, expected);
+  }
+
   Tensor empty_like(const Tensor& tensor) { return empty(tensor.dtype(), tensor.shape()); }
   Tensor zeros(DType dtype, Shape shape);
+  Tensor copy(const Tensor& tensor);
   // The tensor itself if it already has that type.
   Tensor as_type(const Tensor& tensor, DType dtype);
 

@@ -10,7 +10,7 @@
 #include <variant>
 #include <vector>
 
-#include "shoal/tensor/tensor.h"
+#include "shoal/tensor/collectives.h"
 
 namespace shoal::op {
 
@@ -29,6 +29,7 @@ struct Fill {
   float stddev = 0;
   uint64_t key = 0;
   Tensor y;
+  PartOf part;
 };
 
 // y = a + b, or a converted to y's type without b. y may be a or b.
@@ -246,6 +247,8 @@ struct Routing {
 };
 
 // Softmax, then the top k with ties to the lower index. Capacity and the balance loss are per example.
+// Where ranks share examples, logits, examples and choices cover all their tokens, and everything else only
+// this rank's, which begin at `first_token`.
 struct Route {
   static constexpr auto kName = "route";
   Tensor logits;    // f32 [T, experts]
@@ -257,6 +260,7 @@ struct Route {
   // Optional, f32 [experts + 2], added to: each expert's count of choices, then the balance loss and the
   // z-loss, both summed over tokens.
   Tensor statistics;
+  int64_t first_token = 0;
 };
 
 // The gradient through `weights`, plus that of token_weight * (balance * balance loss + z * z-loss).
@@ -270,6 +274,7 @@ struct RouteBackward {
   float balance = 0;
   float z = 0;
   Tensor dlogits;  // f32 [T, experts]
+  int64_t first_token = 0;
 };
 
 // y[t] = the sum over a token's seated choices c of weights[t, c] * rows[seats[t, c]].
@@ -299,6 +304,10 @@ struct HeadLoss {
   Tensor losses;         // f32 [T]
   Tensor correct;        // i32 [T]: 1 where the target is the first largest logit
   Tensor dx, dweight;    // optional
+  // The members each hold some of the vocabulary, this one from `first_row` on. dx is then its share of a
+  // sum.
+  Group group;
+  int64_t first_row = 0;
 };
 
 // The columns of Sample::settings. Temperature 0 takes the first largest logit; top_k 0 is off; `uniform`,
@@ -327,14 +336,13 @@ struct GradNorm {
   static constexpr auto kName = "grad_norm";
   std::vector<Tensor> grads;
   Tensor norm;  // f32 [1]
+  Group group;  // the norm is of all the members' gradients
 };
 
-// What the random bits of a matrix's element depend on, besides the count of updates. The matrix may be a
-// region of a larger one, in which its element (r, c) has the index first + r * row_stride + c.
+// What the random bits of an element depend on, besides the count of updates.
 struct RoundingNoise {
   uint64_t key = 0;
-  int64_t first = 0;
-  int64_t row_stride = 0;  // 0 is the matrix's own
+  PartOf part;
 };
 
 // Master, mean and variance are all f32, or all bf16. Then each is rounded up or down at random, with the
@@ -362,6 +370,7 @@ using Operation =
     std::variant<Fill, Add, TakeRows, TakeRowsBackward, PutRows, SplitColumns, JoinColumns, Dropout, Quantize,
                  Linear, LinearBackward, Norm, NormBackward, Activation, ActivationBackward, RotaryTable,
                  Rotary, Attention, AttentionBackward, CachedAttention, Route, RouteBackward, Combine,
-                 CombineBackward, HeadLoss, Sample, GradNorm, AdamW>;
+                 CombineBackward, HeadLoss, Sample, GradNorm, AdamW, AllReduce, AllGather, ReduceScatter,
+                 Exchange, CountExpertRows, MoveExpertRows, OwnIds, Offload, Reload>;
 
 }  // namespace shoal::op

@@ -62,6 +62,19 @@ Range piece_of(int64_t size, int64_t parts, int64_t index) {
   return {first, std::min(length, size - first)};
 }
 
+Range even_share(int64_t size, int64_t parts, int64_t index) {
+  return {index * (size / parts) + std::min(index, size % parts),
+          size / parts + (index < size % parts ? 1 : 0)};
+}
+
+Range PartOf::indices_from(int64_t first, int64_t most) const {
+  if (region.empty()) return {first, most};
+  const int64_t width = shape_of(region).back();
+  const int64_t row = region.size() > 1 ? part_of_runs(region[0], {first / width, 1}).front().first : 0;
+  const Range columns = part_of_runs(region.back(), {first % width, most}).front();
+  return {row * whole.back() + columns.first, columns.count};
+}
+
 Region whole_region(const Shape& shape) {
   Region region;
   for (const int64_t size : shape) region.push_back({{0, size}});
@@ -86,6 +99,13 @@ std::vector<Range> part_of_runs(const std::vector<Range>& runs, Range part) {
     before += run.count;
   }
   return covered;
+}
+
+NamedPieces whole_pieces(const NamedTensors& tensors) {
+  NamedPieces pieces;
+  for (const auto& [name, tensor] : tensors)
+    pieces[name] = {{tensor.shape, Shape(tensor.shape.size()), tensor}};
+  return pieces;
 }
 
 std::vector<TensorPiece> pieces_of_region(const Shape& whole_shape, const Region& region,

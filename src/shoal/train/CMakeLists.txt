@@ -1,1 +1,1 @@
-shoal_library(train PUBLIC shoal_formats shoal_models)
+shoal_library(train PUBLIC shoal_formats shoal_parallel)

@@ -2,71 +2,112 @@
 
 #include "shoal/base/error.h"
 #include "shoal/base/hash.h"
-#include "shoal/train/checkpoint.h"
 
 namespace shoal {
 namespace {
 
-constexpr const char* kMeanPrefix = "optimizer/mean/";
-constexpr const char* kVariancePrefix = "optimizer/variance/";
+struct SlotPart {
+  std::string_view prefix;
+  Tensor op::AdamWSlot::* member;
+};
+
+constexpr std::array<SlotPart, 3> kSlotParts = {{{kModelPrefix, &op::AdamWSlot::master},
+                                                 {"optimizer/mean/", &op::AdamWSlot::mean},
+                                                 {"optimizer/variance/", &op::AdamWSlot::variance}}};
 constexpr const char* kUpdatesName = "optimizer/updates";
+
+std::vector<TensorPiece> held_pieces(Backend& backend, const Holding& holding, const Tensor& tensor) {
+  if (!holding.is_owner) return {};
+  return pieces_of_region(holding.parameter->shape, holding.held, backend.download(tensor));
+}
 
 }  // namespace
 
-Optimizer::Optimizer(Backend& backend, ParameterSet& parameters, const OptimizerSettings& settings)
-    : backend_(backend),
+std::vector<TensorSpec> training_state_specs(const std::deque<Parameter>& trained, Placement placement) {
+  std::vector<TensorSpec> specs = {{kUpdatesName, DType::i32, {1}}};
+  for (const Parameter& parameter : trained) {
+    for (const SlotPart& part : kSlotParts)
+      specs.push_back(
+          {std::string(part.prefix) + parameter.name, master_type(parameter, placement), parameter.shape});
+  }
+  return specs;
+}
+
+Optimizer::Optimizer(ModelShard& shard, const OptimizerSettings& settings)
+    : shard_(shard),
       update_{.beta1 = settings.beta1,
               .beta2 = settings.beta2,
               .epsilon = static_cast<float>(settings.epsilon),
               .clip = static_cast<float>(settings.clip),
-              .updates = backend.upload_ints({0})} {
-  for (const Parameter* parameter : parameters.trainable()) {
-    names_.push_back(parameter->name);
+              .updates = shard.backend().upload_ints({0})} {
+  Backend& backend = shard.backend();
+  for (const Holding& holding : shard.holdings().parameters) {
+    const Parameter& parameter = *holding.parameter;
+    if (!parameter.trains()) continue;
+    const Tensor& master = parameter.master;
+    holdings_.push_back(&holding);
     update_.slots.push_back(
-        {.master = parameter->master,
-         .grad = parameter->var.accumulator(),
-         .mean = backend.zeros(parameter->master.dtype(), parameter->shape),
-         .variance = backend.zeros(parameter->master.dtype(), parameter->shape),
-         .rounded =
-             parameter->var.value.dtype() == parameter->master.dtype() ? Tensor{} : parameter->var.value,
-         .weight_decay = parameter->shape.size() > 1 ? static_cast<float>(settings.weight_decay) : 0,
-         .noise = {.key = checksum(parameter->name, ~settings.seed)}});
+        {.master = master,
+         .grad = parameter.held.accumulator(),
+         .mean = backend.zeros(master.dtype(), master.shape()),
+         .variance = backend.zeros(master.dtype(), master.shape()),
+         .rounded = parameter.held.value.dtype() == master.dtype() ? Tensor{} : parameter.held.value,
+         .weight_decay = parameter.shape.size() > 1 ? static_cast<float>(settings.weight_decay) : 0,
+         .noise = {checksum(parameter.name, ~settings.seed), parameter.part()}});
   }
 }
 
 Tensor Optimizer::step(const Tensor& learning_rate) {
-  op::GradNorm measure{.norm = backend_.empty(DType::f32, {1})};
-  for (const op::AdamWSlot& slot : update_.slots) measure.grads.push_back(slot.grad);
-  backend_.run(measure);
+  Backend& backend = shard_.backend();
+  op::GradNorm measure{.norm = backend.empty(DType::f32, {1}), .group = shard_.everyone()};
+  for (size_t i = 0; i < holdings_.size(); ++i) {
+    if (holdings_[i]->is_owner) measure.grads.push_back(update_.slots[i].grad);
+  }
+  backend.run(measure);
   update_.learning_rate = learning_rate;
   update_.grad_norm = measure.norm;
-  backend_.run(update_);
+  backend.run(update_);
   return measure.norm;
 }
 
-NamedTensors Optimizer::state() const {
-  NamedTensors tensors = {{kUpdatesName, backend_.download(update_.updates)}};
-  for (size_t i = 0; i < names_.size(); ++i) {
-    tensors[std::string(kModelPrefix) + names_[i]] = backend_.download(update_.slots[i].master);
-    tensors[kMeanPrefix + names_[i]] = backend_.download(update_.slots[i].mean);
-    tensors[kVariancePrefix + names_[i]] = backend_.download(update_.slots[i].variance);
+NamedPieces Optimizer::state() const {
+  NamedPieces pieces = {{kUpdatesName, state(kUpdatesName)}};
+  for (size_t i = 0; i < holdings_.size(); ++i) {
+    for (const SlotPart& part : kSlotParts) {
+      pieces[std::string(part.prefix) + holdings_[i]->parameter->name] =
+          held_pieces(shard_.backend(), *holdings_[i], update_.slots[i].*part.member);
+    }
   }
-  return tensors;
+  std::erase_if(pieces, [](const auto& entry) { return entry.second.empty(); });
+  return pieces;
 }
 
-void Optimizer::restore(const NamedTensors& saved) {
-  const std::string differences = tensor_differences(specs_of(state()), saved);
-  if (!differences.empty()) fail_input("the checkpoint does not fit this run:\n{}", differences);
-  const auto load = [&](const std::string& name, Tensor& tensor) {
-    const HostTensor& values = saved.at(name);
+std::vector<TensorPiece> Optimizer::state(const std::string& name) const {
+  if (name == kUpdatesName && shard_.everyone().index() == 0)
+    return {{{1}, {0}, shard_.backend().download(update_.updates)}};
+  for (const SlotPart& part : kSlotParts) {
+    for (size_t i = 0; name.starts_with(part.prefix) && i < holdings_.size(); ++i) {
+      if (std::string_view(name).substr(part.prefix.size()) == holdings_[i]->parameter->name)
+        return held_pieces(shard_.backend(), *holdings_[i], update_.slots[i].*part.member);
+    }
+  }
+  return {};
+}
+
+void Optimizer::restore(const WeightReader& saved) {
+  const auto load = [&](const std::string& name, const Region& region, Tensor& tensor) {
+    const std::optional<HostTensor> values = saved(name, region);
+    if (!values) fail_input("the checkpoint lacks {}", name);
+    const DType dtype = tensor.dtype();
     tensor = {};  // freed first, so that its memory is used again
-    tensor = backend_.upload(values, values.dtype);
-    release_pages(values);
+    tensor = shard_.backend().upload(*values, dtype);
+    release_pages(*values);
   };
-  load(kUpdatesName, update_.updates);
-  for (size_t i = 0; i < names_.size(); ++i) {
-    load(kMeanPrefix + names_[i], update_.slots[i].mean);
-    load(kVariancePrefix + names_[i], update_.slots[i].variance);
+  load(kUpdatesName, whole_region({1}), update_.updates);
+  for (size_t i = 0; i < holdings_.size(); ++i) {
+    for (const SlotPart& part : std::span(kSlotParts).subspan(1))
+      load(std::string(part.prefix) + holdings_[i]->parameter->name, holdings_[i]->held,
+           update_.slots[i].*part.member);
   }
 }
 

@@ -1,7 +1,8 @@
-// AdamW over a model's trainable parameters, with moments in the type of each master weight.
+// AdamW over the trainable parameters that a rank holds, with moments in the type of each master weight.
 #pragma once
 
-#include "shoal/nn/parameters.h"
+#include "shoal/formats/safetensors.h"
+#include "shoal/parallel/model_shard.h"
 
 namespace shoal {
 
@@ -17,23 +18,27 @@ struct OptimizerSettings {
   uint64_t seed = 0;        // of the rounding of bf16 masters
 };
 
+// The whole tensors of a checkpoint of these parameters: "model/NAME", and the optimiser's own.
+std::vector<TensorSpec> training_state_specs(const std::deque<Parameter>& trained, Placement placement);
+
 class Optimizer {
  public:
-  Optimizer(Backend& backend, ParameterSet& parameters, const OptimizerSettings& settings);
+  Optimizer(ModelShard& shard, const OptimizerSettings& settings);
 
-  // Uses the gradients and clears them. Returns their norm before clipping (f32 [1]); if that is not
-  // finite, nothing else has changed.
+  // Uses the gradients and clears them. Returns the norm of all the ranks' before clipping (f32 [1]); if that
+  // is not finite, nothing else has changed.
   Tensor step(const Tensor& learning_rate);
 
-  // The trained weights ("model/NAME") and the optimiser's own state, valid until the next step.
-  NamedTensors state() const;
-  // Takes back the optimiser's part of a state(); the weights are the model's to load.
-  // Throws InputError, listing the differences, unless the names, shapes and types all agree.
-  void restore(const NamedTensors& saved);
+  // The parts of training_state_specs that are this rank's to save, valid until the next step.
+  NamedPieces state() const;
+  // The same for one tensor; none if it is other ranks'.
+  std::vector<TensorPiece> state(const std::string& name) const;
+  // Takes back the optimiser's part of a state; the weights are the shard's to load.
+  void restore(const WeightReader& saved);
 
  private:
-  Backend& backend_;
-  std::vector<std::string> names_;
+  ModelShard& shard_;
+  std::vector<const Holding*> holdings_;  // one for each slot
   op::AdamW update_;
 };
 

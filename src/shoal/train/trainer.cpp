@@ -7,7 +7,7 @@
 namespace shoal {
 namespace {
 
-// A token's key depends on its place in the whole step, not on the micro-batch that holds it.
+// A token's key depends on its place in the whole step, not on the rank or the micro-batch that holds it.
 Tensor upload_token_keys(Backend& backend, uint64_t step_key, int64_t first_token, int64_t count) {
   std::vector<int32_t> halves;
   for (int64_t token = first_token; token < first_token + count; ++token) {
@@ -17,74 +17,119 @@ Tensor upload_token_keys(Backend& backend, uint64_t step_key, int64_t first_toke
   return backend.upload_ints(halves, {count, 2});
 }
 
-// `statistics` holds each layer's, as op::Route gives them, for one pass after another.
-void add_router_metrics(Backend& backend, const ModelConfig& config, const std::vector<Tensor>& statistics,
-                        StepRecord& record) {
-  const int64_t layers = config.layers_with_experts();
-  const int64_t experts = config.mixture.experts;
-  const auto tokens = static_cast<double>(record.tokens);
-  record.expert_load.assign(layers, std::vector<double>(experts));
-  double balance = 0;
-  for (size_t i = 0; i < statistics.size(); ++i) {
-    const std::vector<float> values = backend.download_floats(statistics[i]);
-    for (int64_t expert = 0; expert < experts; ++expert) {
-      record.expert_load[i % layers][expert] +=
-          values[expert] / (tokens * static_cast<double>(config.mixture.top_k));
-    }
-    balance += values[experts];
-  }
-  record.aux_loss = balance / (tokens * static_cast<double>(layers));
+Tensor upload_scalar(Backend& backend, double value) {
+  return backend.upload_floats({static_cast<float>(value)});
 }
+
+// A pass between its forward and its backward.
+struct OpenPass {
+  explicit OpenPass(Backend& backend) : tape(backend, Tape::Mode::record) {}
+
+  Tape tape;
+  Pass pass{tape};
+};
 
 }  // namespace
 
-Trainer::Trainer(Backend& backend, Model& model, const TrainerSettings& settings)
-    : backend_(backend),
-      model_(model),
+Trainer::Trainer(ModelShard& shard, const TrainerSettings& settings)
+    : shard_(shard),
+      backend_(shard.backend()),
       settings_(settings),
-      optimizer_(backend, model.parameters(), settings.optimizer) {}
+      keeping_(plan_keeping(shard.model(), settings.keeping)),
+      optimizer_(shard, settings.optimizer) {}
 
 StepRecord Trainer::step(int64_t number, std::span<const Example> examples, double learning_rate) {
-  StepRecord record{.step = number,
-                    .lr = learning_rate,
-                    .tokens = count_tokens(examples),
-                    .targets = count_targets(examples)};
-  const auto scalar = [&](double value) { return backend_.upload_floats({static_cast<float>(value)}); };
-  const Tensor target_weight = scalar(1 / static_cast<double>(record.targets));
-  const auto routers = static_cast<double>(std::max<int64_t>(model_.config().layers_with_experts(), 1));
-  const ops::RouterTraining router{.capacity_factor = static_cast<float>(settings_.capacity_factor),
-                                   .balance = static_cast<float>(settings_.balance_coefficient / routers),
-                                   .z = static_cast<float>(settings_.z_loss_coefficient / routers),
-                                   .token_weight = scalar(1 / static_cast<double>(record.tokens))};
-  const uint64_t step_key = random_bits(random_bits(settings_.seed, 0), number);
+  return step(
+      number,
+      {shard_.passes(examples, settings_.micro_batch), count_tokens(examples), count_targets(examples)},
+      learning_rate);
+}
 
-  std::vector<Tensor> losses;
-  std::vector<Tensor> router_statistics;
-  for (int64_t first_token = 0; !examples.empty();) {
-    const std::span<const Example> part =
-        examples.first(std::min(settings_.micro_batch, std::ssize(examples)));
-    Tape tape(backend_, Tape::Mode::record);
-    Pass pass{tape, upload_examples(backend_, part, settings_.padded_tokens), settings_.precision,
-              static_cast<float>(settings_.dropout), router};
-    if (pass.dropout > 0)
-      pass.batch.token_keys = upload_token_keys(backend_, step_key, first_token, pass.batch.tokens.size());
-    losses.push_back(model_.loss(pass, model_.forward(pass), target_weight).losses);
-    tape.backward();
-    router_statistics.insert(router_statistics.end(), pass.router_statistics.begin(),
-                             pass.router_statistics.end());
-    first_token += count_tokens(part);
-    examples = examples.subspan(part.size());
-  }
-  const Tensor grad_norm = optimizer_.step(scalar(learning_rate));
+StepRecord Trainer::step(int64_t number, const StepShare& share, double learning_rate) {
+  const Outputs outputs = run_passes(number, share);
+  shard_.finish_gradients();
+  const Tensor grad_norm = optimizer_.step(upload_scalar(backend_, learning_rate));
 
-  for (const Tensor& part : losses) {
-    for (const float loss : backend_.download_floats(part)) record.loss += loss;
-  }
-  record.loss /= static_cast<double>(record.targets);
+  StepRecord record{.step = number, .lr = learning_rate, .tokens = share.tokens, .targets = share.targets};
   record.grad_norm = backend_.download_floats(grad_norm).front();
   record.skipped = !std::isfinite(record.grad_norm);
-  if (!router_statistics.empty()) add_router_metrics(backend_, model_.config(), router_statistics, record);
+  add_metrics(outputs, record);
   return record;
+}
+
+Trainer::Outputs Trainer::run_passes(int64_t number, const StepShare& share) {
+  const Tensor target_weight = upload_scalar(backend_, 1 / static_cast<double>(share.targets));
+  const auto routers =
+      static_cast<double>(std::max<int64_t>(shard_.model().config().layers_with_experts(), 1));
+  const ops::RouterTraining router{
+      .capacity_factor = static_cast<float>(settings_.capacity_factor),
+      .balance = static_cast<float>(settings_.balance_coefficient / routers),
+      .z = static_cast<float>(settings_.z_loss_coefficient / routers),
+      .token_weight = upload_scalar(backend_, 1 / static_cast<double>(share.tokens))};
+  const uint64_t step_key = random_bits(random_bits(settings_.seed, 0), number);
+  const Rank& rank = shard_.rank();
+
+  Outputs outputs;
+  std::deque<OpenPass> open;
+  auto next = share.passes.begin();
+  for (const Direction direction : stage_actions(shard_.layout().schedule, rank.index_along("pipeline"),
+                                                 rank.size_along("pipeline"), std::ssize(share.passes))) {
+    if (direction == Direction::backward) {
+      open.front().tape.backward();
+      open.pop_front();
+      continue;
+    }
+    const PassShare& part = *next++;
+    const bool is_last = next == share.passes.end();
+    Pass& pass = open.emplace_back(backend_).pass;
+    pass.batch = shard_.upload(part.examples, settings_.padded_tokens);
+    pass.precision = settings_.precision;
+    pass.dropout = static_cast<float>(settings_.dropout);
+    pass.router = router;
+    pass.keeping = &keeping_;
+    if (const int64_t tokens = pass.batch.tokens.size(); pass.dropout > 0) {
+      pass.batch.token_keys =
+          upload_token_keys(backend_, step_key, part.first_token + tokens * rank.index_along("seq"), tokens);
+    }
+    if (const std::optional<Var> stream = shard_.forward(pass, is_last))
+      outputs.losses.push_back(shard_.loss(pass, *stream, target_weight, is_last).losses);
+    std::ranges::copy(pass.router_statistics, std::back_inserter(outputs.router_statistics));
+  }
+  return outputs;
+}
+
+void Trainer::add_metrics(const Outputs& outputs, StepRecord& record) const {
+  const ModelConfig& config = shard_.model().config();
+  const int64_t routers = config.layers_with_experts();
+  const int64_t experts = config.mixture.experts;
+  const auto routers_before = [&](int64_t layer) {
+    return std::ranges::count(std::span(config.layers).first(layer), true, &LayerConfig::has_experts);
+  };
+  const int64_t first_router = routers_before(shard_.holdings().layers.first);
+  const int64_t own_routers = routers_before(shard_.holdings().layers.end()) - first_router;
+
+  // Each router's count for each expert, then the loss and the balance loss.
+  std::vector<double> sums(routers * experts + 2);
+  if (shard_.rank().index_along("model") == 0) {
+    for (const Tensor& losses : outputs.losses) {
+      for (const float loss : backend_.download_floats(losses)) sums[routers * experts] += loss;
+    }
+    for (int64_t i = 0; i < std::ssize(outputs.router_statistics); ++i) {
+      const std::vector<float> values = backend_.download_floats(outputs.router_statistics[i]);
+      for (int64_t expert = 0; expert < experts; ++expert)
+        sums[(first_router + i % own_routers) * experts + expert] += values[expert];
+      sums.back() += values[experts];
+    }
+  }
+  sums = shard_.everyone().sum(std::move(sums));
+
+  record.loss = sums[routers * experts] / static_cast<double>(record.targets);
+  if (routers == 0) return;
+  record.aux_loss = sums.back() / static_cast<double>(record.tokens * routers);
+  record.expert_load.resize(routers);
+  for (int64_t i = 0; i < routers * experts; ++i)
+    record.expert_load[i / experts].push_back(sums[i] /
+                                              static_cast<double>(record.tokens * config.mixture.top_k));
 }
 
 }  // namespace shoal

@@ -1,9 +1,7 @@
-// The training step: forward and backward over micro-batches, then one update.
+// One rank's training step: forward and backward over its micro-batches, then one update.
 #pragma once
 
-#include <span>
-
-#include "shoal/models/model.h"
+#include "shoal/models/keeping.h"
 #include "shoal/train/metrics.h"
 #include "shoal/train/optimizer.h"
 
@@ -19,23 +17,42 @@ struct TrainerSettings {
   double z_loss_coefficient = 0;
   double capacity_factor = 0;
   OptimizerSettings optimizer;
+  KeepingRules keeping;
+};
+
+// A rank's passes, and the counts of the whole step.
+struct StepShare {
+  std::vector<PassShare> passes;
+  int64_t tokens = 0;
+  int64_t targets = 0;
 };
 
 class Trainer {
  public:
-  // The model's weights must be loaded.
-  Trainer(Backend& backend, Model& model, const TrainerSettings& settings);
+  // The shard's weights must be loaded.
+  Trainer(ModelShard& shard, const TrainerSettings& settings);
 
-  // The loss is the mean over all the examples' targets, of which there must be at least one.
-  // The record's `seconds` is left to the caller.
+  // Every rank is given all the examples, and gets the same record. The loss is the mean over their targets,
+  // of which there must be at least one. The record's `seconds` is left to the caller.
   StepRecord step(int64_t number, std::span<const Example> examples, double learning_rate);
+  StepRecord step(int64_t number, const StepShare& share, double learning_rate);
 
   Optimizer& optimizer() { return optimizer_; }
 
  private:
+  // What the passes leave on the backend, to be read when the step is over.
+  struct Outputs {
+    std::vector<Tensor> losses;
+    std::vector<Tensor> router_statistics;  // of each of the stage's routers, for one pass after another
+  };
+
+  Outputs run_passes(int64_t number, const StepShare& share);
+  void add_metrics(const Outputs& outputs, StepRecord& record) const;
+
+  ModelShard& shard_;
   Backend& backend_;
-  const Model& model_;
   TrainerSettings settings_;
+  KeepingPlan keeping_;
   Optimizer optimizer_;
 };
 

@@ -1,5 +1,6 @@
 #include "shoal/backends/cpu/cpu_backend.h"
 
+#include "shoal/backends/cpu/lane.h"
 #include "shoal/backends/cpu/ops/execute.h"
 #include "shoal/base/error.h"
 
@@ -18,7 +19,8 @@ class SharedMemory final : public Memory {
 
 class CpuBackend final : public Backend {
  public:
-  CpuBackend(const Kernels& kernels, int threads) : device_(kernels, threads) {}
+  CpuBackend(const Kernels& kernels, int threads, const std::string& offload_folder)
+      : device_(kernels, threads, offload_folder) {}
 
   Tensor empty(DType dtype, Shape shape) override {
     if (dtype == DType::f16) fail("f16 is for storage only; upload it as f32 or bf16");
@@ -55,15 +57,31 @@ class CpuBackend final : public Backend {
     std::visit([this](const auto& op) { execute(device_, op); }, operation);
   }
 
+  Ticket start(const op::Operation& operation) override {
+    return lane_.add([this, operation] { run(operation); });
+  }
+  void finish(Ticket ticket) override { lane_.finish(ticket); }
+
+  void release(const Tensor& tensor) override { static_cast<Memory*>(tensor.buffer())->release(); }
+  void reacquire(const Tensor& tensor) override { static_cast<Memory*>(tensor.buffer())->reacquire(); }
+
+  Tensor empty_rows(DType dtype, const Shape& expected, const Tensor& offsets) override {
+    Shape shape = expected;
+    shape[0] = data<int32_t>(offsets)[offsets.size() - 1];
+    return empty(dtype, shape);
+  }
+
  private:
   Device device_;
+  Lane lane_;
 };
 
 }  // namespace
 }  // namespace cpu
 
-std::unique_ptr<Backend> make_cpu_backend(int threads, const cpu::Kernels& kernels) {
-  return std::make_unique<cpu::CpuBackend>(kernels, threads);
+std::unique_ptr<Backend> make_cpu_backend(int threads, const cpu::Kernels& kernels,
+                                          const std::string& offload_folder) {
+  return std::make_unique<cpu::CpuBackend>(kernels, threads, offload_folder);
 }
 
 }  // namespace shoal

@@ -8,7 +8,9 @@
 
 namespace shoal {
 
-// Results are the same for any number of threads.
-std::unique_ptr<Backend> make_cpu_backend(int threads, const cpu::Kernels& kernels = cpu::best_kernels());
+// Results are the same for any number of threads. Offloaded tensors go to a file in `offload_folder`, or else
+// in the folder for temporary files.
+std::unique_ptr<Backend> make_cpu_backend(int threads, const cpu::Kernels& kernels = cpu::best_kernels(),
+                                          const std::string& offload_folder = "");
 
 }  // namespace shoal

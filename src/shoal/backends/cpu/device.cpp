@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "shoal/backends/cpu/arena.h"
+#include "shoal/backends/cpu/offload_file.h"
 
 namespace shoal::cpu {
 namespace {
@@ -11,9 +12,17 @@ class ArenaMemory final : public Memory {
  public:
   ArenaMemory(std::shared_ptr<Arena> arena, size_t bytes)
       : Memory(arena->allocate(bytes)), arena_(std::move(arena)), bytes_(bytes) {}
-  ~ArenaMemory() override { arena_->release(static_cast<char*>(address()), bytes_); }
+  ~ArenaMemory() override { release(); }
   ArenaMemory(const ArenaMemory&) = delete;
   ArenaMemory& operator=(const ArenaMemory&) = delete;
+
+  void release() override {
+    if (address() != nullptr) arena_->release(static_cast<char*>(address()), bytes_);
+    move_to(nullptr);
+  }
+  void reacquire() override {
+    if (address() == nullptr) move_to(arena_->allocate(bytes_));
+  }
 
  private:
   std::shared_ptr<Arena> arena_;
@@ -36,10 +45,11 @@ std::vector<Run> runs_of(const Tensor& ids, int64_t first, int64_t end) {
   return runs;
 }
 
-Device::Device(const Kernels& kernels, int threads)
+Device::Device(const Kernels& kernels, int threads, std::string offload_folder)
     : kernels_(kernels),
       team_(threads),
       arena_(std::make_shared<Arena>()),
+      offload_file_(std::make_shared<OffloadFile>(std::move(offload_folder))),
       product_scratch_(empty(DType::f32, {team_.size(), kProductScratchBytes / sizeof(float)})) {}
 
 Tensor Device::empty(DType dtype, Shape shape) {

@@ -12,11 +12,19 @@
 namespace shoal::cpu {
 
 class Arena;
+class OffloadFile;
 
 class Memory : public Buffer {
  public:
   explicit Memory(void* address) : address_(address) {}
   void* address() const { return address_; }
+
+  // As Backend's. Memory that is not the arena's stays.
+  virtual void release() {}
+  virtual void reacquire() {}
+
+ protected:
+  void move_to(void* address) { address_ = address; }
 
  private:
   void* address_;
@@ -47,10 +55,11 @@ constexpr int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 // No result depends on the number of threads: sums are split by the size of the work alone.
 class Device {
  public:
-  Device(const Kernels& kernels, int threads);
+  Device(const Kernels& kernels, int threads, std::string offload_folder = "");
 
   const Kernels& kernels() const { return kernels_; }
   ThreadTeam& team() { return team_; }
+  OffloadFile& offload_file() { return *offload_file_; }
   Tensor empty(DType dtype, Shape shape);
 
   // On all threads.
@@ -83,6 +92,7 @@ class Device {
   const Kernels& kernels_;
   ThreadTeam team_;
   std::shared_ptr<Arena> arena_;
+  std::shared_ptr<OffloadFile> offload_file_;
   Tensor product_scratch_;
 };
 

@@ -23,8 +23,10 @@ void execute(Device& device, const op::Fill& op) {
   }
   device.for_each_piece(op.y.size(), 1, [&](int64_t first, int64_t count) {
     std::vector<float> values(count, op.mean);
-    if (op.stddev != 0) {
-      for (int64_t i = 0; i < count; ++i) values[i] += op.stddev * standard_normal(op.key, first + i);
+    for (int64_t done = 0; op.stddev != 0 && done < count;) {
+      const Range indices = op.part.indices_from(first + done, count - done);
+      for (int64_t index = indices.first; index < indices.end(); ++index)
+        values[done++] += op.stddev * standard_normal(op.key, index);
     }
     device.kernels().scale_add(1, f32_at(values.data()), {}, floats(op.y) + first, count);
   });

@@ -33,5 +33,14 @@ void execute(Device& device, const op::HeadLoss& op);
 void execute(Device& device, const op::Sample& op);
 void execute(Device& device, const op::GradNorm& op);
 void execute(Device& device, const op::AdamW& op);
+void execute(Device& device, const op::AllReduce& op);
+void execute(Device& device, const op::AllGather& op);
+void execute(Device& device, const op::ReduceScatter& op);
+void execute(Device& device, const op::Exchange& op);
+void execute(Device& device, const op::CountExpertRows& op);
+void execute(Device& device, const op::MoveExpertRows& op);
+void execute(Device& device, const op::OwnIds& op);
+void execute(Device& device, const op::Offload& op);
+void execute(Device& device, const op::Reload& op);
 
 }  // namespace shoal::cpu

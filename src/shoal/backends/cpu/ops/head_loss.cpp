@@ -1,4 +1,5 @@
 #include <cmath>
+#include <cstring>
 #include <span>
 
 #include "shoal/backends/cpu/ops/execute.h"
@@ -16,26 +17,84 @@ std::vector<int64_t> rows_with_targets(const op::HeadLoss& op) {
   std::vector<int64_t> rows;
   for (int64_t row = 0; row < op.targets.size(); ++row) {
     const int32_t target = data<int32_t>(op.targets)[row];
-    if (target >= op.weight.rows())
-      fail("head_loss: target {} is outside a vocabulary of {}", target, op.weight.rows());
+    if (op.group.index() + 1 == op.group.size() && target >= op.first_row + op.weight.rows())
+      fail("head_loss: target {} is outside a vocabulary of {}", target, op.first_row + op.weight.rows());
     if (target >= 0) rows.push_back(row);
   }
   return rows;
 }
 
-// Scores one row and, if `dlogits` is present, writes its gradient there. Overwrites the logits.
-void score_row(const Kernels& kernels, const op::HeadLoss& op, int64_t row, float* logits, Floats dlogits) {
-  const int64_t vocabulary = op.weight.rows();
-  const int32_t target = data<int32_t>(op.targets)[row];
-  const float maximum = kernels.max(logits, vocabulary);
-  const float margin = maximum - logits[target];
-  const bool is_first_largest = margin == 0 && std::find(logits, logits + target, maximum) == logits + target;
-  const float sum = kernels.exp_sum(logits, maximum, dlogits ? f32_at(logits) : Floats{}, vocabulary);
+// What one member's part of the vocabulary says of a row.
+struct RowSummary {
+  float maximum;
+  float sum;           // of exp(logit - maximum)
+  float target_logit;  // 0 if the target is another member's
+  int32_t is_first_largest;
+};
+
+// Negative if the target is another member's.
+int64_t own_target(const op::HeadLoss& op, int64_t row) {
+  const int64_t target = data<int32_t>(op.targets)[row] - op.first_row;
+  return target < op.weight.rows() ? target : -1;
+}
+
+// If gradients are wanted, leaves exp(logit - maximum) in place of the logits.
+RowSummary summarize_row(const Kernels& kernels, const op::HeadLoss& op, int64_t row, float* logits) {
+  const int64_t target = own_target(op, row);
+  RowSummary summary{kernels.max(logits, op.weight.rows())};
+  if (target >= 0) {
+    summary.target_logit = logits[target];
+    summary.is_first_largest = logits[target] == summary.maximum &&
+                               std::find(logits, logits + target, summary.maximum) == logits + target;
+  }
+  summary.sum = kernels.exp_sum(logits, summary.maximum, op.dx || op.dweight ? f32_at(logits) : Floats{},
+                                op.weight.rows());
+  return summary;
+}
+
+// Scores a row from all the members' summaries and, if `dlogits` is present, writes its gradient there.
+void score_row(const Kernels& kernels, const op::HeadLoss& op, int64_t row,
+               std::span<const RowSummary> summaries, float* exponentials, Floats dlogits) {
+  const RowSummary& best = *std::ranges::max_element(summaries, {}, &RowSummary::maximum);
+  float sum = 0;
+  float margin = best.maximum;
+  for (const RowSummary& summary : summaries) {
+    sum += summary.sum * std::exp(summary.maximum - best.maximum);
+    margin -= summary.target_logit;
+  }
   data<float>(op.losses)[row] = std::log(sum) + margin;
-  data<int32_t>(op.correct)[row] = is_first_largest ? 1 : 0;
+  data<int32_t>(op.correct)[row] = best.is_first_largest;
   if (!dlogits) return;
-  logits[target] -= sum;
-  kernels.scale_add(*data<float>(op.target_weight) / sum, f32_at(logits), {}, dlogits, vocabulary);
+  const float weight = *data<float>(op.target_weight);
+  const float rescale = std::exp(summaries[op.group.index()].maximum - best.maximum);
+  const int64_t target = own_target(op, row);
+  const float at_target = target >= 0 ? exponentials[target] * rescale - sum : 0;
+  kernels.scale_add(weight * rescale / sum, f32_at(exponentials), {}, dlogits, op.weight.rows());
+  if (target >= 0) kernels.scale_add(weight / sum, f32_at(&at_target), {}, dlogits + target, 1);
+}
+
+void score_rows(Device& device, const op::HeadLoss& op, std::span<const int64_t> rows, const Tensor& logits,
+                const Tensor& dlogits) {
+  const Kernels& kernels = device.kernels();
+  const auto logits_of = [&](int64_t i) { return data<float>(logits) + i * logits.columns(); };
+  std::vector<RowSummary> own(rows.size());
+  device.for_each_row(std::ssize(rows), logits.columns(), [&](int64_t i) {
+    own[i] = summarize_row(kernels, op, rows[i], logits_of(i));
+    // Alone, the row can be finished while it is in cache.
+    if (op.group.size() == 1)
+      score_row(kernels, op, rows[i], {&own[i], 1}, logits_of(i), matrix(dlogits).at(i));
+  });
+  if (op.group.size() == 1) return;
+  const size_t bytes = own.size() * sizeof(RowSummary);
+  const std::vector<Message> all = op.group.all_gather({reinterpret_cast<const char*>(own.data()), bytes});
+  if (std::ranges::count(all, bytes, &Message::size) != std::ssize(all))
+    fail("head_loss: the ranks are out of step");
+  device.for_each_row(std::ssize(rows), logits.columns(), [&](int64_t i) {
+    std::vector<RowSummary> summaries(all.size());
+    for (size_t member = 0; member < all.size(); ++member)
+      std::memcpy(&summaries[member], all[member].data() + i * sizeof(RowSummary), sizeof(RowSummary));
+    score_row(kernels, op, rows[i], summaries, logits_of(i), matrix(dlogits).at(i));
+  });
 }
 
 void score_chunk(Device& device, const op::HeadLoss& op, std::span<const int64_t> rows) {
@@ -60,9 +119,7 @@ void score_chunk(Device& device, const op::HeadLoss& op, std::span<const int64_t
                       .term = {matrix(x), matrix(op.weight).transposed(), width},
                       .out = matrix(logits)},
                      op.weight);
-  device.for_each_row(count, vocabulary, [&](int64_t i) {
-    score_row(kernels, op, rows[i], data<float>(logits) + i * logits.columns(), matrix(dlogits).at(i));
-  });
+  score_rows(device, op, rows, logits, dlogits);
   if (op.dweight) {
     device.multiply({.rows = vocabulary,
                      .columns = width,

@@ -40,14 +40,13 @@ AdamWStep step_constants(const op::AdamW& op, double rate, float norm, int32_t u
 void update_piece(const Kernels& kernels, const AdamWStep& step, const op::AdamWSlot& slot, int32_t update,
                   const TensorPiece& piece) {
   const op::RoundingNoise& noise = slot.noise;
-  const int64_t width = noise.row_stride == 0 ? slot.grad.size() : slot.grad.columns();
   const int64_t end = piece.first + piece.count;
   for (int64_t at = piece.first; at < end;) {
-    const int64_t count = std::min(end - at, width - at % width);
+    const auto [index, count] = noise.part.indices_from(at, end - at);
     kernels.adamw(step,
                   {floats(slot.master) + at, data<float>(slot.grad) + at, floats(slot.mean) + at,
                    floats(slot.variance) + at, floats(slot.rounded) + at, random_bits(noise.key, update),
-                   static_cast<uint32_t>(noise.first + at / width * noise.row_stride + at % width)},
+                   static_cast<uint32_t>(index)},
                   count);
     at += count;
   }
@@ -69,7 +68,8 @@ void execute(Device& device, const op::GradNorm& op) {
     }
     sums[index] = sum;
   });
-  *data<float>(op.norm) = static_cast<float>(std::sqrt(std::accumulate(sums.begin(), sums.end(), 0.0)));
+  const double total = op.group.sum({std::accumulate(sums.begin(), sums.end(), 0.0)}).front();
+  *data<float>(op.norm) = static_cast<float>(std::sqrt(total));
 }
 
 void execute(Device& device, const op::AdamW& op) {

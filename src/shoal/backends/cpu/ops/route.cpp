@@ -63,6 +63,14 @@ std::vector<float> choice_counts(const op::Routing& routing, const Run& example)
   return counts;
 }
 
+// Those of an example's tokens that are this rank's.
+template <class Op>
+Range own_tokens(const Op& op, const Run& example) {
+  const int64_t first = std::max(example.first, op.first_token);
+  const int64_t end = std::min(example.first + example.count, op.first_token + op.routing.seats.rows());
+  return {first, std::max<int64_t>(end - first, 0)};
+}
+
 // Leaves in `seats` the expert of each choice that gets a seat, and -1 for the others.
 void admit(const op::Route& op, const Run& example) {
   const int64_t k = op.routing.choices.columns();
@@ -77,10 +85,13 @@ void admit(const op::Route& op, const Run& example) {
   for (int64_t rank = 0; rank < k; ++rank) {
     for (int64_t i = example.first * k + rank; i < (example.first + example.count) * k; i += k) {
       const int32_t expert = data<int32_t>(op.routing.choices)[i];
-      if (taken[expert]++ < capacity) {
-        data<int32_t>(op.routing.seats)[i] = expert;
+      const bool is_seated = taken[expert]++ < capacity;
+      const int64_t own = i - op.first_token * k;
+      if (own < 0 || own >= op.weights.size()) continue;
+      if (is_seated) {
+        data<int32_t>(op.routing.seats)[own] = expert;
       } else {
-        data<float>(op.weights)[i] = 0;
+        data<float>(op.weights)[own] = 0;
       }
     }
   }
@@ -111,12 +122,14 @@ void add_statistics(const op::Route& op, const RouterProbabilities& probabilitie
   const std::vector<float> counts = choice_counts(op.routing, example);
   double balance = 0;
   double z = 0;
-  for (int64_t token = example.first; token < example.first + example.count; ++token) {
+  const Range own = own_tokens(op, example);
+  for (int64_t token = own.first; token < own.end(); ++token) {
     balance += std::inner_product(counts.begin(), counts.end(), probabilities.of(token), 0.0);
     z += std::pow(probabilities.log_sum(token), 2);
   }
   auto* statistics = data<float>(op.statistics);
-  for (int64_t expert = 0; expert < experts; ++expert) statistics[expert] += counts[expert];
+  const std::vector<float> own_counts = choice_counts(op.routing, {own.first, own.count});
+  for (int64_t expert = 0; expert < experts; ++expert) statistics[expert] += own_counts[expert];
   statistics[experts] +=
       static_cast<float>(balance * static_cast<double>(experts) / static_cast<double>(example.count));
   statistics[experts + 1] += static_cast<float>(z);
@@ -126,11 +139,12 @@ void add_statistics(const op::Route& op, const RouterProbabilities& probabilitie
 void add_weight_gradient(const op::RouteBackward& op, int64_t token, const float* probabilities, float* dp) {
   const int64_t k = op.routing.choices.columns();
   const int32_t* chosen = data<int32_t>(op.routing.choices) + token * k;
-  const int32_t* seats = data<int32_t>(op.routing.seats) + token * k;
+  const int64_t own = (token - op.first_token) * k;
+  const int32_t* seats = data<int32_t>(op.routing.seats) + own;
   const float mass = op.renormalize ? chosen_mass(probabilities, chosen, k) : 1;
   float through_mass = 0;
   for (int64_t rank = 0; rank < k; ++rank) {
-    const float dweight = seats[rank] < 0 ? 0 : data<float>(op.dweights)[token * k + rank];
+    const float dweight = seats[rank] < 0 ? 0 : data<float>(op.dweights)[own + rank];
     dp[chosen[rank]] += dweight / mass;
     through_mass += dweight * probabilities[chosen[rank]] / (mass * mass);
   }
@@ -145,14 +159,15 @@ void execute(Device& device, const op::Route& op) {
   const RouterProbabilities probabilities(device, op.logits);
   device.for_each_row(op.logits.rows(), 8 * experts * k, [&](int64_t token) {
     int32_t* chosen = data<int32_t>(op.routing.choices) + token * k;
-    float* weights = data<float>(op.weights) + token * k;
-    std::fill_n(data<int32_t>(op.routing.seats) + token * k, k, -1);
-    if (data<int32_t>(op.examples)[token] == 0) {
-      std::fill_n(chosen, k, -1);
-      std::fill_n(weights, k, 0.0F);
-      return;
-    }
-    choose_top(data<float>(op.logits) + token * experts, experts, k, chosen);
+    std::fill_n(chosen, k, -1);
+    const bool is_real = data<int32_t>(op.examples)[token] != 0;
+    if (is_real) choose_top(data<float>(op.logits) + token * experts, experts, k, chosen);
+    const int64_t own = token - op.first_token;
+    if (own < 0 || own >= op.weights.rows()) return;
+    float* weights = data<float>(op.weights) + own * k;
+    std::fill_n(weights, k, 0.0F);
+    std::fill_n(data<int32_t>(op.routing.seats) + own * k, k, -1);
+    if (!is_real) return;
     const float mass = op.renormalize ? chosen_mass(probabilities.of(token), chosen, k) : 1;
     for (int64_t rank = 0; rank < k; ++rank) weights[rank] = probabilities.of(token)[chosen[rank]] / mass;
   });
@@ -172,10 +187,11 @@ void execute(Device& device, const op::RouteBackward& op) {
     const std::vector<float> counts = choice_counts(op.routing, example);
     const float per_choice =
         token_weight * op.balance * static_cast<float>(experts) / static_cast<float>(example.count);
-    device.for_each_row(example.count, 8 * experts, [&](int64_t row) {
-      const int64_t token = example.first + row;
+    const Range own = own_tokens(op, example);
+    device.for_each_row(own.count, 8 * experts, [&](int64_t row) {
+      const int64_t token = own.first + row;
       const float* p = probabilities.of(token);
-      float* gradient = data<float>(op.dlogits) + token * experts;
+      float* gradient = data<float>(op.dlogits) + (token - op.first_token) * experts;
       for (int64_t expert = 0; expert < experts; ++expert) gradient[expert] = per_choice * counts[expert];
       add_weight_gradient(op, token, p, gradient);
       const float shift = 2 * token_weight * op.z * probabilities.log_sum(token) -

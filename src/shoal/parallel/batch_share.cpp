@@ -1,0 +1,63 @@
+#include "shoal/parallel/batch_share.h"
+
+#include <numeric>
+
+#include "shoal/nn/batch.h"
+
+namespace shoal {
+namespace {
+
+// An example goes to the rank whose share holds its middle.
+std::vector<PassShare> shares_of_ranks(const Layout& layout, std::span<const Example> examples) {
+  const int64_t ranks = layout.mesh.size_along(batch_axes());
+  const int64_t each = ranks / std::ssize(layout.batch_shares);
+  const double scale = static_cast<double>(count_tokens(examples)) / static_cast<double>(each) /
+                       std::reduce(layout.batch_shares.begin(), layout.batch_shares.end());
+  std::vector<PassShare> shares;
+  double end = 0;
+  int64_t token = 0;
+  for (int64_t rank = 0; rank < ranks; ++rank) {
+    end += layout.batch_shares[rank / each] * scale;
+    const int64_t first_token = token;
+    size_t count = 0;
+    for (; count < examples.size(); ++count) {
+      const int64_t length = std::ssize(examples[count].inputs);
+      if (rank + 1 < ranks && static_cast<double>(2 * token + length) > 2 * end) break;
+      token += length;
+    }
+    shares.push_back({examples.first(count), first_token});
+    examples = examples.subspan(count);
+  }
+  return shares;
+}
+
+std::vector<PassShare> passes_of(PassShare share, std::optional<int64_t> micro_batch) {
+  std::vector<PassShare> passes;
+  while (!share.examples.empty()) {
+    int64_t count = 1;
+    int64_t tokens = std::ssize(share.examples[0].inputs);
+    for (; count < std::ssize(share.examples); ++count) {
+      const int64_t more = tokens + std::ssize(share.examples[count].inputs);
+      if (micro_batch ? count >= *micro_batch : more > kFastPassTokens) break;
+      tokens = more;
+    }
+    passes.push_back({share.examples.first(count), share.first_token});
+    share = {share.examples.subspan(count), share.first_token + tokens};
+  }
+  return passes;
+}
+
+}  // namespace
+
+std::vector<PassShare> share_batch(const Layout& layout, int rank, std::span<const Example> examples,
+                                   std::optional<int64_t> micro_batch, bool in_step) {
+  const std::vector<PassShare> shares = shares_of_ranks(layout, examples);
+  std::vector<PassShare> passes = passes_of(shares[layout.mesh.index_along(batch_axes(), rank)], micro_batch);
+  size_t count = std::max<size_t>(passes.size(), 1);
+  for (size_t other = 0; in_step && other < shares.size(); ++other)
+    count = std::max(count, passes_of(shares[other], micro_batch).size());
+  passes.resize(count);
+  return passes;
+}
+
+}  // namespace shoal

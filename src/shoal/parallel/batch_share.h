@@ -1,0 +1,22 @@
+// Which of a step's examples a rank takes, and in what passes.
+#pragma once
+
+#include <optional>
+
+#include "shoal/data/example.h"
+#include "shoal/parallel/layout.h"
+
+namespace shoal {
+
+struct PassShare {
+  std::span<const Example> examples;  // none for a pass that is run only to keep in step with other ranks
+  int64_t first_token = 0;            // its place among all the step's tokens
+};
+
+// Ranks take consecutive examples, with about their share of the tokens. A pass has `micro_batch` of them, or
+// by default as many as fill kFastPassTokens. Every rank gets at least one pass, and `in_step` equally many.
+// The layout must be settled.
+std::vector<PassShare> share_batch(const Layout& layout, int rank, std::span<const Example> examples,
+                                   std::optional<int64_t> micro_batch, bool in_step);
+
+}  // namespace shoal

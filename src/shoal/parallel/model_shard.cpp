@@ -1,0 +1,193 @@
+#include "shoal/parallel/model_shard.h"
+
+#include <algorithm>
+
+#include "shoal/formats/safetensors.h"
+#include "shoal/ops/collectives.h"
+
+namespace shoal {
+namespace {
+
+constexpr int64_t kEmbedding = ParameterRule::kEmbedding;
+
+Tensor own_ids(Backend& backend, const Tensor& ids, Range own) {
+  Tensor y = backend.empty_like(ids);
+  backend.run(op::OwnIds{ids, own, y});
+  return y;
+}
+
+HostTensor read_and_release(std::span<const TensorPiece> pieces, const Region& region) {
+  HostTensor values = read_region(pieces, region);
+  for (const TensorPiece& piece : pieces) {
+    if (piece.values.owner != values.owner) release_pages(piece.values);
+  }
+  return values;
+}
+
+}  // namespace
+
+WeightReader reader_of(const NamedTensors& tensors) { return reader_of(whole_pieces(tensors)); }
+
+WeightReader reader_of(NamedPieces pieces) {
+  return [all = std::make_shared<const NamedPieces>(std::move(pieces))](const std::string& name,
+                                                                        const Region& region) {
+    const auto found = all->find(name);
+    return found == all->end() ? std::nullopt : std::optional(read_and_release(found->second, region));
+  };
+}
+
+ModelShard::ModelShard(Backend& backend, Model& model, const Layout& layout, int rank,
+                       std::shared_ptr<Links> links)
+    : backend_(backend),
+      model_(model),
+      layout_(settled_layout(layout, model.config())),
+      rank_{layout.mesh, rank, std::move(links)},
+      holdings_(holdings_of(model, layout_, rank)),
+      wrappers_(model.config(), holdings_, rank_),
+      everyone_(rank_.group(layout.mesh.names())),
+      stages_(rank_.group({"pipeline"}, Channel::stages)),
+      model_ranks_(rank_.group({"model"})),
+      head_block_(model.config().tied && is_first_stage() ? kEmbedding : std::ssize(model.blocks())),
+      gatherer_(backend, rank_),
+      reducer_(backend, rank_) {}
+
+void ModelShard::load(const WeightReader& reader, Placement base, Placement adapters, uint64_t seed) {
+  std::set<const Parameter*> of_adapters;
+  for (const Parameter& parameter : model_.parameters().adapters) of_adapters.insert(&parameter);
+  for (const Holding& holding : holdings_.parameters) {
+    Parameter& parameter = *holding.parameter;
+    const Placement placement = of_adapters.contains(&parameter) ? adapters : base;
+    const bool is_rounded =
+        placement.quantized && !placement.trains && parameter.role != Parameter::Role::exact;
+    const Region& region = is_rounded ? holding.used : holding.held;
+    if (region != whole_region(parameter.shape)) parameter.region = region;
+    if (const std::optional<HostTensor> values = reader(parameter.name, region)) {
+      load_parameter(backend_, parameter, *values, placement);
+    } else {
+      initialize_parameter(backend_, parameter, seed, placement);
+    }
+    const int64_t block = holding.block == std::ssize(model_.blocks()) ? head_block_ : holding.block;
+    gatherer_.adopt(holding, block);
+    reducer_.adopt(holding, block, model_.config().tied && &parameter == &model_.head());
+  }
+  for (LinearSite& site : model_.parameters().linears) {
+    if (site.bias == nullptr || !site.weight->var.value) continue;
+    const Tensor& weight = site.weight->var.value;
+    site.skips_bias = model_ranks_.index() > 0 && weight.shape()[site.transposed() ? 0 : 1] != site.inputs();
+  }
+}
+
+const Holding& ModelShard::holding_of(const Parameter& parameter) const {
+  return *std::ranges::find(holdings_.parameters, &parameter, &Holding::parameter);
+}
+
+std::vector<PassShare> ModelShard::passes(std::span<const Example> examples,
+                                          std::optional<int64_t> micro_batch) const {
+  return share_batch(layout_, rank_.number, examples, micro_batch,
+                     holdings_.gathers || rank_.size_along("expert") > 1);
+}
+
+TokenBatch ModelShard::upload(std::span<const Example> examples, int64_t padded_tokens) const {
+  const int64_t parts = rank_.size_along("seq");
+  const int64_t each = (std::max({count_tokens(examples), padded_tokens, int64_t{1}}) + parts - 1) / parts;
+  return upload_examples(backend_, examples, each * parts, Range{each * rank_.index_along("seq"), each});
+}
+
+Var ModelShard::embed(Pass& pass) const {
+  if (!holdings_.splits_embedding) return model_.embed(pass);
+  const TokenBatch batch = pass.batch;
+  pass.batch.tokens = own_ids(backend_, batch.tokens, holding_of(model_.token_table()).used[0].front());
+  // Learned positions must come into the sum once.
+  if (model_ranks_.index() > 0) pass.batch.positions = own_ids(backend_, batch.positions, {});
+  const Var share = model_.embed(pass);
+  pass.batch = batch;
+  return ops::sum_over(pass.tape, model_ranks_, share);
+}
+
+Var ModelShard::receive_stream(Pass& pass) const {
+  const int before = stages_.index() - 1;
+  Var stream = pass.tape.watch(
+      ops::receive(backend_, stages_, before, DType::f32, {pass.batch.tokens.size(), model_.config().width}));
+  pass.tape.on_backward(
+      [this, before, grad = stream.grad] { ops::send(backend_, stages_, before, grad->sum()); });
+  return stream;
+}
+
+void ModelShard::send_stream(Pass& pass, const Var& stream) const {
+  const int next = stages_.index() + 1;
+  ops::send(backend_, stages_, next, stream.value);
+  pass.tape.on_backward([this, next, grad = stream.grad, shape = stream.value.shape()] {
+    grad->add(backend_, ops::receive(backend_, stages_, next, DType::f32, shape));
+  });
+}
+
+// A block's weights are gathered while the one before it runs, in both directions.
+Var ModelShard::run_block(Pass& pass, int64_t block, const Var& stream, bool is_last_pass) {
+  const Range layers = holdings_.layers;
+  const int64_t next = block == kEmbedding ? layers.first : block + 1;
+  pass.tape.on_backward([=, this] {
+    gatherer_.drop(block);
+    gatherer_.scatter_gradients(block);
+    if (is_last_pass) reducer_.add_block(block);
+  });
+  gatherer_.need(block);
+  if (next < layers.end()) gatherer_.prefetch(next);
+  Var result = block == kEmbedding ? embed(pass) : model_.run_blocks(pass, stream, block, block + 1);
+  gatherer_.drop(block);
+  pass.tape.on_backward([=, this] {
+    if (block != kEmbedding) gatherer_.need(block);
+    if (block > layers.first) gatherer_.prefetch(block - 1);
+    gatherer_.open_gradients(block);
+  });
+  return result;
+}
+
+std::optional<Var> ModelShard::forward(Pass& pass, bool is_last_pass) {
+  if (pass.wrappers == &nn::Wrappers::none()) pass.wrappers = &wrappers_;
+  Var stream = is_first_stage() ? run_block(pass, kEmbedding, {}, is_last_pass) : receive_stream(pass);
+  // Ranks must agree on which gradients are wanted, whatever each of them trains.
+  if (!stream.grad && everyone_.size() > 1) stream = pass.tape.watch(stream.value);
+  for (int64_t block = holdings_.layers.first; block < holdings_.layers.end(); ++block)
+    stream = run_block(pass, block, stream, is_last_pass);
+  if (is_last_stage()) return stream;
+  send_stream(pass, stream);
+  return std::nullopt;
+}
+
+// The head's backward runs at once, so that it is gathered only once.
+ops::TokenScores ModelShard::loss(Pass& pass, const Var& stream, const Tensor& target_weight,
+                                  bool is_last_pass) {
+  Tape& tape = pass.tape;
+  const Group vocabulary = holdings_.splits_head ? model_ranks_ : Group();
+  gatherer_.need(head_block_);
+  if (tape.is_recording()) gatherer_.open_gradients(head_block_);
+  ops::TokenScores scores;
+  tape.nested([&] {
+    scores = ops::head_loss(tape, ops::fan_out(tape, vocabulary, model_.final_norm(pass, stream)),
+                            model_.head().var, pass.batch.targets, target_weight, vocabulary,
+                            holding_of(model_.head()).used[0].front().first);
+  });
+  gatherer_.drop(head_block_);
+  if (tape.is_recording()) gatherer_.scatter_gradients(head_block_);
+  if (is_last_pass && head_block_ != kEmbedding) reducer_.add_block(head_block_);
+  return scores;
+}
+
+Tensor ModelShard::logits(Pass& pass, const Var& stream, const Tensor& rows) {
+  gatherer_.need(head_block_);
+  Tensor own = model_.logits(pass, stream, rows);
+  gatherer_.drop(head_block_);
+  if (!holdings_.splits_head) return own;
+  std::vector<Range> columns;
+  columns.reserve(model_ranks_.size());
+  for (int member = 0; member < model_ranks_.size(); ++member)
+    columns.push_back(even_share(model_.config().vocabulary, model_ranks_.size(), member));
+  return ops::gather_columns(backend_, model_ranks_, own, columns);
+}
+
+void ModelShard::finish_gradients() {
+  gatherer_.finish_scattering();
+  reducer_.finish();
+}
+
+}  // namespace shoal

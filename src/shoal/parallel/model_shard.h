@@ -1,0 +1,78 @@
+// One rank's part of a model, and its part in a pass. One process is the mesh of one rank.
+#pragma once
+
+#include "shoal/parallel/batch_share.h"
+#include "shoal/parallel/gradient_reducer.h"
+#include "shoal/parallel/mesh_wrappers.h"
+#include "shoal/parallel/weight_gatherer.h"
+
+namespace shoal {
+
+// A region's values of the tensor with that name; nothing for a parameter that starts fresh.
+using WeightReader = std::function<std::optional<HostTensor>(const std::string& name, const Region& region)>;
+
+// From tensors that are in memory or mapped. Any thread may call it.
+WeightReader reader_of(const NamedTensors& tensors);
+WeightReader reader_of(NamedPieces pieces);
+
+// Every rank of the mesh makes the same calls in the same order.
+class ModelShard {
+ public:
+  // The model's adapters must be declared. Nothing is read or sent. Throws InputError if the layout does not
+  // fit. With one rank, the model may instead be loaded in any other way.
+  ModelShard(Backend& backend, Model& model, const Layout& layout = {}, int rank = 0,
+             std::shared_ptr<Links> links = nullptr);
+  ModelShard(const ModelShard&) = delete;
+  ModelShard& operator=(const ModelShard&) = delete;
+
+  // Reads only this rank's regions.
+  void load(const WeightReader& reader, Placement base, Placement adapters, uint64_t seed = 0);
+
+  Backend& backend() const { return backend_; }
+  const Model& model() const { return model_; }
+  const Layout& layout() const { return layout_; }
+  const Rank& rank() const { return rank_; }
+  const Holdings& holdings() const { return holdings_; }
+  const MeshWrappers& wrappers() const { return wrappers_; }
+  bool is_first_stage() const { return stages_.index() == 0; }
+  bool is_last_stage() const { return stages_.index() + 1 == stages_.size(); }
+  // All the mesh's ranks.
+  const Group& everyone() const { return everyone_; }
+
+  std::vector<PassShare> passes(std::span<const Example> examples, std::optional<int64_t> micro_batch) const;
+  // As upload_examples. Under `seq` the rank gets one of equal runs of the tokens.
+  TokenBatch upload(std::span<const Example> examples, int64_t padded_tokens = 0) const;
+
+  // This stage's layers, from the embedding or the stage before, and on to the next. Gives the stream on the
+  // last stage. The tape's backward pass returns the same way; after that of a step's last pass, call
+  // finish_gradients. Wrappers that the pass already has are kept.
+  std::optional<Var> forward(Pass& pass, bool is_last_pass = false);
+  // As the model's, on the last stage. All the ranks along `model` get the same.
+  ops::TokenScores loss(Pass& pass, const Var& stream, const Tensor& target_weight = {},
+                        bool is_last_pass = false);
+  Tensor logits(Pass& pass, const Var& stream, const Tensor& rows = {});
+
+  // Leaves each parameter's held gradient complete.
+  void finish_gradients();
+
+ private:
+  Var embed(Pass& pass) const;
+  Var receive_stream(Pass& pass) const;
+  void send_stream(Pass& pass, const Var& stream) const;
+  Var run_block(Pass& pass, int64_t block, const Var& stream, bool is_last_pass);
+  const Holding& holding_of(const Parameter& parameter) const;
+
+  Backend& backend_;
+  Model& model_;
+  Layout layout_;
+  Rank rank_;
+  Holdings holdings_;
+  MeshWrappers wrappers_;
+  Group everyone_, stages_, model_ranks_;
+  // The number under which the head's parameters are gathered: the embedding's, if they share its table.
+  int64_t head_block_;
+  WeightGatherer gatherer_;
+  GradientReducer reducer_;
+};
+
+}  // namespace shoal

@@ -1,0 +1,185 @@
+#include "shoal/parallel/sharding_rules.h"
+
+#include <algorithm>
+#include <set>
+#include <unordered_map>
+
+#include "shoal/base/error.h"
+#include "shoal/base/path_pattern.h"
+
+namespace shoal {
+namespace {
+
+struct LayerRule {
+  std::string_view ending;
+  Divides divides;
+  bool splits_inputs = false;
+};
+
+// Megatron's split: the layers that widen give each rank some outputs, and the one after sums over them.
+constexpr auto kLayerRules = std::to_array<LayerRule>({
+    // Llama, Mistral and the Qwens
+    {".q_proj", Divides::query_heads},
+    {".k_proj", Divides::kv_heads},
+    {".v_proj", Divides::kv_heads},
+    {".o_proj", Divides::query_heads, true},
+    {".gate_proj", Divides::inner_width},
+    {".up_proj", Divides::inner_width},
+    {".down_proj", Divides::inner_width, true},
+    // Mixtral's experts
+    {".w1", Divides::inner_width},
+    {".w3", Divides::inner_width},
+    {".w2", Divides::inner_width, true},
+    // GPT-2
+    {".attn.c_attn", Divides::joined_heads},
+    {".attn.c_proj", Divides::query_heads, true},
+    {".mlp.c_fc", Divides::inner_width},
+    {".mlp.c_proj", Divides::inner_width, true},
+});
+
+bool lies_under(const std::string& name, const std::string& path) {
+  return name.size() > path.size() && name[path.size()] == '.' && name.starts_with(path);
+}
+
+class RuleMaker {
+ public:
+  RuleMaker(Model& model, const Mesh& mesh, const SpecOverrides& overrides)
+      : model_(model), mesh_(mesh), overrides_(overrides) {}
+
+  std::vector<ParameterRule> make() {
+    ParameterSet& set = model_.parameters();
+    for (std::deque<Parameter>* list : {&set.base, &set.adapters}) {
+      for (Parameter& parameter : *list) {
+        index_[&parameter] = rules_.size();
+        rules_.push_back({&parameter, {std::vector<AxisNames>(parameter.shape.size())}});
+      }
+    }
+    locate_base();
+    for (ParameterRule& rule : rules_) {
+      if (rule.parameter->role == Parameter::Role::table) rule_table(rule);
+    }
+    for (const LinearSite& site : set.linears) rule_layer(site);
+    for (const Parameter& parameter : set.base) {
+      if (parameter.shape.size() == 1) override(rule_of(&parameter));
+    }
+    for (const auto& [pattern, spec] : overrides_) {
+      if (!used_.contains(pattern)) {
+        fail_input("--shard: '{}' names no parameter; they are like {}", pattern,
+                   set.linears[0].weight->name);
+      }
+    }
+    return std::move(rules_);
+  }
+
+ private:
+  ParameterRule& rule_of(const Parameter* parameter) { return rules_[index_.at(parameter)]; }
+
+  // Parameters are declared in the order in which they are used.
+  void locate_base() {
+    const std::vector<Block>& blocks = model_.blocks();
+    int64_t at = ParameterRule::kEmbedding;
+    for (const Parameter& parameter : model_.parameters().base) {
+      const std::string& name = parameter.name;
+      const auto is_in = [&](int64_t block) {
+        return block < std::ssize(blocks) && lies_under(name, blocks[block].path);
+      };
+      if (is_in(at + 1) || (at + 1 == std::ssize(blocks) && !is_in(at))) ++at;
+      ParameterRule& rule = rule_of(&parameter);
+      rule.block = at;
+      if (at < 0 || !is_in(at)) continue;
+      for (const Branch* branch : {&blocks[at].attention, &blocks[at].feed_forward}) {
+        if (lies_under(name, branch->path)) rule.branch = branch;
+      }
+      const std::string experts = blocks[at].feed_forward.path + ".experts";
+      if (lies_under(name, experts)) rule.expert = std::stoll(name.substr(experts.size() + 1));
+    }
+  }
+
+  // `fsdp` takes the rows if `model` leaves them, since a rank can then read its part of a file in one piece.
+  void rule_matrix(ParameterRule& rule, bool splits) {
+    splits = splits && mesh_.size_along({"model"}) > 1;
+    if (splits) rule.spec.dimensions[rule.model_dimension] = {"model"};
+    if (mesh_.size_along({"fsdp"}) > 1 && rule.parameter->role != Parameter::Role::exact)
+      rule.spec.dimensions[splits && rule.model_dimension == 0 ? 1 : 0] = {"fsdp"};
+    override(rule);
+  }
+
+  void rule_table(ParameterRule& rule) {
+    const bool is_vocabulary = rule.parameter == &model_.token_table() || rule.parameter == &model_.head();
+    if (is_vocabulary) {
+      rule.divides = Divides::vocabulary;
+      rule.model_dimension = 0;
+    }
+    rule_matrix(rule, is_vocabulary);
+  }
+
+  void rule_layer(const LinearSite& site) {
+    ParameterRule& weight = rule_of(site.weight);
+    const int outputs = site.transposed() ? 1 : 0;
+    const auto* const known = std::ranges::find_if(
+        kLayerRules, [&](const LayerRule& rule) { return site.path.ends_with(rule.ending); });
+    if (known != kLayerRules.end()) {
+      weight.divides = known->divides;
+      weight.model_dimension = known->splits_inputs ? 1 - outputs : outputs;
+    }
+    // With too few KV heads to go round, every rank computes them all.
+    const bool is_scarce =
+        weight.divides == Divides::kv_heads && model_.config().kv_heads < mesh_.size_along({"model"});
+    rule_matrix(weight, weight.divides != Divides::nothing && !is_scarce);
+
+    if (site.bias != nullptr) {
+      follow(rule_of(site.bias), 0, weight, outputs);
+      std::erase_if(rule_of(site.bias).spec.dimensions[0],
+                    [](const std::string& axis) { return axis != "model"; });
+    }
+    for (const LoraParameters& adapter : site.adapters) {
+      if (adapter.a == nullptr) continue;
+      follow(rule_of(adapter.a), 1, weight, 1 - outputs);
+      follow(rule_of(adapter.b), 0, weight, outputs);
+    }
+  }
+
+  // Splits one of its dimensions as the weight's of the same size is split.
+  static void follow(ParameterRule& rule, int dimension, const ParameterRule& weight, int weight_dimension) {
+    rule.block = weight.block;
+    rule.branch = weight.branch;
+    rule.expert = weight.expert;
+    rule.spec.dimensions[dimension] = weight.spec.dimensions[weight_dimension];
+    if (weight.model_dimension != weight_dimension) return;
+    rule.divides = weight.divides;
+    rule.model_dimension = dimension;
+  }
+
+  void override(ParameterRule& rule) {
+    const std::string_view name = rule.parameter->name;
+    const std::string_view layer = name.ends_with(".weight") ? name.substr(0, name.rfind('.')) : name;
+    const SpecOverrides::value_type* best = nullptr;
+    for (const auto& entry : overrides_) {
+      if (!matches_path(entry.first, name) && !matches_path(entry.first, layer)) continue;
+      used_.insert(entry.first);
+      if (best == nullptr || entry.first.size() >= best->first.size()) best = &entry;
+    }
+    if (best == nullptr) return;
+    best->second.check(mesh_, rule.parameter->shape, fmt::format("--shard for {}", name));
+    for (size_t d = 0; d < rule.spec.dimensions.size(); ++d) {
+      rule.spec.dimensions[d] = best->second.axes_of(d);
+      std::erase_if(rule.spec.dimensions[d],
+                    [&](const std::string& axis) { return mesh_.size_along({axis}) == 1; });
+    }
+  }
+
+  Model& model_;
+  const Mesh& mesh_;
+  const SpecOverrides& overrides_;
+  std::vector<ParameterRule> rules_;
+  std::unordered_map<const Parameter*, size_t> index_;
+  std::set<std::string> used_;
+};
+
+}  // namespace
+
+std::vector<ParameterRule> sharding_rules(Model& model, const Mesh& mesh, const SpecOverrides& overrides) {
+  return RuleMaker(model, mesh, overrides).make();
+}
+
+}  // namespace shoal

@@ -1,0 +1,29 @@
+// A partition spec for every parameter of a model: the families' defaults, and a recipe's exceptions.
+#pragma once
+
+#include "shoal/models/model.h"
+#include "shoal/parallel/layout.h"
+
+namespace shoal {
+
+// What `model` divides when it splits a linear layer or a table.
+enum class Divides : uint8_t { nothing, vocabulary, query_heads, kv_heads, joined_heads, inner_width };
+
+struct ParameterRule {
+  static constexpr int64_t kEmbedding = -1;
+
+  Parameter* parameter = nullptr;
+  PartitionSpec spec;  // with an entry for each dimension, and without the axes of size 1
+
+  int64_t block = kEmbedding;      // the final norm and an untied head come after the last
+  const Branch* branch = nullptr;  // of a parameter under one's path
+  int64_t expert = -1;             // `expert` places whole experts, so it is in no spec
+  Divides divides = Divides::nothing;
+  int model_dimension = -1;  // where the families' rules put `model`
+};
+
+// In the order of the base's parameters, then the adapters', which follow the layers that they adapt. Throws
+// InputError for an override that names nothing or does not fit.
+std::vector<ParameterRule> sharding_rules(Model& model, const Mesh& mesh, const SpecOverrides& overrides);
+
+}  // namespace shoal
