@@ -16,18 +16,16 @@ using Steps = std::vector<int64_t>;
 
 Checkpoint sample_checkpoint(int64_t step, std::optional<double> valid_loss = {}) {
   const auto first = static_cast<float>(step);
-  return {step,
-          valid_loss,
-          fmt::format(R"({{"row": {}}})", step * 8),
-          {{"model/w", test::counting_tensor({2, 3}, first, DType::bf16)},
-           {"optimizer/m/w", test::counting_tensor({2, 3}, -first)}}};
+  return {step, valid_loss, fmt::format(R"({{"row": {}}})", step * 8),
+          whole_pieces({{"model/w", test::counting_tensor({2, 3}, first, DType::bf16)},
+                        {"optimizer/m/w", test::counting_tensor({2, 3}, -first)}})};
 }
 
 void expect_sample(const Checkpoint& found, int64_t step) {
   const Checkpoint expected = sample_checkpoint(step);
   EXPECT_EQ(found.step, step);
   EXPECT_EQ(found.state, expected.state);
-  EXPECT_TRUE(test::same_tensors(found.tensors, expected.tensors));
+  EXPECT_TRUE(test::same_tensors(whole_tensors(found.tensors), whole_tensors(expected.tensors)));
 }
 
 class Checkpoints : public ::testing::Test {
@@ -83,8 +81,8 @@ TEST_F(Checkpoints, TensorsNeedOnlyLiveThroughTheCall) {
     std::filesystem::remove_all(folder);
     CheckpointStore store(files, warnings, folder, {}, [spare] { return spare; });
     Checkpoint checkpoint = sample_checkpoint(100);
-    std::string live(checkpoint.tensors["model/w"].bytes);
-    checkpoint.tensors["model/w"].bytes = live;
+    std::string live(checkpoint.tensors["model/w"][0].values.bytes);
+    checkpoint.tensors["model/w"][0].values.bytes = live;
     store.save(checkpoint);
     EXPECT_TRUE(spare > 0 || path_exists(folder / "step_00000100" / "index.json"));
     live.assign(live.size(), 'x');
@@ -175,8 +173,8 @@ TEST_F(Checkpoints, ANewerFormatIsRefusedNotSkipped) {
 TEST_F(Checkpoints, TheModelLoadsWithoutTheOtherFiles) {
   save(sample_checkpoint(1));
   std::filesystem::remove(folder / checkpoint_name(1) / "optimizer-00000.safetensors");
-  EXPECT_TRUE(test::same_tensors(load_checkpoint(folder, 1, "model/").tensors,
-                                 {{"model/w", sample_checkpoint(1).tensors["model/w"]}}));
+  EXPECT_TRUE(test::same_tensors(whole_tensors(load_checkpoint(folder, 1, "model/").tensors),
+                                 {{"model/w", sample_checkpoint(1).tensors["model/w"][0].values}}));
   EXPECT_INPUT_ERROR(load_checkpoint(folder, 7), "it has 1");
 }
 
@@ -226,12 +224,13 @@ TEST_F(Checkpoints, PiecesFromTwoWritersAreAssembled) {
   const NamedTensors whole{{"model/columns", test::counting_tensor({2, 2, 3})},
                            {"model/rows", test::counting_tensor({3, 2})},
                            {"model/uneven", test::counting_tensor({1})}};
-  const NamedPieces first{{"model/columns", columns_of(whole.at("model/columns"), 0, 2)},
-                          {"model/rows", {{3, 2}, {0, 0}, test::counting_tensor({2, 2})}},
-                          {"model/uneven", {{1}, {0}, test::counting_tensor({1})}}};
-  const NamedPieces second{{"model/columns", columns_of(whole.at("model/columns"), 2, 3)},
-                           {"model/rows", {{3, 2}, {2, 0}, test::counting_tensor({1, 2}, 4)}},
-                           {"model/uneven", {{1}, {1}, test::counting_tensor({0})}}};
+  const HostTensor& columns = whole.at("model/columns");
+  const NamedPieces first{{"model/columns", {columns_of(columns, 0, 1), columns_of(columns, 2, 3)}},
+                          {"model/rows", {{{3, 2}, {0, 0}, test::counting_tensor({2, 2})}}},
+                          {"model/uneven", {{{1}, {0}, test::counting_tensor({1})}}}};
+  const NamedPieces second{{"model/columns", {columns_of(columns, 1, 2)}},
+                           {"model/rows", {{{3, 2}, {2, 0}, test::counting_tensor({1, 2}, 4)}}},
+                           {"model/uneven", {{{1}, {1}, test::counting_tensor({0})}}}};
   const Path target = folder / checkpoint_name(5);
   files.make_folders(target);
   const TensorIndex part0 = write_checkpoint_part(files, target, 0, first);
@@ -239,7 +238,7 @@ TEST_F(Checkpoints, PiecesFromTwoWritersAreAssembled) {
   EXPECT_ERROR(finish_checkpoint(files, target, {5}, {part0}), "exactly once");
   EXPECT_ERROR(finish_checkpoint(files, target, {5}, {part0, part1, part1}), "exactly once");
   finish_checkpoint(files, target, {5}, {part1, part0});
-  EXPECT_TRUE(test::same_tensors(load_checkpoint(folder, 5).tensors, whole));
+  EXPECT_TRUE(test::same_tensors(whole_tensors(load_checkpoint(folder, 5).tensors), whole));
 }
 
 // Never regenerate these files: they stand for the checkpoints that users already have.
@@ -250,7 +249,7 @@ TEST_F(Checkpoints, FormatVersionOneStillOpens) {
 }
 
 TEST_F(Checkpoints, DifferencesAreListed) {
-  const NamedTensors found = sample_checkpoint(1).tensors;
+  const NamedTensors found = whole_shapes(sample_checkpoint(1).tensors);
   EXPECT_EQ(tensor_differences(specs_of(found), found), "");
   EXPECT_EQ(tensor_differences({{"model/w", DType::f32, {3, 2}}, {"model/b", DType::f32, {3}}}, found),
             "  model/w: expected f32 [3, 2], found bf16 [2, 3]\n"

@@ -71,14 +71,14 @@ TEST(Trainer, StepsAtEqualPaddingRecordIdenticalOperations) {
       SCOPED_TRACE(fmt::format("{}, lora {}", family, lora));
       ShapeBackend backend;
       TrainedModel trained(backend, family, settings, lora);
-      Trainer trainer(backend, trained.model,
-                      {.micro_batch = 2,
-                       .padded_tokens = 32,
-                       .dropout = 0.1,
-                       .balance_coefficient = 0.01,
-                       .z_loss_coefficient = 0.001,
-                       .capacity_factor = 1.5,
-                       .optimizer = {.weight_decay = 0.1, .clip = 1}});
+      ModelShard shard(backend, trained.model);
+      Trainer trainer(shard, {.micro_batch = 2,
+                              .padded_tokens = 32,
+                              .dropout = 0.1,
+                              .balance_coefficient = 0.01,
+                              .z_loss_coefficient = 0.001,
+                              .capacity_factor = 1.5,
+                              .optimizer = {.weight_decay = 0.1, .clip = 1}});
       const auto record = [&](int64_t number, const std::vector<Example>& examples, double rate) {
         backend.take_record();
         trainer.step(number, examples, rate);
@@ -100,13 +100,13 @@ TEST(Trainer, MicroBatchingAndPaddingChangeNothingButRounding) {
   const auto two_steps = [&](int64_t micro_batch, int64_t padded_tokens) {
     const std::unique_ptr<Backend> backend = make_cpu_backend(1);
     TrainedModel trained(*backend, "mixtral", kFourExperts);
-    Trainer trainer(*backend, trained.model,
-                    {.micro_batch = micro_batch,
-                     .padded_tokens = padded_tokens,
-                     .dropout = 0.2,
-                     .balance_coefficient = 0.5,
-                     .z_loss_coefficient = 0.1,
-                     .capacity_factor = 1});
+    ModelShard shard(*backend, trained.model);
+    Trainer trainer(shard, {.micro_batch = micro_batch,
+                            .padded_tokens = padded_tokens,
+                            .dropout = 0.2,
+                            .balance_coefficient = 0.5,
+                            .z_loss_coefficient = 0.1,
+                            .capacity_factor = 1});
     trainer.step(1, examples, 1e-3);
     return trainer.step(2, examples, 1e-3);
   };

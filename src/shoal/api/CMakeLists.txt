@@ -7,4 +7,4 @@ list(FIND SHOAL_FOLDERS api position)
 list(SUBLIST SHOAL_FOLDERS 0 ${position} earlier)
 list(TRANSFORM earlier REPLACE ".+" "$<TARGET_NAME_IF_EXISTS:shoal_\\0>")
 
-shoal_library(api PUBLIC ${earlier} shoal_xla PRIVATE PkgConfig::tomlplusplus PkgConfig::pcre2 PkgConfig::utf8proc)
+shoal_library(api PUBLIC ${earlier} shoal_xla PRIVATE Boost::headers PkgConfig::tomlplusplus PkgConfig::pcre2 PkgConfig::utf8proc)

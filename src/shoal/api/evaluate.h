@@ -1,7 +1,7 @@
 // Scoring a model on data.
 #pragma once
 
-#include "shoal/api/recipe.h"
+#include "shoal/api/ranks/rank_source.h"
 #include "shoal/base/reporter.h"
 #include "shoal/data/counts.h"
 #include "shoal/eval/evaluator.h"
@@ -13,6 +13,6 @@ struct Evaluation {
   DataCounts counts;
 };
 
-Evaluation evaluate(const Recipe& recipe, Reporter& reporter);
+Evaluation evaluate(const Recipe& recipe, Reporter& reporter, const RankSource& ranks = {});
 
 }  // namespace shoal

@@ -135,7 +135,7 @@ class ModelOpener {
     if (wanted_ != HubFiles::weights) return open_folder(run.model_files(), {});
     const Checkpoint checkpoint = choose_checkpoint(run, which);
     reporter_.info(fmt::format("Using step {} of {}", checkpoint.step, run.root.string()));
-    const NamedTensors tensors = model_tensors(checkpoint.tensors);
+    const NamedTensors tensors = model_tensors(whole_tensors(checkpoint.tensors));
     return open_folder(run.model_files(), {}, &tensors);
   }
 
@@ -170,7 +170,7 @@ ModelSource open_model(const std::string& model, const std::string& base, HubFil
 
 ModelSource open_checkpoint(const RunPaths& run, const Checkpoint& checkpoint, const std::string& base,
                             Reporter& reporter, const std::atomic<bool>* stop) {
-  const NamedTensors tensors = model_tensors(checkpoint.tensors);
+  const NamedTensors tensors = model_tensors(whole_shapes(checkpoint.tensors));
   return ModelOpener(base, HubFiles::weights, reporter, stop).open_folder(run.model_files(), {}, &tensors);
 }
 

@@ -38,7 +38,7 @@ struct ModelSource {
 ModelSource open_model(const std::string& model, const std::string& base, HubFiles wanted, Reporter& reporter,
                        const std::atomic<bool>* stop = nullptr);
 
-// The model in one of a run's checkpoints.
+// The model in one of a run's checkpoints, whose own tensors are given without their bytes.
 ModelSource open_checkpoint(const RunPaths& run, const Checkpoint& checkpoint, const std::string& base,
                             Reporter& reporter, const std::atomic<bool>* stop = nullptr);
 

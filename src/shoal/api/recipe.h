@@ -117,6 +117,18 @@ struct Recipe {
   std::string format;     // "hf", "peft", "gguf" or "ollama"
   std::string gguf_type;  // "f16", "q8_0" or "q4_0"
 
+  // Mesh
+  std::string mesh;       // "data=2,model=2"
+  std::string host_mesh;  // the same across hosts, if `mesh` is the shape within one
+  Pairs shard;            // pattern, partition spec
+  std::vector<double> stage_layers;
+  std::string pipeline_schedule = "1f1b";  // or "gpipe"
+
+  // Activations, as KeepingRules has them
+  std::vector<std::string> recompute;
+  std::vector<std::string> offload;
+  Path offload_dir;
+
   // Machine
   std::optional<int64_t> seed;
   std::optional<int64_t> threads;

@@ -141,6 +141,20 @@ constexpr auto kExportSettings = std::to_array<Setting>({
     {"gguf_type", &Recipe::gguf_type, one_of("f16|q8_0|q4_0"), kExportCommand, "Of the matrices in a GGUF file (default: f16)", OnResume::afresh},
 });
 
+constexpr auto kMeshSettings = std::to_array<Setting>({
+    {"mesh", &Recipe::mesh, {"AXIS=N,..."}, kBatches | kSamples, "Ranks along pipeline, data, expert, fsdp, seq and model; one size may be -1", OnResume::afresh},
+    {"host_mesh", &Recipe::host_mesh, {"AXIS=N,..."}, kBatches | kSamples, "The shape across hosts; --mesh is then the shape within each", OnResume::afresh},
+    {"shard", &Recipe::shard, {"PATTERN=SPEC"}, kBatches | kSamples, "Split these parameters otherwise, as in 'lm_head=(none, fsdp)'; may repeat", OnResume::afresh},
+    {"stage_layers", &Recipe::stage_layers, {.name = "N,...", .text = Accepts::Text::commas, .most = kMostCount}, kBatches | kSamples, "Layers in each pipeline stage (default: equal work, the head included)", OnResume::afresh},
+    {"pipeline_schedule", &Recipe::pipeline_schedule, one_of("1f1b|gpipe"), kTrainCommand, "The order of a stage's passes; gpipe holds them all at once", OnResume::afresh},
+});
+
+constexpr auto kActivationSettings = std::to_array<Setting>({
+    {"recompute", &Recipe::recompute, list_of("[PATTERN=]KIND,..."), kTrainCommand, "off keeps all activations, light only products, full only inputs (default: the least that fits)", OnResume::afresh},
+    {"offload", &Recipe::offload, list_of("PATTERN,..."), kTrainCommand, "Modules whose kept activations wait in a file, or all, or off (default: only if needed to fit)", OnResume::afresh},
+    {"offload_dir", &Recipe::offload_dir, {"FOLDER", Accepts::Text::path}, kTrainCommand, "Where that file is (default: the run folder)", OnResume::afresh},
+});
+
 constexpr auto kMachineSettings = std::to_array<Setting>({
     {"seed", &Recipe::seed, {"N"}, kEveryCommand, "Seed of all randomness (default: 0 in training)"},
     {"threads", &Recipe::threads, {.name = "N", .least = 1, .most = 1024}, kEveryCommand, "Compute threads (default: the physical cores this process may use)", OnResume::afresh},
@@ -163,6 +177,8 @@ constexpr auto kSettingGroups = std::to_array<SettingGroup>({
     {"Batch", kBatchSettings},
     {"Serving", kServingSettings},
     {"Export", kExportSettings},
+    {"Mesh", kMeshSettings},
+    {"Activations", kActivationSettings},
     {"Machine", kMachineSettings},
 });
 
@@ -183,6 +199,7 @@ constexpr auto kForeignNames = std::to_array<std::pair<std::string_view, std::st
     {"save_steps", "save_every"},
     {"eval_steps", "eval_every"},
     {"gradient_accumulation_steps", "micro_batch"},
+    {"gradient_checkpointing", "recompute"},
     {"max_new_tokens", "max_tokens"},
     {"temp", "temperature"},
 });

@@ -1,10 +1,10 @@
 #include "shoal/api/train.h"
 
 #include "shoal/api/data_options.h"
+#include "shoal/api/ranks/leader.h"
 #include "shoal/api/training/loop.h"
 #include "shoal/api/training/run_inputs.h"
 #include "shoal/api/training/saved_model.h"
-#include "shoal/backends/cpu/cpu_backend.h"
 #include "shoal/base/hash.h"
 #include "shoal/report/series.h"
 
@@ -20,16 +20,22 @@ bool has_begun(const RunPaths& run) {
   return std::filesystem::exists(run.recipe()) && (has_steps || !checkpoint_steps(run.checkpoints()).empty());
 }
 
-int64_t parameter_count(const std::vector<Parameter*>& parameters) {
-  int64_t count = 0;
-  for (const Parameter* parameter : parameters) count += element_count(parameter->shape);
-  return count;
+// The weights among the training state, under their own names.
+std::vector<TensorSpec> weight_specs(const std::vector<TensorSpec>& state, DType dtype) {
+  std::vector<TensorSpec> weights;
+  for (const TensorSpec& spec : state) {
+    if (spec.name.starts_with(kModelPrefix))
+      weights.push_back({spec.name.substr(kModelPrefix.size()), dtype, spec.shape});
+  }
+  std::ranges::sort(weights, {}, &TensorSpec::name);
+  return weights;
 }
 
-// Weights and AdamW's two moments.
-uint64_t checkpoint_bytes(const std::vector<Parameter*>& trained) {
+uint64_t checkpoint_bytes(const std::vector<TensorSpec>& state) {
   constexpr uint64_t kListingBytes = 300;  // of a tensor, in its file's header and in the index
-  return 3 * (parameter_count(trained) * sizeof(float) + trained.size() * kListingBytes);
+  uint64_t bytes = 0;
+  for (const TensorSpec& spec : state) bytes += spec.byte_size() + kListingBytes;
+  return bytes;
 }
 
 // "1 step", "1,000 steps"
@@ -53,12 +59,13 @@ std::vector<int64_t> planned_saves(const TrainingPlan& plan, int64_t first_step)
 class TrainingJob {
  public:
   TrainingJob(const Recipe& asked, RunFolder& folder, FileSystem& files, Reporter& reporter,
-              const std::atomic<bool>& stop)
+              const std::atomic<bool>& stop, const RankSource& ranks)
       : folder_(folder),
         run_(folder.paths()),
         files_(files),
         reporter_(reporter),
         stop_(stop),
+        ranks_(ranks),
         first_inputs_(has_begun(run_) ? std::optional(RunInputs::read(run_)) : std::nullopt),
         recipe_(first_inputs_ ? resume_recipe(load_recipe({run_.recipe()}), asked) : asked),
         checkpoints_(files, reporter, run_.checkpoints(), {recipe_.keep_last, recipe_.keep_every}),
@@ -77,31 +84,31 @@ class TrainingJob {
     const std::optional<DataScan> scan = scan_data();
     if (!scan) return result;
     RunInputs inputs = gather_inputs(*scan);
-    const TrainingPlan plan = plan_training(recipe_, model_.config(), start_, *scan, reporter_);
+    const TrainingPlan plan = plan_training(recipe_, model_, start_, *scan, ranks_, reporter_);
     if (plan.steps < state.step) {
       fail_input("cannot resume {}: --epochs {} makes {}, and it has done {}", run_.root.string(),
                  recipe_.epochs.value_or(1), count_of(plan.steps, "step"), with_commas(state.step));
     }
     const std::optional<Dataset> validation = open_validation(inputs);
 
-    const std::unique_ptr<Backend> backend = make_cpu_backend(threads_of(recipe_));
-    load_for_training(*backend, model_, start_, plan.trainer.precision, plan.trainer.seed);
-    Trainer trainer(*backend, model_, plan.trainer);
-    if (checkpoint_) trainer.optimizer().restore(checkpoint_->tensors);
+    const Checkpoint* resumed = checkpoint_ ? &*checkpoint_ : nullptr;
+    Crew crew(training_setup(plan.recipe, model_, description_.config_json, start_, plan.layout, resumed),
+              training_weights(model_, start_, resumed), ranks_, files_);
+    const std::vector<TensorSpec> specs = training_state_specs(crew.setup());
     if (stop_) return result;
 
     prepare_folder(plan, inputs, state.step);
-    announce(plan, state.step, validation.has_value());
+    announce(plan, crew.setup(), specs, state.step, validation.has_value());
     let_go_of_sources();
     MetricsLog metrics(files_, reporter_, run_, state.step);
-    TrainingLoop loop(
-        {plan, *backend, model_, trainer, data_, validation, checkpoints_, metrics, reporter_, stop_},
-        std::move(state));
+    TrainingLoop loop({plan, crew, files_, data_, validation, checkpoints_, metrics, reporter_, stop_},
+                      std::move(state));
     const bool finished = loop.run();
     if (finished && !std::filesystem::exists(run_.model())) {
       folder_.publish_model([&](const Path& into) {
-        write_model(files_, into, run_.model_files(), model_tensors(trainer.optimizer().state()),
-                    inputs.saved_type);
+        write_model(
+            files_, into, run_.model_files(), weight_specs(specs, inputs.saved_type),
+            [&](const TensorSpec& spec) { return tensor_from(crew, std::string(kModelPrefix) + spec.name); });
       });
     }
     return {plan.recipe, result.resumed_step,     loop.state().step, loop.state().skipped,
@@ -184,17 +191,21 @@ class TrainingJob {
         [&](const Path& into) { write_model_files(files_, into, description_, start_, inputs.saved_type); });
   }
 
-  void announce(const TrainingPlan& plan, int64_t first_step, bool validates) {
+  void announce(const TrainingPlan& plan, const JobSetup& setup, const std::vector<TensorSpec>& specs,
+                int64_t first_step, bool validates) {
     if (first_step >= plan.steps) return;
-    const int64_t trained = parameter_count(model_.parameters().trainable());
-    reporter_.info(fmt::format("Training {}{} for {} of {}, {} at a time, in {} on {}",
-                               count_of(trained, "parameter"), start_.lora ? " (LoRA)" : "",
-                               count_of(plan.steps, "step"), count_of(recipe_.batch_size, "example"),
-                               std::min(plan.trainer.micro_batch, recipe_.batch_size), plan.recipe.precision,
-                               count_of(threads_of(recipe_), "thread")));
+    int64_t trained = 0;
+    for (const TensorSpec& spec : weight_specs(specs, DType::f32)) trained += element_count(spec.shape);
+    const Mesh& mesh = setup.layout.mesh;
+    const std::string where = mesh.size() == 1
+                                  ? count_of(threads_of(recipe_), "thread")
+                                  : fmt::format("{} ({})", count_of(mesh.size(), "rank"), mesh.to_string());
+    reporter_.info(fmt::format(
+        "Training {}{} for {} of {}, {} at a time, in {} on {}", count_of(trained, "parameter"),
+        start_.lora ? " (LoRA)" : "", count_of(plan.steps, "step"), count_of(recipe_.batch_size, "example"),
+        std::min(setup.recipe.micro_batch.value_or(1), recipe_.batch_size), plan.recipe.precision, where));
     if (first_step > 0) reporter_.info("Resuming after step " + with_commas(first_step));
-    checkpoints_.warn_if_disk_is_short(checkpoint_bytes(model_.parameters().trainable()),
-                                       planned_saves(plan, first_step), validates);
+    checkpoints_.warn_if_disk_is_short(checkpoint_bytes(specs), planned_saves(plan, first_step), validates);
   }
 
   // While its files are mapped, deleting the checkpoint that was resumed from would free no space.
@@ -209,6 +220,7 @@ class TrainingJob {
   FileSystem& files_;
   Reporter& reporter_;
   const std::atomic<bool>& stop_;
+  const RankSource& ranks_;
   std::optional<RunInputs> first_inputs_;  // present if the run has begun
   Recipe recipe_;
   CheckpointStore checkpoints_;
@@ -222,13 +234,13 @@ class TrainingJob {
 
 }  // namespace
 
-TrainResult train(const Recipe& recipe, Reporter& reporter, const std::atomic<bool>& stop,
-                  FileSystem& files) {
+TrainResult train(const Recipe& recipe, Reporter& reporter, const std::atomic<bool>& stop, FileSystem& files,
+                  const RankSource& ranks) {
   if (recipe.out.empty()) fail_input("no run folder given; add --out RUN");
   const bool is_new = !std::filesystem::exists(recipe.out);
   RunFolder folder(files, recipe.out);
   try {
-    return TrainingJob(recipe, folder, files, reporter, stop).run();
+    return TrainingJob(recipe, folder, files, reporter, stop, ranks).run();
   } catch (const DownloadStopped&) {
     return {recipe};
   } catch (const InputError&) {

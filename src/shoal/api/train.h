@@ -4,7 +4,7 @@
 #include <atomic>
 #include <optional>
 
-#include "shoal/api/recipe.h"
+#include "shoal/api/ranks/rank_source.h"
 #include "shoal/base/reporter.h"
 
 namespace shoal {
@@ -20,6 +20,6 @@ struct TrainResult {
 
 // Setting `stop` ends the run after the step in progress.
 TrainResult train(const Recipe& recipe, Reporter& reporter, const std::atomic<bool>& stop,
-                  FileSystem& files = real_file_system());
+                  FileSystem& files = real_file_system(), const RankSource& ranks = {});
 
 }  // namespace shoal

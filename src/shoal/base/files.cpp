@@ -155,7 +155,7 @@ std::vector<std::string> list_folder(const Path& folder) {
   return names;
 }
 
-MappedFile::MappedFile(const Path& path) {
+MappedFile::MappedFile(const Path& path) : path_(path) {
   const Descriptor file(path, O_RDONLY);
   struct stat status{};
   if (!file.is_open() || ::fstat(file.number(), &status) != 0) fail_to_read(path);

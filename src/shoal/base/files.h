@@ -32,12 +32,14 @@ class MappedFile {
   MappedFile(const MappedFile&) = delete;
   MappedFile& operator=(const MappedFile&) = delete;
 
+  const Path& path() const { return path_; }
   std::string_view bytes() const { return bytes_; }
 
   // Gives back the memory behind a part of bytes(). The part stays readable.
   void release(std::string_view part) const;
 
  private:
+  Path path_;
   std::string_view bytes_;
 };
 

@@ -36,8 +36,13 @@ Links::Links(int rank, int size, bool spins)
 
 Links::~Links() = default;
 
+void Links::check() const {
+  const std::lock_guard lock(inbox_->mutex);
+  if (inbox_->broken) throw RankLost(*inbox_->broken);
+}
+
 void Links::send(int peer, Channel channel, Message message) {
-  if (const std::lock_guard lock(inbox_->mutex); inbox_->broken) throw RankLost(*inbox_->broken);
+  check();
   if (peer == rank_) {
     deliver(peer, channel, std::move(message));
     return;

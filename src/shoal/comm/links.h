@@ -51,6 +51,9 @@ class Links {
   Message receive(int peer, Channel channel);
   std::optional<Message> receive_if_any(int peer, Channel channel);
 
+  // Throws RankLost if the links are broken.
+  void check() const;
+
   // This rank has failed: breaks its own links and, as far as it can, the others', which are told the reason.
   virtual void abandon(const std::string& reason) { break_off({rank_, reason}); }
 

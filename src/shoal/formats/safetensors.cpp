@@ -192,16 +192,36 @@ StoredTensors parse_safetensors(std::string_view bytes, std::string_view where) 
   return stored;
 }
 
-StoredTensors read_safetensors(const Path& path) {
+HostTensor map_bytes(const Path& path) {
   const std::shared_ptr<const MappedFile> file(new MappedFile(path), Unmap{});
-  StoredTensors stored = parse_safetensors(file->bytes(), path.string());
-  for (auto& [name, tensor] : stored.tensors) tensor.owner = file;
+  return {.bytes = file->bytes(), .owner = file};
+}
+
+StoredTensors read_safetensors(const Path& path) {
+  const HostTensor file = map_bytes(path);
+  StoredTensors stored = parse_safetensors(file.bytes, path.string());
+  for (auto& [name, tensor] : stored.tensors) tensor.owner = file.owner;
   return stored;
 }
 
 void release_pages(const HostTensor& tensor) {
   if (std::get_deleter<Unmap>(tensor.owner) == nullptr) return;
   static_cast<const MappedFile*>(tensor.owner.get())->release(tensor.bytes);
+}
+
+HostTensor read_mapped_region(std::span<const TensorPiece> pieces, const Region& region) {
+  HostTensor values = read_region(pieces, region);
+  for (const TensorPiece& piece : pieces) {
+    if (piece.values.owner != values.owner) release_pages(piece.values);
+  }
+  return values;
+}
+
+std::optional<FilePlace> place_in_file(const HostTensor& tensor) {
+  if (std::get_deleter<Unmap>(tensor.owner) == nullptr) return std::nullopt;
+  const auto* file = static_cast<const MappedFile*>(tensor.owner.get());
+  return FilePlace{std::filesystem::absolute(file->path()),
+                   static_cast<uint64_t>(tensor.bytes.data() - file->bytes().data())};
 }
 
 std::vector<TensorSpec> specs_of(const NamedTensors& tensors) {

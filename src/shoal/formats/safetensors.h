@@ -3,12 +3,13 @@
 
 #include <functional>
 #include <map>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "shoal/base/files.h"
-#include "shoal/tensor/host_tensor.h"
+#include "shoal/tensor/region.h"
 
 namespace shoal {
 
@@ -29,6 +30,18 @@ StoredTensors parse_safetensors(std::string_view bytes, std::string_view where);
 
 // Gives back the resident pages of a tensor from read_safetensors; it stays readable. Others are left alone.
 void release_pages(const HostTensor& tensor);
+
+// As read_region, giving back the pages of the pieces that it copied from.
+HostTensor read_mapped_region(std::span<const TensorPiece> pieces, const Region& region);
+
+// Where a tensor from read_safetensors lies, so that another process can find it in map_bytes of that file.
+struct FilePlace {
+  Path file;
+  uint64_t offset = 0;
+};
+std::optional<FilePlace> place_in_file(const HostTensor& tensor);
+// Only `bytes` and `owner` are set.
+HostTensor map_bytes(const Path& path);
 
 struct TensorSpec {
   std::string name;

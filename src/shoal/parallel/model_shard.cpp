@@ -16,23 +16,12 @@ Tensor own_ids(Backend& backend, const Tensor& ids, Range own) {
   return y;
 }
 
-HostTensor read_and_release(std::span<const TensorPiece> pieces, const Region& region) {
-  HostTensor values = read_region(pieces, region);
-  for (const TensorPiece& piece : pieces) {
-    if (piece.values.owner != values.owner) release_pages(piece.values);
-  }
-  return values;
-}
-
 }  // namespace
 
-WeightReader reader_of(const NamedTensors& tensors) { return reader_of(whole_pieces(tensors)); }
-
-WeightReader reader_of(NamedPieces pieces) {
-  return [all = std::make_shared<const NamedPieces>(std::move(pieces))](const std::string& name,
-                                                                        const Region& region) {
-    const auto found = all->find(name);
-    return found == all->end() ? std::nullopt : std::optional(read_and_release(found->second, region));
+WeightReader reader_of(const NamedTensors& tensors) {
+  return [all = whole_pieces(tensors)](const std::string& name, const Region& region) {
+    const auto found = all.find(name);
+    return found == all.end() ? std::nullopt : std::optional(read_mapped_region(found->second, region));
   };
 }
 

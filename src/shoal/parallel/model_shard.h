@@ -13,7 +13,6 @@ using WeightReader = std::function<std::optional<HostTensor>(const std::string& 
 
 // From tensors that are in memory or mapped. Any thread may call it.
 WeightReader reader_of(const NamedTensors& tensors);
-WeightReader reader_of(NamedPieces pieces);
 
 // Every rank of the mesh makes the same calls in the same order.
 class ModelShard {

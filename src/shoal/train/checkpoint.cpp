@@ -43,6 +43,20 @@ std::string describe_tensor(DType dtype, const Shape& shape) {
 
 }  // namespace
 
+NamedTensors whole_tensors(const NamedPieces& pieces) {
+  NamedTensors tensors;
+  for (const auto& [name, parts] : pieces)
+    tensors[name] = read_mapped_region(parts, whole_region(parts.front().whole_shape));
+  return tensors;
+}
+
+NamedTensors whole_shapes(const NamedPieces& pieces) {
+  NamedTensors tensors;
+  for (const auto& [name, parts] : pieces)
+    tensors[name] = {parts.front().values.dtype, parts.front().whole_shape};
+  return tensors;
+}
+
 std::string checkpoint_name(int64_t step) { return fmt::format("{}{:08}", kStepPrefix, step); }
 
 std::vector<int64_t> checkpoint_steps(const Path& folder) {

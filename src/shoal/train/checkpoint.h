@@ -16,8 +16,13 @@ struct Checkpoint {
   int64_t step = 0;
   std::optional<double> valid_loss;  // of these very weights; the lowest finite one marks the best checkpoint
   std::string state;                 // JSON text, given back byte for byte
-  NamedTensors tensors;              // "model/NAME", "optimizer/...": each first component has its own files
+  NamedPieces tensors;               // "model/NAME", "optimizer/...": each first component has its own files
 };
+
+// Mapped if they are stored whole, and otherwise put together in memory.
+NamedTensors whole_tensors(const NamedPieces& pieces);
+// Their types and shapes, without bytes.
+NamedTensors whole_shapes(const NamedPieces& pieces);
 
 // "step_00000100"
 std::string checkpoint_name(int64_t step);

@@ -1,7 +1,6 @@
 #include "shoal/train/checkpoint_files.h"
 
 #include <algorithm>
-#include <cstring>
 
 #include "shoal/base/hash.h"
 
@@ -11,11 +10,12 @@ namespace {
 constexpr std::string_view kCheckpointIndexFile = "index.json";
 constexpr std::string_view kCheckpointStateFile = "state.json";
 
-std::string part_file_for(std::string_view tensor, int rank) {
+std::string part_file_for(std::string_view tensor, int rank, size_t piece) {
   const size_t slash = tensor.find('/');
   const std::string_view group = tensor.substr(0, slash);
   const bool grouped = slash != std::string_view::npos && is_plain_file_name(group);
-  return fmt::format("{}-{:05}.safetensors", grouped ? group : "other", rank);
+  return fmt::format("{}-{:05}{}.safetensors", grouped ? group : "other", rank,
+                     piece == 0 ? "" : fmt::format("-{}", piece));
 }
 
 // Opens each of a checkpoint's files when it is first needed.
@@ -41,37 +41,6 @@ class PieceReader {
   Path folder_;
   std::map<std::string, NamedTensors> files_;
 };
-
-void place_piece(const HostTensor& piece, const Shape& offsets, const Shape& whole_shape, char* whole) {
-  const size_t element = size_of(piece.dtype);
-  const int64_t row_length = piece.shape.empty() ? 1 : piece.shape.back();
-  for (int64_t first = 0, count = element_count(piece.shape); first < count; first += row_length) {
-    int64_t target = 0;
-    int64_t stride = 1;
-    int64_t rest = first;
-    for (size_t d = whole_shape.size(); d-- > 0;) {
-      target += (offsets[d] + rest % piece.shape[d]) * stride;
-      rest /= piece.shape[d];
-      stride *= whole_shape[d];
-    }
-    std::memcpy(whole + target * element, piece.bytes.data() + first * element, row_length * element);
-  }
-}
-
-HostTensor read_whole_tensor(const std::string& name, const IndexedTensor& tensor, PieceReader& reader) {
-  std::vector<HostTensor> pieces;
-  pieces.reserve(tensor.pieces.size());
-  for (const IndexedPiece& piece : tensor.pieces)
-    pieces.push_back(reader.verified(name, tensor.dtype, piece));
-  if (pieces.size() == 1) return pieces[0];
-
-  const auto whole = std::make_shared<std::string>(element_count(tensor.shape) * size_of(tensor.dtype), '\0');
-  for (size_t i = 0; i < pieces.size(); ++i) {
-    place_piece(pieces[i], tensor.pieces[i].offsets, tensor.shape, whole->data());
-    release_pages(pieces[i]);
-  }
-  return {tensor.dtype, tensor.shape, *whole, whole};
-}
 
 std::string read_verified_state(const Path& folder, const CheckpointIndex& index) {
   const Path path = folder / kCheckpointStateFile;
@@ -100,30 +69,41 @@ TensorIndex merge_parts(const std::vector<TensorIndex>& parts) {
 
 }  // namespace
 
-NamedPieces whole_pieces(const NamedTensors& tensors) {
-  NamedPieces pieces;
-  for (const auto& [name, tensor] : tensors)
-    pieces[name] = {tensor.shape, Shape(tensor.shape.size()), tensor};
-  return pieces;
+TensorIndex outline_of(const NamedPieces& pieces) {
+  TensorIndex outline;
+  for (const auto& [name, parts] : pieces) {
+    IndexedTensor& tensor = outline[name] = {parts.front().values.dtype, parts.front().whole_shape};
+    for (const TensorPiece& piece : parts)
+      tensor.pieces.push_back({.offsets = piece.offsets, .shape = piece.values.shape});
+  }
+  return outline;
 }
 
 TensorIndex write_checkpoint_part(FileSystem& files, const Path& folder, int rank,
                                   const NamedPieces& pieces) {
-  std::map<std::string, std::vector<TensorSpec>> specs_by_file;
-  for (const auto& [name, piece] : pieces) {
-    specs_by_file[part_file_for(name, rank)].push_back({name, piece.values.dtype, piece.values.shape});
+  return write_checkpoint_part(
+      files, folder, rank, outline_of(pieces),
+      [&](const std::string& name, size_t piece) { return pieces.at(name)[piece].values; });
+}
+
+TensorIndex write_checkpoint_part(FileSystem& files, const Path& folder, int rank, TensorIndex outline,
+                                  const PieceSource& source) {
+  std::map<std::pair<std::string, size_t>, std::vector<TensorSpec>> specs_by_file;
+  for (auto& [name, tensor] : outline) {
+    for (size_t piece = 0; piece < tensor.pieces.size(); ++piece) {
+      IndexedPiece& entry = tensor.pieces[piece];
+      entry.file = part_file_for(name, rank, piece);
+      specs_by_file[{entry.file, piece}].push_back({name, tensor.dtype, entry.shape});
+    }
   }
-  TensorIndex part;
-  const auto index_and_give = [&](const TensorSpec& spec) {
-    const TensorPiece& piece = pieces.at(spec.name);
-    const IndexedPiece entry{part_file_for(spec.name, rank), piece.offsets, spec.shape,
-                             checksum(piece.values.bytes)};
-    part[spec.name] = {spec.dtype, piece.whole_shape, {entry}};
-    return piece.values;
-  };
-  for (const auto& [file, specs] : specs_by_file)
-    write_safetensors(files, folder / file, specs, index_and_give);
-  return part;
+  for (const auto& [file, specs] : specs_by_file) {
+    write_safetensors(files, folder / file.first, specs, [&, piece = file.second](const TensorSpec& spec) {
+      HostTensor values = source(spec.name, piece);
+      outline.at(spec.name).pieces[piece].checksum = checksum(values.bytes);
+      return values;
+    });
+  }
+  return outline;
 }
 
 void finish_checkpoint(FileSystem& files, const Path& folder, const Checkpoint& checkpoint,
@@ -158,7 +138,10 @@ Checkpoint read_checkpoint(const Path& folder, std::string_view prefix) {
   Checkpoint checkpoint{index.step, index.valid_loss, read_verified_state(folder, index)};
   PieceReader reader(folder);
   for (const auto& [name, tensor] : index.tensors) {
-    if (name.starts_with(prefix)) checkpoint.tensors[name] = read_whole_tensor(name, tensor, reader);
+    if (!name.starts_with(prefix)) continue;
+    for (const IndexedPiece& piece : tensor.pieces)
+      checkpoint.tensors[name].push_back(
+          {tensor.shape, piece.offsets, reader.verified(name, tensor.dtype, piece)});
   }
   return checkpoint;
 }

@@ -7,14 +7,15 @@
 
 namespace shoal {
 
-// The blocks that one rank holds. A replicated tensor is written by one rank only.
-using NamedPieces = std::map<std::string, TensorPiece>;
-
-// Each tensor as a single piece.
-NamedPieces whole_pieces(const NamedTensors& tensors);
-
 // Writes model-RANK.safetensors, optimizer-RANK.safetensors and so on, and returns their share of the index.
+// A replicated tensor is written by one rank only. A rank's further pieces of a tensor go to NAME-RANK-1, ...
 TensorIndex write_checkpoint_part(FileSystem& files, const Path& folder, int rank, const NamedPieces& pieces);
+
+// The same in two steps, for pieces that come one at a time.
+TensorIndex outline_of(const NamedPieces& pieces);
+using PieceSource = std::function<HostTensor(const std::string& name, size_t piece)>;
+TensorIndex write_checkpoint_part(FileSystem& files, const Path& folder, int rank, TensorIndex outline,
+                                  const PieceSource& source);
 
 // Writes the state and then the index; `checkpoint.tensors` is not used. Throws Error if the parts do not
 // make up whole tensors.
@@ -27,7 +28,7 @@ CheckpointIndex read_checkpoint_index(const Path& folder);
 // Reads every checksummed byte, keeping none in memory.
 void verify_checkpoint(const Path& folder);
 
-// The tensors whose names start with `prefix`: mapped if stored whole, otherwise assembled from their pieces.
+// The tensors whose names start with `prefix`, verified and mapped.
 Checkpoint read_checkpoint(const Path& folder, std::string_view prefix);
 
 }  // namespace shoal

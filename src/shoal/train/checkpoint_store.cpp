@@ -14,25 +14,6 @@ constexpr uint64_t kMemoryHeadroom = 256 << 20;
 
 using LossByStep = std::map<int64_t, std::optional<double>>;
 
-uint64_t total_bytes(const NamedTensors& tensors) {
-  uint64_t bytes = 0;
-  for (const auto& [name, tensor] : tensors) bytes += tensor.bytes.size();
-  return bytes;
-}
-
-// Empty if the memory is refused. One block, unlike many, goes straight back to the system when freed.
-std::optional<Checkpoint> copy_of(Checkpoint checkpoint) {
-  auto* next = static_cast<char*>(::operator new(total_bytes(checkpoint.tensors), std::nothrow));
-  if (next == nullptr) return {};
-  const std::shared_ptr<void> block(next, [](void* address) { ::operator delete(address); });
-  for (auto& [name, tensor] : checkpoint.tensors) {
-    tensor.bytes = {next, tensor.bytes.copy(next, tensor.bytes.size())};
-    tensor.owner = block;
-    next += tensor.bytes.size();
-  }
-  return checkpoint;
-}
-
 std::optional<double> recorded_loss(const Path& checkpoint) {
   try {
     return read_checkpoint_index(checkpoint).valid_loss;
@@ -83,6 +64,27 @@ void drop_damaged(LossByStep& losses, const Path& folder, int64_t keep_last, Rep
 }
 
 }  // namespace
+
+std::optional<NamedPieces> copy_if_room(NamedPieces pieces, uint64_t spare_bytes) {
+  uint64_t bytes = 0;
+  for (const auto& [name, parts] : pieces) {
+    for (const TensorPiece& piece : parts) bytes += piece.values.bytes.size();
+  }
+  if (bytes + kMemoryHeadroom > spare_bytes) return {};
+  // One block, unlike many, goes straight back to the system when freed.
+  auto* next = static_cast<char*>(::operator new(bytes, std::nothrow));
+  if (next == nullptr) return {};
+  const std::shared_ptr<void> block(next, [](void* address) { ::operator delete(address); });
+  for (auto& [name, parts] : pieces) {
+    for (TensorPiece& piece : parts) {
+      HostTensor& values = piece.values;
+      values.bytes = {next, values.bytes.copy(next, values.bytes.size())};
+      values.owner = block;
+      next += values.bytes.size();
+    }
+  }
+  return pieces;
+}
 
 std::set<int64_t> retained_steps(const std::vector<int64_t>& steps, const Retention& retention) {
   const auto newest = steps.end() - std::min(std::max<int64_t>(retention.keep_last, 1), std::ssize(steps));
@@ -136,17 +138,18 @@ void CheckpointStore::warn_if_disk_is_short(uint64_t checkpoint_bytes,
                   human_bytes(checkpoint_bytes)));
 }
 
-void CheckpointStore::save(const Checkpoint& checkpoint) {
+void CheckpointStore::save(const Checkpoint& checkpoint, bool may_copy, const OtherParts& others) {
   wait();
-  const bool fits = total_bytes(checkpoint.tensors) + kMemoryHeadroom <= spare_memory_();
-  std::optional<Checkpoint> copy = fits ? copy_of(checkpoint) : std::nullopt;
+  std::optional<NamedPieces> copy =
+      may_copy ? copy_if_room(checkpoint.tensors, spare_memory_()) : std::nullopt;
   if (!copy) {
-    write(checkpoint);
+    write(checkpoint, others);
     prune(checkpoint.step);
     return;
   }
-  saving_ = std::async(std::launch::async, [this, owned = std::move(*copy)]() mutable {
-    write(owned);
+  Checkpoint copied{checkpoint.step, checkpoint.valid_loss, checkpoint.state, std::move(*copy)};
+  saving_ = std::async(std::launch::async, [this, others, owned = std::move(copied)]() mutable {
+    write(owned, others);
     owned.tensors.clear();
     prune(owned.step);
   });
@@ -160,15 +163,23 @@ void CheckpointStore::check() {
   if (saving_.valid() && saving_.wait_for(std::chrono::seconds(0)) == std::future_status::ready) wait();
 }
 
-void CheckpointStore::write(const Checkpoint& checkpoint) {
+void CheckpointStore::write(const Checkpoint& checkpoint, const OtherParts& others) {
   const Path target = folder_ / checkpoint_name(checkpoint.step);
   // Saving the best step again, say on a signal, must not cost it its standing.
   const Checkpoint header{checkpoint.step,
                           checkpoint.valid_loss ? checkpoint.valid_loss : recorded_loss(target),
                           checkpoint.state};
   replace_folder(files_, target, [&](const Path& staged) {
-    const TensorIndex part = write_checkpoint_part(files_, staged, 0, whole_pieces(checkpoint.tensors));
-    finish_checkpoint(files_, staged, header, {part});
+    TensorIndex own;
+    const auto write_own = [&] { own = write_checkpoint_part(files_, staged, 0, checkpoint.tensors); };
+    std::vector<TensorIndex> parts;
+    if (others) {
+      parts = others(staged, write_own);
+    } else {
+      write_own();
+    }
+    parts.insert(parts.begin(), std::move(own));
+    finish_checkpoint(files_, staged, header, parts);
   });
 }
 

@@ -7,6 +7,7 @@
 
 #include "shoal/base/memory.h"
 #include "shoal/train/checkpoint.h"
+#include "shoal/train/checkpoint_index.h"
 
 namespace shoal {
 
@@ -18,6 +19,14 @@ struct Retention {
 
 // Which of `steps` (rising) the policy keeps.
 std::set<int64_t> retained_steps(const std::vector<int64_t>& steps, const Retention& retention);
+
+// A copy in memory of its own, if `spare_bytes` leaves room for that and for the next step.
+std::optional<NamedPieces> copy_if_room(NamedPieces pieces, uint64_t spare_bytes);
+
+// Has the other ranks' parts of a checkpoint written into a folder, calls `write_own` meanwhile, and returns
+// their shares of the index. It may be called on another thread.
+using OtherParts =
+    std::function<std::vector<TensorIndex>(const Path& folder, const std::function<void()>& write_own)>;
 
 // The one writer of a checkpoints/ folder: hold the RunFolder's lock. Call it from one thread.
 class CheckpointStore {
@@ -35,10 +44,11 @@ class CheckpointStore {
   void warn_if_disk_is_short(uint64_t checkpoint_bytes, const std::vector<int64_t>& planned_steps,
                              bool validates) const;
 
-  // Waits for the save before, copies the tensors and writes them in the background; when memory is short it
-  // writes them before returning instead. Either way they need only be valid during the call. The checkpoint
-  // appears whole or not at all, replacing any of the same step; only then are others deleted.
-  void save(const Checkpoint& checkpoint);
+  // Waits for the save before, copies the tensors and writes them in the background; when memory is short, or
+  // without `may_copy`, it writes them before returning instead. Either way they need only be valid during
+  // the call. The checkpoint appears whole or not at all, replacing any of the same step; only then are
+  // others deleted.
+  void save(const Checkpoint& checkpoint, bool may_copy = true, const OtherParts& others = {});
 
   // Returns once the last save is durable, or throws its error.
   void wait();
@@ -47,7 +57,7 @@ class CheckpointStore {
   void check();
 
  private:
-  void write(const Checkpoint& checkpoint);
+  void write(const Checkpoint& checkpoint, const OtherParts& others);
   void prune(int64_t saved_step);
 
   FileSystem& files_;

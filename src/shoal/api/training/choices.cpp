@@ -5,9 +5,6 @@
 #include <numeric>
 
 #include "shoal/api/loaded_model.h"
-#include "shoal/backends/shape/shape_backend.h"
-#include "shoal/base/memory.h"
-#include "shoal/base/wording.h"
 
 namespace shoal {
 namespace {
@@ -40,44 +37,22 @@ Schedule settle_schedule(Recipe& recipe, int64_t steps, Reporter& reporter) {
   return schedule;
 }
 
-// Runs the real step on the shape backend.
-uint64_t peak_bytes(const ModelConfig& config, const StartingWeights& start, const TrainerSettings& settings,
-                    int64_t length) {
-  ShapeBackend backend;
-  Model model(config);
-  StartingWeights unmerged = start;
-  if (!start.lora) unmerged.adapter.reset();
-  load_for_training(backend, model, unmerged, settings.precision, 0);
-  const std::vector<int32_t> zeros(length);
-  Trainer(backend, model, settings)
-      .step(1, std::vector<Example>(settings.micro_batch, {zeros, zeros, zeros}), 0);
-  // The head's chunk of logits, the data pipeline and the program itself.
-  return backend.peak_bytes() + config.vocabulary * 2000 + (uint64_t{200} << 20);
-}
-
-int64_t choose_micro_batch(const Recipe& recipe, const ModelConfig& config, const StartingWeights& start,
-                           const DataScan& scan, TrainerSettings settings, Reporter& reporter) {
-  const int64_t longest = scan.counted ? scan.counts.longest : recipe.seq_len.value_or(1);
-  const int64_t typical = scan.counted ? scan.counts.tokens / scan.counts.examples : longest;
-  int64_t passes = (recipe.batch_size * typical + kFastPassTokens - 1) / kFastPassTokens;
-  const uint64_t available = available_memory();
-  for (;; passes *= 2) {
-    settings.micro_batch = (recipe.batch_size + passes - 1) / passes;
-    const uint64_t needed = peak_bytes(config, start, settings, longest);
-    if (needed <= available) return settings.micro_batch;
-    if (settings.micro_batch > 1) continue;
-    reporter.warn(
-        fmt::format("this run may need {}, and {} is free; --lora, --precision bf16 and a shorter --seq-len "
-                    "all need less",
-                    human_bytes(needed), human_bytes(available)));
-    return 1;
-  }
+// Passes of about kFastPassTokens, and enough of them to keep a pipeline busy.
+int64_t choose_micro_batch(const Recipe& recipe, const Mesh& mesh, const DataScan& scan) {
+  const int64_t typical =
+      scan.counted ? scan.counts.tokens / scan.counts.examples : recipe.seq_len.value_or(1);
+  const int64_t examples = piece_of(recipe.batch_size, mesh.size_along(batch_axes()), 0).count;
+  const int64_t passes =
+      std::max((examples * typical / mesh.size_along({"seq"}) + kFastPassTokens - 1) / kFastPassTokens,
+               8 * mesh.size_along({"pipeline"}) - 7);
+  return (examples + passes - 1) / passes;
 }
 
 }  // namespace
 
-TrainingPlan plan_training(Recipe recipe, const ModelConfig& config, const StartingWeights& start,
-                           const DataScan& scan, Reporter& reporter) {
+TrainingPlan plan_training(Recipe recipe, Model& model, const StartingWeights& start, const DataScan& scan,
+                           const RankSource& ranks, Reporter& reporter) {
+  const ModelConfig& config = model.config();
   TrainingPlan plan;
   plan.is_data_counted = scan.counted;
   plan.steps = settle(recipe.steps, recipe.epochs.value_or(1) * scan.steps_per_epoch(recipe.batch_size));
@@ -94,20 +69,13 @@ TrainingPlan plan_training(Recipe recipe, const ModelConfig& config, const Start
     fail_input("--balance-coef, --z-loss and --capacity-factor are for experts, and this {} model has none",
                config.family);
   }
-  plan.trainer = {
-      .precision = precision_of(recipe),
-      .seed = static_cast<uint64_t>(settle(recipe.seed, 0)),
-      .dropout = recipe.dropout,
-      .balance_coefficient = has_experts ? settle(recipe.balance_coef, config.balance_coefficient) : 0,
-      .z_loss_coefficient = recipe.z_loss,
-      .capacity_factor = recipe.capacity_factor,
-      .optimizer = {recipe.adam_beta1, recipe.adam_beta2, recipe.adam_eps, recipe.weight_decay, recipe.clip,
-                    static_cast<uint64_t>(recipe.seed.value_or(0))}};
-  recipe.precision = name_of(plan.trainer.precision);
+  settle(recipe.seed, 0);
+  if (has_experts) settle(recipe.balance_coef, config.balance_coefficient);
+  recipe.precision = name_of(precision_of(recipe));
   recipe.threads = threads_of(recipe);
-  if (!recipe.micro_batch)
-    recipe.micro_batch = choose_micro_batch(recipe, config, start, scan, plan.trainer, reporter);
-  plan.trainer.micro_batch = *recipe.micro_batch;
+  plan.layout = layout_of(recipe, model, ranks);
+  plan_keeping(model, {recipe.recompute, recipe.offload});  // refuses bad rules before any rank starts
+  settle(recipe.micro_batch, choose_micro_batch(recipe, plan.layout.mesh, scan));
   plan.recipe = std::move(recipe);
   return plan;
 }

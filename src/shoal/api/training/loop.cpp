@@ -2,9 +2,9 @@
 
 #include <cmath>
 
+#include "shoal/api/ranks/leader.h"
 #include "shoal/base/json.h"
 #include "shoal/base/json_fields.h"
-#include "shoal/eval/evaluator.h"
 
 namespace shoal {
 namespace {
@@ -45,7 +45,8 @@ bool TrainingLoop::run() {
                         (is_multiple_of(recipe.save_every) ||
                          (recipe.save_minutes > 0 && since_save_.seconds() >= 60 * recipe.save_minutes));
     const bool is_stopped = parts_.stop;
-    if (is_best || is_due || ((is_last || is_stopped) && state_.step != saved_step_)) save();
+    if (is_best || is_due || ((is_last || is_stopped) && state_.step != saved_step_))
+      save(!is_last && !is_stopped);
     if (!plan.is_data_counted && (is_last || is_stopped || state_.step == first_step + 1))
       batches.warn_of_losses();
     if (is_last || is_stopped) {
@@ -66,7 +67,7 @@ std::optional<DataBatch> TrainingLoop::next_batch(TrainingStream& batches) {
     return batches.next();
   } catch (const Error&) {
     // A broken row that no scan could find must not cost the steps before it.
-    if (state_.step != saved_step_) save();
+    if (state_.step != saved_step_) save(false);
     parts_.checkpoints.wait();
     if (state_.step > 0) parts_.reporter.info(fmt::format("The run is saved at step {}.", state_.step));
     throw;
@@ -76,7 +77,7 @@ std::optional<DataBatch> TrainingLoop::next_batch(TrainingStream& batches) {
 void TrainingLoop::take_step(DataBatch batch, const Stopwatch& since_start) {
   parts_.checkpoints.check();
   const int64_t step = ++state_.step;
-  StepRecord record = parts_.trainer.step(step, batch.examples, parts_.plan.schedule.rate(step));
+  StepRecord record = step_on(parts_.crew, step, batch.examples, parts_.plan.schedule.rate(step));
   record.seconds = since_start.seconds();
   parts_.metrics.append(record);
   state_.data_position = std::move(batch.position);
@@ -113,7 +114,7 @@ void TrainingLoop::show_progress(const StepRecord& record) {
 
 bool TrainingLoop::validate() {
   if (!parts_.validation || state_.step == 0 || state_.valid_loss) return false;
-  Evaluator evaluator(parts_.backend, parts_.model, parts_.plan.trainer.precision);
+  Evaluator evaluator = evaluator_on(parts_.crew);
   ExampleStream examples = parts_.validation->examples();
   while (std::optional<Example> example = examples.next()) evaluator.add(std::move(*example));
   if (parts_.stop) return false;
@@ -127,10 +128,10 @@ bool TrainingLoop::validate() {
   return true;
 }
 
-void TrainingLoop::save() {
+void TrainingLoop::save(bool goes_on) {
   parts_.metrics.sync();
-  parts_.checkpoints.save(
-      {state_.step, state_.valid_loss, state_json(state_, parts_.plan), parts_.trainer.optimizer().state()});
+  save_from(parts_.crew, parts_.checkpoints, parts_.files,
+            {state_.step, state_.valid_loss, state_json(state_, parts_.plan)}, goes_on);
   saved_step_ = state_.step;
   since_save_ = {};
 }

@@ -3,6 +3,7 @@
 
 #include <atomic>
 
+#include "shoal/api/ranks/crew.h"
 #include "shoal/api/training/choices.h"
 #include "shoal/base/stopwatch.h"
 #include "shoal/data/dataset.h"
@@ -26,9 +27,8 @@ class TrainingLoop {
  public:
   struct Parts {
     const TrainingPlan& plan;
-    Backend& backend;
-    const Model& model;
-    Trainer& trainer;
+    Crew& crew;
+    FileSystem& files;
     const Dataset& data;
     const std::optional<Dataset>& validation;
     CheckpointStore& checkpoints;
@@ -54,7 +54,8 @@ class TrainingLoop {
   bool is_multiple_of(int64_t interval) const { return interval > 0 && state_.step % interval == 0; }
   // Returns whether the loss is the best so far.
   bool validate();
-  void save();
+  // A save that is waited for at once need not copy the state.
+  void save(bool goes_on);
 
   Parts parts_;
   LoopState state_;

@@ -36,15 +36,12 @@ void write_model_files(FileSystem& files, const Path& folder, const ModelDescrip
   if (description.codec) description.codec->save(files, folder);
 }
 
-void write_model(FileSystem& files, const Path& folder, const Path& model_files, const NamedTensors& weights,
-                 DType saved_type) {
+void write_model(FileSystem& files, const Path& folder, const Path& model_files,
+                 const std::vector<TensorSpec>& specs, const TensorSource& source) {
   for (const auto& entry : std::filesystem::directory_iterator(model_files)) {
     if (entry.is_regular_file())
       write_atomically(files, folder / entry.path().filename(), read_file(entry.path()));
   }
-  std::vector<TensorSpec> specs = specs_of(weights);
-  for (TensorSpec& spec : specs) spec.dtype = saved_type;
-  const TensorSource source = [&](const TensorSpec& spec) { return weights.at(spec.name); };
   if (std::filesystem::exists(folder / kAdapterConfigFile)) {
     write_safetensors(files, folder / kAdapterWeightsFile, specs, source);
   } else {

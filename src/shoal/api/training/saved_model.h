@@ -13,8 +13,8 @@ DType saved_type_for(const ModelDescription& description, const StartingWeights&
 void write_model_files(FileSystem& files, const Path& folder, const ModelDescription& description,
                        const StartingWeights& start, DType saved_type);
 
-// Those files, copied from `model_files`, and the weights.
-void write_model(FileSystem& files, const Path& folder, const Path& model_files, const NamedTensors& weights,
-                 DType saved_type);
+// Those files, copied from `model_files`, and the weights, which are asked for one at a time.
+void write_model(FileSystem& files, const Path& folder, const Path& model_files,
+                 const std::vector<TensorSpec>& specs, const TensorSource& source);
 
 }  // namespace shoal

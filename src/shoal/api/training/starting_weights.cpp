@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "shoal/api/loaded_model.h"
+#include "shoal/backends/cpu/cpu_backend.h"
 #include "shoal/base/wording.h"
 #include "shoal/models/weights.h"
 #include "shoal/nn/lora.h"
@@ -107,6 +108,18 @@ LoraConfig new_lora(const Recipe& recipe, const Model& model, Reporter& reporter
   return lora;
 }
 
+// The base as its adapter knew it, with the adapter's change added.
+auto merging_reader(const Model& model, const StartingWeights& start) {
+  return [&set = model.parameters(), start](const std::string& name) -> std::optional<HostTensor> {
+    const HostTensor weight =
+        as_quantized(*make_cpu_backend(1), *std::ranges::find(set.base, name, &Parameter::name),
+                     start.base.at(name), start.quantized);
+    const auto site =
+        std::ranges::find_if(set.linears, [&](const LinearSite& one) { return one.weight->name == name; });
+    return site == set.linears.end() ? weight : merged_weight(*site, *start.adapter, weight);
+  };
+}
+
 }  // namespace
 
 StartingWeights starting_weights(const Recipe& recipe, const Model& model, const ModelSource& source,
@@ -143,27 +156,38 @@ StartingWeights starting_weights(const Recipe& recipe, const Model& model, const
   return start;
 }
 
-void load_for_training(Backend& backend, Model& model, const StartingWeights& start, DType precision,
-                       uint64_t seed) {
-  const Placement placement{precision, !start.lora, start.quantized, start.lean};
-  load_weights(backend, model, start.base, placement, seed);
-  ParameterSet& parameters = model.parameters();
-  if (start.lora && start.adapter) {
-    add_adapter(backend, parameters, *start.adapter, {precision, true});
-  } else if (start.lora) {
-    add_fresh_adapter(backend, parameters, *start.lora, seed, precision);
-  } else if (start.adapter) {
-    const auto as_adapted = [&](const Parameter& parameter) {
-      return as_quantized(backend, parameter, start.base.at(parameter.name), start.quantized);
-    };
-    for (Parameter& parameter : parameters.base) {
-      if (start.quantized && parameter.role == Parameter::Role::table)
-        load_parameter(backend, parameter, as_adapted(parameter), placement);
-    }
-    for (const LinearSite& site : parameters.linears)
-      load_parameter(backend, *site.weight, merged_weight(site, *start.adapter, as_adapted(*site.weight)),
-                     placement);
-  }
+JobSetup training_setup(const Recipe& recipe, const Model& model, std::string config_json,
+                        const StartingWeights& start, Layout layout, const Checkpoint* checkpoint) {
+  JobSetup setup{.kind = JobKind::train,
+                 .recipe = recipe,
+                 .config_json = std::move(config_json),
+                 .base = {precision_of(recipe), !start.lora, start.quantized, start.lean},
+                 .layout = std::move(layout),
+                 .resumes = checkpoint != nullptr};
+  if (start.lora)
+    setup.adapters = {start.adapter ? outline_of(*start.adapter)
+                                    : outline_of(model.parameters(), *start.lora)};
+  if (checkpoint == nullptr) return setup;
+  const std::string differences =
+      tensor_differences(training_state_specs(setup), whole_shapes(checkpoint->tensors));
+  if (!differences.empty()) fail_input("the checkpoint does not fit this run:\n{}", differences);
+  return setup;
+}
+
+JobWeights training_weights(const Model& model, const StartingWeights& start, const Checkpoint* checkpoint) {
+  if (start.adapter && !start.lora) return {std::make_shared<NamedPieces>(), merging_reader(model, start)};
+  const auto stored = std::make_shared<NamedPieces>(whole_pieces(start.base));
+  if (start.adapter) stored->merge(whole_pieces(adapter_tensors(*start.adapter, 0)));
+  if (checkpoint == nullptr) return {stored};
+  for (const auto& [name, pieces] : checkpoint->tensors)
+    (*stored)[name.substr(name.starts_with(kModelPrefix) ? kModelPrefix.size() : 0)] = pieces;
+  return {stored};
+}
+
+std::vector<TensorSpec> training_state_specs(const JobSetup& setup) {
+  const std::unique_ptr<Model> model = declare_model(setup);
+  if (setup.base.trains) return training_state_specs(model->parameters().base, setup.base);
+  return training_state_specs(model->parameters().adapters, setup.adapter_placement());
 }
 
 }  // namespace shoal

@@ -2,7 +2,8 @@
 #pragma once
 
 #include "shoal/api/model_source.h"
-#include "shoal/models/model.h"
+#include "shoal/api/ranks/job_setup.h"
+#include "shoal/api/ranks/job_weights.h"
 
 namespace shoal {
 
@@ -19,7 +20,15 @@ struct StartingWeights {
 StartingWeights starting_weights(const Recipe& recipe, const Model& model, const ModelSource& source,
                                  bool is_resume, Reporter& reporter, const std::atomic<bool>* stop = nullptr);
 
-void load_for_training(Backend& backend, Model& model, const StartingWeights& start, DType precision,
-                       uint64_t seed);
+// The recipe has nothing left open. A checkpoint's tensors take the place of the starting ones. Throws
+// InputError, listing the differences, unless their names, shapes and types are those of the run.
+JobSetup training_setup(const Recipe& recipe, const Model& model, std::string config_json,
+                        const StartingWeights& start, Layout layout, const Checkpoint* checkpoint = nullptr);
+// The model must outlive them.
+JobWeights training_weights(const Model& model, const StartingWeights& start,
+                            const Checkpoint* checkpoint = nullptr);
+
+// What a checkpoint of the job holds.
+std::vector<TensorSpec> training_state_specs(const JobSetup& setup);
 
 }  // namespace shoal

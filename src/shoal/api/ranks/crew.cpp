@@ -1,0 +1,93 @@
+#include "shoal/api/ranks/crew.h"
+
+#include "shoal/api/loaded_model.h"
+#include "shoal/api/ranks/commands.h"
+#include "shoal/api/ranks/follower.h"
+#include "shoal/api/ranks/wire_values.h"
+#include "shoal/backends/cpu/cpu_backend.h"
+
+namespace shoal {
+namespace {
+
+constexpr int kMostThreadRanks = 1024;
+
+// A failure reaches the leader through the links.
+template <class Work>
+std::thread reporting_thread(const std::shared_ptr<Links>& links, Work work) {
+  return std::thread([links, work = std::move(work)]() mutable {
+    try {
+      work();
+    } catch (const std::exception& error) {
+      links->abandon(error.what());
+    }
+  });
+}
+
+}  // namespace
+
+Crew::Crew(JobSetup setup, const JobWeights& weights, const RankSource& source, FileSystem& files)
+    : setup_(std::move(setup)) {
+  try {
+    start(weights, source, files);
+  } catch (...) {
+    dismiss(true);
+    throw;
+  }
+}
+
+Crew::~Crew() { dismiss(std::uncaught_exceptions() > exceptions_at_start_); }
+
+void Crew::start(const JobWeights& weights, const RankSource& source, FileSystem& files) {
+  if (source.recruit) links_ = source.recruit(setup_);
+  const Mesh& mesh = setup_.layout.mesh;
+  const int threads = threads_of(setup_.recipe);
+  const int sharing = links_ ? 1 : mesh.size();
+  const auto means_of = [&](int rank) {
+    return RankMeans{
+        .threads = static_cast<int>(std::max<int64_t>(even_share(threads, sharing, rank).count, 1)),
+        .reader = weights.reader(),
+        .files = &files,
+        .spare_memory = [sharing] { return available_memory() / sharing; }};
+  };
+  if (!links_) {
+    if (sharing > kMostThreadRanks)
+      fail_input("--mesh {} would be {} threads; start so many ranks with a launcher", mesh.to_string(),
+                 sharing);
+    const std::vector<std::shared_ptr<Links>> all = link_threads(sharing, sharing <= cpu::usable_cores());
+    links_ = all[0];
+    for (int rank = 1; rank < sharing; ++rank) {
+      threads_.push_back(reporting_thread(all[rank], [links = all[rank], means = means_of(rank)]() mutable {
+        follow(links, std::move(means));
+      }));
+    }
+  }
+  std::ranges::copy_if(mesh.ranks(), std::back_inserter(followers_), [](int rank) { return rank != 0; });
+  if (!followers_.empty()) tell_followers(encode_setup(setup_));
+
+  const size_t rank_threads = threads_.size();
+  for (const int rank : followers_)
+    threads_.push_back(reporting_thread(links_, [=, this] { serve_weights(*links_, rank, weights); }));
+  if (mesh.has_rank(0)) {
+    RankMeans means = means_of(0);
+    if (source.threads > 0) means.threads = source.threads;
+    own_job_.emplace(setup_, 0, links_, means);
+  }
+  for (; threads_.size() > rank_threads; threads_.pop_back()) threads_.back().join();
+  links_->check();
+}
+
+void Crew::tell_followers(const Message& command) const {
+  for (const int rank : followers_) links_->send(rank, Channel::control, command);
+}
+
+void Crew::dismiss(bool has_failed) {
+  try {
+    if (!has_failed) tell_followers(pack(RankCommand::end));
+  } catch (const RankLost&) {
+    has_failed = true;
+  }
+  if (has_failed && links_) links_->abandon("rank 0 failed");
+  for (std::thread& thread : threads_) thread.join();
+}
+
+}  // namespace shoal

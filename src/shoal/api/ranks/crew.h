@@ -1,0 +1,43 @@
+// A job's ranks, as their leader holds them. The leader is rank 0, and need not be in the mesh.
+#pragma once
+
+#include <thread>
+
+#include "shoal/api/ranks/job_weights.h"
+#include "shoal/api/ranks/rank_job.h"
+#include "shoal/api/ranks/rank_source.h"
+
+namespace shoal {
+
+class Crew {
+ public:
+  // Returns once every rank has loaded its part. Any call may throw RankLost.
+  Crew(JobSetup setup, const JobWeights& weights, const RankSource& source,
+       FileSystem& files = real_file_system());
+  // Tells the followers that the job has ended, or if an exception is ending it, that the leader has failed.
+  ~Crew();
+  Crew(const Crew&) = delete;
+  Crew& operator=(const Crew&) = delete;
+
+  const JobSetup& setup() const { return setup_; }
+  const std::shared_ptr<Links>& links() const { return links_; }
+  // The mesh's ranks but the leader.
+  const std::vector<int>& followers() const { return followers_; }
+  // Null if the leader only directs.
+  RankJob* own_job() { return own_job_ ? &*own_job_ : nullptr; }
+
+  void tell_followers(const Message& command) const;
+
+ private:
+  void start(const JobWeights& weights, const RankSource& source, FileSystem& files);
+  void dismiss(bool has_failed);
+
+  JobSetup setup_;
+  std::shared_ptr<Links> links_;
+  std::vector<int> followers_;
+  std::vector<std::thread> threads_;  // the ranks that are threads, and those that serve weights
+  std::optional<RankJob> own_job_;
+  int exceptions_at_start_ = std::uncaught_exceptions();
+};
+
+}  // namespace shoal

@@ -1,0 +1,122 @@
+#include "shoal/api/ranks/job_weights.h"
+
+#include "shoal/api/ranks/wire_values.h"
+#include "shoal/base/hash.h"
+#include "shoal/formats/safetensors.h"
+
+namespace shoal {
+namespace {
+
+// A piece, by where the leader has it.
+struct FiledPiece {
+  Path file;
+  uint64_t offset = 0;
+  uint64_t mark = 0;  // tells it from what another machine may have under the same path
+  DType dtype = DType::f32;
+  Shape shape, offsets;
+};
+
+uint64_t mark_of(std::string_view bytes) { return checksum(bytes.substr(0, 4096)); }
+
+bool touches(const TensorPiece& piece, const Region& region) {
+  for (size_t d = 0; d < region.size(); ++d) {
+    const auto meets = [&](Range run) {
+      return run.first < piece.offsets[d] + piece.values.shape[d] && run.end() > piece.offsets[d];
+    };
+    if (std::ranges::none_of(region[d], meets)) return false;
+  }
+  return true;
+}
+
+// None unless all of the region is in files.
+std::vector<FiledPiece> filed_pieces(const JobWeights& weights, const std::string& name,
+                                     const Region& region) {
+  const auto found = weights.stored->find(name);
+  if (found == weights.stored->end()) return {};
+  std::vector<FiledPiece> filed;
+  for (const TensorPiece& piece : found->second) {
+    if (!touches(piece, region)) continue;
+    const HostTensor& values = piece.values;
+    const std::optional<FilePlace> place = place_in_file(values);
+    if (!place) return {};
+    filed.push_back(
+        {place->file, place->offset, mark_of(values.bytes), values.dtype, values.shape, piece.offsets});
+    release_pages(values);
+  }
+  return filed;
+}
+
+class RemoteReader {
+ public:
+  RemoteReader(std::shared_ptr<Links> links, bool maps_files)
+      : links_(std::move(links)), maps_files_(maps_files) {}
+
+  std::optional<HostTensor> operator()(const std::string& name, const Region& region) {
+    if (maps_files_) {
+      const std::vector<TensorPiece> pieces =
+          mapped(unpack<std::vector<FiledPiece>>(ask(name, region, true)));
+      if (!pieces.empty()) return read_mapped_region(pieces, region);
+    }
+    return unpack<std::optional<HostTensor>>(ask(name, region, false));
+  }
+
+ private:
+  Message ask(const std::string& name, const Region& region, bool wants_places) const {
+    links_->send(0, Channel::weights, pack(name, region, wants_places));
+    return links_->receive(0, Channel::weights);
+  }
+
+  std::vector<TensorPiece> mapped(const std::vector<FiledPiece>& filed) {
+    std::vector<TensorPiece> pieces;
+    for (const FiledPiece& piece : filed) {
+      if (!path_exists(piece.file)) return {};
+      if (!files_.contains(piece.file)) files_[piece.file] = map_bytes(piece.file);
+      const HostTensor& file = files_[piece.file];
+      const size_t size = byte_size_of(piece.dtype, piece.shape);
+      const std::string_view bytes = file.bytes.substr(std::min(piece.offset, file.bytes.size()), size);
+      if (bytes.size() != size || mark_of(bytes) != piece.mark) return {};
+      pieces.push_back({{}, piece.offsets, {piece.dtype, piece.shape, bytes, file.owner}});
+    }
+    return pieces;
+  }
+
+  std::shared_ptr<Links> links_;
+  bool maps_files_;
+  std::map<Path, HostTensor> files_;
+};
+
+}  // namespace
+
+WeightReader JobWeights::reader() const {
+  return [*this](const std::string& name, const Region& region) -> std::optional<HostTensor> {
+    if (const auto found = stored->find(name); found != stored->end())
+      return read_mapped_region(found->second, region);
+    const std::optional<HostTensor> whole = computed ? computed(name) : std::nullopt;
+    if (!whole) return std::nullopt;
+    return read_region(*whole, region);
+  };
+}
+
+void serve_weights(Links& links, int rank, const JobWeights& weights) {
+  const WeightReader read = weights.reader();
+  for (Message request; !(request = links.receive(rank, Channel::weights)).empty();) {
+    WireReader wire(request);
+    const auto name = next_value<std::string>(wire);
+    const auto region = next_value<Region>(wire);
+    if (next_value<bool>(wire)) {
+      links.send(rank, Channel::weights, pack(filed_pieces(weights, name, region)));
+      continue;
+    }
+    const std::optional<HostTensor> values = read(name, region);
+    links.send(rank, Channel::weights, pack(values));
+    if (values) release_pages(*values);
+  }
+}
+
+WeightReader remote_reader(std::shared_ptr<Links> links, bool maps_files) {
+  return RemoteReader(std::move(links), maps_files);
+}
+
+void end_weight_requests(Links& links) { links.send(0, Channel::weights, ""); }
+
+}  // namespace shoal

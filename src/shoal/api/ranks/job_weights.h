@@ -1,0 +1,23 @@
+// The tensors that a job starts from, and how ranks in other processes get their parts of them.
+#pragma once
+
+#include "shoal/parallel/model_shard.h"
+
+namespace shoal {
+
+struct JobWeights {
+  std::shared_ptr<const NamedPieces> stored;  // by a parameter's name, or a checkpoint's for optimiser state
+  // For a parameter whose stored values are not the ones to start from. Any thread may call it.
+  std::function<std::optional<HostTensor>(const std::string& name)> computed;
+
+  WeightReader reader() const;
+};
+
+// Answers one rank's remote_reader, until that calls end_weight_requests.
+void serve_weights(Links& links, int rank, const JobWeights& weights);
+
+// Asks the leader. If it `maps_files`, and this machine has the leader's files, it reads them itself.
+WeightReader remote_reader(std::shared_ptr<Links> links, bool maps_files);
+void end_weight_requests(Links& links);
+
+}  // namespace shoal

@@ -1,0 +1,27 @@
+#include "shoal/api/ranks/rank_job.h"
+
+#include "shoal/backends/cpu/cpu_backend.h"
+
+namespace shoal {
+namespace {
+
+// The folder for temporary files is often in memory, so the run's is better.
+Path offload_folder_for(const Recipe& recipe, const RankMeans& means) {
+  if (means.offload_folder) return *means.offload_folder;
+  if (means.files == nullptr) return {};
+  return !recipe.offload_dir.empty() || !path_exists(recipe.out) ? recipe.offload_dir : recipe.out;
+}
+
+}  // namespace
+
+RankJob::RankJob(const JobSetup& setup, int rank, const std::shared_ptr<Links>& links, const RankMeans& means)
+    : backend(make_cpu_backend(means.threads, cpu::best_kernels(), offload_folder_for(setup.recipe, means))),
+      model(declare_model(setup)),
+      shard(*backend, *model, setup.layout, rank, links) {
+  shard.load(means.reader, setup.base, setup.adapter_placement(), setup.recipe.seed.value_or(0));
+  if (setup.kind != JobKind::train) return;
+  trainer.emplace(shard, trainer_settings(setup.recipe));
+  if (setup.resumes) trainer->optimizer().restore(means.reader);
+}
+
+}  // namespace shoal

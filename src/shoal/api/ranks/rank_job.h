@@ -1,0 +1,29 @@
+// One rank's part of a job, the leader's or a follower's: its backend, its shard, and its trainer.
+#pragma once
+
+#include "shoal/api/ranks/job_setup.h"
+#include "shoal/base/memory.h"
+
+namespace shoal {
+
+// What a rank has on its own machine.
+struct RankMeans {
+  int threads = 1;
+  WeightReader reader;          // a follower without one asks the leader
+  FileSystem* files = nullptr;  // without one it neither reads the leader's files nor writes checkpoints
+  std::optional<Path> offload_folder;  // by default the recipe's, if the rank has files and that exists
+  std::function<uint64_t()> spare_memory = available_memory;  // for a copy of its state while that is saved
+};
+
+// If the rank fails, abandon its links before destroying this: its backend may be waiting on them.
+struct RankJob {
+  // Loads the rank's weights. No other rank is waited for.
+  RankJob(const JobSetup& setup, int rank, const std::shared_ptr<Links>& links, const RankMeans& means);
+
+  std::unique_ptr<Backend> backend;
+  std::unique_ptr<Model> model;
+  ModelShard shard;
+  std::optional<Trainer> trainer;  // in training
+};
+
+}  // namespace shoal

@@ -1,0 +1,31 @@
+#include "shoal/api/ranks/rank_source.h"
+
+#include <cmath>
+
+#include "shoal/api/loaded_model.h"
+#include "shoal/parallel/holdings.h"
+
+namespace shoal {
+
+Layout layout_of(const Recipe& recipe, Model& model, const RankSource& ranks) {
+  const std::string text =
+      recipe.mesh.empty() && recipe.host_mesh.empty() && ranks.count > 0 ? "data=-1" : recipe.mesh;
+  Layout layout{
+      Mesh::parse(text, ranks.count > 0 ? ranks.count : threads_of(recipe), recipe.host_mesh, ranks.hosts)};
+  if (ranks.count > 0 && layout.mesh.size() != ranks.count) {
+    fail_input("--mesh {} has {} ranks, and {} processes were started", layout.mesh.to_string(),
+               layout.mesh.size(), ranks.count);
+  }
+  for (const double count : recipe.stage_layers) {
+    if (count != std::floor(count)) fail_input("--stage-layers takes whole numbers, not {}", count);
+    layout.stage_layers.push_back(std::llround(count));
+  }
+  for (const auto& [pattern, spec] : recipe.shard)
+    layout.specs.emplace_back(pattern, PartitionSpec::parse(spec));
+  if (recipe.pipeline_schedule == "gpipe") layout.schedule = PipelineSchedule::gpipe;
+  layout = settled_layout(std::move(layout), model.config());
+  holdings_of(model, layout, 0);  // refuses what any rank would
+  return layout;
+}
+
+}  // namespace shoal

@@ -1,0 +1,29 @@
+// Where a job's other ranks come from, and how a recipe lays the job out over them.
+#pragma once
+
+#include <functional>
+#include <memory>
+
+#include "shoal/api/recipe.h"
+
+namespace shoal {
+
+class Links;
+class Model;
+struct JobSetup;
+struct Layout;
+
+// By default they are threads of this process, as many as the mesh asks for.
+struct RankSource {
+  int count = 0;  // if they exist already, with this one: the mesh must then have that many
+  int hosts = 1;
+  int threads = 0;  // of this rank, if it is not to take its share of the recipe's
+  // Gives the links to ranks that are in follow(). It may first change the layout and the recipe's choices.
+  std::function<std::shared_ptr<Links>(JobSetup&)> recruit;
+};
+
+// The recipe's mesh and rules, settled. A -1 fills the ranks that exist, or else the recipe's threads; with
+// no mesh, ranks that exist lie along `data`. Throws InputError if they do not fit the ranks or the model.
+Layout layout_of(const Recipe& recipe, Model& model, const RankSource& ranks = {});
+
+}  // namespace shoal
