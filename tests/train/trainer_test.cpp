@@ -4,31 +4,16 @@
 
 #include "shoal/backends/cpu/cpu_backend.h"
 #include "shoal/backends/shape/shape_backend.h"
-#include "shoal/base/hash.h"
 #include "shoal/models/weights.h"
 #include "shoal/nn/lora.h"
 #include "shoal/train/schedule.h"
 #include "support/tiny_config.h"
+#include "train/examples.h"
 
 namespace shoal::test {
 namespace {
 
 constexpr std::string_view kFourExperts = R"("num_local_experts": 4)";
-
-// A row of segments with these lengths, whose first `unlabelled` tokens have no target.
-Example example_of(uint64_t seed, std::initializer_list<int32_t> lengths, size_t unlabelled = 0) {
-  Example example;
-  for (const int32_t length : lengths) {
-    for (int32_t position = 0; position < length; ++position) {
-      const size_t index = example.inputs.size();
-      example.inputs.push_back(static_cast<int32_t>(random_bits(seed, index) % 261));
-      example.targets.push_back(index < unlabelled ? kNoTarget
-                                                   : static_cast<int32_t>(random_bits(~seed, index) % 261));
-      example.positions.push_back(position);
-    }
-  }
-  return example;
-}
 
 void expect_all_near(const std::vector<float>& found, const std::vector<float>& expected, float tolerance) {
   ASSERT_EQ(found.size(), expected.size());

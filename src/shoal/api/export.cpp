@@ -31,7 +31,7 @@ ExportWriter gguf_writer(const ExportedModel& model, Reporter& reporter) {
   const GgufType type = gguf_type_of(model.recipe);
   GgufSettings settings = gguf_settings(model, type, reporter);
   add_gguf_tokenizer(model, settings.metadata, reporter);
-  return [&model, type, settings](FileSystem& files, const Path& file, const WeightReader& read) {
+  return [&model, type, settings](FileSystem& files, const Path& file, const ExportReader& read) {
     write_gguf(files, file, settings.metadata, gguf_tensors(model, settings, type, read));
   };
 }
@@ -39,7 +39,7 @@ ExportWriter gguf_writer(const ExportedModel& model, Reporter& reporter) {
 ExportWriter ollama_writer(const ExportedModel& model, Reporter& reporter) {
   const std::string text = modelfile(model, kOllamaWeightsFile, reporter);
   const ExportWriter write_weights = gguf_writer(model, reporter);
-  return [=](FileSystem& files, const Path& folder, const WeightReader& read) {
+  return [=](FileSystem& files, const Path& folder, const ExportReader& read) {
     write_weights(files, folder / kOllamaWeightsFile, read);
     write_atomically(files, folder / "Modelfile", text);
   };
@@ -78,7 +78,7 @@ std::optional<uint64_t> Export::write(FileSystem& files, const std::atomic<bool>
   const ExportedModel& model = state_->model;
   Progress progress{.task = "export", .unit = Progress::Unit::bytes};
   for (const auto& [name, tensor] : model.weights) progress.total += std::ssize(tensor.bytes);
-  const WeightReader read = [&](const std::string& name) {
+  const ExportReader read = [&](const std::string& name) {
     if (stop) throw ExportStopped();
     progress.done += std::ssize(model.weights.at(name).bytes);
     state_->reporter.progress(progress);

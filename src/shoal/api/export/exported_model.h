@@ -28,9 +28,9 @@ struct ExportedModel {
 };
 
 // ExportedModel::merged, as the writers must call it: it also reports progress, and throws to stop them.
-using WeightReader = std::function<HostTensor(const std::string& name)>;
+using ExportReader = std::function<HostTensor(const std::string& name)>;
 
 // Writes and syncs a file, or the files of a folder that is empty.
-using ExportWriter = std::function<void(FileSystem&, const Path&, const WeightReader&)>;
+using ExportWriter = std::function<void(FileSystem&, const Path&, const ExportReader&)>;
 
 }  // namespace shoal

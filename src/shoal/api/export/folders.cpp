@@ -36,7 +36,7 @@ Json adapter_config_on_base(const ModelSource& source) {
 }  // namespace
 
 ExportWriter hf_writer(const ExportedModel& model) {
-  return [&model](FileSystem& files, const Path& folder, const WeightReader& read) {
+  return [&model](FileSystem& files, const Path& folder, const ExportReader& read) {
     const DType type = exported_type(model);
     write_model_files(files, folder, model.description, {}, type);
     const Path generation = model.source.text_folder / "generation_config.json";
@@ -53,7 +53,7 @@ ExportWriter peft_writer(const ExportedModel& model) {
   if (model.source.base.name.empty() || !model.recipe.config.empty())
     fail_input("an adapter cannot name a checkpoint or a changed config as its base; use --format hf");
   const std::string config = dump_json(adapter_config_on_base(model.source), 2) + "\n";
-  return [&model, config](FileSystem& files, const Path& folder, const WeightReader&) {
+  return [&model, config](FileSystem& files, const Path& folder, const ExportReader&) {
     NamedTensors tensors;
     for (const auto& [path, layer] : model.source.adapter->layers) {
       tensors[lora_a_name(path)] = layer.a;

@@ -106,7 +106,7 @@ GgufTensor frequency_tensor(const std::vector<float>& divisors) {
 }  // namespace
 
 std::vector<GgufTensor> gguf_tensors(const ExportedModel& model, const GgufSettings& settings, GgufType type,
-                                     const WeightReader& read) {
+                                     const ExportReader& read) {
   const ModelConfig& config = model.description.config;
   std::vector<GgufTensor> tensors;
   if (!settings.frequency_divisors.empty()) tensors.push_back(frequency_tensor(settings.frequency_divisors));

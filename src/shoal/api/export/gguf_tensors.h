@@ -7,6 +7,6 @@ namespace shoal {
 
 // Nothing is read until the tensors are written, so the arguments must last until then.
 std::vector<GgufTensor> gguf_tensors(const ExportedModel& model, const GgufSettings& settings, GgufType type,
-                                     const WeightReader& read);
+                                     const ExportReader& read);
 
 }  // namespace shoal

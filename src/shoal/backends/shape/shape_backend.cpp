@@ -13,6 +13,8 @@ template <class T>
 void describe(const T& value, std::string& line) {
   if constexpr (std::is_same_v<T, Tensor>) {
     line += value ? fmt::format(" {}{}", name_of(value.dtype()), to_string(value.shape())) : " -";
+  } else if constexpr (std::is_same_v<T, Group>) {
+    describe(value.size(), line);
   } else if constexpr (std::is_enum_v<T>) {
     describe(static_cast<int>(value), line);
   } else if constexpr (std::is_arithmetic_v<T>) {

@@ -44,6 +44,7 @@ class Recording {
  private:
   void note(Tensor& tensor);
   void note(const std::string& text);
+  static void note(const Group& /*of_one*/) {}
   template <class Number>
     requires std::is_scalar_v<Number>
   void note(Number number) {

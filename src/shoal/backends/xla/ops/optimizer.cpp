@@ -18,9 +18,11 @@ Values rounding_noise(const op::AdamWSlot& slot, Value update) {
   Builder& builder = update.builder();
   const Shape& dims = slot.master.shape();
   Value index = element_indices(builder, dims, Type::u32);
-  if (slot.noise.row_stride != 0) index = index / dims.back() * slot.noise.row_stride + index % dims.back();
+  const PartOf& part = slot.noise.part;
+  if (!part.region.empty()) index = index / dims.back() * part.whole.back() + index % dims.back();
   const Value key = mixed_bits(bits64(builder, slot.noise.key), to(update, Type::u64));
-  const Value first = scrambled(index + static_cast<uint32_t>(slot.noise.first) + to(key, Type::u32));
+  const Value first =
+      scrambled(index + static_cast<uint32_t>(part.indices_from(0, 1).first) + to(key, Type::u32));
   const Value second = scrambled(first ^ to(key >> 32, Type::u32));
   return {first, second, second >> 16};
 }

@@ -1,0 +1,258 @@
+// Whatever the layout, training gives one rank's numbers.
+#include <gtest/gtest.h>
+
+#include <future>
+
+#include "shoal/backends/cpu/cpu_backend.h"
+#include "shoal/eval/evaluator.h"
+#include "shoal/nn/lora.h"
+#include "shoal/train/checkpoint.h"
+#include "shoal/train/trainer.h"
+#include "support/errors.h"
+#include "support/tiny_config.h"
+#include "train/examples.h"
+
+namespace shoal::test {
+namespace {
+
+struct ShardedJob {
+  std::string family;
+  std::string config;
+  bool lora = false;
+  Placement base = {.trains = true};
+  TrainerSettings settings = {
+      .micro_batch = 1, .dropout = 0.1, .optimizer = {.weight_decay = 0.1, .clip = 1}};
+};
+
+const ShardedJob kDenseJob{"llama",
+                           R"("num_hidden_layers": 3, "num_attention_heads": 6, "num_key_value_heads": 3,
+    "tie_word_embeddings": true, "attention_bias": true, "mlp_bias": true)"};
+const ShardedJob kGpt2Job{"gpt2", R"("n_embd": 24, "n_layer": 2, "n_head": 3, "n_positions": 32)"};
+
+ShardedJob mixture_job() {
+  ShardedJob job{"qwen3_moe", R"("num_experts": 5, "num_experts_per_tok": 2, "moe_intermediate_size": 10,
+      "num_hidden_layers": 3, "mlp_only_layers": [1], "norm_topk_prob": true)"};
+  job.settings.balance_coefficient = 0.5;
+  job.settings.z_loss_coefficient = 0.1;
+  job.settings.capacity_factor = 1.25;
+  return job;
+}
+
+ShardedJob with_lora(ShardedJob job, std::optional<DType> quantized = {}) {
+  job.lora = true;
+  job.base = {.quantized = quantized};
+  return job;
+}
+
+struct Outcome {
+  std::vector<StepRecord> steps;
+  EvalScores scores;
+  NamedPieces state;
+};
+
+// The last step has a single example, so that most ranks have none.
+std::vector<Example> examples_of_step(uint64_t step) {
+  if (step == 5) return {example_of(step, {7})};
+  return {example_of(step, {6}, 5), example_of(step + 10, {9}), example_of(step + 20, {4, 8}, 1),
+          example_of(step + 30, {3}), example_of(step + 40, {11, 2})};
+}
+
+// Values that depend on the name alone, so that biases and adapters do not start at zero.
+std::optional<HostTensor> made_up_weight(const Model& model, const std::string& name, const Region& region) {
+  const ParameterSet& set = model.parameters();
+  const auto base = std::ranges::find(set.base, name, &Parameter::name);
+  const Parameter& parameter =
+      base != set.base.end() ? *base : *std::ranges::find(set.adapters, name, &Parameter::name);
+  if (name.find("lora_A") != std::string::npos) return std::nullopt;
+  std::vector<float> values(element_count(parameter.shape));
+  for (size_t i = 0; i < values.size(); ++i)
+    values[i] = parameter.init_mean + static_cast<float>(random_unit(checksum(name), i) - 0.5) / 2;
+  const HostTensor whole{
+      DType::f32, parameter.shape, {reinterpret_cast<const char*>(values.data()), 4 * values.size()}};
+  return read_region(whole, region).copied_as(DType::f32);
+}
+
+Outcome train_rank(const ShardedJob& job, const Layout& layout, const std::shared_ptr<Links>& links) {
+  const std::unique_ptr<Backend> backend = make_cpu_backend(1);
+  try {
+    Model model(tiny_config(job.family, job.config));
+    ParameterSet& set = model.parameters();
+    if (job.lora)
+      declare_adapter(set, outline_of(set, {.rank = 3, .alpha = 6, .targets = default_lora_targets(set)}));
+    ModelShard shard(*backend, model, layout, links->rank(), links);
+    shard.load(
+        [&](const std::string& name, const Region& region) { return made_up_weight(model, name, region); },
+        job.base, {job.base.precision, true});
+    Trainer trainer(shard, job.settings);
+    Outcome outcome;
+    for (int64_t step = 1; step <= 5; ++step)
+      outcome.steps.push_back(trainer.step(step, examples_of_step(step), 3e-3));
+    outcome.scores = score_examples(shard, job.base.precision, examples_of_step(6), 2);
+    outcome.state = trainer.optimizer().state();
+    return outcome;
+  } catch (const std::exception& error) {
+    links->abandon(error.what());
+    throw;
+  }
+}
+
+Outcome train_on(const ShardedJob& job, const Layout& layout) {
+  std::vector<std::future<Outcome>> ranks;
+  for (const std::shared_ptr<Links>& links : link_threads(layout.mesh.size()))
+    ranks.push_back(std::async(std::launch::async, train_rank, job, layout, links));
+  Outcome all = ranks[0].get();
+  for (std::future<Outcome>& rank : std::span(ranks).subspan(1)) {
+    const Outcome other = rank.get();
+    EXPECT_EQ(other.steps.back().loss, all.steps.back().loss);
+    for (const auto& [name, pieces] : other.state)
+      std::ranges::copy(pieces, std::back_inserter(all.state[name]));
+  }
+  return all;
+}
+
+std::vector<float> floats_in(const HostTensor& tensor) {
+  std::vector<float> values(element_count(tensor.shape));
+  convert_elements(tensor.bytes.data(), tensor.dtype, values.data(), DType::f32, values.size());
+  return values;
+}
+
+// Adam's first moments are linear in the gradients, so they show any that went astray.
+void expect_same_moments(const Outcome& found, const Outcome& expected, double tolerance) {
+  const NamedTensors state = whole_tensors(found.state);
+  ASSERT_EQ(state.size(), expected.state.size());
+  for (const auto& [name, tensor] : whole_tensors(expected.state)) {
+    if (!name.starts_with("optimizer/mean/")) continue;
+    const std::vector<float> values = floats_in(state.at(name));
+    const std::vector<float> wanted = floats_in(tensor);
+    for (size_t i = 0; i < wanted.size(); ++i)
+      ASSERT_NEAR(values[i], wanted[i], tolerance / 10) << name << " at " << i;
+  }
+}
+
+void expect_same(const Outcome& found, const Outcome& expected, double tolerance) {
+  for (size_t i = 0; i < expected.steps.size(); ++i) {
+    const StepRecord& step = expected.steps[i];
+    EXPECT_NEAR(found.steps[i].loss, step.loss, tolerance) << "step " << i + 1;
+    EXPECT_NEAR(found.steps[i].grad_norm, step.grad_norm, tolerance * step.grad_norm) << "step " << i + 1;
+    EXPECT_NEAR(found.steps[i].aux_loss.value_or(0), step.aux_loss.value_or(0), tolerance);
+  }
+  EXPECT_EQ(found.steps[0].expert_load, expected.steps[0].expert_load);
+  EXPECT_NEAR(found.scores.loss(), expected.scores.loss(), tolerance);
+  EXPECT_EQ(found.scores.correct, expected.scores.correct);
+  expect_same_moments(found, expected, tolerance);
+}
+
+Layout layout_on(std::string_view mesh, const std::map<std::string, std::string>& specs = {}) {
+  Layout layout{Mesh::parse(mesh, 0)};
+  for (const auto& [pattern, spec] : specs) layout.specs.emplace_back(pattern, PartitionSpec::parse(spec));
+  return layout;
+}
+
+void expect_same_on(const ShardedJob& job, const std::vector<Layout>& layouts) {
+  const Outcome alone = train_on(job, {});
+  for (const Layout& layout : layouts) {
+    SCOPED_TRACE(layout.mesh.to_string());
+    expect_same(train_on(job, layout), alone, 1e-4);
+  }
+}
+
+std::vector<Layout> layouts_on(std::initializer_list<std::string_view> meshes) {
+  std::vector<Layout> layouts;
+  for (const std::string_view mesh : meshes) layouts.push_back(layout_on(mesh));
+  return layouts;
+}
+
+TEST(ShardedTrainer, ADenseModelOnEachAxisAndInCombinations) {
+  expect_same_on(kDenseJob,
+                 layouts_on({"data=2", "fsdp=3", "model=2", "model=4", "pipeline=3", "pipeline=4", "seq=2",
+                             "seq=7", "data=3,model=2", "fsdp=2,model=3", "pipeline=2,fsdp=2",
+                             "seq=3,model=2", "pipeline=2,data=2,seq=2", "data=2,fsdp=2,model=2"}));
+}
+
+TEST(ShardedTrainer, AMixtureOnEachAxisAndInCombinations) {
+  expect_same_on(
+      mixture_job(),
+      layouts_on({"data=3", "fsdp=2", "model=2", "model=3", "pipeline=2", "seq=3", "expert=2", "expert=5",
+                  "data=2,expert=3", "expert=2,fsdp=2", "expert=3,model=2", "pipeline=3,expert=2",
+                  "expert=2,seq=2,model=2", "pipeline=2,data=2,expert=2,fsdp=2,seq=2,model=2"}));
+}
+
+TEST(ShardedTrainer, JoinedAndTransposedWeights) {
+  expect_same_on(kGpt2Job, layouts_on({"model=2", "pipeline=2,fsdp=2,model=3"}));
+  expect_same_on(with_lora(kGpt2Job), layouts_on({"fsdp=2,model=2"}));
+}
+
+TEST(ShardedTrainer, AdaptersFollowTheirBase) {
+  expect_same_on(with_lora(kDenseJob),
+                 layouts_on({"data=2", "model=4", "pipeline=2,fsdp=2,model=2", "seq=2"}));
+  expect_same_on(with_lora(mixture_job()), layouts_on({"expert=2,fsdp=2,model=2", "pipeline=3,expert=2"}));
+  expect_same_on(with_lora(kDenseJob, DType::int4), layouts_on({"fsdp=3", "pipeline=2,data=2"}));
+}
+
+TEST(ShardedTrainer, UnequalStagesAndSharesUnderGPipe) {
+  Layout layout = layout_on("pipeline=3,data=2");
+  layout.stage_layers = {2, 0, 1};
+  layout.batch_shares = {1, 3};
+  layout.schedule = PipelineSchedule::gpipe;
+  expect_same_on(kDenseJob, {layout});
+}
+
+TEST(ShardedTrainer, SpecsMayBeOverridden) {
+  expect_same_on(kDenseJob, {layout_on("data=2,fsdp=2,model=2", {{"mlp.*_proj", "(fsdp, data)"},
+                                                                 {"embed_tokens", "(none, (fsdp, data))"},
+                                                                 {"layers.0.*.k_proj", "()"},
+                                                                 {"layers.0.*.v_proj", "()"},
+                                                                 {"model.norm", "(fsdp)"}})});
+}
+
+TEST(ShardedTrainer, WhatCannotRunIsRefusedByName) {
+  const auto try_layout = [](const Layout& layout) {
+    Model model(tiny_config(kDenseJob.family, kDenseJob.config));
+    holdings_of(model, settled_layout(layout, model.config()), 0);
+  };
+  EXPECT_INPUT_ERROR(try_layout(layout_on("model=7")), "the sizes that work are 1 to 6");
+  EXPECT_INPUT_ERROR(try_layout(layout_on("expert=2")), "has no experts");
+  EXPECT_INPUT_ERROR(try_layout(layout_on("model=2", {{"o_proj", "(model, none)"}})),
+                     "layers.0.self_attn.o_proj.weight");
+  EXPECT_INPUT_ERROR(try_layout(layout_on("model=2", {{"1.mlp.up_proj", "()"}})),
+                     "all the projections of model.layers.1.mlp");
+  EXPECT_INPUT_ERROR(try_layout(layout_on("pipeline=2", {{"q_proj", "(pipeline)"}})), "places whole layers");
+  EXPECT_INPUT_ERROR(try_layout(layout_on("fsdp=2", {{"q_prj", "(fsdp)"}})), "'q_prj' names no parameter");
+  EXPECT_INPUT_ERROR(try_layout(layout_on("fsdp=2", {{"q_proj", "(fsdq)"}})), "did you mean 'fsdp'");
+}
+
+TEST(ShardedTrainer, InBf16WithTheLeanOptimiser) {
+  ShardedJob job = kDenseJob;
+  job.base = {.precision = DType::bf16, .trains = true, .lean = true};
+  job.settings.precision = DType::bf16;
+  const double alone = train_on(job, {}).scores.loss();
+  EXPECT_NEAR(train_on(job, layout_on("fsdp=2,seq=2,model=3")).scores.loss(), alone, 0.002 * alone);
+}
+
+TEST(Keeping, RecomputationAndOffloadChangeNoBit) {
+  const std::vector<KeepingRules> all_rules = {
+      {{"full"}},
+      {{"light"}},
+      {{}, {"all"}},
+      {{"full", "layers.1-2=light"}, {"all"}},
+      {{"mlp=full", "0.self_attn=light"}, {"self_attn", "layers.2"}}};
+  for (auto [job, mesh] : {std::pair(kDenseJob, ""), std::pair(with_lora(mixture_job()), ""),
+                           std::pair(mixture_job(), "pipeline=2,expert=2,fsdp=2,model=2")}) {
+    const Outcome kept = train_on(job, layout_on(mesh));
+    for (const KeepingRules& rules : all_rules) {
+      job.settings.keeping = rules;
+      expect_same(train_on(job, layout_on(mesh)), kept, 0);
+    }
+  }
+}
+
+TEST(Keeping, BadRulesAreRefused) {
+  const Model model(tiny_config("llama", ""));
+  EXPECT_INPUT_ERROR(plan_keeping(model, {{"most"}}), "off, light or full");
+  EXPECT_INPUT_ERROR(plan_keeping(model, {{"layers.7=full"}}),
+                     "like model.layers.0, model.layers.0.self_attn");
+  EXPECT_INPUT_ERROR(plan_keeping(model, {{}, {"ffn"}}), "--offload: 'ffn' names no module");
+}
+
+}  // namespace
+}  // namespace shoal::test
