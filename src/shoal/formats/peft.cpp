@@ -137,8 +137,8 @@ Adapter make_adapter(const LoraConfig& config, const NamedTensors& tensors, cons
   Adapter adapter{origin, config};
   for (const auto& [name, tensor] : tensors) {
     const bool is_a = name.ends_with(kLoraASuffix);
-    if ((!is_a && !name.ends_with(kLoraBSuffix)) || tensor.shape.size() != 2 || tensor.bytes.empty() ||
-        tensor.dtype == DType::i32) {
+    if ((!is_a && !name.ends_with(kLoraBSuffix)) || tensor.shape.size() != 2 ||
+        element_count(tensor.shape) == 0 || tensor.dtype == DType::i32) {
       fail_input("{}: {} is not a LoRA matrix of a linear layer, which is all that is supported", origin,
                  name);
     }
