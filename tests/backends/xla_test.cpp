@@ -63,7 +63,7 @@ TEST_F(Xla, AProgramReturnsOnlyWhatIsStillHeldAndUpdatesInPlace) {
   const Tensor state = backend->empty(DType::f32, {1000});
   backend->run(op::Add{state, backend->as_type(state, DType::bf16), state});
   backend->submit();
-  const CompiledMemory memory = backend->compile(backend->take_modules().at(0));
+  const CompiledMemory memory = backend->compile(backend->take_modules().at(0).text);
   EXPECT_GE(memory.arguments, 4000);
   EXPECT_EQ(memory.results, memory.arguments);
   EXPECT_EQ(memory.aliased, memory.arguments);

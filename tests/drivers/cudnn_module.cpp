@@ -30,5 +30,5 @@ int main(int count, char** words) {
   backend->run(backward);
   forward.log_sums = backward.log_sums = {};
   backend->submit();
-  std::cout << backend->take_modules().front();
+  std::cout << backend->take_modules().front().text;
 }

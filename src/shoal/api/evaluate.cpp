@@ -16,7 +16,8 @@ Evaluation evaluate(const Recipe& recipe, Reporter& reporter, const RankSource& 
                  .recipe = recipe,
                  .config_json = description.config_json,
                  .base = {.precision = precision_of(recipe), .quantized = quantization_of(recipe, source)},
-                 .layout = layout_of(recipe, model, ranks)};
+                 .layout = layout_of(recipe, model, ranks),
+                 .reporter = &reporter};
   NamedTensors weights = checked_weights(model, source);
   if (source.adapter) {
     const Adapter adapter = canonical_adapter(model, *source.adapter);

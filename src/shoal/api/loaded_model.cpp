@@ -3,6 +3,7 @@
 #include <random>
 
 #include "shoal/api/data_options.h"
+#include "shoal/api/devices.h"
 #include "shoal/backends/cpu/cpu_backend.h"
 #include "shoal/base/json.h"
 #include "shoal/base/json_fields.h"
@@ -29,6 +30,8 @@ int threads_of(const Recipe& recipe) {
 }
 
 DType precision_of(const Recipe& recipe) {
+  if (recipe.precision.empty() && uses_xla(recipe))
+    return recipe.device == "xla-cpu" ? DType::f32 : DType::bf16;
   const bool is_bf16 =
       recipe.precision.empty() ? cpu::is_faster_in_bf16(cpu::best_kernels()) : recipe.precision == "bf16";
   return is_bf16 ? DType::bf16 : DType::f32;
@@ -86,12 +89,14 @@ LoadedModel::LoadedModel(const Recipe& recipe, Reporter& reporter)
     : source(open_recipe_model(recipe, HubFiles::weights, reporter)),
       description(describe_model(recipe, source, chat_options(recipe))),
       precision(precision_of(recipe)),
-      backend(make_cpu_backend(threads_of(recipe))),
+      backend(uses_xla(recipe) ? make_xla_backend(xla_options(recipe, description.config, false, &reporter))
+                               : make_cpu_backend(threads_of(recipe))),
       model(description.config) {
   const Placement placement{.precision = precision, .quantized = quantization_of(recipe, source)};
   load_weights(*backend, model, checked_weights(model, source), placement);
   if (source.adapter)
     add_adapter(*backend, model.parameters(), canonical_adapter(model, *source.adapter), {precision});
+  place_parameters(*backend, model, recipe);
 }
 
 const TextCodec& codec_of(const LoadedModel& loaded) {

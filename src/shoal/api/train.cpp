@@ -1,5 +1,6 @@
 #include "shoal/api/train.h"
 
+#include "shoal/api/compiled_step.h"
 #include "shoal/api/data_options.h"
 #include "shoal/api/ranks/leader.h"
 #include "shoal/api/training/loop.h"
@@ -84,7 +85,7 @@ class TrainingJob {
     const std::optional<DataScan> scan = scan_data();
     if (!scan) return result;
     RunInputs inputs = gather_inputs(*scan);
-    const TrainingPlan plan = plan_training(recipe_, model_, start_, *scan, ranks_, reporter_);
+    TrainingPlan plan = plan_training(recipe_, model_, start_, *scan, ranks_, reporter_);
     if (plan.steps < state.step) {
       fail_input("cannot resume {}: --epochs {} makes {}, and it has done {}", run_.root.string(),
                  recipe_.epochs.value_or(1), count_of(plan.steps, "step"), with_commas(state.step));
@@ -92,8 +93,10 @@ class TrainingJob {
     const std::optional<Dataset> validation = open_validation(inputs);
 
     const Checkpoint* resumed = checkpoint_ ? &*checkpoint_ : nullptr;
-    Crew crew(training_setup(plan.recipe, model_, description_.config_json, start_, plan.layout, resumed),
-              training_weights(model_, start_, resumed), ranks_, files_);
+    JobSetup setup =
+        training_setup(plan.recipe, model_, description_.config_json, start_, plan.layout, resumed);
+    if (uses_xla(recipe_)) plan.recipe = settle_on_devices(setup, *scan, reporter_);
+    Crew crew(std::move(setup), training_weights(model_, start_, resumed), ranks_, files_);
     const std::vector<TensorSpec> specs = training_state_specs(crew.setup());
     if (stop_) return result;
 
@@ -197,9 +200,10 @@ class TrainingJob {
     int64_t trained = 0;
     for (const TensorSpec& spec : weight_specs(specs, DType::f32)) trained += element_count(spec.shape);
     const Mesh& mesh = setup.layout.mesh;
-    const std::string where = mesh.size() == 1
-                                  ? count_of(threads_of(recipe_), "thread")
-                                  : fmt::format("{} ({})", count_of(mesh.size(), "rank"), mesh.to_string());
+    const std::string where =
+        uses_xla(recipe_)  ? devices_text(xla_options(recipe_, model_.config(), true, nullptr))
+        : mesh.size() == 1 ? count_of(threads_of(recipe_), "thread")
+                           : fmt::format("{} ({})", count_of(mesh.size(), "rank"), mesh.to_string());
     reporter_.info(fmt::format(
         "Training {}{} for {} of {}, {} at a time, in {} on {}", count_of(trained, "parameter"),
         start_.lora ? " (LoRA)" : "", count_of(plan.steps, "step"), count_of(recipe_.batch_size, "example"),

@@ -35,6 +35,7 @@ constexpr auto kCommands = std::to_array<Command>({
      data_command},
     {"tokenize", "MODEL", "Turn standard input into token ids",
      "printf 'Hello, world' | shoal tokenize openai-community/gpt2", kTokenizeCommand, tokenize_command},
+    {"devices", "", "List what --device can be on this machine", "shoal devices", 0, devices_command},
     {"report", "RUN...", "Write one HTML page that compares runs", "shoal report runs/* --out report.html", 0,
      report_command},
 });

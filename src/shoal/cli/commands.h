@@ -46,6 +46,7 @@ int score_command(const Arguments& arguments, Console& console);
 int export_command(const Arguments& arguments, Console& console);
 int data_command(const Arguments& arguments, Console& console);
 int tokenize_command(const Arguments& arguments, Console& console);
+int devices_command(const Arguments& arguments, Console& console);
 int report_command(const Arguments& arguments, Console& console);
 
 }  // namespace shoal

@@ -16,13 +16,17 @@ EvalScores score_examples(ModelShard& shard, DType precision, std::span<const Ex
   Backend& backend = shard.backend();
   double loss = 0;
   double correct = 0;
+  std::vector<ops::TokenScores> scored;
   for (const PassShare& part : shard.passes(examples, micro_batch)) {
     Tape tape(backend, Tape::Mode::forward_only);
     Pass pass{tape, shard.upload(part.examples), precision};
     const std::optional<Var> stream = shard.forward(pass);
     if (!stream) continue;
     const ops::TokenScores tokens = shard.loss(pass, *stream);
-    if (shard.rank().index_along("model") > 0) continue;
+    backend.submit();
+    if (shard.rank().index_along("model") == 0) scored.push_back(tokens);
+  }
+  for (const ops::TokenScores& tokens : scored) {
     for (const float value : backend.download_floats(tokens.losses)) loss += value;
     for (const int32_t value : backend.download_ints(tokens.correct)) correct += value;
   }
@@ -33,10 +37,14 @@ EvalScores score_examples(ModelShard& shard, DType precision, std::span<const Ex
 }
 
 // A pipeline's stages are all busy only when there are several passes for each.
-Evaluator::Evaluator(Score score, const Mesh& mesh, std::optional<int64_t> micro_batch)
+Evaluator::Evaluator(Score score, const Mesh& mesh, std::optional<int64_t> micro_batch,
+                     std::optional<Backend::Compilation> compilation)
     : score_(std::move(score)),
       passes_(mesh.size_along(batch_axes()) * (8 * mesh.size_along({"pipeline"}) - 7)),
-      micro_batch_(micro_batch) {}
+      micro_batch_(micro_batch) {
+  if (compilation)
+    passes_ = compilation->shards * (micro_batch ? 1 : compilation->pass_tokens / kFastPassTokens);
+}
 
 void Evaluator::add(Example example) {
   const bool is_full = micro_batch_

@@ -28,7 +28,8 @@ class Evaluator {
  public:
   using Score = std::function<EvalScores(std::span<const Example>)>;
 
-  Evaluator(Score score, const Mesh& mesh, std::optional<int64_t> micro_batch = {});
+  Evaluator(Score score, const Mesh& mesh, std::optional<int64_t> micro_batch = {},
+            std::optional<Backend::Compilation> compilation = {});
 
   void add(Example example);
   // Of all the examples added.

@@ -135,7 +135,32 @@ ScoredToken as_asked(ScoredToken scored, const SequenceStep& sequence) {
 Decoder::Decoder(Backend& backend, const Model& model, DType precision, const KvLayout& layout, int64_t pages)
     : backend_(backend), model_(model), precision_(precision), cache_(backend, layout, pages) {}
 
-std::vector<StepResult> Decoder::step(std::span<const SequenceStep> sequences, const StepPadding& padding) {
+StepPadding Decoder::bucket_for(std::span<const SequenceStep> sequences,
+                                const Backend::Compilation& compilation) {
+  const auto grown = [](int64_t size, int64_t needed) {
+    while (size < needed) size *= 4;
+    return size;
+  };
+  // A lone stream has a batch of one, until a second has been seen.
+  has_batched_ = has_batched_ || sequences.size() > 1;
+  StepPadding padding{.sequences = grown(has_batched_ ? compilation.decode_batch : 1, std::ssize(sequences)),
+                      .pages = std::min(cache_.pages(), cache_.layout().pages_for(model_.config().context))};
+  int64_t tokens = 0;
+  for (const SequenceStep& sequence : sequences) {
+    tokens += std::ssize(sequence.tokens);
+    if (sequence.draw == nullptr || sequence.draw->adjustments.empty()) continue;
+    padding.adjustments = std::max(padding.adjustments, grown(256, std::ssize(sequence.draw->adjustments)));
+  }
+  const int64_t multiple = compilation.shards * compilation.multiple;
+  padding.tokens =
+      piece_of(tokens <= padding.sequences ? padding.sequences : grown(32, tokens), multiple, 0).count *
+      multiple;
+  return padding;
+}
+
+std::vector<StepResult> Decoder::step(std::span<const SequenceStep> sequences, const StepPadding& asked) {
+  const std::optional<Backend::Compilation> compilation = backend_.compilation();
+  const StepPadding padding = compilation ? bucket_for(sequences, *compilation) : asked;
   Tape tape(backend_, Tape::Mode::forward_only);
   Pass pass{.tape = tape,
             .batch = upload_steps(backend_, sequences, padding.tokens),
@@ -162,6 +187,7 @@ std::vector<StepResult> Decoder::step(std::span<const SequenceStep> sequences, c
   if (last_rows.empty()) return results;
 
   const Tensor logits = model_.logits(pass, stream, backend_.upload_ints(last_rows));
+  backend_.submit();  // so that each way of sampling does not need the whole model compiled again
   std::vector<ScoredToken> chosen =
       run_sample(backend_, make_sample(backend_, logits, draws, padding), alternatives);
   for (size_t i = 0, row = 0; i < sequences.size(); ++i) {
@@ -176,14 +202,17 @@ std::vector<ScoredToken> Decoder::score(Pass& pass, const Var& stream, int32_t f
   for (int64_t done = 0; done < std::ssize(sequence.targets); done += kScoredRows) {
     const auto targets =
         sequence.targets.subspan(done, std::min(kScoredRows, std::ssize(sequence.targets) - done));
-    std::vector<int32_t> rows(targets.size());
-    std::iota(rows.begin(), rows.end(), first_row + done);
+    std::vector<int32_t> rows(backend_.compilation() ? kScoredRows : targets.size(), -1);
+    std::iota(rows.begin(), rows.begin() + std::ssize(targets), first_row + done);
+    std::vector<int32_t> forced(targets.begin(), targets.end());
+    forced.resize(rows.size());
     op::Sample sample =
         make_sample(backend_, model_.logits(pass, stream, backend_.upload_ints(rows)), {}, {});
-    sample.forced = backend_.upload_ints({targets.begin(), targets.end()});
+    sample.forced = backend_.upload_ints(forced);
     for (ScoredToken& scored : run_sample(backend_, std::move(sample), sequence.alternatives)) {
       scores.push_back(std::move(scored));
     }
+    scores.resize(done + targets.size());
   }
   return scores;
 }

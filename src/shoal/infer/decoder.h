@@ -47,17 +47,21 @@ class Decoder {
   KvCache& cache() { return cache_; }
   const KvCache& cache() const { return cache_; }
 
-  // A result for each sequence.
-  std::vector<StepResult> step(std::span<const SequenceStep> sequences, const StepPadding& padding = {});
+  // A result for each sequence. For a backend that compiles, the decoder chooses the padding itself.
+  std::vector<StepResult> step(std::span<const SequenceStep> sequences, const StepPadding& asked = {});
 
  private:
   std::vector<ScoredToken> score(Pass& pass, const Var& stream, int32_t first_row,
                                  const SequenceStep& sequence);
 
+  // The sizes of the bucket that holds a step, for a backend that compiles.
+  StepPadding bucket_for(std::span<const SequenceStep> sequences, const Backend::Compilation& compilation);
+
   Backend& backend_;
   const Model& model_;
   DType precision_;
   KvCache cache_;
+  bool has_batched_ = false;
 };
 
 }  // namespace shoal

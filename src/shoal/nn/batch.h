@@ -24,7 +24,13 @@ struct TokenBatch {
   Tensor adapters;    // where tokens differ in the adapter they use
 };
 
-// The examples end to end, then padding up to `padded_tokens`. `own` are the tokens that this rank takes.
+// Where each example's first token lies, and last the size of the batch. The examples are end to end, except
+// that a backend that compiles gets them in padded shards.
+std::vector<int64_t> batch_rows(const Backend& backend, std::span<const Example> examples,
+                                int64_t padded_tokens = 0);
+
+// The examples at their batch_rows, then padding up to `padded_tokens`. `own` are the tokens that this rank
+// takes.
 TokenBatch upload_examples(Backend& backend, std::span<const Example> examples, int64_t padded_tokens = 0,
                            std::optional<Range> own = {});
 

@@ -50,8 +50,10 @@ Var recomputed(Tape& tape, Keep keep, const Var& x, const std::function<Var(cons
   const auto products = keep == Keep::products ? std::make_shared<Tape::Products>() : nullptr;
   Tensor y;
   tape.rehearse(products.get(), [&] { y = run(x).value; });
-  return tape.record(y, true, [&tape, products, x, run](Backend& /*backend*/, const Tensor& dy) {
+  return tape.record(y, true, [&tape, products, x, run](Backend& backend, const Tensor& dy) {
+    backend.recompute_after(dy);
     tape.replay(products.get(), [&] { tape.seed(run(x), dy); });
+    backend.recompute_after({});
   });
 }
 

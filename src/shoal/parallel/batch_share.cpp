@@ -2,8 +2,6 @@
 
 #include <numeric>
 
-#include "shoal/nn/batch.h"
-
 namespace shoal {
 namespace {
 
@@ -31,14 +29,16 @@ std::vector<PassShare> shares_of_ranks(const Layout& layout, std::span<const Exa
   return shares;
 }
 
-std::vector<PassShare> passes_of(PassShare share, std::optional<int64_t> micro_batch) {
+}  // namespace
+
+std::vector<PassShare> passes_of(PassShare share, std::optional<int64_t> micro_batch, int64_t most_tokens) {
   std::vector<PassShare> passes;
   while (!share.examples.empty()) {
     int64_t count = 1;
     int64_t tokens = std::ssize(share.examples[0].inputs);
     for (; count < std::ssize(share.examples); ++count) {
       const int64_t more = tokens + std::ssize(share.examples[count].inputs);
-      if (micro_batch ? count >= *micro_batch : more > kFastPassTokens) break;
+      if (micro_batch ? count >= *micro_batch : more > most_tokens) break;
       tokens = more;
     }
     passes.push_back({share.examples.first(count), share.first_token});
@@ -46,8 +46,6 @@ std::vector<PassShare> passes_of(PassShare share, std::optional<int64_t> micro_b
   }
   return passes;
 }
-
-}  // namespace
 
 std::vector<PassShare> share_batch(const Layout& layout, int rank, std::span<const Example> examples,
                                    std::optional<int64_t> micro_batch, bool in_step) {

@@ -3,7 +3,7 @@
 
 #include <optional>
 
-#include "shoal/data/example.h"
+#include "shoal/nn/batch.h"
 #include "shoal/parallel/layout.h"
 
 namespace shoal {
@@ -12,6 +12,10 @@ struct PassShare {
   std::span<const Example> examples;  // none for a pass that is run only to keep in step with other ranks
   int64_t first_token = 0;            // its place among all the step's tokens
 };
+
+// Of `micro_batch` examples each, or by default as many as fill `most_tokens`.
+std::vector<PassShare> passes_of(PassShare share, std::optional<int64_t> micro_batch,
+                                 int64_t most_tokens = kFastPassTokens);
 
 // Ranks take consecutive examples, with about their share of the tokens. A pass has `micro_batch` of them, or
 // by default as many as fill kFastPassTokens. Every rank gets at least one pass, and `in_step` equally many.

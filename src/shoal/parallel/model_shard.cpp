@@ -72,11 +72,17 @@ const Holding& ModelShard::holding_of(const Parameter& parameter) const {
 
 std::vector<PassShare> ModelShard::passes(std::span<const Example> examples,
                                           std::optional<int64_t> micro_batch) const {
+  if (const std::optional<Backend::Compilation> compilation = backend_.compilation()) {
+    return passes_of({examples},
+                     micro_batch ? std::optional(*micro_batch * compilation->shards) : std::nullopt,
+                     compilation->pass_tokens * compilation->shards);
+  }
   return share_batch(layout_, rank_.number, examples, micro_batch,
                      holdings_.gathers || rank_.size_along("expert") > 1);
 }
 
 TokenBatch ModelShard::upload(std::span<const Example> examples, int64_t padded_tokens) const {
+  if (backend_.compilation()) return upload_examples(backend_, examples, padded_tokens);
   const int64_t parts = rank_.size_along("seq");
   const int64_t each = (std::max({count_tokens(examples), padded_tokens, int64_t{1}}) + parts - 1) / parts;
   return upload_examples(backend_, examples, each * parts, Range{each * rank_.index_along("seq"), each});

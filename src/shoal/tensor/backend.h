@@ -25,9 +25,19 @@ class Backend {
   // type narrower than `dtype`, since widening is exact.
   virtual Tensor share(const HostTensor& values, DType dtype) = 0;
 
-  // For a backend that compiles what it is asked to run; others ignore both. submit ends a program and starts
-  // it, without waiting. Between recompute_after(gradient) and the same with none, operations repeat earlier
-  // ones on purpose, and must not run before that gradient exists.
+  // What a backend that compiles a program for each set of sizes asks of its batches. It drives its devices
+  // itself, so a batch is equal shards of whole examples, each padded to one of a few sizes.
+  struct Compilation {
+    int64_t shards = 1;
+    int64_t multiple = 1;      // of a shard's tokens
+    int64_t pass_tokens = 0;   // in a shard; more are no faster
+    int64_t decode_batch = 1;  // sequences
+  };
+  virtual std::optional<Compilation> compilation() const { return std::nullopt; }
+
+  // Other backends ignore these. submit ends a program and starts it, without waiting. Between
+  // recompute_after(gradient) and the same with none, operations repeat earlier ones on purpose, and must not
+  // run before that gradient exists.
   virtual void submit() {}
   virtual void recompute_after(const Tensor& /*gradient*/) {}
 

@@ -8,13 +8,21 @@ namespace shoal {
 namespace {
 
 // A token's key depends on its place in the whole step, not on the rank or the micro-batch that holds it.
-Tensor upload_token_keys(Backend& backend, uint64_t step_key, int64_t first_token, int64_t count) {
-  std::vector<int32_t> halves;
-  for (int64_t token = first_token; token < first_token + count; ++token) {
-    const uint64_t key = random_bits(step_key, token);
-    halves.insert(halves.end(), {static_cast<int32_t>(key), static_cast<int32_t>(key >> 32)});
+Tensor upload_token_keys(Backend& backend, uint64_t step_key, const PassShare& part, int64_t padded_tokens,
+                         Range own) {
+  const std::vector<int64_t> rows = batch_rows(backend, part.examples, padded_tokens);
+  std::vector<int32_t> halves(2 * own.count);
+  int64_t token = part.first_token;
+  for (size_t example = 0; example < part.examples.size(); ++example) {
+    for (int64_t i = 0; i < std::ssize(part.examples[example].inputs); ++i) {
+      const uint64_t key = random_bits(step_key, token++);
+      const int64_t row = rows[example] + i - own.first;
+      if (row < 0 || row >= own.count) continue;
+      halves[2 * row] = static_cast<int32_t>(key);
+      halves[2 * row + 1] = static_cast<int32_t>(key >> 32);
+    }
   }
-  return backend.upload_ints(halves, {count, 2});
+  return backend.upload_ints(halves, {own.count, 2});
 }
 
 Tensor upload_scalar(Backend& backend, double value) {
@@ -39,22 +47,34 @@ Trainer::Trainer(ModelShard& shard, const TrainerSettings& settings)
       optimizer_(shard, settings.optimizer) {}
 
 StepRecord Trainer::step(int64_t number, std::span<const Example> examples, double learning_rate) {
-  return step(
+  return start(number, examples, learning_rate)();
+}
+
+StepRecord Trainer::step(int64_t number, const StepShare& share, double learning_rate) {
+  return start(number, share, learning_rate)();
+}
+
+std::function<StepRecord()> Trainer::start(int64_t number, std::span<const Example> examples,
+                                           double learning_rate) {
+  return start(
       number,
       {shard_.passes(examples, settings_.micro_batch), count_tokens(examples), count_targets(examples)},
       learning_rate);
 }
 
-StepRecord Trainer::step(int64_t number, const StepShare& share, double learning_rate) {
+std::function<StepRecord()> Trainer::start(int64_t number, const StepShare& share, double learning_rate) {
   const Outputs outputs = run_passes(number, share);
   shard_.finish_gradients();
   const Tensor grad_norm = optimizer_.step(upload_scalar(backend_, learning_rate));
+  backend_.submit();
 
   StepRecord record{.step = number, .lr = learning_rate, .tokens = share.tokens, .targets = share.targets};
-  record.grad_norm = backend_.download_floats(grad_norm).front();
-  record.skipped = !std::isfinite(record.grad_norm);
-  add_metrics(outputs, record);
-  return record;
+  return [this, record, grad_norm, outputs]() mutable {
+    record.grad_norm = backend_.download_floats(grad_norm).front();
+    record.skipped = !std::isfinite(record.grad_norm);
+    add_metrics(outputs, record);
+    return record;
+  };
 }
 
 Trainer::Outputs Trainer::run_passes(int64_t number, const StepShare& share) {
@@ -77,6 +97,8 @@ Trainer::Outputs Trainer::run_passes(int64_t number, const StepShare& share) {
     if (direction == Direction::backward) {
       open.front().tape.backward();
       open.pop_front();
+      // Passes then share a program, however many a step has.
+      if (share.passes.size() > 1) backend_.submit();
       continue;
     }
     const PassShare& part = *next++;
@@ -88,8 +110,8 @@ Trainer::Outputs Trainer::run_passes(int64_t number, const StepShare& share) {
     pass.router = router;
     pass.keeping = &keeping_;
     if (const int64_t tokens = pass.batch.tokens.size(); pass.dropout > 0) {
-      pass.batch.token_keys =
-          upload_token_keys(backend_, step_key, part.first_token + tokens * rank.index_along("seq"), tokens);
+      pass.batch.token_keys = upload_token_keys(backend_, step_key, part, settings_.padded_tokens,
+                                                {tokens * rank.index_along("seq"), tokens});
     }
     if (const std::optional<Var> stream = shard_.forward(pass, is_last))
       outputs.losses.push_back(shard_.loss(pass, *stream, target_weight, is_last).losses);

@@ -37,6 +37,11 @@ class Trainer {
   StepRecord step(int64_t number, std::span<const Example> examples, double learning_rate);
   StepRecord step(int64_t number, const StepShare& share, double learning_rate);
 
+  // The same without waiting for a backend that compiles. The result reads the record, also after later
+  // steps.
+  std::function<StepRecord()> start(int64_t number, std::span<const Example> examples, double learning_rate);
+  std::function<StepRecord()> start(int64_t number, const StepShare& share, double learning_rate);
+
   Optimizer& optimizer() { return optimizer_; }
 
  private:

@@ -26,6 +26,11 @@ class Crew {
   // Null if the leader only directs.
   RankJob* own_job() { return own_job_ ? &*own_job_ : nullptr; }
 
+  // Present if the leader's backend drives XLA's devices.
+  std::optional<Backend::Compilation> compilation() const {
+    return own_job_ ? own_job_->backend->compilation() : std::nullopt;
+  }
+
   void tell_followers(const Message& command) const;
 
  private:

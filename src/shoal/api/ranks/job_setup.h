@@ -2,6 +2,7 @@
 #pragma once
 
 #include "shoal/api/recipe.h"
+#include "shoal/base/reporter.h"
 #include "shoal/nn/lora.h"
 #include "shoal/train/trainer.h"
 
@@ -17,6 +18,8 @@ struct JobSetup {
   Placement base;  // of the model's own weights; in training, adapters train if these do not
   Layout layout;
   bool resumes = false;  // the optimiser's state is among the weights to read
+
+  Reporter* reporter = nullptr;  // the leader's own, for what its devices have to say
 
   Placement adapter_placement() const { return {base.precision, kind == JobKind::train}; }
 };

@@ -24,13 +24,19 @@ StepRecord step_on(Crew& crew, int64_t number, const std::vector<Example>& examp
       [&](RankJob& job) { return job.trainer.value().step(number, examples, learning_rate); });
 }
 
+std::function<StepRecord()> start_on(Crew& crew, int64_t number, const std::vector<Example>& examples,
+                                     double learning_rate) {
+  if (crew.compilation()) return crew.own_job()->trainer.value().start(number, examples, learning_rate);
+  return [record = step_on(crew, number, examples, learning_rate)] { return record; };
+}
+
 Evaluator evaluator_on(Crew& crew, std::optional<int64_t> micro_batch) {
   const auto score = [&crew, micro_batch](std::span<const Example> examples) {
     return carried_out<EvalScores>(crew, pack(RankCommand::score, micro_batch, examples), [&](RankJob& job) {
       return score_examples(job.shard, crew.setup().base.precision, examples, micro_batch);
     });
   };
-  return {score, crew.setup().layout.mesh, micro_batch};
+  return {score, crew.setup().layout.mesh, micro_batch, crew.compilation()};
 }
 
 void save_from(Crew& crew, CheckpointStore& store, FileSystem& files, Checkpoint checkpoint, bool may_copy) {

@@ -9,6 +9,10 @@ namespace shoal {
 
 StepRecord step_on(Crew& crew, int64_t number, const std::vector<Example>& examples, double learning_rate);
 
+// The same, except that on XLA's devices the step goes on until its record is asked for.
+std::function<StepRecord()> start_on(Crew& crew, int64_t number, const std::vector<Example>& examples,
+                                     double learning_rate);
+
 // The crew must outlive it.
 Evaluator evaluator_on(Crew& crew, std::optional<int64_t> micro_batch = {});
 

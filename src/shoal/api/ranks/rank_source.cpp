@@ -2,12 +2,14 @@
 
 #include <cmath>
 
+#include "shoal/api/devices.h"
 #include "shoal/api/loaded_model.h"
 #include "shoal/parallel/holdings.h"
 
 namespace shoal {
 
 Layout layout_of(const Recipe& recipe, Model& model, const RankSource& ranks) {
+  if (uses_xla(recipe)) return xla_layout(recipe, model, ranks);
   const std::string text =
       recipe.mesh.empty() && recipe.host_mesh.empty() && ranks.count > 0 ? "data=-1" : recipe.mesh;
   Layout layout{

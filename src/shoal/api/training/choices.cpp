@@ -4,6 +4,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "shoal/api/devices.h"
 #include "shoal/api/loaded_model.h"
 
 namespace shoal {
@@ -75,7 +76,7 @@ TrainingPlan plan_training(Recipe recipe, Model& model, const StartingWeights& s
   recipe.threads = threads_of(recipe);
   plan.layout = layout_of(recipe, model, ranks);
   plan_keeping(model, {recipe.recompute, recipe.offload});  // refuses bad rules before any rank starts
-  settle(recipe.micro_batch, choose_micro_batch(recipe, plan.layout.mesh, scan));
+  if (!uses_xla(recipe)) settle(recipe.micro_batch, choose_micro_batch(recipe, plan.layout.mesh, scan));
   plan.recipe = std::move(recipe);
   return plan;
 }

@@ -40,11 +40,12 @@ bool TrainingLoop::run() {
   for (bool is_last = state_.step >= plan.steps;;) {
     // A resumed run starts here too, in case it was stopped during this step's validation.
     const bool is_best = (is_last || is_multiple_of(plan.eval_every)) && validate();
-    // Weights that give no finite step must not push good checkpoints out.
-    const bool is_due = state_.skipped_in_a_row == 0 && state_.step != saved_step_ &&
-                        (is_multiple_of(recipe.save_every) ||
-                         (recipe.save_minutes > 0 && since_save_.seconds() >= 60 * recipe.save_minutes));
+    const bool is_time = is_multiple_of(recipe.save_every) ||
+                         (recipe.save_minutes > 0 && since_save_.seconds() >= 60 * recipe.save_minutes);
     const bool is_stopped = parts_.stop;
+    if (is_time || is_last || is_stopped) finish_step();
+    // Weights that give no finite step must not push good checkpoints out.
+    const bool is_due = is_time && state_.skipped_in_a_row == 0 && state_.step != saved_step_;
     if (is_best || is_due || ((is_last || is_stopped) && state_.step != saved_step_))
       save(!is_last && !is_stopped);
     if (!plan.is_data_counted && (is_last || is_stopped || state_.step == first_step + 1))
@@ -77,11 +78,24 @@ std::optional<DataBatch> TrainingLoop::next_batch(TrainingStream& batches) {
 void TrainingLoop::take_step(DataBatch batch, const Stopwatch& since_start) {
   parts_.checkpoints.check();
   const int64_t step = ++state_.step;
-  StepRecord record = step_on(parts_.crew, step, batch.examples, parts_.plan.schedule.rate(step));
-  record.seconds = since_start.seconds();
-  parts_.metrics.append(record);
+  std::function<StepRecord()> started =
+      start_on(parts_.crew, step, batch.examples, parts_.plan.schedule.rate(step));
   state_.data_position = std::move(batch.position);
   state_.valid_loss.reset();
+  // A device already has the next step when the host waits for the one before.
+  const bool follows_one = static_cast<bool>(step_under_way_);
+  finish_step();
+  step_under_way_ = std::move(started);
+  since_step_ = follows_one ? Stopwatch() : since_start;
+  if (!parts_.crew.compilation()) finish_step();
+}
+
+void TrainingLoop::finish_step() {
+  if (!step_under_way_) return;
+  StepRecord record = std::exchange(step_under_way_, {})();
+  const int64_t step = record.step;
+  record.seconds = since_step_.seconds();
+  parts_.metrics.append(record);
   state_.skipped_in_a_row = record.skipped ? state_.skipped_in_a_row + 1 : 0;
   if (!record.skipped) {
     show_progress(record);
@@ -114,6 +128,7 @@ void TrainingLoop::show_progress(const StepRecord& record) {
 
 bool TrainingLoop::validate() {
   if (!parts_.validation || state_.step == 0 || state_.valid_loss) return false;
+  finish_step();
   Evaluator evaluator = evaluator_on(parts_.crew);
   ExampleStream examples = parts_.validation->examples();
   while (std::optional<Example> example = examples.next()) evaluator.add(std::move(*example));
@@ -129,6 +144,7 @@ bool TrainingLoop::validate() {
 }
 
 void TrainingLoop::save(bool goes_on) {
+  finish_step();
   parts_.metrics.sync();
   save_from(parts_.crew, parts_.checkpoints, parts_.files,
             {state_.step, state_.valid_loss, state_json(state_, parts_.plan)}, goes_on);

@@ -50,6 +50,8 @@ class TrainingLoop {
  private:
   std::optional<DataBatch> next_batch(TrainingStream& batches);
   void take_step(DataBatch batch, const Stopwatch& since_start);
+  // Waits for the step that is under way, if one is, and records it.
+  void finish_step();
   void show_progress(const StepRecord& record);
   bool is_multiple_of(int64_t interval) const { return interval > 0 && state_.step % interval == 0; }
   // Returns whether the loss is the best so far.
@@ -61,6 +63,8 @@ class TrainingLoop {
   LoopState state_;
   int64_t saved_step_;
   Stopwatch since_save_;
+  std::function<StepRecord()> step_under_way_;
+  Stopwatch since_step_;
   double data_wait_seconds_ = 0;
   double recent_loss_ = 0;
   double recent_tokens_ = 0;

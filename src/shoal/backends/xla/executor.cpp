@@ -44,6 +44,23 @@ Shards Executor::zeros_for(const Slot& slot) {
   return compiler_.compiled(lowering.finish().text).run({}, 1).front();
 }
 
+std::vector<RehearsedModule> Executor::take_modules() {
+  programs_.clear();
+  return std::exchange(rehearsed_, {});
+}
+
+int64_t Executor::idle_bytes(const Recording& recording) {
+  rehearsed_slots_.insert(recording.slots().begin(), recording.slots().end());
+  int64_t bytes = 0;
+  for (const std::weak_ptr<Slot>& known : rehearsed_slots_) {
+    const std::shared_ptr<Slot> slot = known.lock();
+    if (!slot || !slot->shards || recording.uses(*slot)) continue;
+    const auto& [element, dims] = slot->form.type;
+    bytes += element_count(target_.mesh.shard_shape(slot->spec, dims)) * (element == Type::bf16 ? 2 : 4);
+  }
+  return bytes;
+}
+
 const Executor::Program& Executor::program_for(const Recording& recording) {
   std::string key = recording.key();
   if (const auto known = programs_.find(key); known != programs_.end()) return known->second;
@@ -52,8 +69,8 @@ const Executor::Program& Executor::program_for(const Recording& recording) {
   if (!program.module.results.empty()) {
     if (!is_rehearsal_) {
       program.executable = &compiler_.compiled(text);
-    } else if (std::ranges::count(rehearsed_, text) == 0) {
-      rehearsed_.push_back(std::move(text));
+    } else if (std::ranges::count(rehearsed_, text, &RehearsedModule::text) == 0) {
+      rehearsed_.push_back({std::move(text), idle_bytes(recording)});
     }
   }
   return programs_[std::move(key)] = std::move(program);

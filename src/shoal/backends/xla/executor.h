@@ -1,6 +1,8 @@
 // Runs what has been recorded, as one program, when its results are asked for.
 #pragma once
 
+#include <set>
+
 #include "shoal/backends/xla/recording.h"
 #include "shoal/backends/xla/runtime/compiler.h"
 
@@ -27,7 +29,7 @@ class Executor {
   void make_resident(Slot& slot);
 
   // The distinct modules that a rehearsal has met since the last call.
-  std::vector<std::string> take_modules() { return std::exchange(rehearsed_, {}); }
+  std::vector<RehearsedModule> take_modules();
 
  private:
   struct Program {
@@ -38,6 +40,7 @@ class Executor {
   void run(const Recording& recording);
   const Program& program_for(const Recording& recording);
   Shards zeros_for(const Slot& slot);
+  int64_t idle_bytes(const Recording& recording);
 
   Client& client_;
   Target target_;
@@ -45,7 +48,8 @@ class Executor {
   Compiler compiler_;
   Recording recording_;
   std::unordered_map<std::string, Program> programs_;
-  std::vector<std::string> rehearsed_;
+  std::vector<RehearsedModule> rehearsed_;
+  std::set<std::weak_ptr<Slot>, std::owner_less<>> rehearsed_slots_;
 };
 
 }  // namespace shoal::xla

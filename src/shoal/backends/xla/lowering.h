@@ -9,7 +9,7 @@ namespace shoal::xla {
 
 struct Target {
   DeviceMesh mesh;
-  bool is_accelerator = false;  // wants large tiles, and has host memory apart from its own
+  bool is_accelerator = false;  // wants large tiles
 };
 
 // What the tensors of a recorded operation point to.

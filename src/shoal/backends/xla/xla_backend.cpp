@@ -16,7 +16,9 @@ class RecordingBackend final : public XlaBackend {
       : client_(client),
         executor_(client, {options.mesh, options.device != "xla-cpu"},
                   options.cache.value_or(default_program_cache()), options.is_rehearsal),
-        attention_(options, options.device == "cuda") {}
+        attention_(options, options.device == "cuda"),
+        compilation_(compilation_of(options)),
+        has_host_memory_(client.platform().name != "cpu") {}
 
   Tensor empty(DType dtype, Shape shape) override { return make_tensor(dtype, std::move(shape)); }
 
@@ -43,6 +45,7 @@ class RecordingBackend final : public XlaBackend {
   }
 
   void call(const XlaCall& call) override { add(call); }
+  std::optional<Compilation> compilation() const override { return compilation_; }
   void submit() override { executor_.submit(); }
   void recompute_after(const Tensor& after) override { add(Recompute{after}); }
 
@@ -63,7 +66,7 @@ class RecordingBackend final : public XlaBackend {
     slot.spec = std::move(fitted);
   }
 
-  std::vector<std::string> take_modules() override { return executor_.take_modules(); }
+  std::vector<RehearsedModule> take_modules() override { return executor_.take_modules(); }
   CompiledMemory compile(std::string_view module) override {
     return executor_.compiler().compiled(module).memory();
   }
@@ -117,6 +120,14 @@ class RecordingBackend final : public XlaBackend {
     quantize_on_host(op, executor_.is_rehearsal() ? std::nullopt : std::optional(download(op.weight)));
   }
 
+  void record(const op::Offload& op) {
+    if (has_host_memory_) add(Relocate{op.tensors, true});
+  }
+
+  void record(const op::Reload& op) {
+    if (has_host_memory_) add(Relocate{op.tensors, false});
+  }
+
   void record(const op::Attention& op) { record_attention(op); }
   void record(const op::AttentionBackward& op) { record_attention(op); }
 
@@ -165,6 +176,8 @@ class RecordingBackend final : public XlaBackend {
   Client& client_;
   Executor executor_;
   AttentionChoice attention_;
+  Compilation compilation_;
+  bool has_host_memory_;
 };
 
 }  // namespace
@@ -172,10 +185,20 @@ class RecordingBackend final : public XlaBackend {
 
 XlaPlatform xla_platform(std::string_view device) { return xla::open_client(device, 1).platform(); }
 
+Backend::Compilation compilation_of(const XlaOptions& options) {
+  const int64_t parts = options.mesh[xla::Axis::seq];
+  return {options.mesh.ways(xla::token_axes()) / parts, parts,
+          parts * (options.device == "xla-cpu" ? 2048 : 16384), options.decode_batch};
+}
+
 std::unique_ptr<XlaBackend> make_xla_backend(const XlaOptions& options) {
   const int64_t wanted = options.mesh.devices();
   xla::Client& client = xla::open_client(options.device, wanted);
-  if (const int64_t found = client.platform().devices; found < wanted)
+  const XlaPlatform platform = client.platform();
+  if (!platform.is_for(options.device) && options.reporter != nullptr)
+    options.reporter->warn(
+        fmt::format("{} is a plugin for {} devices", platform.plugin.string(), platform.name));
+  if (const int64_t found = platform.devices; found < wanted)
     fail_input("the mesh has {} devices, and this host has {} for --device {}", wanted, found,
                options.device);
   return std::make_unique<xla::RecordingBackend>(client, options);

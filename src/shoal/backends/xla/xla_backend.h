@@ -18,9 +18,12 @@ struct XlaOptions {
   xla::DeviceMesh mesh;            // xla-cpu makes as many virtual devices as it has
   std::optional<Path> cache;       // of compiled programs; empty for none, absent for the user's
   XlaAttention attention = XlaAttention::automatic;
+  int64_t decode_batch = 1;
   bool is_rehearsal = false;  // programs are written, but nothing is allocated or run; downloads give zeros
   Reporter* reporter = nullptr;
 };
+
+Backend::Compilation compilation_of(const XlaOptions& options);
 
 struct XlaCounts {
   int64_t compiled = 0;
@@ -48,7 +51,7 @@ class XlaBackend : public Backend {
   virtual void place(const Tensor& tensor, const xla::Spec& spec) = 0;
 
   // The distinct modules that a rehearsal has submitted since the last call, and what each would need.
-  virtual std::vector<std::string> take_modules() = 0;
+  virtual std::vector<RehearsedModule> take_modules() = 0;
   virtual CompiledMemory compile(std::string_view module) = 0;
 };
 

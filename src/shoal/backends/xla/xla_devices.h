@@ -26,6 +26,11 @@ struct XlaPlatform {
 // Loads the plugin of one of kXlaDevices. Throws InputError, saying what to install, if there is none.
 XlaPlatform xla_platform(std::string_view device);
 
+struct RehearsedModule {
+  std::string text;
+  int64_t idle_bytes = 0;  // that each device held meanwhile, besides the program's arguments
+};
+
 // The compiler's own figures for one device, in bytes.
 struct CompiledMemory {
   int64_t arguments = 0;

@@ -1,0 +1,37 @@
+// Where a recipe computes. On XLA's devices a job is one rank, whose backend holds the whole mesh.
+#pragma once
+
+#include "shoal/api/recipe.h"
+#include "shoal/backends/xla/xla_backend.h"
+
+namespace shoal {
+
+class Model;
+struct Layout;
+struct ModelConfig;
+struct RankSource;
+
+struct DeviceListing {
+  std::string name;  // for --device
+  XlaPlatform platform;
+  std::string problem;  // why it cannot be used, if it cannot
+};
+
+std::vector<DeviceListing> list_devices();
+
+inline bool uses_xla(const Recipe& recipe) { return recipe.device != "cpu"; }
+
+// The layout of that one rank. Throws InputError if the recipe's mesh cannot be one of devices.
+Layout xla_layout(const Recipe& recipe, Model& model, const RankSource& ranks);
+
+// With the recipe's mesh, or else all of an accelerator's devices.
+XlaOptions xla_options(const Recipe& recipe, const ModelConfig& config, bool trains, Reporter* reporter);
+
+// "8 x NVIDIA H100 80GB HBM3 (fsdp=8)"
+std::string devices_text(const XlaOptions& options);
+std::string mesh_text(const xla::DeviceMesh& mesh);
+
+// Gives each parameter of a model that has just been loaded its partition spec. On other backends, nothing.
+void place_parameters(Backend& backend, Model& model, const Recipe& recipe);
+
+}  // namespace shoal

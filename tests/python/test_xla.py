@@ -1,0 +1,212 @@
+"""`--device xla-cpu` beside `--device cpu`, on one virtual device and on eight."""
+
+import concurrent.futures
+import functools
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+from command import step_metrics, write_jsonl
+from safetensors.numpy import load_file
+from serving import Server
+
+QUICK_FLAGS = (Path(__file__).parents[1] / "backends" / "quick_xla_flags.txt").read_text().strip()
+XLA = ["--device", "xla-cpu"]
+JOB = {"--precision": "f32", "--steps": 5, "--lr": 1e-3, "--schedule": "constant", "--threads": 1}
+EIGHT_HEADS = {"hidden_size": 32, "num_attention_heads": 8, "num_hidden_layers": 1}
+EIGHT_EXPERTS = {**EIGHT_HEADS, "num_local_experts": 8, "router_aux_loss_coef": 0.02}
+
+
+@pytest.fixture(autouse=True)
+def quick_compiler(monkeypatch, tmp_path_factory):
+    monkeypatch.setenv("XLA_FLAGS", QUICK_FLAGS)
+    monkeypatch.setenv("SHOAL_XLA_CACHE", str(tmp_path_factory.getbasetemp() / "xla"))
+
+
+@pytest.fixture(scope="module")
+def rows(tmp_path_factory):
+    """Eight of unequal length, so that every step is in one bucket."""
+    random = np.random.default_rng(0)
+    rows = [random.integers(3, 259, length).tolist() for length in (9, 31, 18, 40, 5, 27, 33, 22)]
+    labelled = [{"input_ids": row, "labels": [-100] * 3 + row[3:]} for row in rows]
+    return write_jsonl(tmp_path_factory.mktemp("rows") / "rows.jsonl", labelled)
+
+
+@pytest.fixture
+def train(shoal, rows, tmp_path):
+    def run(name, model, *flags, **options):
+        usual = [word for pair in JOB.items() if pair[0] not in flags for word in pair]
+        shoal("train", model, "--data", rows, "--out", tmp_path / name, *usual, *flags, **options)
+        return tmp_path / name
+
+    return run
+
+
+def assert_same_run(found, expected, bound=1e-4):
+    for key in ("loss", "grad_norm", "aux_loss", "valid_loss"):
+        assert step_metrics(found, key) == pytest.approx(step_metrics(expected, key), rel=bound), key
+    ours, theirs = (load_file(next(run.glob("model/*.safetensors"))) for run in (found, expected))
+    for name, weight in theirs.items():
+        assert np.abs(ours[name] - weight).max() < bound, name
+
+
+# A small epsilon would blow rounding up into whole steps wherever a gradient is zero.
+def check_agreement(train, model, flags=(), xla_flags=()):
+    flags = ["--adam-eps", 1e-4, *flags]
+    assert_same_run(train("xla", model, *flags, *XLA, *xla_flags), train("cpu", model, *flags))
+
+
+@pytest.mark.parametrize("family", ["gpt2", "llama", "mistral", "qwen2", "qwen3", "mixtral", "qwen3_moe"])
+def test_five_steps_agree_with_cpu(train, tiny_model, family):
+    check_agreement(train, tiny_model(family, **({"sliding_window": 6} if family == "mistral" else {})))
+
+
+@pytest.mark.parametrize(
+    ("family", "config", "mesh", "flags"),
+    [
+        ("llama", EIGHT_HEADS, "data=8", ["--dropout", 0.1]),
+        ("llama", EIGHT_HEADS, "data=2,fsdp=2,model=2", ["--valid-fraction", 0.25, "--recompute", "light"]),
+        ("mixtral", EIGHT_EXPERTS, "data=2,expert=4", ["--capacity-factor", 1.0, "--z-loss", 0.01]),
+        ("mixtral", EIGHT_EXPERTS, "expert=2,seq=2,model=2", ["--lora", 4, "--micro-batch", 2]),
+        ("gpt2", {"n_layer": 1}, "fsdp=2,seq=2,model=2", ["--recompute", "full", "--offload", "all"]),
+    ],
+)
+def test_five_steps_on_eight_devices_agree_with_cpu(train, tiny_model, family, config, mesh, flags):
+    check_agreement(train, tiny_model(family, **config), flags, ["--mesh", mesh])
+
+
+def test_a_quantised_base_has_the_values_that_it_has_on_cpu(train, tiny_model):
+    """But only cpu rounds the inputs of its products too."""
+    job = [tiny_model("llama", **EIGHT_HEADS), "--lora", 4]
+    found = step_metrics(train("xla", *job, "--quantize", "int4", *XLA, "--mesh", "fsdp=2,model=4"))
+    assert found == pytest.approx(step_metrics(train("cpu", *job, "--quantize", "int4")), rel=1e-3)
+    assert found != pytest.approx(step_metrics(train("exact", *job)), rel=1e-3)
+
+
+def test_a_run_from_scratch_in_bf16_stays_near_cpu(train, tiny_model):
+    flags = [tiny_model("llama", **EIGHT_HEADS), "--from-scratch", "--precision", "bf16"]
+    found, expected = train("xla", *flags, *XLA, "--mesh", "fsdp=2"), train("cpu", *flags)
+    assert step_metrics(found) == pytest.approx(step_metrics(expected), rel=1e-3)
+
+
+def test_a_checkpoint_from_either_backend_resumes_on_the_other(train, tiny_model):
+    job = [
+        tiny_model("mixtral", **EIGHT_EXPERTS),
+        "--adam-eps",
+        1e-4,
+        "--capacity-factor",
+        1.0,
+        "--z-loss",
+        0.01,
+    ]
+    for steps, device in [(2, []), (4, [*XLA, "--mesh", "data=2,expert=4"]), (5, [])]:
+        resumed = train("resumed", *job, "--steps", steps, *device)
+    assert_same_run(resumed, train("cpu", *job))
+
+
+def test_later_steps_and_later_runs_compile_nothing(train, tiny_model, tmp_path):
+    def programs_after(name, steps):
+        flags = [*XLA, "--steps", steps, "--micro-batch", 8]
+        train(name, tiny_model("llama", **EIGHT_HEADS), *flags, env={"SHOAL_XLA_CACHE": tmp_path / "cache"})
+        return {file.name: file.stat().st_ino for file in (tmp_path / "cache").iterdir()}
+
+    assert programs_after("one", 1) == programs_after("five", 5)
+
+
+def test_steps_that_are_not_finite_change_nothing_and_end_the_run(train, tiny_model, tmp_path):
+    train("run", tiny_model("llama", **EIGHT_HEADS), *XLA, "--lr", 1e30, "--max-skipped-steps", 2, status=1)
+    assert step_metrics(tmp_path / "run", "step") == [1, 2, 3]
+
+
+def test_evaluation_agrees_with_cpu(shoal, tiny_model, rows):
+    evaluate = functools.partial(shoal.json, "eval", tiny_model("llama", **EIGHT_HEADS), "--data", rows)
+    assert evaluate(*XLA, "--mesh", "data=2,model=2") == pytest.approx(
+        evaluate("--precision", "f32"), rel=1e-5
+    )
+
+
+@pytest.mark.parametrize(
+    ("family", "config", "flags"),
+    [
+        ("mixtral", EIGHT_EXPERTS, ["--mesh", "expert=2,model=2"]),
+        ("mistral", {**EIGHT_HEADS, "sliding_window": 40}, []),
+    ],
+)
+def test_a_server_answers_as_on_cpu(shoal, tiny_model, family, config, flags):
+    requests = [
+        {"prompt": "a long prompt " * 12, "temperature": 0},
+        {"prompt": "b", "temperature": 0, "logprobs": 2, "frequency_penalty": 0.5},
+        {"prompt": "c d e", "temperature": 0.8, "top_p": 0.9, "seed": 1},
+        {"prompt": "echo this", "temperature": 1, "seed": 2, "logprobs": 1, "echo": True},
+    ]
+
+    def answers(*more):
+        arguments = [
+            tiny_model(family, **config),
+            "--max-batch",
+            4,
+            "--kv-dtype",
+            "f32" if flags else "int8",
+            *more,
+        ]
+        with Server(shoal, *arguments) as server, concurrent.futures.ThreadPoolExecutor(4) as pool:
+            return list(pool.map(lambda each: server.complete(max_tokens=12, **each).choices[0], requests))
+
+    for found, expected in zip(answers(*XLA, *flags), answers(), strict=True):
+        assert found.text == expected.text
+        if expected.logprobs:
+            assert found.logprobs.token_logprobs[1:] == pytest.approx(
+                expected.logprobs.token_logprobs[1:], abs=1e-3
+            )
+
+
+def test_devices_are_listed_with_what_to_install(shoal):
+    devices = {device["name"]: device for device in shoal.json("devices")["devices"]}
+    assert devices["cpu"]["available"] and devices["xla-cpu"]["pjrt_version"] == "0.81"
+    for name, package in [("cuda", "jax-cuda13-pjrt"), ("tpu", "libtpu")]:
+        assert devices[name]["available"] or f"pip install {package}" in devices[name]["reason"]
+
+
+def test_what_a_device_cannot_do_is_refused_by_name(shoal, tiny_model, rows, tmp_path):
+    def refusal(*flags, **env):
+        return shoal.refuses(
+            "train", tiny_model("llama"), "--data", rows, "--out", tmp_path / "run", *XLA, *flags, env=env
+        )
+
+    assert "pipeline" in refusal("--mesh", "pipeline=2")
+    assert "one host" in refusal("--host-mesh", "data=2")
+    assert "no experts" in refusal("--mesh", "expert=2")
+    assert "does not exist" in refusal(SHOAL_PJRT_PLUGIN=tmp_path / "none.so")
+    assert "cannot be loaded" in refusal(SHOAL_PJRT_PLUGIN=rows)
+    for major, minor in [(0, 40), (1, 0)]:
+        source = f"struct {{ long sizes[4]; int major, minor; }} api = {{{{0}}, {major}, {minor}}};"
+        source += "void* GetPjrtApi() { return &api; }"
+        subprocess.run(
+            ["cc", "-shared", "-fPIC", "-xc", "-", "-o", tmp_path / "plugin.so"],
+            input=source.encode(),
+            check=True,
+        )
+        assert f"version {major}.{minor}" in refusal(SHOAL_PJRT_PLUGIN=tmp_path / "plugin.so")
+    assert not (tmp_path / "run").exists()
+
+
+def test_the_accelerators_choices_hold_on_the_cpu_plugin(shoal, train, tiny_model, rows, tmp_path):
+    """cuDNN's trial fails there, so this is also the fallback."""
+    plugin = next(each["plugin"] for each in shoal.json("devices")["devices"] if each["name"] == "xla-cpu")
+    job = [tiny_model("llama", hidden_size=32, num_attention_heads=2, num_hidden_layers=1), "--data", rows]
+    done = shoal(
+        "train",
+        *job,
+        "--steps",
+        2,
+        "--device",
+        "cuda",
+        "--out",
+        tmp_path / "cuda",
+        env={"SHOAL_PJRT_PLUGIN": plugin},
+    )
+    assert "in bf16" in done.stderr and "cuDNN's attention cannot be used" in done.stderr
+    assert step_metrics(tmp_path / "cuda")[0] == pytest.approx(
+        step_metrics(train("cpu", job[0]))[0], rel=0.01
+    )
