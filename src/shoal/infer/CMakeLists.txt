@@ -1,3 +1,3 @@
 find_package(Threads REQUIRED)
 
-shoal_library(infer PUBLIC shoal_comm shoal_models shoal_text Threads::Threads)
+shoal_library(infer PUBLIC shoal_parallel shoal_text Threads::Threads)

@@ -158,6 +158,14 @@ StepPadding Decoder::bucket_for(std::span<const SequenceStep> sequences,
   return padding;
 }
 
+std::optional<Var> Decoder::forward(Pass& pass, std::span<const SequenceStep> /*sequences*/) {
+  return model_.forward(pass);
+}
+
+Tensor Decoder::logits(Pass& pass, const Var& stream, const Tensor& rows) {
+  return model_.logits(pass, stream, rows);
+}
+
 std::vector<StepResult> Decoder::step(std::span<const SequenceStep> sequences, const StepPadding& asked) {
   const std::optional<Backend::Compilation> compilation = backend_.compilation();
   const StepPadding padding = compilation ? bucket_for(sequences, *compilation) : asked;
@@ -167,7 +175,9 @@ std::vector<StepResult> Decoder::step(std::span<const SequenceStep> sequences, c
             .precision = precision_,
             .cache = &cache_,
             .page_table = upload_page_table(backend_, sequences, padding)};
-  const Var stream = model_.forward(pass);
+  const std::optional<Var> last_stream = forward(pass, sequences);
+  if (!last_stream) return {};
+  const Var& stream = *last_stream;
 
   std::vector<StepResult> results(sequences.size());
   std::vector<const Draw*> draws;
@@ -186,10 +196,10 @@ std::vector<StepResult> Decoder::step(std::span<const SequenceStep> sequences, c
   last_rows.resize(std::max(std::ssize(last_rows), padding.sequences), -1);
   if (last_rows.empty()) return results;
 
-  const Tensor logits = model_.logits(pass, stream, backend_.upload_ints(last_rows));
+  const Tensor last_logits = logits(pass, stream, backend_.upload_ints(last_rows));
   backend_.submit();  // so that each way of sampling does not need the whole model compiled again
   std::vector<ScoredToken> chosen =
-      run_sample(backend_, make_sample(backend_, logits, draws, padding), alternatives);
+      run_sample(backend_, make_sample(backend_, last_logits, draws, padding), alternatives);
   for (size_t i = 0, row = 0; i < sequences.size(); ++i) {
     if (sequences[i].draw != nullptr) results[i].chosen = as_asked(std::move(chosen[row++]), sequences[i]);
   }
@@ -207,7 +217,7 @@ std::vector<ScoredToken> Decoder::score(Pass& pass, const Var& stream, int32_t f
     std::vector<int32_t> forced(targets.begin(), targets.end());
     forced.resize(rows.size());
     op::Sample sample =
-        make_sample(backend_, model_.logits(pass, stream, backend_.upload_ints(rows)), {}, {});
+        make_sample(backend_, logits(pass, stream, backend_.upload_ints(rows)), {}, {});
     sample.forced = backend_.upload_ints(forced);
     for (ScoredToken& scored : run_sample(backend_, std::move(sample), sequence.alternatives)) {
       scores.push_back(std::move(scored));

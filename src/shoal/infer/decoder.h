@@ -43,6 +43,7 @@ class Decoder {
  public:
   // `precision` is that of the activations.
   Decoder(Backend& backend, const Model& model, DType precision, const KvLayout& layout, int64_t pages);
+  virtual ~Decoder() = default;
 
   KvCache& cache() { return cache_; }
   const KvCache& cache() const { return cache_; }
@@ -51,6 +52,10 @@ class Decoder {
   std::vector<StepResult> step(std::span<const SequenceStep> sequences, const StepPadding& asked = {});
 
  private:
+  // The model's, unless this is one rank of a mesh, which has a stream only on the last stage.
+  virtual std::optional<Var> forward(Pass& pass, std::span<const SequenceStep> sequences);
+  virtual Tensor logits(Pass& pass, const Var& stream, const Tensor& rows);
+
   std::vector<ScoredToken> score(Pass& pass, const Var& stream, int32_t first_row,
                                  const SequenceStep& sequence);
 

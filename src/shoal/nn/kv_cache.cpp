@@ -30,6 +30,18 @@ std::optional<CacheType> cache_type_named(std::string_view name) {
 
 int64_t KvLayout::bytes_per_token() const { return 2 * layers * pool_bytes(*this, 1) / page_size; }
 
+std::vector<std::string> KvPages::blank_pools(const KvLayout& layout, int64_t count) {
+  return {static_cast<size_t>(2 * layout.layers), std::string(pool_bytes(layout, count), '\0')};
+}
+
+KvPages KvPages::of(const KvLayout& layout, int64_t count, std::vector<std::string> pools) {
+  const auto owner = std::make_shared<const std::vector<std::string>>(std::move(pools));
+  KvPages pages{layout};
+  for (const std::string& bytes : *owner)
+    pages.pools.push_back({pool_type(layout), pool_shape(layout, count), bytes, owner});
+  return pages;
+}
+
 bool KvPages::fit(const KvLayout& wanted, int64_t count) const {
   const auto is_sound = [&](const HostTensor& pool) {
     return pool.dtype == pool_type(layout) && pool.shape == pool_shape(layout, count) &&

@@ -31,6 +31,10 @@ struct KvPages {
   KvLayout layout;
   std::vector<HostTensor> pools;  // each layer's keys, then its values
 
+  // Zeroed bytes for each pool of `count` pages, and the pages that such bytes are once they are filled in.
+  static std::vector<std::string> blank_pools(const KvLayout& layout, int64_t count);
+  static KvPages of(const KvLayout& layout, int64_t count, std::vector<std::string> pools);
+
   // Whether these are `count` pages of a cache with that layout.
   bool fit(const KvLayout& wanted, int64_t count) const;
 };
