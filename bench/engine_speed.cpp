@@ -4,10 +4,9 @@
 
 #include <span>
 
-#include "shoal/api/loaded_model.h"
+#include "shoal/api/serving_job.h"
 #include "shoal/base/hash.h"
 #include "shoal/base/stopwatch.h"
-#include "shoal/infer/scheduler.h"
 
 namespace shoal {
 namespace {
@@ -28,13 +27,13 @@ void add_requests(Scheduler& scheduler, const Load& load, int64_t vocabulary, ui
   }
 }
 
-void measure(const LoadedModel& loaded, const Load& load) {
-  Scheduler scheduler(*loaded.backend, loaded.model, {},
-                      {.precision = loaded.precision,
-                       .cache = CacheType::bf16,
-                       .cache_tokens = load.streams * (load.prompt + load.answer + 32),
-                       .step_tokens = std::max(load.prompt * load.streams, SchedulerOptions().step_tokens)});
-  const int64_t vocabulary = loaded.model.config().vocabulary;
+void measure(Recipe recipe, const Load& load) {
+  recipe.kv_dtype = "bf16";
+  recipe.cache_tokens = load.streams * (load.prompt + load.answer + 32);
+  Reporter quiet;
+  const ServingJob job(recipe, quiet);
+  Scheduler scheduler = job.start(std::max(load.prompt * load.streams, SchedulerOptions().step_tokens));
+  const int64_t vocabulary = job.config().vocabulary;
   add_requests(scheduler, {load.prompt, 1, 1}, vocabulary, load.streams);
   while (!scheduler.is_idle()) scheduler.step();
 
@@ -55,9 +54,8 @@ void measure(const LoadedModel& loaded, const Load& load) {
 int main(int count, char** values) try {
   const std::span words(values, count);
   if (words.size() != 6) shoal::fail("usage: engine_speed MODEL int8|int4 PROMPT ANSWER STREAMS");
-  shoal::Reporter quiet;
-  const shoal::LoadedModel loaded({.model = words[1], .quantize = words[2]}, quiet);
-  shoal::measure(loaded, {std::stoll(words[3]), std::stoll(words[4]), std::stoll(words[5])});
+  shoal::measure({.model = words[1], .quantize = words[2]},
+                 {std::stoll(words[3]), std::stoll(words[4]), std::stoll(words[5])});
 } catch (const std::exception& error) {
   fmt::print(stderr, "{}\n", error.what());
   return 1;

@@ -31,7 +31,7 @@ int64_t tokens_used(const Json& record, std::string_view kind) {
 
 class BatchJob::Impl {
  public:
-  Impl(const Recipe& recipe, Reporter& reporter, FileSystem& files)
+  Impl(const Recipe& recipe, Reporter& reporter, FileSystem& files, const RankSource& ranks)
       : recipe_(recipe),
         reporter_(reporter),
         data_(batch_data_files(recipe, reporter)),
@@ -44,7 +44,8 @@ class BatchJob::Impl {
     if (has_work && result_.resumed > 0)
       reporter.info(fmt::format("Resuming: {} of {} requests have their answers",
                                 with_commas(result_.resumed), with_commas(result_.requests)));
-    if (has_work && !responder_) responder_ = batch::local_responder(recipe, source.answer_tokens, reporter);
+    if (has_work && !responder_)
+      responder_ = batch::local_responder(recipe, source.answer_tokens, reporter, ranks);
     if (can_reread(data_)) reader_.emplace(recipe, data_, source.has_template, silence_);
   }
 
@@ -153,8 +154,8 @@ class BatchJob::Impl {
   BatchResult result_;
 };
 
-BatchJob::BatchJob(const Recipe& recipe, Reporter& reporter, FileSystem& files)
-    : impl_(std::make_unique<Impl>(recipe, reporter, files)) {}
+BatchJob::BatchJob(const Recipe& recipe, Reporter& reporter, FileSystem& files, const RankSource& ranks)
+    : impl_(std::make_unique<Impl>(recipe, reporter, files, ranks)) {}
 
 BatchJob::~BatchJob() = default;
 

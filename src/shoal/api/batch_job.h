@@ -4,7 +4,7 @@
 #include <atomic>
 #include <memory>
 
-#include "shoal/api/recipe.h"
+#include "shoal/api/ranks/rank_source.h"
 #include "shoal/base/reporter.h"
 
 namespace shoal {
@@ -27,7 +27,8 @@ class BatchJob {
  public:
   // Locks the output, reads the data once, and loads the model if anything is left to do. Throws InputError
   // if no row is a request, or if the output has answers that this recipe would not give.
-  BatchJob(const Recipe& recipe, Reporter& reporter, FileSystem& files = real_file_system());
+  BatchJob(const Recipe& recipe, Reporter& reporter, FileSystem& files = real_file_system(),
+           const RankSource& ranks = {});
   ~BatchJob();
 
   // Call it once. After `stop` is set it starts nothing new, and gives what is under way a moment to end.

@@ -1,27 +1,31 @@
 #include "shoal/api/generator.h"
 
-#include "shoal/api/loaded_model.h"
+#include "shoal/api/serving_job.h"
 #include "shoal/base/json.h"
 #include "shoal/base/stopwatch.h"
-#include "shoal/infer/scheduler.h"
 #include "shoal/text/tokenizer.h"
 
 namespace shoal {
-struct Generator::State {
-  State(const Recipe& recipe, Reporter& reporter)
-      : loaded(recipe, reporter),
-        codec(codec_of(loaded)),
-        settings(generation_defaults(recipe, loaded.source)),
-        scheduler(*loaded.backend, loaded.model, codec.tokenizer(), {.precision = loaded.precision}) {}
+namespace {
 
-  LoadedModel loaded;
-  const TextCodec& codec;
+Recipe for_one_answer(Recipe recipe) {
+  recipe.max_batch = 1;
+  return recipe;
+}
+
+}  // namespace
+
+struct Generator::State {
+  State(const ServingJob& job, const Recipe& recipe)
+      : codec(job.codec()), settings(generation_defaults(recipe, job.source())), scheduler(job.start()) {}
+
+  TextCodec codec;
   GenerationDefaults settings;
   Scheduler scheduler;
 };
 
-Generator::Generator(const Recipe& recipe, Reporter& reporter)
-    : state_(std::make_unique<State>(recipe, reporter)) {}
+Generator::Generator(const Recipe& recipe, Reporter& reporter, const RankSource& ranks)
+    : state_(std::make_unique<State>(ServingJob(for_one_answer(recipe), reporter, ranks), recipe)) {}
 
 Generator::~Generator() = default;
 

@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include "shoal/api/recipe.h"
+#include "shoal/api/ranks/rank_source.h"
 #include "shoal/base/reporter.h"
 
 namespace shoal {
@@ -31,7 +31,7 @@ class Generator {
   // Is given each piece of the text, in whole characters, as it is made.
   using OnText = std::function<void(std::string_view)>;
 
-  Generator(const Recipe& recipe, Reporter& reporter);
+  Generator(const Recipe& recipe, Reporter& reporter, const RankSource& ranks = {});
   ~Generator();
 
   bool has_chat_template() const;

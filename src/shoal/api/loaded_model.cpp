@@ -8,7 +8,6 @@
 #include "shoal/base/json.h"
 #include "shoal/base/json_fields.h"
 #include "shoal/models/weights.h"
-#include "shoal/nn/lora.h"
 #include "shoal/text/tokenizer.h"
 
 namespace shoal {
@@ -83,28 +82,6 @@ NamedTensors checked_weights(const Model& model, const ModelSource& source) {
   NamedTensors weights = canonical_weights(model, source.weights, source.weights_origin);
   check_weights(model, weights, source.weights_origin);
   return weights;
-}
-
-LoadedModel::LoadedModel(const Recipe& recipe, Reporter& reporter)
-    : source(open_recipe_model(recipe, HubFiles::weights, reporter)),
-      description(describe_model(recipe, source, chat_options(recipe))),
-      precision(precision_of(recipe)),
-      backend(uses_xla(recipe) ? make_xla_backend(xla_options(recipe, description.config, false, &reporter))
-                               : make_cpu_backend(threads_of(recipe))),
-      model(description.config) {
-  const Placement placement{.precision = precision, .quantized = quantization_of(recipe, source)};
-  load_weights(*backend, model, checked_weights(model, source), placement);
-  if (source.adapter)
-    add_adapter(*backend, model.parameters(), canonical_adapter(model, *source.adapter), {precision});
-  place_parameters(*backend, model, recipe);
-}
-
-const TextCodec& codec_of(const LoadedModel& loaded) {
-  if (!loaded.description.codec) {
-    fail_input("{} has no tokenizer.json or vocab.json; name a tokenizer with --tokenizer",
-               loaded.source.text_folder.string());
-  }
-  return *loaded.description.codec;
 }
 
 GenerationDefaults generation_defaults(const Recipe& recipe, const ModelSource& source) {

@@ -1,7 +1,5 @@
-// From a model's source to a model that can compute.
+// What a job needs to know of its model before any rank loads it.
 #pragma once
-
-#include <memory>
 
 #include "shoal/api/model_source.h"
 #include "shoal/data/options.h"
@@ -32,20 +30,6 @@ DataContext data_context_for(const Recipe& recipe, const ModelDescription& descr
 
 // The source's weights under the model's names, checked against it.
 NamedTensors checked_weights(const Model& model, const ModelSource& source);
-
-// The recipe's model, frozen, with its adapter if it has one.
-struct LoadedModel {
-  LoadedModel(const Recipe& recipe, Reporter& reporter);
-
-  ModelSource source;
-  ModelDescription description;
-  DType precision;
-  std::unique_ptr<Backend> backend;
-  Model model;
-};
-
-// Throws InputError if the model has no tokenizer.
-const TextCodec& codec_of(const LoadedModel& loaded);
 
 // generation_config.json with the recipe's sampling laid over it. Without a seed, a random one.
 GenerationDefaults generation_defaults(const Recipe& recipe, const ModelSource& source);

@@ -123,6 +123,9 @@ struct Recipe {
   Pairs shard;            // pattern, partition spec
   std::vector<double> stage_layers;
   std::string pipeline_schedule = "1f1b";  // or "gpipe"
+  std::string kv_shard;                    // "heads" or "batch"
+  double rank_timeout = 120;
+  double join_timeout = 600;
 
   // Activations, as KeepingRules has them
   std::vector<std::string> recompute;

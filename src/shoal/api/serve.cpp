@@ -19,7 +19,7 @@ server::Options server_options(const Recipe& recipe) {
 
 }  // namespace
 
-ModelServer::ModelServer(const Recipe& recipe, Reporter& reporter)
-    : server_(server_options(recipe), reporter), model_(recipe, reporter) {}
+ModelServer::ModelServer(const Recipe& recipe, Reporter& reporter, const RankSource& ranks)
+    : server_(server_options(recipe), reporter), model_(recipe, reporter, ranks) {}
 
 }  // namespace shoal

@@ -9,7 +9,7 @@ namespace shoal {
 class ModelServer {
  public:
   // Takes the port first, so that a fault in the address is found before a long load.
-  ModelServer(const Recipe& recipe, Reporter& reporter);
+  ModelServer(const Recipe& recipe, Reporter& reporter, const RankSource& ranks = {});
 
   std::string url() const { return server_.url(); }
   std::vector<std::string> names() const { return model_.names(); }

@@ -3,7 +3,7 @@
 
 #include <memory>
 
-#include "shoal/api/recipe.h"
+#include "shoal/api/ranks/rank_source.h"
 #include "shoal/base/reporter.h"
 #include "shoal/openai/service.h"
 
@@ -13,7 +13,7 @@ namespace shoal {
 // `cache_tokens`, `max_queue` and `context`. Destroying it cancels the requests that are under way.
 class ServedModel {
  public:
-  ServedModel(const Recipe& recipe, Reporter& reporter);
+  ServedModel(const Recipe& recipe, Reporter& reporter, const RankSource& ranks = {});
   ~ServedModel();
 
   openai::Service& service();

@@ -121,7 +121,7 @@ constexpr auto kServingSettings = std::to_array<Setting>({
     {"adapter", &Recipe::adapter, {"NAME=PATH"}, kServes, "Also serve this LoRA adapter, to requests whose model is NAME; may repeat", OnResume::afresh},
     {"kv_dtype", &Recipe::kv_dtype, one_of("f32|bf16|int8"), kServes, "Of the attention cache (default: as --precision)", OnResume::afresh},
     {"max_batch", &Recipe::max_batch, {.name = "N", .least = 1, .most = 4096}, kServes, "Answers written at once", OnResume::afresh},
-    {"cache_tokens", &Recipe::cache_tokens, kFromOne, kServes, "Size of the attention cache (default: enough for a full batch, within half the free memory)", OnResume::afresh},
+    {"cache_tokens", &Recipe::cache_tokens, kFromOne, kServes, "Size of the attention cache, or of each part if it is split by batch (default: enough for a full batch, within half the free memory)", OnResume::afresh},
     {"max_queue", &Recipe::max_queue, kFromZero, kServeCommand, "Answers that may wait for a place in the batch; more get status 429", OnResume::afresh},
     {"context", &Recipe::context, {.name = "N", .least = 2, .most = 1 << 24}, kServes, "The most tokens of a prompt and its answer (default: the model's limit)", OnResume::afresh},
 });
@@ -147,6 +147,9 @@ constexpr auto kMeshSettings = std::to_array<Setting>({
     {"shard", &Recipe::shard, {"PATTERN=SPEC"}, kBatches | kSamples, "Split these parameters otherwise, as in 'lm_head=(none, fsdp)'; may repeat", OnResume::afresh},
     {"stage_layers", &Recipe::stage_layers, {.name = "N,...", .text = Accepts::Text::commas, .most = kMostCount}, kBatches | kSamples, "Layers in each pipeline stage (default: equal work, the head included)", OnResume::afresh},
     {"pipeline_schedule", &Recipe::pipeline_schedule, one_of("1f1b|gpipe"), kTrainCommand, "The order of a stage's passes; gpipe holds them all at once", OnResume::afresh},
+    {"kv_shard", &Recipe::kv_shard, one_of("heads|batch"), kSamples, "How the ranks along model share the attention cache (default: heads, if there are enough)", OnResume::afresh},
+    {"rank_timeout", &Recipe::rank_timeout, {.name = "SECONDS", .least = 1, .most = 1e7}, kBatches | kSamples, "Under a launcher, give up on a rank that is frozen or cut off for this long", OnResume::afresh},
+    {"join_timeout", &Recipe::join_timeout, {.name = "SECONDS", .least = 1, .most = 1e7}, kBatches | kSamples, "Under a launcher, wait this long for all ranks to start", OnResume::afresh},
 });
 
 constexpr auto kActivationSettings = std::to_array<Setting>({

@@ -7,6 +7,7 @@
 #include "shoal/base/error.h"
 #include "shoal/base/wording.h"
 #include "shoal/cli/arguments.h"
+#include "shoal/cli/launched.h"
 
 namespace shoal {
 namespace {
@@ -39,6 +40,10 @@ constexpr auto kCommands = std::to_array<Command>({
     {"report", "RUN...", "Write one HTML page that compares runs", "shoal report runs/* --out report.html", 0,
      report_command},
 });
+
+// Under a launcher, each process of these is one rank.
+constexpr auto kRankedCommands =
+    std::to_array<std::string_view>({"train", "eval", "run", "generate", "serve"});
 
 std::string overview(const Stream& out) {
   std::string text = "shoal trains, evaluates and runs Hugging Face language models.\n\n";
@@ -77,7 +82,28 @@ int run_command_line(std::span<const std::string> words, Console& console) {
   }
   const Command& command = command_named(words[0]);
   const std::optional<Arguments> arguments = parse_arguments(command, words.subspan(1));
-  return arguments ? command.run(*arguments, console) : 0;
+  if (!arguments) return 0;
+  if (std::ranges::count(kRankedCommands, command.name) > 0) {
+    if (const std::optional<LaunchEnvironment> launch = read_launch_environment())
+      return run_as_rank(command, *arguments, *launch, console);
+  }
+  return command.run(*arguments, console);
+}
+
+int exit_status_of(const std::function<int()>& work, Console& console) {
+  try {
+    return work();
+  } catch (const OutputClosed&) {
+    return 0;
+  } catch (const InputError& error) {
+    console.error(error.what());
+    return 2;
+  } catch (const std::bad_alloc&) {
+    console.error("out of memory; try a smaller --micro-batch or --seq-len, --lora, or a smaller model");
+  } catch (const std::exception& error) {
+    console.error(error.what());
+  }
+  return 1;
 }
 
 }  // namespace shoal

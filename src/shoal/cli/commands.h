@@ -1,12 +1,14 @@
 // The commands, a file each.
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "shoal/api/ranks/rank_source.h"
 #include "shoal/api/recipe.h"
 #include "shoal/api/score_files.h"
 #include "shoal/cli/console.h"
@@ -17,6 +19,7 @@ namespace shoal {
 struct Arguments {
   RecipeSources recipe;
   bool json = false;
+  RankSource ranks;                   // of the commands that run a model
   std::optional<std::string> prompt;  // run
   int64_t show = 3;                   // data
   ScoreJob score;                     // score
@@ -36,6 +39,9 @@ struct Command {
 
 // Does what the words after the program's name ask for, and returns the exit status.
 int run_command_line(std::span<const std::string> words, Console& console);
+
+// What `work` returns, or else the status for what it throws, which is reported.
+int exit_status_of(const std::function<int()>& work, Console& console);
 
 int train_command(const Arguments& arguments, Console& console);
 int eval_command(const Arguments& arguments, Console& console);

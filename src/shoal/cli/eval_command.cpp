@@ -7,7 +7,7 @@
 namespace shoal {
 
 int eval_command(const Arguments& arguments, Console& console) {
-  const auto [scores, counts] = evaluate(load_recipe(arguments.recipe), console);
+  const auto [scores, counts] = evaluate(load_recipe(arguments.recipe), console, arguments.ranks);
   console.end_progress();
   const Json result = {{"loss", scores.loss()},
                        {"perplexity", scores.perplexity()},

@@ -17,8 +17,8 @@ Json answer_json(const Answer& answer) {
 
 class Conversation {
  public:
-  Conversation(const Recipe& recipe, bool json, Console& console)
-      : generator_(recipe, console), console_(console), json_(json), raw_(recipe.raw) {
+  Conversation(const Recipe& recipe, bool json, Console& console, const RankSource& ranks)
+      : generator_(recipe, console, ranks), console_(console), json_(json), raw_(recipe.raw) {
     console.end_progress();
     if (!raw_ && !generator_.has_chat_template()) {
       console.warn("the model has no chat template, so it continues the text, as with --raw");
@@ -102,7 +102,7 @@ class Conversation {
 }  // namespace
 
 int run_command(const Arguments& arguments, Console& console) {
-  Conversation conversation(load_recipe(arguments.recipe), arguments.json, console);
+  Conversation conversation(load_recipe(arguments.recipe), arguments.json, console, arguments.ranks);
   // Raw text has no turns, so a pipe of it is one prompt.
   const bool reads_all =
       arguments.prompt ? arguments.prompt == "-" : conversation.is_raw() && !input_is_terminal();

@@ -73,4 +73,13 @@ const StopRequest& stop_on_signals(const char* notice) {
   return stop_request;
 }
 
+bool ask_to_stop(int signal) {
+  struct sigaction current = {};
+  sigaction(SIGTERM, nullptr, &current);
+  if (current.sa_handler != request_stop) return false;
+  stop_request.signal = signal;
+  stop_request.is_made = true;
+  return true;
+}
+
 }  // namespace shoal

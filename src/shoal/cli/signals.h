@@ -20,4 +20,7 @@ struct StopRequest {
 const StopRequest& stop_on_signals(
     const char* notice = "\nSaving and stopping. Press Ctrl-C again to quit without saving.\n");
 
+// Makes the request as that signal would, without counting as one. False before stop_on_signals.
+bool ask_to_stop(int signal);
+
 }  // namespace shoal

@@ -75,7 +75,7 @@ void show_training(const TrainResult& result, const RunPaths& run, bool json) {
 int train_command(const Arguments& arguments, Console& console) {
   const Recipe recipe = load_recipe(arguments.recipe);
   const StopRequest& stop = stop_on_signals();
-  const TrainResult result = train(recipe, console, stop.is_made);
+  const TrainResult result = train(recipe, console, stop.is_made, real_file_system(), arguments.ranks);
   console.end_progress();
   if (!result.finished) {
     console.info(result.step == 0 ? "Stopped before the first step."

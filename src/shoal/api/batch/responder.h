@@ -5,6 +5,7 @@
 #include <memory>
 
 #include "shoal/api/batch/requests.h"
+#include "shoal/api/ranks/rank_source.h"
 
 namespace shoal::batch {
 
@@ -30,7 +31,8 @@ class Responder {
 };
 
 // Loads the recipe's model. A completion from chat data may have `answer_tokens`.
-std::unique_ptr<Responder> local_responder(const Recipe& recipe, int64_t answer_tokens, Reporter& reporter);
+std::unique_ptr<Responder> local_responder(const Recipe& recipe, int64_t answer_tokens, Reporter& reporter,
+                                           const RankSource& ranks);
 
 // Checks the recipe's endpoint and key, and sends nothing yet.
 std::unique_ptr<Responder> remote_responder(const Recipe& recipe, Reporter& reporter);

@@ -3,6 +3,7 @@
 #include "shoal/api/ranks/commands.h"
 #include "shoal/api/ranks/job_weights.h"
 #include "shoal/api/ranks/rank_saves.h"
+#include "shoal/api/ranks/serving_ranks.h"
 #include "shoal/api/ranks/wire_values.h"
 #include "shoal/eval/evaluator.h"
 
@@ -54,6 +55,7 @@ void follow(const std::shared_ptr<Links>& links, RankMeans means) {
     job.emplace(setup, links->rank(), links, means);
     means.reader = nullptr;
     end_weight_requests(*links);
+    if (setup.kind == JobKind::serve) follow_steps(job->shard, mesh_cache_of(setup, job->model->config()));
     while (obey(*links, *job, setup.base.precision, saver)) {
     }
   } catch (const RankLost&) {

@@ -20,6 +20,10 @@ struct RankSource {
   int threads = 0;  // of this rank, if it is not to take its share of the recipe's
   // Gives the links to ranks that are in follow(). It may first change the layout and the recipe's choices.
   std::function<std::shared_ptr<Links>(JobSetup&)> recruit;
+  // In serving: whether to recruit again when a rank is lost, and, if set, whether to do so between two
+  // steps.
+  bool replaces_lost = false;
+  std::function<bool()> has_better;
 };
 
 // The recipe's mesh and rules, settled. A -1 fills the ranks that exist, or else the recipe's threads; with

@@ -39,7 +39,6 @@ class GlooLinks final : public ProcessLinks {
         silent_beats_(launch.size),
         has_parted_(launch.size),
         pairs_(launch, rendezvous, options_.silent_seconds) {
-    has_parted_[rank()] = true;
     pairs_.listen({[this](int peer, uint8_t tag, Message message) { hear(peer, tag, std::move(message)); },
                    [this](int peer) { silent_beats_[peer] = 0; },
                    [this](int peer) { lose(peer, "has died, or its connection was cut"); }});
@@ -55,7 +54,15 @@ class GlooLinks final : public ProcessLinks {
 
   void pass_on_signal(int signal) override { pairs_.send(0, kSignalTag, WireWriter().put(signal).take()); }
 
-  void abandon(const std::string& reason) override { adopt({rank(), 1, reason}); }
+  void abandon(const std::string& reason) override {
+    if (rank() != 0) {
+      adopt({rank(), 1, reason});
+      return;
+    }
+    break_off({rank(), reason});
+    const std::lock_guard lock(mutex_);
+    if (!failure_) failure_ = {reason, deadline_in(kPartingSeconds)};
+  }
 
   // Every rank repeats the ending to all, so one that has heard all the others may close its connections.
   void end(int status) override {
@@ -72,8 +79,8 @@ class GlooLinks final : public ProcessLinks {
 
   std::optional<Ending> wait_for_ending(double seconds) override {
     std::unique_lock lock(mutex_);
-    changed_.wait_until(lock, deadline_in(seconds), [this] { return is_over_; });
-    return is_over_ ? ending_ : std::nullopt;
+    changed_.wait_until(lock, deadline_in(seconds), [this] { return ending_.has_value(); });
+    return ending_;
   }
 
  private:
@@ -89,7 +96,7 @@ class GlooLinks final : public ProcessLinks {
     WireReader reader(message);
     if (tag == kSignalTag && options_.on_signal) options_.on_signal(reader.get<int>());
     if (tag != kEndingTag) return;
-    adopt({reader.get<int>(), reader.get<int>(), std::string(reader.bytes())});
+    adopt({reader.get<int>(), reader.get<int>(), std::string(reader.bytes()), reader.get<bool>()});
     part_from(peer);
   }
 
@@ -97,7 +104,8 @@ class GlooLinks final : public ProcessLinks {
     const RankPlace& place = places_[peer];
     adopt({peer, 1,
            fmt::format("rank {} (process {} on {}, {}) {}", peer, place.process, place.host, place.address,
-                       how)});
+                       how),
+           true});
     part_from(peer);
   }
 
@@ -114,22 +122,26 @@ class GlooLinks final : public ProcessLinks {
       ending_ = ending;
       parting_deadline_ = deadline_in(kPartingSeconds);
     }
-    const Message notice = WireWriter().put(ending.rank).put(ending.status).put(ending.message).take();
+    const Message notice =
+        WireWriter().put(ending.rank).put(ending.status).put(ending.message).put(ending.has_vanished).take();
     for (int peer = 0; peer < size(); ++peer) {
       if (peer != rank()) pairs_.send(peer, kEndingTag, notice);
     }
     break_off({ending.rank, ending.message.empty() ? fmt::format("rank {} has ended the job", ending.rank)
                                                    : ending.message});
-    if (options_.on_ending) options_.on_ending(ending);
+    part_from(rank());
+  }
+
+  std::optional<std::string> overdue_failure() {
     const std::lock_guard lock(mutex_);
-    is_over_ = true;
-    changed_.notify_all();
+    return failure_ && has_passed(failure_->second) ? std::optional(failure_->first) : std::nullopt;
   }
 
   // Silence is counted in beats and not by the clock, which runs on while the whole job is suspended.
   void watch() {
     const double beat = std::min(kLongestBeatSeconds, options_.silent_seconds / 8);
     while (!wait_for_ending(beat)) {
+      if (const std::optional<std::string> reason = overdue_failure()) adopt({rank(), 1, *reason});
       for (int peer = 0; peer < size(); ++peer) {
         if (peer == rank()) continue;
         pairs_.send(peer, kBeatTag, "");
@@ -145,10 +157,10 @@ class GlooLinks final : public ProcessLinks {
   std::vector<std::atomic<int64_t>> silent_beats_;
   std::mutex mutex_;
   std::condition_variable changed_;
+  std::optional<std::pair<std::string, Deadline>> failure_;  // of rank 0, and when to tell of it
   std::optional<Ending> ending_;
-  bool is_over_ = false;  // the ending has been passed on
   Deadline parting_deadline_;
-  std::vector<bool> has_parted_;
+  std::vector<bool> has_parted_;  // this rank too, once it has passed the ending on
   std::thread watcher_;
   GlooPairs pairs_;  // last, since its threads use the rest
 };

@@ -12,8 +12,9 @@ namespace shoal {
 // Why the job is over. The first that any rank learns of is passed on to all.
 struct Ending {
   int rank = 0;
-  int status = 1;       // for the processes to exit with
-  std::string message;  // names the rank; empty if it ended the job in order
+  int status = 1;             // for the processes to exit with
+  std::string message;        // names the rank; empty if it ended the job in order
+  bool has_vanished = false;  // the rank did not say so itself
 };
 
 struct ProcessOptions {
@@ -21,12 +22,11 @@ struct ProcessOptions {
   double join_seconds = 600;
   // A rank that is silent for this long is lost. Time for which this process was stopped does not count.
   double silent_seconds = 120;
-  // These are called on threads of the links.
-  std::function<void(const Ending&)> on_ending;  // once
-  std::function<void(int signal)> on_signal;     // on rank 0; see pass_on_signal
+  std::function<void(int signal)> on_signal;  // for rank 0, on a thread of the links; see pass_on_signal
 };
 
 // A thread of their own answers for the rank while it computes, so a step may take any time.
+// When rank 0 abandons them, the others are told only after a moment, so that it can first say why and end().
 class ProcessLinks : public Links {
  public:
   // By rank.

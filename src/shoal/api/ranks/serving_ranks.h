@@ -1,0 +1,22 @@
+// A crew that serves a model, and the crews that take its place.
+#pragma once
+
+#include "shoal/api/ranks/crew.h"
+#include "shoal/infer/mesh/mesh_runner.h"
+
+namespace shoal {
+
+// What the set-up's recipe asks for. The leader settles cache_tokens before any follower sees it.
+MeshCache mesh_cache_of(const JobSetup& setup, const ModelConfig& config);
+
+struct ServingRanks {
+  RunnerSource runners;
+  SchedulerOptions options;  // that fit the first of them
+};
+
+// Returns once the first crew has loaded. If a rank is lost, a source that `replaces_lost` is asked for
+// another crew, and the answers go on; otherwise they fail, and only threads are started again.
+ServingRanks start_serving_ranks(JobSetup setup, const ModelConfig& config, const JobWeights& weights,
+                                 const RankSource& source);
+
+}  // namespace shoal

@@ -1,0 +1,53 @@
+#include "shoal/api/serving_job.h"
+
+#include "shoal/api/data_options.h"
+#include "shoal/api/ranks/serving_ranks.h"
+#include "shoal/models/weights.h"
+
+namespace shoal {
+
+ServingJob::ServingJob(const Recipe& recipe, Reporter& reporter, RankSource ranks)
+    : ranks_(std::move(ranks)),
+      source_(open_recipe_model(recipe, HubFiles::weights, reporter)),
+      description_(describe_model(recipe, source_, chat_options(recipe))),
+      model_(description_.config),
+      weights_(checked_weights(model_, source_)),
+      setup_{.kind = JobKind::serve,
+             .recipe = recipe,
+             .config_json = description_.config_json,
+             .base = {.precision = precision_of(recipe), .quantized = quantization_of(recipe, source_)},
+             .layout = layout_of(recipe, model_, ranks_),
+             .reporter = &reporter} {
+  if (recipe.context > config().context) {
+    fail_input("--context {} is more than the model's {} positions", recipe.context.value_or(0),
+               config().context);
+  }
+  const MeshCache cache = mesh_cache_of(setup_, config());
+  check_servable(model_, setup_.layout, cache.shard);
+  if (source_.adapter) add_adapter(*source_.adapter);
+}
+
+const TextCodec& ServingJob::codec() const {
+  if (!description_.codec) {
+    fail_input("{} has no tokenizer.json or vocab.json; name a tokenizer with --tokenizer",
+               source_.text_folder.string());
+  }
+  return *description_.codec;
+}
+
+void ServingJob::add_adapter(const Adapter& stored) {
+  const Adapter adapter = canonical_adapter(model_, stored);
+  check_adapter_fits(model_.parameters(), adapter);
+  weights_.merge(adapter_tensors(adapter, setup_.adapters.size()));
+  setup_.adapters.push_back(outline_of(adapter));
+}
+
+Scheduler ServingJob::start(int64_t step_tokens) const {
+  ServingRanks ranks =
+      start_serving_ranks(setup_, config(), {std::make_shared<NamedPieces>(whole_pieces(weights_))}, ranks_);
+  ranks.options.step_tokens = step_tokens;
+  return {std::move(ranks.runners), config(), std::ssize(setup_.adapters),
+          description_.codec ? std::optional(codec().tokenizer()) : std::nullopt, ranks.options};
+}
+
+}  // namespace shoal

@@ -1,0 +1,103 @@
+#include "shoal/cli/launched.h"
+
+#include <unistd.h>
+
+#include <condition_variable>
+#include <thread>
+
+#include "shoal/api/launched_rank.h"
+#include "shoal/cli/signals.h"
+
+namespace shoal {
+namespace {
+
+constexpr double kSignalPollSeconds = 0.1;
+// For a server to tell its clients. A step in progress may take minutes, and is not waited for.
+constexpr std::chrono::seconds kGraceTime{2};
+
+// Passes signals on, and sees to it that the process ends when the job has.
+class Warden {
+ public:
+  // `signal` is the one that a follower has had, or on rank 0 the one that a follower has told of.
+  Warden(ProcessLinks& links, const std::atomic<int>& signal, Console& console)
+      : links_(links),
+        signal_(signal),
+        console_(console),
+        thread_([this](const std::stop_token& done) { watch(done); }) {}
+
+  // Once the job has ended, and that has been reported.
+  int wait_for_status() {
+    std::unique_lock lock(mutex_);
+    changed_.wait(lock, [this] { return status_.has_value(); });
+    return status_.value_or(1);
+  }
+
+ private:
+  void watch(const std::stop_token& done) {
+    std::optional<Ending> ending;
+    for (bool has_passed_on = false; !(ending = links_.wait_for_ending(kSignalPollSeconds));) {
+      if (signal_ == 0 || std::exchange(has_passed_on, true)) continue;
+      if (links_.rank() != 0) {
+        links_.pass_on_signal(signal_);
+      } else if (!ask_to_stop(signal_)) {
+        links_.end(exit_status_after(signal_));
+        _exit(exit_status_after(signal_));
+      }
+    }
+    // Some commands end on the first signal without a word, and rank 0 has had it too.
+    const bool is_expected = signal_ != 0 && links_.rank() != 0 && ending->rank == 0 && ending->has_vanished;
+    if (!is_expected && !ending->message.empty()) console_.error(ending->message);
+    std::unique_lock lock(mutex_);
+    status_ = is_expected ? exit_status_after(signal_) : ending->status;
+    changed_.notify_all();
+    changed_.wait_for(lock, done, kGraceTime, [] { return false; });
+    if (!done.stop_requested()) _exit(*status_);
+  }
+
+  ProcessLinks& links_;
+  const std::atomic<int>& signal_;
+  Console& console_;
+  std::mutex mutex_;
+  std::condition_variable_any changed_;
+  std::optional<int> status_;
+  std::jthread thread_;
+};
+
+int follow_quietly(const LaunchedRank& rank, Console& console) {
+  Warden warden(rank.links(), stop_on_signals("").signal, console);
+  try {
+    rank.follow_leader();
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): it has become the job's ending
+  }
+  return warden.wait_for_status();
+}
+
+}  // namespace
+
+int run_as_rank(const Command& command, Arguments arguments, const LaunchEnvironment& launch,
+                Console& console) {
+  std::atomic<int> passed_on = 0;
+  const LaunchedRank rank(launch, load_recipe(arguments.recipe),
+                          {.purpose = fmt::format("shoal {} {}", SHOAL_VERSION, command.name),
+                           .on_signal = [&](int signal) { passed_on = signal; }});
+  if (launch.rank != 0) return follow_quietly(rank, console);
+
+  console.info(rank.roll());
+  arguments.ranks = rank.source();
+  ProcessLinks& links = rank.links();
+  Warden warden(links, passed_on, console);
+  // The error is printed before the others may exit, since a launcher then kills what is left.
+  const auto run = [&] {
+    try {
+      return command.run(arguments, console);
+    } catch (const Error&) {
+      const std::optional<Ending> ending = links.wait_for_ending(0);
+      if (!ending || ending->rank == 0) throw;
+      return ending->status;
+    }
+  };
+  links.end(exit_status_of(run, console));
+  return warden.wait_for_status();
+}
+
+}  // namespace shoal
