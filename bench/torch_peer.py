@@ -1,5 +1,6 @@
 """PyTorch's side of the speed benchmark: `python -m bench.torch_peer FUNCTION JSON_ARGUMENTS` prints JSON."""
 
+import contextlib
 import json
 import sys
 import time
@@ -86,6 +87,32 @@ def cuda_step_seconds(config: Record, batch: int, length: int, precision: str, s
         optimizer.step()
         torch.cuda.synchronize()
         seconds.append(time.perf_counter() - started)
+    return seconds
+
+
+def ddp_seconds(folder: str, data: str, batch: int, dtype: str, micro_batch: int) -> list[float]:
+    """As step_seconds, for one of a launcher's processes. Gradients are summed once a step, in place."""
+    torch.distributed.init_process_group("gloo")
+    rank, ranks = torch.distributed.get_rank(), torch.distributed.get_world_size()
+    model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=DTYPES[dtype]).train()
+    shared = torch.nn.parallel.DistributedDataParallel(
+        model, gradient_as_bucket_view=True, broadcast_buffers=False
+    )
+    optimizer = torch.optim.AdamW(model.parameters(), lr=1e-4, fused=True)
+    rows = [row["input_ids"] for row in read_jsonl(Path(data))]
+    seconds = []
+    for first in range(0, len(rows), batch):
+        own = torch.tensor(rows[first + rank : first + batch : ranks])
+        parts = own.split(micro_batch)
+        torch.distributed.barrier()
+        started = time.perf_counter()
+        for ids in parts:
+            with contextlib.nullcontext() if ids is parts[-1] else shared.no_sync():
+                (shared(ids, labels=ids, use_cache=False).loss * len(ids) / len(own)).backward()
+        optimizer.step()
+        optimizer.zero_grad()
+        seconds.append(time.perf_counter() - started)
+    torch.distributed.destroy_process_group()
     return seconds
 
 
