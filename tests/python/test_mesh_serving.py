@@ -25,7 +25,7 @@ def model(tiny_model):
 
 @pytest.fixture(scope="module")
 def answers(shoal, tmp_path_factory):
-    """The tokens of greedy answers to several prompts at once, and their log-probabilities and the prompts'."""
+    """The tokens of greedy answers to several prompts at once, and all the log-probabilities."""
     known = {}
 
     def ask(folder, *flags, names=("base",)):
