@@ -29,13 +29,40 @@ Value Lowering::read(const Tensor& tensor) {
   const Value value = current(state);
   if (!recompute_after_ || state.epoch == epoch_ || value.type() == Type::i32) return value;
   state.epoch = epoch_;
-  return state.now = barrier({value, recompute_after_})[0];
+  return state.now = waiting_for(value, recompute_after_);
+}
+
+Value Lowering::waiting_for(Value value, Value other) {
+  if (is_accelerator_) return barrier({value, other})[0];
+  // The CPU's compiler drops barriers before it schedules. It cannot tell that this condition always holds.
+  const Body always = [](const Values& in) {
+    return Values{differs(reinterpret(to_f32(reshape(slice(in[0], 0, 0, 1), {})), Type::i32) | 1, 0)};
+  };
+  const Value firsts = flat(slice(other, -1, 0, 1));
+  return where(per_device({{firsts, {axes_for_tokens(firsts.size())}}}, {{}}, always)[0], value, 0);
+}
+
+Value Lowering::paced(Value weight, Value input) {
+  if (mesh()[Axis::fsdp] == 1) return weight;
+  constexpr size_t kProductsAhead = 4;
+  recent_inputs_.push_back(input);
+  if (recent_inputs_.size() > kProductsAhead) recent_inputs_.pop_front();
+  return waiting_for(weight, recent_inputs_.front());
 }
 
 const Spec& Lowering::spec(const Tensor& tensor) const { return states_[index_of(tensor)].slot->spec; }
 
 Axes Lowering::model_on(const Tensor& tensor, size_t dimension, int64_t size) const {
   return size % mesh()[Axis::model] == 0 ? axis_in(spec(tensor), dimension, Axis::model) : Axes{};
+}
+
+Spec Lowering::summed_spec(const Tensor& gradient, Spec computed, const Axes& tokens) const {
+  computed.resize(gradient.shape().size());
+  for (size_t i = 0; i < computed.size() && !tokens.empty(); ++i) {
+    const bool divides = gradient.shape()[i] % (mesh().ways(computed[i]) * mesh()[Axis::fsdp]) == 0;
+    if (divides && !axis_in(spec(gradient), i, Axis::fsdp).empty()) computed[i].push_back(Axis::fsdp);
+  }
+  return computed;
 }
 
 bool Lowering::has_local_ids(const Tensor& tensor) const { return states_[index_of(tensor)].has_local_ids; }

@@ -45,6 +45,9 @@ class Lowering : public MeshBuilder {
   const Spec& spec(const Tensor& tensor) const;
   // {model} if the tensor's spec splits that dimension over it and `size` divides, or else none.
   Axes model_on(const Tensor& tensor, size_t dimension, int64_t size) const;
+  // For a gradient that each device computes split as `computed`, and then sums over `tokens`: that spec,
+  // with `fsdp` added where the tensor has it.
+  Spec summed_spec(const Tensor& gradient, Spec computed, const Axes& tokens) const;
   bool has_local_ids(const Tensor& tensor) const;
 
   // Converts to the tensor's type. Writing an absent tensor does nothing.
@@ -56,6 +59,10 @@ class Lowering : public MeshBuilder {
   // Until this is called again, each older value is read through a barrier that waits for `after`. Without
   // it the compiler would see that a recomputation repeats the forward pass, and keep that instead.
   void recompute_after(const Tensor& after);
+
+  // The weight for a product with `input`. One that `fsdp` splits becomes available only a few products
+  // ahead, or the compiler would gather all weights at the start and keep them for the backward pass.
+  Value paced(Value weight, Value input);
 
   // A name for a function beside main, whose text comes from `text_for(name)` if `key` is new.
   std::string function_named(const std::string& key,
@@ -74,10 +81,13 @@ class Lowering : public MeshBuilder {
   };
 
   Value current(State& state);
+  // The same value, but not before `other` has been computed, and with no likeness that the compiler can see.
+  Value waiting_for(Value value, Value other);
   std::string attributes_of(const State& state, Value value, std::optional<size_t> alias) const;
 
   bool is_accelerator_;
   std::vector<State> states_;
+  std::deque<Value> recent_inputs_;
   Value recompute_after_;
   int epoch_ = 0;
   std::vector<std::string> function_keys_;

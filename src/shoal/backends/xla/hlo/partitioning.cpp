@@ -88,8 +88,7 @@ Value MeshBuilder::piece_index(const Axes& axes) {
   return piece;
 }
 
-Value MeshBuilder::all_reduce(Fold fold, Value x, const Axes& axes) {
-  if (mesh_.ways(axes) == 1) return x;
+std::string MeshBuilder::group_attributes(const Axes& axes) {
   std::map<int64_t, Shape> groups;  // by their first device
   for (int64_t device = 0; device < mesh_.devices(); ++device) {
     int64_t first = device;
@@ -99,11 +98,28 @@ Value MeshBuilder::all_reduce(Fold fold, Value x, const Axes& axes) {
   std::vector<std::string> lists;
   lists.reserve(groups.size());
   for (const auto& [first, group] : groups) lists.push_back(to_string(group));
-  return emit_many("all_reduce", {x}, {x.array_type()},
-                   fmt::format("channel_handle = #stablehlo.channel_handle<handle = {}, type = 1>, "
-                               "replica_groups = dense<[{}]> : tensor<{}x{}xi64>, use_global_device_ids",
-                               ++channels_, fmt::join(lists, ", "), groups.size(), mesh_.ways(axes)),
+  return fmt::format(
+      "channel_handle = #stablehlo.channel_handle<handle = {}, type = 1>, "
+      "replica_groups = dense<[{}]> : tensor<{}x{}xi64>, use_global_device_ids",
+      ++channels_, fmt::join(lists, ", "), groups.size(), mesh_.ways(axes));
+}
+
+Value MeshBuilder::all_reduce(Fold fold, Value x, const Axes& axes) {
+  if (mesh_.ways(axes) == 1) return x;
+  return emit_many("all_reduce", {x}, {x.array_type()}, group_attributes(axes),
                    {fold_region(*this, fold, x.type())})[0];
+}
+
+Value MeshBuilder::sum_gradient(Value x, Axes axes, const Spec& spec) {
+  for (size_t dimension = 0; dimension < spec.size(); ++dimension) {
+    if (axis_in(spec, dimension, Axis::fsdp).empty() || std::erase(axes, Axis::fsdp) == 0) continue;
+    ArrayType piece = x.array_type();
+    piece.dims[dimension] /= mesh_[Axis::fsdp];
+    x = emit_many("reduce_scatter", {x}, {piece},
+                  fmt::format("{}, scatter_dimension = {} : i64", group_attributes({Axis::fsdp}), dimension),
+                  {fold_region(*this, Fold::sum, x.type())})[0];
+  }
+  return all_reduce(Fold::sum, x, axes);
 }
 
 }  // namespace shoal::xla

@@ -26,6 +26,10 @@ class MeshBuilder : public Builder {
 
   // Tells the compiler how a value is split. It inserts whatever collectives that takes.
   Value constrain(Value x, const Spec& spec);
+  // token_axes(), or none if so many tokens do not split over them.
+  Axes axes_for_tokens(int64_t count) const {
+    return count % mesh_.ways(token_axes()) == 0 ? token_axes() : Axes{};
+  }
   // For a value with a row for each token. What does not divide is left whole.
   Value by_token(Value x, const Axes& column_axes = {});
 
@@ -36,7 +40,13 @@ class MeshBuilder : public Builder {
   Value piece_index(const Axes& axes);
   Value all_reduce(Fold fold, Value x, const Axes& axes);
 
+  // The sum of a weight's gradient over `axes`. If `fsdp` is one, and ends an entry of `spec`, each device is
+  // left with its own piece of that dimension.
+  Value sum_gradient(Value x, Axes axes, const Spec& spec);
+
  private:
+  std::string group_attributes(const Axes& axes);
+
   DeviceMesh mesh_;
   int channels_ = 0;
 };

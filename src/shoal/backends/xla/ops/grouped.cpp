@@ -58,7 +58,8 @@ Value grouped_product(MeshBuilder& builder, Value offsets, Value x, Value stack,
       {{token_axes(), axes[1 - summed]}}, multiply)[0];
 }
 
-Value grouped_outer(MeshBuilder& builder, Value offsets, Value left, Value right, const MatrixAxes& axes) {
+Value grouped_outer(MeshBuilder& builder, Value offsets, Value left, Value right, const MatrixAxes& axes,
+                    const Spec& summed) {
   const Body multiply = [&](const Values& in) {
     const Value zeros = full(builder, Type::f32, {in[0].size() - 1, in[1].dim(1), in[2].dim(1)}, 0);
     const Value sums =
@@ -67,11 +68,11 @@ Value grouped_outer(MeshBuilder& builder, Value offsets, Value left, Value right
                                        where(tile.is_own, tile.of(in[2]), 0));
           return replace_at(so_far, 0, tile.group, slice_at(so_far, 0, tile.group, 1) + product);
         });
-    return Values{builder.all_reduce(Fold::sum, sums, {Axis::data, Axis::fsdp, Axis::seq})};
+    return Values{builder.sum_gradient(sums, {Axis::data, Axis::fsdp, Axis::seq}, summed)};
   };
   return builder.per_device(
-      {{offsets, own_rows()}, {left, {token_axes(), axes[0]}}, {right, {token_axes(), axes[1]}}},
-      {{{Axis::expert}, axes[0], axes[1]}}, multiply)[0];
+      {{offsets, own_rows()}, {left, {token_axes(), axes[0]}}, {right, {token_axes(), axes[1]}}}, {summed},
+      multiply)[0];
 }
 
 }  // namespace shoal::xla

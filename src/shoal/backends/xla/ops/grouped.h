@@ -14,7 +14,8 @@ using MatrixAxes = std::array<Axes, 2>;
 Value grouped_product(MeshBuilder& builder, Value offsets, Value x, Value stack, const MatrixAxes& axes,
                       int summed, Type result);
 
-// f32 [groups, a, b]: left' right over each group's rows.
-Value grouped_outer(MeshBuilder& builder, Value offsets, Value left, Value right, const MatrixAxes& axes);
+// f32 [groups, a, b]: left' right over each group's rows. `summed` is as for MeshBuilder::sum_gradient.
+Value grouped_outer(MeshBuilder& builder, Value offsets, Value left, Value right, const MatrixAxes& axes,
+                    const Spec& summed);
 
 }  // namespace shoal::xla

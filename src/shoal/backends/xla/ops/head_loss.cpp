@@ -93,16 +93,17 @@ class HeadScorer {
 void lower(Lowering& l, const op::HeadLoss& op) {
   const int64_t vocabulary = op.weight.rows();
   const int64_t ways = l.mesh()[Axis::model];
-  const Value weight = pad(read_weight(l, op.weight), 0, 0, pieces_in(vocabulary, ways) * ways - vocabulary);
+  const Value weight =
+      pad(read_weight(l, op.weight, l.read(op.x)), 0, 0, pieces_in(vocabulary, ways) * ways - vocabulary);
   const Value target_weight = op.target_weight ? l.read_scalar(op.target_weight) : full(l, Type::f32, {}, 1);
-  const Spec tokens = {op.x.rows() % l.mesh().ways(token_axes()) == 0 ? token_axes() : Axes{}};
+  const Spec tokens = {l.axes_for_tokens(op.x.rows())};
   const Spec by_vocabulary = {{Axis::model}};
   std::vector<Spec> specs(op.dx ? 3 : 2, tokens);
-  specs.push_back(by_vocabulary);
+  if (op.dweight) specs.push_back(l.summed_spec(op.dweight, by_vocabulary, tokens[0]));
 
   const Body score = [&](const Values& in) {
     Values results = HeadScorer(l, op, in[2], in[3]).score(in[0], in[1]);
-    if (op.dweight) results.back() = l.all_reduce(Fold::sum, results.back(), tokens[0]);
+    if (op.dweight) results.back() = l.sum_gradient(results.back(), tokens[0], specs.back());
     return results;
   };
   const Values out = l.per_device({{l.read(op.x), tokens},

@@ -13,7 +13,7 @@ class LayerProducts {
   // x times the matrix, summed over its first dimension (0) or its second (1).
   Value times(Value x, const Tensor& matrix, int summed, Type result = Type::f32,
               bool transposed = false) const {
-    const Value values = read_weight(l_, matrix, transposed);
+    const Value values = read_weight(l_, matrix, x, transposed);
     const MatrixAxes axes = axes_of(matrix);
     if (offsets_) return grouped_product(l_, offsets_, x, values, axes, summed, result);
     const Value gathered = l_.constrain(values, {axes[0], axes[1]});
@@ -23,8 +23,20 @@ class LayerProducts {
 
   void add_outer(const Tensor& gradient, Value left, Value right) const {
     if (!gradient) return;
-    l_.add_to(gradient, offsets_ ? grouped_outer(l_, offsets_, left, right, axes_of(gradient))
-                                 : einsum("ta,tb->ab", left, right));
+    const MatrixAxes axes = axes_of(gradient);
+    const Axes tokens = l_.axes_for_tokens(left.dim(0));
+    if (offsets_) {
+      const Spec summed = l_.summed_spec(gradient, {{Axis::expert}, axes[0], axes[1]}, tokens);
+      l_.add_to(gradient, grouped_outer(l_, offsets_, left, right, axes, summed));
+      return;
+    }
+    // Left to itself, the compiler may sum all the whole gradients at once before it cuts them up.
+    const Spec summed = l_.summed_spec(gradient, {axes[0], axes[1]}, tokens);
+    const Body outer = [&](const Values& in) {
+      return Values{l_.sum_gradient(einsum("ta,tb->ab", in[0], in[1]), tokens, summed)};
+    };
+    l_.add_to(gradient,
+              l_.per_device({{left, {tokens, axes[0]}}, {right, {tokens, axes[1]}}}, {summed}, outer)[0]);
   }
 
   // Among groups, a bias is a matrix for an input of 1.
@@ -36,7 +48,8 @@ class LayerProducts {
 
   void add_bias_gradient(const Tensor& gradient, Value dy) const {
     if (!gradient) return;
-    l_.add_to(gradient, offsets_ ? grouped_outer(l_, offsets_, dy, ones_for(dy), {}) : sum(to_f32(dy), 0));
+    l_.add_to(gradient, offsets_ ? grouped_outer(l_, offsets_, dy, ones_for(dy), {}, {{Axis::expert}})
+                                 : sum(to_f32(dy), 0));
   }
 
  private:

@@ -19,7 +19,7 @@ void lower(Lowering& l, const op::TakeRows& op) {
   } else {
     // Each device along `model` looks up the ids that fall among its own rows.
     const Axes split = l.model_on(op.table, 0, table.dim(0));
-    const Spec tokens = {ids.size() % l.mesh().ways(token_axes()) == 0 ? token_axes() : Axes{}};
+    const Spec tokens = {l.axes_for_tokens(ids.size())};
     const Body look_up = [&](const Values& in) {
       const int64_t rows = in[0].dim(0);
       const Value own = in[1] - l.piece_index(split) * rows;
@@ -36,14 +36,15 @@ void lower(Lowering& l, const op::TakeRowsBackward& op) {
   const Tensor& dtable = op.dtable.tensor;
   const bool is_dispatch = l.has_local_ids(op.ids);
   const Spec split = is_dispatch ? shared_tokens() : Spec{l.model_on(dtable, 0, dtable.rows())};
-  const Axes tokens = ids.size() % l.mesh().ways(token_axes()) == 0 ? token_axes() : Axes{};
+  const Axes tokens = l.axes_for_tokens(ids.size());
+  const Spec summed = is_dispatch ? split : l.summed_spec(dtable, split, tokens);
   const Body add_up = [&](const Values& in) {
     const Value zeros = full(l, Type::f32, l.mesh().shard_shape(split, dtable.shape()), 0);
     const Value own = is_dispatch ? in[0] : in[0] - l.piece_index(split[0]) * zeros.dim(0);
     return Values{
-        l.all_reduce(Fold::sum, put_sums(zeros, own, to_f32(in[1])), is_dispatch ? sharing_axes() : tokens)};
+        l.sum_gradient(put_sums(zeros, own, to_f32(in[1])), is_dispatch ? sharing_axes() : tokens, summed)};
   };
-  const Value sums = l.per_device({{ids, {tokens}}, {dy, {tokens}}}, {split}, add_up)[0];
+  const Value sums = l.per_device({{ids, {tokens}}, {dy, {tokens}}}, {summed}, add_up)[0];
   l.write(op.dtable, is_dispatch ? l.by_token(sums) : sums);
 }
 

@@ -59,8 +59,8 @@ Value dequantized(Value packed, DType dtype, int64_t inputs) {
   return slice(reshape(to_f32(bits == 8 ? levels - 128 : levels - (code & 15)) * scale, dims), -1, 0, inputs);
 }
 
-Value read_weight(Lowering& l, const Tensor& weight, bool transposed) {
-  const Value stored = l.read(weight);
+Value read_weight(Lowering& l, const Tensor& weight, Value input, bool transposed) {
+  const Value stored = l.constrain(l.paced(l.read(weight), input), l.spec(weight));
   if (!is_quantized(weight.dtype())) return stored;
   const Shape& shape = weight.shape();
   const Value values = dequantized(stored, weight.dtype(), shape[shape.size() - (transposed ? 2 : 1)]);

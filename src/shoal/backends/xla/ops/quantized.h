@@ -12,7 +12,8 @@ void quantize_on_host(const op::Quantize& op, const std::optional<HostTensor>& w
 // From [..., groups, words] to f32 [..., inputs].
 Value dequantized(Value packed, DType dtype, int64_t inputs);
 
-// A weight, or a stack of them, in the tensor's own shape whether or not it is quantised.
-Value read_weight(Lowering& l, const Tensor& weight, bool transposed = false);
+// A weight for a product with `input`, or a stack of them, in the tensor's own shape whether or not it is
+// quantised.
+Value read_weight(Lowering& l, const Tensor& weight, Value input, bool transposed = false);
 
 }  // namespace shoal::xla
