@@ -7,7 +7,7 @@
 namespace shoal {
 
 DataOptions data_options(const Recipe& recipe, int64_t max_positions) {
-  if (recipe.data.empty()) fail_input("no data given; add --data PATH");
+  if (recipe.data.empty() && !recipe.data_rows) fail_input("no data given; add --data PATH");
   const int64_t default_seq_len =
       max_positions > 0 ? std::min(kDefaultSeqLen, max_positions) : kDefaultSeqLen;
   DataOptions options = {
@@ -24,7 +24,12 @@ DataOptions data_options(const Recipe& recipe, int64_t max_positions) {
       .valid_data = recipe.valid_data,
       .valid_fraction = recipe.valid_fraction,
       .stride = recipe.stride.value_or(0),
+      .valid_rows = recipe.valid_rows,
   };
+  if (recipe.data_rows) {
+    options.sources.push_back({.path = "the data", .rows = recipe.data_rows});
+    return options;
+  }
   for (size_t i = 0; i < recipe.data.size(); ++i) {
     options.sources.push_back({recipe.data[i]});
     if (i < recipe.data_weights.size()) options.sources.back().weight = recipe.data_weights[i];

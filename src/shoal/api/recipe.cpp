@@ -125,7 +125,9 @@ void refuse_contradictions(const Recipe& recipe) {
     fail_input("--data-weights has {} weights for {} --data sources; give one for each",
                recipe.data_weights.size(), recipe.data.size());
   }
-  if (!recipe.valid_data.empty() && recipe.valid_fraction > 0) {
+  if ((recipe.data_rows && !recipe.data.empty()) || (recipe.valid_rows && !recipe.valid_data.empty()))
+    fail_input("data comes from files or from a provider of rows; give one of them");
+  if ((!recipe.valid_data.empty() || recipe.valid_rows) && recipe.valid_fraction > 0) {
     fail_input("--valid-data and --valid-fraction both choose the validation rows; give one of them");
   }
   if (recipe.lora == 0 && (recipe.lora_alpha || !recipe.lora_targets.empty() || recipe.lora_rslora)) {
@@ -150,6 +152,35 @@ Recipe load_recipe(const RecipeSources& sources) {
               recipe);
   for (const std::string& item : sources.sets) apply_layer({set_assignment(item)}, recipe);
   apply_layer(flag_layer(sources.flags), recipe);
+  refuse_contradictions(recipe);
+  return recipe;
+}
+
+void apply_settings(Recipe& recipe, std::string_view json) {
+  const Json values = parse_json(json, "the settings");
+  if (!values.is_object()) fail_input("the settings must be a JSON object");
+  RecipeLayer layer;
+  for (const auto& [key, value] : values.items()) {
+    const Setting& setting = known_setting(key, "the settings");
+    layer.push_back({&setting, setting.anchored(value, "."), key});
+  }
+  Recipe changed = recipe;
+  apply_layer(layer, changed);
+  refuse_contradictions(changed);
+  recipe = std::move(changed);
+}
+
+std::string settings_json(const Recipe& recipe) {
+  Json values = Json::object();
+  for (const Setting* setting : all_settings()) {
+    if (Json value = setting->get(recipe); !value.is_null()) values[setting->key] = std::move(value);
+  }
+  return dump_json(values);
+}
+
+Recipe checked_recipe(Recipe recipe) {
+  for (const Setting* setting : all_settings())
+    setting->set(recipe, setting->anchored(setting->get(recipe), "."), setting->key);
   refuse_contradictions(recipe);
   return recipe;
 }

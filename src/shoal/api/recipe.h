@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 #include <utility>
@@ -10,6 +11,8 @@
 #include "shoal/base/files.h"
 
 namespace shoal {
+
+class RowProvider;
 
 // NAME=VALUE items, each name once.
 using Pairs = std::vector<std::pair<std::string, std::string>>;
@@ -45,6 +48,8 @@ struct Recipe {
   bool shuffle = true;
   int64_t shuffle_buffer = 10'000;
   std::optional<int64_t> stride;
+  // In place of `data` and `valid_data`. They are not settings, so no file has them.
+  std::shared_ptr<RowProvider> data_rows, valid_rows;
 
   // Chat
   Path chat_template;
@@ -82,6 +87,7 @@ struct Recipe {
   int64_t keep_last = 2;
   int64_t keep_every = 0;
   std::optional<int64_t> eval_every;
+  std::string log;  // "wandb"; the command and the Python package act on it
 
   // Sampling
   bool raw = false;
@@ -155,6 +161,14 @@ struct RecipeSources {
 // Throws InputError, naming the file and line or the flag, for an unknown key, a wrong type, a value out of
 // range or settings that contradict each other.
 Recipe load_recipe(const RecipeSources& sources);
+
+// Lays a JSON object of settings by key over the recipe; null restores a default. Relative paths are made
+// absolute. Throws as load_recipe does, and then changes nothing.
+void apply_settings(Recipe& recipe, std::string_view json);
+// Those that are not left open, as apply_settings takes them.
+std::string settings_json(const Recipe& recipe);
+// For one whose fields were set in code: the same with absolute paths, if load_recipe would accept it.
+Recipe checked_recipe(Recipe recipe);
 
 // Every setting that training takes, with absolute paths: loading the text from anywhere repeats the run.
 // Equal recipes give equal text.

@@ -101,6 +101,7 @@ constexpr auto kRunFolderSettings = std::to_array<Setting>({
     {"keep_last", &Recipe::keep_last, kFromOne, kTrainCommand, "How many of the newest checkpoints to keep", OnResume::afresh},
     {"keep_every", &Recipe::keep_every, kFromZero, kTrainCommand, "Also keep older checkpoints this many steps apart; 0 is off", OnResume::afresh},
     {"eval_every", &Recipe::eval_every, kFromZero, kTrainCommand, "Steps between validations; 0 is only at the end (default: chosen from the run's length)", OnResume::may_change},
+    {"log", &Recipe::log, one_of("wandb"), kTrainCommand, "Also send the metrics to Weights & Biases; needs the command that pip installs", OnResume::afresh},
 });
 
 constexpr auto kSamplingSettings = std::to_array<Setting>({

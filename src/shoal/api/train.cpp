@@ -79,7 +79,7 @@ class TrainingJob {
         start_(starting_weights(recipe_, model_, source_, checkpoint_.has_value(), reporter, &stop)),
         data_(open_data()) {}
 
-  TrainResult run() {
+  TrainResult run(const RunObserver& observer) {
     LoopState state = checkpoint_ ? LoopState::of(*checkpoint_) : LoopState{};
     TrainResult result{recipe_, state.step, state.step, state.skipped};
     const std::optional<DataScan> scan = scan_data();
@@ -106,7 +106,7 @@ class TrainingJob {
     MetricsLog metrics(files_, reporter_, run_, state.step);
     TrainingLoop loop({plan, crew, files_, data_, validation, checkpoints_, metrics, reporter_, stop_},
                       std::move(state));
-    const bool finished = loop.run();
+    const bool finished = loop.run(observer);
     if (finished && !std::filesystem::exists(run_.model())) {
       folder_.publish_model([&](const Path& into) {
         write_model(
@@ -148,6 +148,8 @@ class TrainingJob {
     DataContext context = data_context_for(recipe_, description_, reporter_);
     context.stop = &stop_;
     Dataset data = Dataset::for_training(options, context);
+    if (data.is_stream() && !recipe_.steps && recipe_.data_rows)
+      fail_input("the data has no known length; give a number of steps");
     if (data.is_stream() && !recipe_.steps) fail_input("standard input has no known length; add --steps N");
     return data;
   }
@@ -239,12 +241,12 @@ class TrainingJob {
 }  // namespace
 
 TrainResult train(const Recipe& recipe, Reporter& reporter, const std::atomic<bool>& stop, FileSystem& files,
-                  const RankSource& ranks) {
+                  const RankSource& ranks, const RunObserver& observer) {
   if (recipe.out.empty()) fail_input("no run folder given; add --out RUN");
   const bool is_new = !std::filesystem::exists(recipe.out);
   RunFolder folder(files, recipe.out);
   try {
-    return TrainingJob(recipe, folder, files, reporter, stop, ranks).run();
+    return TrainingJob(recipe, folder, files, reporter, stop, ranks).run(observer);
   } catch (const DownloadStopped&) {
     return {recipe};
   } catch (const InputError&) {

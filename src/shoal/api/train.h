@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "shoal/api/ranks/rank_source.h"
+#include "shoal/api/training/observer.h"
 #include "shoal/base/reporter.h"
 
 namespace shoal {
@@ -20,6 +21,7 @@ struct TrainResult {
 
 // Setting `stop` ends the run after the step in progress.
 TrainResult train(const Recipe& recipe, Reporter& reporter, const std::atomic<bool>& stop,
-                  FileSystem& files = real_file_system(), const RankSource& ranks = {});
+                  FileSystem& files = real_file_system(), const RankSource& ranks = {},
+                  const RunObserver& observer = {});
 
 }  // namespace shoal

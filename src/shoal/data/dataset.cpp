@@ -7,6 +7,7 @@
 #include "shoal/data/pipeline/hold_out.h"
 #include "shoal/data/pipeline/scan.h"
 #include "shoal/data/readers/data_files.h"
+#include "shoal/data/row_provider.h"
 
 namespace shoal {
 namespace {
@@ -32,7 +33,9 @@ void add_source(Corpus& corpus, const DataSource& given, const std::vector<Path>
   source.name += given.path == kStandardInput ? "standard input" : given.path;
   source.files.insert(source.files.end(), files.begin(), files.end());
   source.weight = given.weight.value_or(1);
-  source.is_stream = !can_reread(source.files);
+  source.rows = given.rows;
+  source.is_stream =
+      given.rows ? given.rows->extent() != RowProvider::Extent::finite : !can_reread(source.files);
 }
 
 ShownRow shown_row(const Example& example) {
@@ -51,7 +54,9 @@ ShownRow shown_row(const Example& example) {
 Dataset Dataset::for_training(const DataOptions& options, const DataContext& context) {
   const std::shared_ptr<Corpus> corpus = new_corpus(options, context, DataUse::training);
   for (const DataSource& source : options.sources) {
-    const TrainingFiles files = find_training_files(source.path, *corpus->reporter, options.split);
+    const TrainingFiles files = source.rows
+                                    ? TrainingFiles{{source.path}}
+                                    : find_training_files(source.path, *corpus->reporter, options.split);
     add_source(*corpus, source, files.train);
     corpus->valid_files.insert(corpus->valid_files.end(), files.valid.begin(), files.valid.end());
   }
@@ -65,7 +70,9 @@ Dataset Dataset::for_training(const DataOptions& options, const DataContext& con
 Dataset Dataset::for_evaluation(const DataOptions& options, const DataContext& context) {
   const std::shared_ptr<Corpus> corpus = new_corpus(options, context, DataUse::evaluation);
   for (const DataSource& source : corpus->options.sources) {
-    add_source(*corpus, source, find_evaluation_files(source.path, *corpus->reporter, options.split));
+    add_source(*corpus, source,
+               source.rows ? std::vector<Path>{source.path}
+                           : find_evaluation_files(source.path, *corpus->reporter, options.split));
   }
   return Dataset(corpus);
 }
@@ -86,6 +93,13 @@ std::optional<DataScan> Dataset::scan(ScanDepth depth) const {
 
 std::optional<Dataset> Dataset::validation(FileSystem& files, const Path& held_out_path) const {
   DataOptions options = corpus_->options;
+  if (options.valid_rows) {
+    if (options.valid_rows->extent() == RowProvider::Extent::once)
+      fail_input(
+          "the validation data is read at every validation, so it cannot be one that is read only once");
+    options.sources = {{.path = "the validation data", .rows = options.valid_rows}};
+    return for_evaluation(options, corpus_->context);
+  }
   std::vector<Path> paths;
   for (const std::string& given : options.valid_data) {
     const std::vector<Path> found = find_validation_files(given, *corpus_->reporter);

@@ -3,6 +3,7 @@
 
 #include <atomic>
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -14,10 +15,13 @@
 
 namespace shoal {
 
+class RowProvider;
+
 struct DataSource {
   std::string path;  // a file, a glob, a folder, or "-" for standard input
   // If any source has a weight the sources are mixed, and one without counts as 1.
   std::optional<double> weight = std::nullopt;
+  std::shared_ptr<RowProvider> rows = nullptr;  // in place of files, as the only source; `path` then names it
 };
 
 enum class Packing : uint8_t { automatic, off, masked, unmasked };
@@ -37,6 +41,7 @@ struct DataOptions {
   std::vector<std::string> valid_data;
   double valid_fraction = 0;
   int64_t stride = 0;  // evaluation only; 0 for windows that do not overlap
+  std::shared_ptr<RowProvider> valid_rows;
 };
 
 // What the pipeline needs from the model and from the process.

@@ -34,17 +34,6 @@ std::string expert_load_text(const std::vector<std::vector<double>>& layers) {
   return fmt::format("[{}]", fmt::join(lists, ","));
 }
 
-std::string metrics_line(const StepRecord& record) {
-  std::string line = fmt::format(R"({{"step":{},"loss":{})", record.step, metric_text(record.loss));
-  if (record.aux_loss) line += R"(,"aux_loss":)" + metric_text(*record.aux_loss);
-  line +=
-      fmt::format(R"(,"lr":{},"grad_norm":{},"tokens":{},"targets":{},"seconds":{})", metric_text(record.lr),
-                  metric_text(record.grad_norm), record.tokens, record.targets, metric_text(record.seconds));
-  if (record.skipped) line += R"(,"skipped":true)";
-  if (!record.expert_load.empty()) line += R"(,"expert_load":)" + expert_load_text(record.expert_load);
-  return line + "}\n";
-}
-
 std::string metrics_line(const ValidationRecord& record) {
   return fmt::format("{{\"step\":{},\"valid_loss\":{}}}\n", record.step, metric_text(record.valid_loss));
 }
@@ -56,6 +45,7 @@ std::string metrics_event(const StepRecord& record, double wall_time) {
   };
   add("train/loss", record.loss);
   if (record.aux_loss) add("train/aux_loss", *record.aux_loss);
+  for (const auto& [name, value] : record.losses) add("losses/" + name, value);
   add("train/lr", record.lr);
   add("train/grad_norm", record.grad_norm);
   if (record.seconds > 0) add("train/tokens_per_second", static_cast<double>(record.tokens) / record.seconds);
@@ -80,6 +70,8 @@ StepRecord parse_step_record(const Json& json) {
                     .seconds = metric_value(json.at("seconds")),
                     .skipped = json.value("skipped", false)};
   if (json.contains("aux_loss")) record.aux_loss = metric_value(json.at("aux_loss"));
+  const Json losses = json.value("losses", Json::object());
+  for (const auto& [name, value] : losses.items()) record.losses[name] = metric_value(value);
   if (!json.contains("expert_load")) return record;
   for (const Json& layer : json.at("expert_load")) {
     std::vector<double>& shares = record.expert_load.emplace_back();
@@ -158,6 +150,18 @@ std::unique_ptr<WritableFile> start_event_file(FileSystem& files, const Path& fo
 }
 
 }  // namespace
+
+std::string metrics_line(const StepRecord& record) {
+  std::string line = fmt::format(R"({{"step":{},"loss":{})", record.step, metric_text(record.loss));
+  if (record.aux_loss) line += R"(,"aux_loss":)" + metric_text(*record.aux_loss);
+  line +=
+      fmt::format(R"(,"lr":{},"grad_norm":{},"tokens":{},"targets":{},"seconds":{})", metric_text(record.lr),
+                  metric_text(record.grad_norm), record.tokens, record.targets, metric_text(record.seconds));
+  if (record.skipped) line += R"(,"skipped":true)";
+  if (!record.expert_load.empty()) line += R"(,"expert_load":)" + expert_load_text(record.expert_load);
+  if (!record.losses.empty()) line += R"(,"losses":)" + dump_json(record.losses);
+  return line + "}\n";
+}
 
 Metrics read_metrics(const Path& path) {
   Metrics metrics;

@@ -7,22 +7,9 @@
 
 #include "shoal/base/reporter.h"
 #include "shoal/train/run_folder.h"
+#include "shoal/train/step_record.h"
 
 namespace shoal {
-
-// A value that is not finite is written as null and read back as NaN.
-struct StepRecord {
-  int64_t step = 0;
-  double loss = 0;
-  std::optional<double> aux_loss;
-  double lr = 0;
-  double grad_norm = 0;
-  int64_t tokens = 0;
-  int64_t targets = 0;
-  double seconds = 0;
-  bool skipped = false;                          // the update was not finite, and was not applied
-  std::vector<std::vector<double>> expert_load;  // for each layer, each expert's share; empty if dense
-};
 
 struct ValidationRecord {
   int64_t step = 0;

@@ -65,6 +65,7 @@ std::function<StepRecord()> Trainer::start(int64_t number, std::span<const Examp
 std::function<StepRecord()> Trainer::start(int64_t number, const StepShare& share, double learning_rate) {
   const Outputs outputs = run_passes(number, share);
   shard_.finish_gradients();
+  if (extension_ && !extension_->before_update()) return [] { return StepRecord{}; };
   const Tensor grad_norm = optimizer_.step(upload_scalar(backend_, learning_rate));
   backend_.submit();
 
@@ -113,14 +114,20 @@ Trainer::Outputs Trainer::run_passes(int64_t number, const StepShare& share) {
       pass.batch.token_keys = upload_token_keys(backend_, step_key, part, settings_.padded_tokens,
                                                 {tokens * rank.index_along("seq"), tokens});
     }
-    if (const std::optional<Var> stream = shard_.forward(pass, is_last))
-      outputs.losses.push_back(shard_.loss(pass, *stream, target_weight, is_last).losses);
+    if (extension_) extension_->before_forward(pass);
+    const std::optional<Var> stream = shard_.forward(pass, is_last);
+    if (extension_) {
+      extension_->after_forward(
+          pass, static_cast<double>(count_tokens(part.examples)) / static_cast<double>(share.tokens));
+    }
+    if (stream) outputs.losses.push_back(shard_.loss(pass, *stream, target_weight, is_last).losses);
     std::ranges::copy(pass.router_statistics, std::back_inserter(outputs.router_statistics));
   }
   return outputs;
 }
 
 void Trainer::add_metrics(const Outputs& outputs, StepRecord& record) const {
+  if (extension_) extension_->add_metrics(record);
   const ModelConfig& config = shard_.model().config();
   const int64_t routers = config.layers_with_experts();
   const int64_t experts = config.mixture.experts;

@@ -4,6 +4,7 @@
 #include "shoal/models/keeping.h"
 #include "shoal/train/metrics.h"
 #include "shoal/train/optimizer.h"
+#include "shoal/train/step_extension.h"
 
 namespace shoal {
 
@@ -43,6 +44,8 @@ class Trainer {
   std::function<StepRecord()> start(int64_t number, const StepShare& share, double learning_rate);
 
   Optimizer& optimizer() { return optimizer_; }
+  // The record of a step that the extension gives up is empty.
+  void extend(std::unique_ptr<StepExtension> extension) { extension_ = std::move(extension); }
 
  private:
   // What the passes leave on the backend, to be read when the step is over.
@@ -59,6 +62,7 @@ class Trainer {
   TrainerSettings settings_;
   KeepingPlan keeping_;
   Optimizer optimizer_;
+  std::unique_ptr<StepExtension> extension_;
 };
 
 }  // namespace shoal

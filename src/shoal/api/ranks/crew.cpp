@@ -47,7 +47,8 @@ void Crew::start(const JobWeights& weights, const RankSource& source, FileSystem
         .threads = static_cast<int>(std::max<int64_t>(even_share(threads, sharing, rank).count, 1)),
         .reader = weights.reader(),
         .files = &files,
-        .spare_memory = [sharing] { return available_memory() / sharing; }};
+        .spare_memory = [sharing] { return available_memory() / sharing; },
+        .extend = source.extend};
   };
   if (!links_) {
     if (sharing > kMostThreadRanks)

@@ -34,6 +34,7 @@ RankJob::RankJob(const JobSetup& setup, int rank, const std::shared_ptr<Links>& 
   trainer.emplace(shard, trainer_settings(setup.recipe));
   backend->submit();
   if (setup.resumes) trainer->optimizer().restore(means.reader);
+  if (means.extend) trainer->extend(means.extend(shard));
 }
 
 }  // namespace shoal

@@ -13,6 +13,7 @@ struct RankMeans {
   FileSystem* files = nullptr;  // without one it neither reads the leader's files nor writes checkpoints
   std::optional<Path> offload_folder;  // by default the recipe's, if the rank has files and that exists
   std::function<uint64_t()> spare_memory = available_memory;  // for a copy of its state while that is saved
+  StepExtensionMaker extend;
 };
 
 // If the rank fails, abandon its links before destroying this: its backend may be waiting on them.

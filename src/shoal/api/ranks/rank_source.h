@@ -10,6 +10,8 @@ namespace shoal {
 
 class Links;
 class Model;
+class ModelShard;
+class StepExtension;
 struct JobSetup;
 struct Layout;
 
@@ -24,6 +26,8 @@ struct RankSource {
   // steps.
   bool replaces_lost = false;
   std::function<bool()> has_better;
+  // A StepExtensionMaker, for ranks that are all threads.
+  std::function<std::unique_ptr<StepExtension>(ModelShard&)> extend;
 };
 
 // The recipe's mesh and rules, settled. A -1 fills the ranks that exist, or else the recipe's threads; with

@@ -32,7 +32,7 @@ LoopState LoopState::of(const Checkpoint& checkpoint) {
 TrainingLoop::TrainingLoop(const Parts& parts, LoopState state)
     : parts_(parts), state_(std::move(state)), saved_step_(state_.step) {}
 
-bool TrainingLoop::run() {
+bool TrainingLoop::run(const RunObserver& observer) {
   const int64_t first_step = state_.step;
   const TrainingPlan& plan = parts_.plan;
   const Recipe& recipe = plan.recipe;
@@ -40,6 +40,7 @@ bool TrainingLoop::run() {
   for (bool is_last = state_.step >= plan.steps;;) {
     // A resumed run starts here too, in case it was stopped during this step's validation.
     const bool is_best = (is_last || is_multiple_of(plan.eval_every)) && validate();
+    if (observer && show_to(observer, is_last)) is_last = true;
     const bool is_time = is_multiple_of(recipe.save_every) ||
                          (recipe.save_minutes > 0 && since_save_.seconds() >= 60 * recipe.save_minutes);
     const bool is_stopped = parts_.stop;
@@ -77,6 +78,7 @@ std::optional<DataBatch> TrainingLoop::next_batch(TrainingStream& batches) {
 
 void TrainingLoop::take_step(DataBatch batch, const Stopwatch& since_start) {
   parts_.checkpoints.check();
+  before_step_ = state_;
   const int64_t step = ++state_.step;
   std::function<StepRecord()> started =
       start_on(parts_.crew, step, batch.examples, parts_.plan.schedule.rate(step));
@@ -94,8 +96,13 @@ void TrainingLoop::finish_step() {
   if (!step_under_way_) return;
   StepRecord record = std::exchange(step_under_way_, {})();
   const int64_t step = record.step;
+  if (step == 0) {  // given up, with the weights as they were
+    state_ = before_step_;
+    return;
+  }
   record.seconds = since_step_.seconds();
   parts_.metrics.append(record);
+  news_.record = record;
   state_.skipped_in_a_row = record.skipped ? state_.skipped_in_a_row + 1 : 0;
   if (!record.skipped) {
     show_progress(record);
@@ -137,10 +144,18 @@ bool TrainingLoop::validate() {
   const double loss = evaluator.finish().loss();
   parts_.metrics.append(ValidationRecord{state_.step, loss});
   parts_.reporter.info(fmt::format("Step {}: validation loss {:.4f}", state_.step, loss));
-  state_.valid_loss = loss;
+  state_.valid_loss = news_.valid_loss = loss;
   if (!std::isfinite(loss) || loss >= state_.best_valid_loss.value_or(INFINITY)) return false;
   state_.best_valid_loss = loss;
   return true;
+}
+
+bool TrainingLoop::show_to(const RunObserver& observer, bool is_last) {
+  finish_step();
+  news_.recipe = &parts_.plan.recipe;
+  news_.step = state_.step;
+  news_.is_last = is_last;
+  return observer(std::exchange(news_, {}));
 }
 
 void TrainingLoop::save(bool goes_on) {

@@ -5,6 +5,7 @@
 
 #include "shoal/api/ranks/crew.h"
 #include "shoal/api/training/choices.h"
+#include "shoal/api/training/observer.h"
 #include "shoal/base/stopwatch.h"
 #include "shoal/data/dataset.h"
 #include "shoal/train/checkpoint_store.h"
@@ -42,7 +43,7 @@ class TrainingLoop {
   // Returns true at the run's end and false if stopped; either way the last step is in a durable checkpoint.
   // Throws Error after too many steps in a row that were not finite, and, having saved, for a fault in
   // the data.
-  bool run();
+  bool run(const RunObserver& observer = {});
 
   const LoopState& state() const { return state_; }
   double data_wait_seconds() const { return data_wait_seconds_; }
@@ -56,6 +57,8 @@ class TrainingLoop {
   bool is_multiple_of(int64_t interval) const { return interval > 0 && state_.step % interval == 0; }
   // Returns whether the loss is the best so far.
   bool validate();
+  // Returns whether the observer ends the run.
+  bool show_to(const RunObserver& observer, bool is_last);
   // A save that is waited for at once need not copy the state.
   void save(bool goes_on);
 
@@ -65,6 +68,8 @@ class TrainingLoop {
   Stopwatch since_save_;
   std::function<StepRecord()> step_under_way_;
   Stopwatch since_step_;
+  LoopState before_step_;
+  RunAtRest news_;  // that the observer has not been shown
   double data_wait_seconds_ = 0;
   double recent_loss_ = 0;
   double recent_tokens_ = 0;

@@ -23,6 +23,7 @@ Arena::~Arena() {
 }
 
 char* Arena::allocate(size_t bytes) {
+  const std::scoped_lock lock(mutex_);
   const size_t needed = footprint(bytes);
   if (gaps_by_size_.empty() || gaps_by_size_.rbegin()->first < needed) add_region(needed);
   const auto [size, address] = *gaps_by_size_.lower_bound({needed, nullptr});
@@ -33,6 +34,7 @@ char* Arena::allocate(size_t bytes) {
 }
 
 void Arena::release(char* address, size_t bytes) {
+  const std::scoped_lock lock(mutex_);
   size_t size = footprint(bytes);
   ASAN_UNPOISON_MEMORY_REGION(address + bytes, size - bytes);
   if (const auto after = gaps_.find(address + size); after != gaps_.end()) {

@@ -3,13 +3,14 @@
 
 #include <cstddef>
 #include <map>
+#include <mutex>
 #include <set>
 #include <utility>
 
 namespace shoal::cpu {
 
 // Freed memory is merged with its neighbours and kept, so a steady step takes no page faults even though its
-// tensors change size with the batch. Not thread-safe.
+// tensors change size with the batch. A caller who was shown a tensor may free it on any thread.
 class Arena {
  public:
   Arena() = default;
@@ -28,6 +29,7 @@ class Arena {
   void add_gap(char* address, size_t bytes);
   void remove_gap(Gaps::iterator gap);
 
+  std::mutex mutex_;
   std::map<char*, size_t> regions_;
   Gaps gaps_;
   std::set<std::pair<size_t, char*>> gaps_by_size_;

@@ -43,6 +43,7 @@ struct CorpusSource {
   std::vector<Path> files;
   double weight = 1;
   bool is_stream = false;
+  std::shared_ptr<RowProvider> rows;  // if present, `files` has only its name
 };
 
 enum class DataUse : uint8_t { training, evaluation };

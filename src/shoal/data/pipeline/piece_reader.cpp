@@ -25,7 +25,7 @@ std::optional<MarkedPiece> PieceReader::next() {
     if (!slot.fed.fault.empty()) refuse_or_skip(slot.fed);
     if (!slot.piece) continue;
     any_good_row_ = true;
-    return MarkedPiece{std::move(*slot.piece), {slot.fed.record.address, slot.fed.row}};
+    return MarkedPiece{std::move(*slot.piece), {slot.fed.record.address, slot.fed.row, slot.fed.bookmark}};
   }
 }
 

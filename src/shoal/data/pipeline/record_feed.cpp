@@ -16,7 +16,18 @@ std::vector<uint64_t> plain_file_order(const CorpusSource& source) {
 
 }  // namespace
 
-RecordFeed::RecordFeed(const SourcePass& pass) : pass_(pass) { open(plain_file_order(pass.source())); }
+RecordFeed::RecordFeed(const SourcePass& pass) : pass_(pass) {
+  const CorpusSource& source = pass.source();
+  open(plain_file_order(source));
+  if (source.rows) {
+    provided_ = std::make_unique<ProvidedRecords>(*source.rows, source.name, pass.corpus->reader_options,
+                                                  *pass.reporter);
+  }
+}
+
+bool RecordFeed::is_read_once() const {
+  return provided_ ? pass_.source().rows->extent() == RowProvider::Extent::once : pass_.source().is_stream;
+}
 
 void RecordFeed::open(std::vector<uint64_t> order) {
   order_ = std::move(order);
@@ -27,7 +38,10 @@ void RecordFeed::open(std::vector<uint64_t> order) {
 }
 
 void RecordFeed::start(uint64_t epoch, const RecordMark& from) {
-  if (pass_.source().is_stream) {
+  if (provided_ && (!is_read_once() || (epoch == 0 && from.bookmark && from.row > 0))) {
+    provided_->seek(epoch, from.address.offset, from.bookmark.get(), [this] { pass_.check_stop(); });
+    overflowed_ = is_read_once();  // the rows before were not kept
+  } else if (is_read_once()) {
     while (!replaying_ && (epoch > 0 || row_ < from.row) && read()) pass_.check_stop();
     replaying_ = epoch > 0;
   } else {
@@ -49,7 +63,7 @@ std::optional<FedRecord> RecordFeed::next() {
 std::optional<FedRecord> RecordFeed::read() {
   FedRecord fed;
   try {
-    std::optional<Record> record = reader_->next();
+    std::optional<Record> record = provided_ ? provided_->next() : reader_->next();
     if (!record) return std::nullopt;
     fed.record = std::move(*record);
   } catch (const BadRow& error) {
@@ -62,7 +76,8 @@ std::optional<FedRecord> RecordFeed::read() {
   fed.file = order_[file_];
   fed.row = row_++;
   fed.bytes = sizeof(FedRecord) + memory_bytes(*fed.record.columns);
-  if (is_stream && pass_.corpus->use == DataUse::training) keep(fed);
+  if (provided_) fed.bookmark = provided_->bookmark();
+  if (is_read_once() && pass_.corpus->use == DataUse::training) keep(fed);
   return fed;
 }
 

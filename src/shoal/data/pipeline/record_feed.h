@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "shoal/data/pipeline/corpus.h"
+#include "shoal/data/pipeline/provided_records.h"
 #include "shoal/data/readers/record_reader.h"
 
 namespace shoal {
@@ -19,6 +20,7 @@ constexpr size_t kMaxKeptStreamBytes = 64'000'000;
 struct RecordMark {
   RecordPosition address;
   uint64_t row = 0;  // readable records before it in its file, or in the whole of a stream
+  std::shared_ptr<const Bookmark> bookmark = nullptr;
 };
 
 struct FedRecord {
@@ -27,6 +29,7 @@ struct FedRecord {
   uint64_t row = 0;
   size_t bytes = 0;   // roughly, in memory
   std::string fault;  // why the row could not be read; nothing else is then set
+  std::shared_ptr<const Bookmark> bookmark;
 };
 
 class RecordFeed {
@@ -45,13 +48,15 @@ class RecordFeed {
 
  private:
   void open(std::vector<uint64_t> order);
+  bool is_read_once() const;
   std::optional<FedRecord> read();
   void keep(const FedRecord& fed);
 
   SourcePass pass_;
   std::vector<uint64_t> order_;
   std::unique_ptr<RecordReader> reader_;
-  uint64_t file_ = 0;  // index in order_
+  std::unique_ptr<ProvidedRecords> provided_;  // in its place
+  uint64_t file_ = 0;                          // index in order_
   uint64_t row_ = 0;
 
   std::vector<FedRecord> kept_;

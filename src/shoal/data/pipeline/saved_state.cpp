@@ -44,6 +44,12 @@ void each_field(SourcePosition& position, const auto& field) {
   field("drawn", position.drawn);
 }
 
+void each_field(Bookmark& bookmark, const auto& field) {
+  field("offset", bookmark.offset);
+  field("digest", Hex{&bookmark.digest});
+  field("state", bookmark.state);
+}
+
 struct FieldWriter {
   Json* object;
 
@@ -93,14 +99,25 @@ DataScan DataScan::from_json(std::string_view text) {
 
 std::string positions_to_json(const std::vector<SourcePosition>& positions) {
   Json sources = Json::array();
-  for (SourcePosition position : positions) each_field(position, FieldWriter{&sources.emplace_back()});
+  for (SourcePosition position : positions) {
+    each_field(position, FieldWriter{&sources.emplace_back()});
+    if (!position.start.record.bookmark) continue;
+    Bookmark bookmark = *position.start.record.bookmark;
+    each_field(bookmark, FieldWriter{&sources.back()["bookmark"]});
+  }
   return dump_json({{"version", kSavedStateVersion}, {"sources", sources}});
 }
 
 std::vector<SourcePosition> positions_from_json(std::string_view text) {
   return read_saved_state(text, "the saved position in the data", [](const Json& saved) {
     std::vector<SourcePosition> positions;
-    for (const Json& source : saved.at("sources")) each_field(positions.emplace_back(), FieldReader{&source});
+    for (const Json& source : saved.at("sources")) {
+      each_field(positions.emplace_back(), FieldReader{&source});
+      if (!source.contains("bookmark")) continue;
+      const auto bookmark = std::make_shared<Bookmark>();
+      each_field(*bookmark, FieldReader{&source.at("bookmark")});
+      positions.back().start.record.bookmark = bookmark;
+    }
     return positions;
   });
 }

@@ -134,7 +134,7 @@ uint64_t fingerprint_corpus(const Corpus& corpus, const std::atomic<bool>* stop)
   for (size_t index = 0; index < corpus.sources.size(); ++index) {
     const SourcePass pass{&corpus, index, corpus.reporter.get(), stop};
     digest = checksum(fmt::format("{}", pass.source().weight), digest);
-    if (pass.source().is_stream) continue;
+    if (pass.source().is_stream || pass.source().rows) continue;
     for (const Path& file : pass.source().files) digest = fingerprint_file(pass, file, digest);
   }
   return digest;

@@ -1,0 +1,23 @@
+#include "shoal/api/jobs.h"
+
+#include "shoal/api/evaluate.h"
+#include "shoal/api/export.h"
+
+namespace shoal {
+
+Scores evaluate_model(const Recipe& recipe, Reporter* reporter) {
+  Reporter silent;
+  const auto [scores, counts] = evaluate(checked_recipe(recipe), reporter != nullptr ? *reporter : silent);
+  return {scores.loss(),           scores.perplexity(), scores.bits_per_byte(),
+          scores.token_accuracy(), scores.targets,      counts.examples};
+}
+
+uint64_t export_model(const Recipe& recipe, const Path& out, Reporter* reporter) {
+  Reporter silent;
+  const std::atomic<bool> never = false;
+  const Recipe checked = checked_recipe(recipe);
+  Export job(checked, out, reporter != nullptr ? *reporter : silent);
+  return job.write(real_file_system(), never).value_or(0);
+}
+
+}  // namespace shoal
