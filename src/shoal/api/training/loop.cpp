@@ -85,22 +85,23 @@ void TrainingLoop::take_step(DataBatch batch, const Stopwatch& since_start) {
   state_.data_position = std::move(batch.position);
   state_.valid_loss.reset();
   // A device already has the next step when the host waits for the one before.
-  const bool follows_one = static_cast<bool>(step_under_way_);
+  const double starting_seconds = since_start.seconds();
   finish_step();
   step_under_way_ = std::move(started);
-  since_step_ = follows_one ? Stopwatch() : since_start;
+  starting_seconds_ = starting_seconds;
   if (!parts_.crew.compilation()) finish_step();
 }
 
 void TrainingLoop::finish_step() {
   if (!step_under_way_) return;
+  const Stopwatch waiting;
   StepRecord record = std::exchange(step_under_way_, {})();
   const int64_t step = record.step;
   if (step == 0) {  // given up, with the weights as they were
     state_ = before_step_;
     return;
   }
-  record.seconds = since_step_.seconds();
+  record.seconds = starting_seconds_ + waiting.seconds();
   parts_.metrics.append(record);
   news_.record = record;
   state_.skipped_in_a_row = record.skipped ? state_.skipped_in_a_row + 1 : 0;

@@ -67,7 +67,7 @@ class TrainingLoop {
   int64_t saved_step_;
   Stopwatch since_save_;
   std::function<StepRecord()> step_under_way_;
-  Stopwatch since_step_;
+  double starting_seconds_ = 0;  // of that step: reading its batch, and any compiling
   LoopState before_step_;
   RunAtRest news_;  // that the observer has not been shown
   double data_wait_seconds_ = 0;
