@@ -1,56 +1,82 @@
-"""The same fine-tuning in bf16 and in f32. Fails unless they end within 1% of each other."""
+"""The same fine-tuning with more and less rounding. Fails unless the losses stay within their limits.
+
+bf16       beside f32: 1%
+quantized  LoRA over int8 and int4 beside a bf16 base: 1% and 4%
+lean       full training with the lean optimiser beside f32 masters: 1%, all along the curve
+"""
 
 import argparse
 import statistics
 import sys
 import tempfile
+from dataclasses import dataclass
 from pathlib import Path
 
 from bench.common import SHARED_DATA, print_table, progress, train
 
-TOLERANCE = 0.01
+
+@dataclass(frozen=True)
+class Comparison:
+    ranks: list[int]
+    exact: str
+    limits: dict[str, float]  # by flags
+    whole_curve: bool = False
 
 
-def final_losses(options: argparse.Namespace, lora: int, precision: str) -> dict[str, float]:
-    progress(f"{f'LoRA {lora}' if lora else 'full'} in {precision}")
+COMPARISONS = {
+    "bf16": Comparison([0, 16], "--precision f32", {"--precision bf16": 0.01}),
+    "quantized": Comparison([16], "--quantize none", {"--quantize int8": 0.01, "--quantize int4": 0.04}),
+    "lean": Comparison([0], "--optimizer adamw", {"--optimizer lean": 0.01}, whole_curve=True),
+}
+
+
+def losses_of(options: argparse.Namespace, lora: int, variant: str) -> dict[str, float]:
+    progress(f"{f'LoRA {lora}' if lora else 'full'} with {variant}")
     flags = ["--steps", options.steps, "--batch-size", options.batch_size, "--lora", lora, "--eval-every", 0]
     with tempfile.TemporaryDirectory() as folder:
-        run = train(
-            Path(folder, "run"), options.model, "--data", options.data, "--precision", precision, *flags
-        )
-    losses = {
-        "last step": run.steps[-1]["loss"],
-        "last 10 steps": statistics.fmean(step["loss"] for step in run.steps[-10:]),
-    }
-    return losses | ({"validation": run.valid_losses[-1]} if run.valid_losses else {})
+        run = train(Path(folder, "run"), options.model, "--data", options.data, *variant.split(), *flags)
+    curve = [step["loss"] for step in run.steps]
+    if COMPARISONS[options.comparison].whole_curve:
+        losses = {f"10 steps from {at + 1}": curve[at : at + 10] for at in range(0, len(curve), 10)}
+    else:
+        losses = {"last step": curve[-1:], "last 10 steps": curve[-10:]}
+    losses["validation"] = run.valid_losses[-1:]
+    return {name: statistics.fmean(values) for name, values in losses.items() if values}
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(prog="scripts/bench precision", description=__doc__)
+    parser = argparse.ArgumentParser(
+        prog="scripts/bench precision",
+        description=__doc__,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("comparison", nargs="?", choices=COMPARISONS, default="bf16")
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     parser.add_argument("--data", default=SHARED_DATA / "wikisql")
     parser.add_argument("--steps", type=int, default=100)
     parser.add_argument("--batch-size", type=int, default=2)
-    parser.add_argument("--lora", type=int, nargs="+", default=[0, 16], help="ranks; 0 trains every weight")
+    parser.add_argument("--lora", type=int, nargs="+", help="ranks; 0 trains every weight")
     options = parser.parse_args()
 
-    table, worst = [], 0.0
-    for lora in options.lora:
-        exact, rounded = (final_losses(options, lora, precision) for precision in ("f32", "bf16"))
-        for name, loss in exact.items():
-            difference = rounded[name] / loss - 1
-            worst = max(worst, abs(difference))
-            table.append(
-                {
-                    "Training": f"LoRA {lora}" if lora else "full",
-                    "Loss": name,
-                    "f32": f"{loss:.4f}",
-                    "bf16": f"{rounded[name]:.4f}",
-                    "Difference": f"{difference:+.2%}",
-                }
-            )
+    comparison, table, passed = COMPARISONS[options.comparison], [], True
+    for lora in options.lora or comparison.ranks:
+        exact = losses_of(options, lora, comparison.exact)
+        for variant, limit in comparison.limits.items():
+            for name, loss in losses_of(options, lora, variant).items():
+                difference = loss / exact[name] - 1
+                passed &= abs(difference) <= limit
+                table.append(
+                    {
+                        "Training": f"LoRA {lora}" if lora else "full",
+                        "With": variant,
+                        "Loss": name,
+                        comparison.exact: f"{exact[name]:.4f}",
+                        "Rounded": f"{loss:.4f}",
+                        "Difference": f"{difference:+.2%}",
+                    }
+                )
     print_table(table)
-    return int(worst > TOLERANCE)
+    return int(not passed)
 
 
 if __name__ == "__main__":

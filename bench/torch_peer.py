@@ -35,10 +35,10 @@ def product_rates() -> dict[str, float]:
     return {name: rate(dtype) for name, dtype in DTYPES.items()}
 
 
-def step_seconds(
-    folder: str, data: str, batch: int, lora: int, dtype: str, micro_batch: int, experts: str
-) -> list[float]:
-    """Weights, adapters and optimiser are all in `dtype`, AdamW is fused, and gradients are not clipped."""
+def trainable(
+    folder: str, lora: int, dtype: str, experts: str = ""
+) -> tuple[torch.nn.Module, torch.optim.Optimizer]:
+    """Weights, adapters and optimiser are all in `dtype`, and AdamW is fused."""
     options = {"experts_implementation": experts, "output_router_logits": True} if experts else {}
     model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=DTYPES[dtype], **options)
     if lora:
@@ -46,10 +46,17 @@ def step_seconds(
 
         config = peft.LoraConfig(r=lora, lora_alpha=2 * lora, target_modules="all-linear")
         model = peft.get_peft_model(model, config, autocast_adapter_dtype=False)
-    model.train()
     optimizer = torch.optim.AdamW(
         [weight for weight in model.parameters() if weight.requires_grad], lr=1e-4, fused=True
     )
+    return model.train(), optimizer
+
+
+def step_seconds(
+    folder: str, data: str, batch: int, lora: int, dtype: str, micro_batch: int, experts: str
+) -> list[float]:
+    """Gradients are not clipped."""
+    model, optimizer = trainable(folder, lora, dtype, experts)
     seconds = []
     for rows in torch.tensor([row["input_ids"] for row in read_jsonl(Path(data))]).split(batch):
         started = time.perf_counter()
@@ -114,6 +121,19 @@ def ddp_seconds(folder: str, data: str, batch: int, dtype: str, micro_batch: int
         seconds.append(time.perf_counter() - started)
     torch.distributed.destroy_process_group()
     return seconds
+
+
+def train_on(folder: str, data: str, batch: int, lora: int, mixed: bool) -> None:
+    """Steps at micro-batch 1, for their memory: in pure bf16, or on f32 weights under autocast."""
+    model, optimizer = trainable(folder, lora, "f32" if mixed else "bf16")
+    for number, row in enumerate(read_jsonl(Path(data)), start=1):
+        ids = torch.tensor([row["input_ids"]])
+        with torch.autocast("cpu", torch.bfloat16, enabled=mixed):
+            loss = model(ids, labels=ids, use_cache=False).loss
+        (loss / batch).backward()
+        if number % batch == 0:
+            optimizer.step()
+            optimizer.zero_grad()
 
 
 if __name__ == "__main__":

@@ -37,6 +37,16 @@ QWEN3_06B = {
     "head_dim": 128,
     "tie_word_embeddings": True,
 }
+LLAMA_8B = {
+    "model_type": "llama",
+    "vocab_size": 128256,
+    "hidden_size": 4096,
+    "intermediate_size": 14336,
+    "num_hidden_layers": 32,
+    "num_attention_heads": 32,
+    "num_key_value_heads": 8,
+    "tie_word_embeddings": False,
+}
 
 
 @dataclass(frozen=True)

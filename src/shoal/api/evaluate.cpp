@@ -2,11 +2,44 @@
 
 #include "shoal/api/data_options.h"
 #include "shoal/api/loaded_model.h"
+#include "shoal/api/planning/facts.h"
 #include "shoal/api/ranks/leader.h"
 #include "shoal/data/dataset.h"
 #include "shoal/models/weights.h"
+#include "shoal/plan/scoring.h"
 
 namespace shoal {
+namespace {
+
+void refuse_unless_scoring_fits(const JobSetup& setup, const plan::PaperModel& model,
+                                const DataCounts& counts, const RankSource& ranks, Reporter& reporter) {
+  const Recipe& recipe = setup.recipe;
+  plan::TrainingShape job{.model = model,
+                          .adapter = setup.adapters.empty() ? AdapterOutline() : setup.adapters.front(),
+                          .settings = {setup.base.precision},
+                          .layout = setup.layout,
+                          .examples = {.target_share = 0.5},
+                          .threads = threads_of_rank(recipe, setup.layout.mesh, ranks)};
+  const int64_t most =
+      recipe.micro_batch ? *recipe.micro_batch * counts.longest : std::max(counts.longest, kFastPassTokens);
+  const int64_t tokens = std::min(most, counts.tokens);
+  const plan::Budget budget = budget_of(recipe, ranks);
+  const plan::Fit fit = plan::scoring_fit(job, tokens, budget);
+  const auto remedies = [&] {
+    std::vector<Remedy> found;
+    const plan::Fit shorter = plan::scoring_fit(job, counts.longest, budget);
+    if (shorter.fits()) found.push_back({"--micro-batch 1", shorter.needed});
+    for (const DType weights : {DType::int8, DType::int4}) {
+      job.model.quantized = weights;
+      const plan::Fit rounded = plan::scoring_fit(job, tokens, budget);
+      if (rounded.fits()) found.push_back({fmt::format("--quantize {}", name_of(weights)), rounded.needed});
+    }
+    return found;
+  };
+  if (!fit.fits()) refuse_for_memory(recipe, fit, remedies, reporter);
+}
+
+}  // namespace
 
 Evaluation evaluate(const Recipe& recipe, Reporter& reporter, const RankSource& ranks) {
   const ModelSource source = open_recipe_model(recipe, HubFiles::weights, reporter);
@@ -26,7 +59,10 @@ Evaluation evaluate(const Recipe& recipe, Reporter& reporter, const RankSource& 
   }
   const Dataset data = Dataset::for_evaluation(data_options_for(recipe, model.config(), reporter),
                                                data_context_for(recipe, description, reporter));
-  const int64_t total = data.scan().value_or(DataScan{}).counts.examples;
+  const DataCounts counts = data.scan().value_or(DataScan{}).counts;
+  const int64_t total = counts.examples;
+  if (is_limited_here(recipe, ranks))
+    refuse_unless_scoring_fits(setup, paper_model_of(recipe, source, description), counts, ranks, reporter);
 
   Crew crew(std::move(setup), {std::make_shared<NamedPieces>(whole_pieces(weights))}, ranks);
   Evaluator evaluator = evaluator_on(crew, crew.setup().recipe.micro_batch);

@@ -138,6 +138,8 @@ void refuse_contradictions(const Recipe& recipe) {
   }
   if (recipe.lora > 0 && recipe.optimizer == "lean")
     fail_input("--optimizer lean is for training every weight; under --lora, --quantize saves memory");
+  if (recipe.mesh == "auto" && !(recipe.host_mesh.empty() && recipe.stage_layers.empty()))
+    fail_input("--mesh auto chooses the whole layout, so it cannot go with --host-mesh or --stage-layers");
   if (!recipe.memory.empty()) parse_size(recipe.memory, "--memory");
   if (recipe.init_from.empty() && !recipe.init_rename.empty()) fail_input("--init-rename needs --init-from");
 }

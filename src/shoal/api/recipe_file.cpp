@@ -51,16 +51,16 @@ Json with_bytes_as_text(Json value) {
   return text;
 }
 
-toml::table parse_recipe_text(const Path& path) {
+toml::table parse_recipe_text(const Path& path, std::string_view kind = "recipe") {
   std::error_code no_size;
   if (const uintmax_t size = std::filesystem::file_size(path, no_size); !no_size && size > kMaxRecipeBytes) {
-    fail_input("{} is too large to be a recipe: the limit is {}", path.string(),
+    fail_input("{} is too large to be a {}: the limit is {}", path.string(), kind,
                human_bytes(kMaxRecipeBytes));
   }
   const std::string text = read_file(path);
-  if (text.empty()) fail_input("the recipe {} is empty", path.string());
+  if (text.empty()) fail_input("the {} {} is empty", kind, path.string());
   if (text.find('\0') != std::string::npos) {
-    fail_input("{} is UTF-16 or binary; save the recipe as UTF-8", path.string());
+    fail_input("{} is UTF-16 or binary; save the {} as UTF-8", path.string(), kind);
   }
   if (std::ranges::count(text, '.') > kMaxRecipeDots) {
     fail_input("{} has over {} dots; name many files with a glob", path.string(), kMaxRecipeDots);
@@ -183,6 +183,10 @@ class RecipeFileReader {
 }  // namespace
 
 RecipeFile read_recipe_file(const Path& path) { return RecipeFileReader(path, {}).read(); }
+
+Json read_toml_object(const Path& path, std::string_view kind) {
+  return toml_to_json(parse_recipe_text(path, kind), path.string());
+}
 
 std::optional<Json> parse_toml_value(std::string_view text) {
   if (std::ranges::count(text, '.') > kMaxRecipeDots) return std::nullopt;

@@ -35,6 +35,9 @@ struct RecipeFile {
 
 RecipeFile read_recipe_file(const Path& path);
 
+// Any other small TOML file. `kind` says in errors what it should be.
+Json read_toml_object(const Path& path, std::string_view kind);
+
 // One TOML value, or nothing if the text is not one.
 std::optional<Json> parse_toml_value(std::string_view text);
 

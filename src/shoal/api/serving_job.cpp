@@ -1,14 +1,29 @@
 #include "shoal/api/serving_job.h"
 
 #include "shoal/api/data_options.h"
+#include "shoal/api/planning/serving_fit.h"
 #include "shoal/api/ranks/serving_ranks.h"
 #include "shoal/models/weights.h"
 
 namespace shoal {
+namespace {
+
+ModelSource open_to_serve(const Recipe& recipe, const RankSource& ranks, Reporter& reporter) {
+  if (recipe.mesh == "auto")
+    fail_input("--mesh auto is for training; name the axes to serve on, as in model=2");
+  if (is_worth_checking_before_download(recipe, ranks)) {
+    Reporter silent;
+    const PlannedModel planned(recipe, false, silent);
+    fitted_cache_tokens(recipe, planned.source, planned.description, ranks, silent);
+  }
+  return open_recipe_model(recipe, HubFiles::weights, reporter);
+}
+
+}  // namespace
 
 ServingJob::ServingJob(const Recipe& recipe, Reporter& reporter, RankSource ranks)
     : ranks_(std::move(ranks)),
-      source_(open_recipe_model(recipe, HubFiles::weights, reporter)),
+      source_(open_to_serve(recipe, ranks_, reporter)),
       description_(describe_model(recipe, source_, chat_options(recipe))),
       model_(description_.config),
       weights_(checked_weights(model_, source_)),
@@ -18,12 +33,8 @@ ServingJob::ServingJob(const Recipe& recipe, Reporter& reporter, RankSource rank
              .base = {.precision = precision_of(recipe), .quantized = quantization_of(recipe, source_)},
              .layout = layout_of(recipe, model_, ranks_),
              .reporter = &reporter} {
-  if (recipe.context > config().context) {
-    fail_input("--context {} is more than the model's {} positions", recipe.context.value_or(0),
-               config().context);
-  }
-  const MeshCache cache = mesh_cache_of(setup_, config());
-  check_servable(model_, setup_.layout, cache.shard);
+  checked_cache_of(setup_, model_);
+  setup_.recipe.cache_tokens = fitted_cache_tokens(recipe, source_, description_, ranks_, reporter);
   if (source_.adapter) add_adapter(*source_.adapter);
 }
 

@@ -122,7 +122,7 @@ constexpr auto kServingSettings = std::to_array<Setting>({
     {"adapter", &Recipe::adapter, {"NAME=PATH"}, kServes, "Also serve this LoRA adapter, to requests whose model is NAME; may repeat", OnResume::afresh},
     {"kv_dtype", &Recipe::kv_dtype, one_of("f32|bf16|int8"), kServes, "Of the attention cache (default: as --precision)", OnResume::afresh},
     {"max_batch", &Recipe::max_batch, {.name = "N", .least = 1, .most = 4096}, kServes, "Answers written at once", OnResume::afresh},
-    {"cache_tokens", &Recipe::cache_tokens, kFromOne, kServes, "Size of the attention cache, or of each part if it is split by batch (default: enough for a full batch, within half the free memory)", OnResume::afresh},
+    {"cache_tokens", &Recipe::cache_tokens, kFromOne, kServes, "Size of the attention cache, or of each part if it is split by batch (default: enough for a full batch, within --memory or half of what is free)", OnResume::afresh},
     {"max_queue", &Recipe::max_queue, kFromZero, kServeCommand, "Answers that may wait for a place in the batch; more get status 429", OnResume::afresh},
     {"context", &Recipe::context, {.name = "N", .least = 2, .most = 1 << 24}, kServes, "The most tokens of a prompt and its answer (default: the model's limit)", OnResume::afresh},
 });
@@ -143,7 +143,7 @@ constexpr auto kExportSettings = std::to_array<Setting>({
 });
 
 constexpr auto kMeshSettings = std::to_array<Setting>({
-    {"mesh", &Recipe::mesh, {"AXIS=N,..."}, kBatches | kSamples, "Ranks along pipeline, data, expert, fsdp, seq and model; one size may be -1", OnResume::afresh},
+    {"mesh", &Recipe::mesh, {"AXIS=N,..."}, kBatches | kSamples, "Ranks along pipeline, data, expert, fsdp, seq and model; one size may be -1. For training, auto picks the fastest that fits", OnResume::afresh},
     {"host_mesh", &Recipe::host_mesh, {"AXIS=N,..."}, kBatches | kSamples, "The shape across hosts; --mesh is then the shape within each", OnResume::afresh},
     {"shard", &Recipe::shard, {"PATTERN=SPEC"}, kBatches | kSamples, "Split these parameters otherwise, as in 'lm_head=(none, fsdp)'; may repeat", OnResume::afresh},
     {"stage_layers", &Recipe::stage_layers, {.name = "N,...", .text = Accepts::Text::commas, .most = kMostCount}, kBatches | kSamples, "Layers in each pipeline stage (default: equal work, the head included)", OnResume::afresh},

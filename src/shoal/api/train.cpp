@@ -69,6 +69,7 @@ class TrainingJob {
         ranks_(ranks),
         first_inputs_(has_begun(run_) ? std::optional(RunInputs::read(run_)) : std::nullopt),
         recipe_(first_inputs_ ? resume_recipe(load_recipe({run_.recipe()}), asked) : asked),
+        has_saved_micro_batch_(recipe_.micro_batch != asked.micro_batch),
         checkpoints_(files, reporter, run_.checkpoints(), {recipe_.keep_last, recipe_.keep_every}),
         checkpoint_(load_newest_checkpoint(run_.checkpoints(), reporter)),
         source_(open_source()),
@@ -85,7 +86,9 @@ class TrainingJob {
     const std::optional<DataScan> scan = scan_data();
     if (!scan) return result;
     RunInputs inputs = gather_inputs(*scan);
-    TrainingPlan plan = plan_training(recipe_, model_, start_, *scan, ranks_, reporter_);
+    TrainingPlan plan =
+        plan_training(recipe_, {source_, description_, model_, start_, data_, *scan, has_saved_micro_batch_},
+                      ranks_, reporter_);
     if (plan.steps < state.step) {
       fail_input("cannot resume {}: --epochs {} makes {}, and it has done {}", run_.root.string(),
                  recipe_.epochs.value_or(1), count_of(plan.steps, "step"), with_commas(state.step));
@@ -133,6 +136,7 @@ class TrainingJob {
     if (checkpoint_)
       return open_checkpoint(run_, *checkpoint_, recipe_.lora > 0 ? recipe_.base : "", reporter_, &stop_);
     const bool needs_weights = !recipe_.from_scratch && recipe_.init_from.empty();
+    if (needs_weights) refuse_hopeless_download(recipe_, ranks_);
     ModelSource source = open_recipe_model(recipe_, needs_weights ? HubFiles::weights : HubFiles::tokenizer,
                                            reporter_, &stop_);
     if (source.config_file.empty() && recipe_.config.empty())
@@ -229,6 +233,7 @@ class TrainingJob {
   const RankSource& ranks_;
   std::optional<RunInputs> first_inputs_;  // present if the run has begun
   Recipe recipe_;
+  bool has_saved_micro_batch_;
   CheckpointStore checkpoints_;
   std::optional<Checkpoint> checkpoint_;
   ModelSource source_;

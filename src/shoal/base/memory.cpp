@@ -41,7 +41,7 @@ std::string kernel_text(const Path& path, std::string_view key) {
 
 std::optional<uint64_t> kernel_number(const Path& path, std::string_view key = "\n") {
   const std::string text = kernel_text(path, key);
-  const size_t start = std::min(text.find_first_not_of(' '), text.size());
+  const size_t start = std::min(text.find_first_not_of(" \t"), text.size());
   uint64_t number = 0;
   if (std::from_chars(text.data() + start, text.data() + text.size(), number).ec != std::errc()) return {};
   return number;
@@ -78,6 +78,8 @@ uint64_t available_memory_under(const Path& root) {
 }
 
 uint64_t available_memory() { return available_memory_under("/"); }
+
+uint64_t resident_memory() { return kernel_number("/proc/self/status", "\nRssAnon:").value_or(0) * 1024; }
 
 uint64_t parse_size(std::string_view text, std::string_view where) {
   double size = 0;

@@ -14,6 +14,9 @@ uint64_t available_memory();
 // The same, with proc/ and sys/ looked up under `root`.
 uint64_t available_memory_under(const Path& root);
 
+// What this process has in memory now, but for files that it has mapped.
+uint64_t resident_memory();
+
 // "6GB", "1.5g", "500 MiB" or a plain number of bytes. K, M, G and T are powers of 1000, or with an i of
 // 1024. Throws InputError, starting with `where`, for anything else and for zero.
 uint64_t parse_size(std::string_view text, std::string_view where);

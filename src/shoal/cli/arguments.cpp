@@ -124,6 +124,11 @@ class CommandParser {
                 "Answered once; - reads it from standard input. Without it, each line is a turn",
                 [this](const std::string& text) { arguments_.prompt = text; })
           ->group("Model");
+    } else if (command_.name.starts_with("plan")) {
+      add_value("--topology", "FILE.toml", "Plan for the machines described there, not for this one",
+                [this](const std::string& text) { arguments_.plan.topology = text; });
+      app_.add_flag("--calibrate", arguments_.plan.calibrate, "Measure this machine again")
+          ->option_text("--calibrate");
     } else if (command_.name == "export") {
       add_value("--out", "PATH", "A new file for gguf, or else a new folder",
                 [this](const std::string& text) { arguments_.exported = text; })

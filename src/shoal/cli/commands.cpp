@@ -16,6 +16,11 @@ constexpr auto kCommands = std::to_array<Command>({
     {"train", "MODEL --data PATH --out RUN", "Fine-tune or pre-train a model; the same command again resumes",
      "shoal train HuggingFaceTB/SmolLM2-135M-Instruct --data chats.jsonl --lora 16 --out runs/chat",
      kTrainCommand, train_command},
+    {"plan train", "MODEL", "Predict the memory and speed of training, from config.json alone",
+     "shoal plan train Qwen/Qwen3-0.6B --lora 16 --seq-len 4096 --memory 6GB", kTrainCommand,
+     plan_train_command},
+    {"plan serve", "MODEL", "Predict those of serving", "shoal plan serve Qwen/Qwen3-8B --quantize int4",
+     kServeCommand, plan_serve_command},
     {"eval", "MODEL --data PATH", "Measure a model's loss, perplexity and accuracy on data",
      "shoal eval runs/chat --data held-out.jsonl", kEvalCommand, eval_command},
     {"run", "MODEL [PROMPT]", "Answer a prompt or, without one, chat",
@@ -48,18 +53,29 @@ constexpr auto kRankedCommands =
 std::string overview(const Stream& out) {
   std::string text = "shoal trains, evaluates and runs Hugging Face language models.\n\n";
   text += out.styled(Style::bold, "Usage:") + " shoal COMMAND [FLAGS]\n\n";
-  for (const Command& command : kCommands) text += fmt::format("  {:<10}{}\n", command.name, command.summary);
+  for (const Command& command : kCommands) text += fmt::format("  {:<12}{}\n", command.name, command.summary);
   return text + "\n'shoal COMMAND --help' lists a command's flags; 'shoal --version' gives the version.\n";
 }
 
-const Command& command_named(const std::string& name) {
+// Takes the name's one or two words off the front.
+const Command& take_command(std::span<const std::string>& words) {
+  std::string name = words.front();
+  words = words.subspan(1);
+  if (name == "plan") {
+    const bool has_job = !words.empty() && (words[0] == "train" || words[0] == "serve");
+    if (!has_job && !words.empty() && words[0] != "--help" && words[0] != "-h")
+      fail_input("say what to plan: 'shoal plan train MODEL' or 'shoal plan serve MODEL'");
+    name += has_job ? " " + words[0] : " train";
+    words = words.subspan(has_job ? 1 : 0);
+  }
   const auto* const found = std::ranges::find(kCommands, name, &Command::name);
   if (found != kCommands.end()) return *found;
   if (name.starts_with('-'))
     fail_input("the command comes first, then flags such as {}; see 'shoal --help'", name);
   std::vector<std::string> names;
   names.reserve(kCommands.size());
-  for (const Command& command : kCommands) names.emplace_back(command.name);
+  for (const Command& command : kCommands) names.emplace_back(command.name.substr(0, command.name.find(' ')));
+  names.erase(std::ranges::unique(names).begin(), names.end());
   const std::string hint = did_you_mean(name, names);
   fail_input("unknown command '{}'{}", name, hint.empty() ? "; the commands are " + comma_list(names) : hint);
 }
@@ -77,11 +93,12 @@ int run_command_line(std::span<const std::string> words, Console& console) {
   }
   if (words[0] == "--help" || words[0] == "-h" || words[0] == "help") {
     const Stream out = Stream::output();
-    out.write(words.size() > 1 ? command_help(command_named(words[1])) : overview(out));
+    words = words.subspan(1);
+    out.write(words.empty() ? overview(out) : command_help(take_command(words)));
     return 0;
   }
-  const Command& command = command_named(words[0]);
-  const std::optional<Arguments> arguments = parse_arguments(command, words.subspan(1));
+  const Command& command = take_command(words);
+  const std::optional<Arguments> arguments = parse_arguments(command, words);
   if (!arguments) return 0;
   if (std::ranges::count(kRankedCommands, command.name) > 0) {
     if (const std::optional<LaunchEnvironment> launch = read_launch_environment())

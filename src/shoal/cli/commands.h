@@ -8,6 +8,7 @@
 #include <string_view>
 #include <vector>
 
+#include "shoal/api/plan.h"
 #include "shoal/api/ranks/rank_source.h"
 #include "shoal/api/recipe.h"
 #include "shoal/api/score_files.h"
@@ -22,6 +23,7 @@ struct Arguments {
   RankSource ranks;                   // of the commands that run a model
   std::optional<std::string> prompt;  // run
   int64_t show = 3;                   // data
+  PlanOptions plan;                   // plan
   ScoreJob score;                     // score
   Path exported;                      // export
   std::vector<Path> runs;             // report
@@ -44,6 +46,8 @@ int run_command_line(std::span<const std::string> words, Console& console);
 int exit_status_of(const std::function<int()>& work, Console& console);
 
 int train_command(const Arguments& arguments, Console& console);
+int plan_train_command(const Arguments& arguments, Console& console);
+int plan_serve_command(const Arguments& arguments, Console& console);
 int eval_command(const Arguments& arguments, Console& console);
 int run_command(const Arguments& arguments, Console& console);
 int serve_command(const Arguments& arguments, Console& console);

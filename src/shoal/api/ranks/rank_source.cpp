@@ -10,8 +10,8 @@ namespace shoal {
 
 Layout layout_of(const Recipe& recipe, Model& model, const RankSource& ranks) {
   if (uses_xla(recipe)) return xla_layout(recipe, model, ranks);
-  const std::string text =
-      recipe.mesh.empty() && recipe.host_mesh.empty() && ranks.count > 0 ? "data=-1" : recipe.mesh;
+  const std::string named = recipe.mesh == "auto" ? "" : recipe.mesh;
+  const std::string text = named.empty() && recipe.host_mesh.empty() && ranks.count > 0 ? "data=-1" : named;
   Layout layout{
       Mesh::parse(text, ranks.count > 0 ? ranks.count : threads_of(recipe), recipe.host_mesh, ranks.hosts)};
   if (ranks.count > 0 && layout.mesh.size() != ranks.count) {

@@ -15,6 +15,10 @@ class StepExtension;
 struct JobSetup;
 struct Layout;
 
+namespace plan {
+struct TrainingShape;
+}
+
 // By default they are threads of this process, as many as the mesh asks for.
 struct RankSource {
   int count = 0;  // if they exist already, with this one: the mesh must then have that many
@@ -28,10 +32,13 @@ struct RankSource {
   std::function<bool()> has_better;
   // A StepExtensionMaker, for ranks that are all threads.
   std::function<std::unique_ptr<StepExtension>(ModelShard&)> extend;
+  // Takes the place of the choices for this machine's memory: sets the job's layout and settings, or refuses.
+  std::function<void(const Recipe&, plan::TrainingShape&)> arrange;
 };
 
 // The recipe's mesh and rules, settled. A -1 fills the ranks that exist, or else the recipe's threads; with
-// no mesh, ranks that exist lie along `data`. Throws InputError if they do not fit the ranks or the model.
+// no mesh or `auto`, ranks that exist lie along `data`. Throws InputError if they do not fit the ranks or the
+// model.
 Layout layout_of(const Recipe& recipe, Model& model, const RankSource& ranks = {});
 
 }  // namespace shoal

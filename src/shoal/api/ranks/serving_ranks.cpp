@@ -3,16 +3,7 @@
 namespace shoal {
 namespace {
 
-SchedulerOptions serving_options_of(const JobSetup& setup) {
-  const Recipe& recipe = setup.recipe;
-  return {.precision = setup.base.precision,
-          .cache = cache_type_named(recipe.kv_dtype),
-          .cache_tokens = recipe.cache_tokens.value_or(0),
-          .context = recipe.context.value_or(0),
-          .max_running = recipe.max_batch};
-}
-
-// As if all the ranks shared this machine's memory.
+// For ranks that no plan has covered: as if they all shared this machine's memory.
 void settle_cache(JobSetup& setup, const ModelConfig& config) {
   if (setup.recipe.cache_tokens) return;
   const int64_t pools = pool_count(setup.layout.mesh, mesh_cache_of(setup, config).shard);
@@ -88,6 +79,15 @@ class CrewMaker {
 
 }  // namespace
 
+SchedulerOptions serving_options_of(const JobSetup& setup) {
+  const Recipe& recipe = setup.recipe;
+  return {.precision = setup.base.precision,
+          .cache = cache_type_named(recipe.kv_dtype),
+          .cache_tokens = recipe.cache_tokens.value_or(0),
+          .context = recipe.context.value_or(0),
+          .max_running = recipe.max_batch};
+}
+
 MeshCache mesh_cache_of(const JobSetup& setup, const ModelConfig& config) {
   const SchedulerOptions options = serving_options_of(setup);
   const std::string& asked = setup.recipe.kv_shard;
@@ -95,6 +95,16 @@ MeshCache mesh_cache_of(const JobSetup& setup, const ModelConfig& config) {
           asked.empty()      ? default_kv_shard(config, setup.layout.mesh)
           : asked == "batch" ? KvShard::batch
                              : KvShard::heads};
+}
+
+MeshCache checked_cache_of(const JobSetup& setup, Model& model) {
+  const ModelConfig& config = model.config();
+  if (setup.recipe.context > config.context)
+    fail_input("--context {} is more than the model's {} positions", setup.recipe.context.value_or(0),
+               config.context);
+  const MeshCache cache = mesh_cache_of(setup, config);
+  check_servable(model, setup.layout, cache.shard);
+  return cache;
 }
 
 ServingRanks start_serving_ranks(JobSetup setup, const ModelConfig& config, const JobWeights& weights,

@@ -6,8 +6,12 @@
 
 namespace shoal {
 
+SchedulerOptions serving_options_of(const JobSetup& setup);
+
 // What the set-up's recipe asks for. The leader settles cache_tokens before any follower sees it.
 MeshCache mesh_cache_of(const JobSetup& setup, const ModelConfig& config);
+// The same. Throws InputError if the context or the layout does not suit the model.
+MeshCache checked_cache_of(const JobSetup& setup, Model& model);
 
 struct ServingRanks {
   RunnerSource runners;

@@ -5,7 +5,8 @@
 #include <numeric>
 
 #include "shoal/api/devices.h"
-#include "shoal/api/loaded_model.h"
+#include "shoal/api/planning/machines.h"
+#include "shoal/api/planning/training_fit.h"
 
 namespace shoal {
 namespace {
@@ -38,26 +39,72 @@ Schedule settle_schedule(Recipe& recipe, int64_t steps, Reporter& reporter) {
   return schedule;
 }
 
-// Passes of about kFastPassTokens, and enough of them to keep a pipeline busy.
-int64_t choose_micro_batch(const Recipe& recipe, const Mesh& mesh, const DataScan& scan) {
-  const int64_t typical =
-      scan.counted ? scan.counts.tokens / scan.counts.examples : recipe.seq_len.value_or(1);
-  const int64_t examples = piece_of(recipe.batch_size, mesh.size_along(batch_axes()), 0).count;
-  const int64_t passes =
-      std::max((examples * typical / mesh.size_along({"seq"}) + kFastPassTokens - 1) / kFastPassTokens,
-               8 * mesh.size_along({"pipeline"}) - 7);
-  return (examples + passes - 1) / passes;
+// Returns whether there is room for a copy of the state.
+bool fit_here(Recipe& recipe, plan::TrainingShape& job, bool has_saved_micro_batch, const RankSource& ranks,
+              Reporter& reporter) {
+  if (recipe.mesh == "auto") {
+    Recipe open = recipe;
+    if (has_saved_micro_batch) open.micro_batch.reset();
+    job.layout = choose_mesh_here(open, job, ranks, reporter).layout;
+    recipe.mesh = job.layout.mesh.to_string();
+    reporter.info("Chose --mesh " + recipe.mesh);
+  }
+  job.threads = threads_of_rank(recipe, job.layout.mesh, ranks);
+  const plan::Budget budget = budget_of(recipe, ranks);
+  if (has_saved_micro_batch && !plan::fit_as_it_is(job, budget).fits()) recipe.micro_batch.reset();
+  const plan::Fit fit = fit_or_refuse(recipe, job, budget, reporter);
+  return recipe.memory.empty() || plan::with_checkpoint_copy(job, budget, fit);
+}
+
+void settle_memory(Recipe& recipe, TrainingPlan& chosen, const TrainingSubject& subject,
+                   const RankSource& ranks, Reporter& reporter) {
+  plan::TrainingShape job{.model = paper_model_of(recipe, subject.source, subject.description),
+                          .adapter = trained_adapter(subject.model, subject.start),
+                          .lean = subject.start.lean,
+                          .settings = trainer_settings(recipe),
+                          .layout = layout_of(recipe, subject.model, ranks),
+                          .batch_size = recipe.batch_size,
+                          .examples = example_sizes_of(recipe, subject.data, subject.scan, chosen.steps)};
+  plan_keeping(subject.model, job.settings.keeping);  // refuses bad rules before any rank starts
+  chosen.layout = job.layout;
+  if (uses_xla(recipe)) return;  // settle_on_devices asks the compiler
+  if (is_limited_here(recipe, ranks)) {
+    chosen.may_copy_state = fit_here(recipe, job, subject.has_saved_micro_batch, ranks, reporter);
+  } else if (ranks.arrange) {
+    ranks.arrange(recipe, job);
+  } else if (!recipe.micro_batch) {
+    job.settings.micro_batch = plan::fastest_micro_batch(job);
+  }
+  recipe.micro_batch = job.settings.micro_batch;
+  recipe.recompute = job.settings.keeping.recompute;
+  recipe.offload = job.settings.keeping.offload;
+  chosen.layout = job.layout;
 }
 
 }  // namespace
 
-TrainingPlan plan_training(Recipe recipe, Model& model, const StartingWeights& start, const DataScan& scan,
-                           const RankSource& ranks, Reporter& reporter) {
-  const ModelConfig& config = model.config();
+int64_t eval_interval(const Recipe& recipe, int64_t steps) {
+  return recipe.eval_every.value_or(std::clamp<int64_t>(steps / 5, 50, 1000));
+}
+
+void refuse_hopeless_download(Recipe recipe, const RankSource& ranks) {
+  if (recipe.mesh == "auto" || !is_worth_checking_before_download(recipe, ranks)) return;
+  Reporter silent;
+  const PlannedModel planned(recipe, false, silent);
+  plan::TrainingShape job = training_shape_of(recipe, planned, ranks, silent);
+  const plan::Budget budget = budget_of(recipe, ranks);
+  if (!plan::might_fit(job, budget)) fit_or_refuse(recipe, job, budget, silent);
+}
+
+TrainingPlan plan_training(Recipe recipe, const TrainingSubject& subject, const RankSource& ranks,
+                           Reporter& reporter) {
+  const StartingWeights& start = subject.start;
+  const DataScan& scan = subject.scan;
+  const ModelConfig& config = subject.model.config();
   TrainingPlan plan;
   plan.is_data_counted = scan.counted;
   plan.steps = settle(recipe.steps, recipe.epochs.value_or(1) * scan.steps_per_epoch(recipe.batch_size));
-  plan.eval_every = settle(recipe.eval_every, std::clamp<int64_t>(plan.steps / 5, 50, 1000));
+  plan.eval_every = settle(recipe.eval_every, eval_interval(recipe, plan.steps));
   plan.schedule = settle_schedule(recipe, plan.steps, reporter);
   if (start.lora) {
     settle(recipe.lora_alpha, start.adapter ? start.lora->alpha : static_cast<double>(2 * recipe.lora));
@@ -74,9 +121,7 @@ TrainingPlan plan_training(Recipe recipe, Model& model, const StartingWeights& s
   if (has_experts) settle(recipe.balance_coef, config.balance_coefficient);
   recipe.precision = name_of(precision_of(recipe));
   recipe.threads = threads_of(recipe);
-  plan.layout = layout_of(recipe, model, ranks);
-  plan_keeping(model, {recipe.recompute, recipe.offload});  // refuses bad rules before any rank starts
-  if (!uses_xla(recipe)) settle(recipe.micro_batch, choose_micro_batch(recipe, plan.layout.mesh, scan));
+  settle_memory(recipe, plan, subject, ranks, reporter);
   plan.recipe = std::move(recipe);
   return plan;
 }

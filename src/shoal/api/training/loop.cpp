@@ -48,7 +48,7 @@ bool TrainingLoop::run(const RunObserver& observer) {
     // Weights that give no finite step must not push good checkpoints out.
     const bool is_due = is_time && state_.skipped_in_a_row == 0 && state_.step != saved_step_;
     if (is_best || is_due || ((is_last || is_stopped) && state_.step != saved_step_))
-      save(!is_last && !is_stopped);
+      save(!is_last && !is_stopped && plan.may_copy_state);
     if (!plan.is_data_counted && (is_last || is_stopped || state_.step == first_step + 1))
       batches.warn_of_losses();
     if (is_last || is_stopped) {

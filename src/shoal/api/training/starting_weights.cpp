@@ -122,6 +122,14 @@ auto merging_reader(const Model& model, const StartingWeights& start) {
 
 }  // namespace
 
+void check_quantization(const Recipe& recipe) {
+  if (recipe.lora == 0 && !recipe.quantize.empty() && recipe.quantize != "none") {
+    fail_input(
+        "--quantize is for frozen weights, and without --lora every weight trains; add --lora RANK, or use "
+        "--optimizer lean to train them all in less memory");
+  }
+}
+
 StartingWeights starting_weights(const Recipe& recipe, const Model& model, const ModelSource& source,
                                  bool is_resume, Reporter& reporter, const std::atomic<bool>* stop) {
   const bool borrows = !recipe.init_from.empty() || !recipe.init_fresh.empty();
@@ -130,11 +138,7 @@ StartingWeights starting_weights(const Recipe& recipe, const Model& model, const
         "--lora needs a base that the adapter can name: a model folder, a Hub id or a finished run, "
         "without --init-from, --init-fresh or config changes");
   }
-  if (recipe.lora == 0 && !recipe.quantize.empty() && recipe.quantize != "none") {
-    fail_input(
-        "--quantize is for frozen weights, and without --lora every weight trains; add --lora RANK, or use "
-        "--optimizer lean to train them all in less memory");
-  }
+  check_quantization(recipe);
   StartingWeights start{.quantized = quantization_of(recipe, source), .lean = recipe.optimizer == "lean"};
   if (!is_resume && !recipe.init_from.empty()) {
     const ModelSource donor = open_model(recipe.init_from, "", HubFiles::weights, reporter, stop);
@@ -156,6 +160,11 @@ StartingWeights starting_weights(const Recipe& recipe, const Model& model, const
   return start;
 }
 
+AdapterOutline trained_adapter(const Model& model, const StartingWeights& start) {
+  if (!start.lora) return {};
+  return start.adapter ? outline_of(*start.adapter) : outline_of(model.parameters(), *start.lora);
+}
+
 JobSetup training_setup(const Recipe& recipe, const Model& model, std::string config_json,
                         const StartingWeights& start, Layout layout, const Checkpoint* checkpoint) {
   JobSetup setup{.kind = JobKind::train,
@@ -164,9 +173,7 @@ JobSetup training_setup(const Recipe& recipe, const Model& model, std::string co
                  .base = {precision_of(recipe), !start.lora, start.quantized, start.lean},
                  .layout = std::move(layout),
                  .resumes = checkpoint != nullptr};
-  if (start.lora)
-    setup.adapters = {start.adapter ? outline_of(*start.adapter)
-                                    : outline_of(model.parameters(), *start.lora)};
+  if (start.lora) setup.adapters = {trained_adapter(model, start)};
   if (checkpoint == nullptr) return setup;
   const std::string differences =
       tensor_differences(training_state_specs(setup), whole_shapes(checkpoint->tensors));

@@ -15,10 +15,16 @@ struct StartingWeights {
   bool lean = false;               // see Placement
 };
 
+// Throws InputError if the recipe would train quantised weights.
+void check_quantization(const Recipe& recipe);
+
 // `source` is the recipe's model, or the checkpoint that a run resumes from. Throws InputError if the weights
 // do not fit the model, or the recipe's LoRA settings do not fit the source.
 StartingWeights starting_weights(const Recipe& recipe, const Model& model, const ModelSource& source,
                                  bool is_resume, Reporter& reporter, const std::atomic<bool>* stop = nullptr);
+
+// Empty if every weight trains.
+AdapterOutline trained_adapter(const Model& model, const StartingWeights& start);
 
 // The recipe has nothing left open. A checkpoint's tensors take the place of the starting ones. Throws
 // InputError, listing the differences, unless their names, shapes and types are those of the run.

@@ -1,11 +1,9 @@
 // The memory of one backend.
 #pragma once
 
-#include <cstddef>
-#include <map>
 #include <mutex>
-#include <set>
-#include <utility>
+
+#include "shoal/backends/cpu/gaps.h"
 
 namespace shoal::cpu {
 
@@ -23,16 +21,11 @@ class Arena {
   void release(char* address, size_t bytes);
 
  private:
-  using Gaps = std::map<char*, size_t>;
-
   void add_region(size_t least_bytes);
-  void add_gap(char* address, size_t bytes);
-  void remove_gap(Gaps::iterator gap);
 
   std::mutex mutex_;
   std::map<char*, size_t> regions_;
   Gaps gaps_;
-  std::set<std::pair<size_t, char*>> gaps_by_size_;
 };
 
 }  // namespace shoal::cpu

@@ -14,6 +14,11 @@ namespace shoal::cpu {
 class Arena;
 class OffloadFile;
 
+// Packing b takes about as long as multiplying it by this many rows, and reading a as long as multiplying it
+// by this many columns.
+constexpr int64_t kPackingInRows = 16;
+constexpr int64_t kReadingInColumns = 8;
+
 class Memory : public Buffer {
  public:
   explicit Memory(void* address) : address_(address) {}

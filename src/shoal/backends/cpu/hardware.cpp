@@ -79,6 +79,8 @@ const Kernels& best_kernels() {
   return *sets[std::min(index, sets.size() - 1)];
 }
 
+std::string_view isa_name(const Kernels& kernels) { return kernels.name; }
+
 bool is_faster_in_bf16(const Kernels& kernels) { return kernels.name == kBf16Isa; }
 
 int usable_cores() {

@@ -1,6 +1,7 @@
 // What this CPU can do.
 #pragma once
 
+#include <string_view>
 #include <vector>
 
 namespace shoal::cpu {
@@ -12,6 +13,9 @@ std::vector<const Kernels*> supported_kernels();
 
 // The fastest of them. SHOAL_ISA (portable, avx2, avx512 or avx512-bf16) caps the choice.
 const Kernels& best_kernels();
+
+// As SHOAL_ISA spells it.
+std::string_view isa_name(const Kernels& kernels);
 
 // Whether these kernels multiply bf16 faster than f32.
 bool is_faster_in_bf16(const Kernels& kernels);

@@ -6,10 +6,6 @@
 namespace shoal::cpu {
 namespace {
 
-// Packing b takes about as long as multiplying it by this many rows, and reading a as long as multiplying it
-// by this many columns.
-constexpr int64_t kPackingInRows = 16;
-constexpr int64_t kReadingInColumns = 8;
 // Multiply-adds that are not worth waking another thread for.
 constexpr int64_t kLeastSharedWork = 1 << 15;
 

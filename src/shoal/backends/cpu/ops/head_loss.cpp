@@ -1,3 +1,5 @@
+#include "shoal/backends/cpu/ops/head_loss.h"
+
 #include <cmath>
 #include <cstring>
 #include <span>
@@ -8,10 +10,6 @@
 
 namespace shoal::cpu {
 namespace {
-
-// Each chunk packs the whole weight twice and passes over its gradient once. At this many rows that is a few
-// per cent of the products, and the logits of a 150,000-token vocabulary take 200 MB.
-constexpr int64_t kChunkRows = 320;
 
 std::vector<int64_t> rows_with_targets(const op::HeadLoss& op) {
   std::vector<int64_t> rows;
@@ -148,7 +146,7 @@ void execute(Device& device, const op::HeadLoss& op) {
     if (output) device.zero(floats(output), output.size());
   }
   const int64_t count = std::ssize(rows);
-  const int64_t chunks = ceil_div(count, kChunkRows);
+  const int64_t chunks = ceil_div(count, kHeadChunkRows);
   for (int64_t chunk = 0; chunk < chunks; ++chunk) {
     score_chunk(device, op,
                 {rows.begin() + count * chunk / chunks, rows.begin() + count * (chunk + 1) / chunks});

@@ -1,0 +1,19 @@
+// What a job will take, before it starts. No weight is fetched or read.
+#pragma once
+
+#include "shoal/api/recipe.h"
+#include "shoal/base/json_fwd.h"
+#include "shoal/base/reporter.h"
+
+namespace shoal {
+
+struct PlanOptions {
+  Path topology;           // other machines to plan for; empty for this one
+  bool calibrate = false;  // measure this one again
+};
+
+// The keys are listed in docs/memory.md. A job that does not fit is not an error.
+Json plan_train(Recipe recipe, const PlanOptions& options, Reporter& reporter);
+Json plan_serve(Recipe recipe, const PlanOptions& options, Reporter& reporter);
+
+}  // namespace shoal

@@ -1,0 +1,1 @@
+shoal_library(plan PUBLIC shoal_backends shoal_infer shoal_train shoal_parallel)

@@ -1,0 +1,187 @@
+#include "shoal/plan/fitting.h"
+
+#include <cmath>
+
+#include "shoal/base/error.h"
+
+namespace shoal::plan {
+namespace {
+
+int64_t parts_of(int64_t whole, int64_t part) { return (whole + part - 1) / part; }
+
+// The smallest micro-batch that needs no more passes.
+int64_t evened(int64_t examples, int64_t micro_batch) {
+  return parts_of(examples, parts_of(examples, micro_batch));
+}
+
+// From the least recomputation and offload to the most, as far as they are open.
+std::vector<KeepingRules> keeping_ladder(const KeepingRules& given, OpenChoices open) {
+  std::vector<KeepingRules> ladder = {
+      {given.recompute, open.offload ? std::vector<std::string>{"off"} : given.offload}};
+  if (open.recompute) {
+    ladder.resize(3, ladder.front());
+    ladder[0].recompute = {"off"};
+    ladder[1].recompute = {"light"};
+    ladder[2].recompute = {"full"};
+  }
+  if (open.offload) ladder.push_back({ladder.back().recompute, {"all"}});
+  return ladder;
+}
+
+// Where between a fit and a misfit the budget lies: 0 at the fit.
+double room_between(const Fit& fit, const Fit& misfit) {
+  const auto load = [](const Fit& one) {
+    return static_cast<double>(one.needed) / static_cast<double>(one.allowed);
+  };
+  return (1 - load(fit)) / (load(misfit) - load(fit));
+}
+
+class Fitter {
+ public:
+  Fitter(TrainingShape job, OpenChoices open, const Budget& budget)
+      : job_(std::move(job)),
+        budget_(budget),
+        open_(open),
+        ladder_(keeping_ladder(job_.settings.keeping, open)),
+        fastest_(open.micro_batch ? fastest_micro_batch(job_) : job_.settings.micro_batch),
+        least_(open.micro_batch ? 1 : fastest_) {}
+
+  Fit thriftiest() { return attempt(ladder_.back(), least_); }
+
+  Fit best() {
+    if (!might_fit(job_, budget_)) return thriftiest();
+    if (Fit fit = attempt(ladder_.front(), fastest_); fit.fits()) return fit;
+    if (Fit fit = thriftiest(); !fit.fits()) return fit;
+    size_t rung = 0;
+    while (!attempt(ladder_[rung], least_).fits()) ++rung;
+    const bool is_full = open_.recompute && rung == 2 && job_.layout.stage_layers.size() == 1;
+    return is_full ? with_fewest_blocks_in_full() : with_largest_micro_batch(ladder_[rung]);
+  }
+
+ private:
+  Fit attempt(const KeepingRules& keeping, int64_t micro_batch) {
+    for (const Fit& fit : tried_) {
+      const KeepingRules& other = fit.settings.keeping;
+      if (fit.settings.micro_batch == micro_batch && other.recompute == keeping.recompute &&
+          other.offload == keeping.offload)
+        return fit;
+    }
+    job_.settings.keeping = keeping;
+    job_.settings.micro_batch = micro_batch;
+    return tried_.emplace_back(fit_as_it_is(job_, budget_));
+  }
+
+  // Memory is nearly linear in the micro-batch, and below in the blocks, so a first guess is rarely wrong.
+  Fit with_largest_micro_batch(const KeepingRules& keeping) {
+    const Fit largest = attempt(keeping, fastest_);
+    if (largest.fits()) return largest;
+    const double room = room_between(attempt(keeping, least_), largest);
+    for (int64_t size = least_ + static_cast<int64_t>(room * static_cast<double>(fastest_ - least_));
+         size > least_;) {
+      size = evened(job_.most_examples_of_a_rank(), size);
+      if (Fit fit = attempt(keeping, size); fit.fits()) return fit;
+      size -= 1 + size / 8;
+    }
+    return attempt(keeping, least_);
+  }
+
+  Fit with_fewest_blocks_in_full() {
+    const int64_t blocks = std::ssize(job_.model.config.layers);
+    const double room = room_between(attempt(ladder_[2], least_), attempt(ladder_[1], least_));
+    for (auto light = static_cast<int64_t>(room * static_cast<double>(blocks)); light > 0;
+         light -= 1 + light / 8) {
+      const KeepingRules mixed{{"light", fmt::format("0-{}=full", blocks - light - 1)}, ladder_[2].offload};
+      if (Fit fit = attempt(mixed, least_); fit.fits()) return fit;
+    }
+    return attempt(ladder_[2], least_);
+  }
+
+  TrainingShape job_;
+  const Budget& budget_;
+  OpenChoices open_;
+  std::vector<KeepingRules> ladder_;
+  int64_t fastest_;
+  int64_t least_;
+  std::vector<Fit> tried_;
+};
+
+}  // namespace
+
+uint64_t Fit::process_bytes(const Mesh& mesh, int threads) const {
+  // Replicas read the same mapped pages, unless `model` has them copy out columns.
+  const uint64_t readers = mesh.size_along({"model"}) > 1 ? 1 : mesh.size_along({"data", "seq"});
+  uint64_t own = memory.front().program + (mesh.size() - 1) * thread_bytes(threads);
+  uint64_t copies = 0;
+  for (size_t kind = 0; kind < kinds.size(); ++kind) {
+    const MemoryUse& each = memory[kind];
+    own += kinds[kind].size() *
+           (each.peak() - each.program - each.saving() - each.mapped + each.mapped / readers);
+    copies += kinds[kind].size() * each.checkpoint;
+  }
+  return own + std::max(copies, memory.front().writing);
+}
+
+void Fit::weigh(const Budget& budget, const Mesh& mesh, int threads) {
+  double tightest = -1;
+  for (size_t kind = 0; kind < kinds.size(); ++kind) {
+    uint64_t room = UINT64_MAX;
+    for (const int rank : kinds[kind]) room = std::min(room, budget.of(rank));
+    const double load = static_cast<double>(memory[kind].peak()) / static_cast<double>(room);
+    if (load <= tightest) continue;
+    tightest = load;
+    needed = memory[kind].peak();
+    allowed = room;
+  }
+  if (budget.is_pooled) needed = process_bytes(mesh, threads);
+}
+
+const MemoryUse& Fit::memory_of(int rank) const {
+  const auto has_rank = [&](const std::vector<int>& kind) { return std::ranges::count(kind, rank) > 0; };
+  return memory[std::ranges::find_if(kinds, has_rank) - kinds.begin()];
+}
+
+// Short passes repay less of the packing of the weights; few passes leave a pipeline idle.
+int64_t fastest_micro_batch(const TrainingShape& job) {
+  constexpr double kPackingInTokens = 24;
+  const int64_t examples = job.most_examples_of_a_rank();
+  const int64_t tokens = parts_of(examples * job.examples.typical, job.layout.mesh.size_along({"seq"}));
+  const auto later_stages = static_cast<double>(job.layout.stage_layers.size() - 1);
+  const auto for_pipeline =
+      std::llround(std::sqrt(later_stages * static_cast<double>(tokens) / kPackingInTokens));
+  const int64_t enough = job.layout.mesh.size_along({"fsdp"}) > 1 ? job.gathering_tokens : kFastPassTokens;
+  return parts_of(examples, std::max<int64_t>(parts_of(tokens, enough), for_pipeline));
+}
+
+Fit fit_as_it_is(const TrainingShape& job, const Budget& budget) {
+  Fit fit{job.settings, kinds_of_ranks(job)};
+  for (const std::vector<int>& kind : fit.kinds) fit.memory.push_back(training_memory(job, kind.front()));
+  fit.weigh(budget, job.layout.mesh, job.threads);
+  return fit;
+}
+
+std::optional<Fit> with_checkpoint_copy(const TrainingShape& job, const Budget& budget, Fit fit) {
+  // Masters and moments, of which each replica saves its share.
+  const uint64_t replicas = job.layout.mesh.size_along({"data", "seq"});
+  for (MemoryUse& memory : fit.memory)
+    memory.checkpoint = 3 * memory.gradients / (job.lean ? 2 : 1) / replicas;
+  fit.weigh(budget, job.layout.mesh, job.threads);
+  return fit.fits() ? std::optional(fit) : std::nullopt;
+}
+
+Fit thriftiest_fit(TrainingShape job, OpenChoices open, const Budget& budget) {
+  return Fitter(std::move(job), open, budget).thriftiest();
+}
+
+Fit fit_training(TrainingShape job, OpenChoices open, const Budget& budget) {
+  return Fitter(std::move(job), open, budget).best();
+}
+
+bool might_fit(const TrainingShape& job, const Budget& budget) {
+  const Mesh& mesh = job.layout.mesh;
+  const int64_t parts = budget.is_pooled ? 1 : mesh.size_along({"pipeline", "expert", "fsdp", "model"});
+  // Specs may split a parameter along any axis.
+  return least_state_bytes(job) / (job.layout.specs.empty() ? parts : mesh.size()) <=
+         std::ranges::max(budget.of_ranks);
+}
+
+}  // namespace shoal::plan

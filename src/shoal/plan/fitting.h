@@ -1,0 +1,57 @@
+// Choosing the settings that change a job's memory and speed, and not its result.
+#pragma once
+
+#include "shoal/plan/training.h"
+
+namespace shoal::plan {
+
+struct Budget {
+  std::vector<uint64_t> of_ranks;  // by rank; the last stands for all after it
+  bool is_pooled = false;  // the ranks are threads of one process, and there is one figure for them all
+
+  uint64_t of(int rank) const { return of_ranks[std::min<size_t>(rank, of_ranks.size() - 1)]; }
+};
+
+// Which of a job's settings are left to choose.
+struct OpenChoices {
+  bool micro_batch = true;
+  bool recompute = true;
+  bool offload = true;
+};
+
+struct Fit {
+  TrainerSettings settings;
+  RankKinds kinds;
+  std::vector<MemoryUse> memory;  // of each kind
+  // Of the rank that is shortest of room, or of the process if the budget is pooled.
+  uint64_t needed = 0;
+  uint64_t allowed = 0;
+
+  bool fits() const { return needed <= allowed; }
+  const MemoryUse& memory_of(int rank) const;
+  const MemoryUse& largest() const { return *std::ranges::max_element(memory, {}, &MemoryUse::peak); }
+  // What all the ranks take as threads of one process, with that many compute threads each.
+  uint64_t process_bytes(const Mesh& mesh, int threads) const;
+  // Sets `needed` and `allowed` from the ranks' memory.
+  void weigh(const Budget& budget, const Mesh& mesh, int threads);
+};
+
+// When memory is no object.
+int64_t fastest_micro_batch(const TrainingShape& job);
+
+// With the job's settings as they are.
+Fit fit_as_it_is(const TrainingShape& job, const Budget& budget);
+// With the choices that take the least memory.
+Fit thriftiest_fit(TrainingShape job, OpenChoices open, const Budget& budget);
+
+// The fastest choices that fit or, if none do, the thriftiest. A smaller micro-batch costs the least time,
+// then light recomputation, then full recomputation of more and more blocks, then offload.
+Fit fit_training(TrainingShape job, OpenChoices open, const Budget& budget);
+
+// With the copy of each rank's state that lets training go on during a save, if the budget has room for it.
+std::optional<Fit> with_checkpoint_copy(const TrainingShape& job, const Budget& budget, Fit fit);
+
+// False only if the job cannot fit whatever is chosen. Quick.
+bool might_fit(const TrainingShape& job, const Budget& budget);
+
+}  // namespace shoal::plan

@@ -1,0 +1,60 @@
+#include "shoal/plan/serving.h"
+
+namespace shoal::plan {
+namespace {
+
+std::pair<MemoryUse, ServingStage> rehearse_serving(const ServingShape& job, int rank) {
+  const SchedulerOptions& options = job.scheduler;
+  ShapeBackend backend(Expected{});
+  Model model(job.model.config);
+  ModelShard shard(backend, model, job.layout, rank);
+  shard.load(paper_reader(model, job.model.stored), {options.precision, false, job.model.quantized}, {});
+  const uint64_t weights = backend.live_bytes();
+  const KvLayout layout = cache_layout(model.config(), options);
+  const int64_t pages = cache_pages(model.config(), options);
+  ShardDecoder decoder(shard, {options.precision, layout, pages, job.kv_shard});
+  const uint64_t at_rest = backend.live_bytes();
+
+  const Draw draw;
+  const auto step = [&](int64_t sequences, int64_t each, int64_t cached) {
+    const std::vector<int32_t> tokens(each);
+    const std::vector<int32_t> own_pages(layout.pages_for(cached + each));
+    backend.expect(
+        {.example_tokens = static_cast<double>(each), .cached_tokens = static_cast<double>(cached)});
+    backend.take_work();
+    decoder.step(std::vector<SequenceStep>(sequences, {.tokens = tokens, .pages = own_pages, .draw = &draw}));
+    return ServingStep{sequences * each, backend.take_work()};
+  };
+  const int64_t context = longest_context(model.config(), options);
+  const int64_t prompt = std::clamp<int64_t>(context / 2, 1, kPlannedPromptTokens);
+  const int64_t streams = std::clamp<int64_t>(pages / layout.pages_for(prompt + 1), 1, options.max_running);
+  const int64_t pools = pools_of_replica(job.layout.mesh, job.kv_shard);
+  ServingStage stage{step(1, prompt, 0), step(1, 1, prompt), step(streams * pools, 1, prompt)};
+  // The largest step is the end of the longest prompt.
+  const int64_t chunk = std::min(options.step_tokens, pages * layout.page_size);
+  step(1, chunk, std::max<int64_t>(context - chunk, 0));
+  return {{.weights = weights + job.adapter_bytes / job.layout.stage_layers.size(),
+           .activations = backend.resident_bytes() - at_rest,
+           .cache = at_rest - weights,
+           .program = program_bytes(job.model, model) + thread_bytes(job.threads),
+           .mapped = backend.mapped_bytes()},
+          std::move(stage)};
+}
+
+}  // namespace
+
+ServingCost serving_cost(const ServingShape& job, const Budget& budget) {
+  const std::vector<int>& ranks = job.layout.mesh.ranks();
+  const auto each = static_cast<ptrdiff_t>(ranks.size() / job.layout.stage_layers.size());
+  ServingCost cost;
+  for (auto first = ranks.begin(); first != ranks.end(); first += each) {
+    auto [memory, stage] = rehearse_serving(job, *first);
+    cost.fit.kinds.emplace_back(first, first + each);
+    cost.fit.memory.push_back(memory);
+    cost.stages.push_back(std::move(stage));
+  }
+  cost.fit.weigh(budget, job.layout.mesh, job.threads);
+  return cost;
+}
+
+}  // namespace shoal::plan

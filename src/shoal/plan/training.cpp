@@ -1,0 +1,153 @@
+#include "shoal/plan/training.h"
+
+#include <cmath>
+#include <numeric>
+
+namespace shoal::plan {
+namespace {
+
+// For each place along the batch axes, as share_batch deals out equal examples.
+std::vector<int64_t> example_counts(const TrainingShape& job) {
+  const std::vector<double>& shares = job.layout.batch_shares;
+  const int64_t replicas = job.layout.mesh.size_along(batch_axes());
+  const int64_t each = replicas / std::ssize(shares);
+  const double scale = static_cast<double>(job.batch_size) / static_cast<double>(each) /
+                       std::reduce(shares.begin(), shares.end());
+  std::vector<int64_t> counts;
+  for (double end = 0; std::ssize(counts) < replicas;) {
+    const double start = end;
+    end += shares[counts.size() / each] * scale;
+    counts.push_back(std::llround(end) - std::llround(start));
+  }
+  return counts;
+}
+
+// One rank with its part of the model loaded, on the shape backend.
+class Rehearsal {
+ public:
+  Rehearsal(const TrainingShape& job, int rank)
+      : job_(job),
+        backend_(Expected{}),
+        model_(job.model.config),
+        shard_(backend_, with_adapter(), job.layout, rank) {
+    const DType precision = job.settings.precision;
+    shard_.load(paper_reader(model_, job.model.stored),
+                {precision, job.adapter.empty(), job.model.quantized, job.lean}, {precision, true});
+    trainer_.emplace(shard_, job.settings);
+
+    const std::vector<int64_t> counts = example_counts(job);
+    const Mesh& mesh = job.layout.mesh;
+    examples_ = counts[mesh.index_along(batch_axes(), rank)];
+    const bool is_in_step = shard_.holdings().gathers || mesh.size_along({"expert"}) > 1;
+    const int64_t most = std::max<int64_t>(is_in_step ? std::ranges::max(counts) : examples_, 1);
+    passes_ = (most + job.settings.micro_batch - 1) / job.settings.micro_batch;
+  }
+
+  MemoryUse memory() {
+    const uint64_t at_rest = backend_.live_bytes();
+    const int64_t examples = std::clamp<int64_t>(examples_, 1, job_.settings.micro_batch);
+    const int64_t length = (job_.examples.largest_pass(examples) + examples - 1) / examples;
+    // One more than the stage holds at once, since later passes find the arena as earlier ones left it.
+    const int64_t stages_left = shard_.rank().size_along("pipeline") - shard_.rank().index_along("pipeline");
+    const bool holds_all =
+        job_.layout.schedule == PipelineSchedule::gpipe && job_.layout.stage_layers.size() > 1;
+    step(std::vector(holds_all ? passes_ : std::min(passes_, stages_left + 1), examples), length);
+
+    const UpdatedBytes updated = backend_.updated_bytes();
+    // Packed, a token waiting to be shuffled takes about four bytes.
+    const uint64_t data = 4 * job_.examples.typical * (job_.examples.held + 8 * job_.batch_size);
+    return {.weights = at_rest - updated.gradients - updated.state,
+            .gradients = updated.gradients,
+            .optimizer = updated.state,
+            .activations = backend_.resident_bytes() - at_rest,
+            .writing = shard_.rank().number == 0 ? writing_bytes() : 0,
+            .program = program_bytes(job_.model, model_) + thread_bytes(job_.threads) + data,
+            .mapped = backend_.mapped_bytes()};
+  }
+
+  StepWork work() {
+    const int64_t micro_batch = job_.settings.micro_batch;
+    const int64_t last = std::max<int64_t>(examples_ - (passes_ - 1) * micro_batch, 0);
+    StepWork work{.last_pass_only = step({last}, job_.examples.typical), .passes = passes_};
+    work.one_more_pass = step({std::min(micro_batch, examples_), last}, job_.examples.typical);
+    return work;
+  }
+
+ private:
+  Model& with_adapter() {
+    if (!job_.adapter.empty()) declare_adapter(model_.parameters(), job_.adapter);
+    return model_;
+  }
+
+  // The largest tensor is put together from the messages that bring its parts, and converted.
+  uint64_t writing_bytes() const {
+    if (!job_.adapter.empty()) return 0;
+    const uint64_t elements = model_.config().vocabulary * model_.config().width;
+    const DType master = job_.lean ? DType::bf16 : DType::f32;
+    const DType saved = job_.settings.precision == DType::f32 ? DType::f32 : job_.model.stored;
+    return elements *
+           ((job_.layout.mesh.size() > 1 ? 2 * size_of(master) : 0) + (saved != master ? size_of(saved) : 0));
+  }
+
+  // A pass for each count of examples.
+  std::vector<Work> step(const std::vector<int64_t>& counts, int64_t length) {
+    const std::vector<int32_t> zeros(length);
+    const std::vector<Example> examples(std::ranges::max(counts), {zeros, zeros, zeros});
+    StepShare share{.tokens = 1, .targets = 1};
+    for (const int64_t count : counts) share.passes.push_back({std::span(examples).first(count)});
+    backend_.expect({static_cast<double>(length), job_.examples.target_share});
+    backend_.take_work();
+    trainer_->step(1, share, 0);
+    return backend_.take_work();
+  }
+
+  const TrainingShape& job_;
+  ShapeBackend backend_;
+  Model model_;
+  ModelShard shard_;
+  std::optional<Trainer> trainer_;
+  int64_t examples_ = 0;
+  int64_t passes_ = 0;
+};
+
+}  // namespace
+
+int64_t TrainingShape::most_examples_of_a_rank() const { return std::ranges::max(example_counts(*this)); }
+
+RankKinds kinds_of_ranks(const TrainingShape& job, const std::function<int64_t(int)>& place) {
+  const Mesh& mesh = job.layout.mesh;
+  const ModelConfig& config = job.model.config;
+  const std::vector<int64_t> counts = example_counts(job);
+  const int64_t models = mesh.size_along({"model"});
+  const int64_t within_replica = models * mesh.size_along({"seq"});
+  const int64_t within_expert = within_replica * mesh.size_along({"fsdp"});
+  const int64_t experts = mesh.size_along({"expert"});
+  std::map<std::array<int64_t, 5>, size_t> known;
+  RankKinds kinds;
+  // Places are row-major over kMeshAxes. Along `fsdp` and `seq` the first has the largest piece, by one row.
+  for (int64_t at = 0; at < mesh.size(); ++at) {
+    const int rank = mesh.ranks()[at];
+    const std::array traits = {
+        at / within_replica / std::ssize(counts), counts[at / within_replica % std::ssize(counts)],
+        even_share(config.mixture.experts, experts, at / within_expert % experts).count,
+        even_share(config.kv_heads < models ? config.heads : config.kv_heads, models, at % models).count,
+        place ? place(rank) : 0};
+    const auto [entry, is_new] = known.try_emplace(traits, kinds.size());
+    if (is_new) kinds.emplace_back();
+    kinds[entry->second].push_back(rank);
+  }
+  return kinds;
+}
+
+MemoryUse training_memory(const TrainingShape& job, int rank) { return Rehearsal(job, rank).memory(); }
+
+StepWork training_work(const TrainingShape& job, int rank) { return Rehearsal(job, rank).work(); }
+
+uint64_t least_state_bytes(const TrainingShape& job) {
+  const WeightCounts counts = weight_counts(job.model.config);
+  if (job.adapter.empty()) return counts.all * (job.lean ? 10 : 16);
+  if (!job.model.quantized) return counts.all * 2;
+  return counts.all * (job.model.quantized == DType::int8 ? 34 : 18) / 32;
+}
+
+}  // namespace shoal::plan
