@@ -12,7 +12,7 @@ build_packages=(
   libboost1.81-dev libcli11-dev libcurl4-openssl-dev libfmt-dev libgloo-dev libpcre2-dev libsimdjson-dev
   libssl-dev libtomlplusplus-dev libutf8proc-dev libxxhash-dev libzstd-dev nlohmann-json3-dev zlib1g-dev
 )
-test_packages=(libgtest-dev librapidcheck-dev)
+test_packages=(ccache libgtest-dev librapidcheck-dev python3-dev)
 
 say() { printf '==> %s\n' "$*" >&2; }
 
@@ -90,6 +90,10 @@ configure() {
   cmake -S . -B "$folder" -G Ninja --log-level=WARNING --no-warn-unused-cli \
     -DCMAKE_UNITY_BUILD=ON -DCMAKE_UNITY_BUILD_BATCH_SIZE=0 "$@" >/dev/null
 }
+
+# Options of configure that add the Python package, as FOLDER/python/shoal.
+# shellcheck disable=SC2034
+with_python=(-DSHOAL_PYTHON=ON "-DPython_EXECUTABLE=$venv/bin/python")
 
 # compile FOLDER [TARGET...]
 compile() { ninja -C "$1" -j "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}" "${@:2}" >&2; }

@@ -3,6 +3,7 @@
 import functools
 import json
 import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -11,12 +12,14 @@ from command import Command
 ROOT = Path(__file__).resolve().parents[2]
 # Tiny models gain nothing from torch's threads, which spin for minutes when the cores are shared.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+BUILD = Path(os.environ.get("SHOAL_BUILD_DIR", ROOT / "build")).resolve()
+sys.path.insert(0, str(BUILD / "python"))
 HUB_FILES = ["*.json", "*.jinja", "merges.txt", "model.safetensors"]
 
 
 @pytest.fixture(scope="session")
 def build_dir():
-    return Path(os.environ.get("SHOAL_BUILD_DIR", ROOT / "build")).resolve()
+    return BUILD
 
 
 @pytest.fixture(scope="session")

@@ -17,9 +17,13 @@ Recipe for_one_answer(Recipe recipe) {
 
 struct Generator::State {
   State(const ServingJob& job, const Recipe& recipe)
-      : codec(job.codec()), settings(generation_defaults(recipe, job.source())), scheduler(job.start()) {}
+      : codec(job.codec()),
+        text_source{.text_folder = job.source().text_folder},
+        settings(generation_defaults(recipe, job.source())),
+        scheduler(job.start()) {}
 
   TextCodec codec;
+  ModelSource text_source;
   GenerationDefaults settings;
   Scheduler scheduler;
 };
@@ -30,6 +34,10 @@ Generator::Generator(const Recipe& recipe, Reporter& reporter, const RankSource&
 Generator::~Generator() = default;
 
 bool Generator::has_chat_template() const { return state_->codec.has_template(); }
+
+void Generator::set_sampling(const Recipe& recipe) {
+  state_->settings = generation_defaults(recipe, state_->text_source);
+}
 
 Answer Generator::complete(std::string_view text, const OnText& on_text) {
   std::vector<int32_t> prompt = state_->codec.tokenizer().encode(text, true);

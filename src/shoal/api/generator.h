@@ -36,6 +36,9 @@ class Generator {
 
   bool has_chat_template() const;
 
+  // Later answers take `max_tokens`, `temperature`, `top_k`, `top_p` and `seed` from this recipe.
+  void set_sampling(const Recipe& recipe);
+
   // Both throw InputError if the prompt leaves no room in the model's context.
   Answer complete(std::string_view text, const OnText& on_text = {});
   // Turns that the call before already saw are not computed again.

@@ -2,6 +2,8 @@
 
 #include "shoal/api/evaluate.h"
 #include "shoal/api/export.h"
+#include "shoal/api/plan.h"
+#include "shoal/base/json.h"
 
 namespace shoal {
 
@@ -18,6 +20,13 @@ uint64_t export_model(const Recipe& recipe, const Path& out, Reporter* reporter)
   const Recipe checked = checked_recipe(recipe);
   Export job(checked, out, reporter != nullptr ? *reporter : silent);
   return job.write(real_file_system(), never).value_or(0);
+}
+
+std::string plan_job(PlannedJob job, const Recipe& recipe, const Path& topology, Reporter* reporter) {
+  Reporter silent;
+  const auto plan = job == PlannedJob::train ? plan_train : plan_serve;
+  return dump_json(
+      plan(checked_recipe(recipe), {.topology = topology}, reporter != nullptr ? *reporter : silent));
 }
 
 }  // namespace shoal

@@ -21,4 +21,10 @@ Scores evaluate_model(const Recipe& recipe, Reporter* reporter = nullptr);
 // As `shoal export`, in the recipe's `format`. Returns the bytes written.
 uint64_t export_model(const Recipe& recipe, const Path& out, Reporter* reporter = nullptr);
 
+enum class PlannedJob : uint8_t { train, serve };
+
+// The JSON text of `shoal plan --json`, for this machine or those in a topology file.
+std::string plan_job(PlannedJob job, const Recipe& recipe, const Path& topology = {},
+                     Reporter* reporter = nullptr);
+
 }  // namespace shoal

@@ -113,8 +113,8 @@ RankSource ranks_of(const Recipe& recipe, const PlanOptions& options, const plan
 bool saves_before_the_end(const Recipe& recipe, double seconds) {
   const auto is_due = [&](int64_t interval) { return interval > 0 && interval < recipe.steps.value_or(0); };
   const auto has_splits = [](const std::string& path) { return path_exists(Path(path) / "."); };
-  const bool validates =
-      recipe.valid_fraction > 0 || !recipe.valid_data.empty() || std::ranges::any_of(recipe.data, has_splits);
+  const bool validates = recipe.valid_fraction > 0 || !recipe.valid_data.empty() || recipe.valid_rows ||
+                         std::ranges::any_of(recipe.data, has_splits);
   return is_due(recipe.save_every) ||
          (validates && is_due(eval_interval(recipe, recipe.steps.value_or(0)))) ||
          (recipe.save_minutes > 0 && seconds > 60 * recipe.save_minutes);

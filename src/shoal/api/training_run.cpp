@@ -10,7 +10,7 @@
 namespace shoal {
 namespace {
 
-void check_losses(const std::vector<AuxiliaryLoss>& losses, const Recipe& recipe) {
+void check_losses(const std::vector<AuxiliaryLoss>& losses, const Recipe& recipe, Reporter* reporter) {
   std::set<std::string> names;
   for (const AuxiliaryLoss& loss : losses) {
     if (loss.name.empty() || !names.insert(loss.name).second)
@@ -20,6 +20,12 @@ void check_losses(const std::vector<AuxiliaryLoss>& losses, const Recipe& recipe
     if (recipe.device != "cpu" && !loss.lower) {
       fail_input("the loss '{}' cannot run on the device {}, where a loss must be given as StableHLO",
                  loss.name, recipe.device);
+    }
+    if (recipe.device != "cpu" && std::ranges::count(loss.taps, "examples") == 0 && reporter != nullptr) {
+      reporter->warn(
+          fmt::format("batches on {} are padded, and the loss '{}' does not take `examples`, which "
+                      "is 0 in the rows to leave out",
+                      recipe.device, loss.name));
     }
   }
 }
@@ -48,7 +54,7 @@ class TrainingRun::State {
 
   State(TrainingRun& run, const Recipe& asked, TrainingHooks hooks)
       : recipe(checked_recipe(asked)), run_(run), hooks_(std::move(hooks)), given_(recipe) {
-    check_losses(hooks_.losses, recipe);
+    check_losses(hooks_.losses, recipe, reporter_);
     link.losses = std::move(hooks_.losses);
     Recipe handed = recipe;
     for (std::shared_ptr<RowProvider>* rows : {&handed.data_rows, &handed.valid_rows}) {

@@ -9,4 +9,3 @@ set_source_files_properties(arguments.cpp PROPERTIES COMPILE_OPTIONS -O0 SKIP_UN
 add_executable(shoal main.cpp)
 target_link_libraries(shoal PRIVATE shoal_cli)
 set_target_properties(shoal PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
-install(TARGETS shoal)

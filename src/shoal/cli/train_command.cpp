@@ -5,6 +5,7 @@
 #include "shoal/cli/loss_curve.h"
 #include "shoal/cli/printable.h"
 #include "shoal/cli/signals.h"
+#include "shoal/cli/wandb_link.h"
 #include "shoal/report/series.h"
 
 namespace shoal {
@@ -75,8 +76,18 @@ void show_training(const TrainResult& result, const RunPaths& run, bool json) {
 int train_command(const Arguments& arguments, Console& console) {
   const Recipe recipe = load_recipe(arguments.recipe);
   const StopRequest& stop = stop_on_signals();
-  const TrainResult result = train(recipe, console, stop.is_made, real_file_system(), arguments.ranks);
+  std::optional<WandbLink> wandb;
+  RunObserver observer;
+  if (recipe.log == "wandb") {
+    observer = [&link = wandb.emplace(console)](const RunAtRest& rest) {
+      link.show(rest);
+      return false;
+    };
+  }
+  const TrainResult result =
+      train(recipe, console, stop.is_made, real_file_system(), arguments.ranks, observer);
   console.end_progress();
+  wandb.reset();
   if (!result.finished) {
     console.info(result.step == 0 ? "Stopped before the first step."
                                   : fmt::format("Stopped and saved at step {}. The same command resumes.",

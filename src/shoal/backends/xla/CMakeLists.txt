@@ -8,6 +8,14 @@ if(NOT SHOAL_PJRT_DIR AND SHOAL_BUNDLE)
   set_property(CACHE SHOAL_PJRT_DIR PROPERTY VALUE "${first}")
 endif()
 
+if(SKBUILD)
+  execute_process(OUTPUT_VARIABLE found OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET COMMAND ${Python_EXECUTABLE} -c
+    "import importlib.metadata as m; print(m.distribution('xla-cpu-pjrt').locate_file('xla_plugins/xla_cpu_pjrt'))")
+  if(found)
+    set_property(CACHE SHOAL_PJRT_DIR PROPERTY VALUE "${found}")
+  endif()
+endif()
+
 if(EXISTS ${SHOAL_PJRT_DIR}/include/pjrt_c_api.h)
   set(left_out "/no_client")
 else()
@@ -19,5 +27,10 @@ target_compile_options(shoal_xla PRIVATE $<$<CONFIG:Release>:-Og>)
 
 if(EXISTS ${SHOAL_PJRT_DIR}/include/pjrt_c_api.h)
   target_include_directories(shoal_xla SYSTEM PRIVATE ${SHOAL_PJRT_DIR}/include)
-  target_compile_definitions(shoal_xla PRIVATE SHOAL_PJRT_PACKAGES="${SHOAL_PJRT_DIR}/../..")
+  # The packages that pip builds a wheel with do not last.
+  if(NOT SKBUILD)
+    set(packages SHOAL_PJRT_PACKAGES="${SHOAL_PJRT_DIR}/../..")
+  endif()
+  set_source_files_properties(runtime/plugin_search.cpp PROPERTIES
+    SKIP_UNITY_BUILD_INCLUSION ON COMPILE_DEFINITIONS "${packages}")
 endif()

@@ -1,0 +1,44 @@
+# Names every missing system package at once, before any find_package can fail with a message of its own.
+
+set(headers_and_packages
+  boost/beast.hpp libboost1.81-dev
+  CLI/CLI.hpp libcli11-dev
+  fmt/core.h libfmt-dev
+  nlohmann/json.hpp nlohmann-json3-dev
+  openssl/evp.h libssl-dev
+  pcre2.h libpcre2-dev
+  simdjson.h libsimdjson-dev
+  toml++/toml.h libtomlplusplus-dev
+  utf8proc.h libutf8proc-dev
+  xxhash.h libxxhash-dev
+  zlib.h zlib1g-dev
+  zstd.h libzstd-dev)
+if(SHOAL_CURL OR NOT DEFINED SHOAL_CURL)
+  list(APPEND headers_and_packages curl/curl.h libcurl4-openssl-dev)
+endif()
+
+set(missing "")
+while(headers_and_packages)
+  list(POP_FRONT headers_and_packages header package)
+  unset(found)
+  find_path(found ${header} NO_CACHE)
+  if(NOT found)
+    list(APPEND missing ${package})
+  endif()
+endwhile()
+
+find_package(PkgConfig QUIET)
+if(NOT PKG_CONFIG_FOUND)
+  list(APPEND missing pkg-config)
+endif()
+if(SHOAL_PYTHON)
+  find_package(Python 3.11 QUIET COMPONENTS Interpreter Development.Module)
+  if(NOT Python_FOUND)
+    list(APPEND missing python3-dev)
+  endif()
+endif()
+
+if(missing)
+  list(JOIN missing " " missing)
+  message(FATAL_ERROR "System packages are missing. On Debian 12, run:\n  apt-get install ${missing}\n")
+endif()

@@ -1,0 +1,41 @@
+"""The jobs that are one call. Each takes the settings of its command."""
+
+import json
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from shoal import _native
+from shoal._recipe import ModelLike, PathLike, Recipe
+
+
+@dataclass(frozen=True)
+class Scores:
+    loss: float
+    perplexity: float
+    bits_per_byte: float
+    token_accuracy: float
+    targets: int
+    examples: int
+
+
+def evaluate(model: ModelLike, **settings: object) -> Scores:
+    """Scores a model on `data`: files, or an iterable that ends."""
+    return Scores(*_native.evaluate(Recipe(model, **settings)._for_job()))
+
+
+def export(model: ModelLike, out: PathLike, **settings: object) -> Path:
+    """Writes a model to `out` in the `format` "hf", "peft", "gguf" or "ollama"."""
+    _native.export(Recipe(model, **settings)._for_job(), os.fspath(out))
+    return Path(out)
+
+
+def plan(
+    model: ModelLike, job: Literal["train", "serve"] = "train", *, topology: PathLike = "", **settings: object
+) -> dict[str, Any]:
+    """What `shoal plan --json` prints: `peak_bytes`, `fits`, `tokens_per_second`, `ranks` and more."""
+    if job not in ("train", "serve"):
+        raise _native.InputError(f"a plan is for 'train' or 'serve', not {job!r}")
+    recipe = Recipe(model, **settings)._for_job()
+    return dict(json.loads(_native.plan(recipe, job == "serve", os.fspath(topology))))

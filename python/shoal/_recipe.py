@@ -1,0 +1,87 @@
+"""A job's settings, under the names of the command's flags."""
+
+import json
+import os
+from collections.abc import Iterable, Mapping
+from typing import Any, Self, TypeAlias
+
+from shoal import _native
+from shoal._mesh import Mesh
+from shoal._rows import Rows
+
+PathLike: TypeAlias = str | os.PathLike[str]
+Data: TypeAlias = PathLike | Iterable[PathLike] | Iterable[Mapping[str, Any]]
+
+
+class Recipe:
+    """`Recipe("org/name", lora=16, lr=1e-4)`; `Recipe(other, steps=50)` is a changed copy.
+
+    Every flag is a key, with `_` for `-`. None restores a default. `data` and `valid_data` may be iterables.
+    """
+
+    def __init__(self, model: "ModelLike | None" = None, **settings: object) -> None:
+        self._native: _native.Recipe
+        self._rows: dict[str, Iterable[object]] = {}
+        if isinstance(model, Recipe):
+            self._native, self._rows = _native.Recipe(model._native), dict(model._rows)
+        else:
+            self._native, settings = _native.Recipe(), {"model": model, **settings}
+        for key in settings.keys() & {"data", "valid_data"}:
+            value = settings[key]
+            self._rows.pop(key, None)
+            if value is not None and not _names_files(value):
+                self._rows[key], settings[key] = _iterable(key, value), None
+        self._native.apply(json.dumps(settings, default=_as_json))
+
+    @classmethod
+    def from_file(cls, file: PathLike, hardware: str = "", **settings: object) -> Self:
+        """A TOML recipe, under the hardware rule that matches, with `settings` laid over it."""
+        recipe = cls()
+        recipe._native = _native.Recipe.load(os.fspath(file), hardware)
+        return cls(recipe, **settings)
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """Those that are not left to the job."""
+        return dict(json.loads(self._native.json()))
+
+    def _for_job(self) -> _native.Recipe:
+        """With readers of its own for the iterables."""
+        native = _native.Recipe(self._native)
+        for key, source in self._rows.items():
+            rows = Rows(source)
+            native.set_rows(key, rows.extent, rows.start, rows.read)
+        return native
+
+    def __repr__(self) -> str:
+        usual = Recipe().settings
+        changed = (f"{key}={value!r}" for key, value in self.settings.items() if usual.get(key) != value)
+        return f"Recipe({', '.join(changed)})"
+
+
+ModelLike: TypeAlias = PathLike | Recipe
+
+
+def _names_files(data: object) -> bool:
+    items = data if isinstance(data, list | tuple) and data else [data]
+    return all(isinstance(item, str | os.PathLike) for item in items)
+
+
+def _iterable(key: str, value: Any) -> Any:
+    if isinstance(value, Mapping):
+        raise _native.InputError(
+            f"{key} is a mapping with the keys {list(value)[:5]}; pick one of its splits"
+        )
+    if not (hasattr(value, "__iter__") or hasattr(value, "__getitem__")):
+        raise _native.InputError(f"{key} must be a path or an iterable of rows, not {type(value).__name__}")
+    return value
+
+
+def _as_json(value: Any) -> Any:
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if isinstance(value, Mesh):
+        return str(value)
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    raise _native.InputError(f"a setting cannot be of the type {type(value).__name__}")

@@ -1,0 +1,170 @@
+"""Training, whole or a step at a time."""
+
+import weakref
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Self
+
+from shoal import _native
+from shoal._callbacks import Callback
+from shoal._interrupts import Interrupts
+from shoal._losses import Loss
+from shoal._native import Metrics, Tensor
+from shoal._recipe import ModelLike, Recipe
+from shoal._wandb import WandB
+
+
+class Trainer:
+    """Starts the run in `out`, or resumes it, with the settings of `shoal train`.
+
+    Data, losses and callbacks are called on the thread that calls the trainer. A trainer that is dropped, or
+    still open at exit, is closed.
+    """
+
+    def __init__(
+        self,
+        model: ModelLike | None = None,
+        *,
+        losses: Sequence[Loss] = (),
+        callbacks: Sequence[Callback] = (),
+        **settings: object,
+    ) -> None:
+        recipe = Recipe(model, **settings)
+        self._callbacks = list(callbacks)
+        if recipe.settings.get("log") == "wandb" and not any(isinstance(each, WandB) for each in callbacks):
+            self._callbacks.append(WandB())
+        self._started: list[Callback] = []
+        self._interrupts = Interrupts()
+        with self._interrupts.deferred():
+            self._run = _native.Run(recipe._for_job(), self._hooks(losses, recipe.settings["device"]))
+        weakref.finalize(self, self._run.close)
+        self.recipe = Recipe(recipe)
+        """With every automatic choice filled in."""
+        self.recipe._native.apply(self._run.recipe().json())
+        self.out = Path(self.recipe.settings["out"])
+        with ExitStack() as on_failure:
+            on_failure.callback(self.close)
+            for callback in self._callbacks:
+                callback.on_start(self)
+                self._started.append(callback)
+            on_failure.pop_all()
+
+    def run(self) -> Metrics | None:
+        """Takes all the steps that are left, and returns the last one's metrics."""
+        last = None
+        with self, self._interrupts.deferred():
+            for metrics in self:
+                last = metrics
+        return last
+
+    def step(self) -> Metrics | None:
+        """Takes one step; None once the run has ended. The last also writes the model."""
+        with self._working():
+            return self._run.step()
+
+    def backward(self) -> bool:
+        """Takes the first half of a step, which leaves gradients. False once the run has ended."""
+        with self._working():
+            return self._run.backward()
+
+    def stop_early(self) -> None:
+        """Makes the step that is under way, or else the one just done, the last."""
+        self._run.stop_early()
+
+    def close(self) -> None:
+        """Saves and ends the run. A new trainer with the same settings resumes it."""
+        with self._working():
+            self._run.close()
+
+    @property
+    def steps_done(self) -> int:
+        return self._run.steps_done
+
+    @property
+    def finished(self) -> bool:
+        """Whether the run has ended with its model written."""
+        return self._run.is_finished
+
+    @property
+    def ranks(self) -> int:
+        return self._run.ranks
+
+    def parameters(self, rank: int | None = None) -> Mapping[str, Tensor]:
+        """The parameters that train, by name: whole, or the parts that one rank holds."""
+        return _Tensors(self._run.names(rank), lambda name: self._run.parameter(name, rank))
+
+    def gradients(self, rank: int | None = None) -> Mapping[str, Tensor]:
+        """Their gradients before clipping, after `backward` or in `on_gradients`. The update zeroes them."""
+        return _Tensors(self._run.names(rank), lambda name: self._run.gradient(name, rank))
+
+    def set_parameter(self, name: str, array: object) -> None:
+        """Copies a whole array to every rank that holds any of the parameter."""
+        self._run.set_parameter(name, array)
+
+    def set_gradient(self, name: str, array: object) -> None:
+        """The same for its gradient."""
+        self._run.set_gradient(name, array)
+
+    def __iter__(self) -> Iterator[Metrics]:
+        while (metrics := self.step()) is not None:
+            yield metrics
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_exception: object) -> None:
+        self.close()
+
+    @contextmanager
+    def _working(self) -> Iterator[None]:
+        with self._interrupts.deferred():
+            try:
+                yield
+                if self._interrupts.is_asked():
+                    self._run.close()
+            finally:
+                while self._run.has_ended and self._started:
+                    self._started.pop(0).on_end(self)
+
+    def _hooks(self, losses: Sequence[Loss], device: str) -> _native.Hooks:
+        # The collector cannot see a cycle that passes through the native run.
+        own = weakref.ref(self)
+
+        def tell(event: str, *arguments: object) -> None:
+            trainer = own()
+            for callback in trainer._started if trainer else ():
+                getattr(callback, event)(trainer, *arguments)
+
+        hooks = _native.Hooks()
+        for loss in losses:
+            lower = None if device == "cpu" else loss._lowering(device)
+            hooks.add_loss(loss.name, loss.taps, loss.weight, loss._compute, lower)
+        hooks.should_stop(self._interrupts.is_asked)
+        hooks.on_step(lambda metrics: tell("on_step", metrics))
+        hooks.on_validation(lambda valid_loss: tell("on_evaluation", valid_loss))
+        if any(type(each).on_gradients is not Callback.on_gradients for each in self._callbacks):
+            hooks.on_gradients(lambda: tell("on_gradients"))
+        return hooks
+
+
+class _Tensors(Mapping[str, Tensor]):
+    """Looks a tensor up only when asked, since one that ranks share has to be put together."""
+
+    def __init__(self, names: list[str], find: Callable[[str], Tensor]) -> None:
+        self._names = dict.fromkeys(names)
+        self._find = find
+
+    def __getitem__(self, name: str) -> Tensor:
+        if name not in self._names:
+            raise KeyError(name)
+        return self._find(name)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._names
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
+
+    def __len__(self) -> int:
+        return len(self._names)

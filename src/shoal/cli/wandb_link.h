@@ -1,0 +1,34 @@
+// `--log wandb`. The client is Python's, so the metrics go to a process of the Python that installed shoal.
+#pragma once
+
+#include <sys/types.h>
+
+#include "shoal/api/training/observer.h"
+#include "shoal/base/reporter.h"
+
+namespace shoal {
+
+class WandbLink {
+ public:
+  // Throws InputError if this is not the command that pip installs.
+  explicit WandbLink(Reporter& reporter);
+  // Waits until the client has finished.
+  ~WandbLink();
+  WandbLink(const WandbLink&) = delete;
+  WandbLink& operator=(const WandbLink&) = delete;
+
+  // The first call starts the client, and throws InputError if it cannot log. Losing it later is a warning.
+  void show(const RunAtRest& rest);
+
+ private:
+  void start(const Recipe& recipe);
+  void send(std::string_view line);
+
+  Reporter& reporter_;
+  std::string python_;
+  pid_t client_ = 0;
+  int socket_ = -1;
+  bool is_lost_ = false;
+};
+
+}  // namespace shoal
