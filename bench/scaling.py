@@ -13,7 +13,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -57,17 +57,15 @@ def ranks(
         "MASTER_PORT": str(port),
     }
     words = [str(word) for word in command]
-    children = [
-        subprocess.Popen(words, cwd=ROOT, env={**env, "RANK": str(rank)}, stdout=subprocess.PIPE, text=True)
-        for rank in range(count)
-    ]
-    try:
+    with ExitStack() as stack:
+        children = []
+        for rank in range(count):
+            own = {**env, "RANK": str(rank)}
+            child = subprocess.Popen(words, cwd=ROOT, env=own, stdout=subprocess.PIPE, text=True)
+            children.append(stack.enter_context(child))
+        for child in children:
+            stack.callback(child.kill)
         yield children
-    finally:
-        for child in children:
-            child.kill()
-        for child in children:
-            child.communicate()
 
 
 @contextmanager
@@ -173,7 +171,9 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         model, data = Path(folder, "model"), write_token_rows(Path(folder, "rows.jsonl"), rows)
         call_torch("save_model", folder=model, config={**SMOLLM2_135M, "num_hidden_layers": options.layers})
-        flags = ["--data", data, "--batch-size", batch, "--seq-len", options.seq_len, "--lr", 1e-4]
+        # shoal picks its micro-batch by the mean length, so it gets many more rows, which it never reaches.
+        longer = write_token_rows(Path(folder, "longer.jsonl"), rows + rows[batch:] * 50)
+        flags = ["--data", longer, "--batch-size", batch, "--seq-len", options.seq_len, "--lr", 1e-4]
         seconds = {}
         for job in (JOBS[name] for name in options.parts if name in JOBS):
             with trained(job, model, flags, options.steps + 1) as (steps, _):

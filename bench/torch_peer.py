@@ -103,7 +103,7 @@ def ddp_seconds(folder: str, data: str, batch: int, dtype: str, micro_batch: int
     rank, ranks = torch.distributed.get_rank(), torch.distributed.get_world_size()
     model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=DTYPES[dtype]).train()
     shared = torch.nn.parallel.DistributedDataParallel(
-        model, gradient_as_bucket_view=True, broadcast_buffers=False
+        model, gradient_as_bucket_view=True, forward_sync_buffers=False
     )
     optimizer = torch.optim.AdamW(model.parameters(), lr=1e-4, fused=True)
     rows = [row["input_ids"] for row in read_jsonl(Path(data))]
