@@ -21,7 +21,7 @@ class Ranks(list):
 
     def __init__(self, shoal, count, *arguments, prefixes=None, env=None):
         shared = {"WORLD_SIZE": count, "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port(), **(env or {})}
-        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        pipes = {**dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE), "errors": "replace"}
         super().__init__(
             subprocess.Popen(
                 [*words, *shoal.argv(arguments)], env=environment({**shared, "RANK": rank}), **pipes
@@ -36,7 +36,7 @@ class Ranks(list):
         for process in self:
             process.kill()
         for process in self:
-            process.communicate()
+            process.__exit__(None, None, None)
 
     def finish(self, rank, status=0):
         """Its standard output and error, once it has exited with that status."""

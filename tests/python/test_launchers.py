@@ -67,10 +67,10 @@ def test_mpirun(shoal, job, alone, tmp_path, launcher, mesh):
 
 
 def test_torchrun_restarts_a_job_whose_rank_is_killed(shoal, job, tmp_path):
-    run, flags = tmp_path / "run", [*job, "--steps", 60, "--save-every", 2]
+    run, flags = tmp_path / "run", [*job, "--steps", 200, "--save-every", 5, "--mesh", "fsdp=2"]
     shoal(*flags, "--out", tmp_path / "alone")
     words = [*TORCHRUN, "--nproc-per-node", 2, "--max-restarts", 1, "--master-addr", "127.0.0.1"]
-    words += ["--master-port", free_port(), shoal.path, *flags, "--mesh", "fsdp=2", "--out", run, "--json"]
+    words += ["--master-port", free_port(), shoal.path, *flags, "--out", run, "--json"]
     with subprocess.Popen(list(map(str, words)), stdout=subprocess.PIPE, text=True) as agent:
         try:
             wait_until(lambda: len(saved_steps(run)) > 1, agent)
@@ -81,7 +81,7 @@ def test_torchrun_restarts_a_job_whose_rank_is_killed(shoal, job, tmp_path):
             agent.terminate()
     assert agent.returncode == 0
     assert json.loads(output)["resumed_step"] > 0
-    assert step_metrics(run) == pytest.approx(step_metrics(tmp_path / "alone"), rel=1e-2)
+    assert step_metrics(run) == step_metrics(tmp_path / "alone")
 
 
 def test_the_variables_of_srun(shoal, tiny_model):
@@ -146,6 +146,16 @@ def test_sigterm_saves_and_all_exit_with_143(shoal, job, tmp_path, signalled):
             ranks[rank].terminate()
         ranks.finish_all(status=143)
     assert saved_steps(tmp_path) == [steps_logged(tmp_path)]
+
+
+@pytest.mark.parametrize("signalled", [0, 1])
+def test_a_chat_ends_when_any_rank_is_signalled(shoal, tiny_model, signalled):
+    with Ranks(shoal, 2, "run", tiny_model(), "--max-tokens", 2, "--mesh", "model=2") as ranks:
+        print("Hello", file=ranks[0].stdin, flush=True)
+        assert ranks[0].stdout.buffer.readline()
+        ranks[signalled].terminate()
+        ranks[0].wait(PATIENCE)
+        assert "error" not in ranks.finish_all(status=143)[1]
 
 
 def test_a_server_ends_when_a_rank_dies_though_it_is_idle(shoal, tiny_model):

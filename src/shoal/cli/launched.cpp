@@ -18,7 +18,7 @@ constexpr std::chrono::seconds kGraceTime{2};
 // Passes signals on, and sees to it that the process ends when the job has.
 class Warden {
  public:
-  // `signal` is the one that a follower has had, or on rank 0 the one that a follower has told of.
+  // `signal` is the one that this process has had, or that rank 0 has been told of.
   Warden(ProcessLinks& links, const std::atomic<int>& signal, Console& console)
       : links_(links),
         signal_(signal),
@@ -44,11 +44,9 @@ class Warden {
         _exit(exit_status_after(signal_));
       }
     }
-    // Some commands end on the first signal without a word, and rank 0 has had it too.
-    const bool is_expected = signal_ != 0 && links_.rank() != 0 && ending->rank == 0 && ending->has_vanished;
-    if (!is_expected && !ending->message.empty()) console_.error(ending->message);
+    if (!ending->message.empty()) console_.error(ending->message);
     std::unique_lock lock(mutex_);
-    status_ = is_expected ? exit_status_after(signal_) : ending->status;
+    status_ = ending->status;
     changed_.notify_all();
     changed_.wait_for(lock, done, kGraceTime, [] { return false; });
     if (!done.stop_requested()) _exit(*status_);
@@ -76,23 +74,23 @@ int follow_quietly(const LaunchedRank& rank, Console& console) {
 
 int run_as_rank(const Command& command, Arguments arguments, const LaunchEnvironment& launch,
                 Console& console) {
-  std::atomic<int> passed_on = 0;
-  const LaunchedRank rank(launch, load_recipe(arguments.recipe),
-                          {.purpose = fmt::format("shoal {} {}", SHOAL_VERSION, command.name),
-                           .on_signal = [&](int signal) { passed_on = signal; }});
+  if (launch.rank == 0) console.info(fmt::format("Waiting for the launcher's {} processes", launch.size));
+  const LaunchedRank rank(
+      launch, load_recipe(arguments.recipe),
+      {.purpose = fmt::format("shoal {} {}", SHOAL_VERSION, command.name), .on_signal = note_signal});
   if (launch.rank != 0) return follow_quietly(rank, console);
 
   console.info(rank.roll());
   arguments.ranks = rank.source();
   ProcessLinks& links = rank.links();
-  Warden warden(links, passed_on, console);
+  Warden warden(links, only_note_signals(), console);
   // The error is printed before the others may exit, since a launcher then kills what is left.
   const auto run = [&] {
     try {
       return command.run(arguments, console);
     } catch (const Error&) {
       const std::optional<Ending> ending = links.wait_for_ending(0);
-      if (!ending || ending->rank == 0) throw;
+      if (!ending || (ending->rank == 0 && !ending->message.empty())) throw;
       return ending->status;
     }
   };

@@ -19,6 +19,7 @@ constexpr int64_t kEchoMilliseconds = 200;
 StopRequest stop_request;
 std::atomic<const char*> stop_notice = "";
 std::atomic<int64_t> first_signal_time = 0;
+std::atomic<int> noted_signal = 0;
 // NOLINTEND(cppcoreguidelines-avoid-non-const-global-variables)
 
 void say_from_handler(std::string_view text) {
@@ -71,6 +72,14 @@ const StopRequest& stop_on_signals(const char* notice) {
   sigaction(SIGHUP, nullptr, &hang_up);
   if (hang_up.sa_handler != SIG_IGN) handle_signal(SIGHUP, request_stop);
   return stop_request;
+}
+
+void note_signal(int signal) { noted_signal = signal; }
+
+const std::atomic<int>& only_note_signals() {
+  handle_signal(SIGINT, note_signal);
+  handle_signal(SIGTERM, note_signal);
+  return noted_signal;
 }
 
 bool ask_to_stop(int signal) {

@@ -20,6 +20,10 @@ struct StopRequest {
 const StopRequest& stop_on_signals(
     const char* notice = "\nSaving and stopping. Press Ctrl-C again to quit without saving.\n");
 
+// Until stop_on_signals, a signal only leaves its number here, as note_signal does at any time.
+const std::atomic<int>& only_note_signals();
+void note_signal(int signal);
+
 // Makes the request as that signal would, without counting as one. False before stop_on_signals.
 bool ask_to_stop(int signal);
 

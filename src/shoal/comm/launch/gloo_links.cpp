@@ -96,7 +96,7 @@ class GlooLinks final : public ProcessLinks {
     WireReader reader(message);
     if (tag == kSignalTag && options_.on_signal) options_.on_signal(reader.get<int>());
     if (tag != kEndingTag) return;
-    adopt({reader.get<int>(), reader.get<int>(), std::string(reader.bytes()), reader.get<bool>()});
+    adopt({reader.get<int>(), reader.get<int>(), std::string(reader.bytes())});
     part_from(peer);
   }
 
@@ -104,8 +104,7 @@ class GlooLinks final : public ProcessLinks {
     const RankPlace& place = places_[peer];
     adopt({peer, 1,
            fmt::format("rank {} (process {} on {}, {}) {}", peer, place.process, place.host, place.address,
-                       how),
-           true});
+                       how)});
     part_from(peer);
   }
 
@@ -122,8 +121,7 @@ class GlooLinks final : public ProcessLinks {
       ending_ = ending;
       parting_deadline_ = deadline_in(kPartingSeconds);
     }
-    const Message notice =
-        WireWriter().put(ending.rank).put(ending.status).put(ending.message).put(ending.has_vanished).take();
+    const Message notice = WireWriter().put(ending.rank).put(ending.status).put(ending.message).take();
     for (int peer = 0; peer < size(); ++peer) {
       if (peer != rank()) pairs_.send(peer, kEndingTag, notice);
     }

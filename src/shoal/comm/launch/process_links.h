@@ -12,9 +12,8 @@ namespace shoal {
 // Why the job is over. The first that any rank learns of is passed on to all.
 struct Ending {
   int rank = 0;
-  int status = 1;             // for the processes to exit with
-  std::string message;        // names the rank; empty if it ended the job in order
-  bool has_vanished = false;  // the rank did not say so itself
+  int status = 1;       // for the processes to exit with
+  std::string message;  // names the rank; empty if it ended the job in order
 };
 
 struct ProcessOptions {
