@@ -1,0 +1,210 @@
+#include "shoal/cluster/node.h"
+
+#include <malloc.h>
+
+#include "shoal/base/json.h"
+#include "shoal/base/wording.h"
+
+namespace shoal {
+namespace {
+
+constexpr auto kNodePoll = std::chrono::milliseconds(20);
+// A job that has lost its leader stops only when its pass is over.
+constexpr auto kLongestHandOver = std::chrono::minutes(2);
+
+Address numeric_listen_address(const Address& asked) {
+  const std::vector<Address> found = asked.resolved();
+  if (found.empty()) fail_input("--listen: no address is known for '{}'", asked.host);
+  const auto ipv4 =
+      std::ranges::find_if(found, [](const Address& one) { return !one.text().starts_with('['); });
+  return ipv4 != found.end() ? *ipv4 : found.front();
+}
+
+}  // namespace
+
+Node::Node(const Network& network, NodeOptions options, Reporter& reporter)
+    : network_(network),
+      options_(std::move(options)),
+      reporter_(reporter),
+      self_(NodeStatus::of_this_process(options_.id, options_.cores)) {
+  options_.listen = numeric_listen_address(options_.listen);
+  listener_ = network.rpc().listen(options_.listen.text());
+  if (!listener_) {
+    fail_input(
+        "cannot listen on {}: the port is taken, or the address is not this machine's; choose another with "
+        "--listen",
+        options_.listen.text());
+  }
+  options_.listen.port = listener_->port();
+  if (options_.is_announced) announcer_.emplace(network.key(), options_.listen);
+}
+
+Node::~Node() = default;
+
+void Node::run(const std::atomic<bool>& stop) {
+  while (!stop) {
+    std::unique_ptr<RpcStream> stream = listener_->accept(100);
+    std::erase_if(calls_, [](const auto& call) {
+      return call.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
+    });
+    if (!stream) continue;
+    calls_.push_back(std::async(std::launch::async, [this, stream = std::move(stream)]() mutable {
+      try {
+        take_call(std::make_unique<Connection>(std::move(stream), 2 * Network::kDialSeconds));
+      } catch (const ConnectionLost&) {  // NOLINT(bugprone-empty-catch): that is how a survey ends
+      } catch (const std::exception& error) {
+        reporter_.warn(fmt::format("a call failed: {}", error.what()));
+      }
+    }));
+  }
+  announcer_.reset();
+  {
+    const std::lock_guard lock(mutex_);
+    is_stopping_ = true;
+    if (job_) job_->links->abandon("its node was stopped");
+    changed_.notify_all();
+  }
+  calls_.clear();
+}
+
+void Node::take_call(std::unique_ptr<Connection> connection) {
+  const Json greeting = connection->hear();
+  const std::string version = greeting.value("version", "of no known version");
+  if (version != cluster_version()) {
+    reporter_.warn(
+        fmt::format("refused a machine that runs shoal {:.40}; this is {}", version, cluster_version()));
+    connection->say({{"version", cluster_version()}});
+  } else if (greeting.at("purpose") == "job") {
+    work(std::move(connection), greeting);
+  } else if (greeting.at("purpose") == "link") {
+    accept_link(std::move(connection), greeting);
+  } else {
+    answer_survey(*connection);
+  }
+}
+
+void Node::answer_survey(Connection& connection) {
+  connection.say(status().to_json());
+  for (;;) {
+    const bool wants_figures = connection.hear().at("ask") == "figures";
+    connection.say(wants_figures ? Json{{"figures", figures()}} : Json::object());
+  }
+}
+
+void Node::work(std::unique_ptr<Connection> leader, const Json& greeting) {
+  leader->set_patience(greeting.at("patience"));
+  std::shared_ptr<NodeLinks> links;
+  try {
+    links = begin_job(greeting);
+  } catch (const Error& error) {
+    leader->say({{"lost", greeting.at("rank")}, {"message", error.what()}});
+    return;
+  }
+  try {
+    links->attach(0, std::move(leader));
+    link_up(*links, greeting);
+    links->send(0, Channel::control, "");  // ready
+    options_.follow(links);
+    // The others may still need our connections to be open.
+    while (!links->loss()) std::this_thread::sleep_for(kNodePoll);
+  } catch (const std::bad_alloc&) {
+    links->abandon("out of memory");
+  } catch (const std::exception& error) {
+    links->abandon(error.what());
+  }
+  ::malloc_trim(0);
+  reporter_.info(fmt::format(
+      "{}, after {} of traffic. Waiting for the next.",
+      links->is_dismissed() ? "The job ended" : fmt::format("The job broke off ({})", links->loss()->what()),
+      human_bytes(links->bytes_moved())));
+  const std::lock_guard lock(mutex_);
+  job_.reset();
+  changed_.notify_all();
+}
+
+std::shared_ptr<NodeLinks> Node::begin_job(const Json& greeting) {
+  const Json& ranks = greeting.at("ranks");
+  std::vector<std::string> ids;
+  for (const Json& entry : ranks) ids.push_back(entry.at("id"));
+  const int rank = greeting.at("rank");
+  if (rank < 1 || rank >= std::ssize(ids) || ranks[rank].at("instance") != self_.instance)
+    fail("{} has been restarted", self_.id);
+  Job job{greeting.at("job"), ranks[0].at("instance"), Duty::from_json(greeting.at("duty")),
+          std::make_shared<NodeLinks>(rank, std::move(ids))};
+
+  std::unique_lock lock(mutex_);
+  if (job_ && job_->leader_instance == job.leader_instance) job_->links->lose(0, "it has planned again");
+  if (job_ && job_->links->loss())
+    changed_.wait_for(lock, kLongestHandOver, [&] { return !job_ || is_stopping_; });
+  if (is_stopping_) fail("{} is stopping", self_.id);
+  if (job_) fail("{} is busy with a job of {}", self_.id, job_->duty.leader);
+  reporter_.info(
+      fmt::format("Working for {}: {}, layers {}", job.duty.leader, job.duty.task, job.duty.layers()));
+  job_ = std::move(job);
+  changed_.notify_all();
+  return job_->links;
+}
+
+// Each node calls those of lower rank, and is called by the others.
+void Node::link_up(NodeLinks& links, const Json& greeting) {
+  for (int peer = 1; peer < links.rank() && !links.loss(); ++peer) {
+    const NodeStatus other = NodeStatus::from_json(greeting["ranks"][peer]);
+    try {
+      const Route route = network_.fastest_route(other.addresses, other.instance, false);
+      links.attach(peer, network_.call(route.address,
+                                       {{"purpose", "link"},
+                                        {"job", greeting["job"]},
+                                        {"rank", links.rank()},
+                                        {"patience", greeting["patience"]}},
+                                       greeting["patience"]));
+    } catch (const ConnectionLost& lost) {
+      links.lose(peer, lost.what());
+    }
+  }
+  // If one of those has died, or cannot get through, the leader hears of it and tells us.
+  for (int peer = links.rank() + 1; peer < links.size(); ++peer) {
+    while (!links.is_attached(peer) && !links.loss()) std::this_thread::sleep_for(kNodePoll / 10);
+  }
+}
+
+void Node::accept_link(std::unique_ptr<Connection> connection, const Json& greeting) {
+  connection->set_patience(greeting.at("patience"));
+  std::shared_ptr<NodeLinks> links;
+  {
+    std::unique_lock lock(mutex_);
+    const auto is_its_job = [&] { return job_ && job_->id == greeting.at("job"); };
+    while (!is_its_job() && !is_stopping_ && !connection->has_ended()) changed_.wait_for(lock, kNodePoll);
+    if (!is_its_job()) return;
+    links = job_->links;
+  }
+  links->attach(greeting.at("rank"), std::move(connection));
+}
+
+NodeStatus Node::status() {
+  NodeStatus status = self_;
+  status.memory = usable_memory(options_.memory);
+  if (options_.listen.is_wildcard()) {
+    for (const Interface& interface : local_interfaces())
+      status.addresses.push_back({interface.host, options_.listen.port});
+  } else {
+    status.addresses = {options_.listen};
+  }
+  std::erase_if(status.addresses, [](const Address& address) { return address.is_loopback(); });
+  const std::lock_guard lock(mutex_);
+  if (job_ && !job_->links->loss()) status.duty = job_->duty;
+  return status;
+}
+
+// Timed again for each job, since a machine's owner may have started or ended other work.
+std::string Node::figures() {
+  const bool is_busy = status().duty.has_value();
+  const std::lock_guard lock(measuring_);
+  const bool is_stale = std::chrono::steady_clock::now() - measured_ > std::chrono::seconds(30);
+  if (figures_.empty() || (is_stale && !is_busy)) {
+    figures_ = options_.measure();
+    measured_ = std::chrono::steady_clock::now();
+  }
+  return figures_;
+}
+
+}  // namespace shoal

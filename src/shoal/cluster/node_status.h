@@ -1,0 +1,46 @@
+// What a machine says of itself.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "shoal/base/json_fwd.h"
+#include "shoal/cluster/address.h"
+
+namespace shoal {
+
+// A machine's part in a job.
+struct Duty {
+  std::string leader;  // the id of the machine that started the job
+  std::string task;    // "train org/model"
+  int64_t first_layer = 0;
+  int64_t end_layer = 0;
+
+  Json to_json() const;
+  static Duty from_json(const Json& json);
+  // "0-18", or "none"
+  std::string layers() const;
+};
+
+struct NodeStatus {
+  std::string id;        // chosen by its user
+  std::string instance;  // random, and new at each start
+  std::string machine;   // equal for processes that share a kernel and a network
+  int cores = 0;
+  uint64_t memory = 0;             // the most that the process may use, what it uses now included
+  std::vector<Address> addresses;  // at which it listens, but for loopback
+  std::optional<Duty> duty;
+
+  Json to_json() const;
+  static NodeStatus from_json(const Json& json);
+
+  // This process, with a new instance. An empty `id` stands for the host's name. Throws InputError for an id
+  // that could not be named in --layer-split.
+  static NodeStatus of_this_process(const std::string& id, int cores);
+};
+
+// What is free plus what this process holds, or `limit` if that is less.
+uint64_t usable_memory(std::optional<uint64_t> limit);
+
+}  // namespace shoal

@@ -1,0 +1,173 @@
+#include "shoal/cluster/roster.h"
+
+#include <algorithm>
+
+#include "shoal/base/json.h"
+#include "shoal/cluster/crypto.h"
+#include "shoal/cluster/discovery.h"
+
+namespace shoal {
+namespace {
+
+// A member's addresses as another machine should try them. One on loopback can only have been reached from
+// its own machine, which is the leader's.
+std::vector<Address> addresses_for(const NodeStatus& caller, const Member& called) {
+  if (caller.machine == called.status.machine) return {called.route.address};
+  std::vector<Address> addresses = called.status.addresses;
+  if (!called.route.address.is_loopback() && std::ranges::count(addresses, called.route.address) == 0)
+    addresses.push_back(called.route.address);
+  return addresses;
+}
+
+}  // namespace
+
+Roster::Roster(const Network& network, PeerList peers, const NodeStatus& self)
+    : network_(network), peers_(std::move(peers)), self_(self) {}
+
+Attendance Roster::look(const std::set<std::string>& in_use) {
+  Attendance attendance;
+  std::vector<Address> wanted = peers_.addresses;
+  if (!peers_.file.empty()) std::ranges::copy(read_peers_file(peers_.file), std::back_inserter(wanted));
+  if (!peers_.is_given()) {
+    Sightings sightings = seek_nodes(network_.key());
+    wanted = std::move(sightings.nodes);
+    for (const std::string& host : sightings.strangers)
+      attendance.absentees.push_back({host, "it has another cluster key", true});
+  }
+  std::vector<Reply> questions;
+  for (size_t peer = 0; peer < wanted.size(); ++peer) {
+    for (const Address& address : wanted[peer].resolved()) {
+      Reply& question = questions.emplace_back(Reply{address, peer});
+      const auto heard = instance_at_.find(address);
+      if (heard != instance_at_.end() && in_use.contains(heard->second))
+        question.status = known_.at(heard->second).status;
+    }
+  }
+  std::vector<Reply> replies;
+  for (auto& reply : start_each(questions, [this](const Reply& question) { return ask(question); }))
+    replies.push_back(reply.get());
+  time_newcomers(replies);
+
+  std::set<size_t> answered;
+  std::set<Address> accounted_for;
+  std::set<std::string> listed;
+  for (const Reply& reply : replies) {
+    if (!reply.status || !known_.contains(reply.status->instance)) continue;
+    answered.insert(reply.peer);
+    accounted_for.insert(reply.status->addresses.begin(), reply.status->addresses.end());
+    instance_at_[reply.address] = reply.status->instance;
+    Member& member = known_[reply.status->instance];
+    member.status.memory = reply.status->memory;
+    member.status.duty = reply.status->duty;
+    if (listed.insert(member.status.instance).second) attendance.members.push_back(member);
+  }
+  for (size_t peer = 0; peer < wanted.size(); ++peer) {
+    Absentee absentee{wanted[peer].text(), "no address is known for that name"};
+    bool is_elsewhere = answered.contains(peer);
+    for (const Reply& reply : replies) {
+      if (reply.peer != peer) continue;
+      is_elsewhere = is_elsewhere || accounted_for.contains(reply.address);
+      if (absentee.is_refusal) continue;
+      absentee.why = reply.status ? "it stopped answering" : reply.failure.why;
+      absentee.is_refusal = reply.failure.is_refusal;
+    }
+    if (!is_elsewhere && (peers_.is_given() || absentee.is_refusal)) attendance.absentees.push_back(absentee);
+  }
+  if (!peers_.is_given())
+    std::ranges::sort(attendance.members, {}, [](const Member& one) { return one.status.id; });
+  return attendance;
+}
+
+bool Roster::is_self(const Member& member) const {
+  return member.status.machine == self_.machine && member.status.id == self_.id;
+}
+
+Roster::Reply Roster::ask(Reply question) const {
+  if (question.status) return question;
+  try {
+    question.status =
+        NodeStatus::from_json(answer_on(*network_.call(question.address, {{"purpose", "survey"}})));
+  } catch (const Refused& refusal) {
+    question.failure = {.why = refusal.what(), .is_refusal = true};
+  } catch (const ConnectionLost& lost) {
+    question.failure = {.why = lost.what()};
+  }
+  return question;
+}
+
+// Links are timed one at a time, as they share this machine's interfaces; then machines all at once, as they
+// will work. A known member is timed again if it no longer answers on its route.
+void Roster::time_newcomers(const std::vector<Reply>& replies) {
+  std::map<std::string, std::vector<Address>> addresses;
+  for (const Reply& reply : replies) {
+    if (reply.status) addresses[reply.status->instance].push_back(reply.address);
+  }
+  std::vector<Member> newcomers;
+  for (const Reply& reply : replies) {
+    if (!reply.status) continue;
+    const std::string& instance = reply.status->instance;
+    const std::vector<Address> live = std::exchange(addresses[instance], {});
+    const auto known = known_.find(instance);
+    if (live.empty() || (known != known_.end() && std::ranges::count(live, known->second.route.address) > 0))
+      continue;
+    try {
+      const Route route = network_.fastest_route(live, instance, true);
+      if (known != known_.end()) known->second.route = route;
+      if (known == known_.end()) newcomers.push_back({*reply.status, "", route});
+    } catch (const ConnectionLost&) {  // NOLINT(bugprone-empty-catch): look() lists it as absent
+    }
+  }
+  auto figures = start_each(newcomers, [this](const Member& member) {
+    const std::unique_ptr<Connection> survey = network_.call(member.route.address, {{"purpose", "survey"}});
+    answer_on(*survey);
+    survey->say({{"ask", "figures"}});
+    return answer_on(*survey).at("figures").get<std::string>();
+  });
+  for (size_t i = 0; i < newcomers.size(); ++i) {
+    try {
+      Member member{newcomers[i].status, figures[i].get(), newcomers[i].route};
+      member.status.id = unused_id(member.status, replies);
+      known_[member.status.instance] = member;
+    } catch (const ConnectionLost&) {  // NOLINT(bugprone-empty-catch): as above
+    }
+  }
+}
+
+// Machines that were installed from one image share a host name.
+std::string Roster::unused_id(const NodeStatus& status, const std::vector<Reply>& replies) const {
+  const auto is_taken = [&](const std::string& id) {
+    return (id == self_.id && status.machine != self_.machine) ||
+           std::ranges::any_of(replies, [&](const Reply& reply) {
+             return reply.status && known_.contains(reply.status->instance) &&
+                    known_.at(reply.status->instance).status.id == id;
+           });
+  };
+  std::string id = status.id;
+  for (int number = 2; is_taken(id); ++number) id = fmt::format("{}-{}", status.id, number);
+  return id;
+}
+
+std::shared_ptr<NodeLinks> enlist(const Network& network, const NodeStatus& self,
+                                  const std::vector<Member>& members, const std::vector<Duty>& duties,
+                                  double patience) {
+  std::vector<std::string> ids = {self.id};
+  for (const Member& member : members) ids.push_back(member.status.id);
+  auto links = std::make_shared<NodeLinks>(0, std::move(ids));
+  const std::string job = hex_of(secure_random_bytes(12));
+  for (int rank = 1; rank < links->size(); ++rank) {
+    const Member& member = members[rank - 1];
+    Json ranks = Json::array({self.to_json()});
+    for (const Member& other : members) {
+      NodeStatus status = other.status;
+      status.addresses = addresses_for(member.status, other);
+      ranks.push_back(status.to_json());
+    }
+    const Json greeting = {{"purpose", "job"}, {"job", job},           {"rank", rank},
+                           {"ranks", ranks},   {"patience", patience}, {"duty", duties[rank - 1].to_json()}};
+    links->attach(rank, network.call(member.route.address, greeting, patience));
+  }
+  for (int rank = 1; rank < links->size(); ++rank) links->receive(rank, Channel::control);
+  return links;
+}
+
+}  // namespace shoal

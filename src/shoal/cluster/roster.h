@@ -1,0 +1,76 @@
+// The nodes that a job could use, as the machine that starts it sees them.
+#pragma once
+
+#include <map>
+#include <set>
+
+#include "shoal/cluster/network.h"
+#include "shoal/cluster/node_links.h"
+#include "shoal/cluster/node_status.h"
+
+namespace shoal {
+
+struct Member {
+  NodeStatus status;    // with an id that no other member has
+  std::string figures;  // from NodeOptions::measure
+  Route route;          // from this machine
+};
+
+struct Absentee {
+  std::string address;
+  std::string why;
+  bool is_refusal = false;  // waiting will not help
+};
+
+struct Attendance {
+  std::vector<Member> members;      // in the order listed, or else by id
+  std::vector<Absentee> absentees;  // listed peers that did not answer, and nodes that refused
+};
+
+struct PeerList {
+  std::vector<Address> addresses;
+  Path file;  // read again at each look, so that a node can be added to a running job
+
+  bool is_given() const { return !addresses.empty() || !file.empty(); }
+};
+
+// For one thread at a time.
+class Roster {
+ public:
+  // Without peers, nodes are sought by broadcast. The id of `self` is kept for this machine; a node on
+  // it with that id stands for it.
+  Roster(const Network& network, PeerList peers, const NodeStatus& self);
+
+  // Asks every node how it is. Machines and links are timed only when first seen. Those `in_use` are taken
+  // as they were, and not disturbed.
+  Attendance look(const std::set<std::string>& in_use = {});
+
+  // Whether the member is a node that stands for this very machine.
+  bool is_self(const Member& member) const;
+
+ private:
+  struct Reply {
+    Address address;
+    size_t peer = 0;  // its place in the list
+    std::optional<NodeStatus> status;
+    Absentee failure;
+  };
+
+  Reply ask(Reply question) const;
+  void time_newcomers(const std::vector<Reply>& replies);
+  std::string unused_id(const NodeStatus& status, const std::vector<Reply>& replies) const;
+
+  const Network& network_;
+  PeerList peers_;
+  NodeStatus self_;
+  std::map<std::string, Member> known_;         // by instance
+  std::map<Address, std::string> instance_at_;  // where each was last heard
+};
+
+// Opens links between this machine, as rank 0, and the members, in their order. `duties` has one for each
+// member. A machine that is silent for `patience` seconds is lost. Throws RankLost.
+std::shared_ptr<NodeLinks> enlist(const Network& network, const NodeStatus& self,
+                                  const std::vector<Member>& members, const std::vector<Duty>& duties,
+                                  double patience);
+
+}  // namespace shoal

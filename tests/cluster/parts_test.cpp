@@ -1,0 +1,137 @@
+#include <gtest/gtest.h>
+
+#include <cmath>
+
+#include "shoal/cluster/address.h"
+#include "shoal/cluster/blob_cache.h"
+#include "shoal/cluster/crypto.h"
+#include "shoal/cluster/key.h"
+#include "shoal/cluster/layer_split.h"
+#include "support/errors.h"
+#include "support/files.h"
+#include "support/warnings.h"
+
+namespace shoal {
+namespace {
+
+using Counts = std::vector<int64_t>;
+
+TEST(LayerSplit, ByMemoryFloorsTheCumulativeShares) {
+  EXPECT_EQ(split_in_proportion({6000, 3000, 1000}, 32), (Counts{19, 9, 4}));
+  // In floating point, 0.1 + 0.7 is below 0.8.
+  EXPECT_EQ(split_in_proportion({1, 7, 2}, 10), (Counts{1, 7, 2}));
+  EXPECT_EQ(split_in_proportion({1, uint64_t{1} << 62}, 100), (Counts{0, 100}));
+}
+
+TEST(LayerSplit, IsParsedOrRefused) {
+  EXPECT_EQ(LayerSplit::parse("memory").kind, LayerSplit::Kind::memory);
+  EXPECT_EQ(LayerSplit::parse("desk=19,old=0").manual,
+            (decltype(LayerSplit::manual){{"desk", 19}, {"old", 0}}));
+  EXPECT_INPUT_ERROR(LayerSplit::parse("sped"), "did you mean 'speed'");
+  EXPECT_INPUT_ERROR(LayerSplit::parse("a=1,a=2"), "names a twice");
+  for (const char* text : {"a=", "=1", "a=-1", "a=1,", "a=1x", "a=99999999999"})
+    EXPECT_INPUT_ERROR(LayerSplit::parse(text), "--layer-split must be");
+}
+
+TEST(LayerSplit, TheCheapestIsThatOfAnExhaustiveSearch) {
+  constexpr int64_t kLayers = 11;
+  const StageCost cost = [](size_t machine, int64_t first, int64_t end) -> double {
+    if (machine == 0 && end - first > 6) return INFINITY;
+    return std::array{1.0, 3.1, 1.7}[machine] *
+           (static_cast<double>(end - first) + (end == kLayers ? 2.5 : 0));
+  };
+  for (const double weight : {0.0, 0.5, 7.0}) {
+    std::pair<double, Counts> best{INFINITY, {}};
+    for (int64_t a = 1; a < kLayers; ++a) {
+      for (int64_t b = a + 1; b < kLayers; ++b) {
+        const std::array costs = {cost(0, 0, a), cost(1, a, b), cost(2, b, kLayers)};
+        const double total = weight * std::ranges::max(costs) + costs[0] + costs[1] + costs[2];
+        if (total < best.first) best = {total, {a, b - a, kLayers - b}};
+      }
+    }
+    EXPECT_EQ(cheapest_split(3, kLayers, weight, cost), best.second);
+  }
+  EXPECT_TRUE(cheapest_split(1, kLayers, 1, cost).empty());
+}
+
+TEST(Address, IsParsedOrRefused) {
+  EXPECT_EQ(Address::parse("desk.local", "").text(), "desk.local:7447");
+  EXPECT_EQ(Address::parse("10.0.0.2:80", "").port, 80);
+  EXPECT_EQ(Address::parse("[::1]:9", "").text(), "[::1]:9");
+  EXPECT_EQ(Address::parse("fe80::2", "").text(), "[fe80::2]:7447");
+  for (const char* text : {"", ":1", "a:", "a:65536", "a:1x", "http://a:1", "a b"})
+    EXPECT_INPUT_ERROR(Address::parse(text, "--peers"), "--peers: '");
+}
+
+TEST(Address, APeersFileHasCommentsAndNamesItsBadLine) {
+  const test::TempDir folder;
+  EXPECT_EQ(read_peers_file(folder.write("good", "# ours\r\na:1, b # c\r\n\n")),
+            (std::vector<Address>{{"a", 1}, {"b"}}));
+  EXPECT_INPUT_ERROR(read_peers_file(folder.write("bad", "a\nb:x\n")), "bad, line 2");
+}
+
+TEST(ClusterKey, GuessableSecretsAreWarnedOf) {
+  const test::TempDir folder;
+  const auto warnings_of = [&](const std::string& secret) {
+    test::Warnings warnings;
+    const Path file = folder.write("key", secret + "\n");
+    std::filesystem::permissions(file, std::filesystem::perms::owner_all);
+    EXPECT_EQ(find_cluster_secret(file, warnings), secret);
+    return warnings.text;
+  };
+  for (const std::string& weak :
+       {std::string("hunter2"), std::string(64, 'a'), std::string("correct horse battery staple"),
+        std::string("0123456789abcdef0123456789abcdef0123456789abcdef")}) {
+    EXPECT_NE(warnings_of(weak).find("weak"), std::string::npos) << weak;
+  }
+  EXPECT_EQ(warnings_of("shoal-" + Sha256().add("any").hex().substr(0, 48)), "");
+  test::Warnings warnings;
+  EXPECT_INPUT_ERROR(find_cluster_secret(folder.write("empty", "\n"), warnings), "is empty");
+}
+
+class BlobCacheTest : public ::testing::Test {
+ protected:
+  std::string get(const std::string& bytes, const std::string& hash = "") {
+    const auto fetch = [&](uint64_t offset) {
+      fetched_ += offset == 0 ? 1 : 0;
+      return bytes.substr(offset, 3);
+    };
+    return std::string(
+        cache_.get(hash.empty() ? Sha256().add(bytes).hex() : hash, bytes.size(), fetch)->bytes());
+  }
+
+  test::TempDir folder_;
+  BlobCache cache_{real_file_system(), folder_.path(), 10};
+  int fetched_ = 0;
+};
+
+TEST_F(BlobCacheTest, FetchesOnceUnlessItsCopyIsDamaged) {
+  EXPECT_EQ(get("weights"), "weights");
+  EXPECT_EQ(get("weights"), "weights");
+  EXPECT_EQ(fetched_, 1);
+  folder_.write(Sha256().add("weights").hex(), "weighty");
+  EXPECT_EQ(get("weights"), "weights");
+  EXPECT_EQ(fetched_, 2);
+}
+
+TEST_F(BlobCacheTest, KeepsNothingUnderAWrongName) {
+  EXPECT_ERROR(get("weights", "../" + std::string(61, 'a')), "is not a SHA-256");
+  EXPECT_ERROR(get("weights", std::string(64, 'a')), "changed");
+  EXPECT_EQ(cache_.spool(2, [](uint64_t) { return "ab"; })->bytes(), "ab");
+  EXPECT_TRUE(list_folder(folder_.path()).empty());
+}
+
+TEST_F(BlobCacheTest, DropsWhatWasUsedLongestAgo) {
+  for (const char* bytes : {"first", "other", "third"}) {
+    get(bytes);
+    std::filesystem::last_write_time(folder_ / Sha256().add(bytes).hex(),
+                                     std::chrono::file_clock::now() - std::chrono::minutes(9 - fetched_));
+  }
+  get("first");
+  cache_.trim();
+  EXPECT_EQ(list_folder(folder_.path()).size(), 2);
+  EXPECT_FALSE(path_exists(folder_ / Sha256().add("other").hex()));
+}
+
+}  // namespace
+}  // namespace shoal
