@@ -77,14 +77,15 @@ Probe attention_probe(Backend& backend, DType dtype, int64_t threads) {
 
 // One token through more weights than a cache holds, as in decoding.
 Probe memory_probe(Backend& backend, int64_t threads, uint64_t most_bytes) {
-  const int64_t outputs = std::clamp<uint64_t>(most_bytes / (2 * kProbeWidth), 1000, 12'000 * std::clamp<int64_t>(threads, 4, 24));
+  const int64_t outputs = std::clamp<uint64_t>(most_bytes / (2 * kProbeWidth), 1000,
+                                               12'000 * std::clamp<int64_t>(threads, 4, 24));
   return {op::Linear{.x = filled(backend, DType::bf16, {1, kProbeWidth}),
                      .groups = {{backend.zeros(DType::bf16, {outputs, kProbeWidth})}},
                      .y = backend.empty(DType::f32, {1, outputs})}};
 }
 
 // How much of `amount` the probe gets through in a second.
-double measured_rate(Backend& backend, const Probe& probe, double Work::*amount) {
+double measured_rate(Backend& backend, const Probe& probe, double Work::* amount) {
   ShapeBackend counter(Expected{.example_tokens = kProbeRows});
   for (const op::Operation& operation : probe) {
     counter.run(operation);
@@ -94,7 +95,7 @@ double measured_rate(Backend& backend, const Probe& probe, double Work::*amount)
   for (const Work& work : counter.take_work()) each += work.*amount;
   const Stopwatch watch;
   double done = 0;
-  for (; watch.seconds() < kSecondsPerRate; done += each) {
+  for (; done == 0 || watch.seconds() < kSecondsPerRate; done += each) {
     for (const op::Operation& operation : probe) backend.run(operation);
   }
   return done / watch.seconds();
@@ -109,13 +110,15 @@ Path calibration_file(int threads) {
   std::array<char, 256> host{};
   ::gethostname(host.data(), host.size() - 1);
   return (has_cache ? Path(cache) : Path(home) / ".cache") / "shoal" / "calibration" /
-         fmt::format("{:016x}-{}-{}.json", checksum(host.data(), kEffortVersion), cpu::isa_name(cpu::best_kernels()), threads);
+         fmt::format("{:016x}-{}-{}.json", checksum(host.data(), kEffortVersion),
+                     cpu::isa_name(cpu::best_kernels()), threads);
 }
 
 std::optional<Machine> kept_calibration(const Path& file) try {
   std::error_code missing;
   const auto written = std::filesystem::last_write_time(file, missing);
-  if (missing || std::filesystem::file_time_type::clock::now() - written > kCalibrationLife) return std::nullopt;
+  if (missing || std::filesystem::file_time_type::clock::now() - written > kCalibrationLife)
+    return std::nullopt;
   const Json json = read_json_object(file);
   return Machine::from_json({json, file.string()});
 } catch (const InputError&) {
@@ -128,7 +131,7 @@ std::pair<Machine, double> measure_with_share(int threads, uint64_t most_bytes) 
   Machine machine;
   double busy = 0;
   double elapsed = 0;
-  const auto rate = [&](const Probe& probe, double Work::*amount = &Work::effort) {
+  const auto rate = [&](const Probe& probe, double Work::* amount = &Work::effort) {
     const std::clock_t before = std::clock();
     const Stopwatch watch;
     const double found = measured_rate(*backend, probe, amount);
@@ -147,7 +150,9 @@ std::pair<Machine, double> measure_with_share(int threads, uint64_t most_bytes) 
 
 }  // namespace
 
-Machine measure_machine(int threads, uint64_t most_bytes) { return measure_with_share(threads, most_bytes).first; }
+Machine measure_machine(int threads, uint64_t most_bytes) {
+  return measure_with_share(threads, most_bytes).first;
+}
 
 Machine calibrated_machine(int threads, Reporter& reporter, bool afresh) {
   const Path file = calibration_file(threads);
