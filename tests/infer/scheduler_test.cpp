@@ -5,6 +5,7 @@
 
 #include "infer/tiny_model.h"
 #include "shoal/base/hash.h"
+#include "shoal/infer/split_runner.h"
 #include "support/errors.h"
 
 namespace shoal::test {
@@ -68,6 +69,32 @@ TEST(Scheduler, LogProbsAreThoseOfAFullPassWhateverSharesTheBatch) {
     EXPECT_GT(scheduler.stats().preemptions, 0);
     EXPECT_GT(scheduler.stats().cached_tokens, 0);
   }
+}
+
+TEST(Scheduler, PagesMoveBetweenARunnerThatPrefillsAndOneThatDecodes) {
+  const TinyModel tiny;
+  const SchedulerOptions options{.cache_tokens = 64, .page_size = 4, .step_tokens = 9};
+  const ModelConfig& config = tiny.model.config();
+  const auto runner = [&] {
+    return make_local_runner(*tiny.backend, tiny.model, options.precision, cache_layout(config, options),
+                             cache_pages(config, options));
+  };
+  Scheduler scheduler(
+      {[&](const RankLost*) { return make_split_runner(runner(), runner(), options.page_size); }}, config, 0,
+      {}, options);
+  std::vector<Request> requests(7);
+  for (int i = 0; i < 7; ++i)
+    requests[i] = sampled(random_tokens(i / 5, 1 + (i * 7 + 10) % 19), 12, i, kNoAdapter);
+  const Outcomes outcomes = run_all(scheduler, requests);
+  for (size_t id = 0; id < requests.size(); ++id) expect_like_full_pass(tiny, requests[id], outcomes.at(id));
+  EXPECT_GT(scheduler.stats().preemptions, 0);
+
+  // A next turn's prompt begins with pages that were filled by decoding.
+  Request turn = sampled(random_tokens(9, 3), 12, 0, kNoAdapter);
+  std::ranges::copy(run_one(scheduler, turn).ids, std::back_inserter(turn.prompt));
+  const Outcome next = run_one(scheduler, turn);
+  expect_like_full_pass(tiny, turn, next);
+  EXPECT_EQ(next.cached_tokens, 12);
 }
 
 TEST(Scheduler, APromptIsScoredOnceThoughItIsPutBackHalfway) {
