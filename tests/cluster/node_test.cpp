@@ -8,7 +8,7 @@
 #include "shoal/comm/group.h"
 #include "support/errors.h"
 
-namespace shoal {
+namespace shoal::cluster {
 namespace {
 
 using Follow = decltype(NodeOptions::follow);
@@ -155,4 +155,4 @@ TEST_F(NodeTest, ANodeWorksForOneLeaderAtATime) {
 }
 
 }  // namespace
-}  // namespace shoal
+}  // namespace shoal::cluster

@@ -11,7 +11,7 @@
 #include "support/files.h"
 #include "support/warnings.h"
 
-namespace shoal {
+namespace shoal::cluster {
 namespace {
 
 using Counts = std::vector<int64_t>;
@@ -97,7 +97,7 @@ class BlobCacheTest : public ::testing::Test {
       return bytes.substr(offset, 3);
     };
     return std::string(
-        cache_.get(hash.empty() ? Sha256().add(bytes).hex() : hash, bytes.size(), fetch)->bytes());
+        cache_.get(hash.empty() ? Sha256().add(bytes).hex() : hash, bytes.size(), fetch).bytes);
   }
 
   test::TempDir folder_;
@@ -117,7 +117,7 @@ TEST_F(BlobCacheTest, FetchesOnceUnlessItsCopyIsDamaged) {
 TEST_F(BlobCacheTest, KeepsNothingUnderAWrongName) {
   EXPECT_ERROR(get("weights", "../" + std::string(61, 'a')), "is not a SHA-256");
   EXPECT_ERROR(get("weights", std::string(64, 'a')), "changed");
-  EXPECT_EQ(cache_.spool(2, [](uint64_t) { return "ab"; })->bytes(), "ab");
+  EXPECT_EQ(cache_.spool(2, [](uint64_t) { return "ab"; }).bytes, "ab");
   EXPECT_TRUE(list_folder(folder_.path()).empty());
 }
 
@@ -134,4 +134,4 @@ TEST_F(BlobCacheTest, DropsWhatWasUsedLongestAgo) {
 }
 
 }  // namespace
-}  // namespace shoal
+}  // namespace shoal::cluster

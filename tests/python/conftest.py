@@ -92,3 +92,16 @@ def parrot_run(shoal, tmp_path_factory):
     import parrot
 
     return parrot.train(shoal, tmp_path_factory.mktemp("parrot"))
+
+
+@pytest.fixture
+def lan(shoal, tmp_path):
+    """Makes hosts in network namespaces: see bench/hosts.py."""
+    from bench import hosts
+
+    if not hosts.are_possible():
+        pytest.skip("network namespaces cannot be made here, or iproute2 is missing")
+    if not shoal.path.with_name("libshoal_grpc.so").exists():
+        pytest.skip("this build lacks gRPC")
+    with hosts.Lan(shoal.path, tmp_path) as made:
+        yield made

@@ -1,8 +1,10 @@
 #include "shoal/api/evaluate.h"
 
+#include "shoal/api/cluster/jobs.h"
 #include "shoal/api/data_options.h"
 #include "shoal/api/loaded_model.h"
 #include "shoal/api/planning/facts.h"
+#include "shoal/api/planning/serving_fit.h"
 #include "shoal/api/ranks/leader.h"
 #include "shoal/data/dataset.h"
 #include "shoal/models/weights.h"
@@ -64,17 +66,27 @@ Evaluation evaluate(const Recipe& recipe, Reporter& reporter, const RankSource& 
   if (is_limited_here(recipe, ranks))
     refuse_unless_scoring_fits(setup, paper_model_of(recipe, source, description), counts, ranks, reporter);
 
-  Crew crew(std::move(setup), {std::make_shared<NamedPieces>(whole_pieces(weights))}, ranks);
-  Evaluator evaluator = evaluator_on(crew, crew.setup().recipe.micro_batch);
-  ExampleStream examples = data.examples();
-  for (int64_t done = 0; std::optional<Example> example = examples.next(); ++done) {
-    reporter.progress({"eval", done, total});
-    evaluator.add(std::move(*example));
+  Evaluation result;
+  const auto attempt = [&](const RankSource& from) {
+    Crew crew(setup, {std::make_shared<NamedPieces>(whole_pieces(weights))}, from);
+    Evaluator evaluator = evaluator_on(crew, crew.setup().recipe.micro_batch);
+    ExampleStream examples = data.examples();
+    for (int64_t done = 0; std::optional<Example> example = examples.next(); ++done) {
+      reporter.progress({"eval", done, total});
+      evaluator.add(std::move(*example));
+    }
+    const EvalScores scores = evaluator.finish();
+    const int64_t done = examples.counts().examples;
+    reporter.progress({"eval", done, done});
+    result = {scores, examples.counts()};
+  };
+  if (recipe.cluster) {
+    cluster::evaluate_on(recipe, serving_shape_of(recipe, source, description, {}), counts.longest, reporter,
+                         attempt);
+  } else {
+    attempt(ranks);
   }
-  const EvalScores scores = evaluator.finish();
-  const int64_t done = examples.counts().examples;
-  reporter.progress({"eval", done, done});
-  return {scores, examples.counts()};
+  return result;
 }
 
 }  // namespace shoal

@@ -1,5 +1,6 @@
 #include "shoal/api/plan.h"
 
+#include "shoal/api/cluster/jobs.h"
 #include "shoal/api/data_options.h"
 #include "shoal/api/planning/machines.h"
 #include "shoal/api/planning/serving_fit.h"
@@ -129,6 +130,7 @@ Json plan_train(Recipe recipe, const PlanOptions& options, Reporter& reporter) {
   const RankSource ranks = described ? ranks_of(recipe, options, described->topology) : RankSource();
   plan::TrainingShape job = training_shape_of(recipe, model, ranks, reporter);
   if (has_data) job.examples = counted_examples(recipe, model, reporter);
+  if (recipe.cluster) return cluster::plan_training_on(recipe, job, reporter);
   if (described) {
     // Eight bytes travel for each weight, which a token takes six operations of.
     const plan::Hosts& hosts = described->topology.hosts.front();
@@ -188,6 +190,7 @@ Json plan_serve(Recipe recipe, const PlanOptions& options, Reporter& reporter) {
   plan::ServingShape job =
       serving_shape_of(recipe, model.source, model.description,
                        described ? ranks_of(recipe, options, described->topology) : RankSource());
+  if (recipe.cluster) return cluster::plan_serving_on(recipe, job, reporter);
   const Mesh& mesh = job.layout.mesh;
   const Machines machines =
       described ? *described : local_machines(recipe, mesh.size(), reporter, options.calibrate);

@@ -141,6 +141,8 @@ void refuse_contradictions(const Recipe& recipe) {
   if (recipe.mesh == "auto" && !(recipe.host_mesh.empty() && recipe.stage_layers.empty()))
     fail_input("--mesh auto chooses the whole layout, so it cannot go with --host-mesh or --stage-layers");
   if (!recipe.memory.empty()) parse_size(recipe.memory, "--memory");
+  if (!recipe.cluster && (recipe.layer_split != "speed" || !recipe.prefill_nodes.empty()))
+    fail_input("--layer-split and --prefill-nodes need --cluster");
   if (recipe.init_from.empty() && !recipe.init_rename.empty()) fail_input("--init-rename needs --init-from");
 }
 

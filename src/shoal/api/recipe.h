@@ -138,6 +138,21 @@ struct Recipe {
   std::vector<std::string> offload;
   Path offload_dir;
 
+  // Cluster
+  bool cluster = false;
+  std::vector<std::string> peers;  // HOST or HOST:PORT
+  Path peers_file;
+  Path key_file;
+  std::string node_id;
+  std::string layer_split = "speed";
+  int64_t sync_every = 0;  // 0 sums the replicas' gradients at every step
+  std::vector<std::string> prefill_nodes;
+  double node_timeout = 8;
+  std::optional<double> peer_wait;
+  std::string listen = "0.0.0.0:7447";
+  std::string cache_size = "50GB";
+  bool print_key = false;
+
   // Machine
   std::optional<int64_t> seed;
   std::optional<int64_t> threads;

@@ -3,23 +3,40 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include "shoal/api/cluster/cluster.h"
 #include "shoal/base/error.h"
+#include "shoal/base/json.h"
 
 namespace shoal {
 namespace {
 
-server::Options server_options(const Recipe& recipe) {
+server::Options server_options(const Recipe& recipe, const cluster::Cluster* cluster) {
   const char* from_environment = std::getenv("SHOAL_API_KEY");
   std::string key = recipe.api_key.empty() && from_environment != nullptr ? from_environment : recipe.api_key;
   if (!std::ranges::all_of(key, [](char c) { return c > ' ' && c <= '~'; }))
     fail_input("the API key must be printable ASCII without spaces, or clients could not send it");
-  return {recipe.host, static_cast<uint16_t>(recipe.port), std::move(key), recipe.allow_anyone,
-          recipe.client_timeout};
+  std::function<std::string()> picture;
+  if (cluster != nullptr) picture = [cluster] { return dump_json(cluster->picture()); };
+  return {recipe.host,           static_cast<uint16_t>(recipe.port),
+          std::move(key),        recipe.allow_anyone,
+          recipe.client_timeout, picture};
+}
+
+RankSource with_own_cluster(RankSource ranks, const Recipe& recipe, Reporter& reporter) {
+  if (recipe.cluster) ranks.cluster = std::make_shared<cluster::Cluster>(recipe, "serve", reporter);
+  return ranks;
 }
 
 }  // namespace
 
 ModelServer::ModelServer(const Recipe& recipe, Reporter& reporter, const RankSource& ranks)
-    : server_(server_options(recipe), reporter), model_(recipe, reporter, ranks) {}
+    : ranks_(with_own_cluster(ranks, recipe, reporter)),
+      server_(server_options(recipe, ranks_.cluster.get()), reporter),
+      model_(recipe, reporter, ranks_) {}
+
+void ModelServer::run(const std::atomic<bool>& stop) {
+  if (ranks_.cluster) ranks_.cluster->stop_waiting_on(stop);
+  server_.run(model_.service(), stop);
+}
 
 }  // namespace shoal

@@ -15,9 +15,10 @@ class ModelServer {
   std::vector<std::string> names() const { return model_.names(); }
 
   // Returns once `stop` is set and the requests under way have been answered.
-  void run(const std::atomic<bool>& stop) { server_.run(model_.service(), stop); }
+  void run(const std::atomic<bool>& stop);
 
  private:
+  RankSource ranks_;
   server::Server server_;
   ServedModel model_;
 };

@@ -1,5 +1,6 @@
 #include "shoal/api/serving_job.h"
 
+#include "shoal/api/cluster/jobs.h"
 #include "shoal/api/data_options.h"
 #include "shoal/api/planning/serving_fit.h"
 #include "shoal/api/ranks/serving_ranks.h"
@@ -35,6 +36,8 @@ ServingJob::ServingJob(const Recipe& recipe, Reporter& reporter, RankSource rank
              .reporter = &reporter} {
   checked_cache_of(setup_, model_);
   setup_.recipe.cache_tokens = fitted_cache_tokens(recipe, source_, description_, ranks_, reporter);
+  if (recipe.cluster && !ranks_.cluster)
+    ranks_.cluster = std::make_shared<cluster::Cluster>(recipe, "run", reporter);
   if (source_.adapter) add_adapter(*source_.adapter);
 }
 
@@ -54,8 +57,12 @@ void ServingJob::add_adapter(const Adapter& stored) {
 }
 
 Scheduler ServingJob::start(int64_t step_tokens) const {
+  const JobWeights weights{std::make_shared<NamedPieces>(whole_pieces(weights_))};
+  const Recipe& recipe = setup_.recipe;
   ServingRanks ranks =
-      start_serving_ranks(setup_, config(), {std::make_shared<NamedPieces>(whole_pieces(weights_))}, ranks_);
+      ranks_.cluster ? cluster::serve_on(ranks_.cluster, serving_shape_of(recipe, source_, description_, {}),
+                                         setup_, weights)
+                     : start_serving_ranks(setup_, config(), weights, ranks_);
   ranks.options.step_tokens = step_tokens;
   return {std::move(ranks.runners), config(), std::ssize(setup_.adapters),
           description_.codec ? std::optional(codec().tokenizer()) : std::nullopt, ranks.options};

@@ -159,13 +159,31 @@ constexpr auto kActivationSettings = std::to_array<Setting>({
     {"offload_dir", &Recipe::offload_dir, {"FOLDER", Accepts::Text::path}, kTrainCommand, "Where that file is (default: the run folder)", OnResume::afresh},
 });
 
+constexpr unsigned kOnCluster = kBatches | kSamples;
+constexpr unsigned kInCluster = kOnCluster | kNodeCommand | kNodesCommand;
+constexpr auto kClusterSettings = std::to_array<Setting>({
+    {"cluster", &Recipe::cluster, kOnOff, kOnCluster, "Use this machine and those that run 'shoal node'", OnResume::afresh},
+    {"peers", &Recipe::peers, list_of("HOST:PORT,..."), kInCluster, "The nodes; nothing is then broadcast or announced (default: those on the local networks)", OnResume::afresh},
+    {"peers_file", &Recipe::peers_file, {"FILE", Accepts::Text::path}, kInCluster, "The same from a file, which is read again while a job runs", OnResume::afresh},
+    {"key_file", &Recipe::key_file, {"FILE", Accepts::Text::path}, kInCluster, "The cluster's secret (default: SHOAL_CLUSTER_KEY, else one made on first use)", OnResume::afresh},
+    {"node_id", &Recipe::node_id, {"NAME"}, kOnCluster | kNodeCommand, "What this machine is called (default: its host name)", OnResume::afresh},
+    {"layer_split", &Recipe::layer_split, {"HOW"}, kOnCluster, "speed, memory, or layers by node id as in desk=19,laptop=9", OnResume::afresh},
+    {"sync_every", &Recipe::sync_every, kFromZero, kTrainCommand, "Replicas train apart and are merged after this many steps (DiLoCo); 0 is off"},
+    {"prefill_nodes", &Recipe::prefill_nodes, list_of("NAME,..."), kServes, "These nodes read the prompts, and the other machines write the answers", OnResume::afresh},
+    {"node_timeout", &Recipe::node_timeout, {.name = "SECONDS", .least = 1, .most = 3600}, kOnCluster, "A node that is silent for this long is lost", OnResume::afresh},
+    {"peer_wait", &Recipe::peer_wait, {"SECONDS"}, kOnCluster | kNodesCommand, "How long to wait for nodes at the start (default: 60; for 'shoal nodes', 10)", OnResume::afresh},
+    {"listen", &Recipe::listen, {"HOST:PORT"}, kNodeCommand, "Where to listen; port 0 takes any free one", OnResume::afresh},
+    {"cache_size", &Recipe::cache_size, {"SIZE"}, kNodeCommand, "Of the weights kept on disk between jobs", OnResume::afresh},
+    {"print_key", &Recipe::print_key, kOnOff, kNodeCommand, "Show the secret, for copying to the other machines, and exit", OnResume::afresh},
+});
+
 constexpr auto kMachineSettings = std::to_array<Setting>({
     {"seed", &Recipe::seed, {"N"}, kEveryCommand, "Seed of all randomness (default: 0 in training)"},
-    {"threads", &Recipe::threads, {.name = "N", .least = 1, .most = 1024}, kEveryCommand, "Compute threads (default: the physical cores this process may use)", OnResume::afresh},
+    {"threads", &Recipe::threads, {.name = "N", .least = 1, .most = 1024}, kEveryCommand | kNodeCommand, "Compute threads (default: the physical cores this process may use)", OnResume::afresh},
     {"precision", &Recipe::precision, one_of("bf16|f32"), kEveryCommand, "Of matrix products (default: bf16 where the hardware is faster with it)"},
     {"quantize", &Recipe::quantize, one_of("int8|int4|none"), kBatches | kSamples | kExportCommand, "Round frozen weights to integers as they load (default: as under an adapter while it trained, else none)"},
     {"device", &Recipe::device, one_of("cpu|cuda|tpu|xla-cpu"), kEveryCommand, "Where to compute; 'shoal devices' lists what can be used", OnResume::afresh},
-    {"memory", &Recipe::memory, {"SIZE"}, kBatches | kSamples, "The most that a rank may use, as in 6GB or 500MiB (default: what is free)", OnResume::afresh},
+    {"memory", &Recipe::memory, {"SIZE"}, kBatches | kSamples | kNodeCommand, "The most that a rank may use, as in 6GB or 500MiB (default: what is free)", OnResume::afresh},
     {"force", &Recipe::force, kOnOff, kBatches | kSamples, "Start even if the job is not expected to fit in memory", OnResume::afresh},
 });
 // clang-format on
@@ -183,6 +201,7 @@ constexpr auto kSettingGroups = std::to_array<SettingGroup>({
     {"Export", kExportSettings},
     {"Mesh", kMeshSettings},
     {"Activations", kActivationSettings},
+    {"Cluster", kClusterSettings},
     {"Machine", kMachineSettings},
 });
 

@@ -22,6 +22,8 @@ constexpr unsigned kTokenizeCommand = 16;
 constexpr unsigned kGenerateCommand = 32;
 constexpr unsigned kExportCommand = 128;
 constexpr unsigned kServeCommand = 1024;
+constexpr unsigned kNodeCommand = 1 << 14;
+constexpr unsigned kNodesCommand = 1 << 15;
 
 enum class OnResume : uint8_t {
   fixed,       // may not change; keeps its saved value when left open

@@ -1,5 +1,6 @@
 #include "shoal/api/train.h"
 
+#include "shoal/api/cluster/jobs.h"
 #include "shoal/api/compiled_step.h"
 #include "shoal/api/data_options.h"
 #include "shoal/api/ranks/leader.h"
@@ -107,8 +108,9 @@ class TrainingJob {
     announce(plan, crew.setup(), specs, state.step, validation.has_value());
     let_go_of_sources();
     MetricsLog metrics(files_, reporter_, run_, state.step);
-    TrainingLoop loop({plan, crew, files_, data_, validation, checkpoints_, metrics, reporter_, stop_},
-                      std::move(state));
+    TrainingLoop loop(
+        {plan, crew, files_, data_, validation, checkpoints_, metrics, reporter_, stop_, ranks_.has_better},
+        std::move(state));
     const bool finished = loop.run(observer);
     if (finished && !std::filesystem::exists(run_.model())) {
       folder_.publish_model([&](const Path& into) {
@@ -250,8 +252,18 @@ TrainResult train(const Recipe& recipe, Reporter& reporter, const std::atomic<bo
   if (recipe.out.empty()) fail_input("no run folder given; add --out RUN");
   const bool is_new = !std::filesystem::exists(recipe.out);
   RunFolder folder(files, recipe.out);
+  const auto attempt = [&](const RankSource& source) {
+    return TrainingJob(recipe, folder, files, reporter, stop, source).run(observer);
+  };
+  const auto saved_step = [&] {
+    const std::vector<int64_t> steps = checkpoint_steps(folder.paths().checkpoints());
+    return steps.empty() ? 0 : std::ranges::max(steps);
+  };
   try {
-    return TrainingJob(recipe, folder, files, reporter, stop, ranks).run(observer);
+    if (!recipe.cluster || ranks.count > 0 || ranks.extend) return attempt(ranks);
+    return cluster::train_on(recipe, saved_step(), reporter, stop, attempt);
+  } catch (const cluster::WaitStopped&) {
+    return {.recipe = recipe, .step = saved_step()};
   } catch (const DownloadStopped&) {
     return {recipe};
   } catch (const InputError&) {

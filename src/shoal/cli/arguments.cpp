@@ -46,9 +46,10 @@ class CommandParser {
   std::string help() const {
     const Stream out = Stream::output();
     const int columns = std::min(out.columns(), kMostHelpColumns);
-    std::string text = fmt::format("{}.\n\n{} shoal {} {} [FLAGS]\n{} {}\n", command_.summary,
-                                   out.styled(Style::bold, "Usage:"), command_.name, command_.usage,
-                                   out.styled(Style::bold, "Example:"), command_.example);
+    std::string text =
+        fmt::format("{}.\n\n{} shoal {} {}{}[FLAGS]\n{} {}\n", command_.summary,
+                    out.styled(Style::bold, "Usage:"), command_.name, command_.usage,
+                    command_.usage.empty() ? "" : " ", out.styled(Style::bold, "Example:"), command_.example);
     std::vector<std::string> groups = app_.get_groups();
     std::ranges::rotate(groups, groups.begin() + 1);  // General goes last
     for (const std::string& group : groups) {

@@ -57,6 +57,8 @@ int export_command(const Arguments& arguments, Console& console);
 int data_command(const Arguments& arguments, Console& console);
 int tokenize_command(const Arguments& arguments, Console& console);
 int devices_command(const Arguments& arguments, Console& console);
+int node_command(const Arguments& arguments, Console& console);
+int nodes_command(const Arguments& arguments, Console& console);
 int report_command(const Arguments& arguments, Console& console);
 
 }  // namespace shoal

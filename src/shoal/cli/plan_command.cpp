@@ -83,10 +83,26 @@ int show_plan(const Json& plan, const std::string& speeds, const Arguments& argu
   return 0;
 }
 
+int show_cluster_plan(const Json& plan, const Arguments& arguments, Console& console) {
+  console.end_progress();
+  if (arguments.json) {
+    Stream::output().write_json(plan);
+    return 0;
+  }
+  std::string text = plan_line("Cluster", plan["placement"]);
+  if (plan["ranks"] > 0) {
+    text += plan_line("Memory", plan["fits"] ? "fits" : "does not fit");
+    text += plan_line("Speed", fmt::format("about {} tokens a second", speed_at(plan, "tokens_per_second")));
+  }
+  Stream::output().write(printable(text));
+  return 0;
+}
+
 }  // namespace
 
 int plan_train_command(const Arguments& arguments, Console& console) {
   const Json plan = plan_train(load_recipe(arguments.recipe), arguments.plan, console);
+  if (plan.contains("placement")) return show_cluster_plan(plan, arguments, console);
   const auto seconds = plan["seconds_per_step"].get<double>();
   std::string text = plan_line(
       "A step", fmt::format("{} tokens, {} TFLOP, {}", with_commas(plan["tokens_per_step"]),
@@ -105,6 +121,7 @@ int plan_train_command(const Arguments& arguments, Console& console) {
 
 int plan_serve_command(const Arguments& arguments, Console& console) {
   const Json plan = plan_serve(load_recipe(arguments.recipe), arguments.plan, console);
+  if (plan.contains("placement")) return show_cluster_plan(plan, arguments, console);
   const std::string text =
       fmt::format("about {} tokens a second for one stream, {} for {} together, and {} of prompts",
                   speed_at(plan, "tokens_per_second"), speed_at(plan, "batch_tokens_per_second"),

@@ -1,7 +1,7 @@
 find_package(OpenSSL REQUIRED)
 
 shoal_library(cluster EXCLUDE "/grpc/"
-  PUBLIC shoal_base shoal_comm shoal_tensor PRIVATE OpenSSL::Crypto ${CMAKE_DL_LIBS})
+  PUBLIC shoal_base shoal_comm shoal_tensor PRIVATE shoal_formats OpenSSL::Crypto ${CMAKE_DL_LIBS})
 
 add_subdirectory(grpc)
 if(TARGET shoal_grpc)

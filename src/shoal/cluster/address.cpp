@@ -13,7 +13,7 @@
 
 #include "shoal/base/error.h"
 
-namespace shoal {
+namespace shoal::cluster {
 namespace {
 
 std::string numeric_host(const sockaddr* address, socklen_t size) {
@@ -98,4 +98,4 @@ std::vector<Interface> local_interfaces() {
   return interfaces;
 }
 
-}  // namespace shoal
+}  // namespace shoal::cluster

@@ -8,7 +8,7 @@
 
 #include "shoal/base/files.h"
 
-namespace shoal {
+namespace shoal::cluster {
 
 // Of a node's TCP port, and of the UDP port on which it is asked to announce itself.
 constexpr int kNodePort = 7447;
@@ -40,4 +40,4 @@ struct Interface {
 // The IPv4 addresses of the interfaces that are up, loopback included.
 std::vector<Interface> local_interfaces();
 
-}  // namespace shoal
+}  // namespace shoal::cluster

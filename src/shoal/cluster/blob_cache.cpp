@@ -5,8 +5,9 @@
 
 #include "shoal/base/error.h"
 #include "shoal/cluster/crypto.h"
+#include "shoal/formats/safetensors.h"
 
-namespace shoal {
+namespace shoal::cluster {
 namespace {
 
 constexpr std::string_view kDraftSuffix = ".part";
@@ -16,31 +17,30 @@ bool is_blob_name(std::string_view name) {
          name.find_first_not_of("0123456789abcdef") == std::string_view::npos;
 }
 
-std::string hash_without_keeping(const MappedFile& file) {
+}  // namespace
+
+std::string hash_of(const HostTensor& tensor) {
   constexpr size_t kStride = 4 << 20;
   Sha256 hash;
-  for (size_t offset = 0; offset < file.bytes().size(); offset += kStride) {
-    const std::string_view part = file.bytes().substr(offset, kStride);
-    hash.add(part);
-    file.release(part);
+  for (size_t offset = 0; offset < tensor.bytes.size(); offset += kStride) {
+    const HostTensor part{.bytes = tensor.bytes.substr(offset, kStride), .owner = tensor.owner};
+    hash.add(part.bytes);
+    release_pages(part);
   }
   return hash.hex();
 }
-
-}  // namespace
 
 BlobCache::BlobCache(FileSystem& files, Path folder, uint64_t most_bytes)
     : files_(files), folder_(std::move(folder)), most_bytes_(most_bytes) {
   files_.make_folders(folder_);
 }
 
-std::shared_ptr<const MappedFile> BlobCache::get(const std::string& hash, uint64_t size,
-                                                 const Fetch& fetch) const {
+HostTensor BlobCache::get(const std::string& hash, uint64_t size, const Fetch& fetch) const {
   if (!is_blob_name(hash)) fail("'{:.80}' is not a SHA-256", hash);
   const Path path = folder_ / hash;
   if (path_exists(path)) {
-    auto file = std::make_shared<const MappedFile>(path);
-    if (file->bytes().size() == size && hash_without_keeping(*file) == hash) {
+    HostTensor file = map_bytes(path);
+    if (file.bytes.size() == size && hash_of(file) == hash) {
       std::error_code ignored;
       std::filesystem::last_write_time(path, std::chrono::file_clock::now(), ignored);
       return file;
@@ -51,15 +51,15 @@ std::shared_ptr<const MappedFile> BlobCache::get(const std::string& hash, uint64
     files_.remove_all(draft);
     fail("weights changed while they were being fetched");
   }
-  auto file = std::make_shared<const MappedFile>(draft);
+  HostTensor file = map_bytes(draft);
   files_.rename(draft, path);
   return file;
 }
 
-std::shared_ptr<const MappedFile> BlobCache::spool(uint64_t size, const Fetch& fetch) const {
+HostTensor BlobCache::spool(uint64_t size, const Fetch& fetch) const {
   const Path draft = new_draft();
   download(draft, size, fetch);
-  auto file = std::make_shared<const MappedFile>(draft);
+  HostTensor file = map_bytes(draft);
   files_.remove_all(draft);
   return file;
 }
@@ -103,4 +103,4 @@ std::string BlobCache::download(const Path& draft, uint64_t size, const Fetch& f
 
 Path BlobCache::new_draft() const { return folder_ / hex_of(secure_random_bytes(8)).append(kDraftSuffix); }
 
-}  // namespace shoal
+}  // namespace shoal::cluster

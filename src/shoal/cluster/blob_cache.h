@@ -4,10 +4,14 @@
 #include <functional>
 
 #include "shoal/base/files.h"
+#include "shoal/tensor/host_tensor.h"
 
-namespace shoal {
+namespace shoal::cluster {
 
-// Several nodes may share the folder.
+// Of its bytes, which do not stay in memory if they are mapped.
+std::string hash_of(const HostTensor& tensor);
+
+// Results are mapped bytes, without type or shape. Several nodes may share the folder.
 class BlobCache {
  public:
   // Gives the bytes from an offset on, as many as it likes but at least one.
@@ -17,10 +21,10 @@ class BlobCache {
 
   // The bytes with this hash, fetched first if the cache lacks them or its copy is damaged. Throws Error if
   // `hash` is not 64 hex digits, or if what was fetched has another.
-  std::shared_ptr<const MappedFile> get(const std::string& hash, uint64_t size, const Fetch& fetch) const;
+  HostTensor get(const std::string& hash, uint64_t size, const Fetch& fetch) const;
 
   // The same for bytes that will not be wanted again, whose file is gone once the result is.
-  std::shared_ptr<const MappedFile> spool(uint64_t size, const Fetch& fetch) const;
+  HostTensor spool(uint64_t size, const Fetch& fetch) const;
 
   // Removes the files that were used longest ago until the rest are within the limit.
   void trim() const;
@@ -35,4 +39,4 @@ class BlobCache {
   uint64_t most_bytes_;
 };
 
-}  // namespace shoal
+}  // namespace shoal::cluster

@@ -4,7 +4,7 @@
 
 #include "shoal/base/json.h"
 
-namespace shoal {
+namespace shoal::cluster {
 namespace {
 
 constexpr int kHeartbeat = -3;
@@ -164,4 +164,4 @@ void Connection::finish(const std::string& why) {
   if (on_end_) on_end_(why);
 }
 
-}  // namespace shoal
+}  // namespace shoal::cluster

@@ -13,7 +13,7 @@
 #include "shoal/base/json_fwd.h"
 #include "shoal/cluster/rpc.h"
 
-namespace shoal {
+namespace shoal::cluster {
 
 // The message says why: "it was silent for 8 s".
 class ConnectionLost : public Error {
@@ -95,4 +95,4 @@ class Connection {
   std::jthread reader_;
 };
 
-}  // namespace shoal
+}  // namespace shoal::cluster

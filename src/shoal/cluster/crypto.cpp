@@ -9,7 +9,7 @@
 
 #include "shoal/base/error.h"
 
-namespace shoal {
+namespace shoal::cluster {
 namespace {
 
 using KeyPair = std::unique_ptr<EVP_PKEY, decltype(&EVP_PKEY_free)>;
@@ -124,4 +124,4 @@ std::string Sha256::hex() {
   return hex_of(digest);
 }
 
-}  // namespace shoal
+}  // namespace shoal::cluster

@@ -7,7 +7,7 @@
 
 #include "shoal/cluster/rpc.h"
 
-namespace shoal {
+namespace shoal::cluster {
 
 constexpr size_t kDigestBytes = 32;
 
@@ -34,4 +34,4 @@ class Sha256 {
   std::shared_ptr<void> context_;
 };
 
-}  // namespace shoal
+}  // namespace shoal::cluster

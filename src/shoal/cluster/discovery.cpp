@@ -15,7 +15,7 @@
 #include "shoal/base/stopwatch.h"
 #include "shoal/cluster/crypto.h"
 
-namespace shoal {
+namespace shoal::cluster {
 namespace {
 
 // Questions and answers are of one size, so a node cannot be used to multiply traffic. Every version keeps
@@ -141,4 +141,4 @@ Sightings seek_nodes(const ClusterKey& key) {
   return {{nodes.begin(), nodes.end()}, {strangers.begin(), strangers.end()}};
 }
 
-}  // namespace shoal
+}  // namespace shoal::cluster

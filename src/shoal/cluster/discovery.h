@@ -9,7 +9,7 @@
 #include "shoal/cluster/address.h"
 #include "shoal/cluster/key.h"
 
-namespace shoal {
+namespace shoal::cluster {
 
 // Answers seekers for as long as it lives. A node on loopback is announced only to its own machine.
 class Announcer {
@@ -29,4 +29,4 @@ struct Sightings {
 // Takes about half a second.
 Sightings seek_nodes(const ClusterKey& key);
 
-}  // namespace shoal
+}  // namespace shoal::cluster

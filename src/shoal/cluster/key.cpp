@@ -13,7 +13,7 @@
 #include "shoal/base/error.h"
 #include "shoal/cluster/crypto.h"
 
-namespace shoal {
+namespace shoal::cluster {
 namespace {
 
 constexpr std::string_view kMadeKeyPrefix = "shoal-";
@@ -116,4 +116,4 @@ std::string ClusterKey::signature(std::string_view message) const {
   return hmac_sha256(hmac_sha256(root_, "announcements"), message);
 }
 
-}  // namespace shoal
+}  // namespace shoal::cluster

@@ -8,7 +8,7 @@
 #include "shoal/base/reporter.h"
 #include "shoal/cluster/rpc.h"
 
-namespace shoal {
+namespace shoal::cluster {
 
 // The text in `key_file` if that is not empty, else SHOAL_CLUSTER_KEY, else the text in shoal/cluster.key of
 // the user's configuration folder, which is made on first use. Warns of a secret that could be guessed, and
@@ -35,4 +35,4 @@ class ClusterKey {
   std::string root_;
 };
 
-}  // namespace shoal
+}  // namespace shoal::cluster

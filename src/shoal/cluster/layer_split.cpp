@@ -9,7 +9,7 @@
 #include "shoal/base/error.h"
 #include "shoal/base/wording.h"
 
-namespace shoal {
+namespace shoal::cluster {
 namespace {
 
 struct PartialSplit {
@@ -94,4 +94,4 @@ std::vector<int64_t> cheapest_split(size_t machines, int64_t layers, double slow
   return best == reached[layers].end() ? std::vector<int64_t>() : best->counts;
 }
 
-}  // namespace shoal
+}  // namespace shoal::cluster

@@ -6,7 +6,7 @@
 #include "shoal/base/json.h"
 #include "shoal/base/stopwatch.h"
 
-namespace shoal {
+namespace shoal::cluster {
 namespace {
 
 // Rises whenever what machines say to each other changes.
@@ -87,4 +87,4 @@ Json answer_on(Connection& connection) {
   return answer;
 }
 
-}  // namespace shoal
+}  // namespace shoal::cluster

@@ -7,8 +7,9 @@
 #include "shoal/cluster/address.h"
 #include "shoal/cluster/connection.h"
 #include "shoal/cluster/key.h"
+#include "shoal/cluster/link_speed.h"
 
-namespace shoal {
+namespace shoal::cluster {
 
 // Machines work together only if theirs are equal.
 std::string cluster_version();
@@ -17,13 +18,6 @@ std::string cluster_version();
 class Refused : public InputError {
  public:
   using InputError::InputError;
-};
-
-struct LinkSpeed {
-  double latency = 0;  // seconds, one way
-  double bytes_per_second = 0;
-
-  double seconds_for(double bytes) const { return latency + bytes / bytes_per_second; }
 };
 
 struct Route {
@@ -68,4 +62,4 @@ auto start_each(Items& items, const Task& task) {
   return results;
 }
 
-}  // namespace shoal
+}  // namespace shoal::cluster

@@ -5,7 +5,7 @@
 #include "shoal/base/json.h"
 #include "shoal/base/wording.h"
 
-namespace shoal {
+namespace shoal::cluster {
 namespace {
 
 constexpr auto kNodePoll = std::chrono::milliseconds(20);
@@ -207,4 +207,4 @@ std::string Node::figures() {
   return figures_;
 }
 
-}  // namespace shoal
+}  // namespace shoal::cluster

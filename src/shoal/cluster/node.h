@@ -8,7 +8,7 @@
 #include "shoal/cluster/node_links.h"
 #include "shoal/cluster/node_status.h"
 
-namespace shoal {
+namespace shoal::cluster {
 
 struct NodeOptions {
   std::string id;  // empty for the host's name
@@ -72,4 +72,4 @@ class Node {
   std::list<std::future<void>> calls_;
 };
 
-}  // namespace shoal
+}  // namespace shoal::cluster

@@ -2,16 +2,20 @@
 
 #include "shoal/base/json.h"
 
-namespace shoal {
+namespace shoal::cluster {
 
-NodeLinks::NodeLinks(int rank, std::vector<std::string> ids)
-    : Links(rank, static_cast<int>(ids.size())), ids_(std::move(ids)), connections_(ids_.size()) {}
+NodeLinks::NodeLinks(int rank, std::vector<std::string> ids, OnLoss on_loss)
+    : Links(rank, static_cast<int>(ids.size())),
+      ids_(std::move(ids)),
+      on_loss_(std::move(on_loss)),
+      connections_(ids_.size()) {}
 
 NodeLinks::~NodeLinks() {
   std::vector<std::unique_ptr<Connection>> closing;
   {
     const std::lock_guard lock(mutex_);
     closing.swap(connections_);
+    on_loss_ = nullptr;
   }
   for (const auto& connection : closing) {
     if (connection) connection->say_goodbye();
@@ -55,7 +59,7 @@ bool NodeLinks::is_attached(int peer) const {
 }
 
 void NodeLinks::abandon(const std::string& reason) {
-  spread({rank(), fmt::format("{}: {}", ids_[rank()], reason)});
+  spread({rank(), fmt::format("{}: {}", ids_[rank()], reason)}, true);
 }
 
 void NodeLinks::lose(int peer, std::string_view why) {
@@ -78,14 +82,15 @@ void NodeLinks::transmit(int peer, Channel channel, Message message) {
   connections_[peer]->send(static_cast<int>(channel), std::move(message));
 }
 
-void NodeLinks::spread(const RankLost& cause) {
+void NodeLinks::spread(const RankLost& cause, bool is_own) {
   const std::lock_guard lock(mutex_);
   if (loss_) return;
   loss_ = cause;
   for (const auto& connection : connections_) {
     if (connection) connection->say({{"lost", cause.rank()}, {"message", cause.what()}});
   }
+  if (on_loss_ && !is_own) on_loss_(cause);
   break_off(cause);
 }
 
-}  // namespace shoal
+}  // namespace shoal::cluster

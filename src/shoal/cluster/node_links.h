@@ -6,13 +6,16 @@
 #include "shoal/cluster/connection.h"
 #include "shoal/comm/links.h"
 
-namespace shoal {
+namespace shoal::cluster {
 
 // A machine that loses another tells the rest whom it lost, so that all name the same one.
 class NodeLinks final : public Links {
  public:
-  // `ids` has one for each rank.
-  NodeLinks(int rank, std::vector<std::string> ids);
+  using OnLoss = std::function<void(const RankLost&)>;
+
+  // `ids` has one for each rank. `on_loss` is told at once, on any thread, unless this rank has abandoned
+  // them.
+  NodeLinks(int rank, std::vector<std::string> ids, OnLoss on_loss = {});
   ~NodeLinks() override;
 
   // Every peer must be attached before anything is sent to it.
@@ -30,13 +33,14 @@ class NodeLinks final : public Links {
 
  private:
   void transmit(int peer, Channel channel, Message message) override;
-  void spread(const RankLost& cause);
+  void spread(const RankLost& cause, bool is_own = false);
 
   std::vector<std::string> ids_;
+  OnLoss on_loss_;
   std::atomic<bool> is_dismissed_ = false;
   mutable std::mutex mutex_;
   std::optional<RankLost> loss_;
   std::vector<std::unique_ptr<Connection>> connections_;
 };
 
-}  // namespace shoal
+}  // namespace shoal::cluster

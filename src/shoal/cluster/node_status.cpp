@@ -12,7 +12,7 @@
 #include "shoal/base/memory.h"
 #include "shoal/cluster/crypto.h"
 
-namespace shoal {
+namespace shoal::cluster {
 namespace {
 
 std::string own_host_name() {
@@ -82,4 +82,4 @@ uint64_t usable_memory(std::optional<uint64_t> limit) {
   return std::min(available_memory() + held, limit.value_or(UINT64_MAX));
 }
 
-}  // namespace shoal
+}  // namespace shoal::cluster

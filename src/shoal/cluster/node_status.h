@@ -8,7 +8,7 @@
 #include "shoal/base/json_fwd.h"
 #include "shoal/cluster/address.h"
 
-namespace shoal {
+namespace shoal::cluster {
 
 // A machine's part in a job.
 struct Duty {
@@ -43,4 +43,4 @@ struct NodeStatus {
 // What is free plus what this process holds, or `limit` if that is less.
 uint64_t usable_memory(std::optional<uint64_t> limit);
 
-}  // namespace shoal
+}  // namespace shoal::cluster

@@ -6,7 +6,7 @@
 #include "shoal/cluster/crypto.h"
 #include "shoal/cluster/discovery.h"
 
-namespace shoal {
+namespace shoal::cluster {
 namespace {
 
 // A member's addresses as another machine should try them. One on loopback can only have been reached from
@@ -24,7 +24,7 @@ std::vector<Address> addresses_for(const NodeStatus& caller, const Member& calle
 Roster::Roster(const Network& network, PeerList peers, const NodeStatus& self)
     : network_(network), peers_(std::move(peers)), self_(self) {}
 
-Attendance Roster::look(const std::set<std::string>& in_use) {
+Attendance Roster::look(const std::set<std::string>& in_use, const std::function<void()>& meanwhile) {
   Attendance attendance;
   std::vector<Address> wanted = peers_.addresses;
   if (!peers_.file.empty()) std::ranges::copy(read_peers_file(peers_.file), std::back_inserter(wanted));
@@ -46,7 +46,7 @@ Attendance Roster::look(const std::set<std::string>& in_use) {
   std::vector<Reply> replies;
   for (auto& reply : start_each(questions, [this](const Reply& question) { return ask(question); }))
     replies.push_back(reply.get());
-  time_newcomers(replies);
+  time_newcomers(replies, meanwhile);
 
   std::set<size_t> answered;
   std::set<Address> accounted_for;
@@ -97,7 +97,7 @@ Roster::Reply Roster::ask(Reply question) const {
 
 // Links are timed one at a time, as they share this machine's interfaces; then machines all at once, as they
 // will work. A known member is timed again if it no longer answers on its route.
-void Roster::time_newcomers(const std::vector<Reply>& replies) {
+void Roster::time_newcomers(const std::vector<Reply>& replies, const std::function<void()>& meanwhile) {
   std::map<std::string, std::vector<Address>> addresses;
   for (const Reply& reply : replies) {
     if (reply.status) addresses[reply.status->instance].push_back(reply.address);
@@ -123,6 +123,7 @@ void Roster::time_newcomers(const std::vector<Reply>& replies) {
     survey->say({{"ask", "figures"}});
     return answer_on(*survey).at("figures").get<std::string>();
   });
+  if (meanwhile && !newcomers.empty()) meanwhile();
   for (size_t i = 0; i < newcomers.size(); ++i) {
     try {
       Member member{newcomers[i].status, figures[i].get(), newcomers[i].route};
@@ -149,10 +150,10 @@ std::string Roster::unused_id(const NodeStatus& status, const std::vector<Reply>
 
 std::shared_ptr<NodeLinks> enlist(const Network& network, const NodeStatus& self,
                                   const std::vector<Member>& members, const std::vector<Duty>& duties,
-                                  double patience) {
+                                  double patience, const NodeLinks::OnLoss& on_loss) {
   std::vector<std::string> ids = {self.id};
   for (const Member& member : members) ids.push_back(member.status.id);
-  auto links = std::make_shared<NodeLinks>(0, std::move(ids));
+  auto links = std::make_shared<NodeLinks>(0, std::move(ids), on_loss);
   const std::string job = hex_of(secure_random_bytes(12));
   for (int rank = 1; rank < links->size(); ++rank) {
     const Member& member = members[rank - 1];
@@ -170,4 +171,4 @@ std::shared_ptr<NodeLinks> enlist(const Network& network, const NodeStatus& self
   return links;
 }
 
-}  // namespace shoal
+}  // namespace shoal::cluster

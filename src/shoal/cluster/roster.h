@@ -8,7 +8,7 @@
 #include "shoal/cluster/node_links.h"
 #include "shoal/cluster/node_status.h"
 
-namespace shoal {
+namespace shoal::cluster {
 
 struct Member {
   NodeStatus status;    // with an id that no other member has
@@ -42,8 +42,9 @@ class Roster {
   Roster(const Network& network, PeerList peers, const NodeStatus& self);
 
   // Asks every node how it is. Machines and links are timed only when first seen. Those `in_use` are taken
-  // as they were, and not disturbed.
-  Attendance look(const std::set<std::string>& in_use = {});
+  // as they were, and not disturbed. `meanwhile` is called while nodes time themselves: this machine's turn,
+  // so that cores which they share count once.
+  Attendance look(const std::set<std::string>& in_use = {}, const std::function<void()>& meanwhile = {});
 
   // Whether the member is a node that stands for this very machine.
   bool is_self(const Member& member) const;
@@ -57,7 +58,7 @@ class Roster {
   };
 
   Reply ask(Reply question) const;
-  void time_newcomers(const std::vector<Reply>& replies);
+  void time_newcomers(const std::vector<Reply>& replies, const std::function<void()>& meanwhile);
   std::string unused_id(const NodeStatus& status, const std::vector<Reply>& replies) const;
 
   const Network& network_;
@@ -71,6 +72,6 @@ class Roster {
 // member. A machine that is silent for `patience` seconds is lost. Throws RankLost.
 std::shared_ptr<NodeLinks> enlist(const Network& network, const NodeStatus& self,
                                   const std::vector<Member>& members, const std::vector<Duty>& duties,
-                                  double patience);
+                                  double patience, const NodeLinks::OnLoss& on_loss = {});
 
-}  // namespace shoal
+}  // namespace shoal::cluster

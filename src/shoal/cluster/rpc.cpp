@@ -5,7 +5,7 @@
 
 #include "shoal/base/error.h"
 
-namespace shoal {
+namespace shoal::cluster {
 namespace {
 
 // Beside the program or library that holds this code if it was installed with it, else where the build left
@@ -36,4 +36,4 @@ std::unique_ptr<Rpc> open_rpc(const TlsIdentity& identity) {
   return std::unique_ptr<Rpc>(reinterpret_cast<decltype(&shoal_open_rpc_v1)>(symbol)(identity));
 }
 
-}  // namespace shoal
+}  // namespace shoal::cluster

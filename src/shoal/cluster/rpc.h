@@ -7,7 +7,7 @@
 #include <string>
 #include <string_view>
 
-namespace shoal {
+namespace shoal::cluster {
 
 // In PEM. Each end shows its certificate and accepts only one that `authority` has signed.
 struct TlsIdentity {
@@ -57,4 +57,4 @@ std::unique_ptr<Rpc> open_rpc(const TlsIdentity& identity);
 // The caller owns the result. The name changes whenever these classes do.
 extern "C" Rpc* shoal_open_rpc_v1(const TlsIdentity& identity);
 
-}  // namespace shoal
+}  // namespace shoal::cluster

@@ -165,7 +165,14 @@ class HoldingMaker {
 }  // namespace
 
 Holdings holdings_of(Model& model, const Layout& layout, int rank) {
-  return HoldingMaker(model, layout, rank).make();
+  Holdings holdings = HoldingMaker(model, layout, rank).make();
+  if (!layout.has_replicas_apart) return holdings;
+  // Replicas that differ cannot share the saving: a checkpoint is the first one's.
+  for (Holding& holding : holdings.parameters) {
+    holding.summed_axes.clear();
+    holding.is_owner = rank == layout.mesh.ranks().front();
+  }
+  return holdings;
 }
 
 }  // namespace shoal

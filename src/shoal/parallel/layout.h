@@ -17,6 +17,8 @@ struct Layout {
   std::vector<double> batch_shares;   // of a step's tokens, along `data`; by default equal
   SpecOverrides specs;
   PipelineSchedule schedule = PipelineSchedule::one_f_one_b;
+  bool has_replicas_apart =
+      false;  // the mesh is along `data` alone, and its ranks do not sum their gradients
 };
 
 // The axes along which ranks take different examples.

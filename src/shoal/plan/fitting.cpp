@@ -14,20 +14,6 @@ int64_t evened(int64_t examples, int64_t micro_batch) {
   return parts_of(examples, parts_of(examples, micro_batch));
 }
 
-// From the least recomputation and offload to the most, as far as they are open.
-std::vector<KeepingRules> keeping_ladder(const KeepingRules& given, OpenChoices open) {
-  std::vector<KeepingRules> ladder = {
-      {given.recompute, open.offload ? std::vector<std::string>{"off"} : given.offload}};
-  if (open.recompute) {
-    ladder.resize(3, ladder.front());
-    ladder[0].recompute = {"off"};
-    ladder[1].recompute = {"light"};
-    ladder[2].recompute = {"full"};
-  }
-  if (open.offload) ladder.push_back({ladder.back().recompute, {"all"}});
-  return ladder;
-}
-
 // Where between a fit and a misfit the budget lies: 0 at the fit.
 double room_between(const Fit& fit, const Fit& misfit) {
   const auto load = [](const Fit& one) {
@@ -150,6 +136,19 @@ int64_t fastest_micro_batch(const TrainingShape& job) {
       std::llround(std::sqrt(later_stages * static_cast<double>(tokens) / kPackingInTokens));
   const int64_t enough = job.layout.mesh.size_along({"fsdp"}) > 1 ? job.gathering_tokens : kFastPassTokens;
   return parts_of(examples, std::max<int64_t>(parts_of(tokens, enough), for_pipeline));
+}
+
+std::vector<KeepingRules> keeping_ladder(const KeepingRules& given, OpenChoices open) {
+  std::vector<KeepingRules> ladder = {
+      {given.recompute, open.offload ? std::vector<std::string>{"off"} : given.offload}};
+  if (open.recompute) {
+    ladder.resize(3, ladder.front());
+    ladder[0].recompute = {"off"};
+    ladder[1].recompute = {"light"};
+    ladder[2].recompute = {"full"};
+  }
+  if (open.offload) ladder.push_back({ladder.back().recompute, {"all"}});
+  return ladder;
 }
 
 Fit fit_as_it_is(const TrainingShape& job, const Budget& budget) {

@@ -36,6 +36,9 @@ struct Fit {
   void weigh(const Budget& budget, const Mesh& mesh, int threads);
 };
 
+// From the least recomputation and offload to the most, as far as they are open.
+std::vector<KeepingRules> keeping_ladder(const KeepingRules& given, OpenChoices open);
+
 // When memory is no object.
 int64_t fastest_micro_batch(const TrainingShape& job);
 

@@ -96,7 +96,7 @@ void Connection::answer() {
     start_post();
   } else if (head.method == "GET" || head.method == "HEAD") {
     site_.traffic.connections = site_.connections.size();
-    respond(answer_get(head.path, *site_.service, site_.traffic));
+    respond(answer_get(head.path, *site_.service, site_.traffic, site_.options));
   } else {
     respond({openai::error_response(405, "this server takes only GET and POST")});
   }

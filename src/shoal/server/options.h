@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <string>
 
 namespace shoal::server {
@@ -17,8 +18,9 @@ struct Options {
   std::string host = "127.0.0.1";
   uint16_t port = 8000;  // 0 takes any free one
   std::string api_key;
-  bool allow_anyone = false;   // to listen beyond loopback without a key
-  double client_timeout = 60;  // seconds to send a whole request, or to take any of a response
+  bool allow_anyone = false;             // to listen beyond loopback without a key
+  double client_timeout = 60;            // seconds to send a whole request, or to take any of a response
+  std::function<std::string()> cluster;  // the JSON of GET /cluster, if there is one
 };
 
 }  // namespace shoal::server

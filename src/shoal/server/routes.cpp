@@ -24,9 +24,11 @@ std::string traffic_metrics(const Traffic& traffic) {
 
 }  // namespace
 
-Reply answer_get(std::string_view path, const openai::Service& service, const Traffic& traffic) {
+Reply answer_get(std::string_view path, const openai::Service& service, const Traffic& traffic,
+                 const Options& options) {
   if (path == "/") return {{200, std::string(kChatPage)}, kPageType};
   if (path == "/health") return {{200, R"({"status":"ok"})"}};
+  if (path == "/cluster") return {{200, options.cluster ? options.cluster() : R"({"nodes":[]})"}};
   if (path == "/metrics")
     return {{200, service.metrics() + traffic_metrics(traffic)}, "text/plain; version=0.0.4; charset=utf-8"};
   return {service.get(path)};

@@ -7,6 +7,7 @@
 #include <string_view>
 
 #include "shoal/openai/response.h"
+#include "shoal/server/options.h"
 
 namespace shoal::openai {
 class Service;
@@ -24,7 +25,8 @@ struct Reply {
   std::string_view type = "application/json";
 };
 
-Reply answer_get(std::string_view path, const openai::Service& service, const Traffic& traffic);
+Reply answer_get(std::string_view path, const openai::Service& service, const Traffic& traffic,
+                 const Options& options);
 
 // The header lines that follow from a reply's status and type.
 std::string headers_of(const Reply& reply);

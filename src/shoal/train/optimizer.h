@@ -13,13 +13,15 @@ struct OptimizerSettings {
   double beta1 = 0.9;
   double beta2 = 0.999;
   double epsilon = 1e-8;
-  double weight_decay = 0;  // of matrices; norms and biases do not decay
-  double clip = 0;          // 0 is off
-  uint64_t seed = 0;        // of the rounding of bf16 masters
+  double weight_decay = 0;      // of matrices; norms and biases do not decay
+  double clip = 0;              // 0 is off
+  uint64_t seed = 0;            // of the rounding of bf16 masters
+  bool has_outer_step = false;  // see outer_step.h
 };
 
 // The whole tensors of a checkpoint of these parameters: "model/NAME", and the optimiser's own.
-std::vector<TensorSpec> training_state_specs(const std::deque<Parameter>& trained, Placement placement);
+std::vector<TensorSpec> training_state_specs(const std::deque<Parameter>& trained, Placement placement,
+                                             bool has_outer_step = false);
 
 class Optimizer {
  public:
@@ -29,6 +31,9 @@ class Optimizer {
   // is not finite, nothing else has changed.
   Tensor step(const Tensor& learning_rate);
 
+  // Takes the outer step together with the other replicas, after which all have the same weights.
+  void merge();
+
   // The parts of training_state_specs that are this rank's to save, valid until the next step.
   NamedPieces state() const;
   // The same for one tensor; none if it is other ranks'.
@@ -37,9 +42,18 @@ class Optimizer {
   void restore(const WeightReader& saved);
 
  private:
+  struct Outer {
+    Tensor anchor, momentum;
+  };
+
+  // A slot's tensors, in the order of their names' prefixes.
+  std::vector<Tensor> parts_of(size_t slot) const;
+  void merge_slots(size_t first, size_t end);
+
   ModelShard& shard_;
   std::vector<const Holding*> holdings_;  // one for each slot
   op::AdamW update_;
+  std::vector<Outer> outer_;  // one for each slot, if there is an outer step
 };
 
 }  // namespace shoal

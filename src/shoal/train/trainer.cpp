@@ -29,6 +29,17 @@ Tensor upload_scalar(Backend& backend, double value) {
   return backend.upload_floats({static_cast<float>(value)});
 }
 
+// The tokens and the targets of a rank's own passes, at least one of each.
+std::pair<int64_t, int64_t> own_counts(const StepShare& share) {
+  int64_t tokens = 0;
+  int64_t targets = 0;
+  for (const PassShare& pass : share.passes) {
+    tokens += count_tokens(pass.examples);
+    targets += count_targets(pass.examples);
+  }
+  return {std::max<int64_t>(tokens, 1), std::max<int64_t>(targets, 1)};
+}
+
 // A pass between its forward and its backward.
 struct OpenPass {
   explicit OpenPass(Backend& backend) : tape(backend, Tape::Mode::record) {}
@@ -56,10 +67,13 @@ StepRecord Trainer::step(int64_t number, const StepShare& share, double learning
 
 std::function<StepRecord()> Trainer::start(int64_t number, std::span<const Example> examples,
                                            double learning_rate) {
-  return start(
-      number,
-      {shard_.passes(examples, settings_.micro_batch), count_tokens(examples), count_targets(examples)},
-      learning_rate);
+  std::function<StepRecord()> finish =
+      start(number,
+            {shard_.passes(examples, settings_.micro_batch), count_tokens(examples), count_targets(examples)},
+            learning_rate);
+  if (settings_.sync_every > 0 && (number % settings_.sync_every == 0 || number == settings_.last_step))
+    optimizer_.merge();
+  return finish;
 }
 
 std::function<StepRecord()> Trainer::start(int64_t number, const StepShare& share, double learning_rate) {
@@ -79,14 +93,16 @@ std::function<StepRecord()> Trainer::start(int64_t number, const StepShare& shar
 }
 
 Trainer::Outputs Trainer::run_passes(int64_t number, const StepShare& share) {
-  const Tensor target_weight = upload_scalar(backend_, 1 / static_cast<double>(share.targets));
+  const auto [all_tokens, targets] =
+      shard_.layout().has_replicas_apart ? own_counts(share) : std::pair(share.tokens, share.targets);
+  const Tensor target_weight = upload_scalar(backend_, 1 / static_cast<double>(targets));
   const auto routers =
       static_cast<double>(std::max<int64_t>(shard_.model().config().layers_with_experts(), 1));
   const ops::RouterTraining router{
       .capacity_factor = static_cast<float>(settings_.capacity_factor),
       .balance = static_cast<float>(settings_.balance_coefficient / routers),
       .z = static_cast<float>(settings_.z_loss_coefficient / routers),
-      .token_weight = upload_scalar(backend_, 1 / static_cast<double>(share.tokens))};
+      .token_weight = upload_scalar(backend_, 1 / static_cast<double>(all_tokens))};
   const uint64_t step_key = random_bits(random_bits(settings_.seed, 0), number);
   const Rank& rank = shard_.rank();
 

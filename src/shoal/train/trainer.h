@@ -19,6 +19,8 @@ struct TrainerSettings {
   double capacity_factor = 0;
   OptimizerSettings optimizer;
   KeepingRules keeping;
+  int64_t sync_every = 0;  // steps between the optimiser's outer steps, of which one also follows `last_step`
+  int64_t last_step = 0;
 };
 
 // A rank's passes, and the counts of the whole step.

@@ -70,7 +70,7 @@ plan::ExampleSizes example_sizes_of(const Recipe& recipe, const Dataset& data, c
 }
 
 bool is_limited_here(const Recipe& recipe, const RankSource& ranks) {
-  return !uses_xla(recipe) && !ranks.arrange && (!ranks.recruit || ranks.count > 0);
+  return !uses_xla(recipe) && !recipe.cluster && !ranks.arrange && (!ranks.recruit || ranks.count > 0);
 }
 
 bool is_worth_checking_before_download(const Recipe& recipe, const RankSource& ranks) {

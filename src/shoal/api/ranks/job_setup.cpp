@@ -16,8 +16,8 @@ void carry_setup(Wire& wire, Setup& setup) {
   }
   carry(wire, setup.kind, setup.config_json, setup.adapters, setup.resumes);
   carry(wire, setup.base.precision, setup.base.trains, setup.base.quantized, setup.base.lean);
-  carry(wire, setup.layout.stage_layers, setup.layout.batch_shares, setup.layout.specs,
-        setup.layout.schedule);
+  carry(wire, setup.layout.stage_layers, setup.layout.batch_shares, setup.layout.specs, setup.layout.schedule,
+        setup.layout.has_replicas_apart);
 }
 
 }  // namespace
@@ -39,8 +39,10 @@ TrainerSettings trainer_settings(const Recipe& recipe) {
           .z_loss_coefficient = recipe.z_loss,
           .capacity_factor = recipe.capacity_factor,
           .optimizer = {recipe.adam_beta1, recipe.adam_beta2, recipe.adam_eps, recipe.weight_decay,
-                        recipe.clip, seed},
-          .keeping = {recipe.recompute, recipe.offload}};
+                        recipe.clip, seed, recipe.sync_every > 0},
+          .keeping = {recipe.recompute, recipe.offload},
+          .sync_every = recipe.sync_every,
+          .last_step = recipe.steps.value_or(0)};
 }
 
 Message encode_setup(const JobSetup& setup) {

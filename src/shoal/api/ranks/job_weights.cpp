@@ -2,10 +2,22 @@
 
 #include "shoal/api/ranks/wire_values.h"
 #include "shoal/base/hash.h"
+#include "shoal/cluster/blob_cache.h"
 #include "shoal/formats/safetensors.h"
 
 namespace shoal {
 namespace {
+
+// What a request for a tensor's region asks for. A slice is of the region that was last asked about.
+enum class WeightWish : uint8_t { places, values, label, slice };
+
+constexpr size_t kSliceBytes = 2 << 20;
+
+struct WeightLabel {
+  DType dtype = DType::f32;
+  Shape shape;
+  std::string hash;  // empty for the optimiser's state, which is not worth keeping
+};
 
 // A piece, by where the leader has it.
 struct FiledPiece {
@@ -54,15 +66,15 @@ class RemoteReader {
   std::optional<HostTensor> operator()(const std::string& name, const Region& region) {
     if (maps_files_) {
       const std::vector<TensorPiece> pieces =
-          mapped(unpack<std::vector<FiledPiece>>(ask(name, region, true)));
+          mapped(unpack<std::vector<FiledPiece>>(ask(name, region, WeightWish::places)));
       if (!pieces.empty()) return read_mapped_region(pieces, region);
     }
-    return unpack<std::optional<HostTensor>>(ask(name, region, false));
+    return unpack<std::optional<HostTensor>>(ask(name, region, WeightWish::values));
   }
 
  private:
-  Message ask(const std::string& name, const Region& region, bool wants_places) const {
-    links_->send(0, Channel::weights, pack(name, region, wants_places));
+  Message ask(const std::string& name, const Region& region, WeightWish wish) const {
+    links_->send(0, Channel::weights, pack(wish, name, region));
     return links_->receive(0, Channel::weights);
   }
 
@@ -99,15 +111,33 @@ WeightReader JobWeights::reader() const {
 
 void serve_weights(Links& links, int rank, const JobWeights& weights) {
   const WeightReader read = weights.reader();
+  std::optional<HostTensor> values;
   for (Message request; !(request = links.receive(rank, Channel::weights)).empty();) {
     WireReader wire(request);
+    const auto wish = next_value<WeightWish>(wire);
+    if (wish == WeightWish::slice) {
+      const HostTensor slice{.bytes = values.value().bytes.substr(next_value<uint64_t>(wire), kSliceBytes),
+                             .owner = values->owner};
+      links.send(rank, Channel::weights, Message(slice.bytes));
+      release_pages(slice);
+      continue;
+    }
     const auto name = next_value<std::string>(wire);
     const auto region = next_value<Region>(wire);
-    if (next_value<bool>(wire)) {
+    if (wish == WeightWish::places) {
       links.send(rank, Channel::weights, pack(filed_pieces(weights, name, region)));
       continue;
     }
-    const std::optional<HostTensor> values = read(name, region);
+    values.reset();
+    values = read(name, region);
+    if (wish == WeightWish::label) {
+      std::optional<WeightLabel> label;
+      if (values)
+        label = {values->dtype, values->shape,
+                 name.starts_with("optimizer/") ? "" : cluster::hash_of(*values)};
+      links.send(rank, Channel::weights, pack(label));
+      continue;
+    }
     links.send(rank, Channel::weights, pack(values));
     if (values) release_pages(*values);
   }
@@ -115,6 +145,23 @@ void serve_weights(Links& links, int rank, const JobWeights& weights) {
 
 WeightReader remote_reader(std::shared_ptr<Links> links, bool maps_files) {
   return RemoteReader(std::move(links), maps_files);
+}
+
+WeightReader caching_reader(std::shared_ptr<Links> links, const cluster::BlobCache& cache) {
+  return [links = std::move(links), &cache](const std::string& name,
+                                            const Region& region) -> std::optional<HostTensor> {
+    const auto ask = [&](Message request) {
+      links->send(0, Channel::weights, std::move(request));
+      return links->receive(0, Channel::weights);
+    };
+    const auto label = unpack<std::optional<WeightLabel>>(ask(pack(WeightWish::label, name, region)));
+    if (!label) return std::nullopt;
+    const auto fetch = [&](uint64_t offset) { return ask(pack(WeightWish::slice, offset)); };
+    const uint64_t size = byte_size_of(label->dtype, label->shape);
+    const HostTensor file =
+        label->hash.empty() ? cache.spool(size, fetch) : cache.get(label->hash, size, fetch);
+    return HostTensor{label->dtype, label->shape, file.bytes, file.owner};
+  };
 }
 
 void end_weight_requests(Links& links) { links.send(0, Channel::weights, ""); }

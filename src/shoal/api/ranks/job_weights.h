@@ -5,6 +5,10 @@
 
 namespace shoal {
 
+namespace cluster {
+class BlobCache;
+}
+
 struct JobWeights {
   std::shared_ptr<const NamedPieces> stored;  // by a parameter's name, or a checkpoint's for optimiser state
   // For a parameter whose stored values are not the ones to start from. Any thread may call it.
@@ -18,6 +22,9 @@ void serve_weights(Links& links, int rank, const JobWeights& weights);
 
 // Asks the leader. If it `maps_files`, and this machine has the leader's files, it reads them itself.
 WeightReader remote_reader(std::shared_ptr<Links> links, bool maps_files);
+// The same for a cluster's node, which fetches what its cache lacks, a slice at a time. The cache must
+// outlive it.
+WeightReader caching_reader(std::shared_ptr<Links> links, const cluster::BlobCache& cache);
 void end_weight_requests(Links& links);
 
 }  // namespace shoal

@@ -15,6 +15,10 @@ class StepExtension;
 struct JobSetup;
 struct Layout;
 
+namespace cluster {
+class Cluster;
+}
+
 namespace plan {
 struct TrainingShape;
 }
@@ -26,14 +30,14 @@ struct RankSource {
   int threads = 0;  // of this rank, if it is not to take its share of the recipe's
   // Gives the links to ranks that are in follow(). It may first change the layout and the recipe's choices.
   std::function<std::shared_ptr<Links>(JobSetup&)> recruit;
-  // In serving: whether to recruit again when a rank is lost, and, if set, whether to do so between two
-  // steps.
-  bool replaces_lost = false;
+  // If it says so between two steps, training saves and stops, to be started again on other ranks.
   std::function<bool()> has_better;
   // A StepExtensionMaker, for ranks that are all threads.
   std::function<std::unique_ptr<StepExtension>(ModelShard&)> extend;
   // Takes the place of the choices for this machine's memory: sets the job's layout and settings, or refuses.
   std::function<void(const Recipe&, plan::TrainingShape&)> arrange;
+  // For serving under --cluster, if the caller wants to watch it.
+  std::shared_ptr<cluster::Cluster> cluster;
 };
 
 // The recipe's mesh and rules, settled. A -1 fills the ranks that exist, or else the recipe's threads; with

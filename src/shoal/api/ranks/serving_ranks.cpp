@@ -61,8 +61,7 @@ class CrewMaker {
   std::unique_ptr<StepRunner> make(const RankLost* lost) {
     if (first_) return std::move(first_);
     // What made a thread fail would do so again, so its requests are given up first.
-    if (lost != nullptr && !source_.replaces_lost && (source_.recruit || !std::exchange(has_given_up_, true)))
-      throw RankLost(*lost);
+    if (lost != nullptr && (source_.recruit || !std::exchange(has_given_up_, true))) throw RankLost(*lost);
     has_given_up_ = false;
     return std::make_unique<CrewRunner>(setup_, config_, weights_, source_);
   }
@@ -110,7 +109,7 @@ MeshCache checked_cache_of(const JobSetup& setup, Model& model) {
 ServingRanks start_serving_ranks(JobSetup setup, const ModelConfig& config, const JobWeights& weights,
                                  const RankSource& source) {
   const auto maker = std::make_shared<CrewMaker>(std::move(setup), config, weights, source);
-  return {{[maker](const RankLost* lost) { return maker->make(lost); }, source.has_better}, maker->options()};
+  return {{[maker](const RankLost* lost) { return maker->make(lost); }}, maker->options()};
 }
 
 }  // namespace shoal

@@ -18,8 +18,8 @@ struct ServingRanks {
   SchedulerOptions options;  // that fit the first of them
 };
 
-// Returns once the first crew has loaded. If a rank is lost, a source that `replaces_lost` is asked for
-// another crew, and the answers go on; otherwise they fail, and only threads are started again.
+// Returns once the first crew has loaded. If a rank is lost the answers fail, and only threads are started
+// again.
 ServingRanks start_serving_ranks(JobSetup setup, const ModelConfig& config, const JobWeights& weights,
                                  const RankSource& source);
 

@@ -72,6 +72,7 @@ void settle_memory(Recipe& recipe, TrainingPlan& chosen, const TrainingSubject& 
     chosen.may_copy_state = fit_here(recipe, job, subject.has_saved_micro_batch, ranks, reporter);
   } else if (ranks.arrange) {
     ranks.arrange(recipe, job);
+    chosen.may_copy_state = recipe.memory.empty();
   } else if (!recipe.micro_batch) {
     job.settings.micro_batch = plan::fastest_micro_batch(job);
   }

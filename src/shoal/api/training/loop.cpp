@@ -43,7 +43,7 @@ bool TrainingLoop::run(const RunObserver& observer) {
     if (observer && show_to(observer, is_last)) is_last = true;
     const bool is_time = is_multiple_of(recipe.save_every) ||
                          (recipe.save_minutes > 0 && since_save_.seconds() >= 60 * recipe.save_minutes);
-    const bool is_stopped = parts_.stop;
+    const bool is_stopped = parts_.stop || (!is_last && parts_.has_better && parts_.has_better());
     if (is_time || is_last || is_stopped) finish_step();
     // Weights that give no finite step must not push good checkpoints out.
     const bool is_due = is_time && state_.skipped_in_a_row == 0 && state_.step != saved_step_;

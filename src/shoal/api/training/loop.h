@@ -36,6 +36,7 @@ class TrainingLoop {
     MetricsLog& metrics;
     Reporter& reporter;
     const std::atomic<bool>& stop;
+    std::function<bool()> has_better;  // see RankSource
   };
 
   TrainingLoop(const Parts& parts, LoopState state);

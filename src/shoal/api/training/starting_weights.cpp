@@ -193,8 +193,10 @@ JobWeights training_weights(const Model& model, const StartingWeights& start, co
 
 std::vector<TensorSpec> training_state_specs(const JobSetup& setup) {
   const std::unique_ptr<Model> model = declare_model(setup);
-  if (setup.base.trains) return training_state_specs(model->parameters().base, setup.base);
-  return training_state_specs(model->parameters().adapters, setup.adapter_placement());
+  if (setup.base.trains)
+    return training_state_specs(model->parameters().base, setup.base, setup.recipe.sync_every > 0);
+  return training_state_specs(model->parameters().adapters, setup.adapter_placement(),
+                              setup.recipe.sync_every > 0);
 }
 
 }  // namespace shoal

@@ -17,7 +17,7 @@
 
 #include "shoal/cluster/rpc.h"
 
-namespace shoal {
+namespace shoal::cluster {
 namespace {
 
 constexpr const char* kMethod = "/shoal.Node/Talk";
@@ -248,4 +248,4 @@ class Grpc final : public Rpc {
 
 Rpc* shoal_open_rpc_v1(const TlsIdentity& identity) { return new Grpc(identity); }
 
-}  // namespace shoal
+}  // namespace shoal::cluster

@@ -1,0 +1,79 @@
+// Which machines do which part of a job.
+#pragma once
+
+#include <optional>
+
+#include "shoal/cluster/layer_split.h"
+#include "shoal/cluster/link_speed.h"
+#include "shoal/tensor/region.h"
+
+namespace shoal::cluster {
+
+struct Candidate {
+  std::string id;
+  uint64_t memory = 0;  // 0 for a machine that has other work, and is not to be mentioned
+  LinkSpeed link;       // from the first candidate, which leads the job and has none
+};
+
+// What one machine would do in a step.
+struct Part {
+  size_t machine = 0;
+  Range layers;
+  int64_t examples = 1;     // of a step; all of them for a stage
+  int64_t micro_batch = 1;  // of a pass
+  int64_t in_flight = 1;    // passes whose activations it holds at once
+  bool has_replicas = false;
+};
+
+struct PartCost {
+  double pass_seconds = 0;    // for one micro-batch
+  double update_seconds = 0;  // once a step
+  uint64_t peak_bytes = 0;
+};
+
+// A job, as far as placing it goes.
+struct Workload {
+  int64_t layers = 1;
+  int64_t examples = 1;                      // in a step
+  std::vector<int64_t> micro_batches = {1};  // to choose from
+  bool has_backward = false;
+  double bytes_between_stages = 0;  // for each example, one way
+  double bytes_between_ends = 0;    // in a step, each way: the gradient of a tied token table
+  // What a replica has to add up with the others in an average step. Without it there are no replicas.
+  std::optional<double> bytes_between_replicas;
+  std::function<PartCost(const Part&)> cost;
+  double reluctance = 1;  // how much faster than other ways of doing the job this one must be
+};
+
+struct Arrangement {
+  std::vector<Part> parts;  // stages in their order, or replicas
+  std::vector<uint64_t> peak_bytes;
+  double seconds = 0;  // of a step
+  bool fits = false;
+
+  bool has_replicas() const { return parts.front().has_replicas; }
+};
+
+struct ArrangementChoice {
+  std::optional<Arrangement> chosen;
+  std::string why;                     // some lines for the user; without a choice, what stands in the way
+  bool is_held_back_by_memory = true;  // false if no machine would do more with more
+  uint64_t bytes_alone = 0;  // without a choice: what one machine would need
+};
+
+struct Demands {
+  static constexpr int64_t kSeveral = -1;
+
+  LayerSplit split;
+  // At most one is not 0: this many, or kSeveral for the best number. Fewer are used where there are fewer
+  // machines, and anything else where the demand does not fit.
+  int64_t stages = 0;
+  int64_t replicas = 0;
+};
+
+// A manual split that names a missing machine is taken as `speed`. Throws InputError for one that does not
+// add up to the model's layers.
+ArrangementChoice choose_arrangement(const std::vector<Candidate>& machines, const Workload& work,
+                                     const Demands& demands);
+
+}  // namespace shoal::cluster

@@ -1,0 +1,13 @@
+// What it takes to send something to another machine.
+#pragma once
+
+namespace shoal::cluster {
+
+struct LinkSpeed {
+  double latency = 0;  // seconds, one way
+  double bytes_per_second = 0;
+
+  double seconds_for(double bytes) const { return latency + bytes / bytes_per_second; }
+};
+
+}  // namespace shoal::cluster

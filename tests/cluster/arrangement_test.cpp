@@ -1,0 +1,103 @@
+#include "shoal/cluster/arrangement.h"
+
+#include <gtest/gtest.h>
+
+#include "support/errors.h"
+
+namespace shoal::cluster {
+namespace {
+
+constexpr LinkSpeed kFastLink = {1e-5, 1e10};
+
+// A layer takes 10 bytes, and a second for each example at speed 1.
+class ArrangementTest : public ::testing::Test {
+ protected:
+  ArrangementTest() {
+    work_.cost = [this](const Part& part) {
+      return PartCost{static_cast<double>(part.layers.count * part.micro_batch) / speeds_[part.machine], 0,
+                      static_cast<uint64_t>(10 * part.layers.count)};
+    };
+  }
+
+  void add(const std::string& id, double speed, uint64_t memory, LinkSpeed link = kFastLink) {
+    machines_.push_back({id, memory, link});
+    speeds_.push_back(speed);
+  }
+
+  // "a:0-3 b:4-11" for stages, and "a*8 b*4" for replicas.
+  std::string chosen(std::string_view split = "speed", int64_t replicas = 0) {
+    choice_ = choose_arrangement(machines_, work_, {LayerSplit::parse(split), 0, replicas});
+    std::string text;
+    for (const Part& part : choice_.chosen.value_or(Arrangement()).parts) {
+      text += (text.empty() ? "" : " ") + machines_[part.machine].id;
+      text += part.has_replicas ? fmt::format("*{}", part.examples)
+                                : fmt::format(":{}-{}", part.layers.first, part.layers.end() - 1);
+    }
+    return text;
+  }
+
+  std::vector<Candidate> machines_;
+  std::vector<double> speeds_;
+  Workload work_{12, 12, {1, 2}, true, 1e3, 0, 1e6};
+  ArrangementChoice choice_;
+};
+
+TEST_F(ArrangementTest, ReplicasShareTheBatchBySpeed) {
+  add("a", 1, 1000);
+  add("b", 0.5, 1000);
+  EXPECT_EQ(chosen(), "a*8 b*4");
+  EXPECT_NEAR(choice_.chosen->seconds, 96, 0.01);
+  EXPECT_NE(choice_.why.find("a alone would take 144.0 s"), std::string::npos) << choice_.why;
+}
+
+TEST_F(ArrangementTest, StagesAreChosenWhereGradientsAreTooLargeForTheLink) {
+  add("a", 1, 1000);
+  add("b", 0.5, 1000, {1e-3, 1e4});
+  EXPECT_EQ(chosen(), "a:0-7 b:8-11");
+}
+
+TEST_F(ArrangementTest, AVerySlowMachineOrLinkIsLeftOut) {
+  add("a", 1, 1000);
+  add("slow", 0.02, 1000);
+  add("far", 1, 1000, {1, 10});
+  EXPECT_EQ(chosen(), "a:0-11");
+  EXPECT_EQ(chosen("speed", 3), "a*6 slow*1 far*5");
+  add("b", 1, 1000);
+  EXPECT_EQ(chosen(), "a*6 b*6");
+  EXPECT_NE(choice_.why.find("far   left out"), std::string::npos) << choice_.why;
+}
+
+TEST_F(ArrangementTest, ASlowMachineIsUsedIfItsMemoryIsNeeded) {
+  add("leader", 1, 5);
+  add("a", 1, 70);
+  add("b", 1, 40);
+  EXPECT_EQ(chosen(), "");
+  EXPECT_EQ(choice_.why,
+            "the job does not fit: one machine would need 120 B, and leader has 5 B, a has 70 B, b has 40 B");
+  add("slow", 0.02, 100);
+  EXPECT_EQ(chosen(), "a:0-6 b:7-10 slow:11-11");
+}
+
+TEST_F(ArrangementTest, OneStreamStaysOnOneMachineIfItCan) {
+  work_.examples = 1;
+  work_.micro_batches = {1};
+  add("a", 1, 1000);
+  add("b", 1.05, 1000);
+  EXPECT_EQ(chosen(), "a:0-11");
+  add("c", 3, 1000);
+  EXPECT_EQ(chosen(), "c:0-11");
+}
+
+TEST_F(ArrangementTest, ASplitByMemoryOrByHandIsObeyed) {
+  work_.layers = 32;
+  add("desk", 1, 6000);
+  add("laptop", 1, 3000);
+  add("old", 1, 1000);
+  EXPECT_EQ(chosen("memory"), "desk:0-18 laptop:19-27 old:28-31");
+  EXPECT_EQ(chosen("old=2,desk=30"), "old:0-1 desk:2-31");
+  EXPECT_EQ(chosen("old=2,gone=30"), chosen("speed"));
+  EXPECT_INPUT_ERROR(chosen("old=2,desk=2"), "gives out 4 layers, but the model has 32");
+}
+
+}  // namespace
+}  // namespace shoal::cluster
