@@ -56,7 +56,8 @@ void load_parameter(Backend& backend, Parameter& parameter, const HostTensor& va
   } else {
     parameter.held = parameter.var = {backend.share(values, working_type(parameter, placement))};
   }
-  if (placement.trains || parameter.var.value.dtype() != values.dtype) release_pages(values);
+  // Even values of the right type are copied if their file leaves them unaligned.
+  release_pages(values);
 }
 
 void initialize_parameter(Backend& backend, Parameter& parameter, uint64_t seed, Placement placement) {

@@ -62,11 +62,14 @@ class RuleOfThumb {
         (real(counts_.all - counts_.experts) + real(counts_.experts) / expert) / (pipeline * model);
     const double trained = job_.adapter.empty() ? weights : weights / 100;
 
+    const double largest_table = job_.adapter.empty() ? 10 * real(config_.vocabulary * config_.width) : 0;
     const double copies = budget_.is_pooled ? pipeline * data * expert * fsdp * seq * model : 1;
     const double room = real(budget_.of(0)) / copies -
-                        real(least_state_bytes(job_)) * weights / real(counts_.all) / fsdp * 1.15;
+                        real(least_state_bytes(job_)) * weights / real(counts_.all) / fsdp * 1.15 -
+                        largest_table;
     if (room < 2 * stream * pipeline) return 1e12 - room / 1e6;
-    const bool recomputes = room < stream * std::min(pipeline, passes) * (6 + 16 / model);
+    const double examples_held = room / (stream * (6 + 16 / model));
+    const bool recomputes = examples_held < std::min(pipeline, passes);
 
     const double heads = real(config_.kv_heads) < model ? real(config_.heads) : real(config_.kv_heads);
     const auto rounding = [](double share) { return std::ceil(share) / share; };
@@ -78,7 +81,8 @@ class RuleOfThumb {
         (sending(8 * stream, model, 1, 8 * layers) + sending(6 * stream / model, seq, model, 8 * layers) +
          sending(4 * stream * real(config_.mixture.top_k), expert, fsdp * seq * model, 5 * layers));
     const double joined =
-        std::clamp(real(job_.gathering_tokens) / tokens, 1.0, pipeline == 1 && !recomputes ? passes : 1);
+        std::clamp(std::min(real(job_.gathering_tokens) / tokens, std::floor(examples_held)), 1.0,
+                   pipeline == 1 ? passes : 1);
     const double gathering =
         sending(2 * element * weights + 4 * trained, fsdp, seq * model, 3 * layers) / joined;
     const double summing =
@@ -120,11 +124,14 @@ MeshChoice choose_mesh(TrainingShape job, OpenChoices open, const Budget& budget
   std::string last_refusal;
   int64_t stages = 0;
   size_t meshes = 0;
+  std::map<int64_t, int> of_depth;
   for (const auto& [guess, shape] : ranked) {
     const bool has_fit = best && best->fit.fits();
     const int64_t patience = has_fit ? 1 : 2;
     if (best && (stages >= patience * kStagesPlanned || meshes >= patience * kMeshesPlanned)) break;
     if (has_fit && guess > 2 * ranked.begin()->first) break;
+    // The rule of thumb errs alike for all meshes of a depth, so other depths get their turn.
+    if (has_fit && ++of_depth[shape.front()] > (shape.front() == 1 ? 3 : 1)) continue;
     try {
       const Mesh mesh(shape, AxisNames(kMeshAxes.begin(), kMeshAxes.end()));
       job.layout = settled_layout({.mesh = mesh, .specs = job.layout.specs, .schedule = job.layout.schedule},

@@ -85,8 +85,13 @@ class Rehearsal {
     const uint64_t elements = model_.config().vocabulary * model_.config().width;
     const DType master = job_.lean ? DType::bf16 : DType::f32;
     const DType saved = job_.settings.precision == DType::f32 ? DType::f32 : job_.model.stored;
-    return elements *
-           ((job_.layout.mesh.size() > 1 ? 2 * size_of(master) : 0) + (saved != master ? size_of(saved) : 0));
+    const auto has_whole = [&](const Parameter& table) {
+      return std::ranges::any_of(shard_.holdings().parameters, [&](const Holding& holding) {
+        return holding.parameter == &table && holding.is_owner && !table.region;
+      });
+    };
+    const bool gathers = !has_whole(model_.token_table()) || !has_whole(model_.head());
+    return elements * ((gathers ? 2 * size_of(master) : 0) + (saved != master ? size_of(saved) : 0));
   }
 
   // A pass for each count of examples.
