@@ -14,7 +14,7 @@ def main() -> NoReturn:
     # Python ignores these, and a program would inherit that.
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)
-    os.execve(program, [program, *sys.argv[1:]], {**os.environ, "SHOAL_PYTHON": sys.executable})
+    os.execve(program, [str(program), *sys.argv[1:]], {**os.environ, "SHOAL_PYTHON": sys.executable})
 
 
 if __name__ == "__main__":

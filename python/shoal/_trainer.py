@@ -31,6 +31,10 @@ class Trainer:
         **settings: object,
     ) -> None:
         recipe = Recipe(model, **settings)
+        if recipe.settings.get("cluster"):
+            raise _native.InputError(
+                "a Trainer's ranks are threads; for a cluster, run `shoal train --cluster`"
+            )
         self._callbacks = list(callbacks)
         if recipe.settings.get("log") == "wandb" and not any(isinstance(each, WandB) for each in callbacks):
             self._callbacks.append(WandB())
