@@ -67,7 +67,7 @@ def test_mpirun(shoal, job, alone, tmp_path, launcher, mesh):
 
 
 def test_torchrun_restarts_a_job_whose_rank_is_killed(shoal, job, tmp_path):
-    run, flags = tmp_path / "run", [*job, "--steps", 200, "--save-every", 5, "--mesh", "fsdp=2"]
+    run, flags = tmp_path / "run", [*job, "--steps", 100, "--save-every", 4, "--mesh", "fsdp=2"]
     shoal(*flags, "--out", tmp_path / "alone")
     words = [*TORCHRUN, "--nproc-per-node", 2, "--max-restarts", 1, "--master-addr", "127.0.0.1"]
     words += ["--master-port", free_port(), shoal.path, *flags, "--out", run, "--json"]
