@@ -61,7 +61,7 @@ def test_version_and_help(shoal):
         ("data m --no-shuffle=perhaps", "true or false"),
         ("data m --data", "--data needs one value"),
         ("data m --data a b", "unexpected argument 'b'"),
-        ("data m --device tpu", "tpu"),
+        ("data m --device npu", "npu"),
         ("data m --recipe absent.toml", "absent.toml"),
         ("tokenize m --lr 1", "no flag --lr"),
         ("tokenize", "model"),

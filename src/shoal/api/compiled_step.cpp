@@ -56,6 +56,9 @@ std::optional<uint64_t> device_budget(const Recipe& recipe) {
 int64_t fit_on_devices(JobSetup& setup, int64_t typical_length, int64_t longest, Reporter& reporter) {
   Recipe& recipe = setup.recipe;
   const bool may_halve = !recipe.micro_batch;
+  bool may_recompute = recipe.recompute.empty();
+  if (may_recompute) recipe.recompute = {"off"};
+  if (recipe.offload.empty()) recipe.offload = {"off"};
   if (may_halve) {
     const Backend::Compilation devices =
         compilation_of(xla_options(recipe, declare_model(setup)->config(), true, nullptr));
@@ -65,9 +68,8 @@ int64_t fit_on_devices(JobSetup& setup, int64_t typical_length, int64_t longest,
   }
   const std::optional<uint64_t> budget = device_budget(recipe);
   while (budget) {
-    reporter.info(
-        fmt::format("Compiling a step with --micro-batch {}{}", *recipe.micro_batch,
-                    recipe.recompute.empty() ? "" : " --recompute " + comma_list(recipe.recompute)));
+    reporter.info(fmt::format("Compiling a step with --micro-batch {} --recompute {}", *recipe.micro_batch,
+                              comma_list(recipe.recompute)));
     int64_t needed = INT64_MAX;
     const bool can_halve = may_halve && *recipe.micro_batch > 1;
     try {
@@ -75,14 +77,15 @@ int64_t fit_on_devices(JobSetup& setup, int64_t typical_length, int64_t longest,
     } catch (const Error& error) {
       // A TPU's compiler refuses a program that does not fit.
       if (std::string_view(error.what()).find("memory") == std::string_view::npos ||
-          (!can_halve && !recipe.recompute.empty()))
+          (!can_halve && !may_recompute))
         throw;
     }
-    if (needed <= *budget || (!can_halve && !recipe.recompute.empty())) return needed;
+    if (needed <= *budget || (!can_halve && !may_recompute)) return needed;
     if (can_halve) {
       recipe.micro_batch = (*recipe.micro_batch + 1) / 2;
     } else {
       recipe.recompute = {"full"};
+      may_recompute = false;
     }
   }
   return 0;

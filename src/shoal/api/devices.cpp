@@ -6,7 +6,9 @@
 #include "shoal/api/ranks/rank_source.h"
 #include "shoal/backends/cpu/cpu_backend.h"
 #include "shoal/base/memory.h"
+#include "shoal/base/wording.h"
 #include "shoal/parallel/sharding_rules.h"
+#include "shoal/plan/paper_model.h"
 
 namespace shoal {
 namespace {
@@ -97,14 +99,16 @@ std::vector<DeviceListing> list_devices() {
 }
 
 Layout xla_layout(const Recipe& recipe, Model& model, const RankSource& ranks) {
-  if (ranks.count > 1 || ranks.recruit) {
+  if (ranks.count > 1 || ranks.recruit || recipe.cluster) {
     fail_input(
         "--device {} is not supported under a launcher or on a cluster: one process drives all of one host's "
         "devices",
         recipe.device);
   }
   sharding_rules(model, as_rank_mesh(device_mesh_of(recipe, model.config(), true)), spec_overrides(recipe));
-  xla_platform(recipe.device);
+  if (recipe.kv_shard == "batch")
+    fail_input("--kv-shard batch is not supported with --device {}", recipe.device);
+  xla_platform(recipe.device);  // refuses a device that is not there
   return settled_layout({}, model.config());
 }
 
@@ -122,6 +126,27 @@ std::string devices_text(const XlaOptions& options) {
   const std::string kind = options.device == "xla-cpu" ? options.device : xla_platform(options.device).kind;
   const int64_t count = options.mesh.devices();
   return count == 1 ? kind : fmt::format("{} x {} ({})", count, kind, mesh_text(options.mesh));
+}
+
+uint64_t room_for_cache(const Recipe& recipe, const ModelConfig& config, const Placement& weights) {
+  using enum xla::Axis;
+  const xla::DeviceMesh mesh = device_mesh_of(recipe, config, false);
+  const plan::WeightCounts counts = plan::weight_counts(config);
+  const int64_t held =
+      (counts.all - counts.experts + counts.experts / mesh[expert]) / mesh.ways({fsdp, model});
+  const uint64_t taken = byte_size_of(weights.quantized ? DType::int8 : weights.precision, {held / 32, 32});
+  // The whole cache is allocated at once, so virtual devices leave most of the machine's memory alone.
+  const uint64_t free =
+      !recipe.memory.empty()
+          ? parse_size(recipe.memory, "--memory")
+          : xla_platform(recipe.device).free_bytes.value_or(taken + available_memory() / 8 / mesh.devices());
+  if (taken >= free && !recipe.force) {
+    fail_input(
+        "the weights need {} on each device, and there is room for {}; more devices along model, or "
+        "--quantize, need less",
+        human_bytes(taken), human_bytes(free));
+  }
+  return (free - std::min(free, taken)) * (config.kv_heads % mesh[model] == 0 ? mesh[model] : 1);
 }
 
 void place_parameters(Backend& backend, Model& model, const Recipe& recipe) {

@@ -9,6 +9,7 @@ namespace shoal {
 class Model;
 struct Layout;
 struct ModelConfig;
+struct Placement;
 struct RankSource;
 
 struct DeviceListing {
@@ -30,6 +31,9 @@ XlaOptions xla_options(const Recipe& recipe, const ModelConfig& config, bool tra
 // "8 x NVIDIA H100 80GB HBM3 (fsdp=8)"
 std::string devices_text(const XlaOptions& options);
 std::string mesh_text(const xla::DeviceMesh& mesh);
+
+// What the devices will have free for a KV cache once they hold the frozen weights, counting copies once.
+uint64_t room_for_cache(const Recipe& recipe, const ModelConfig& config, const Placement& weights);
 
 // Gives each parameter of a model that has just been loaded its partition spec. On other backends, nothing.
 void place_parameters(Backend& backend, Model& model, const Recipe& recipe);

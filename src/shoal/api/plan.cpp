@@ -2,6 +2,8 @@
 
 #include "shoal/api/cluster/jobs.h"
 #include "shoal/api/data_options.h"
+#include "shoal/api/devices.h"
+#include "shoal/api/planning/device_plan.h"
 #include "shoal/api/planning/machines.h"
 #include "shoal/api/planning/serving_fit.h"
 #include "shoal/api/planning/training_fit.h"
@@ -69,7 +71,8 @@ Json plan_json(const Recipe& recipe, const PlanOptions& options, const ModelConf
 // Those of the topology file, if there is one. They then decide the default precision, as this machine would.
 std::optional<Machines> other_machines(Recipe& recipe, const PlanOptions& options, Reporter& reporter) {
   if (std::exchange(recipe.device, "cpu") != "cpu" && options.topology.empty())
-    reporter.warn("this plan is for the CPU; describe other devices with --topology");
+    reporter.warn(
+        "this plan is for the CPU; describe other devices with --topology, or in training add --compile");
   if (options.topology.empty()) return std::nullopt;
   Machines machines = described_machines(recipe, options.topology);
   const plan::Machine& first = machines.topology.hosts.front().machine;
@@ -124,13 +127,17 @@ bool saves_before_the_end(const Recipe& recipe, double seconds) {
 }  // namespace
 
 Json plan_train(Recipe recipe, const PlanOptions& options, Reporter& reporter) {
-  const std::optional<Machines> described = other_machines(recipe, options, reporter);
+  const bool asks_xla = options.compile || !options.emit.empty();
+  if (asks_xla && !uses_xla(recipe)) fail_input("--compile and --emit need --device cuda, tpu or xla-cpu");
+  const std::optional<Machines> described =
+      asks_xla ? std::nullopt : other_machines(recipe, options, reporter);
   const bool has_data = !recipe.data.empty() || recipe.data_rows;
   const PlannedModel model(recipe, has_data, reporter);
   const RankSource ranks = described ? ranks_of(recipe, options, described->topology) : RankSource();
   plan::TrainingShape job = training_shape_of(recipe, model, ranks, reporter);
   if (has_data) job.examples = counted_examples(recipe, model, reporter);
   if (recipe.cluster) return cluster::plan_training_on(recipe, job, reporter);
+  if (asks_xla) return plan_on_devices(recipe, model.description.config_json, job, options, reporter);
   if (described) {
     // Eight bytes travel for each weight, which a token takes six operations of.
     const plan::Hosts& hosts = described->topology.hosts.front();

@@ -117,6 +117,14 @@ class CommandParser {
               [&](const std::string& text) { recipe.hardware = text; });
   }
 
+  void add_compiler_flags() {
+    app_.add_flag("--compile", arguments_.plan.compile,
+                  "With one of XLA's devices, give the compiler's own memory figures")
+        ->option_text("--compile");
+    add_value("--emit", "DIR", "With one of XLA's devices, write the step's StableHLO there",
+              [this](const std::string& text) { arguments_.plan.emit = text; });
+  }
+
   void add_own_flags() {
     app_.get_option("--help")->option_text("-h,--help");
     app_.get_option("--json")->option_text("--json");
@@ -130,6 +138,7 @@ class CommandParser {
                 [this](const std::string& text) { arguments_.plan.topology = text; });
       app_.add_flag("--calibrate", arguments_.plan.calibrate, "Measure this machine again")
           ->option_text("--calibrate");
+      if (command_.name.ends_with("train")) add_compiler_flags();
     } else if (command_.name == "export") {
       add_value("--out", "PATH", "A new file for gguf, or else a new folder",
                 [this](const std::string& text) { arguments_.exported = text; })

@@ -73,12 +73,12 @@ std::string plan_head(const Json& plan) {
   return text + plan_line("Memory", plan["verdict"]);
 }
 
-int show_plan(const Json& plan, const std::string& speeds, const Arguments& arguments, Console& console) {
+int show_plan(const Json& plan, const std::string& text, const Arguments& arguments, Console& console) {
   console.end_progress();
   if (arguments.json) {
     Stream::output().write_json(plan);
   } else {
-    Stream::output().write(printable(plan_head(plan) + speeds));
+    Stream::output().write(printable(text));
   }
   return 0;
 }
@@ -98,11 +98,33 @@ int show_cluster_plan(const Json& plan, const Arguments& arguments, Console& con
   return 0;
 }
 
+// Of plan --compile and --emit.
+std::string compiled_plan_text(const Json& plan) {
+  std::string text = plan_line("On", fmt::format("{}, in {}", plan["topology"].get<std::string>(),
+                                                 plan["precision"].get<std::string>())) +
+                     plan_line("With", plan["flags"]);
+  for (const Json& program : plan["programs"]) {
+    if (program.contains("file")) text += plan_line("Wrote", program["file"]);
+    if (!program.contains("peak_bytes")) continue;
+    text += plan_line(
+        "Program",
+        fmt::format("{}: arguments {}, of which {} are updated in place; results {}; temporaries {}",
+                    program["name"].get<std::string>(), size_at(program, "argument_bytes"),
+                    size_at(program, "alias_bytes"), size_at(program, "output_bytes"),
+                    size_at(program, "temp_bytes")));
+  }
+  if (plan["fits"].is_null()) return text;
+  return text + plan_line("Memory", fmt::format("{}: each device needs {}, and has {}",
+                                                plan["fits"].get<bool>() ? "fits" : "does not fit",
+                                                size_at(plan, "peak_bytes"), size_at(plan, "budget_bytes")));
+}
+
 }  // namespace
 
 int plan_train_command(const Arguments& arguments, Console& console) {
   const Json plan = plan_train(load_recipe(arguments.recipe), arguments.plan, console);
   if (plan.contains("placement")) return show_cluster_plan(plan, arguments, console);
+  if (plan.contains("programs")) return show_plan(plan, compiled_plan_text(plan), arguments, console);
   const auto seconds = plan["seconds_per_step"].get<double>();
   std::string text = plan_line(
       "A step", fmt::format("{} tokens, {} TFLOP, {}", with_commas(plan["tokens_per_step"]),
@@ -116,7 +138,7 @@ int plan_train_command(const Arguments& arguments, Console& console) {
                                 ? "unknown without --steps, or --data that can be counted quickly"
                                 : fmt::format("about {} for {} steps", human_duration(plan["seconds"]),
                                               with_commas(plan["steps"])));
-  return show_plan(plan, text, arguments, console);
+  return show_plan(plan, plan_head(plan) + text, arguments, console);
 }
 
 int plan_serve_command(const Arguments& arguments, Console& console) {
@@ -126,7 +148,7 @@ int plan_serve_command(const Arguments& arguments, Console& console) {
       fmt::format("about {} tokens a second for one stream, {} for {} together, and {} of prompts",
                   speed_at(plan, "tokens_per_second"), speed_at(plan, "batch_tokens_per_second"),
                   plan["batch"].get<int64_t>(), speed_at(plan, "prefill_tokens_per_second"));
-  return show_plan(plan, plan_line("Speed", text), arguments, console);
+  return show_plan(plan, plan_head(plan) + plan_line("Speed", text), arguments, console);
 }
 
 }  // namespace shoal

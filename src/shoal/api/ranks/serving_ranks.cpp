@@ -1,5 +1,7 @@
 #include "shoal/api/ranks/serving_ranks.h"
 
+#include "shoal/api/devices.h"
+
 namespace shoal {
 namespace {
 
@@ -9,7 +11,9 @@ void settle_cache(JobSetup& setup, const ModelConfig& config) {
   const int64_t pools = pool_count(setup.layout.mesh, mesh_cache_of(setup, config).shard);
   SchedulerOptions options = serving_options_of(setup);
   options.max_running = (options.max_running + pools - 1) / pools;
-  setup.recipe.cache_tokens = cache_tokens_within(available_memory() / pools, config, options);
+  setup.recipe.cache_tokens = cache_tokens_within(
+      uses_xla(setup.recipe) ? room_for_cache(setup.recipe, config, setup.base) : available_memory() / pools,
+      config, options);
 }
 
 Crew serving_crew(JobSetup setup, const ModelConfig& config, const JobWeights& weights, RankSource source) {
