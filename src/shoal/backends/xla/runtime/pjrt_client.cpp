@@ -240,7 +240,7 @@ struct OpenPlugins {
 
 Client& open_client(std::string_view device, int64_t virtual_devices) {
   // Never destroyed: the plugins' threads outlive main.
-  static OpenPlugins* const kOpen = new OpenPlugins;  // NOLINT(*-non-const-global-variables)
+  static auto* const kOpen = new OpenPlugins;  // NOLINT(*-non-const-global-variables)
   const Path file = find_plugin(device);
   const std::scoped_lock lock(kOpen->mutex);
   try {
