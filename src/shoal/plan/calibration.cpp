@@ -95,7 +95,8 @@ double measured_rate(Backend& backend, const Probe& probe, double Work::* amount
   for (const Work& work : counter.take_work()) each += work.*amount;
   const Stopwatch watch;
   double done = 0;
-  for (; done == 0 || watch.seconds() < kSecondsPerRate; done += each) {
+  while (done == 0 || watch.seconds() < kSecondsPerRate) {
+    done += each;
     for (const op::Operation& operation : probe) backend.run(operation);
   }
   return done / watch.seconds();

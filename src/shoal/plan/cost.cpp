@@ -12,7 +12,8 @@ constexpr double kSecondsPerOperation = 4e-6;
 
 // Arithmetic and memory overlap, though not perfectly.
 double computing_seconds(const Work& work, const Machine& machine) {
-  return kSecondsPerOperation + std::hypot(work.effort / machine.rate_of(work.unit), work.bytes / machine.memory_rate);
+  return kSecondsPerOperation +
+         std::hypot(work.effort / machine.rate_of(work.unit), work.bytes / machine.memory_rate);
 }
 
 }  // namespace
@@ -38,9 +39,11 @@ Totals totals_of(const std::vector<Work>& work, const Machine& machine, const Li
       wait_until(ends[entry.ticket]);
       continue;
     }
-    totals = totals.plus({entry.operations, entry.sent_bytes, entry.file_bytes, computing_seconds(entry, machine)});
+    totals = totals.plus(
+        {entry.operations, entry.sent_bytes, entry.file_bytes, computing_seconds(entry, machine)});
     const Link link = entry.rounds > 0 ? link_of(entry) : Link{1};
-    const double moving = entry.file_bytes / machine.disk_rate + entry.sent_bytes / link.rate + entry.rounds * link.latency;
+    const double moving =
+        entry.file_bytes / machine.disk_rate + entry.sent_bytes / link.rate + entry.rounds * link.latency;
     if (entry.lane == Work::Lane::background && link.overlaps) {
       ends[entry.ticket] = lane_free = std::max(lane_free, totals.seconds) + moving;
     } else {

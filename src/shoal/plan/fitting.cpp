@@ -59,7 +59,7 @@ class Fitter {
 
   // Memory is nearly linear in the micro-batch, and below in the blocks, so a first guess is rarely wrong.
   Fit with_largest_micro_batch(const KeepingRules& keeping) {
-    const Fit largest = attempt(keeping, fastest_);
+    Fit largest = attempt(keeping, fastest_);
     if (largest.fits()) return largest;
     const double room = room_between(attempt(keeping, least_), largest);
     for (int64_t size = least_ + static_cast<int64_t>(room * static_cast<double>(fastest_ - least_));

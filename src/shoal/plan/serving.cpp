@@ -33,11 +33,11 @@ std::pair<MemoryUse, ServingStage> rehearse_serving(const ServingShape& job, int
   // The largest step is the end of the longest prompt.
   const int64_t chunk = std::min(options.step_tokens, pages * layout.page_size);
   step(1, chunk, std::max<int64_t>(context - chunk, 0));
-  return {{.weights = weights + job.adapter_bytes / job.layout.stage_layers.size(),
-           .activations = backend.resident_bytes() - at_rest,
-           .cache = at_rest - weights,
-           .program = program_bytes(job.model, model) + thread_bytes(job.threads),
-           .mapped = backend.mapped_bytes()},
+  return {MemoryUse{.weights = weights + job.adapter_bytes / job.layout.stage_layers.size(),
+                    .activations = backend.resident_bytes() - at_rest,
+                    .cache = at_rest - weights,
+                    .program = program_bytes(job.model, model) + thread_bytes(job.threads),
+                    .mapped = backend.mapped_bytes()},
           std::move(stage)};
 }
 

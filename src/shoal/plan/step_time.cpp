@@ -38,7 +38,8 @@ std::vector<RankStep> rank_steps(const TrainingShape& job, const RankKinds& kind
   for (const std::vector<int>& kind : kinds) {
     const int rank = kind.front();
     steps.push_back(rank_step(training_work(job, rank), job.layout.mesh.index_along({"pipeline"}, rank),
-                              topology.hosts_of(rank).machine, [&](const Work& work) { return topology.link_of(work); }));
+                              topology.hosts_of(rank).machine,
+                              [&](const Work& work) { return topology.link_of(work); }));
   }
   return steps;
 }

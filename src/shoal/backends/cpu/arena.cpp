@@ -33,7 +33,8 @@ void Arena::release(char* address, size_t bytes) {
 void Arena::add_region(size_t least_bytes) {
   constexpr size_t kHugePage = 2 << 20;
   const size_t bytes = std::max(least_bytes, kRegionBytes);
-  void* address = ::mmap(nullptr, bytes + kHugePage, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  void* address =
+      ::mmap(nullptr, bytes + kHugePage, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (address == MAP_FAILED) throw std::bad_alloc();
   ::madvise(address, bytes, MADV_HUGEPAGE);
   regions_.emplace(static_cast<char*>(address), bytes + kHugePage);

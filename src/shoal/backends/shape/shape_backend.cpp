@@ -34,7 +34,8 @@ UpdatedBytes updated_by(const op::AdamW& update) {
   UpdatedBytes bytes;
   for (const op::AdamWSlot& slot : update.slots) {
     bytes.gradients += slot.grad.byte_size();
-    bytes.state += slot.mean.byte_size() + slot.variance.byte_size() + (slot.rounded ? slot.master.byte_size() : 0);
+    bytes.state +=
+        slot.mean.byte_size() + slot.variance.byte_size() + (slot.rounded ? slot.master.byte_size() : 0);
   }
   return bytes;
 }
@@ -89,7 +90,8 @@ class ShapeBackend::CountedBuffer final : public Buffer {
 
 ShapeBackend::ShapeBackend() : usage_(std::make_shared<Usage>()) {}
 
-ShapeBackend::ShapeBackend(const Expected& expected) : usage_(std::make_shared<Usage>()), expected_(expected) {}
+ShapeBackend::ShapeBackend(const Expected& expected)
+    : usage_(std::make_shared<Usage>()), expected_(expected) {}
 
 Tensor ShapeBackend::empty(DType dtype, Shape shape) {
   auto buffer = std::make_shared<CountedBuffer>(usage_, byte_size_of(dtype, shape), false);
@@ -100,7 +102,8 @@ Tensor ShapeBackend::upload(const HostTensor& values, DType dtype) { return empt
 
 Tensor ShapeBackend::share(const HostTensor& values, DType dtype) {
   if (values.dtype != dtype && values.dtype != DType::bf16) return empty(dtype, values.shape);
-  return {values.dtype, values.shape, std::make_shared<CountedBuffer>(usage_, byte_size_of(values.dtype, values.shape), true)};
+  return {values.dtype, values.shape,
+          std::make_shared<CountedBuffer>(usage_, byte_size_of(values.dtype, values.shape), true)};
 }
 
 HostTensor ShapeBackend::download(const Tensor& tensor) {
@@ -135,11 +138,15 @@ void ShapeBackend::finish(Ticket ticket) {
 }
 
 void ShapeBackend::release(const Tensor& tensor) { static_cast<CountedBuffer*>(tensor.buffer())->release(); }
-void ShapeBackend::reacquire(const Tensor& tensor) { static_cast<CountedBuffer*>(tensor.buffer())->acquire(); }
+void ShapeBackend::reacquire(const Tensor& tensor) {
+  static_cast<CountedBuffer*>(tensor.buffer())->acquire();
+}
 
 size_t ShapeBackend::live_bytes() const { return usage_->live; }
 size_t ShapeBackend::peak_bytes() const { return usage_->peak; }
 size_t ShapeBackend::mapped_bytes() const { return usage_->mapped; }
-size_t ShapeBackend::resident_bytes() const { return usage_->arena.touched_bytes() + usage_->mapped + message_bytes_; }
+size_t ShapeBackend::resident_bytes() const {
+  return usage_->arena.touched_bytes() + usage_->mapped + message_bytes_;
+}
 
 }  // namespace shoal

@@ -78,8 +78,12 @@ class WorkCounter {
   }
 
   void operator()(const op::AllReduce& op) { sending(op.group, real(op::bytes_sent(op)), 2); }
-  void operator()(const op::Offload& op) { work_.push_back({.bytes = bytes_in(op), .file_bytes = bytes_in(op)}); }
-  void operator()(const op::Reload& op) { work_.push_back({.bytes = bytes_in(op), .file_bytes = bytes_in(op)}); }
+  void operator()(const op::Offload& op) {
+    work_.push_back({.bytes = bytes_in(op), .file_bytes = bytes_in(op)});
+  }
+  void operator()(const op::Reload& op) {
+    work_.push_back({.bytes = bytes_in(op), .file_bytes = bytes_in(op)});
+  }
 
   void operator()(const op::Exchange& op) {
     const auto is_sent = [](const op::Patch& patch) { return patch.size() > 0; };
@@ -179,13 +183,16 @@ class WorkCounter {
 };
 
 size_t rounded_input_bytes(int64_t rows, int64_t width, const Tensor& weight) {
-  return is_quantized(weight.dtype()) ? rows * cpu::ceil_div(width, cpu::kQuantizedGroup) * cpu::kQuantizedInputBytes : 0;
+  return is_quantized(weight.dtype())
+             ? rows * cpu::ceil_div(width, cpu::kQuantizedGroup) * cpu::kQuantizedInputBytes
+             : 0;
 }
 
 std::vector<size_t> head_scratch(const op::HeadLoss& op, const Expected& expected) {
   // Chunks are of equal size, so with fewer targets they can be larger.
   const int64_t chunks = cpu::ceil_div(std::max<int64_t>(op.x.rows(), 1), cpu::kHeadChunkRows);
-  const int64_t rows = expected.target_share < 1 ? std::min(op.x.rows(), cpu::kHeadChunkRows) : cpu::ceil_div(op.x.rows(), chunks);
+  const int64_t rows = expected.target_share < 1 ? std::min(op.x.rows(), cpu::kHeadChunkRows)
+                                                 : cpu::ceil_div(op.x.rows(), chunks);
   const size_t logits = rows * op.weight.rows();
   const bool has_copy = op.x.dtype() == DType::bf16 && (op.dx || op.dweight);
   return {byte_size_of(op.x.dtype(), {rows, op.x.columns()}), 4 * logits, has_copy ? 2 * logits : 0,
