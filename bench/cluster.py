@@ -52,6 +52,7 @@ def held_to(node: Process, share: float) -> Iterator[None]:
 
 
 def arrangement(job: Process) -> str:
+    progress(job.log().partition("Training")[0])
     return job.log().partition("Cluster: ")[2].partition(",")[0] or "no cluster"
 
 

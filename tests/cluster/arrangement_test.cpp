@@ -86,6 +86,8 @@ TEST_F(ArrangementTest, OneStreamStaysOnOneMachineIfItCan) {
   EXPECT_EQ(chosen(), "a:0-11");
   add("c", 3, 1000);
   EXPECT_EQ(chosen(), "c:0-11");
+  work_.weight_bytes = 1e12;
+  EXPECT_EQ(chosen(), "a:0-11") << "fetching would take longer than the job";
 }
 
 TEST_F(ArrangementTest, ASplitByMemoryOrByHandIsObeyed) {

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from clusters import layers_served, streamed_tokens, tokens_of
 from command import read_jsonl, step_metrics, write_jsonl
-from runs import steps_logged, write_sums
+from runs import steps_logged, weights, write_sums
 from safetensors.numpy import load_file
 
 F32 = ["--precision", "f32"]
@@ -66,7 +66,7 @@ def test_three_small_nodes_train_and_serve_a_model_that_none_can_hold(shoal, lan
     expected = shoal.json(
         "run", tmp_path / "run", "2 + 2", "--raw", "--max-tokens", 12, "--temperature", 0, *ALONE
     )
-    nodes = lend([0.8, 0.7, 0.6])
+    nodes = lend([0.95, 0.8, 0.7])
     server = here.lead("serve", tmp_path / "run", *F32, "--memory", size // 4, "--port", 0, "--max-batch", 2)
     url = server.ready()["url"]
     with here.request(
@@ -113,7 +113,7 @@ def test_each_command_agrees_with_one_machine(shoal, lan, model, rows, tmp_path)
         ("b", [3, 3]),
     ]
 
-    for split, message in [("a=1,bb=3", "did you mean 'b'"), ("a=1,b=1", "the model has 4")]:
+    for split, message in [("a=1,bb=3", "they are a, b, here"), ("a=1,b=1", "the model has 4")]:
         refused = here.lead(*evaluate, *placing[:-1], split)
         refused.finish(status=2)
         assert message in refused.log()
@@ -151,7 +151,7 @@ def test_the_same_command_resumes_after_the_starting_machine_dies_and_uses_a_new
         "--warmup",
         0,
     ]
-    command = [*job, *F32, "--mesh", "pipeline=-1", "--steps", 10_000, "--out", run]
+    command = [*job, *F32, "--mesh", "pipeline=-1", "--steps", 2000, "--out", run]
     leader = here.lead(*command)
     leader.wait_for(lambda: steps_logged(run) > 11)
     leader.kill()
@@ -200,3 +200,27 @@ def test_prompts_are_read_on_other_nodes_than_answers_are_written(lan, model):
     assert answers == [tokens_of(here, alone, prompt, 40) for prompt in prompts]
     nodes[0].kill()
     assert tokens_of(here, url, prompts[0], 40) == answers[0]
+
+
+def test_sync_every_takes_an_outer_step_on_what_the_replicas_learnt_apart(shoal, lan, model, tmp_path):
+    here, a = lan.add("here", "a")
+    lend_all([a])
+    rows = [{"input_ids": [3 + (n * i) % 200 for i in range(1, 9)]} for n in range(1, 9)]
+    job = ["train", model, "--no-shuffle", "--schedule", "constant", "--lr", 1e-3, "--warmup", 0, *F32]
+    start, learnt = load_file(model / "model.safetensors"), []
+    for replica in range(2):
+        data = write_jsonl(tmp_path / f"{replica}.jsonl", rows[replica::2])
+        shoal(*job, "--data", data, "--batch-size", 1, "--steps", 4, "--out", tmp_path / str(replica))
+        learnt.append(load_file(tmp_path / f"{replica}/model/model.safetensors"))
+
+    job += ["--data", write_jsonl(tmp_path / "all.jsonl", rows), "--batch-size", 2, "--sync-every", 4]
+    here.lead(*job, "--steps", 4, "--out", tmp_path / "run").finish()
+    for name, merged in load_file(tmp_path / "run/model/model.safetensors").items():
+        delta = start[name] - (learnt[0][name] + learnt[1][name]) / 2
+        # Nesterov's first step, to within half a level of 8 bits of four steps' movement.
+        assert abs(merged - (start[name] - 0.7 * 1.9 * delta)).max() < 1.33 * 4.1e-3 / 254 + 1e-6
+
+    for run, stops in {"whole": [8], "resumed": [4, 8]}.items():
+        for steps in stops:
+            shoal(*job, "--steps", steps, "--out", tmp_path / run)
+    assert weights(tmp_path / "resumed") == weights(tmp_path / "whole")

@@ -69,3 +69,21 @@ def test_the_stop_button_cancels(shoal, tiny_model, page):
             page.get_by_text("Stop").click()
             server.wait_for(answers_cancelled_total=1, answers_waiting=0)
         expect(page.locator("#send")).to_have_text("Send")
+
+
+def test_a_cluster_is_drawn_and_its_names_stay_text(shoal, parrot_run, page):
+    figures = {"cores": 4, "free_bytes": 8e9, "gflops": 300, "memory_bytes_per_second": 2e10}
+    link = {"address": "10.0.0.2:7447", "link_bytes_per_second": 1.25e8, "latency_seconds": 2e-4}
+    nodes = [
+        {**figures, **link, "id": "<b>old", "layers": [3, 3]},
+        {**figures, "address": None, "id": "desk", "layers": [0, 2]},
+    ]
+    with Server(shoal, parrot_run) as server:
+        assert server.send("GET", "/cluster")[2] == '{"nodes":[]}'
+        page.route("**/cluster", lambda route: route.fulfill(json={"state": "2 stages", "nodes": nodes}))
+        page.goto(server.url)
+        expect(page.locator(".node b")).to_have_text(["desk", "<b>old"])
+        expect(page.locator(".node").last).to_contain_text("1.0 Gbit/s · 0.20 ms")
+        track, held = (page.locator(name).first.bounding_box()["width"] for name in (".track", ".held"))
+        assert held / track == pytest.approx(3 / 4, abs=0.01)
+        page.unroute("**/cluster")

@@ -23,7 +23,8 @@ double handicapped(const std::optional<Arrangement>& arrangement) {
   if (!arrangement || !arrangement->fits) return INFINITY;
   const auto others =
       std::ranges::count_if(arrangement->parts, [](const Part& part) { return part.machine != 0; });
-  return arrangement->seconds * (others == 0 ? 1 : 1.08 + 0.02 * static_cast<double>(others));
+  return arrangement->seconds * (others == 0 ? 1 : 1.08 + 0.02 * static_cast<double>(others)) +
+         arrangement->fetching_seconds;
 }
 
 void keep_better(std::optional<Arrangement>& best, std::optional<Arrangement> other) {
@@ -44,6 +45,9 @@ class Arranger {
       const Part& part = result.parts[place];
       const PartCost cost = work_.cost(part);
       result.peak_bytes.push_back(cost.peak_bytes);
+      const double share = static_cast<double>(part.layers.count) / static_cast<double>(work_.layers);
+      result.fetching_seconds = std::max(result.fetching_seconds,
+                                         sending(0, part.machine, share * work_.weight_bytes) / work_.steps);
       result.fits = result.fits && cost.peak_bytes <= machines_[part.machine].memory;
       if (part.has_replicas) {
         slowest = std::max(slowest, replica_seconds(part, cost));
@@ -296,7 +300,7 @@ ArrangementChoice choose_by_speed(const std::vector<Candidate>& machines, const 
                         sizes.empty() ? "there is none" : comma_list(sizes)),
             true, needed};
   }
-  std::string why = account_of(machines, work, *best->second, "with it, a step would not be clearly faster");
+  std::string why = account_of(machines, work, *best->second, "with it, the job would not be clearly faster");
   if (is_demanded) why.insert(why.find(','), " as asked");
   std::vector<std::string> others;
   for (const auto& kind : kinds) {

@@ -42,7 +42,9 @@ struct Workload {
   // What a replica has to add up with the others in an average step. Without it there are no replicas.
   std::optional<double> bytes_between_replicas;
   std::function<PartCost(const Part&)> cost;
-  double reluctance = 1;  // how much faster than other ways of doing the job this one must be
+  double weight_bytes = 0;  // of all layers; a node must fetch its own before the first step
+  double steps = 1;         // that the job is expected to take
+  double reluctance = 1;    // how much faster than other ways of doing the job this one must be
 };
 
 struct Arrangement {
@@ -50,6 +52,7 @@ struct Arrangement {
   std::vector<uint64_t> peak_bytes;
   double seconds = 0;  // of a step
   bool fits = false;
+  double fetching_seconds = 0;  // a step's share
 
   bool has_replicas() const { return parts.front().has_replicas; }
 };
@@ -58,7 +61,7 @@ struct ArrangementChoice {
   std::optional<Arrangement> chosen;
   std::string why;                     // some lines for the user; without a choice, what stands in the way
   bool is_held_back_by_memory = true;  // false if no machine would do more with more
-  uint64_t bytes_alone = 0;  // without a choice: what one machine would need
+  uint64_t bytes_alone = 0;            // without a choice: what one machine would need
 };
 
 struct Demands {

@@ -1,5 +1,7 @@
 #include "shoal/cluster/network.h"
 
+#include <malloc.h>
+
 #include <algorithm>
 #include <cmath>
 
@@ -37,7 +39,10 @@ LinkSpeed time_link(Connection& connection) {
 
 std::string cluster_version() { return fmt::format("{} (protocol {})", SHOAL_VERSION, kProtocol); }
 
-Network::Network(std::string_view secret) : key_(secret), rpc_(open_rpc(key_.tls_identity())) {}
+Network::Network(std::string_view secret) : key_(secret), rpc_(open_rpc(key_.tls_identity())) {
+  // Otherwise malloc raises this threshold, and each connection's threads keep the largest messages they had.
+  ::mallopt(M_MMAP_THRESHOLD, 1 << 20);
+}
 
 std::unique_ptr<Connection> Network::call(const Address& address, Json greeting, double patience) const {
   auto connection = std::make_unique<Connection>(rpc_->dial(address.text()), patience);

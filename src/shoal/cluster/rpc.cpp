@@ -8,7 +8,7 @@
 namespace shoal::cluster {
 namespace {
 
-// Beside the program or library that holds this code if it was installed with it, else where the build left
+// Near the program or library that holds this code if it was installed with it, else where the build left
 // it.
 std::string find_grpc_module() {
   Dl_info self{};
@@ -18,8 +18,12 @@ std::string find_grpc_module() {
     file.resize(4096);
     file.resize(std::max<ssize_t>(::readlink("/proc/self/exe", file.data(), file.size()), 0));
   }
-  const std::string beside = file.substr(0, file.rfind('/') + 1) + "libshoal_grpc.so";
-  return beside.starts_with('/') && ::access(beside.c_str(), R_OK) == 0 ? beside : SHOAL_GRPC_MODULE;
+  // From the same folder, bin/, lib/ and lib/ARCHITECTURE/.
+  for (const char* way : {"", "../lib/shoal/", "shoal/", "../shoal/"}) {
+    std::string near = file.substr(0, file.rfind('/') + 1) + way + "libshoal_grpc.so";
+    if (near.starts_with('/') && ::access(near.c_str(), R_OK) == 0) return near;
+  }
+  return SHOAL_GRPC_MODULE;
 }
 
 }  // namespace

@@ -8,9 +8,18 @@
 
 namespace shoal::cluster {
 
+// One measurement can be off by a fifth, which would leave a replica idle as long. A machine with too little
+// memory for a long job is spared the time of the other two.
 std::string measure_figures(const Recipe& recipe) {
-  return dump_json(
-      plan::measure_machine(threads_of(recipe), usable_memory(memory_limit_of(recipe)) / 3).to_json());
+  const uint64_t memory = usable_memory(memory_limit_of(recipe));
+  const int rounds = memory >= 1'000'000'000 ? 3 : 1;
+  plan::Machine mean;
+  for (int round = 0; round < rounds; ++round) {
+    const plan::Machine part = plan::measure_machine(threads_of(recipe), memory / 3).scaled(1.0 / rounds);
+    for (size_t unit = 0; unit < kUnits; ++unit) mean.operations[unit] += part.operations[unit];
+    mean.memory_rate += part.memory_rate;
+  }
+  return dump_json(mean.to_json());
 }
 
 plan::Machine rates_of(const Member& member) {

@@ -19,8 +19,10 @@ PartCost interpolated(int64_t count, int64_t layers, const std::function<PartCos
   if (count == layers) return all;
   const PartCost one = cost_with(1);
   const double way = static_cast<double>(count - 1) / static_cast<double>(layers - 1);
-  return {std::lerp(one.pass_seconds, all.pass_seconds, way), std::lerp(one.update_seconds, all.update_seconds, way),
-          static_cast<uint64_t>(std::lerp(static_cast<double>(one.peak_bytes), static_cast<double>(all.peak_bytes), way))};
+  return {std::lerp(one.pass_seconds, all.pass_seconds, way),
+          std::lerp(one.update_seconds, all.update_seconds, way),
+          static_cast<uint64_t>(
+              std::lerp(static_cast<double>(one.peak_bytes), static_cast<double>(all.peak_bytes), way))};
 }
 
 // In which rank 0, or else rank 1, is a stage of `count` layers. The other layers go to the far end, and the
@@ -29,7 +31,15 @@ Layout layout_around(bool is_first, int64_t later_stages, int64_t count, int64_t
   std::vector<int64_t> stages((is_first ? 1 : 2) + later_stages);
   stages[is_first ? stages.size() - 1 : 0] = layers - count;
   stages[is_first ? 0 : 1] = count;
-  return {Mesh::parse(fmt::format("pipeline={},data={}", stages.size(), replicas), 0), stages, std::vector<double>(replicas, 1)};
+  return {Mesh::parse(fmt::format("pipeline={},data={}", stages.size(), replicas), 0), stages,
+          std::vector<double>(replicas, 1)};
+}
+
+// For a job of unknown length.
+constexpr int64_t kUsualSteps = 1000;
+
+double stored_bytes(const plan::PaperModel& model) {
+  return static_cast<double>(plan::weight_counts(model.config).all * size_of(model.stored));
 }
 
 // The arrangement adds the links' time.
@@ -96,7 +106,8 @@ class TrainingWays::Costs {
     plan::TrainingShape job = job_;
     const int rank = is_first ? 0 : 1;
     const int64_t replicas = part.has_replicas ? 2 : 1;
-    job.layout = layout_around(is_first, is_last ? 0 : std::max<int64_t>(part.in_flight - 1, 1), count, layers_, replicas);
+    job.layout = layout_around(is_first, is_last ? 0 : std::max<int64_t>(part.in_flight - 1, 1), count,
+                               layers_, replicas);
     job.layout.schedule = job_.layout.schedule;
     job.layout.has_replicas_apart = part.has_replicas && job.settings.sync_every > 0;
     job.settings.micro_batch = part.micro_batch;
@@ -135,6 +146,8 @@ TrainingWays::TrainingWays(const Recipe& asked, const plan::TrainingShape& job) 
                                         : 0,
               .bytes_between_replicas = asked.sync_every > 0 ? trained / static_cast<double>(asked.sync_every)
                                                              : trained * sizeof(float)};
+  outline_.weight_bytes = stored_bytes(job.model);
+  outline_.steps = static_cast<double>(job.settings.last_step > 0 ? job.settings.last_step : kUsualSteps);
   plan::TrainingShape alone = job;
   alone.layout = settled_layout({}, config);
   const int64_t fastest = asked.micro_batch ? 1 : plan::fastest_micro_batch(alone);
@@ -166,7 +179,8 @@ void TrainingWays::apply(const ClusterPlan& plan, plan::TrainingShape& job) cons
 
 class ForwardWays::Costs {
  public:
-  Costs(plan::ServingShape job, Aim aim) : job_(std::move(job)), aim_(aim), layers_(std::ssize(job_.model.config.layers)) {}
+  Costs(plan::ServingShape job, Aim aim)
+      : job_(std::move(job)), aim_(aim), layers_(std::ssize(job_.model.config.layers)) {}
 
   int64_t cache_tokens() const { return job_.scheduler.cache_tokens; }
   int64_t step_tokens() { return rehearsed(true, true, layers_).step.tokens; }
@@ -194,7 +208,9 @@ class ForwardWays::Costs {
     const int rank = is_first ? 0 : 1;
     const plan::ServingCost cost = plan::serving_cost(job, {{UINT64_MAX}});
     const plan::ServingStage& stage = cost.stages[rank];
-    return entry->second = {aim_ == Aim::one_stream ? stage.one_stream : aim_ == Aim::full_batch ? stage.full_batch : stage.prefill,
+    return entry->second = {aim_ == Aim::one_stream   ? stage.one_stream
+                            : aim_ == Aim::full_batch ? stage.full_batch
+                                                      : stage.prefill,
                             cost.fit.memory[rank].peak()};
   }
 
@@ -222,6 +238,8 @@ ForwardWays::ForwardWays(const plan::ServingShape& job, Aim aim, bool allows_rep
               .examples = aim == Aim::one_stream ? 1 : kManyPasses,
               .bytes_between_stages =
                   static_cast<double>(ways_.front()->step_tokens() * config.width * sizeof(float))};
+  outline_.weight_bytes = stored_bytes(job.model);
+  outline_.steps = kUsualSteps;
   if (allows_replicas) outline_.bytes_between_replicas = 0;
 }
 
