@@ -13,7 +13,7 @@ import statistics
 import tempfile
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from bench.common import SHARED_DATA, SHOAL, measure, print_table, progress, read_jsonl, write_token_rows
@@ -92,7 +92,7 @@ def decoding_speed(options: argparse.Namespace, stages: int) -> tuple[float, str
 
 
 def speed(options: argparse.Namespace) -> None:
-    cases = {
+    cases: dict[str, Callable[[], tuple[float, str]]] = {
         "Training: one core": lambda: training_speed(options),
         "Training: and half a core": lambda: training_speed(options, 0.5),
         "Training: and a twentieth of a core": lambda: training_speed(options, 0.05),
