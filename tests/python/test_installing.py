@@ -111,9 +111,9 @@ def test_a_wheel_from_a_git_url_carries_its_libraries(pip, venv, checkout, tiny_
     pip("install", wheel)
     package = check_environment(venv, tiny_model())
 
-    for binary in [package / "shoal", *package.glob("_native*.so")]:
+    for binary in [package / "shoal", package / "libshoal_grpc.so", *package.glob("_native*.so")]:
         loaded = dict(re.findall(r"(\S+) => (\S+)", call("ldd", binary)))
-        assert any(name.startswith("libfmt") for name in loaded)
+        assert any(name.startswith(("libfmt", "libgrpc")) for name in loaded)
         assert not [
             name
             for name, path in loaded.items()
@@ -156,6 +156,7 @@ def test_cpack_makes_a_deb(build_dir, tiny_model, tmp_path):
     (deb,) = tmp_path.glob("shoal_*.deb")
     assert "libsimdjson" in call("dpkg-deb", "--field", deb, "Depends")
     call("dpkg-deb", "--extract", deb, tmp_path / "root")
+    assert (tmp_path / "root/usr/lib/shoal/libshoal_grpc.so").is_file()
     assert (tmp_path / "root/usr/include/shoal/shoal.h").is_file()
     assert list(tmp_path.glob("root/usr/lib/**/cmake/shoal/shoal-config.cmake"))
     check_command(tmp_path / "root/usr/bin/shoal", tiny_model(), tmp_path)
