@@ -76,6 +76,14 @@ def test_five_steps_on_eight_devices_agree_with_cpu(train, tiny_model, family, c
     check_agreement(train, tiny_model(family, **config), flags, ["--mesh", mesh])
 
 
+def test_large_products_see_the_weights_of_the_step_before(shoal, tiny_model, tmp_path):
+    rows = write_jsonl(tmp_path / "rows.jsonl", [{"input_ids": list(range(n, n + 90))} for n in range(8)])
+    job = [tiny_model("gpt2", n_embd=128, n_layer=1), "--data", rows, "--steps", 2, "--lr", 1e-3]
+    for device in ("cpu", "xla-cpu"):
+        shoal("train", *job, "--precision", "f32", "--device", device, "--out", tmp_path / device)
+    assert step_metrics(tmp_path / "xla-cpu") == pytest.approx(step_metrics(tmp_path / "cpu"), rel=1e-4)
+
+
 def test_a_quantised_base_has_the_values_that_it_has_on_cpu(train, tiny_model):
     """But only cpu rounds the inputs of its products too."""
     job = [tiny_model("llama", **EIGHT_HEADS), "--lora", 4]

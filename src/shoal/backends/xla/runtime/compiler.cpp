@@ -36,7 +36,8 @@ uint64_t compiler_setting(const XlaPlatform& platform, int64_t devices) {
   for (const char* name : {"XLA_FLAGS", "LIBTPU_INIT_ARGS"}) {
     if (const char* flags = std::getenv(name)) text += flags;
   }
-  return checksum(text);
+  constexpr uint64_t kOptionsRevision = 1;  // of those that the client compiles with
+  return checksum(text, kOptionsRevision);
 }
 
 void remove_least_recent(const Path& folder) {

@@ -37,6 +37,14 @@ std::string compile_options(std::span<const int> device_ids) {
   return nested_field(kBuildOptions, build);
 }
 
+// In the CPU plugin 0.0.1, a product through XNNPACK goes on using a weight's old values after the weight has
+// been updated in place.
+std::string without_xnnpack() {
+  enum : uint8_t { kOverrides = 7, kKey = 1, kValue = 2, kBool = 2 };
+  return nested_field(
+      kOverrides, nested_field(kKey, "xla_cpu_use_xnnpack") + nested_field(kValue, number_field(kBool, 0)));
+}
+
 PJRT_Buffer_Type buffer_type(Type type) {
   constexpr std::array kTypes = {PJRT_Buffer_Type_PRED, PJRT_Buffer_Type_U8,  PJRT_Buffer_Type_S32,
                                  PJRT_Buffer_Type_U32,  PJRT_Buffer_Type_U64, PJRT_Buffer_Type_BF16,
@@ -173,7 +181,8 @@ class PjrtClient final : public Client {
                                .code_size = module.size(),
                                .format = kFormat.data(),
                                .format_size = kFormat.size()};
-    const std::string options = compile_options(std::span(ids_).first(devices));
+    std::string options = compile_options(std::span(ids_).first(devices));
+    if (plugin_.version() == "0.81" && platform().name == "cpu") options += without_xnnpack();
     return std::make_unique<PjrtExecutable>(
         plugin_, SHOAL_PJRT(plugin_, Client_Compile, .client = client_, .program = &program,
                             .compile_options = options.data(), .compile_options_size = options.size())
