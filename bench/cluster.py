@@ -64,7 +64,7 @@ def training_speed(options: argparse.Namespace, share: float = 0, link: str = ""
             first.home / "rows.jsonl", (generator.choices(range(1000), k=options.length) for _ in range(48))
         )
         job = ["train", options.model, "--data", rows, "--lora", options.lora, "--out", first.home / "run"]
-        job += ["--batch-size", 12, "--steps", options.steps + 1]
+        job += ["--batch-size", 12, "--steps", 1000]
         if link:
             second.slow_down(link)
         if share:
@@ -74,8 +74,10 @@ def training_speed(options: argparse.Namespace, share: float = 0, link: str = ""
             if share
             else first.start(*job, cores=OWN_CORE)
         )
-        leader.finish()
-        steps = read_jsonl(first.home / "run" / "metrics.jsonl")[1:]
+        metrics = first.home / "run" / "metrics.jsonl"
+        leader.wait_for(lambda: metrics.exists() and metrics.read_text().count("\n") > options.steps)
+        leader.kill()
+        steps = read_jsonl(metrics)[1:]
         return statistics.median(step["tokens"] / step["seconds"] for step in steps), arrangement(leader)
 
 
