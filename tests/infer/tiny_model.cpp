@@ -38,7 +38,7 @@ TinyModel::TinyModel(std::string_view family, std::string_view settings, int ada
   ParameterSet& set = model.parameters();
   for (int adapter = 0; adapter < adapters; ++adapter) {
     const LoraConfig config{.rank = 2 + adapter, .alpha = 4, .targets = default_lora_targets(set)};
-    add_fresh_adapter(*backend, set, config, 0, DType::f32);
+    declare_adapter(set, outline_of(set, config));
   }
   uint64_t seed = 0;
   for (Parameter& half : set.adapters) {

@@ -26,8 +26,8 @@ struct TrainedModel {
     load_weights(backend, model, {}, {.trains = !lora}, 1);
     ParameterSet& set = model.parameters();
     if (lora)
-      add_fresh_adapter(backend, set, {.rank = 3, .alpha = 6, .targets = default_lora_targets(set)}, 0,
-                        DType::f32);
+      declare_adapter(set, outline_of(set, {.rank = 3, .alpha = 6, .targets = default_lora_targets(set)}));
+    for (Parameter& half : set.adapters) initialize_parameter(backend, half, 0, {.trains = true});
   }
 
   // Of every trained parameter, end to end. Clears them.

@@ -1,8 +1,6 @@
 // Numbers, texts and lists in a message. All ranks are little-endian and run one version.
 #pragma once
 
-#include <cstring>
-#include <span>
 #include <type_traits>
 #include <vector>
 
@@ -43,7 +41,7 @@ class WireReader {
   template <PlainBytes T>
   T get() {
     T value;
-    std::memcpy(&value, take(sizeof value).data(), sizeof value);
+    take(sizeof value).copy(reinterpret_cast<char*>(&value), sizeof value);
     return value;
   }
   std::string_view bytes() { return take(get<size_t>()); }

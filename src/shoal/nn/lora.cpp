@@ -89,14 +89,6 @@ NamedTensors adapter_tensors(const Adapter& adapter, size_t index) {
   return tensors;
 }
 
-void add_fresh_adapter(Backend& backend, ParameterSet& set, const LoraConfig& config, uint64_t seed,
-                       DType precision) {
-  const size_t first = set.adapters.size();
-  declare_adapter(set, outline_of(set, config));
-  for (size_t i = first; i < set.adapters.size(); ++i)
-    initialize_parameter(backend, set.adapters[i], seed, {precision, true});
-}
-
 void check_adapter_fits(const ParameterSet& set, const Adapter& adapter) {
   std::map<std::string_view, const LinearSite*> sites;
   for (const LinearSite& site : set.linears) sites.emplace(site.path, &site);
@@ -114,15 +106,6 @@ void check_adapter_fits(const ParameterSet& set, const Adapter& adapter) {
           site->second->outputs());
     }
   }
-}
-
-void add_adapter(Backend& backend, ParameterSet& set, const Adapter& adapter, Placement placement) {
-  check_adapter_fits(set, adapter);
-  const NamedTensors tensors = adapter_tensors(adapter, set.adapter_count);
-  const size_t first = set.adapters.size();
-  declare_adapter(set, outline_of(adapter));
-  for (size_t i = first; i < set.adapters.size(); ++i)
-    load_parameter(backend, set.adapters[i], tensors.at(set.adapters[i].name), placement);
 }
 
 HostTensor merged_weight(const LinearSite& site, const Adapter& adapter, const HostTensor& weight) {

@@ -26,13 +26,6 @@ void declare_adapter(ParameterSet& set, const AdapterOutline& outline);
 // Its matrices, under the names that its parameters have as the model's adapter number `index`.
 NamedTensors adapter_tensors(const Adapter& adapter, size_t index);
 
-// Declares an adapter and gives it fresh values.
-void add_fresh_adapter(Backend& backend, ParameterSet& set, const LoraConfig& config, uint64_t seed,
-                       DType precision);
-
-// Adds a stored adapter after any others. Throws InputError if it does not fit the model.
-void add_adapter(Backend& backend, ParameterSet& set, const Adapter& adapter, Placement placement);
-
 // A layer's weight with the adapter's change added, in f32; itself if the adapter leaves the layer alone.
 HostTensor merged_weight(const LinearSite& site, const Adapter& adapter, const HostTensor& weight);
 

@@ -13,6 +13,7 @@
 #include <array>
 #include <cerrno>
 #include <cstring>
+#include <span>
 
 #include "shoal/base/error.h"
 #include "shoal/comm/wire.h"
