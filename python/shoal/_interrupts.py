@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 
 class Interrupts:
-    """The first Ctrl-C makes the run save and stop, and is raised afterwards. A second is raised at once."""
+    """The first Ctrl-C makes the run save and stop, and is raised afterwards; a second, at once."""
 
     def __init__(self) -> None:
         self._is_asked = False

@@ -43,12 +43,10 @@ Probe product_probe(Backend& backend, DType dtype, int64_t threads) {
     backend.run(op::Quantize{.weight = weight, .y = rounded});
     return {op::Linear{.x = x, .groups = {{rounded}}, .y = y}};
   }
-  return {op::Linear{.x = x, .groups = {{weight}}, .y = y},
-          op::LinearBackward{.x = x,
-                             .groups = {{weight}},
-                             .dy = y,
-                             .dx = {backend.empty_like(x)},
-                             .dgroups = {{filled(backend, DType::f32, weight.shape())}}}};
+  op::LinearBackward backward{.x = x, .groups = {{weight}}, .dy = y};
+  backward.dx.tensor = backend.empty_like(x);
+  backward.dgroups.emplace_back().weight = filled(backend, DType::f32, weight.shape());
+  return {op::Linear{.x = x, .groups = {{weight}}, .y = y}, backward};
 }
 
 Probe attention_probe(Backend& backend, DType dtype, int64_t threads) {
