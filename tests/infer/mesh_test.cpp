@@ -47,7 +47,9 @@ class ThreadRanks {
 };
 
 Request mesh_request(uint64_t seed) {
-  return {.prompt = random_tokens(seed, 5 + 3 * seed), .sampling = {.temperature = 1, .seed = seed}, .max_tokens = 12};
+  return {.prompt = random_tokens(seed, 5 + 3 * seed),
+          .sampling = {.temperature = 1, .seed = seed},
+          .max_tokens = 12};
 }
 
 TEST(MeshRunner, AStateMovesBetweenOneRankAndAMesh) {
@@ -55,7 +57,8 @@ TEST(MeshRunner, AStateMovesBetweenOneRankAndAMesh) {
   const ModelConfig& config = tiny.model.config();
   Scheduler alone = tiny.scheduler(kMeshOptions);
   // Three ranks have two KV heads between them, so one head is held twice.
-  for (const auto& [mesh, shard] : {std::pair{"pipeline=2,model=3", KvShard::heads}, {"pipeline=2,model=2", KvShard::batch}}) {
+  for (const auto& [mesh, shard] :
+       {std::pair{"pipeline=2,model=3", KvShard::heads}, {"pipeline=2,model=2", KvShard::batch}}) {
     SCOPED_TRACE(mesh);
     const ThreadRanks ranks(config, mesh, {1, 2}, shard);
     Scheduler spread({[&](const RankLost*) { return ranks.lead(); }}, config, 0, {}, kMeshOptions);
@@ -63,7 +66,8 @@ TEST(MeshRunner, AStateMovesBetweenOneRankAndAMesh) {
       const uint64_t first = from == &alone ? 1 : 3;
       for (const uint64_t id : {first, first + 1}) from->prefill(id, mesh_request(id));
       while (!from->is_idle()) {
-        for (Update& update : from->step()) to->insert(update.id, mesh_request(update.id), update.state.value());
+        for (Update& update : from->step())
+          to->insert(update.id, mesh_request(update.id), update.state.value());
       }
       const Outcomes outcomes = run_all(*to, {});
       ASSERT_EQ(outcomes.size(), 2);
@@ -81,8 +85,8 @@ TEST(MeshRunner, AnswersGoOnOnOtherRanksWhenOneIsLost) {
   const ModelConfig& config = tiny.model.config();
   const ThreadRanks before(config, "pipeline=3", {1, 1, 1}, KvShard::heads);
   const ThreadRanks after(config, "pipeline=2,data=2", {3, 0}, KvShard::heads);
-  Scheduler scheduler({[&](const RankLost* lost) { return (lost == nullptr ? before : after).lead(); }}, config, 0, {},
-                      kMeshOptions);
+  Scheduler scheduler({[&](const RankLost* lost) { return (lost == nullptr ? before : after).lead(); }},
+                      config, 0, {}, kMeshOptions);
   for (uint64_t id = 0; id < 4; ++id) scheduler.add(id, mesh_request(id));
   Outcomes outcomes;
   while (outcomes[1].ids.size() < 3) step_into(scheduler, outcomes);

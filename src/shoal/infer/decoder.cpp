@@ -216,8 +216,7 @@ std::vector<ScoredToken> Decoder::score(Pass& pass, const Var& stream, int32_t f
     std::iota(rows.begin(), rows.begin() + std::ssize(targets), first_row + done);
     std::vector<int32_t> forced(targets.begin(), targets.end());
     forced.resize(rows.size());
-    op::Sample sample =
-        make_sample(backend_, logits(pass, stream, backend_.upload_ints(rows)), {}, {});
+    op::Sample sample = make_sample(backend_, logits(pass, stream, backend_.upload_ints(rows)), {}, {});
     sample.forced = backend_.upload_ints(forced);
     for (ScoredToken& scored : run_sample(backend_, std::move(sample), sequence.alternatives)) {
       scores.push_back(std::move(scored));

@@ -10,11 +10,13 @@ namespace {
 // For use in a handler: returns if the job should be tried again, and otherwise throws.
 void go_on_after(const Error& error, const Cluster& cluster, const Recipe& recipe) {
   if (!cluster.has_lost() || dynamic_cast<const InputError*>(&error) != nullptr) throw;
-  if (std::ranges::count(recipe.data, "-") > 0) fail("{}, and standard input cannot be read again", error.what());
+  if (std::ranges::count(recipe.data, "-") > 0)
+    fail("{}, and standard input cannot be read again", error.what());
 }
 
 RankSource source_of(const Assembly& assembly, size_t arrangement, std::optional<int64_t> cache_tokens = {}) {
-  return {.recruit = [links = assembly.links[arrangement], layout = assembly.plan.layout(arrangement), cache_tokens](JobSetup& setup) {
+  return {.recruit = [links = assembly.links[arrangement], layout = assembly.plan.layout(arrangement),
+                      cache_tokens](JobSetup& setup) {
     setup.layout = layout;
     setup.recipe.cache_tokens = cache_tokens;
     return links;
@@ -31,7 +33,11 @@ ForwardWays serving_ways(const Recipe& recipe, const plan::ServingShape& job) {
 class ClusterRunners {
  public:
   ClusterRunners(std::shared_ptr<Cluster> cluster, plan::ServingShape job, JobSetup setup, JobWeights weights)
-      : cluster_(std::move(cluster)), job_(std::move(job)), setup_(std::move(setup)), weights_(std::move(weights)), first_(start()) {
+      : cluster_(std::move(cluster)),
+        job_(std::move(job)),
+        setup_(std::move(setup)),
+        weights_(std::move(weights)),
+        first_(start()) {
     // Requests have been promised this context, so every later crew must have room for it.
     setup_.recipe.context = job_.scheduler.context = longest_context(job_.model.config, options_);
   }
@@ -42,7 +48,8 @@ class ClusterRunners {
   std::unique_ptr<StepRunner> make(const RankLost* lost) {
     if (first_) return std::move(first_);
     // What made this machine fail would do so again, so its requests are given up first.
-    if (lost != nullptr && !cluster_->has_lost() && !std::exchange(has_given_up_, true)) throw RankLost(*lost);
+    if (lost != nullptr && !cluster_->has_lost() && !std::exchange(has_given_up_, true))
+      throw RankLost(*lost);
     has_given_up_ = false;
     return start();
   }
@@ -56,7 +63,8 @@ class ClusterRunners {
         std::vector<std::unique_ptr<StepRunner>> runners;
         for (size_t side = 0; side < assembly.links.size(); ++side) {
           const ServingRanks ranks =
-              start_serving_ranks(setup_, job_.model.config, weights_, source_of(assembly, side, ways.cache_tokens(assembly.plan)));
+              start_serving_ranks(setup_, job_.model.config, weights_,
+                                  source_of(assembly, side, ways.cache_tokens(assembly.plan)));
           options_ = ranks.options;
           runners.push_back(ranks.runners.make(nullptr));
         }
@@ -94,7 +102,8 @@ Json cluster_plan_json(const ClusterPlan& plan, int64_t step_tokens) {
   const bool is_placed = !plan.arrangements.empty();
   return {{"peak_bytes", is_placed ? peak : plan.bytes_alone},
           {"fits", plan.fits},
-          {"tokens_per_second", is_placed ? static_cast<double>(step_tokens) / plan.arrangements.front().seconds : 0},
+          {"tokens_per_second",
+           is_placed ? static_cast<double>(step_tokens) / plan.arrangements.front().seconds : 0},
           {"ranks", machines.size()},
           {"mesh", is_placed ? Json(plan.layout(0).mesh.to_string()) : Json()},
           {"nodes", machines},
@@ -103,7 +112,8 @@ Json cluster_plan_json(const ClusterPlan& plan, int64_t step_tokens) {
 
 }  // namespace
 
-TrainResult train_on(const Recipe& recipe, int64_t first_step, Reporter& reporter, const std::atomic<bool>& stop,
+TrainResult train_on(const Recipe& recipe, int64_t first_step, Reporter& reporter,
+                     const std::atomic<bool>& stop,
                      const std::function<TrainResult(const RankSource&)>& attempt) {
   Cluster cluster(recipe, "train", reporter);
   cluster.stop_waiting_on(stop);
@@ -122,7 +132,8 @@ TrainResult train_on(const Recipe& recipe, int64_t first_step, Reporter& reporte
       result.resumed_step = std::min(result.resumed_step, first_step);
       if (result.finished || stop) return result;
     } catch (const Error& error) {
-      if (stop && (cluster.has_lost() || dynamic_cast<const WaitStopped*>(&error) != nullptr)) throw WaitStopped(error.what());
+      if (stop && (cluster.has_lost() || dynamic_cast<const WaitStopped*>(&error) != nullptr))
+        throw WaitStopped(error.what());
       go_on_after(error, cluster, recipe);
     }
     links.reset();
@@ -132,7 +143,8 @@ TrainResult train_on(const Recipe& recipe, int64_t first_step, Reporter& reporte
 void evaluate_on(const Recipe& recipe, plan::ServingShape job, int64_t seq_len, Reporter& reporter,
                  const std::function<void(const RankSource&)>& attempt) {
   // Scoring keeps no cache, and is planned as the reading of a prompt that fills one.
-  job.scheduler.cache_tokens = job.scheduler.step_tokens = std::max(seq_len * recipe.micro_batch.value_or(1), job.scheduler.step_tokens);
+  job.scheduler.cache_tokens = job.scheduler.step_tokens =
+      std::max(seq_len * recipe.micro_batch.value_or(1), job.scheduler.step_tokens);
   const ForwardWays ways(job, ForwardWays::Aim::scoring, true);
   for (Cluster cluster(recipe, "eval", reporter);;) {
     const RankSource source = source_of(cluster.assemble(ways), 0);
@@ -148,12 +160,14 @@ void evaluate_on(const Recipe& recipe, plan::ServingShape job, int64_t seq_len, 
 ServingRanks serve_on(std::shared_ptr<Cluster> cluster, const plan::ServingShape& job, const JobSetup& setup,
                       const JobWeights& weights) {
   const auto runners = std::make_shared<ClusterRunners>(std::move(cluster), job, setup, weights);
-  return {{[runners](const RankLost* lost) { return runners->make(lost); }, [runners] { return runners->is_outdated(); }},
+  return {{[runners](const RankLost* lost) { return runners->make(lost); },
+           [runners] { return runners->is_outdated(); }},
           runners->options()};
 }
 
 Json plan_training_on(const Recipe& recipe, const plan::TrainingShape& job, Reporter& reporter) {
-  return cluster_plan_json(Cluster(recipe, "plan", reporter).first_plan(TrainingWays(recipe, job)), job.batch_size * job.examples.typical);
+  return cluster_plan_json(Cluster(recipe, "plan", reporter).first_plan(TrainingWays(recipe, job)),
+                           job.batch_size * job.examples.typical);
 }
 
 Json plan_serving_on(const Recipe& recipe, const plan::ServingShape& job, Reporter& reporter) {

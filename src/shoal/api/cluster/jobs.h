@@ -10,7 +10,8 @@
 namespace shoal::cluster {
 
 // `attempt` trains from the newest checkpoint, which is `first_step`'s at the start.
-TrainResult train_on(const Recipe& recipe, int64_t first_step, Reporter& reporter, const std::atomic<bool>& stop,
+TrainResult train_on(const Recipe& recipe, int64_t first_step, Reporter& reporter,
+                     const std::atomic<bool>& stop,
                      const std::function<TrainResult(const RankSource&)>& attempt);
 
 // `attempt` scores all the data, whose rows have up to `seq_len` tokens.

@@ -25,7 +25,8 @@ void for_each_head(const KvLayout& whole, const std::vector<int64_t>& heads, int
 
 // The one rank of each replica whose tokens count.
 bool is_sampler(const Mesh& mesh, int rank) {
-  return mesh.index_along({"model"}, rank) == 0 && mesh.index_along({"pipeline"}, rank) + 1 == mesh.size_along({"pipeline"});
+  return mesh.index_along({"model"}, rank) == 0 &&
+         mesh.index_along({"pipeline"}, rank) + 1 == mesh.size_along({"pipeline"});
 }
 
 // Does what rank 0 orders, also on rank 0.
@@ -122,7 +123,8 @@ class MeshRunner final : public StepRunner {
       const int64_t replica = replica_of(rank);
       WireWriter writer;
       writer.put(Order::step).put(shares[replica].size());
-      for (const size_t index : shares[replica]) put_step(writer, sequences[index], rank == samplers_[replica]);
+      for (const size_t index : shares[replica])
+        put_step(writer, sequences[index], rank == samplers_[replica]);
       return writer.take();
     });
   }
@@ -142,7 +144,9 @@ class MeshRunner final : public StepRunner {
   }
 
   KvPages read(int32_t pool, const std::vector<int32_t>& pages) override {
-    order([&](int rank) { return holds(rank, pool) ? WireWriter().put(Order::read).put(pages).take() : Message(); });
+    order([&](int rank) {
+      return holds(rank, pool) ? WireWriter().put(Order::read).put(pages).take() : Message();
+    });
     std::vector<std::string> pools = KvPages::blank_pools(cache_.layout, std::ssize(pages));
     for (const int rank : mesh_.ranks()) {
       if (!holds(rank, pool)) continue;
@@ -191,7 +195,8 @@ class MeshRunner final : public StepRunner {
     try {
       for (const int rank : mesh_.ranks()) {
         if (rank == 0) continue;
-        if (Message message = message_for(rank); !message.empty()) links_->send(rank, Channel::control, std::move(message));
+        if (Message message = message_for(rank); !message.empty())
+          links_->send(rank, Channel::control, std::move(message));
       }
       if (const Message message = own_ ? message_for(0) : Message(); !message.empty()) own_->obey(message);
     } catch (const RankLost&) {
@@ -216,8 +221,8 @@ class MeshRunner final : public StepRunner {
 
 }  // namespace
 
-std::unique_ptr<StepRunner> lead_steps(std::shared_ptr<Links> links, const Layout& layout, const MeshCache& cache,
-                                       ModelShard* own) {
+std::unique_ptr<StepRunner> lead_steps(std::shared_ptr<Links> links, const Layout& layout,
+                                       const MeshCache& cache, ModelShard* own) {
   return std::make_unique<MeshRunner>(std::move(links), layout, cache, own);
 }
 

@@ -9,8 +9,8 @@ namespace shoal {
 // For rank 0. `layout` is settled, and `own` is this rank's loaded shard, or null if the mesh leaves it out.
 // Waits until every other rank of the mesh has called follow_steps. Destroying it makes those calls return.
 // The stages overlap fully only if this rank is in the first or in none, since it computes inside start().
-std::unique_ptr<StepRunner> lead_steps(std::shared_ptr<Links> links, const Layout& layout, const MeshCache& cache,
-                                       ModelShard* own);
+std::unique_ptr<StepRunner> lead_steps(std::shared_ptr<Links> links, const Layout& layout,
+                                       const MeshCache& cache, ModelShard* own);
 
 // For the others. A failure is thrown, and it is then the caller's to tell the other ranks.
 void follow_steps(ModelShard& shard, const MeshCache& cache);
