@@ -172,7 +172,8 @@ void Node::accept_link(std::unique_ptr<Connection> connection, const Json& greet
   std::shared_ptr<NodeLinks> links;
   {
     std::unique_lock lock(mutex_);
-    const auto is_its_job = [&] { return job_ && job_->id == greeting.at("job"); };
+    const auto id = greeting.at("job").get<std::string>();
+    const auto is_its_job = [&] { return job_ && job_->id == id; };
     while (!is_its_job() && !is_stopping_ && !connection->has_ended()) changed_.wait_for(lock, kNodePoll);
     if (!is_its_job()) return;
     links = job_->links;

@@ -21,26 +21,28 @@ std::vector<Address> addresses_for(const NodeStatus& caller, const Member& calle
 
 }  // namespace
 
-Roster::Roster(const Network& network, PeerList peers, const NodeStatus& self)
-    : network_(network), peers_(std::move(peers)), self_(self) {}
+Roster::Roster(const Network& network, PeerList peers, NodeStatus self)
+    : network_(network), peers_(std::move(peers)), self_(std::move(self)) {}
+
+std::vector<Address> Roster::wanted_peers(std::vector<Absentee>& absentees) const {
+  if (!peers_.is_given()) {
+    Sightings sightings = seek_nodes(network_.key());
+    for (const std::string& host : sightings.strangers)
+      absentees.push_back({host, "it has another cluster key", true});
+    return std::move(sightings.nodes);
+  }
+  std::vector<Address> wanted = peers_.addresses;
+  if (!peers_.file.empty()) std::ranges::copy(read_peers_file(peers_.file), std::back_inserter(wanted));
+  return wanted;
+}
 
 Attendance Roster::look(const std::set<std::string>& in_use, const std::function<void()>& meanwhile) {
   Attendance attendance;
-  std::vector<Address> wanted = peers_.addresses;
-  if (!peers_.file.empty()) std::ranges::copy(read_peers_file(peers_.file), std::back_inserter(wanted));
-  if (!peers_.is_given()) {
-    Sightings sightings = seek_nodes(network_.key());
-    wanted = std::move(sightings.nodes);
-    for (const std::string& host : sightings.strangers)
-      attendance.absentees.push_back({host, "it has another cluster key", true});
-  }
+  const std::vector<Address> wanted = wanted_peers(attendance.absentees);
   std::vector<Reply> questions;
   for (size_t peer = 0; peer < wanted.size(); ++peer) {
     for (const Address& address : wanted[peer].resolved()) {
-      Reply& question = questions.emplace_back(Reply{address, peer});
-      const auto heard = instance_at_.find(address);
-      if (heard != instance_at_.end() && in_use.contains(heard->second))
-        question.status = known_.at(heard->second).status;
+      questions.push_back({address, peer, status_if_in_use(address, in_use)});
     }
   }
   std::vector<Reply> replies;
@@ -76,6 +78,13 @@ Attendance Roster::look(const std::set<std::string>& in_use, const std::function
   if (!peers_.is_given())
     std::ranges::sort(attendance.members, {}, [](const Member& one) { return one.status.id; });
   return attendance;
+}
+
+std::optional<NodeStatus> Roster::status_if_in_use(const Address& address,
+                                                   const std::set<std::string>& in_use) const {
+  const auto heard = instance_at_.find(address);
+  if (heard == instance_at_.end() || !in_use.contains(heard->second)) return std::nullopt;
+  return known_.at(heard->second).status;
 }
 
 bool Roster::is_self(const Member& member) const {

@@ -39,7 +39,7 @@ class Roster {
  public:
   // Without peers, nodes are sought by broadcast. The id of `self` is kept for this machine; a node on
   // it with that id stands for it.
-  Roster(const Network& network, PeerList peers, const NodeStatus& self);
+  Roster(const Network& network, PeerList peers, NodeStatus self);
 
   // Asks every node how it is. Machines and links are timed only when first seen. Those `in_use` are taken
   // as they were, and not disturbed. `meanwhile` is called while nodes time themselves: this machine's turn,
@@ -58,6 +58,10 @@ class Roster {
   };
 
   Reply ask(Reply question) const;
+  // The peers to ask. Strangers that answer a broadcast are added to `absentees`.
+  std::vector<Address> wanted_peers(std::vector<Absentee>& absentees) const;
+  std::optional<NodeStatus> status_if_in_use(const Address& address,
+                                             const std::set<std::string>& in_use) const;
   void time_newcomers(const std::vector<Reply>& replies, const std::function<void()>& meanwhile);
   std::string unused_id(const NodeStatus& status, const std::vector<Reply>& replies) const;
 

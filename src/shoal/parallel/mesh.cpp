@@ -68,8 +68,10 @@ Shape sizes_in(std::string_view text) {
 
 }  // namespace
 
-Mesh::Mesh(Shape sizes, AxisNames names, int64_t rank_count)
-    : Mesh(sizes, std::move(names), ranks_in_order(element_count(resolved(sizes, rank_count)))) {}
+Mesh::Mesh(Shape sizes, AxisNames names, int64_t rank_count) {
+  std::vector<int> ranks = ranks_in_order(element_count(resolved(sizes, rank_count)));
+  *this = Mesh(std::move(sizes), std::move(names), std::move(ranks));
+}
 
 Mesh::Mesh(Shape sizes, AxisNames names, std::vector<int> ranks)
     : sizes_(resolved(std::move(sizes), std::ssize(ranks))),

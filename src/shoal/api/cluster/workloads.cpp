@@ -115,8 +115,8 @@ class TrainingWays::Costs {
     plan::MemoryUse memory = plan::training_memory(job, rank);
     // A tensor that is saved through the leader is copied into a message.
     const ModelConfig& config = job.model.config;
-    const int64_t rows = std::max(is_first || is_last ? config.vocabulary : 0,
-                                  std::max(config.feed_forward.inner, config.width));
+    const int64_t rows =
+        std::max({is_first || is_last ? config.vocabulary : 0, config.feed_forward.inner, config.width});
     if (job.adapter.empty())
       memory.writing = std::max<uint64_t>(memory.writing, 2 * sizeof(float) * rows * config.width);
     return entry->second = {plan::training_work(job, rank), memory.peak()};

@@ -29,8 +29,8 @@ LoopState LoopState::of(const Checkpoint& checkpoint) {
   return state;
 }
 
-TrainingLoop::TrainingLoop(const Parts& parts, LoopState state)
-    : parts_(parts), state_(std::move(state)), saved_step_(state_.step) {}
+TrainingLoop::TrainingLoop(Parts parts, LoopState state)
+    : parts_(std::move(parts)), state_(std::move(state)), saved_step_(state_.step) {}
 
 bool TrainingLoop::run(const RunObserver& observer) {
   const int64_t first_step = state_.step;
@@ -41,14 +41,8 @@ bool TrainingLoop::run(const RunObserver& observer) {
     // A resumed run starts here too, in case it was stopped during this step's validation.
     const bool is_best = (is_last || is_multiple_of(plan.eval_every)) && validate();
     if (observer && show_to(observer, is_last)) is_last = true;
-    const bool is_time = is_multiple_of(recipe.save_every) ||
-                         (recipe.save_minutes > 0 && since_save_.seconds() >= 60 * recipe.save_minutes);
     const bool is_stopped = parts_.stop || (!is_last && parts_.has_better && parts_.has_better());
-    if (is_time || is_last || is_stopped) finish_step();
-    // Weights that give no finite step must not push good checkpoints out.
-    const bool is_due = is_time && state_.skipped_in_a_row == 0 && state_.step != saved_step_;
-    if (is_best || is_due || ((is_last || is_stopped) && state_.step != saved_step_))
-      save(!is_last && !is_stopped && plan.may_copy_state);
+    save_if_due(is_best, is_last || is_stopped);
     if (!plan.is_data_counted && (is_last || is_stopped || state_.step == first_step + 1))
       batches.warn_of_losses();
     if (is_last || is_stopped) {
@@ -157,6 +151,16 @@ bool TrainingLoop::show_to(const RunObserver& observer, bool is_last) {
   news_.step = state_.step;
   news_.is_last = is_last;
   return observer(std::exchange(news_, {}));
+}
+
+void TrainingLoop::save_if_due(bool is_best, bool ends) {
+  const Recipe& recipe = parts_.plan.recipe;
+  const bool is_time = is_multiple_of(recipe.save_every) ||
+                       (recipe.save_minutes > 0 && since_save_.seconds() >= 60 * recipe.save_minutes);
+  if (is_time || ends) finish_step();
+  // Weights that give no finite step must not push good checkpoints out.
+  const bool is_due = ends || (is_time && state_.skipped_in_a_row == 0);
+  if (is_best || (is_due && state_.step != saved_step_)) save(!ends && parts_.plan.may_copy_state);
 }
 
 void TrainingLoop::save(bool goes_on) {

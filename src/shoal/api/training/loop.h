@@ -39,7 +39,7 @@ class TrainingLoop {
     std::function<bool()> has_better;  // see RankSource
   };
 
-  TrainingLoop(const Parts& parts, LoopState state);
+  TrainingLoop(Parts parts, LoopState state);
 
   // Returns true at the run's end and false if stopped; either way the last step is in a durable checkpoint.
   // Throws Error after too many steps in a row that were not finite, and, having saved, for a fault in
@@ -60,6 +60,7 @@ class TrainingLoop {
   bool validate();
   // Returns whether the observer ends the run.
   bool show_to(const RunObserver& observer, bool is_last);
+  void save_if_due(bool is_best, bool ends);
   // A save that is waited for at once need not copy the state.
   void save(bool goes_on);
 

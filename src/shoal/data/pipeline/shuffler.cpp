@@ -13,11 +13,11 @@ constexpr size_t kUnshuffledBlock = 64;
 
 }  // namespace
 
-Shuffler::Shuffler(const SourcePass& pass, const SourcePosition& from)
+Shuffler::Shuffler(const SourcePass& pass, SourcePosition from)
     : pass_(pass),
       block_size_(pass.options().shuffle ? pass.options().shuffle_buffer : kUnshuffledBlock),
       cutter_(pass),
-      position_(from) {}
+      position_(std::move(from)) {}
 
 std::optional<Example> Shuffler::next() {
   if (blocks_.empty()) resume();

@@ -27,7 +27,7 @@ struct SourcePosition {
 class Shuffler {
  public:
   // Reads nothing yet.
-  Shuffler(const SourcePass& pass, const SourcePosition& from);
+  Shuffler(const SourcePass& pass, SourcePosition from);
 
   // Nothing, once, at the end of each epoch; and always once exhausted().
   std::optional<Example> next();
