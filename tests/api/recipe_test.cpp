@@ -92,7 +92,7 @@ TEST_F(RecipeTest, MistakesNameTheLineAndSuggest) {
   EXPECT_INPUT_ERROR(from_toml("[config]\nlr = 1"), "line 2: lr is a recipe key");
   EXPECT_INPUT_ERROR(from_toml("lr = "), "line 1: not valid TOML");
   EXPECT_INPUT_ERROR(from_toml("format_version = 2"), "format_version 1");
-  EXPECT_INPUT_ERROR(from_flags({{"device", "cuda"}}), "--device must be cpu, not \"cuda\"");
+  EXPECT_INPUT_ERROR(from_flags({{"device", "cudo"}}), "did you mean 'cuda'?");
   EXPECT_INPUT_ERROR(from_flags({{"seed", "99999999999999999999"}}), "below 2^63");
   EXPECT_INPUT_ERROR(from_flags({{"lr", "inf"}}), "must be a number");
   EXPECT_INPUT_ERROR(from_flags({{"columns", "a"}}), "OURS=THEIRS");

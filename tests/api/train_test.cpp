@@ -17,7 +17,7 @@ constexpr int64_t kNever = -1;
 
 class StoppingReporter : public test::Warnings {
  public:
-  void info(std::string_view /*announcement*/) override { stop = stop_step == 0; }
+  void info(std::string_view message) override { stop = stop_step == 0 && message.starts_with("Training"); }
   void progress(const Progress& progress) override { stop = progress.done == stop_step; }
 
   int64_t stop_step = kNever;

@@ -1,6 +1,6 @@
 #include "shoal/infer/step_runner.h"
 
-#include <utility>
+#include <deque>
 
 namespace shoal {
 namespace {
@@ -12,8 +12,14 @@ class LocalRunner final : public StepRunner {
 
   Capacity capacity() const override { return {.pages = decoder_.cache().pages()}; }
 
-  void start(std::span<const SequenceStep> sequences) override { results_ = decoder_.step(sequences); }
-  std::vector<StepResult> finish() override { return std::exchange(results_, {}); }
+  void start(std::span<const SequenceStep> sequences) override {
+    results_.push_back(decoder_.step(sequences));
+  }
+  std::vector<StepResult> finish() override {
+    std::vector<StepResult> oldest = std::move(results_.front());
+    results_.pop_front();
+    return oldest;
+  }
 
   KvPages read(int32_t /*pool*/, const std::vector<int32_t>& pages) override {
     return decoder_.cache().read(pages);
@@ -24,7 +30,7 @@ class LocalRunner final : public StepRunner {
 
  private:
   Decoder decoder_;
-  std::vector<StepResult> results_;
+  std::deque<std::vector<StepResult>> results_;
 };
 
 }  // namespace
