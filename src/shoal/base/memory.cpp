@@ -84,7 +84,7 @@ uint64_t resident_memory() { return kernel_number("/proc/self/status", "\nRssAno
 uint64_t parse_size(std::string_view text, std::string_view where) {
   double size = 0;
   const char* end = text.data() + text.size();
-  std::string unit(std::from_chars(text.data(), end, size).ptr, end);
+  std::string unit(std::from_chars(text.data(), text.data() + text.size(), size).ptr, end);
   std::erase(unit, ' ');
   for (char& letter : unit) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
   if (unit.ends_with('b')) unit.pop_back();
