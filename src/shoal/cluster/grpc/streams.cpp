@@ -81,7 +81,7 @@ class GrpcStream final : public RpcStream {
 
   ~GrpcStream() override {
     end();
-    if (is_reading_) completions_->wait(&incoming_);
+    if (is_reading_) completions_->wait(&is_reading_);
     grpc_byte_buffer_destroy(incoming_);
     grpc_slice_unref(details_);
     grpc_metadata_array_destroy(&headers_);
@@ -106,9 +106,9 @@ class GrpcStream final : public RpcStream {
     if (!is_reading_) {
       grpc_op operation{.op = GRPC_OP_RECV_MESSAGE};
       operation.data.recv_message.recv_message = &incoming_;
-      is_reading_ = start({&operation, 1}, &incoming_);
+      is_reading_ = start({&operation, 1}, &is_reading_);
     }
-    if (is_reading_ && completions_->wait(&incoming_, after(wait_milliseconds)).type == GRPC_QUEUE_TIMEOUT)
+    if (is_reading_ && completions_->wait(&is_reading_, after(wait_milliseconds)).type == GRPC_QUEUE_TIMEOUT)
       return Read::nothing_yet;
     is_reading_ = false;
     grpc_byte_buffer_reader reader;
@@ -170,7 +170,7 @@ class GrpcListener final : public RpcListener {
   ~GrpcListener() override {
     grpc_server_shutdown_and_notify(server_, arrivals_.queue(), server_);
     grpc_server_cancel_all_calls(server_);
-    if (next_) take_call(arrivals_.wait(&call_));
+    if (next_) take_call(arrivals_.wait(this));
     arrivals_.wait(server_);
     grpc_server_destroy(server_);
   }
@@ -183,9 +183,9 @@ class GrpcListener final : public RpcListener {
       grpc_call_details_init(&details_);
       grpc_metadata_array_init(&headers_);
       grpc_server_request_call(server_, &call_, &details_, &headers_, next_->queue(), arrivals_.queue(),
-                               &call_);
+                               this);
     }
-    const grpc_event event = arrivals_.wait(&call_, after(wait_milliseconds));
+    const grpc_event event = arrivals_.wait(this, after(wait_milliseconds));
     return event.type == GRPC_QUEUE_TIMEOUT ? nullptr : take_call(event);
   }
 
