@@ -30,7 +30,11 @@ class Fitter {
         open_(open),
         ladder_(keeping_ladder(job_.settings.keeping, open)),
         fastest_(open.micro_batch ? fastest_micro_batch(job_) : job_.settings.micro_batch),
-        least_(open.micro_batch ? 1 : fastest_) {}
+        least_(open.micro_batch ? 1 : fastest_) {
+    // Once inputs leave memory, keeping one for each layer of a block is free, and a replay then holds less.
+    if (open.recompute && open.offload)
+      ladder_.back().recompute = {fmt::format("0-{}.*=full", job_.model.config.layers.size() - 1)};
+  }
 
   Fit thriftiest() { return attempt(ladder_.back(), least_); }
 
