@@ -6,6 +6,7 @@
 #include "shoal/base/json.h"
 #include "shoal/formats/model_weights.h"
 #include "shoal/models/weights.h"
+#include "shoal/parallel/model_shard.h"
 
 namespace shoal {
 namespace {
@@ -25,7 +26,8 @@ void write_logits(const Path& folder, const Path& out, const Example& example) {
   Model model(parse_model_config(read_json_object(folder / "config.json"), folder));
   const NamedTensors weights = canonical_weights(model, read_model_weights(folder), folder);
   check_weights(model, weights, folder);
-  load_weights(*backend, model, weights, {});
+  ModelShard shard(*backend, model);
+  shard.load([&](const std::string& name, const Region& /*all*/) { return weights.at(name); }, {}, {});
 
   Tape tape(*backend, Tape::Mode::forward_only);
   Pass pass{.tape = tape, .batch = upload_examples(*backend, {&example, 1})};

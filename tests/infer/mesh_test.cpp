@@ -5,6 +5,7 @@
 #include "infer/tiny_model.h"
 #include "shoal/backends/cpu/cpu_backend.h"
 #include "shoal/infer/mesh/mesh_runner.h"
+#include "support/fresh_weights.h"
 
 namespace shoal::test {
 namespace {
@@ -34,7 +35,7 @@ class ThreadRanks {
     const std::unique_ptr<Backend> backend = make_cpu_backend(1);
     Model model(config);
     ModelShard shard(*backend, model, layout_, rank, links_[rank]);
-    shard.load(reader_of(NamedTensors()), {}, {}, 1);
+    shard.load(test::nothing_stored, {}, {}, 1);
     follow_steps(shard, cache_);
   } catch (const RankLost& lost) {
     EXPECT_STREQ(lost.what(), "it has died");

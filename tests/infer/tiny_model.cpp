@@ -8,8 +8,8 @@
 #include "shoal/backends/cpu/cpu_backend.h"
 #include "shoal/base/error.h"
 #include "shoal/base/hash.h"
-#include "shoal/models/weights.h"
 #include "shoal/nn/lora.h"
+#include "support/fresh_weights.h"
 #include "support/tiny_config.h"
 
 namespace shoal::test {
@@ -34,7 +34,7 @@ class Script final : public TokenConstraint {
 TinyModel::TinyModel(std::string_view family, std::string_view settings, int adapters,
                      std::unique_ptr<Backend> on)
     : backend(on ? std::move(on) : make_cpu_backend(1)), model(tiny_config(family, settings)) {
-  load_weights(*backend, model, {}, {}, 1);
+  test::load_fresh(*backend, model);
   ParameterSet& set = model.parameters();
   for (int adapter = 0; adapter < adapters; ++adapter) {
     const LoraConfig config{.rank = 2 + adapter, .alpha = 4, .targets = default_lora_targets(set)};

@@ -6,6 +6,7 @@
 #include "shoal/backends/cpu/cpu_backend.h"
 #include "shoal/base/hash.h"
 #include "shoal/plan/step_time.h"
+#include "support/fresh_weights.h"
 #include "support/tiny_config.h"
 
 namespace shoal::plan {
@@ -20,7 +21,7 @@ uint64_t counted_bytes(const TrainingShape& job, const std::shared_ptr<Links>& l
   if (!job.adapter.empty()) declare_adapter(model.parameters(), job.adapter);
   ModelShard shard(*backend, model, job.layout, links->rank(), links);
   const DType precision = job.settings.precision;
-  shard.load(reader_of(NamedTensors()), {precision, job.adapter.empty()}, {precision, true});
+  shard.load(test::nothing_stored, {precision, job.adapter.empty()}, {precision, true});
   std::vector<Example> examples(job.batch_size);
   for (int64_t token = 0; token < job.batch_size * kRowTokens; ++token) {
     Example& example = examples[token / kRowTokens];

@@ -4,9 +4,9 @@
 
 #include "shoal/backends/cpu/cpu_backend.h"
 #include "shoal/backends/shape/shape_backend.h"
-#include "shoal/models/weights.h"
 #include "shoal/nn/lora.h"
 #include "shoal/train/schedule.h"
+#include "support/fresh_weights.h"
 #include "support/tiny_config.h"
 #include "train/examples.h"
 
@@ -23,7 +23,7 @@ void expect_all_near(const std::vector<float>& found, const std::vector<float>& 
 struct TrainedModel {
   TrainedModel(Backend& backend, std::string_view family, std::string_view settings, bool lora = false)
       : model(tiny_config(family, settings)) {
-    load_weights(backend, model, {}, {.trains = !lora}, 1);
+    test::load_fresh(backend, model, {.trains = !lora});
     ParameterSet& set = model.parameters();
     if (lora)
       declare_adapter(set, outline_of(set, {.rank = 3, .alpha = 6, .targets = default_lora_targets(set)}));

@@ -171,15 +171,4 @@ Adapter canonical_adapter(const Model& model, const Adapter& stored) {
   return adapter;
 }
 
-void load_weights(Backend& backend, Model& model, const NamedTensors& weights, Placement placement,
-                  uint64_t seed) {
-  for (Parameter& parameter : model.parameters().base) {
-    if (const auto found = weights.find(parameter.name); found != weights.end()) {
-      load_parameter(backend, parameter, found->second, placement);
-    } else {
-      initialize_parameter(backend, parameter, seed, placement);
-    }
-  }
-}
-
 }  // namespace shoal

@@ -18,8 +18,4 @@ void check_weights(const Model& model, const NamedTensors& weights, const std::s
 // The same renaming for an adapter, which is then checked against its own config and the model.
 Adapter canonical_adapter(const Model& model, const Adapter& stored);
 
-// Parameters that are not among `weights` get fresh values from the seed.
-void load_weights(Backend& backend, Model& model, const NamedTensors& weights, Placement placement,
-                  uint64_t seed = 0);
-
 }  // namespace shoal

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "shoal/formats/safetensors.h"
 #include "shoal/ops/collectives.h"
 
 namespace shoal {
@@ -17,13 +16,6 @@ Tensor own_ids(Backend& backend, const Tensor& ids, Range own) {
 }
 
 }  // namespace
-
-WeightReader reader_of(const NamedTensors& tensors) {
-  return [all = whole_pieces(tensors)](const std::string& name, const Region& region) {
-    const auto found = all.find(name);
-    return found == all.end() ? std::nullopt : std::optional(read_mapped_region(found->second, region));
-  };
-}
 
 ModelShard::ModelShard(Backend& backend, Model& model, const Layout& layout, int rank,
                        std::shared_ptr<Links> links)

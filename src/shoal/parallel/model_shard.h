@@ -11,9 +11,6 @@ namespace shoal {
 // A region's values of the tensor with that name; nothing for a parameter that starts fresh.
 using WeightReader = std::function<std::optional<HostTensor>(const std::string& name, const Region& region)>;
 
-// From tensors that are in memory or mapped. Any thread may call it.
-WeightReader reader_of(const NamedTensors& tensors);
-
 // Every rank of the mesh makes the same calls in the same order.
 class ModelShard {
  public:

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "shoal/text/jinja/printing.h"
+#include "shoal/text/reply_format.h"
 
 namespace shoal::chat {
 namespace {
@@ -14,9 +15,6 @@ using jinja::Rendering;
 using jinja::Span;
 using jinja::Text;
 using jinja::Value;
-
-constexpr std::string_view kThinkOpen = "<think>";
-constexpr std::string_view kThinkClose = "</think>";
 
 size_t common_prefix(std::string_view a, std::string_view b) {
   return std::ranges::mismatch(a, b).in1 - a.begin();
