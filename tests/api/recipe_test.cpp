@@ -1,6 +1,7 @@
 #include "shoal/api/recipe.h"
 
 #include "shoal/api/settings.h"
+#include "shoal/parallel/partition_spec.h"
 #include "support/errors.h"
 #include "support/files.h"
 
@@ -112,6 +113,26 @@ TEST_F(RecipeTest, ListsAreWrittenInSeveralWays) {
   EXPECT_EQ(from_flags({{"columns", "completion=a"}, {"columns", "prompt=q"}}).columns, columns);
   EXPECT_EQ(load_recipe({.sets = {"columns=['completion=a', 'prompt=q']"}}).columns, columns);
   EXPECT_EQ(from_toml("data = 'a'", {.flags = {{"data", "b,c"}}}).data, std::vector<std::string>{"b,c"});
+}
+
+TEST_F(RecipeTest, MeshesSizesAndSpecsMayBeTomlsOwnValues) {
+  const Recipe recipe = from_toml(
+      "mesh = { data = 2, fsdp = -1 }\nmemory = 4_000_000\nshard.q_proj = ['none', ['data', 'fsdp']]");
+  EXPECT_EQ(recipe.mesh, "data=2,fsdp=-1");
+  EXPECT_EQ(recipe.memory, "4000000");
+  EXPECT_EQ(PartitionSpec::parse(recipe.shard.at(0).second).to_string(), "(none, (data, fsdp))");
+  EXPECT_TRUE(from_toml(to_toml(recipe)) == recipe);
+}
+
+TEST_F(RecipeTest, BadMeshesSizesAndSpecsNameTheLineEvenInAnUnusedRule) {
+  const std::string rule = "[[hardware_rules]]\nmatch = 'a'\n";
+  EXPECT_INPUT_ERROR(from_toml(rule + "mesh = 'data=x'"), "line 3: mesh data=x: data needs a size");
+  EXPECT_INPUT_ERROR(from_toml(rule + "memory = 'lots'"), "line 3: memory must be a size");
+  EXPECT_INPUT_ERROR(from_toml(rule + "shard.q_proj = '(fsdb)'"), "line 3: shard for q_proj: 'fsdb'");
+  EXPECT_INPUT_ERROR(from_toml("shard.layers.0 = '(fsdp)'"), "put a pattern that has dots in quotes");
+  EXPECT_INPUT_ERROR(from_toml("offload = true"), "(all|off|PATTERN,...), not true");
+  EXPECT_INPUT_ERROR(from_flags({{"mesh", "tp=2"}}), "did you mean 'model'?");
+  EXPECT_INPUT_ERROR(from_flags({{"device", "gpu"}}), "did you mean 'cuda'?");
 }
 
 TEST_F(RecipeTest, AStrongerLayerWithdrawsARivalOrAValue) {

@@ -31,6 +31,13 @@ def checkpoint(run, step):
     return run / f"checkpoints/step_{step:08}"
 
 
+def saved_tensors(run, step):
+    """The bytes of a checkpoint's weights and optimiser state, by file."""
+    files = {file.name: file.read_bytes() for file in checkpoint(run, step).glob("*.safetensors")}
+    assert files
+    return files
+
+
 def steps_logged(run):
     """Safe to call while the run is writing."""
     try:

@@ -8,7 +8,16 @@ import tomllib
 import pytest
 import torch
 from command import step_metrics, write_jsonl
-from runs import checkpoint, history, saved_steps, steps_logged, wait_until, weights, write_sums
+from runs import (
+    checkpoint,
+    history,
+    saved_steps,
+    saved_tensors,
+    steps_logged,
+    wait_until,
+    weights,
+    write_sums,
+)
 from safetensors.torch import load
 
 
@@ -19,23 +28,10 @@ def train(shoal, tiny_model, tmp_path):
 
     def arguments(name, family, *flags):
         steps = [] if "--steps" in flags else ["--steps", 5]
-        return [
-            *("train", tiny_model(family), "--data", data, "--out", tmp_path / name, "--batch-size", 5),
-            *(
-                "--lr",
-                0.003,
-                "--schedule",
-                "constant",
-                "--dropout",
-                0.1,
-                "--precision",
-                "f32",
-                *steps,
-                *flags,
-            ),
-            # With the usual epsilon, Adam makes whole steps of the rounding noise in a key bias's gradient.
-            *("--adam-eps", 1e-5),
-        ]
+        job = ["train", tiny_model(family), "--data", data, "--out", tmp_path / name, "--batch-size", 5]
+        job += ["--lr", 0.003, "--schedule", "constant", "--dropout", 0.1, "--precision", "f32"]
+        # With the usual epsilon, Adam makes whole steps of the rounding noise in a key bias's gradient.
+        return [*job, *steps, *flags, "--adam-eps", 1e-5]
 
     def run(name, family, *flags):
         shoal(*arguments(name, family, *flags))
@@ -85,15 +81,18 @@ def test_a_checkpoint_resumes_on_any_other_mesh(train, family, flags):
 
 
 def test_a_resume_on_the_same_mesh_is_bit_identical(shoal, train, tmp_path):
-    flags = ["--steps", 30, "--save-every", 7, "--mesh", "pipeline=2,fsdp=2"]
-    run = tmp_path / "stopped"
-    process = shoal.start(*train.arguments(run.name, "llama", *flags), stderr=subprocess.DEVNULL)
-    wait_until(lambda: steps_logged(run) >= 3, process)
-    process.send_signal(signal.SIGTERM)
-    assert process.wait() in (143, 0)
-    assert saved_steps(run)[-1] == steps_logged(run)
-    unbroken = train("unbroken", "llama", *flags)
-    assert weights(train(run.name, "llama", *flags)) == weights(unbroken)
+    flags = ["--save-every", 7, "--mesh", "pipeline=2,fsdp=2"]
+    run, step = tmp_path / "stopped", 0
+    endless = train.arguments(run.name, "llama", *flags, "--steps", 10**6)
+    for _ in range(2):
+        with shoal.start(*endless, stderr=subprocess.DEVNULL) as process:
+            wait_until(lambda wanted=step + 3: steps_logged(run) >= wanted, process)
+            process.send_signal(signal.SIGTERM)
+        assert process.returncode == 143
+        step = steps_logged(run)
+        assert saved_steps(run)[-1] == step
+    unbroken = train("unbroken", "llama", *flags, "--steps", step)
+    assert saved_tensors(run, step) == saved_tensors(unbroken, step)
     assert history(run) == history(unbroken)
 
 
@@ -149,10 +148,11 @@ def test_a_recipe_sets_specs_stages_and_recomputation(train, tmp_path):
     [
         (["--mesh", "modle=2"], "did you mean 'model'"),
         (["--mesh", "model=8"], "the sizes that work are 1 to 6"),
-        (["--mesh", "data=-1,model=3", "--threads", 4], "does not divide 4"),
+        (["--mesh", "data=-1,model=3", "--threads", 4], "mesh data=-1,model=3: the other sizes make 3"),
         (["--mesh", "pipeline=2", "--stage-layers", "1,2"], "the model's 2 layers"),
         (["--mesh", "model=2", "--shard", "down_proj=(model, none)"], "model.layers.0.mlp.down_proj.weight"),
         (["--recompute", "yes"], "off, light or full"),
+        (["--offload", "all", "--offload-dir", "absent"], "--offload-dir absent is not a folder"),
     ],
 )
 def test_what_cannot_run_is_refused_before_anything_is_written(shoal, train, tmp_path, flags, message):

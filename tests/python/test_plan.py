@@ -131,16 +131,12 @@ def test_a_job_that_cannot_fit_is_refused_with_flags_that_do(shoal, narrow, tmp_
 
 
 def test_serve_sizes_its_cache(shoal, tiny_model):
-    plan = shoal.json("plan", "serve", tiny_model(), *WORKSTATION, "--precision", "f32")
+    # Each thread takes memory, so the server must have as many as the plan.
+    job = [tiny_model(), "--precision", "f32", "--threads", 1]
+    plan = shoal.json("plan", "serve", *job, *WORKSTATION)
     assert plan["cache_tokens"] == 64 * 256
     assert plan["memory"]["kv_cache"] == 64 * 256 * 2 * 2 * 2 * 8 * 4
-    job = [
-        tiny_model(),
-        "--precision",
-        "f32",
-        "--memory",
-        plan["peak_bytes"] - plan["memory"]["kv_cache"] // 2,
-    ]
+    job += ["--memory", plan["peak_bytes"] - plan["memory"]["kv_cache"] // 2]
     assert shoal.json("plan", "serve", *job, *WORKSTATION)["cache_tokens"] == pytest.approx(32 * 256, abs=64)
     halves = shoal.json(
         "plan", "serve", tiny_model(), *ACCELERATORS, "--precision", "f32", "--mesh", "pipeline=2,model=2"
@@ -221,6 +217,12 @@ def test_a_bad_topology_is_refused(shoal, tmp_path, text, complaint):
     assert complaint in shoal.refuses(
         "plan", "train", config_file(tmp_path, NARROW), "--topology", tmp_path / "hosts.toml"
     )
+
+
+def test_ranks_on_unlike_hosts_are_not_said_to_share_memory(shoal, tiny_model):
+    hosts = ["--topology", TOPOLOGIES / "home-network.toml", "--mesh", "pipeline=2"]
+    plan = shoal.json("plan", "serve", tiny_model(), *hosts)
+    assert plan["verdict"].startswith("fits: it needs")
 
 
 def test_the_examples_load(shoal, tmp_path):

@@ -177,14 +177,16 @@ def test_devices_are_listed_with_what_to_install(shoal):
 
 
 def test_what_a_device_cannot_do_is_refused_by_name(shoal, tiny_model, rows, tmp_path):
-    def refusal(*flags, **env):
+    def refusal(*flags, family="llama", **env):
         return shoal.refuses(
-            "train", tiny_model("llama"), "--data", rows, "--out", tmp_path / "run", *XLA, *flags, env=env
+            "train", tiny_model(family), "--data", rows, "--out", tmp_path / "run", *XLA, *flags, env=env
         )
 
     assert "pipeline" in refusal("--mesh", "pipeline=2")
     assert "one host" in refusal("--host-mesh", "data=2")
     assert "no experts" in refusal("--mesh", "expert=2")
+    assert "must divide the model's 4 experts" in refusal("--mesh", "expert=3", family="mixtral")
+    assert "--sync-every" in refusal("--mesh", "data=2", "--sync-every", 2)
     assert "does not exist" in refusal(SHOAL_PJRT_PLUGIN=tmp_path / "none.so")
     assert "cannot be loaded" in refusal(SHOAL_PJRT_PLUGIN=rows)
     for major, minor in [(0, 40), (1, 0)]:

@@ -63,6 +63,13 @@ xla::DeviceMesh device_mesh_of(const Recipe& recipe, const ModelConfig& config, 
     fail_input("--mesh {} has {} devices, and xla-cpu makes at most {}", text, mesh.size(),
                kMostVirtualDevices);
   settled_layout({mesh}, config);  // refuses sizes that do not fit the model
+  if (const int64_t ways = mesh.size_along({"expert"}); config.mixture.experts % ways != 0) {
+    fail_input("mesh expert={}: with --device {} it must divide the model's {} experts", ways, recipe.device,
+               config.mixture.experts);
+  }
+  if (trains && recipe.sync_every > 0 && mesh.size_along({"data"}) > 1)
+    fail_input("--sync-every is not supported with --device {}, whose replicas share every step",
+               recipe.device);
   xla::DeviceMesh result;
   std::ranges::copy(std::span(mesh.sizes()).subspan(1), result.sizes.begin());
   return result;

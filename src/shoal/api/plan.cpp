@@ -46,7 +46,7 @@ Json plan_json(const Recipe& recipe, const PlanOptions& options, const ModelConf
   const bool is_described = !options.topology.empty() && recipe.memory.empty();
   const std::string text = fmt::format(
       "{}: {} {}, and {}.{}", fits ? "fits" : "does not fit",
-      fit.needed == fit.largest().peak() ? "it needs" : "its ranks together need", human_bytes(fit.needed),
+      fit.needed > fit.largest().peak() ? "its ranks together need" : "it needs", human_bytes(fit.needed),
       is_described ? "a rank has " + human_bytes(fit.allowed) : budget_text(recipe, fit.allowed),
       fits ? "" : " " + remedies_text(found));
   Json remedies = Json::array();

@@ -11,7 +11,6 @@
 
 #include "shoal/api/recipe_file.h"
 #include "shoal/base/error.h"
-#include "shoal/base/memory.h"
 #include "shoal/base/wording.h"
 
 namespace shoal {
@@ -140,7 +139,6 @@ void refuse_contradictions(const Recipe& recipe) {
     fail_input("--optimizer lean is for training every weight; under --lora, --quantize saves memory");
   if (recipe.mesh == "auto" && !(recipe.host_mesh.empty() && recipe.stage_layers.empty()))
     fail_input("--mesh auto chooses the whole layout, so it cannot go with --host-mesh or --stage-layers");
-  if (!recipe.memory.empty()) parse_size(recipe.memory, "--memory");
   if (!recipe.cluster && (recipe.layer_split != "speed" || !recipe.prefill_nodes.empty()))
     fail_input("--layer-split and --prefill-nodes need --cluster");
   if (recipe.init_from.empty() && !recipe.init_rename.empty()) fail_input("--init-rename needs --init-from");

@@ -182,6 +182,8 @@ Recipe load_recipe(const RecipeSources& sources);
 void apply_settings(Recipe& recipe, std::string_view json);
 // Those that are not left open, as apply_settings takes them.
 std::string settings_json(const Recipe& recipe);
+// The keys that "train", "eval", "run", "serve", "generate" or "export" takes. It ignores the others.
+std::vector<std::string> setting_keys(std::string_view command);
 // For one whose fields were set in code: the same with absolute paths, if load_recipe would accept it.
 Recipe checked_recipe(Recipe recipe);
 

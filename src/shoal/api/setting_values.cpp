@@ -7,7 +7,9 @@
 #include "shoal/api/settings.h"
 #include "shoal/base/error.h"
 #include "shoal/base/json.h"
+#include "shoal/base/memory.h"
 #include "shoal/base/wording.h"
+#include "shoal/parallel/partition_spec.h"
 
 namespace shoal {
 namespace {
@@ -65,14 +67,17 @@ class ValueReader {
   void read(const Json& value, std::string& out) const {
     if (accepts_.text == Accepts::Text::json) {
       merge_object(value, out);
-      return;
+    } else if (accepts_.text == Accepts::Text::choice) {
+      out = choice_in(value);
+    } else if (accepts_.text == Accepts::Text::size) {
+      out = value.is_string() ? value.get<std::string>() : dump_json(value);
+      if (!out.empty()) parse_size(out, where_);
+    } else if (accepts_.text == Accepts::Text::mesh) {
+      out = value.is_object() ? fmt::to_string(fmt::join(items_in(value), ",")) : text_in(value);
+      if (out != "auto") Mesh::check_text(out, where_);
+    } else {
+      out = text_in(value);
     }
-    if (!value.is_string()) refuse(value, "text in quotes");
-    out = value.get<std::string>();
-    if (accepts_.text != Accepts::Text::choice) return;
-    const std::vector<std::string> words = split_trimmed(accepts_.name, '|');
-    if (std::ranges::find(words, out) != words.end()) return;
-    refuse(value, (words.size() > 1 ? "one of " : "") + comma_list(words), did_you_mean(out, words));
   }
 
   void read(const Json& value, Path& out) const {
@@ -98,9 +103,7 @@ class ValueReader {
   void read(const Json& value, Pairs& out) const {
     std::vector<std::string> items;
     if (value.is_object()) {
-      for (const auto& [name, item] : value.items()) {
-        items.push_back(name + "=" + (item.is_string() ? item.get<std::string>() : dump_json(item)));
-      }
+      items = items_in(value);
     } else {
       read(value, items);
     }
@@ -113,6 +116,7 @@ class ValueReader {
         fail_input("{} gives '{}' twice", where_, name);
       }
       out.emplace_back(name, item.substr(equals + 1));
+      if (accepts_.text == Accepts::Text::specs) check_spec(name, out.back().second);
     }
   }
 
@@ -121,6 +125,37 @@ class ValueReader {
     const bool not_finite = value.is_number() && !std::isfinite(value.get<double>());
     const std::string shown = not_finite ? fmt::format("{}", value.get<double>()) : dump_json(value);
     fail_input("{} must be {}, not {:.200}{}", where_, wanted, shown, hint);
+  }
+
+  std::string text_in(const Json& value) const {
+    if (value.is_string()) return value.get<std::string>();
+    refuse(value, accepts_.text == Accepts::Text::commas ? fmt::format("text in quotes ({})", accepts_.name)
+                                                         : "text in quotes");
+  }
+
+  std::string choice_in(const Json& value) const {
+    std::string word = value.is_string() ? value.get<std::string>() : "";
+    const std::vector<std::string> words = split_trimmed(accepts_.name, '|');
+    if (std::ranges::count(words, word) > 0) return word;
+    // By spelling alone, "gpu" would be taken for "cpu".
+    refuse(value, (words.size() > 1 ? "one of " : "") + comma_list(words),
+           did_you_mean(word == "gpu" || word == "GPU" ? "cuda" : word, words));
+  }
+
+  // A table's, as NAME=VALUE.
+  static std::vector<std::string> items_in(const Json& table) {
+    std::vector<std::string> items;
+    for (const auto& [name, item] : table.items())
+      items.push_back(name + "=" + (item.is_string() ? item.get<std::string>() : dump_json(item)));
+    return items;
+  }
+
+  // As far as that can be done without the model.
+  void check_spec(const std::string& pattern, const std::string& text) const {
+    const std::string place = fmt::format("{} for {}", where_, pattern);
+    if (text.starts_with('{')) fail_input("{} is a table; put a pattern that has dots in quotes", place);
+    const PartitionSpec spec = PartitionSpec::parse(text);
+    spec.check(Mesh::parse("", 1), Shape(spec.dimensions.size(), 1), place);
   }
 
   double in_range(const Json& value, std::string_view kind) const {

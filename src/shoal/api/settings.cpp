@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "shoal/base/error.h"
 #include "shoal/base/wording.h"
 
 namespace shoal {
@@ -20,6 +21,8 @@ constexpr double kMostCount = std::numeric_limits<int32_t>::max();
 constexpr Accepts kOnOff;
 constexpr Accepts kAnyModel = {"MODEL", Accepts::Text::model};
 constexpr Accepts kAnyPath = {"PATH", Accepts::Text::path};
+constexpr Accepts kAnySize = {"SIZE", Accepts::Text::size};
+constexpr Accepts kAnyMesh = {"AXIS=N,...", Accepts::Text::mesh};
 constexpr Accepts kFromZero = {.name = "N", .most = kMostCount};
 constexpr Accepts kFromOne = {.name = "N", .least = 1, .most = kMostCount};
 constexpr Accepts kNotNegative = {"X"};
@@ -143,9 +146,9 @@ constexpr auto kExportSettings = std::to_array<Setting>({
 });
 
 constexpr auto kMeshSettings = std::to_array<Setting>({
-    {"mesh", &Recipe::mesh, {"AXIS=N,..."}, kBatches | kSamples, "Ranks along pipeline, data, expert, fsdp, seq and model; one size may be -1. For training, auto picks the fastest that fits", OnResume::afresh},
-    {"host_mesh", &Recipe::host_mesh, {"AXIS=N,..."}, kBatches | kSamples, "The shape across hosts; --mesh is then the shape within each", OnResume::afresh},
-    {"shard", &Recipe::shard, {"PATTERN=SPEC"}, kBatches | kSamples, "Split these parameters otherwise, as in 'lm_head=(none, fsdp)'; may repeat", OnResume::afresh},
+    {"mesh", &Recipe::mesh, kAnyMesh, kBatches | kSamples, "Ranks along pipeline, data, expert, fsdp, seq and model; one size may be -1. For training, auto picks the fastest that fits", OnResume::afresh},
+    {"host_mesh", &Recipe::host_mesh, kAnyMesh, kBatches | kSamples, "The shape across hosts; --mesh is then the shape within each", OnResume::afresh},
+    {"shard", &Recipe::shard, {"PATTERN=SPEC", Accepts::Text::specs}, kBatches | kSamples, "Split these parameters otherwise, as in 'lm_head=(none, fsdp)'; may repeat", OnResume::afresh},
     {"stage_layers", &Recipe::stage_layers, {.name = "N,...", .text = Accepts::Text::commas, .most = kMostCount}, kBatches | kSamples, "Layers in each pipeline stage (default: equal work, the head included)", OnResume::afresh},
     {"pipeline_schedule", &Recipe::pipeline_schedule, one_of("1f1b|gpipe"), kTrainCommand, "The order of a stage's passes; gpipe holds them all at once", OnResume::afresh},
     {"kv_shard", &Recipe::kv_shard, one_of("heads|batch"), kSamples, "How the ranks along model share the attention cache (default: heads, if there are enough)", OnResume::afresh},
@@ -154,8 +157,8 @@ constexpr auto kMeshSettings = std::to_array<Setting>({
 });
 
 constexpr auto kActivationSettings = std::to_array<Setting>({
-    {"recompute", &Recipe::recompute, list_of("[PATTERN=]KIND,..."), kTrainCommand, "off keeps all activations, light only products, full only inputs (default: the least that fits)", OnResume::afresh},
-    {"offload", &Recipe::offload, list_of("PATTERN,..."), kTrainCommand, "Modules whose kept activations wait in a file, or all, or off (default: only if needed to fit)", OnResume::afresh},
+    {"recompute", &Recipe::recompute, list_of("[PATTERN=]off|light|full,..."), kTrainCommand, "off keeps all activations, light only products, full only inputs (default: the least that fits)", OnResume::afresh},
+    {"offload", &Recipe::offload, list_of("all|off|PATTERN,..."), kTrainCommand, "Modules whose kept activations wait in a file (default: only if needed to fit)", OnResume::afresh},
     {"offload_dir", &Recipe::offload_dir, {"FOLDER", Accepts::Text::path}, kTrainCommand, "Where that file is (default: the run folder)", OnResume::afresh},
 });
 
@@ -173,7 +176,7 @@ constexpr auto kClusterSettings = std::to_array<Setting>({
     {"node_timeout", &Recipe::node_timeout, {.name = "SECONDS", .least = 1, .most = 3600}, kOnCluster, "A node that is silent for this long is lost", OnResume::afresh},
     {"peer_wait", &Recipe::peer_wait, {"SECONDS"}, kOnCluster | kNodesCommand, "How long to wait for nodes at the start (default: 60; for 'shoal nodes', 10)", OnResume::afresh},
     {"listen", &Recipe::listen, {"HOST:PORT"}, kNodeCommand, "Where to listen; port 0 takes any free one", OnResume::afresh},
-    {"cache_size", &Recipe::cache_size, {"SIZE"}, kNodeCommand, "Of the weights kept on disk between jobs", OnResume::afresh},
+    {"cache_size", &Recipe::cache_size, kAnySize, kNodeCommand, "Of the weights kept on disk between jobs", OnResume::afresh},
     {"print_key", &Recipe::print_key, kOnOff, kNodeCommand, "Show the secret, for copying to the other machines, and exit", OnResume::afresh},
 });
 
@@ -183,7 +186,7 @@ constexpr auto kMachineSettings = std::to_array<Setting>({
     {"precision", &Recipe::precision, one_of("bf16|f32"), kEveryCommand, "Of matrix products (default: bf16 where the hardware is faster with it)"},
     {"quantize", &Recipe::quantize, one_of("int8|int4|none"), kBatches | kSamples | kExportCommand, "Round frozen weights to integers as they load (default: as under an adapter while it trained, else none)"},
     {"device", &Recipe::device, one_of("cpu|cuda|tpu|xla-cpu"), kEveryCommand, "Where to compute; 'shoal devices' lists what can be used", OnResume::afresh},
-    {"memory", &Recipe::memory, {"SIZE"}, kBatches | kSamples | kNodeCommand, "The most that a rank may use, as in 6GB or 500MiB (default: what is free)", OnResume::afresh},
+    {"memory", &Recipe::memory, kAnySize, kBatches | kSamples | kNodeCommand, "The most that a rank may use, as in 6GB or 500MiB (default: what is free)", OnResume::afresh},
     {"force", &Recipe::force, kOnOff, kBatches | kSamples, "Start even if the job is not expected to fit in memory", OnResume::afresh},
 });
 // clang-format on
@@ -203,6 +206,16 @@ constexpr auto kSettingGroups = std::to_array<SettingGroup>({
     {"Activations", kActivationSettings},
     {"Cluster", kClusterSettings},
     {"Machine", kMachineSettings},
+});
+
+using CommandBit = std::pair<std::string_view, unsigned>;
+constexpr auto kCommandBits = std::to_array<CommandBit>({
+    {"train", kTrainCommand},
+    {"eval", kEvalCommand},
+    {"run", kRunCommand},
+    {"serve", kServeCommand},
+    {"generate", kGenerateCommand},
+    {"export", kExportCommand},
 });
 
 // Names from transformers, TRL and mlx-lm that are too far from ours to be found by spelling.
@@ -254,6 +267,18 @@ std::string suggest_setting(std::string_view typed, const std::vector<std::strin
     return did_you_mean(typed.starts_with("--") ? flag_name(ours) : std::string(ours), known);
   }
   return did_you_mean(typed, known);
+}
+
+std::vector<std::string> setting_keys(std::string_view command) {
+  const auto* const named = std::ranges::find(kCommandBits, command, &CommandBit::first);
+  if (named == kCommandBits.end()) fail_input("'{}' is not a command that runs a model", command);
+  std::vector<std::string> keys;
+  for (const Setting* setting : all_settings()) {
+    if ((setting->commands & named->second) == 0) continue;
+    keys.emplace_back(setting->key);
+    if (!setting->alias.empty()) keys.emplace_back(setting->alias);
+  }
+  return keys;
 }
 
 std::string flag_name(std::string_view key) {

@@ -40,6 +40,9 @@ struct Accepts {
     model,   // as path, unless it is a Hub id
     commas,  // a list that may be written as one text
     choice,  // one of the words of `name`, which '|' separates
+    size,    // "6GB", or a number of bytes
+    mesh,    // "data=2,model=2", or a table of the same
+    specs,   // partition specs by pattern
     json,    // an object; a new one is merged into the old
   };
 

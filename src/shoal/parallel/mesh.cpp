@@ -15,8 +15,31 @@ namespace {
 
 constexpr int64_t kMostRanks = 1 << 20;
 
-Shape resolved(Shape sizes, int64_t rank_count) {
-  const std::string given = fmt::format("({})", fmt::join(sizes, ", "));
+// What torchtitan, Megatron and MaxText call the axes.
+constexpr auto kForeignAxes = std::to_array<std::pair<std::string_view, std::string_view>>({
+    {"pp", "pipeline"},
+    {"stage", "pipeline"},
+    {"dp", "data"},
+    {"ep", "expert"},
+    {"dp_shard", "fsdp"},
+    {"cp", "seq"},
+    {"sp", "seq"},
+    {"context", "seq"},
+    {"sequence", "seq"},
+    {"tp", "model"},
+    {"tensor", "model"},
+});
+
+std::string_view usual_axis_name(std::string_view name) {
+  for (const auto& [theirs, ours] : kForeignAxes) {
+    if (name == theirs) return ours;
+  }
+  return name;
+}
+
+// Errors quote `text`, or without one the sizes.
+Shape resolved(Shape sizes, int64_t rank_count, std::string_view text = "") {
+  const std::string given = text.empty() ? fmt::format("({})", fmt::join(sizes, ", ")) : std::string(text);
   int64_t known = 1;
   for (const int64_t size : sizes) {
     if (size < 1 && size != -1) fail_input("mesh {}: a size must be at least 1, or -1", given);
@@ -25,9 +48,13 @@ Shape resolved(Shape sizes, int64_t rank_count) {
   }
   if (std::ranges::count(sizes, -1) > 1) fail_input("mesh {}: only one size may be -1", given);
   if (const auto open = std::ranges::find(sizes, -1); open != sizes.end()) {
-    if (rank_count < known || rank_count % known != 0)
-      fail_input("mesh {}: the other sizes make {} ranks, which does not divide {}", given, known,
-                 rank_count);
+    if (rank_count == 0) fail_input("mesh {}: -1 needs a number of ranks to fill", given);
+    if (rank_count < known || rank_count % known != 0) {
+      fail_input(
+          "mesh {}: the other sizes make {} ranks, which does not divide {}, the count of threads, processes "
+          "or devices that -1 fills",
+          given, known, rank_count);
+    }
     *open = rank_count / known;
   } else if (rank_count > 0 && known != rank_count) {
     fail_input("mesh {} has {} ranks, and there are {}", given, known, rank_count);
@@ -41,7 +68,7 @@ std::vector<int> ranks_in_order(int64_t count) {
   return ranks;
 }
 
-Shape sizes_in(std::string_view text) {
+Shape sizes_in(std::string_view text, std::string_view where = "mesh") {
   const AxisNames known(kMeshAxes.begin(), kMeshAxes.end());
   Shape sizes(known.size());
   std::string rest(text);
@@ -52,15 +79,15 @@ Shape sizes_in(std::string_view text) {
     const std::string name = rest.substr(start, equals - start);
     const auto axis = std::ranges::find(known, name);
     if (axis == known.end()) {
-      fail_input("mesh {}: '{}' is not one of the axes {}{}", text, name, comma_list(known),
-                 did_you_mean(name, known));
+      fail_input("{} {}: '{}' is not one of the axes {}{}", where, text, name, comma_list(known),
+                 did_you_mean(usual_axis_name(name), known));
     }
     int64_t& size = sizes[axis - known.begin()];
-    if (size != 0) fail_input("mesh {}: {} is given twice", text, name);
+    if (size != 0) fail_input("{} {}: {} is given twice", where, text, name);
     const char* last = rest.data() + end;
     if (equals == end || std::from_chars(&rest[equals + 1], last, size).ptr != last ||
         (size < 1 && size != -1))
-      fail_input("mesh {}: {} needs a size of at least 1, or -1, as in {}=2", text, name, name);
+      fail_input("{} {}: {} needs a size of at least 1, or -1, as in {}=2", where, text, name, name);
   }
   std::ranges::replace(sizes, 0, 1);
   return sizes;
@@ -115,11 +142,13 @@ Mesh Mesh::parse(std::string_view text, int64_t rank_count, std::string_view acr
   };
   const Shape within = sizes_in(text);
   const Shape between = sizes_in(across);
-  const Shape host_sizes = resolved(between, count_for(between, hosts));
+  const Shape host_sizes = resolved(between, count_for(between, hosts), across);
   const int64_t host_count = element_count(host_sizes);
-  return hybrid(within, host_sizes, {kMeshAxes.begin(), kMeshAxes.end()}, host_count,
-                count_for(within, rank_count / host_count));
+  return hybrid(resolved(within, count_for(within, rank_count / host_count), text), host_sizes,
+                {kMeshAxes.begin(), kMeshAxes.end()}, host_count, 0);
 }
+
+void Mesh::check_text(std::string_view text, std::string_view where) { sizes_in(text, where); }
 
 bool Mesh::has_axis(std::string_view name) const { return std::ranges::count(names_, name) > 0; }
 

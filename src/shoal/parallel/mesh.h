@@ -34,6 +34,8 @@ class Mesh {
   // count is not looked at. With `across` it is a hybrid mesh, and `text` the shape within a host.
   static Mesh parse(std::string_view text, int64_t rank_count, std::string_view across = "",
                     int64_t hosts = 1);
+  // Refuses, starting with `where`, the faults of such a text that no count of ranks would mend.
+  static void check_text(std::string_view text, std::string_view where);
 
   const Shape& sizes() const { return sizes_; }
   const AxisNames& names() const { return names_; }

@@ -35,14 +35,17 @@ std::vector<std::string_view> list_in(std::string_view text) {
 
 PartitionSpec PartitionSpec::parse(std::string_view text) {
   std::string bare(text);
-  std::erase(bare, ' ');
+  // Python's tuples, and the arrays of TOML and JSON, read the same.
+  std::erase_if(bare, [](char letter) { return letter == ' ' || letter == '"' || letter == '\''; });
+  std::ranges::replace(bare, '[', '(');
+  std::ranges::replace(bare, ']', ')');
   PartitionSpec spec;
   for (const std::string_view entry : list_in(bare)) {
     AxisNames& axes = spec.dimensions.emplace_back();
     for (const std::string_view axis : list_in(entry)) {
       if (axis.find_first_of("()") != std::string_view::npos)
         fail_input("'{}' is not a partition spec, such as (model, fsdp) or (none, (data, fsdp))", text);
-      if (axis != "none" && axis != "None") axes.emplace_back(axis);
+      if (axis != "none" && axis != "None" && axis != "null") axes.emplace_back(axis);
     }
   }
   return spec;

@@ -32,7 +32,7 @@ Json program_json(const StepProgram& program, const Path& folder) {
 Json plan_on_devices(const Recipe& recipe, const std::string& config_json, const plan::TrainingShape& job,
                      const PlanOptions& options, Reporter& reporter) {
   if (!options.topology.empty())
-    fail_input("--topology describes CPUs; with --device {}, give --mesh", recipe.device);
+    fail_input("--compile and --emit ask this host's compiler, so they take --mesh and no --topology");
   if (!options.emit.empty()) {
     if (path_exists(options.emit) && !std::filesystem::is_directory(options.emit))
       fail_input("--emit {} is not a folder", options.emit.string());

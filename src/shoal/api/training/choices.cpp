@@ -79,6 +79,9 @@ void settle_memory(Recipe& recipe, TrainingPlan& chosen, const TrainingSubject& 
   recipe.micro_batch = job.settings.micro_batch;
   recipe.recompute = job.settings.keeping.recompute;
   recipe.offload = job.settings.keeping.offload;
+  const bool offloads = std::ranges::count(recipe.offload, "off") < std::ssize(recipe.offload);
+  if (offloads && !recipe.offload_dir.empty() && !path_exists(recipe.offload_dir / "."))
+    fail_input("--offload-dir {} is not a folder; make it first", recipe.offload_dir.string());
   chosen.layout = job.layout;
 }
 
