@@ -91,6 +91,7 @@ void bind_generator(nb::module_& module) {
 void bind_jobs(nb::module_& module) {
   bind_recipe(module);
   bind_generator(module);
+  module.def("setting_keys", &setting_keys);
   module.def(
       "evaluate",
       [](const Recipe& recipe) {

@@ -31,6 +31,7 @@ void distribute_by(
 void bind_sharding(nb::module_& module) {
   nb::class_<Mesh>(module, "Mesh")
       .def(nb::init<Shape, AxisNames, int64_t>())
+      .def(nb::init<Shape, AxisNames, std::vector<int>>())
       .def_static("hybrid", &Mesh::hybrid)
       .def_prop_ro("sizes", &Mesh::sizes)
       .def_prop_ro("names", &Mesh::names)

@@ -1,6 +1,8 @@
 """What a Trainer tells its user as it goes."""
 
+import logging
 import math
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from shoal._native import Metrics
@@ -36,6 +38,15 @@ class EarlyStopping(Callback):
         self.min_delta = min_delta
         self.best = math.inf
         self._misses = 0
+
+    def on_start(self, trainer: "Trainer") -> None:
+        settings = trainer.recipe.settings
+        is_named = "valid_data" in settings or "valid_data" in trainer.recipe._rows
+        may_have_splits = any(Path(path).is_dir() for path in settings.get("data", []))
+        if not (is_named or settings["valid_fraction"] or may_have_splits):
+            logging.getLogger("shoal").warning(
+                "EarlyStopping does nothing without valid_data or valid_fraction"
+            )
 
     def on_evaluation(self, trainer: "Trainer", valid_loss: float) -> None:
         if valid_loss < self.best - self.min_delta:

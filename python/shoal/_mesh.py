@@ -48,6 +48,18 @@ class Mesh:
         """In row-major order."""
         return tuple(self._native.ranks)
 
+    def __getstate__(self) -> tuple[tuple[int, ...], tuple[str, ...], tuple[int, ...]]:
+        return self.shape, self.axis_names, self.ranks
+
+    def __setstate__(self, state: tuple[tuple[int, ...], tuple[str, ...], tuple[int, ...]]) -> None:
+        self._native = _native.Mesh(*state)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Mesh) and self.__getstate__() == other.__getstate__()
+
+    def __hash__(self) -> int:
+        return hash(self.__getstate__())
+
     def __str__(self) -> str:
         return ",".join(f"{name}={size}" for name, size in zip(self.axis_names, self.shape, strict=True))
 
@@ -68,12 +80,20 @@ class PartitionSpec:
         each = ((axes,) if isinstance(axes, str | int) else tuple(axes or ()) for axes in dimensions)
         object.__setattr__(self, "dimensions", tuple(each))
 
-    def _names_in(self, mesh: Mesh) -> list[list[str]]:
-        names = dict(enumerate(mesh.axis_names))
-        return [
-            [axis if isinstance(axis, str) else names.get(axis, str(axis)) for axis in axes]
-            for axes in self.dimensions
-        ]
+
+SpecLike: TypeAlias = PartitionSpec | tuple[Axis | Sequence[Axis] | None, ...]
+
+
+def axis_names_of(spec: SpecLike, mesh: Mesh) -> list[list[str]]:
+    """Each dimension's axes. A plain tuple stands for the PartitionSpec of its items."""
+    if isinstance(spec, str):
+        raise TypeError(f"a spec is a PartitionSpec or a tuple, not the text {spec!r}")
+    dimensions = (spec if isinstance(spec, PartitionSpec) else PartitionSpec(*spec)).dimensions
+    names = dict(enumerate(mesh.axis_names))
+    return [
+        [axis if isinstance(axis, str) else names.get(axis, str(axis)) for axis in axes]
+        for axes in dimensions
+    ]
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from concurrent.futures import CancelledError, ThreadPoolExecutor
 from typing import TypeAlias, TypedDict, Unpack
 
 from shoal import _native
-from shoal._recipe import ModelLike, Recipe
+from shoal._recipe import ModelLike, Recipe, recipe_for
 
 Prompt: TypeAlias = str | Sequence[Mapping[str, str]]
 
@@ -69,6 +69,8 @@ class Model:
 
 
 def _turn_of(message: Mapping[str, str]) -> tuple[str, str]:
+    if not isinstance(message, Mapping):
+        raise _native.InputError(f"a prompt is one text or a list of messages, and {message!r} is no message")
     if set(message) != {"role", "content"} or not all(isinstance(text, str) for text in message.values()):
         raise _native.InputError(
             f"a message has the texts `role` and `content` and no more, unlike {message}"
@@ -78,4 +80,4 @@ def _turn_of(message: Mapping[str, str]) -> tuple[str, str]:
 
 def load(model: ModelLike, **settings: object) -> Model:
     """Loads a Hub id, or a model, adapter or run folder, with the settings of `shoal run`."""
-    return Model(Recipe(model, **settings))
+    return Model(recipe_for(["run", "serve"], model, settings))

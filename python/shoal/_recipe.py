@@ -1,12 +1,13 @@
 """A job's settings, under the names of the command's flags."""
 
 import json
+import math
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Self, TypeAlias
 
 from shoal import _native
-from shoal._mesh import Mesh
+from shoal._mesh import Mesh, PartitionSpec
 from shoal._rows import Rows
 
 PathLike: TypeAlias = str | os.PathLike[str]
@@ -26,6 +27,11 @@ class Recipe:
             self._native, self._rows = _native.Recipe(model._native), dict(model._rows)
         else:
             self._native, settings = _native.Recipe(), {"model": model, **settings}
+        for key, value in settings.items():
+            if key in ("recipe", "hardware"):
+                raise _native.InputError(f"{key} is no setting; use shoal.Recipe.from_file(file, hardware)")
+            if isinstance(value, float) and not math.isfinite(value):
+                raise _native.InputError(f"{key} must be finite, not {value}")
         for key in settings.keys() & {"data", "valid_data"}:
             value = settings[key]
             self._rows.pop(key, None)
@@ -53,6 +59,12 @@ class Recipe:
             native.set_rows(key, rows.extent, rows.start, rows.read)
         return native
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.settings, **self._rows}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(vars(Recipe(**state)))
+
     def __repr__(self) -> str:
         usual = Recipe().settings
         changed = (f"{key}={value!r}" for key, value in self.settings.items() if usual.get(key) != value)
@@ -60,6 +72,18 @@ class Recipe:
 
 
 ModelLike: TypeAlias = PathLike | Recipe
+
+
+def recipe_for(commands: Sequence[str], model: ModelLike | None, settings: Mapping[str, object]) -> Recipe:
+    """A recipe may serve many jobs, but a keyword that this one would ignore is a mistake."""
+    recipe = Recipe(model, **settings)
+    taken = {key for command in commands for key in _native.setting_keys(command)}
+    for key in settings:
+        if key.replace("-", "_") not in taken:
+            raise _native.InputError(
+                f"{key} has no effect here; 'shoal {commands[0]} --help' lists what does"
+            )
+    return recipe
 
 
 def _names_files(data: object) -> bool:
@@ -82,6 +106,10 @@ def _as_json(value: Any) -> Any:
         return os.fspath(value)
     if isinstance(value, Mesh):
         return str(value)
+    if isinstance(value, PartitionSpec):
+        return value.dimensions
+    if isinstance(value, set | frozenset):
+        return sorted(value)
     if hasattr(value, "tolist"):
         return value.tolist()
     raise _native.InputError(f"a setting cannot be of the type {type(value).__name__}")

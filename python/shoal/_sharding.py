@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import overload
 
 from shoal import _native
-from shoal._mesh import Mesh, PartitionSpec, Replicate, Shard
+from shoal._mesh import Mesh, PartitionSpec, Replicate, Shard, SpecLike, axis_names_of
 from shoal._recipe import ModelLike, Recipe
 
 
@@ -24,20 +24,20 @@ class DistributedTensor:
 
 
 @overload
-def mark_sharding(target: Recipe, mesh: Mesh, spec: PartitionSpec, *, parameters: str) -> Recipe: ...
+def mark_sharding(target: Recipe, mesh: Mesh, spec: SpecLike, *, parameters: str) -> Recipe: ...
 @overload
-def mark_sharding(target: object, mesh: Mesh, spec: PartitionSpec) -> DistributedTensor: ...
+def mark_sharding(target: object, mesh: Mesh, spec: SpecLike) -> DistributedTensor: ...
 def mark_sharding(
-    target: object, mesh: Mesh, spec: PartitionSpec, *, parameters: str | None = None
+    target: object, mesh: Mesh, spec: SpecLike, *, parameters: str | None = None
 ) -> Recipe | DistributedTensor:
     """Splits an array. Given a recipe, gives one whose `parameters`, a pattern of paths, are split so."""
     if isinstance(target, Recipe) != (parameters is not None):
         raise TypeError("mark_sharding takes an array, or a Recipe with parameters=PATTERN")
     if isinstance(target, Recipe) and parameters is not None:
         recipe = Recipe(target)
-        _native.mark_parameters(recipe._native, parameters, mesh._native, spec._names_in(mesh))
+        _native.mark_parameters(recipe._native, parameters, mesh._native, axis_names_of(spec, mesh))
         return recipe
-    return DistributedTensor(_native.mark_tensor(target, mesh._native, spec._names_in(mesh)), mesh)
+    return DistributedTensor(_native.mark_tensor(target, mesh._native, axis_names_of(spec, mesh)), mesh)
 
 
 def distribute_tensor(
@@ -51,7 +51,7 @@ def distribute_tensor(
 def distribute_module(
     model: ModelLike,
     mesh: Mesh,
-    partition: Callable[[str, tuple[int, ...]], PartitionSpec | None] | None = None,
+    partition: Callable[[str, tuple[int, ...]], SpecLike | None] | None = None,
 ) -> Recipe:
     """A recipe for the model on the mesh.
 
@@ -60,7 +60,7 @@ def distribute_module(
 
     def axes_of(name: str, shape: list[int]) -> list[list[str]] | None:
         spec = partition(name, tuple(shape)) if partition else None
-        return None if spec is None else spec._names_in(mesh)
+        return None if spec is None else axis_names_of(spec, mesh)
 
     recipe = Recipe(model)
     _native.distribute_module(recipe._native, mesh._native, axes_of if partition else None)

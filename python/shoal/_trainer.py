@@ -4,15 +4,17 @@ import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Self
+from typing import Self, TypeVar
 
 from shoal import _native
 from shoal._callbacks import Callback
 from shoal._interrupts import Interrupts
 from shoal._losses import Loss
 from shoal._native import Metrics, Tensor
-from shoal._recipe import ModelLike, Recipe
+from shoal._recipe import ModelLike, Recipe, recipe_for
 from shoal._wandb import WandB
+
+T = TypeVar("T")
 
 
 class Trainer:
@@ -30,13 +32,16 @@ class Trainer:
         callbacks: Sequence[Callback] = (),
         **settings: object,
     ) -> None:
-        recipe = Recipe(model, **settings)
+        recipe = recipe_for(["train"], model, settings)
+        losses = _instances(losses, Loss, "made by jax_loss, torch_loss or Loss")
         if recipe.settings.get("cluster"):
             raise _native.InputError(
                 "a Trainer's ranks are threads; for a cluster, run `shoal train --cluster`"
             )
-        self._callbacks = list(callbacks)
-        if recipe.settings.get("log") == "wandb" and not any(isinstance(each, WandB) for each in callbacks):
+        self._callbacks = _instances(callbacks, Callback, "of a class derived from it")
+        if recipe.settings.get("log") == "wandb" and not any(
+            isinstance(each, WandB) for each in self._callbacks
+        ):
             self._callbacks.append(WandB())
         self._started: list[Callback] = []
         self._interrupts = Interrupts()
@@ -150,6 +155,14 @@ class Trainer:
         if any(type(each).on_gradients is not Callback.on_gradients for each in self._callbacks):
             hooks.on_gradients(lambda: tell("on_gradients"))
         return hooks
+
+
+def _instances(given: Sequence[T], kind: type[T], how: str) -> list[T]:
+    items = list(given)
+    for item in items:
+        if not isinstance(item, kind):
+            raise TypeError(f"{item!r} is not a shoal.{kind.__name__}; give an object {how}")
+    return items
 
 
 class _Tensors(Mapping[str, Tensor]):

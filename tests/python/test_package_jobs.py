@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import pickle
 import signal
 
 import pytest
@@ -73,6 +74,37 @@ def test_keywords_are_laid_over_a_recipe_file():
     )
     assert (recipe.settings["batch_size"], recipe.settings["lr"]) == (32, 0.5)
     assert '"hidden_size":64' in recipe.settings["config"] and "mixtral" in recipe.settings["config"]
+
+
+def test_a_keyword_that_the_job_would_ignore_is_refused(tiny_model, tmp_path):
+    for job, key in [(api.load, "lora"), (api.evaluate, "steps"), (api.Trainer, "top_k"), (api.plan, "port")]:
+        with pytest.raises(api.InputError, match=f"{key} has no effect"):
+            job(tiny_model(), **{key: 4})
+    assert api.load(api.Recipe(tiny_model(), lora=4)).generate("Hi", max_tokens=1).token_ids
+    for settings, cause in [({"lr": float("nan")}, "lr must be finite"), ({"hardware": "a"}, "from_file")]:
+        with pytest.raises(api.InputError, match=cause):
+            api.Recipe(**settings)
+    for key in ("losses", "callbacks"):
+        with pytest.raises(TypeError, match="is not a shoal"):
+            api.Trainer(tiny_model(), data=CHATS, out=tmp_path / "run", **{key: [print]})
+    assert not (tmp_path / "run").exists()
+
+
+def test_settings_may_be_pythons_own_values(tiny_model):
+    settings = {"mesh": {"fsdp": 2}, "memory": 4e9, "lora": 2, "lora_targets": {"q_proj"}}
+    plan = api.plan(tiny_model(), shard={"q_proj": api.PartitionSpec(None, "fsdp")}, **settings)
+    assert (plan["mesh"], plan["budget_bytes"]) == ("fsdp=2", 4e9)
+    marked = api.mark_sharding(api.Recipe(), api.Mesh(fsdp=2), (None, "fsdp"), parameters="q_proj")
+    assert marked.settings["shard"] == ["q_proj=(none, fsdp)"]
+
+
+def test_recipes_and_meshes_can_be_sent_to_another_process(tiny_model):
+    recipe = api.Recipe(tiny_model(), data=read_jsonl(CHATS)[:2], config={"rms_norm_eps": 0.1}, seq_len=200)
+    copy = pickle.loads(pickle.dumps(recipe))
+    assert copy.settings == recipe.settings
+    assert api.evaluate(copy) == api.evaluate(recipe)
+    mesh = api.Mesh.hybrid((2, 2), (1, 2), hosts=2, ranks_per_host=4)
+    assert pickle.loads(pickle.dumps(mesh)) == mesh != api.Mesh((2, 4))
 
 
 @pytest.mark.parametrize("job", ["train", "serve"])

@@ -182,6 +182,13 @@ def test_early_stopping_writes_the_model(tmp_path):
     assert weights_of(tmp_path)
 
 
+@pytest.mark.parametrize("validates", [False, True])
+def test_early_stopping_warns_if_nothing_is_validated(tmp_path, caplog, validates):
+    recipe = tiny_recipe(tmp_path, valid_data=token_rows(2) if validates else None)
+    api.Trainer(recipe, callbacks=[api.EarlyStopping()]).close()
+    assert ("EarlyStopping does nothing" in caplog.text) != validates
+
+
 def test_a_callback_cannot_step_and_its_error_loses_nothing(tmp_path):
     class Impatient(api.Callback):
         def on_step(self, trainer, metrics):
