@@ -3,6 +3,7 @@
 import functools
 import json
 import os
+import signal
 import sys
 from pathlib import Path
 
@@ -12,6 +13,8 @@ from command import Command
 ROOT = Path(__file__).resolve().parents[2]
 # Tiny models gain nothing from torch's threads, which spin for minutes when the cores are shared.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+# Under a shell's `&`, SIGINT is ignored, and a test that waits for its own Ctrl-C would never end.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 BUILD = Path(os.environ.get("SHOAL_BUILD_DIR", ROOT / "build")).resolve()
 sys.path.insert(0, str(BUILD / "python"))
 HUB_FILES = ["*.json", "*.jinja", "merges.txt", "model.safetensors"]

@@ -4,9 +4,10 @@ import json
 import random
 import shutil
 
+import pytest
 import torch
 import transformers
-from command import write_jsonl
+from command import step_metrics, write_jsonl
 from safetensors.torch import load_file, save_file
 from tiny_models import VOCABULARY
 from torch.nn.functional import cross_entropy, one_hot
@@ -140,6 +141,17 @@ def shoal_train(shoal, model, rows, run, *flags):
     steady = ["--no-shuffle", "--schedule", "constant", "--warmup", 0]
     shoal("train", model, "--data", data, "--out", run, *steady, *EXACT, *flags)
     return run
+
+
+def ten_steps(shoal, folder, model, rows, run, *flags, lr, balance=0.0):
+    """Trains the folder in shoal and the model in torch, alike, and holds each step's figures to torch's."""
+    steps = ["--steps", 10, "--batch-size", 3, "--micro-batch", 2]
+    shoal_train(shoal, folder, rows, run, *steps, "--lr", lr, "--weight-decay", 0.5, "--clip", 2, *flags)
+    batches = [rows[:3], rows[3:]] * 5
+    losses, norms = adamw_steps(model, batches, lr=lr, weight_decay=0.5, clip=2, balance=balance)
+    assert step_metrics(run) == pytest.approx(losses, abs=1e-3)
+    assert step_metrics(run, "grad_norm") == pytest.approx(norms, rel=1e-3)
+    return losses, norms
 
 
 def shoal_gradients(shoal, model, rows, run, *flags):

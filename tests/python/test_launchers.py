@@ -67,20 +67,24 @@ def test_mpirun(shoal, job, alone, tmp_path, launcher, mesh):
 
 
 def test_torchrun_restarts_a_job_whose_rank_is_killed(shoal, job, tmp_path):
-    run, flags = tmp_path / "run", [*job, "--steps", 100, "--save-every", 4, "--mesh", "fsdp=2"]
-    shoal(*flags, "--out", tmp_path / "alone")
+    run, flags = tmp_path / "run", [*job, "--decay-steps", 10**6, "--warmup", 0, "--mesh", "fsdp=2"]
     words = [*TORCHRUN, "--nproc-per-node", 2, "--max-restarts", 1, "--master-addr", "127.0.0.1"]
-    words += ["--master-port", free_port(), shoal.path, *flags, "--out", run, "--json"]
+    words += ["--master-port", free_port(), shoal.path, *flags]
+    words += ["--steps", 10**6, "--save-every", 4, "--out", run, "--json"]
     with subprocess.Popen(list(map(str, words)), stdout=subprocess.PIPE, text=True) as agent:
         try:
             wait_until(lambda: len(saved_steps(run)) > 1, agent)
             workers = Path(f"/proc/{agent.pid}/task/{agent.pid}/children").read_text().split()
             os.kill(int(workers[-1]), signal.SIGKILL)
-            output = agent.communicate(timeout=PATIENCE)[0]
+            wait_until(lambda: not any(Path("/proc", worker).exists() for worker in workers), agent)
+            reached = steps_logged(run)
+            wait_until(lambda: steps_logged(run) > reached, agent)
+            assert agent.poll() is None
         finally:
             agent.terminate()
-    assert agent.returncode == 0
-    assert json.loads(output)["resumed_step"] > 0
+        result = json.loads(agent.communicate(timeout=PATIENCE)[0].splitlines()[-1])
+    assert 0 < result["resumed_step"] < result["step"]
+    shoal(*flags, "--steps", result["step"], "--out", tmp_path / "alone")
     assert step_metrics(run) == step_metrics(tmp_path / "alone")
 
 

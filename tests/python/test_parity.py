@@ -101,28 +101,9 @@ def test_greedy_text(shoal, variant):
 def test_ten_adamw_steps(shoal, tiny_model, tmp_path, family):
     rows, balance = random_rows(30, 9, 21, 14, 33, 5), 0.02 if family in MIXTURES else 0
     folder = copy_model(tiny_model(family), tmp_path / "model", router_aux_loss_coef=float(balance))
-    flags = [
-        "--steps",
-        10,
-        "--batch-size",
-        3,
-        "--micro-batch",
-        2,
-        "--lr",
-        3e-3,
-        "--weight-decay",
-        0.5,
-        "--clip",
-        2,
-    ]
-    run = reference.shoal_train(shoal, folder, rows, tmp_path / "run", *flags)
-
-    model = load(folder)
-    batches = [rows[:3], rows[3:]] * 5
-    losses, norms = reference.adamw_steps(model, batches, lr=3e-3, weight_decay=0.5, clip=2, balance=balance)
+    model, run = load(folder), tmp_path / "run"
+    losses, norms = reference.ten_steps(shoal, folder, model, rows, run, lr=3e-3, balance=balance)
     assert losses[-1] < losses[1] - 1
-    assert step_metrics(run) == pytest.approx(losses, abs=1e-3)
-    assert step_metrics(run, "grad_norm") == pytest.approx(norms, rel=1e-3)
     assert step_metrics(run, "grad_norm")[0] == pytest.approx(norms[0], rel=1e-5)
 
     trained = reference.mean_loss(model, rows)

@@ -12,7 +12,17 @@ import time
 
 import pytest
 from command import step_metrics, write_jsonl
-from runs import checkpoint, contents, history, saved_steps, steps_logged, wait_until, weights, write_sums
+from runs import (
+    checkpoint,
+    contents,
+    history,
+    saved_steps,
+    saved_tensors,
+    steps_logged,
+    wait_until,
+    weights,
+    write_sums,
+)
 
 KILLS = int(os.environ.get("SHOAL_TEST_KILLS", "8"))
 ENDLESS = 10**6
@@ -100,8 +110,7 @@ def test_a_signal_loses_no_step(shoal, job, run, tmp_path, sent, status):
 
     unbroken = tmp_path / "unbroken"
     shoal(*job("--steps", step, "--decay-steps", ENDLESS, "--out", unbroken))
-    for file in ("model-00000.safetensors", "optimizer-00000.safetensors"):
-        assert (checkpoint(run, step) / file).read_bytes() == (checkpoint(unbroken, step) / file).read_bytes()
+    assert saved_tensors(run, step) == saved_tensors(unbroken, step)
     data = ("--data", tmp_path / "rows.jsonl", "--threads", 1)
     assert shoal.json("eval", run, *data) == shoal.json("eval", unbroken, *data)
 
