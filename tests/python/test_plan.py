@@ -194,13 +194,19 @@ def test_this_machine_is_measured_or_remembered(shoal, narrow, tmp_path):
     said = shoal("train", *narrow, "--mesh", "auto", "--out", tmp_path / "run", env=env).stderr
     assert "Chose --mesh data=1" in said
     kept = list(tmp_path.glob("shoal/calibration/*.json"))
-    assert kept or "busy" in said
-    for file in kept:
-        file.write_text('{"f32_gflops": 2, "memory_gb_per_second": 1000}')
-        plan = shoal.json("plan", "train", *narrow, env=env)
-        assert plan["seconds_per_step"] == pytest.approx(plan["operations_per_step"] / 2e9, rel=0.5)
-        file.write_text("damaged")
-        assert shoal.json("plan", "train", *narrow, env=env)["machine"]["f32_gflops"] != 2
+    assert bool(kept) != ("busy" in said)
+    if not kept:
+        pytest.skip("a calibration is kept only on an idle machine")
+
+    def plan_with(calibration):
+        kept[0].write_text(calibration)
+        return shoal.json("plan", "train", *narrow, env=env)
+
+    slow, fast = (plan_with(f'{{"f32_gflops": {rate}, "memory_gb_per_second": 1000}}') for rate in (2, 4))
+    assert slow["machine"]["f32_gflops"] == 2
+    assert slow["seconds_per_step"] >= slow["operations_per_step"] / 2e9
+    assert slow["seconds_per_step"] == pytest.approx(2 * fast["seconds_per_step"], rel=0.01)
+    assert plan_with("damaged")["machine"]["f32_gflops"] not in (2, 4)
 
 
 @pytest.mark.parametrize(
