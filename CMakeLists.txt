@@ -30,7 +30,6 @@ foreach(folder IN LISTS SHOAL_FOLDERS)
 endforeach()
 
 shoal_programs(bench)
-target_compile_options(machine_peak PRIVATE -O2)
 if(SHOAL_TESTS)
   shoal_programs(tests/drivers)
   shoal_programs(examples)

@@ -195,6 +195,10 @@ TEST_P(Attention, SegmentsWithPaddingAndGroupedHeads) {
 
 TEST_P(Attention, SegmentLongerThanATileOfKeys) { check({repeated_ids({{1, 435}}), 1, 1, 6}); }
 
+TEST_P(Attention, SeveralLongSegmentsOfWideHeads) {
+  check({repeated_ids({{1, 129}, {2, 64}, {3, 65}}), 2, 1, 80});
+}
+
 TEST_P(Attention, SlidingWindow) {
   check({repeated_ids({{1, 3}, {2, 101}}), 2, 1, 10, 4});
   check({repeated_ids({{1, 110}}), 1, 1, 5, 49});
@@ -230,6 +234,11 @@ TEST_P(Attention, CachedPrefillAndDecodingOnScatteredPages) {
 
 TEST_P(Attention, CachedWithPagesLongerThanATileOfKeys) {
   check_cached({repeated_ids({{1, 393}}), 1, 1, 3}, 390, {{{1, 389}}, {{1, 1}}, {{1, 3}}});
+}
+
+TEST_P(Attention, CachedPromptsThatStartInsideABlockAndPastTheWindow) {
+  check_cached({repeated_ids({{1, 230}, {2, 80}}), 2, 1, 5, 70}, 16,
+               {{{1, 37}, {2, 9}}, {{1, 120}, {2, 71}}, {{1, 73}}});
 }
 
 TEST_P(Attention, CachedWithMoreHeadsInAGroupThanATileHasRows) {

@@ -230,6 +230,7 @@ TEST_P(Linear, Adapter) {
   check({.rows = 37, .in = 45, .out = 67, .bias = true, .ranks = {16}});
   check({.rows = 29, .in = 40, .out = 40, .transposed = true, .ranks = {5}, .accumulate = true});
   check({.rows = 18, .in = 650, .out = 7, .ranks = {1}});
+  check({.rows = 19, .in = 9, .out = 21, .ranks = {131}});  // too deep to join the weight's last block
 }
 
 TEST_P(Linear, MixedTypes) {

@@ -124,6 +124,60 @@ TEST_P(Operations, GradientsPassThroughTheValuesThatQuantizedWeightsStandFor) {
   }
 }
 
+TEST_P(Operations, GradientsInIntegersMissByNoMoreThanRoundingImplies) {
+  // The last has more outputs than are turned at a time.
+  for (const auto& [rows, in, out] : {std::array<int64_t, 3>{1, 5, 3}, {67, 75, 37}, {5, 20, 2100}}) {
+    const Input x = random(dtype(), rows, in);
+    const Input dy = random(dtype(), rows, out);
+    const Input weight = random(dtype(), out, in);
+    const Input a = random(dtype(), 2, in);
+    const Input b = random(dtype(), out, 2);
+    const Input before = random(dtype(), rows, in);
+    const Array through_adapter =
+        times_transposed(times_transposed(dy, turned(b), Array(1, 2)), turned(a), Array(1, in));
+    for (const DType bits : {DType::int8, DType::int4}) {
+      SCOPED_TRACE(fmt::format("{} x {} x {} in {}", rows, in, out, name_of(bits)));
+      const auto check = [&](Rig& rig) {
+        const Tensor stored = quantized(rig, weight, bits);
+        Array expected = times_transposed(dy, turned({restored(rig, stored), DType::f32}), Array(1, in));
+        add_scaled(1, through_adapter[0], expected[0], rows * in);
+        add_scaled(1, before[0], expected[0], rows * in);
+        const op::LinearBackward backward{.x = rig.in(x),
+                                          .groups = {{stored, {}, false, {{rig.in(a), rig.in(b)}}}},
+                                          .low_rank = rig.out(dtype(), Shape{rows, 2}),
+                                          .dy = rig.in(dy),
+                                          .dx = {rig.in(before), true},
+                                          .dgroups = {{}}};
+        rig.run(backward);
+        Array found(rows, in);
+        std::ranges::copy(rig.floats("dx", backward.dx.tensor), found.values.begin());
+        // The weight is rounded to 254 steps, and the gradient to 126 or more.
+        EXPECT_LT(relative_error(found, expected), std::hypot(1.0 / 254, 1.0 / 126));
+      };
+      on_every_backend(check, true);
+    }
+  }
+}
+
+TEST_F(F32Operations, TheLargestIntegersDoNotOverflow) {
+  Array values(4, 64);
+  for (int64_t i = 0; i < 64; ++i) {
+    values[0][i] = 1;
+    values[1][i] = -1;
+    values[2][i] = static_cast<double>(i % 2);
+    values[3][i] = -static_cast<double>(i / 2 % 2);
+  }
+  const Input x(values, DType::f32);
+  for (const DType bits : {DType::int8, DType::int4}) {
+    on_every_backend([&](Rig& rig) {
+      const Tensor stored = quantized(rig, x, bits);
+      const op::Linear linear{.x = rig.in(x), .groups = {{stored}}, .y = rig.out(DType::f32, Shape{4, 4})};
+      rig.run(linear);
+      rig.expect("y", linear.y, times_transposed(x, restored(rig, stored), Array(1, 4)));
+    });
+  }
+}
+
 TEST_F(F32Operations, QuantizedLinearRoundsItsInputsFinelyAndKeepsANaNToItsRow) {
   Array values = random(DType::f32, 3, 70);
   values[2][40] = kNaN;

@@ -15,24 +15,31 @@ namespace {
 
 struct BackendRow {
   std::string name;
-  std::function<std::unique_ptr<Backend>(int threads)> make;
+  std::function<std::unique_ptr<Backend>(int threads, bool rounds_gradients)> make;
   std::vector<int> thread_counts;
 };
 
 BackendRow cpu_row(const cpu::Kernels& kernels, std::vector<int> thread_counts) {
   return {fmt::format("cpu, {}", kernels.name),
-          [&kernels](int threads) { return make_cpu_backend(threads, kernels); }, std::move(thread_counts)};
+          [&kernels](int threads, bool rounds_gradients) {
+            return make_cpu_backend(threads, {.kernels = &kernels, .rounds_gradients = rounds_gradients});
+          },
+          std::move(thread_counts)};
 }
 
 // A new backend joins the suite by adding a row.
 std::vector<BackendRow> backend_rows() {
   if (const char* device = std::getenv("SHOAL_TEST_DEVICE")) {
-    return {{device, [device](int /*threads*/) { return make_xla_backend({.device = device}); }, {1}}};
+    return {{device,
+             [device](int /*threads*/, bool /*rounds_gradients*/) {
+               return make_xla_backend({.device = device});
+             },
+             {1}}};
   }
   // Work is divided by the size of a tile, so each size gets some threads, and the fastest kernels get all.
   std::vector<BackendRow> rows = {cpu_row(kSixteenLanes, {1}), cpu_row(kSixteenLanesInPairs, {1, 3})};
   for (const cpu::Kernels* kernels : cpu::supported_kernels()) rows.push_back(cpu_row(*kernels, {1, 7}));
-  rows.back().thread_counts = {1, 2, 3, 7};
+  rows.back().thread_counts = {1, 2, 3, 7, 64};
   return rows;
 }
 
@@ -139,12 +146,12 @@ void Rig::expect(std::string_view name, const Tensor& found, const Ids& expected
   EXPECT_EQ(backend_.download_ints(found), expected) << name;
 }
 
-void F32Operations::on_every_backend(const std::function<void(Rig&)>& body) {
+void F32Operations::on_every_backend(const std::function<void(Rig&)>& body, bool rounds_gradients) {
   for (const BackendRow& row : backend_rows()) {
     std::vector<std::string> results;
     for (const int threads : row.thread_counts) {
       SCOPED_TRACE(fmt::format("{}, {} threads", row.name, threads));
-      const std::unique_ptr<Backend> backend = row.make(threads);
+      const std::unique_ptr<Backend> backend = row.make(threads, rounds_gradients);
       Rig rig(*backend, results);
       body(rig);
     }

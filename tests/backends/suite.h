@@ -90,7 +90,7 @@ class Rig {
 // For operations on f32 and i32 alone.
 class F32Operations : public ::testing::Test {
  protected:
-  static void on_every_backend(const std::function<void(Rig&)>& body);
+  static void on_every_backend(const std::function<void(Rig&)>& body, bool rounds_gradients = false);
 
   // Uniform in centre ± spread, and the same in every run of a test.
   Input random(DType dtype, int64_t rows, int64_t columns, double spread = 1, double centre = 0);

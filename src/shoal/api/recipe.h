@@ -158,9 +158,11 @@ struct Recipe {
   std::optional<int64_t> threads;
   std::string precision;  // "bf16" or "f32"
   std::string quantize;   // "int8", "int4" or "none"
+  bool exact_gradients = false;
   std::string device = "cpu";
   std::string memory;  // a size, as parse_size takes it
   bool force = false;
+  bool profile = false;  // the command line acts on it
 
   bool operator==(const Recipe&) const = default;
 };

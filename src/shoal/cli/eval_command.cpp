@@ -1,24 +1,29 @@
 #include "shoal/api/evaluate.h"
+#include "shoal/api/job_profile.h"
 #include "shoal/base/error.h"
 #include "shoal/base/json.h"
 #include "shoal/cli/commands.h"
+#include "shoal/cli/profile_table.h"
 #include "shoal/report/series.h"
 
 namespace shoal {
 
 int eval_command(const Arguments& arguments, Console& console) {
-  const auto [scores, counts] = evaluate(load_recipe(arguments.recipe), console, arguments.ranks);
+  const Recipe recipe = load_recipe(arguments.recipe);
+  const JobProfile profile(recipe, JobProfile::Steps::scoring, arguments.ranks);
+  const auto [scores, counts] = evaluate(recipe, console, profile.ranks());
   console.end_progress();
-  const Json result = {{"loss", scores.loss()},
-                       {"perplexity", scores.perplexity()},
-                       {"bits_per_byte", scores.bits_per_byte()},
-                       {"token_accuracy", scores.token_accuracy()},
-                       {"targets", scores.targets},
-                       {"examples", counts.examples},
-                       {"truncated", counts.truncated},
-                       {"dropped", counts.dropped},
-                       {"bad_rows", counts.bad_rows}};
+  Json result = {{"loss", scores.loss()},
+                 {"perplexity", scores.perplexity()},
+                 {"bits_per_byte", scores.bits_per_byte()},
+                 {"token_accuracy", scores.token_accuracy()},
+                 {"targets", scores.targets},
+                 {"examples", counts.examples},
+                 {"truncated", counts.truncated},
+                 {"dropped", counts.dropped},
+                 {"bad_rows", counts.bad_rows}};
   if (arguments.json) {
+    if (recipe.profile) result["profile"] = profile.to_json();
     Stream::output().write_json(result);
     return 0;
   }
@@ -28,6 +33,7 @@ int eval_command(const Arguments& arguments, Console& console) {
     const std::string shown = is_count ? with_commas(value) : fmt::format("{:.4f}", value.get<double>());
     Stream::output().write(fmt::format("{:<16}{}\n", name, shown == "nan" ? "unknown" : shown));
   }
+  Stream::output().write(profile_table(profile.to_json()));
   return 0;
 }
 

@@ -1,7 +1,9 @@
 #include "shoal/api/generator.h"
+#include "shoal/api/job_profile.h"
 #include "shoal/base/error.h"
 #include "shoal/base/json.h"
 #include "shoal/cli/commands.h"
+#include "shoal/cli/profile_table.h"
 
 namespace shoal {
 namespace {
@@ -18,7 +20,11 @@ Json answer_json(const Answer& answer) {
 class Conversation {
  public:
   Conversation(const Recipe& recipe, bool json, Console& console, const RankSource& ranks)
-      : generator_(recipe, console, ranks), console_(console), json_(json), raw_(recipe.raw) {
+      : profile_(recipe, JobProfile::Steps::decoding, ranks),
+        generator_(recipe, console, profile_.ranks()),
+        console_(console),
+        json_(json),
+        raw_(recipe.raw) {
     console.end_progress();
     if (!raw_ && !generator_.has_chat_template()) {
       console.warn("the model has no chat template, so it continues the text, as with --raw");
@@ -32,7 +38,7 @@ class Conversation {
 
   void answer_once(const std::string& prompt) {
     const Answer answer = answer_to(prompt);
-    if (json_) out_.write_json(answer_json(answer));
+    finish(answer_json(answer));
   }
 
   // A line is a turn. With --json the last answer is the result, and `turns` has them all.
@@ -51,13 +57,22 @@ class Conversation {
       }
     }
     if (turns.empty() && !is_typed) fail_input("no prompt given, and standard input is empty");
-    if (!json_) return;
     Json result = turns.empty() ? Json::object() : turns.back();
     result["turns"] = std::move(turns);
-    out_.write_json(result);
+    finish(std::move(result));
   }
 
  private:
+  void finish(Json result) const {
+    const Json profile = profile_.to_json();
+    if (!profile.is_null()) result["profile"] = profile;
+    if (json_) {
+      out_.write_json(result);
+    } else {
+      Stream::errors().write(profile_table(profile));
+    }
+  }
+
   static std::optional<std::string> next_line(bool is_typed) {
     const Stream errors = Stream::errors();
     if (is_typed) errors.write("\n" + errors.styled(Style::bold, "> "));
@@ -91,6 +106,7 @@ class Conversation {
     errors.write(errors.styled(Style::dim, "[" + note + "]") + "\n");
   }
 
+  JobProfile profile_;
   Generator generator_;
   Console& console_;
   Stream out_ = Stream::output();

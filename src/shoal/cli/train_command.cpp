@@ -1,9 +1,11 @@
+#include "shoal/api/job_profile.h"
 #include "shoal/api/train.h"
 #include "shoal/base/error.h"
 #include "shoal/base/json.h"
 #include "shoal/cli/commands.h"
 #include "shoal/cli/loss_curve.h"
 #include "shoal/cli/printable.h"
+#include "shoal/cli/profile_table.h"
 #include "shoal/cli/signals.h"
 #include "shoal/cli/wandb_link.h"
 #include "shoal/report/series.h"
@@ -60,21 +62,27 @@ std::string next_commands(const Recipe& recipe, const RunPaths& run) {
                      name, held_out_flags(recipe, run));
 }
 
-void show_training(const TrainResult& result, const RunPaths& run, bool json) {
+void show_training(const TrainResult& result, const RunPaths& run, const Json& profile, bool json) {
   const Stream out = Stream::output();
   const Metrics metrics = std::filesystem::exists(run.metrics()) ? read_metrics(run.metrics()) : Metrics();
   if (json) {
-    out.write_json(training_json(result, run, metrics));
-  } else if (result.finished) {
+    Json object = training_json(result, run, metrics);
+    if (!profile.is_null()) object["profile"] = profile;
+    out.write_json(object);
+    return;
+  }
+  if (result.finished) {
     out.write(loss_curve(metrics, out));
     out.write(printable(training_summary(result, metrics) + next_commands(result.recipe, run)));
   }
+  out.write(profile_table(profile));
 }
 
 }  // namespace
 
 int train_command(const Arguments& arguments, Console& console) {
   const Recipe recipe = load_recipe(arguments.recipe);
+  const JobProfile profile(recipe, JobProfile::Steps::training, arguments.ranks);
   const StopRequest& stop = stop_on_signals();
   std::optional<WandbLink> wandb;
   RunObserver observer;
@@ -85,7 +93,7 @@ int train_command(const Arguments& arguments, Console& console) {
     };
   }
   const TrainResult result =
-      train(recipe, console, stop.is_made, real_file_system(), arguments.ranks, observer);
+      train(recipe, console, stop.is_made, real_file_system(), profile.ranks(), observer);
   console.end_progress();
   wandb.reset();
   if (!result.finished) {
@@ -94,7 +102,7 @@ int train_command(const Arguments& arguments, Console& console) {
                                                 with_commas(result.step)));
   }
   try {
-    show_training(result, {recipe.out}, arguments.json);
+    show_training(result, {recipe.out}, profile.to_json(), arguments.json);
   } catch (const OutputClosed&) {
     // Ctrl-C ends the whole pipeline, and the status must still tell of the signal.
     if (!stop.is_made) throw;

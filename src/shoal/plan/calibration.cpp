@@ -22,7 +22,7 @@ constexpr int64_t kProbeRows = 384;
 constexpr int64_t kProbeWidth = 960;
 constexpr auto kCalibrationLife = std::chrono::days(7);
 // Rates mean something only beside the way that effort is counted. A change to that needs a new number.
-constexpr int kEffortVersion = 1;
+constexpr int kEffortVersion = 2;
 
 using Probe = std::vector<op::Operation>;
 

@@ -138,7 +138,11 @@ int64_t fastest_micro_batch(const TrainingShape& job) {
   const auto later_stages = static_cast<double>(job.layout.stage_layers.size() - 1);
   const auto for_pipeline =
       std::llround(std::sqrt(later_stages * static_cast<double>(tokens) / kPackingInTokens));
-  const int64_t enough = job.layout.mesh.size_along({"fsdp"}) > 1 ? job.gathering_tokens : kFastPassTokens;
+  // With fewer tokens for each thread, its share of a product is too small to repay packing.
+  constexpr int64_t kTokensPerThread = 64;
+  const int64_t enough =
+      std::max(job.layout.mesh.size_along({"fsdp"}) > 1 ? job.gathering_tokens : kFastPassTokens,
+               kTokensPerThread * job.threads);
   return parts_of(examples, std::max<int64_t>(parts_of(tokens, enough), for_pipeline));
 }
 

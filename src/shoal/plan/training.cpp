@@ -100,7 +100,7 @@ class Rehearsal {
     const std::vector<Example> examples(std::ranges::max(counts), {zeros, zeros, zeros});
     StepShare share{.tokens = 1, .targets = 1};
     for (const int64_t count : counts) share.passes.push_back({std::span(examples).first(count)});
-    backend_.expect({static_cast<double>(length), job_.examples.target_share});
+    backend_.expect({static_cast<double>(length), job_.examples.target_share, 0, job_.rounds_gradients});
     backend_.take_work();
     trainer_->step(1, share, 0);
     return backend_.take_work();

@@ -20,6 +20,7 @@ struct TrainingShape {
   ExampleSizes examples;
   int threads = 1;                             // of each rank
   int64_t gathering_tokens = kFastPassTokens;  // of a pass that is long enough to hide fsdp's traffic
+  bool rounds_gradients = true;
 
   // Of a step, if all are equally long.
   int64_t most_examples_of_a_rank() const;

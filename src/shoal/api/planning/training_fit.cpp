@@ -111,7 +111,8 @@ plan::TrainingShape training_shape_of(Recipe& recipe, const PlannedModel& planne
                           .settings = trainer_settings(recipe),
                           .layout = layout_of(recipe, model, ranks),
                           .batch_size = recipe.batch_size,
-                          .examples = {length, length}};
+                          .examples = {length, length},
+                          .rounds_gradients = !recipe.exact_gradients};
   if (recipe.lora == 0) return job;
   const std::vector<std::string> targets =
       recipe.lora_targets.empty() ? default_lora_targets(model.parameters()) : recipe.lora_targets;

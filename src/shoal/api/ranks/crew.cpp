@@ -5,6 +5,7 @@
 #include "shoal/api/ranks/follower.h"
 #include "shoal/api/ranks/wire_values.h"
 #include "shoal/backends/cpu/cpu_backend.h"
+#include "shoal/plan/profile.h"
 
 namespace shoal {
 namespace {
@@ -50,6 +51,10 @@ void Crew::start(const JobWeights& weights, const RankSource& source, FileSystem
         .spare_memory = [sharing] { return available_memory() / sharing; },
         .extend = source.extend};
   };
+  RankMeans own_means = means_of(0);
+  if (source.threads > 0) own_means.threads = source.threads;
+  // Its limits are measured before other ranks compete for the cores.
+  if (source.profile) own_means.watch = source.profile->watcher(own_means.threads);
   if (!links_) {
     if (sharing > kMostThreadRanks)
       fail_input("--mesh {} would be {} threads; start so many ranks with a launcher", mesh.to_string(),
@@ -68,11 +73,7 @@ void Crew::start(const JobWeights& weights, const RankSource& source, FileSystem
   const size_t rank_threads = threads_.size();
   for (const int rank : followers_)
     threads_.push_back(reporting_thread(links_, [=, this] { serve_weights(*links_, rank, weights); }));
-  if (mesh.has_rank(0)) {
-    RankMeans means = means_of(0);
-    if (source.threads > 0) means.threads = source.threads;
-    own_job_.emplace(setup_, 0, links_, means);
-  }
+  if (mesh.has_rank(0)) own_job_.emplace(setup_, 0, links_, own_means);
   for (; threads_.size() > rank_threads; threads_.pop_back()) threads_.back().join();
   links_->check();
 }

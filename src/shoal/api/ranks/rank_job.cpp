@@ -1,7 +1,6 @@
 #include "shoal/api/ranks/rank_job.h"
 
 #include "shoal/api/devices.h"
-#include "shoal/backends/cpu/cpu_backend.h"
 
 namespace shoal {
 namespace {
@@ -15,8 +14,11 @@ Path offload_folder_for(const Recipe& recipe, const RankMeans& means) {
 
 std::unique_ptr<Backend> backend_for(const JobSetup& setup, const RankMeans& means) {
   const Recipe& recipe = setup.recipe;
-  if (!uses_xla(recipe))
-    return make_cpu_backend(means.threads, cpu::best_kernels(), offload_folder_for(recipe, means));
+  if (!uses_xla(recipe)) {
+    return make_cpu_backend(means.threads, {.offload_folder = offload_folder_for(recipe, means),
+                                            .rounds_gradients = !recipe.exact_gradients,
+                                            .watch = means.watch});
+  }
   return make_xla_backend(
       xla_options(recipe, declare_model(setup)->config(), setup.kind == JobKind::train, setup.reporter));
 }

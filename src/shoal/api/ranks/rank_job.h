@@ -2,6 +2,7 @@
 #pragma once
 
 #include "shoal/api/ranks/job_setup.h"
+#include "shoal/backends/cpu/cpu_backend.h"
 #include "shoal/base/memory.h"
 
 namespace shoal {
@@ -14,6 +15,7 @@ struct RankMeans {
   std::optional<Path> offload_folder;  // by default the recipe's, if the rank has files and that exists
   std::function<uint64_t()> spare_memory = available_memory;  // for a copy of its state while that is saved
   StepExtensionMaker extend;
+  OperationWatcher watch;
 };
 
 // If the rank fails, abandon its links before destroying this: its backend may be waiting on them.

@@ -20,8 +20,9 @@ class Cluster;
 }
 
 namespace plan {
+class Profile;
 struct TrainingShape;
-}
+}  // namespace plan
 
 // By default they are threads of this process, as many as the mesh asks for.
 struct RankSource {
@@ -38,6 +39,8 @@ struct RankSource {
   std::function<void(const Recipe&, plan::TrainingShape&)> arrange;
   // For serving under --cluster, if the caller wants to watch it.
   std::shared_ptr<cluster::Cluster> cluster;
+  // Watches the first rank, if given.
+  std::shared_ptr<plan::Profile> profile;
 };
 
 // The recipe's mesh and rules, settled. A -1 fills the ranks that exist, or else the recipe's threads; with

@@ -3,6 +3,7 @@
 #include "shoal/backends/cpu/lane.h"
 #include "shoal/backends/cpu/ops/execute.h"
 #include "shoal/base/error.h"
+#include "shoal/base/stopwatch.h"
 
 namespace shoal {
 namespace cpu {
@@ -19,8 +20,7 @@ class SharedMemory final : public Memory {
 
 class CpuBackend final : public Backend {
  public:
-  CpuBackend(const Kernels& kernels, int threads, const std::string& offload_folder)
-      : device_(kernels, threads, offload_folder) {}
+  CpuBackend(int threads, const CpuOptions& options) : device_(threads, options), watch_(options.watch) {}
 
   Tensor empty(DType dtype, Shape shape) override {
     if (dtype == DType::f16) fail("f16 is for storage only; upload it as f32 or bf16");
@@ -54,11 +54,18 @@ class CpuBackend final : public Backend {
   }
 
   void run(const op::Operation& operation) override {
-    std::visit([this](const auto& op) { execute(device_, op); }, operation);
+    if (!watch_) {
+      compute(operation);
+      return;
+    }
+    device_.team().start_timing();
+    const Stopwatch watch;
+    compute(operation);
+    watch_(*this, operation, {watch.seconds(), device_.team().stop_timing()});
   }
 
   Ticket start(const op::Operation& operation) override {
-    return lane_.add([this, operation] { run(operation); });
+    return lane_.add([this, operation] { compute(operation); });
   }
   void finish(Ticket ticket) override { lane_.finish(ticket); }
 
@@ -72,16 +79,20 @@ class CpuBackend final : public Backend {
   }
 
  private:
+  void compute(const op::Operation& operation) {
+    std::visit([this](const auto& op) { execute(device_, op); }, operation);
+  }
+
   Device device_;
+  OperationWatcher watch_;
   Lane lane_;
 };
 
 }  // namespace
 }  // namespace cpu
 
-std::unique_ptr<Backend> make_cpu_backend(int threads, const cpu::Kernels& kernels,
-                                          const std::string& offload_folder) {
-  return std::make_unique<cpu::CpuBackend>(kernels, threads, offload_folder);
+std::unique_ptr<Backend> make_cpu_backend(int threads, const CpuOptions& options) {
+  return std::make_unique<cpu::CpuBackend>(threads, options);
 }
 
 }  // namespace shoal

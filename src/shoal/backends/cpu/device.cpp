@@ -45,11 +45,12 @@ std::vector<Run> runs_of(const Tensor& ids, int64_t first, int64_t end) {
   return runs;
 }
 
-Device::Device(const Kernels& kernels, int threads, std::string offload_folder)
-    : kernels_(kernels),
+Device::Device(int threads, const CpuOptions& options)
+    : kernels_(*options.kernels),
+      rounds_gradients_(options.rounds_gradients),
       team_(threads),
       arena_(std::make_shared<Arena>()),
-      offload_file_(std::make_shared<OffloadFile>(std::move(offload_folder))),
+      offload_file_(std::make_shared<OffloadFile>(options.offload_folder)),
       product_scratch_(empty(DType::f32, {team_.size(), kProductScratchBytes / sizeof(float)})) {}
 
 Tensor Device::empty(DType dtype, Shape shape) {

@@ -3,8 +3,10 @@
 
 #include <algorithm>
 #include <memory>
+#include <span>
 #include <vector>
 
+#include "shoal/backends/cpu/cpu_backend.h"
 #include "shoal/backends/cpu/kernels.h"
 #include "shoal/backends/cpu/thread_team.h"
 #include "shoal/tensor/operations.h"
@@ -60,17 +62,17 @@ constexpr int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 // No result depends on the number of threads: sums are split by the size of the work alone.
 class Device {
  public:
-  Device(const Kernels& kernels, int threads, std::string offload_folder = "");
+  Device(int threads, const CpuOptions& options);
 
   const Kernels& kernels() const { return kernels_; }
+  bool rounds_gradients() const { return rounds_gradients_; }
   ThreadTeam& team() { return team_; }
   OffloadFile& offload_file() { return *offload_file_; }
   Tensor empty(DType dtype, Shape shape);
 
-  // On all threads.
-  void multiply(const Product& product);
-  // On the calling thread, from inside a task.
-  void multiply(const Product& product, int thread);
+  // On all threads. Products that are given together must not write what another reads or writes.
+  void multiply(std::span<const Product> products);
+  void multiply(const Product& product) { multiply({&product, 1}); }
 
   // Calls body(first, count) on all threads for consecutive pieces of `size` items of `width` elements each.
   template <class Body>
@@ -92,9 +94,8 @@ class Device {
   void zero(Floats to, int64_t count);
 
  private:
-  void multiply_in_blocks(const Product& product, int thread);
-
   const Kernels& kernels_;
+  bool rounds_gradients_;
   ThreadTeam team_;
   std::shared_ptr<Arena> arena_;
   std::shared_ptr<OffloadFile> offload_file_;

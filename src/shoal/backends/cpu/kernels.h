@@ -87,7 +87,7 @@ constexpr int64_t kQuantizedPanel = 16;
 constexpr int64_t kQuantizedGroup = 32;
 constexpr uint32_t kQuantizedScaleBias = (127 - 24) << 23;
 // The room that one group of one row of activations needs.
-constexpr int64_t kQuantizedInputBytes = 72;
+constexpr int64_t kQuantizedInputBytes = 40;
 
 struct QuantizedMatrix {
   uint8_t* levels;
@@ -147,6 +147,44 @@ struct AdamWState {
   uint32_t index;
 };
 
+// Attention over many queries goes by blocks of this many consecutive positions, of queries and of keys.
+constexpr int64_t kAttentionBlock = 64;
+
+// Between the rows of a packed block: an odd number of cache lines, so that they share no cache sets.
+constexpr int64_t head_pitch(int64_t head_dim) { return ((head_dim + 15) / 16 | 1) * 16; }
+constexpr int64_t block_floats(int64_t head_dim) { return kAttentionBlock * head_pitch(head_dim); }
+constexpr int64_t attention_scratch_floats(int64_t head_dim) {
+  return 6 * block_floats(head_dim + kAttentionBlock);
+}
+
+// One head's queries at consecutive positions, at most a block of them, and the keys that they attend to.
+struct QueryBlock {
+  Matrix q;
+  int64_t rows;
+  int64_t position;
+  int64_t head_dim;
+  float scale;
+  int64_t window;  // 0 for none
+  bool bf16;       // whether everything that is multiplied is
+  // Blocks from Kernels::pack_head, block_floats apart, the first at position first_block * kAttentionBlock.
+  const float* keys;
+  const float* values;
+  int64_t first_block;
+  Matrix y;
+  Matrix log_sums;  // f32, one column; optional in the forward pass
+};
+
+// The share of the gradients that passes between a QueryBlock and some of the blocks of keys that it sees.
+struct QueryBlockGradients {
+  Matrix dy;
+  int64_t first_block;
+  int64_t end_block;
+  Matrix dk;       // f32, from position 0; added to
+  Matrix dv;       // likewise
+  float* dq_sums;  // block_floats of them, zeros before the first call for these queries; added to
+  Matrix dq;       // optional: receives those sums
+};
+
 // The most keys that one call of Kernels::attend takes.
 constexpr int64_t kMaxSpanKeys = 256;
 
@@ -168,19 +206,24 @@ struct KeySpan {
   float* out;
 };
 
+enum class Arithmetic : uint8_t { f32, bf16, int8 };
+
 struct Kernels {
   const char* name;
   int64_t tile_rows;  // products are fastest on multiples of these two
   int64_t tile_columns;
   int64_t block_columns;  // the most columns that one call of multiply takes
 
-  void (*multiply)(const Product& product, void* scratch);
+  // `next` is optional: the product that this thread is likely to be given after this one.
+  void (*multiply)(const Product& product, const Product* next, void* scratch);
   // Packs nothing, so it wins when there are few rows. Needs a and b contiguous along the depth.
   void (*multiply_unpacked)(const Product& product);
 
   // `weights` is the whole matrix, [columns, depth].
   void (*quantize_panel)(const Matrix& weights, int64_t columns, int64_t depth, const QuantizedMatrix& to,
                          int64_t panel);
+  // The same at 8 bits for the transpose of `from`, whose first input is 0: its inputs become the columns.
+  void (*quantize_turned_panel)(const QuantizedBlock& from, const QuantizedMatrix& to, int64_t panel);
   // One row, in the form that suits weights of that many bits.
   void (*quantize_inputs)(Floats x, int64_t depth, int bits, void* row);
   void (*multiply_quantized)(const QuantizedProduct& product);
@@ -189,12 +232,13 @@ struct Kernels {
   void (*scale_add)(float scale, Floats x, Floats y, Floats out, int64_t count);
   float (*dot)(Floats x, Floats y, int64_t count);
   float (*max)(const float* x, int64_t count);
-  // out = exp(x - shift), optionally; returns the sum.
+  // out = exp(x - shift), optionally; returns the sum. No x is far above the shift.
   float (*exp_sum)(const float* x, float shift, Floats out, int64_t count);
-  // p = exp(scores - log_sum) and dscores = p * (dp - delta).
-  void (*softmax_backward)(const float* scores, float log_sum, const float* dp, float delta, Floats p,
-                           Floats dscores, int64_t count);
 
+  // Up to a block of one head's keys or values. `bf16` is the QueryBlock's.
+  void (*pack_head)(const Matrix& rows, int64_t count, int64_t head_dim, bool bf16, float* block);
+  void (*attend_block)(const QueryBlock& queries, float* scratch);
+  void (*attend_block_backward)(const QueryBlock& queries, const QueryBlockGradients& gradients, float* scratch);
   void (*attend)(const KeySpan& span);
 
   void (*norm)(const NormRow& row, Floats bias, Floats y);
@@ -207,6 +251,9 @@ struct Kernels {
   void (*activation_backward)(int function, Floats x, Floats up, Floats dy, Floats dx, Floats dup,
                               int64_t count);
   void (*adamw)(const AdamWStep& step, const AdamWState& state, int64_t count);
+
+  // Repeats the instructions that products of that kind use, on registers. Returns the operations done.
+  double (*run_at_peak)(Arithmetic kind, int64_t rounds);
 };
 
 extern const Kernels kPortableKernels;

@@ -65,38 +65,54 @@ bool is_better_unpacked(const Product& product) {
          is_contiguous(product.term) && is_contiguous(product.extra);
 }
 
+// In multiply-adds, with what packing and reading are worth.
+int64_t effort_of(const Product& product) {
+  return (product.rows + kPackingInRows) * (product.columns + kReadingInColumns) *
+         (product.term.depth + product.extra.depth);
+}
+
+struct ProductTask {
+  Product product;
+  bool is_unpacked;
+};
+
+void add_tasks(const Product& product, const Kernels& kernels, int64_t threads, std::vector<ProductTask>& tasks) {
+  const bool is_unpacked = is_better_unpacked(product);
+  const Tiling tiling = is_unpacked ? Tiling{product.rows, part_of(product.columns, 2 * threads, 16)}
+                                    : best_tiling(product, kernels, threads);
+  for (int64_t index = 0; index < tile_count(product, tiling); ++index)
+    tasks.push_back({tile_of(product, tiling, index), is_unpacked});
+}
+
 }  // namespace
 
-void Device::multiply(const Product& product) {
-  if (product.rows == 0) return;
-  if (product.rows * product.columns * product.term.depth < kLeastSharedWork) {
-    team_.run(1, [&](int64_t, int thread) { multiply(product, thread); });
-  } else if (is_better_unpacked(product)) {
-    const Tiling tiling{product.rows, part_of(product.columns, 2L * team_.size(), 16)};
-    team_.run(tile_count(product, tiling),
-              [&](int64_t index, int) { kernels_.multiply_unpacked(tile_of(product, tiling, index)); });
-  } else {
-    const Tiling tiling = best_tiling(product, kernels_, team_.size());
-    team_.run(tile_count(product, tiling), [&](int64_t index, int thread) {
-      multiply_in_blocks(tile_of(product, tiling, index), thread);
-    });
+void Device::multiply(std::span<const Product> products) {
+  int64_t total = 0;
+  int64_t multiply_adds = 0;
+  for (const Product& product : products) {
+    total += effort_of(product);
+    multiply_adds += product.rows * product.columns * product.term.depth;
   }
-}
-
-void Device::multiply(const Product& product, int thread) {
-  if (is_better_unpacked(product)) {
-    kernels_.multiply_unpacked(product);
-  } else {
-    multiply_in_blocks(product, thread);
+  // Each product is cut for twice its share of the threads, which leaves tasks to even out the end.
+  const int64_t threads = team_.size();
+  std::vector<ProductTask> tasks;
+  for (const Product& product : products) {
+    if (product.rows == 0 || product.columns == 0) continue;
+    add_tasks(product, kernels_, std::min(threads, ceil_div(2 * threads * effort_of(product), total)), tasks);
   }
-}
-
-void Device::multiply_in_blocks(const Product& product, int thread) {
-  const Tiling tiling{kMaxProductRows, kernels_.block_columns};
-  void* scratch = data<char>(product_scratch_) + thread * kProductScratchBytes;
-  for (int64_t index = 0; index < tile_count(product, tiling); ++index) {
-    kernels_.multiply(tile_of(product, tiling, index), scratch);
-  }
+  if (products.size() > 1)
+    std::ranges::stable_sort(tasks, std::greater(), [](const ProductTask& task) { return effort_of(task.product); });
+  const int64_t together = multiply_adds < kLeastSharedWork ? std::max<int64_t>(std::ssize(tasks), 1) : 1;
+  team_.run(std::ssize(tasks) / together, [&](int64_t index, int thread) {
+    for (const ProductTask& task : std::span(tasks).subspan(index * together, together)) {
+      if (task.is_unpacked) {
+        kernels_.multiply_unpacked(task.product);
+      } else {
+        const Product* next = index + threads < std::ssize(tasks) ? &tasks[index + threads].product : nullptr;
+ kernels_.multiply(task.product, next, data<char>(product_scratch_) + thread * kProductScratchBytes);
+      }
+    }
+  });
 }
 
 }  // namespace shoal::cpu

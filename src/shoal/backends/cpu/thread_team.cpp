@@ -4,16 +4,25 @@
 #include <xmmintrin.h>
 #endif
 
+#include <algorithm>
 #include <chrono>
+#include <ctime>
 
 #include "shoal/backends/cpu/hardware.h"
 #include "shoal/base/error.h"
+#include "shoal/base/stopwatch.h"
 
 namespace shoal::cpu {
 namespace {
 
 // Longer than the gaps between a step's operations, and short enough to waste little when a step is over.
 constexpr std::chrono::microseconds kSpinTime{300};
+
+double thread_seconds() {
+  timespec time{};
+  ::clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
+  return static_cast<double>(time.tv_sec) + 1e-9 * static_cast<double>(time.tv_nsec);
+}
 
 // Adam's moments of rarely seen tokens decay into subnormals, which some CPUs handle a hundred times slower.
 class SubnormalsAsZero {
@@ -68,6 +77,37 @@ void ThreadTeam::wake_sleepers() {
 }
 
 void ThreadTeam::run(const Job& job) {
+  if (times_ && job.count > 1) {
+    run_timed(job, *times_);
+  } else {
+    share(job);
+  }
+}
+
+void ThreadTeam::run_timed(const Job& job, SharedTimes& times) {
+  struct Timed {
+    const Job& job;
+    double* seconds;
+  };
+  std::vector<double> seconds(job.count);
+  const Timed timed{job, seconds.data()};
+  const Stopwatch watch;
+  share({&timed, job.count, [](const void* erased, int64_t task, int thread) {
+           const Timed& own = *static_cast<const Timed*>(erased);
+           const double before = thread_seconds();
+           own.job.call(own.job.body, task, thread);
+           own.seconds[task] = thread_seconds() - before;
+         }});
+  std::vector<double> ends(size());
+  for (const double task : seconds) {
+    *std::ranges::min_element(ends) += task;
+    times.work += task;
+  }
+  times.span += std::ranges::max(ends);
+  times.elapsed += watch.seconds();
+}
+
+void ThreadTeam::share(const Job& job) {
   [[maybe_unused]] const SubnormalsAsZero flushing;
   if (job.count <= 1 || workers_.empty()) {
     for (int64_t task = 0; task < job.count; ++task) job.call(job.body, task, 0);

@@ -5,8 +5,12 @@
 #include <condition_variable>
 #include <cstdint>
 #include <mutex>
+#include <optional>
 #include <thread>
+#include <utility>
 #include <vector>
+
+#include "shoal/backends/cpu/shared_times.h"
 
 namespace shoal::cpu {
 
@@ -31,6 +35,10 @@ class ThreadTeam {
          }});
   }
 
+  // Of the calls of run between the two.
+  void start_timing() { times_.emplace(); }
+  SharedTimes stop_timing() { return std::exchange(times_, {}).value_or(SharedTimes{}); }
+
  private:
   struct Job {
     const void* body = nullptr;
@@ -39,6 +47,8 @@ class ThreadTeam {
   };
 
   void run(const Job& job);
+  void run_timed(const Job& job, SharedTimes& times);
+  void share(const Job& job);
   void take_tasks(int thread);
   void work(int thread);
   void stop();
@@ -46,6 +56,7 @@ class ThreadTeam {
   void wait_until(const Condition& condition);
   void wake_sleepers();
 
+  std::optional<SharedTimes> times_;
   Job job_;  // read only by a thread that holds one of its tasks
   alignas(64) std::atomic<int64_t> unclaimed_ = 0;
   alignas(64) std::atomic<int64_t> unfinished_ = 0;

@@ -4,8 +4,8 @@
 #include <boost/pfr/core.hpp>
 #include <cmath>
 
-#include "shoal/backends/cpu/ops/attention_tiles.h"
 #include "shoal/backends/cpu/ops/head_loss.h"
+#include "shoal/backends/cpu/ops/quantized.h"
 
 namespace shoal {
 namespace {
@@ -117,7 +117,7 @@ class WorkCounter {
     const op::LinearWeights& weights = op.groups.front();
     const GroupRows rows(op.dy.rows(), op.groups.size());
     const Unit unit = floating_unit(op.dy, weights.weight);
-    if (op.dx.tensor) by_weight(unit, rows.used, rows.each, weights.weight);
+    if (op.dx.tensor) back_by_weight(op.dy, rows.used, rows.each, weights.weight);
     into_gradient(unit, rows.used, rows.each, op.dgroups.front().weight);
     if (weights.adapters.empty() || !weights.adapters[0].a) return;
     if (op.dx.tensor) by_weight(unit, rows.used, rows.each, weights.adapters[0].a);
@@ -130,7 +130,7 @@ class WorkCounter {
     const double targets = std::max(1.0, real(op.x.rows()) * expected_.target_share);
     const double chunks = std::ceil(targets / cpu::kHeadChunkRows);
     by_weight(forward_unit(op.x, op.weight), chunks, targets / chunks, op.weight);
-    if (op.dx) by_weight(floating_unit(op.x, op.weight), chunks, targets / chunks, op.weight);
+    if (op.dx) back_by_weight(op.x, chunks, targets / chunks, op.weight);
     into_gradient(floating_unit(op.x, op.weight), chunks, targets / chunks, op.dweight);
     sending(op.group, 16 * targets * (op.group.size() - 1), static_cast<int>(chunks));
     work_.back().bytes = 3 * targets * real(op.weight.rows()) * sizeof(float);
@@ -162,6 +162,14 @@ class WorkCounter {
     work_.back().bytes = count * bytes_in(weight);
   }
 
+  void back_by_weight(const Tensor& dy, double count, double rows, const Tensor& weight) {
+    const bool is_integer = is_quantized(weight.dtype()) && expected_.rounds_gradients;
+    by_weight(is_integer ? Unit::int8 : floating_unit(dy, weight), count, rows, weight);
+    // Turning the weight takes about as long as multiplying it by this many rows.
+    constexpr double kTurningInRows = 32;
+    if (is_integer) work_.back().effort *= 1 + kTurningInRows / rows;
+  }
+
   void into_gradient(Unit unit, double count, double rows, const Tensor& gradient) {
     if (!gradient) return;
     work_.push_back(products(unit, count, real(gradient.rows()), real(gradient.columns()), rows));
@@ -172,7 +180,7 @@ class WorkCounter {
   void in_tiles(const Tensor& q, const op::AttentionSpec& spec, double needed, double done) {
     const double fresh = expected_.example_tokens;
     const double keys = mean_keys(expected_.cached_tokens + fresh, fresh, spec.window);
-    const double overhang = std::min<double>(fresh, cpu::kQueryTile) / 2;
+    const double overhang = std::min<double>(fresh, cpu::kAttentionBlock) / 4;
     work_.push_back({q.dtype() == DType::bf16 ? Unit::attention_bf16 : Unit::attention_f32,
                      needed * real(q.size()) * keys,
                      done * real(q.size()) * (keys + overhang) * (1 + 16 / real(spec.head_dim))});
@@ -186,6 +194,19 @@ size_t rounded_input_bytes(int64_t rows, int64_t width, const Tensor& weight) {
   return is_quantized(weight.dtype())
              ? rows * cpu::ceil_div(width, cpu::kQuantizedGroup) * cpu::kQuantizedInputBytes
              : 0;
+}
+
+// Of a gradient that goes back through a weight as integers.
+std::vector<size_t> turning_scratch(int64_t rows, const Tensor& weight, const Tensor& dx, const Expected& expected) {
+  if (!dx || !is_quantized(weight.dtype()) || !expected.rounds_gradients) return {};
+  const int64_t outputs = std::min(weight.size() / dx.columns(), cpu::kTurnedOutputs);
+  return {dx.dtype() == DType::bf16 ? byte_size_of(DType::f32, {rows, dx.columns()}) : 0,
+          byte_size_of(DType::int8, {dx.columns(), outputs}), rounded_input_bytes(rows, outputs, weight)};
+}
+
+size_t packed_head_bytes(int64_t keys, const Tensor& k, const op::AttentionSpec& spec) {
+  return 2 * cpu::ceil_div(keys, cpu::kAttentionBlock) * (k.columns() / spec.head_dim) *
+         cpu::block_floats(spec.head_dim) * sizeof(float);
 }
 
 std::vector<size_t> head_scratch(const op::HeadLoss& op, const Expected& expected) {
@@ -211,11 +232,17 @@ std::vector<size_t> scratch_bytes(const op::Operation& operation, const Expected
     const size_t bytes = rounded_input_bytes(op->x.rows(), op->x.columns(), op->groups.front().weight);
     return {bytes / op->groups.size()};
   }
-  if (const auto* op = std::get_if<op::AttentionBackward>(&operation))
-    return std::vector(2, byte_size_of(DType::f32, op->q.shape()));
+  if (const auto* op = std::get_if<op::LinearBackward>(&operation)) {
+    return turning_scratch(op->dy.rows() / std::ssize(op->groups), op->groups.front().weight, op->dx.tensor, expected);
+  }
+  if (const auto* op = std::get_if<op::Attention>(&operation)) return {packed_head_bytes(op->k.rows(), op->k, op->spec)};
+  if (const auto* op = std::get_if<op::AttentionBackward>(&operation)) {
+    const size_t per_head = byte_size_of(DType::f32, op->q.shape());
+    return {packed_head_bytes(op->k.rows(), op->k, op->spec), per_head, per_head};
+  }
   if (const auto* op = std::get_if<op::CachedAttention>(&operation)) {
     const auto keys = static_cast<int64_t>(expected.cached_tokens + expected.example_tokens);
-    return {byte_size_of(op->q.dtype(), {2 * keys, op->k.columns()})};
+    return {packed_head_bytes(keys, op->k, op->spec)};
   }
   return {};
 }

@@ -36,6 +36,7 @@ struct Expected {
   double example_tokens = 1;  // of a segment
   double target_share = 1;    // of the tokens
   double cached_tokens = 0;   // that a sequence has before this step's
+  bool rounds_gradients = true;  // as CpuOptions has it
 };
 
 // One entry for each kind of arithmetic in the operation, and at least one.

@@ -48,19 +48,6 @@ SHOAL_INLINE void prefetch_cached(const KeySpan& span, int64_t number) {
   for (int64_t line = 0; line < bytes; line += 64) __builtin_prefetch(row + line);
 }
 
-// Lane i of the result is the sum of the lanes of parts[i].
-template <size_t kCount = kLanes>
-SHOAL_INLINE Vec sums_by_lane(const Vec* parts) {
-  if constexpr (kCount == 1) {
-    return parts[0];
-  } else {
-    Vec first = sums_by_lane<kCount / 2>(parts);
-    Vec second = sums_by_lane<kCount / 2>(parts + kCount / 2);
-    swap_blocks<kCount / 2>(first, second, kEachLane);
-    return first + second;
-  }
-}
-
 // The lanes of parts[head * kLanes + i] add up to that head's score for key first + i.
 template <RowFormat kFormat, int kHeads>
 SHOAL_INLINE void multiply_keys(const KeySpan& span, int64_t first, Vec* parts) {
@@ -143,7 +130,7 @@ void attend_heads(const KeySpan span) {
     for (int64_t key = 0; key < kLanes; key += kSpanTile)
       multiply_keys<kFormat, kHeads>(span, first + key, parts + key);
     for (int head = 0; head < kHeads; ++head) {
-      write(weights + head * kMaxSpanKeys + first, sums_by_lane(parts + head * kLanes));
+      write(weights + head * kMaxSpanKeys + first, fold_by_lane<plus>(parts + head * kLanes));
     }
   }
   scores_to_weights(span, weights);

@@ -9,11 +9,14 @@ namespace {
 
 // A packed block takes about half of L2: 512 KB on CPUs with AVX2 only, 1 MB or more with AVX-512.
 constexpr int64_t kBlockWords = 320;
+// A second term this shallow joins the first one's last block, and so needs no pass over the output.
+constexpr int64_t kRidingWords = 64;
 constexpr int64_t kBlockColumns = kLanes == 16 ? 384 : 192;
 
 struct ProductScratch {
-  float panels[kBlockWords * kBlockColumns];
-  float rows[kBlockWords * kPackedTileStride * kPackedRows / kTileRows];
+  float panels[(kBlockWords + kRidingWords) * kBlockColumns];
+  float rows[packed_tile_pitch(kBlockWords) * kPackedRows / kTileRows];
+  float riding_rows[kRidingWords * kTileRows];
   float sums[kMaxProductRows * kBlockColumns];  // keeps partial sums in f32 when the output is bf16
 };
 static_assert(sizeof(ProductScratch) <= kProductScratchBytes);
@@ -38,9 +41,10 @@ struct TileOutput {
   }
 }
 
-template <int kRows, int kVectors>
+template <class Format, int kRows, int kVectors>
 SHOAL_INLINE void finish_tile(const Vec (&sums)[kRows][kVectors], const TileOutput& to) {
-  if (to.columns < kVectors * kLanes || to.out.origin.bf16 || to.start.origin.bf16) {
+  const bool narrows = to.out.origin.bf16;
+  if (to.columns < kVectors * kLanes || to.start.origin.bf16 || (narrows && Format::kPerWord == 1)) {
     Vec spilled[kRows * kVectors];
     SHOAL_UNROLL
     for (int row = 0; row < kRows; ++row) {
@@ -52,120 +56,183 @@ SHOAL_INLINE void finish_tile(const Vec (&sums)[kRows][kVectors], const TileOutp
   }
   const TileOutput local = to;
   const auto* start = static_cast<const float*>(local.start.origin.data);
-  auto* out = static_cast<float*>(local.out.origin.data);
   SHOAL_UNROLL
   for (int row = 0; row < kRows; ++row) {
     SHOAL_UNROLL
     for (int v = 0; v < kVectors; ++v) {
       const Vec before =
           start != nullptr ? read<Vec>(start + row * local.start.row_stride + v * kLanes) : Vec{};
-      write(out + row * local.out.row_stride + v * kLanes, sums[row][v] * local.scale + before);
+      const Vec value = sums[row][v] * local.scale + before;
+      const int64_t index = row * local.out.row_stride + v * kLanes;
+      if constexpr (Format::kPerWord == 2) {
+        if (narrows) {
+          write(static_cast<uint16_t*>(local.out.origin.data) + index, Format::narrow(value));
+          continue;
+        }
+      }
+      write(static_cast<float*>(local.out.origin.data) + index, value);
     }
   }
 }
 
-template <class Format, int kRows, int kVectors>
-void multiply_tile(const TileRows& rows, const float* panel, int64_t words, const TileOutput& to) {
-  SHOAL_UNROLL
-  for (int row = 0; row < kRows; ++row) prefetch(to.out.at(row), kVectors * kLanes);
+// The words of a tile's rows; the second part, which may be empty, goes on where the first ends.
+using TileDepth = TileRows[2];
 
+template <class Format, int kRows, int kVectors>
+void multiply_tile(const TileDepth& parts, const float* panel, int64_t panel_step, const TileOutput& to) {
   Vec sums[kRows][kVectors];
   SHOAL_UNROLL
   for (int row = 0; row < kRows; ++row) {
     SHOAL_UNROLL
     for (int v = 0; v < kVectors; ++v) sums[row][v] = Vec{};
   }
-  const Word* a = rows.words;
-  const int64_t row_stride = rows.row_stride;
-  const int64_t word_stride = rows.word_stride;
+#pragma GCC unroll 1
+  for (const TileRows& part : parts) {
+    const Word* a = part.words;
+    const int64_t row_stride = part.row_stride;
+    const int64_t word_stride = part.word_stride;
 #pragma GCC unroll 2
-  for (int64_t word = 0; word < words; ++word, a += word_stride, panel += kTileColumns) {
-    Vec b[kVectors];
-    SHOAL_UNROLL
-    for (int v = 0; v < kVectors; ++v) b[v] = read<Vec>(panel + v * kLanes);
-    SHOAL_UNROLL
-    for (int row = 0; row < kRows; ++row) {
-      const Vec repeated = as_vec(a[row * row_stride] + Words{});
+    for (int64_t left = part.count; left > 0; --left, a += word_stride, panel += panel_step) {
+      Vec b[kVectors];
       SHOAL_UNROLL
-      for (int v = 0; v < kVectors; ++v) sums[row][v] = Format::multiply_add(repeated, b[v], sums[row][v]);
+      for (int v = 0; v < kVectors; ++v) b[v] = read<Vec>(panel + v * kLanes);
+      SHOAL_UNROLL
+      for (int row = 0; row < kRows; ++row) {
+        const Vec repeated = as_vec(a[row * row_stride] + Words{});
+        SHOAL_UNROLL
+        for (int v = 0; v < kVectors; ++v) sums[row][v] = Format::multiply_add(repeated, b[v], sums[row][v]);
+      }
     }
   }
-  finish_tile(sums, to);
+  finish_tile<Format>(sums, to);
 }
 
-using TileFunction = void (*)(const TileRows&, const float*, int64_t, const TileOutput&);
+using TileFunction = void (*)(const TileDepth&, const float*, int64_t, const TileOutput&);
 
 template <class Format, size_t... kIndex>
-TileFunction tile_function(int64_t rows, int64_t vectors, std::index_sequence<kIndex...> /*tiles*/) {
+SHOAL_INLINE TileFunction tile_function(int64_t rows, int64_t columns,
+                                        std::index_sequence<kIndex...> /*tiles*/) {
   static constexpr TileFunction kTiles[] = {
       multiply_tile<Format, kIndex / kTileVectors + 1, kIndex % kTileVectors + 1>...};
-  return kTiles[(rows - 1) * kTileVectors + vectors - 1];
+  return kTiles[(rows - 1) * kTileVectors + divide_up(columns, kLanes) - 1];
 }
 
-// One tile's rows against every panel of the block. `ahead` holds the rows that come next, if any.
-template <class Format>
-void sweep_panels(const TileRows& a, int64_t rows, const float* panels, int64_t depth, TileOutput to,
-                  const Matrix& ahead) {
-  const int64_t words = divide_up(depth, Format::kPerWord);
-  int64_t fetched = 0;
-  for (int64_t left = to.columns; left > 0; left -= kTileColumns, panels += words * kTileColumns) {
-    if (ahead.origin && fetched < kTileRows) prefetch(ahead.at(fetched++), depth);
+// One tile's rows against every panel. before(out) is called as each tile begins.
+template <class Format, class Before>
+SHOAL_INLINE void sweep_panels(const TileDepth& a, int64_t rows, Panels b, TileOutput to,
+                               const Before& before) {
+  for (int64_t left = to.columns; left > 0; left -= kTileColumns, b.origin += b.panel_stride) {
     to.columns = lesser(left, kTileColumns);
-    tile_function<Format>(rows, divide_up(to.columns, kLanes),
-                          std::make_index_sequence<kTileRows * kTileVectors>{})(a, panels, words, to);
+    before(to.out);
+    tile_function<Format>(rows, to.columns, std::make_index_sequence<kTileRows * kTileVectors>{})(
+        a, b.origin, b.word_stride, to);
     to.start.origin = to.start.origin + kTileColumns;
     to.out.origin = to.out.origin + kTileColumns;
   }
 }
 
-// The whole product for a term no deeper than one block.
+// For operands that are words already, and in the cache. `next` advances with each tile.
 template <class Format>
-void multiply_block(const Term& term, int64_t rows, const TileOutput& to, ProductScratch& scratch) {
-  if (term.quantized.matrix != nullptr) {
-    pack_quantized<Format>(term.quantized, term.depth, to.columns, scratch.panels);
-  } else {
-    pack_columns<Format>(term.b, term.depth, to.columns, scratch.panels);
-  }
-  const int64_t words = divide_up(term.depth, Format::kPerWord);
-  const bool row_major = term.a.column_stride == 1;
+void multiply_words(const TileRows& a, int64_t rows, const Panels& b, const TileOutput& to, Lookahead& next) {
   for (int64_t row = 0; row < rows; row += kTileRows) {
-    const int64_t tile_rows = lesser(kTileRows, rows - row);
-    TileRows a{};
-    if (row_major) {
-      a = words_of_rows<Format>(term.a.from(row), tile_rows, term.depth, scratch.rows);
-    } else {
-      if (row % kPackedRows == 0) {
-        pack_transposed_rows<Format>(term.a.from(row), lesser(kPackedRows, rows - row), term.depth,
-                                     scratch.rows);
-      }
-      const int64_t tile = row % kPackedRows / kTileRows;
-      a = {reinterpret_cast<const Word*>(scratch.rows) + tile * words * kPackedTileStride, 1,
-           kPackedTileStride};
+    const TileDepth parts = {{a.words + row * a.row_stride, a.row_stride, a.word_stride, a.count}};
+    sweep_panels<Format>(parts, lesser(kTileRows, rows - row), b,
+                         {to.start.from(row), to.out.from(row), to.scale, to.columns},
+                         [&](const Matrix&) SHOAL_INLINE_LAMBDA { next.advance(); });
+  }
+}
+
+// A term no deeper than one block, and perhaps a shallow one with a row-major a that rides along.
+struct Block {
+  Term term;
+  Term riding;
+  int64_t rows;
+  int64_t columns;
+};
+
+// Blocks are of equal depth, so that none is left too shallow to repay its pass over the output.
+template <class Format>
+Block block_at(const Product& product, const Term& term, int64_t k) {
+  const int64_t blocks = divide_up(term.depth, kBlockWords * Format::kPerWord);
+  const int64_t step = divide_up(divide_up(term.depth, blocks), 32) * 32;
+  return {term.part(0, 0, k, lesser(step, term.depth - k)), {}, product.rows, product.columns};
+}
+
+template <class Format>
+Panels pack_b(const Block& block, float* room) {
+  const Term& term = block.term;
+  const int64_t words = divide_up(term.depth, Format::kPerWord);
+  const Panels panels = dense_panels(room, words + divide_up(block.riding.depth, Format::kPerWord));
+  if (term.quantized.matrix != nullptr) {
+    pack_quantized<Format>(term.quantized, term.depth, block.columns, panels);
+  } else {
+    pack_columns<Format>(term.b, term.depth, block.columns, panels);
+  }
+  if (block.riding.depth > 0)
+    pack_columns<Format>(block.riding.b, block.riding.depth, block.columns, panels.from(words));
+  return panels;
+}
+
+// `next` has no depth if nothing is known to follow.
+template <class Format>
+void multiply_block(const Block& block, const Block& next, const TileOutput& to, ProductScratch& scratch) {
+  const Term& term = block.term;
+  const Panels panels = pack_b<Format>(block, scratch.panels);
+  const int64_t words = divide_up(term.depth, Format::kPerWord);
+  const int64_t tiles_across = divide_up(block.columns, kTileColumns);
+  const bool row_major = term.a.column_stride == 1;
+  const int64_t band = row_major ? kTileRows : kPackedRows;
+  Lookahead next_b(next.term.b, next.term.depth, next.columns,
+                   divide_up(block.rows, kTileRows) * tiles_across);
+  for (int64_t first = 0; first < block.rows; first += band) {
+    const int64_t rows = lesser(band, block.rows - first);
+    const int64_t tiles = divide_up(rows, kTileRows) * tiles_across;
+    Lookahead next_a =
+        first + band < block.rows
+            ? Lookahead(term.a.from(first + band), lesser(band, block.rows - first - band), term.depth, tiles)
+            : Lookahead(next.term.a, lesser(band, next.rows), next.term.depth, tiles);
+    if (!row_major) pack_transposed_rows<Format>(term.a.from(first), rows, term.depth, scratch.rows);
+    for (int64_t row = first; row < first + rows; row += kTileRows) {
+      const int64_t tile_rows = lesser(kTileRows, block.rows - row);
+      const float* packed = scratch.rows + (row - first) / kTileRows * packed_tile_pitch(words);
+      TileDepth a{row_major ? words_of_rows<Format>(term.a.from(row), tile_rows, term.depth, scratch.rows)
+                            : TileRows{reinterpret_cast<const Word*>(packed), 1, kPackedTileStride, words}};
+      if (block.riding.depth > 0)
+        a[1] = words_of_rows<Format>(block.riding.a.from(row), tile_rows, block.riding.depth,
+                                     scratch.riding_rows);
+      sweep_panels<Format>(a, tile_rows, panels, {to.start.from(row), to.out.from(row), to.scale, to.columns},
+                           [&](const Matrix& out) SHOAL_INLINE_LAMBDA {
+                             for (int64_t i = 0; i < tile_rows; ++i) prefetch(out.at(i), kTileColumns);
+                             next_a.advance();
+                             next_b.advance();
+                           });
     }
-    const Matrix ahead = row_major && row + 2 * kTileRows <= rows ? term.a.from(row + kTileRows) : Matrix{};
-    sweep_panels<Format>(a, tile_rows, scratch.panels, term.depth,
-                         {to.start.from(row), to.out.from(row), to.scale, to.columns}, ahead);
   }
 }
 
 template <class Format>
-void multiply_blocks(const Product& product, ProductScratch& scratch) {
+void multiply_blocks(const Product& product, const Product* next, ProductScratch& scratch) {
   const Matrix partial =
       product.out.origin.bf16 ? Matrix{f32_at(scratch.sums), kBlockColumns, 1} : product.out;
+  const Block after = next != nullptr ? block_at<Format>(*next, next->term, 0) : Block{};
   TileOutput to{product.start, partial, product.scale, product.columns};
-  const auto add_term = [&](const Term& term, bool is_last) {
-    // Blocks of equal depth, so that none is left too shallow to repay its pass over the output.
-    const int64_t blocks = divide_up(term.depth, kBlockWords * Format::kPerWord);
-    const int64_t step = divide_up(divide_up(term.depth, blocks), 32) * 32;
-    for (int64_t k = 0; k < term.depth; k += step) {
-      if (is_last && k + step >= term.depth) to.out = product.out;
-      multiply_block<Format>(term.part(0, 0, k, lesser(step, term.depth - k)), product.rows, to, scratch);
-      to.start = partial;
+  const auto add_term = [&](const Term& term, const Term& riding, bool is_last) {
+    for (int64_t k = 0; k < term.depth; to.start = partial) {
+      Block block = block_at<Format>(product, term, k);
+      k += block.term.depth;
+      if (k == term.depth) block.riding = riding;
+      if (k == term.depth && is_last) to.out = product.out;
+      multiply_block<Format>(block, k < term.depth ? block_at<Format>(product, term, k) : after, to, scratch);
     }
   };
+  const Term& extra = product.extra;
+  if (extra.depth == 0 || (extra.depth <= kRidingWords * Format::kPerWord && extra.a.column_stride == 1)) {
+    add_term(product.term, extra, true);
+    return;
+  }
   // The deep term goes first, as it has the time to hide the output's first cache misses.
-  add_term(product.term, product.extra.depth == 0);
-  if (product.extra.depth > 0) add_term(product.extra, true);
+  add_term(product.term, {}, false);
+  add_term(extra, {}, true);
 }
 
 bool is_all_bf16(const Product& product) {
@@ -176,15 +243,15 @@ bool is_all_bf16(const Product& product) {
 }
 
 template <bool kUsePairs>
-void multiply(const Product& product, void* scratch) {
+void multiply(const Product& product, const Product* next, void* scratch) {
   auto& memory = *static_cast<ProductScratch*>(scratch);
   if constexpr (kUsePairs) {
     if (is_all_bf16(product)) {
-      multiply_blocks<PairFormat>(product, memory);
+      multiply_blocks<PairFormat>(product, next, memory);
       return;
     }
   }
-  multiply_blocks<SingleFormat>(product, memory);
+  multiply_blocks<SingleFormat>(product, next, memory);
 }
 
 }  // namespace

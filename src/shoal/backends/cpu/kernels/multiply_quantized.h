@@ -14,15 +14,10 @@ constexpr int64_t kIntegerTileRows = 4;
 // How one vector of packed weights becomes operands, and how an operand meets a word of activations.
 template <int kBits>
 struct IntegerDot {
-  using HalfWords [[gnu::vector_size(4 * kLanes)]] = uint16_t;
-  static constexpr int kLoads = kQuantizedGroup * kBits / 32;
-  static constexpr int kOperands = kBits == 4 || kWideInputs<kBits> ? 2 : 1;
+  static constexpr int kOperands = 8 / kBits;
 
   SHOAL_INLINE static Words operand(Words packed, int which) {
-    if constexpr (kOperands == 1) return packed;
-    if (kBits == 8 && which == 1)
-      return __builtin_bit_cast(Words, __builtin_bit_cast(HalfWords, packed) >> 8);
-    return (packed >> (which * kBits)) & (kBits == 4 ? 0x0f0f0f0fU : 0x00ff00ffU);
+    return kBits == 8 ? packed : (packed >> (which * 4)) & 0x0f0f0f0fU;
   }
 
 #ifdef SHOAL_AVX2_INTEGERS
@@ -30,9 +25,10 @@ struct IntegerDot {
     const auto w = __builtin_bit_cast(__m256i, weights);
     const auto x = __builtin_bit_cast(__m256i, inputs);
     const auto so_far = __builtin_bit_cast(__m256i, sums);
+    const __m256i pairs = _mm256_maddubs_epi16(w, x);
     // A whole group of 4-bit products fits in 16 bits: 16 * 15 * 127 < 32768.
-    __m256i total = kBits == 8 ? _mm256_add_epi32(so_far, _mm256_madd_epi16(w, x))
-                               : _mm256_add_epi16(so_far, _mm256_maddubs_epi16(w, x));
+    __m256i total = kBits == 8 ? _mm256_add_epi32(so_far, _mm256_madd_epi16(pairs, _mm256_set1_epi16(1)))
+                               : _mm256_add_epi16(so_far, pairs);
     // GCC would otherwise regroup these sums, and spill the products that it then keeps alive.
     asm("" : "+x"(total));
     return __builtin_bit_cast(Words, total);
@@ -65,37 +61,41 @@ struct IntegerDot {
 };
 
 // The weights of one tile's columns, and the activations of its rows.
-template <int kBits>
 struct IntegerTile {
   const uint8_t* levels[kTileVectors];
   const uint16_t* codes[kTileVectors];
   const char* inputs;
   int64_t input_stride;
   int64_t groups;
+  // While the tile reads byte i of a panel, it asks for byte ahead + i * pace / 64 of it.
+  int64_t ahead;
+  int64_t pace;
 
-  SHOAL_INLINE const InputGroup<kBits>& input(int64_t row, int64_t group) const {
-    return reinterpret_cast<const InputGroup<kBits>*>(inputs + row * input_stride)[group];
+  SHOAL_INLINE const InputGroup& input(int64_t row, int64_t group) const {
+    return reinterpret_cast<const InputGroup*>(inputs + row * input_stride)[group];
   }
 };
 
 template <int kBits, int kRows>
-SHOAL_INLINE void add_group(const IntegerTile<kBits>& tile, int64_t group, Vec* results) {
+SHOAL_INLINE void add_group(const IntegerTile& tile, int64_t group, Vec* results) {
   using Dot = IntegerDot<kBits>;
   constexpr int64_t kGroupBytes = kQuantizedPanel * kQuantizedGroup * kBits / 8;
+  const uint64_t ahead = tile.ahead + group * kBits * tile.pace;
   Words sums[kRows][kTileVectors];
   SHOAL_UNROLL
-  for (int i = 0; i < kRows * kTileVectors; ++i) sums[i / kTileVectors][i % kTileVectors] = Words{};
+  for (int i = 0; i < kRows * kTileVectors; ++i)
+    sums[i / kTileVectors][i % kTileVectors] =
+        Words{} + (kBits == 8 ? tile.input(i / kTileVectors, group).offset : 0);
   SHOAL_UNROLL
-  for (int step = 0; step < Dot::kLoads * Dot::kOperands; ++step) {
+  for (int step = 0; step < kQuantizedGroup / 4; ++step) {
     Words weights[kTileVectors];
     SHOAL_UNROLL
     for (int v = 0; v < kTileVectors; ++v) {
       const uint8_t* packed =
           tile.levels[v] + group * kGroupBytes + step / Dot::kOperands * kQuantizedPanel * 4;
-      // Far enough ahead to cover the latency of main memory, and to cross into the next panel.
-      constexpr uintptr_t kAhead = 2048;
       if (step % Dot::kOperands == 0 && v * kLanes % kQuantizedPanel == 0) {
-        __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(packed) + kAhead));
+        prefetch_past(tile.levels[v], ahead + step / Dot::kOperands * tile.pace);
+        if (step == 0) prefetch_past(tile.codes[v], ahead / (2 * kBits));
       }
       weights[v] = Dot::operand(read<Words>(packed), step % Dot::kOperands);
     }
@@ -110,48 +110,108 @@ SHOAL_INLINE void add_group(const IntegerTile<kBits>& tile, int64_t group, Vec* 
   for (int v = 0; v < kTileVectors; ++v) {
     const Words code = zero_extend(read<Halves>(tile.codes[v] + group * kQuantizedPanel));
     const Vec scale = scale_of(code);
-    const Vec zero_point = zero_point_of<kBits>(code);
     SHOAL_UNROLL
     for (int row = 0; row < kRows; ++row) {
-      const InputGroup<kBits>& input = tile.input(row, group);
-      results[row * kTileVectors + v] +=
-          (to_floats(Dot::total(sums[row][v])) * input.scale - zero_point * input.sum) * scale;
+      const InputGroup& input = tile.input(row, group);
+      Vec sum = to_floats(Dot::total(sums[row][v])) * input.scale;
+      if constexpr (kBits == 4) sum -= zero_point_of<4>(code) * as_vec(Words{} + input.offset);
+      results[row * kTileVectors + v] += sum * scale;
     }
   }
 }
 
-// Not inlined, so that the f32 results live in memory and leave the registers to the integer sums.
-template <int kBits, int kRows>
-[[gnu::noinline]] void add_groups(const IntegerTile<kBits>& tile, Vec* __restrict results) {
+// Takes the tiles a group at a time. Not inlined, so that the f32 results live in memory and leave the
+// registers to the integer sums.
+template <int kBits, int kRows, int kMostTiles>
+[[gnu::noinline]] void add_groups(const IntegerTile* tiles, int64_t count, Vec* __restrict results) {
+  if constexpr (kMostTiles == 1) count = 1;
   SHOAL_UNROLL
-  for (int i = 0; i < kRows * kTileVectors; ++i) results[i] = Vec{};
-  for (int64_t group = 0; group < tile.groups; ++group) add_group<kBits, kRows>(tile, group, results);
+  for (int i = 0; i < kMostTiles * kRows * kTileVectors; ++i) results[i] = Vec{};
+  for (int64_t group = 0; group < tiles->groups; ++group) {
+    for (int64_t i = 0; i < count; ++i)
+      add_group<kBits, kRows>(tiles[i], group, results + i * kRows * kTileVectors);
+  }
+}
+
+// column_of(v) is the first column of vector v. Those past the end repeat the first, and are not stored.
+template <class ColumnOf>
+SHOAL_INLINE IntegerTile integer_tile(const QuantizedProduct& product, const ColumnOf& column_of) {
+  const QuantizedMatrix& weights = product.weights;
+  IntegerTile tile{.inputs = product.inputs,
+                   .input_stride = weights.groups * kQuantizedInputBytes,
+                   .groups = weights.groups};
+  for (int64_t v = 0; v < kTileVectors; ++v) {
+    const int64_t at = column_of(column_of(v) < product.first_column + product.columns ? v : 0);
+    tile.levels[v] = weights.levels_of(at, 0);
+    tile.codes[v] = weights.codes_of(at, 0);
+  }
+  return tile;
+}
+
+// For rows that one tile holds, where memory is the limit. The columns are read as kStreams long runs.
+template <int kBits, int kRows>
+void multiply_in_one_pass(const QuantizedProduct& product) {
+  constexpr int64_t kTiles = kStreams * kQuantizedPanel / kTileColumns;
+  const int64_t run = divide_up(product.columns, kStreams * kQuantizedPanel) * kQuantizedPanel;
+  const int64_t end = product.first_column + product.columns;
+  for (int64_t first = product.first_column; first < product.first_column + run; first += kQuantizedPanel) {
+    const auto column_of = [=](int64_t v) SHOAL_INLINE_LAMBDA {
+      return first + v * kLanes / kQuantizedPanel * run + v * kLanes % kQuantizedPanel;
+    };
+    IntegerTile tiles[kTiles];
+    int64_t count = 0;
+    for (; count < kTiles && column_of(count * kTileVectors) < end; ++count) {
+      tiles[count] = integer_tile(product, [=](int64_t v) { return column_of(count * kTileVectors + v); });
+      tiles[count].ahead = kStreamAheadBytes;
+      tiles[count].pace = 64;
+    }
+    Vec results[kTiles * kRows * kTileVectors];
+    add_groups<kBits, kRows, kTiles>(tiles, count, results);
+    for (int64_t v = 0; v < count * kTileVectors && column_of(v) < end; ++v) {
+      const int64_t column = column_of(v);
+      finish_any_tile(
+          results + v / kTileVectors * kRows * kTileVectors + v % kTileVectors, kRows, kTileVectors,
+          {product.start.from(0, column), product.out.from(0, column), 1, lesser(kLanes, end - column)});
+    }
+  }
+}
+
+template <int kBits, int kRows>
+void multiply_integer_tile(const IntegerTile& tile, const TileOutput& to) {
+  Vec results[kRows][kTileVectors];
+  add_groups<kBits, kRows, 1>(&tile, 1, &results[0][0]);
+  finish_tile<SingleFormat>(results, to);
+}
+
+// Each pass over some columns fetches its share of the next ones, so that memory is never idle.
+template <int kBits>
+void multiply_in_passes(const QuantizedProduct& product) {
+  constexpr decltype(&multiply_integer_tile<kBits, 1>) kByRows[kIntegerTileRows] = {
+      multiply_integer_tile<kBits, 1>, multiply_integer_tile<kBits, 2>, multiply_integer_tile<kBits, 3>,
+      multiply_integer_tile<kBits, 4>};
+  const int64_t end = product.first_column + product.columns;
+  const int64_t passes = divide_up(product.rows, kIntegerTileRows);
+  const int64_t panel_bytes = product.weights.groups * kBits * 64;
+  const int64_t share = divide_up(panel_bytes, passes);
+  for (int64_t column = product.first_column; column < end; column += kTileColumns) {
+    IntegerTile tile = integer_tile(product, [=](int64_t v) { return column + v * kLanes; });
+    tile.ahead = divide_up(kTileColumns, kQuantizedPanel) * panel_bytes;
+    tile.pace = divide_up(64, passes);
+    for (int64_t row = 0; row < product.rows; row += kIntegerTileRows, tile.ahead += share) {
+      tile.inputs = product.inputs + row * tile.input_stride;
+      kByRows[lesser(kIntegerTileRows, product.rows - row) - 1](
+          tile, {product.start.from(row, column), product.out.from(row, column), 1,
+                 lesser(kTileColumns, end - column)});
+    }
+  }
 }
 
 template <int kBits>
 void multiply_by_integers(const QuantizedProduct& product) {
-  constexpr decltype(&add_groups<kBits, 1>) kByRows[kIntegerTileRows] = {
-      add_groups<kBits, 1>, add_groups<kBits, 2>, add_groups<kBits, 3>, add_groups<kBits, 4>};
-  const QuantizedMatrix& weights = product.weights;
-  const int64_t end = product.first_column + product.columns;
-  for (int64_t column = product.first_column; column < end; column += kTileColumns) {
-    IntegerTile<kBits> tile{.input_stride = weights.groups * kQuantizedInputBytes, .groups = weights.groups};
-    for (int64_t v = 0; v < kTileVectors; ++v) {
-      // Vectors past the end repeat the first, and are not stored.
-      const int64_t at = column + v * kLanes < end ? column + v * kLanes : column;
-      tile.levels[v] = weights.levels_of(at, 0);
-      tile.codes[v] = weights.codes_of(at, 0);
-    }
-    for (int64_t row = 0; row < product.rows; row += kIntegerTileRows) {
-      const int64_t rows = lesser(kIntegerTileRows, product.rows - row);
-      Vec results[kIntegerTileRows * kTileVectors];
-      tile.inputs = product.inputs + row * tile.input_stride;
-      kByRows[rows - 1](tile, results);
-      finish_any_tile(results, rows, kTileVectors,
-                      {product.start.from(row, column), product.out.from(row, column), 1,
-                       lesser(kTileColumns, end - column)});
-    }
-  }
+  constexpr decltype(&multiply_in_passes<kBits>) kByRows[kIntegerTileRows + 1] = {
+      multiply_in_one_pass<kBits, 1>, multiply_in_one_pass<kBits, 2>, multiply_in_one_pass<kBits, 3>,
+      multiply_in_one_pass<kBits, 4>, multiply_in_passes<kBits>};
+  kByRows[lesser(product.rows - 1, kIntegerTileRows)](product);
 }
 
 void multiply_quantized(const QuantizedProduct& product) {

@@ -1,8 +1,6 @@
 // Matrix products as dot products, for decoding: with few rows, b is read once, where it lies.
 #pragma once
 
-#include <type_traits>
-
 #include "shoal/backends/cpu/kernels/multiply.h"
 
 namespace shoal::cpu {
@@ -10,7 +8,7 @@ namespace {
 
 // Twelve sums, three rows of a and one of b fill AVX2's registers.
 constexpr int64_t kDotRows = 3;
-constexpr int64_t kDotColumns = 4;
+constexpr int64_t kDotColumns = kStreams;
 
 // Adds a term's dot products for kRows rows and up to kDotColumns columns to sums[row * kDotColumns +
 // column].
@@ -33,6 +31,7 @@ void add_dots(const Term& term, int64_t columns, float* sums) {
     for (int row = 0; row < kRows; ++row) rows[row] = Format::along(a, row * row_stride + k, count);
     SHOAL_UNROLL
     for (int column = 0; column < kDotColumns; ++column) {
+      prefetch_past(b[column].data, k * (kBBf16 ? 2 : 4) + kStreamAheadBytes);
       const Vec weights = Format::along(b[column], k, count);
       SHOAL_UNROLL
       for (int row = 0; row < kRows; ++row) {
@@ -40,18 +39,9 @@ void add_dots(const Term& term, int64_t columns, float* sums) {
       }
     }
   };
-  // The next columns follow these in memory; fetching them as one stream keeps the memory bus busy.
   constexpr int64_t kStep = kLanes * Format::kPerWord;
-  constexpr int64_t kStepBytes = kStep * kDotColumns * (kBBf16 ? 2 : 4);
-  auto ahead =
-      reinterpret_cast<uintptr_t>(b[0].data) + 2 * kDotColumns * term.b.column_stride * (kBBf16 ? 2 : 4);
   int64_t k = 0;
-  for (; k + kStep <= depth; k += kStep, ahead += kStepBytes) {
-    SHOAL_UNROLL
-    for (int64_t line = 0; line < kStepBytes; line += 64)
-      __builtin_prefetch(reinterpret_cast<void*>(ahead + line));
-    step(k, kStep);
-  }
+  for (; k + kStep <= depth; k += kStep) step(k, kStep);
   if (k < depth) step(k, depth - k);
   SHOAL_UNROLL
   for (int index = 0; index < kRows * kDotColumns; ++index) {
@@ -62,7 +52,7 @@ void add_dots(const Term& term, int64_t columns, float* sums) {
 template <bool kUsePairs, int kRows>
 void add_dots_of_any_types(const Term& term, int64_t columns, float* sums) {
   if (term.a.origin.bf16 && term.b.origin.bf16) {
-    add_dots<std::conditional_t<kUsePairs, PairFormat, SingleFormat>, kRows, true, true>(term, columns, sums);
+    add_dots<Bf16Format<kUsePairs>, kRows, true, true>(term, columns, sums);
   } else if (term.a.origin.bf16) {
     add_dots<SingleFormat, kRows, true, false>(term, columns, sums);
   } else if (term.b.origin.bf16) {
@@ -78,27 +68,32 @@ void multiply_unpacked(const Product& product) {
   constexpr AddDots kByRows[kDotRows] = {add_dots_of_any_types<kUsePairs, 1>,
                                          add_dots_of_any_types<kUsePairs, 2>,
                                          add_dots_of_any_types<kUsePairs, 3>};
-  // Outputs are finished a vector at a time, so columns go in groups of that many.
+  // A tile takes one column from each of kStreams runs, and outputs are finished this many columns at a time.
   constexpr int64_t kGroup = 16;
+  const int64_t run = divide_up(product.columns, kStreams);
   const Term* terms[] = {&product.term, &product.extra};
-  for (int64_t first = 0; first < product.columns; first += kGroup) {
-    const int64_t group = lesser(kGroup, product.columns - first);
+  for (int64_t first = 0; first < run; first += kGroup) {
+    const int64_t group = lesser(kGroup, run - first);
     for (int64_t row = 0; row < product.rows; row += kDotRows) {
       const int64_t rows = lesser(kDotRows, product.rows - row);
-      Vec results[kDotRows][kGroup / kLanes] = {};
-      for (int64_t column = 0; column < group; column += kDotColumns) {
+      Vec results[kStreams][kDotRows][kGroup / kLanes] = {};
+      for (int64_t column = 0; column < group; ++column) {
         float sums[kDotRows][kDotColumns] = {};
         for (const Term* term : terms) {
           if (term->depth == 0) continue;
-          kByRows[rows - 1]({term->a.from(row), term->b.from(0, first + column), term->depth}, group - column,
-                            &sums[0][0]);
+          const Matrix spread{term->b.at(0, first + column), 1, run * term->b.column_stride};
+          kByRows[rows - 1]({term->a.from(row), spread, term->depth},
+                            divide_up(product.columns - first - column, run), &sums[0][0]);
         }
-        for (int64_t r = 0; r < rows; ++r) {
-          __builtin_memcpy(reinterpret_cast<float*>(results[r]) + column, sums[r], sizeof(sums[r]));
-        }
+        for (int64_t i = 0; i < rows * kStreams; ++i)
+          reinterpret_cast<float*>(results[i % kStreams][i / kStreams])[column] =
+              sums[i / kStreams][i % kStreams];
       }
-      finish_any_tile(&results[0][0], rows, kGroup / kLanes,
-                      {product.start.from(row, first), product.out.from(row, first), product.scale, group});
+      for (int64_t stream = 0, column = first; column < product.columns; ++stream, column += run) {
+        finish_any_tile(&results[stream][0][0], rows, kGroup / kLanes,
+                        {product.start.from(row, column), product.out.from(row, column), product.scale,
+                         lesser(group, product.columns - column)});
+      }
     }
   }
 }

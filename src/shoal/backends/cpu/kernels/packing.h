@@ -4,7 +4,9 @@
 // neighbours along the depth. A Format says which, and how two vectors of words are multiplied.
 #pragma once
 
-#include "shoal/backends/cpu/kernels/vector.h"
+#include <type_traits>
+
+#include "shoal/backends/cpu/kernels/lookahead.h"
 
 namespace shoal::cpu {
 namespace {
@@ -14,7 +16,8 @@ constexpr int64_t kTileRows = 6;
 constexpr int64_t kTileVectors = kLanes == 16 ? 4 : 2;
 constexpr int64_t kTileColumns = kTileVectors * kLanes;
 
-// Rows of a that are packed at once, and the words that a tile's rows take in each step of the depth.
+// Rows of a transposed a that are packed at once, and the words that a tile's rows take in each step of the
+// depth.
 constexpr int64_t kPackedRows = 16 * kTileRows;
 constexpr int64_t kPackedTileStride = 8;
 
@@ -42,6 +45,16 @@ struct PairFormat {
     const Words low = zero_extend(read<Halves>(static_cast<uint16_t*>(from.data) + index, 2 * count));
     return as_vec(next ? low | as_words(load({next.data, true}, index, count)) : low);
   }
+  SHOAL_INLINE static Halves narrow(Vec value) {
+#if SHOAL_LANES == 16 && defined(__AVX512BF16__)
+    return __builtin_bit_cast(Halves, _mm512_cvtneps_pbh(value));
+#else
+    return round_to_bf16(value);
+#endif
+  }
+  SHOAL_INLINE static Vec words_of(Halves first, Halves second) {
+    return as_vec(zero_extend(first) | zero_extend(second) << 16);
+  }
   SHOAL_INLINE static Vec multiply_add(Vec a, Vec b, Vec sum) {
 #if SHOAL_LANES == 16 && defined(__AVX512BF16__)
     return _mm512_dpbf16_ps(sum, __builtin_bit_cast(__m512bh, a), __builtin_bit_cast(__m512bh, b));
@@ -52,21 +65,35 @@ struct PairFormat {
   }
 };
 
+template <bool kUsePairs>
+using Bf16Format = std::conditional_t<kUsePairs, PairFormat, SingleFormat>;
+
 // Word w of row r is at words[r * row_stride + w * word_stride]. Words may be bf16 pairs, hence may_alias.
 using Word [[gnu::may_alias, gnu::aligned(2)]] = uint32_t;
 struct TileRows {
   const Word* words;
   int64_t row_stride;
   int64_t word_stride;
+  int64_t count;  // of words in a row
 };
 
-// Asks for the lines that a later pass will read. The rows of a block are too short for the hardware's
-// prefetcher to notice.
-SHOAL_INLINE void prefetch(Floats from, int64_t count) {
-  const int64_t bytes = count * (from.bf16 ? 2 : 4);
-  for (int64_t offset = 0; offset < bytes; offset += 64) {
-    __builtin_prefetch(static_cast<char*>(from.data) + offset, 0, 2);
+// Columns of b, kTileColumns to a panel.
+struct Panels {
+  float* origin;
+  int64_t word_stride;
+  int64_t panel_stride;
+
+  SHOAL_INLINE float* at(uint64_t word, uint64_t column) const {
+    return origin + column / kTileColumns * panel_stride + word * word_stride + column % kTileColumns;
   }
+  SHOAL_INLINE Panels from(int64_t word, int64_t column = 0) const {
+    return {at(word, column), word_stride, panel_stride};
+  }
+};
+
+// Each panel in one piece.
+SHOAL_INLINE Panels dense_panels(float* origin, int64_t words) {
+  return {origin, kTileColumns, words * kTileColumns};
 }
 
 // Calls place(word, line, words) for each vector of words of a matrix [depth, lines] with contiguous rows.
@@ -85,13 +112,11 @@ SHOAL_INLINE void for_each_across(const Matrix matrix, int64_t depth, int64_t li
   }
 }
 
-// Packs b [depth, columns] as panels [columns / kTileColumns][words][kTileColumns], padded with zeros to
-// whole vectors.
+// Packs b [depth, columns], padded with zeros to whole vectors.
 template <class Format>
-void pack_columns(const Matrix b, int64_t depth, int64_t columns, float* panels) {
-  const int64_t words = divide_up(depth, Format::kPerWord);
+void pack_columns(const Matrix b, int64_t depth, int64_t columns, const Panels panels) {
   const auto place = [=](uint64_t word, uint64_t column, Vec value) SHOAL_INLINE_LAMBDA {
-    write(panels + (column / kTileColumns * words + word) * kTileColumns + column % kTileColumns, value);
+    write(panels.at(word, column), value);
   };
   if (b.column_stride == 1) {
     for_each_across<Format>(b, depth, columns, place);
@@ -123,24 +148,32 @@ void pack_columns(const Matrix b, int64_t depth, int64_t columns, float* panels)
   }
 }
 
+// The words between packed tiles. The extra cache line keeps them off each other's cache sets.
+constexpr int64_t packed_tile_pitch(int64_t words) { return divide_up(words, 16) * 16 * kPackedTileStride + 16; }
+
 // Packs up to kPackedRows rows of a transposed a as [tiles][words][kPackedTileStride].
 template <class Format>
 void pack_transposed_rows(const Matrix a, int64_t rows, int64_t depth, float* tiles) {
-  const int64_t words = divide_up(depth, Format::kPerWord);
-  // Two passes over a few words at a time: reading a line straight after writing it would stall on
-  // store forwarding, as the reads straddle the writes.
-  constexpr int64_t kBatch = 32;
-  float lines[kBatch][kPackedRows + kLanes] = {};
-  for (int64_t first = 0; first < words; first += kBatch) {
-    const int64_t k = first * Format::kPerWord;
-    for_each_across<Format>(a.transposed().from(k), lesser(kBatch * Format::kPerWord, depth - k), rows,
-                            [&](int64_t word, int64_t row, Vec value)
-                                SHOAL_INLINE_LAMBDA { write(&lines[word][row], value); });
-    for (int64_t tile = 0; tile * kTileRows < rows; ++tile) {
-      for (int64_t word = 0; word < lesser(kBatch, words - first); ++word) {
-        __builtin_memcpy(tiles + (tile * words + first + word) * kPackedTileStride,
-                         &lines[word][tile * kTileRows], kPackedTileStride * sizeof(float));
+  const int64_t pitch = packed_tile_pitch(divide_up(depth, Format::kPerWord));
+  constexpr int64_t kPiece = lesser(kLanes, kPackedTileStride);
+  for (int64_t k = 0; k < depth; k += Format::kPerWord, tiles += kPackedTileStride) {
+    const Floats from = a.at(0, k);
+    const Floats next = k + 1 < depth ? a.at(0, k + 1) : Floats{};
+    const auto copy = [=](bool may_read_on) SHOAL_INLINE_LAMBDA {
+      float* to = tiles;
+      for (int64_t row = 0; row < rows; row += kTileRows, to += pitch) {
+        SHOAL_UNROLL
+        for (int64_t i = 0; i < kTileRows; i += kPiece) {
+          const int64_t count = may_read_on ? kLanes : greater(lesser(kLanes, rows - row - i), 0);
+          write(to + i, Format::across(from, next, row + i, count), kPiece * sizeof(float));
+        }
       }
+    };
+    // Whole vectors run past a tile's rows, which is harmless while more of the matrix follows.
+    if ((depth - k - Format::kPerWord) * a.column_stride >= 2 * kLanes) {
+      copy(true);
+    } else {
+      copy(false);
     }
   }
 }
@@ -149,8 +182,9 @@ void pack_transposed_rows(const Matrix a, int64_t rows, int64_t depth, float* ti
 template <class Format>
 SHOAL_INLINE TileRows words_of_rows(const Matrix a, int64_t rows, int64_t depth, float* buffer) {
   constexpr bool kPairs = Format::kPerWord == 2;
+const int64_t words = divide_up(depth, Format::kPerWord);
   if (kPairs ? depth % 2 == 0 && a.row_stride % 2 == 0 : !a.origin.bf16) {
-    return {static_cast<const Word*>(a.origin.data), a.row_stride / Format::kPerWord, 1};
+    return {static_cast<const Word*>(a.origin.data), a.row_stride / Format::kPerWord, 1, words};
   }
   constexpr int64_t kStep = kLanes * Format::kPerWord;
   const int64_t stride = divide_up(depth, kStep) * kLanes;
@@ -161,7 +195,7 @@ SHOAL_INLINE TileRows words_of_rows(const Matrix a, int64_t rows, int64_t depth,
     for (; k + kStep <= depth; k += kStep, to += kLanes) write(to, Format::along(from, k, kStep));
     if (k < depth) write(to, Format::along(from, k, depth - k));
   }
-  return {reinterpret_cast<const Word*>(buffer), stride, 1};
+  return {reinterpret_cast<const Word*>(buffer), stride, 1, words};
 }
 
 }  // namespace

@@ -1,4 +1,4 @@
-// Packing a block of a quantised weight as floats, for the product that takes a gradient back through it.
+// Reading a quantised weight the other way round, for the product that takes a gradient back through it.
 #pragma once
 
 #include "shoal/backends/cpu/kernels/packing.h"
@@ -31,22 +31,29 @@ SHOAL_INLINE void dequantize_square(const QuantizedMatrix& from, int64_t output,
 
 // As pack_columns. The weight is stored padded to whole groups both ways, so whole squares can be read.
 template <class Format>
-void pack_quantized(const QuantizedBlock& b, int64_t depth, int64_t columns, float* panels) {
+void pack_quantized(const QuantizedBlock& b, int64_t depth, int64_t columns, const Panels panels) {
   const QuantizedMatrix from = *b.matrix;
-  const int64_t words = divide_up(depth, Format::kPerWord);
   for (int64_t k = 0; k < depth; k += kLanes) {
     for (int64_t column = 0; column < columns; column += kLanes) {
       Vec square[kLanes];
       dequantize_square(from, b.output + k, b.input + column, square);
-      float* panel = panels + column / kTileColumns * words * kTileColumns + column % kTileColumns;
       for (int64_t line = 0; line < lesser(kLanes, depth - k); line += Format::kPerWord) {
         Vec value = square[line];
-        if constexpr (Format::kPerWord == 2) {
-          value =
-              as_vec(zero_extend(round_to_bf16(value)) | zero_extend(round_to_bf16(square[line + 1])) << 16);
-        }
-        write(panel + (k + line) / Format::kPerWord * kTileColumns, value);
+        if constexpr (Format::kPerWord == 2)
+          value = Format::words_of(Format::narrow(value), Format::narrow(square[line + 1]));
+        write(panels.at((k + line) / Format::kPerWord, column), value);
       }
+    }
+  }
+}
+
+void quantize_turned_panel(const QuantizedBlock& from, const QuantizedMatrix& to, int64_t panel) {
+  for (int64_t group = 0; group < to.groups; ++group) {
+    for (int64_t column = panel * kQuantizedPanel; column < (panel + 1) * kQuantizedPanel; column += kLanes) {
+      WeightGroup turned;
+      for (int64_t k = 0; k < kQuantizedGroup; k += kLanes)
+        dequantize_square(*from.matrix, from.output + group * kQuantizedGroup + k, column, turned.values + k);
+      quantize_weight_group<8>(turned, to.levels_of(column, group), to.codes_of(column, group));
     }
   }
 }

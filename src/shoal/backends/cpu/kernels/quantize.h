@@ -6,25 +6,19 @@
 namespace shoal::cpu {
 namespace {
 
-// AVX2 has no byte product that is safe from overflow at 8 bits. Its 16-bit one is as fast as the detours.
 #if SHOAL_LANES == 8 && defined(__AVX2__)
 #define SHOAL_AVX2_INTEGERS
-template <int kBits>
-constexpr bool kWideInputs = kBits == 8;
-#else
-template <int kBits>
-constexpr bool kWideInputs = false;
 #endif
 
-// One group of one row of activations: kQuantizedGroup bytes, or as many 16-bit integers with the middle
-// two of every four exchanged, so that they pair up with the even and then the odd bytes of the weights.
-template <int kBits>
+// One group of one row of activations.
 struct InputGroup {
   float scale;
-  float sum;  // of the values as rounded
-  uint32_t words[kWideInputs<kBits> ? kQuantizedGroup / 2 : kQuantizedGroup / 4];
+  // What the weights' zero points are owed. At 8 bits it is the integer that the sums start from, and at 4
+  // the f32 sum of the values as rounded.
+  uint32_t offset;
+  uint32_t words[kQuantizedGroup / 4];
 };
-static_assert(sizeof(InputGroup<8>) <= kQuantizedInputBytes);
+static_assert(sizeof(InputGroup) == kQuantizedInputBytes);
 
 SHOAL_INLINE Vec smaller(Vec a, Vec b) { return a < b ? a : b; }
 SHOAL_INLINE Vec clamped(Vec value, float least, float most) {
@@ -42,44 +36,79 @@ SHOAL_INLINE Vec zero_point_of(Words code) {
   return kBits == 8 ? splat(128) : to_floats(as_ints(code & 15U));
 }
 
-template <size_t... kLane>
-SHOAL_INLINE Vec exchange_middle_lanes(Vec value, std::index_sequence<kLane...> /*lanes*/) {
-  return __builtin_shufflevector(value, value, (kLane % 4 == 1 || kLane % 4 == 2 ? kLane ^ 3 : kLane)...);
+constexpr int64_t kGroupVectors = kQuantizedGroup / kLanes;
+
+SHOAL_INLINE void write_bytes(const Ints (&values)[kGroupVectors], uint32_t* words) {
+#ifdef SHOAL_AVX2_INTEGERS
+  const auto part = [&](int v) SHOAL_INLINE_LAMBDA { return __builtin_bit_cast(__m256i, values[v]); };
+  const __m256i bytes =
+      _mm256_packs_epi16(_mm256_packs_epi32(part(0), part(1)), _mm256_packs_epi32(part(2), part(3)));
+  write(words, _mm256_permutevar8x32_epi32(bytes, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7)));
+#else
+  using Bytes [[gnu::vector_size(kLanes)]] = int8_t;
+  SHOAL_UNROLL
+  for (int64_t v = 0; v < kGroupVectors; ++v)
+    write(words + v * kLanes / 4, __builtin_convertvector(__builtin_convertvector(values[v], Halves), Bytes));
+#endif
+}
+
+// The size of step at which a value just fits.
+template <int kBits>
+SHOAL_INLINE Vec least_step(Vec value) {
+  const Vec size = as_vec(as_words(value) & 0x7fffffffU);
+#ifdef SHOAL_AVX2_INTEGERS
+  // AVX2 adds neighbouring byte products in 16 bits, which hold 255 * 128. Sharing that range between the
+  // neighbours costs half a bit at most sizes, and is 30% faster than widening to 16 bits.
+  if constexpr (kBits == 8) return (size + swap_lanes<1>(size, kEachLane)) * (1.0F / 126);
+#endif
+  return size * (1.0F / 127);
+}
+
+// Up to kLanes groups at a time, so that their maxima, divisions and sums share instructions.
+template <int kBits>
+SHOAL_INLINE void quantize_input_groups(Floats x, int64_t count, InputGroup* groups) {
+  const int64_t group_count = divide_up(count, kQuantizedGroup);
+  Vec values[kLanes * kGroupVectors];
+  for (int64_t v = count / kLanes; v < group_count * kGroupVectors; ++v) values[v] = Vec{};
+  for_each_vector(count, [&](int64_t i, int64_t lanes) SHOAL_INLINE_LAMBDA { values[i / kLanes] = load(x, i, lanes); });
+  Vec parts[kLanes];
+  for (int64_t group = 0; group < kLanes; ++group) {
+    Vec step = splat(1e-30F);
+    SHOAL_UNROLL
+    for (int64_t v = 0; v < kGroupVectors; ++v) {
+      if (group < group_count) step = larger(step, least_step<kBits>(values[group * kGroupVectors + v]));
+    }
+    parts[group] = step;
+  }
+  const Vec steps = fold_by_lane<larger>(parts);
+  const Vec inverses = 1.0F / steps;
+  for (int64_t group = 0; group < group_count; ++group) {
+    Ints levels[kGroupVectors];
+    Vec sum{};
+    SHOAL_UNROLL
+    for (int64_t v = 0; v < kGroupVectors; ++v) {
+      const Vec whole = nearest_whole(values[group * kGroupVectors + v] * inverses[group]);
+      sum += whole;
+      levels[v] = to_ints(whole);
+    }
+    parts[group] = sum;
+    write_bytes(levels, groups[group].words);
+  }
+  const Vec sums = fold_by_lane<plus>(parts);
+  const Vec scales = steps + sums * 0.0F;  // carries a NaN through, which the integers would lose
+  const Words offsets = kBits == 8 ? __builtin_bit_cast(Words, to_ints(sums * -128.0F)) : as_words(sums * steps);
+  for (int64_t group = 0; group < group_count; ++group) {
+    groups[group].scale = scales[group];
+    groups[group].offset = offsets[group];
+  }
 }
 
 template <int kBits>
 void quantize_input_row(Floats x, int64_t depth, void* row) {
-  using Bytes [[gnu::vector_size(kLanes)]] = int8_t;
-  constexpr int64_t kVectors = kQuantizedGroup / kLanes;
-  constexpr float kLargest = kWideInputs<kBits> ? 32767 : 127;
-  auto* group = static_cast<InputGroup<kBits>*>(row);
-  for (int64_t first = 0; first < depth; first += kQuantizedGroup, ++group) {
-    Vec values[kVectors];
-    Vec magnitude = splat(1e-30F);
-    SHOAL_UNROLL
-    for (int64_t v = 0; v < kVectors; ++v) {
-      const int64_t at = first + v * kLanes;
-      values[v] = at + kLanes <= depth ? load(x, at, kLanes) : at < depth ? load(x, at, depth - at) : Vec{};
-      magnitude = larger(magnitude, larger(values[v], -values[v]));
-    }
-    const float scale = max_of(magnitude) * (1 / kLargest);
-    const float inverse = 1 / scale;
-    Vec sum{};
-    SHOAL_UNROLL
-    for (int64_t v = 0; v < kVectors; ++v) {
-      const Vec whole = nearest_whole(values[v] * inverse);
-      sum += whole;  // also carries a NaN through, which the integers would lose
-      if constexpr (kWideInputs<kBits>) {
-        write(group->words + v * kLanes / 2,
-              __builtin_convertvector(to_ints(exchange_middle_lanes(whole, kEachLane)), Halves));
-      } else {
-        // In one step, GCC 12 would narrow lane by lane under AVX2.
-        const Halves halves = __builtin_convertvector(to_ints(whole), Halves);
-        write(group->words + v * kLanes / 4, __builtin_convertvector(halves, Bytes));
-      }
-    }
-    group->scale = scale;
-    group->sum = sum_of(sum) * scale;
+  constexpr int64_t kStep = kLanes * kQuantizedGroup;
+  for (int64_t first = 0; first < depth; first += kStep) {
+    quantize_input_groups<kBits>(x + first, lesser(kStep, depth - first),
+                                 static_cast<InputGroup*>(row) + first / kQuantizedGroup);
   }
 }
 

@@ -51,22 +51,12 @@ float exp_sum(const float* x, float shift, Floats out, int64_t size) {
   double total = 0;
   for (int64_t first = 0; first < size; first += kRun) {
     total += sum_over(lesser(kRun, size - first), [=](int64_t i, int64_t count) SHOAL_INLINE_LAMBDA {
-      const Vec value = first_lanes(exponential(load(f32_at(x), first + i, count) - shift), count);
+      const Vec value = first_lanes(decay(load(f32_at(x), first + i, count) - shift), count);
       if (out) store(out, first + i, count, value);
       return value;
     });
   }
   return static_cast<float>(total);
-}
-
-void softmax_backward(const float* scores, float log_sum, const float* dp, float delta, Floats p,
-                      Floats dscores, int64_t size) {
-  for_each_vector(size, [=](int64_t i, int64_t count) SHOAL_INLINE_LAMBDA {
-    const Vec probability = exponential(load(f32_at(scores), i, count) - log_sum);
-    const Vec gradient = probability * (load(f32_at(dp), i, count) - delta);
-    store(p, i, count, probability);
-    store(dscores, i, count, gradient);
-  });
 }
 
 struct Moments {

@@ -3,8 +3,10 @@
 
 #include "shoal/backends/cpu/kernels/activations.h"
 #include "shoal/backends/cpu/kernels/attend.h"
+#include "shoal/backends/cpu/kernels/attend_block_backward.h"
 #include "shoal/backends/cpu/kernels/multiply_quantized.h"
 #include "shoal/backends/cpu/kernels/multiply_unpacked.h"
+#include "shoal/backends/cpu/kernels/peak.h"
 #include "shoal/backends/cpu/kernels/rows.h"
 
 namespace shoal::cpu {
@@ -19,20 +21,24 @@ constexpr Kernels kernel_table(const char* name) {
           .multiply = multiply<kUsePairs>,
           .multiply_unpacked = multiply_unpacked<kUsePairs>,
           .quantize_panel = quantize_panel,
-          .quantize_inputs = quantize_inputs,
+          .quantize_turned_panel = quantize_turned_panel,
+.quantize_inputs = quantize_inputs,
           .multiply_quantized = multiply_quantized,
           .scale_add = scale_add,
           .dot = dot,
           .max = row_max,
           .exp_sum = exp_sum,
-          .softmax_backward = softmax_backward,
+          .pack_head = pack_head<kUsePairs>,
+.attend_block = attend_block<kUsePairs>,
+.attend_block_backward = attend_block_backward<kUsePairs>,
           .attend = attend,
           .norm = norm,
           .norm_backward = norm_backward,
           .rotary = rotary,
           .activation = activation,
           .activation_backward = activation_backward,
-          .adamw = adamw};
+          .adamw = adamw,
+.run_at_peak = run_at_peak<kUsePairs>};
 }
 
 }  // namespace

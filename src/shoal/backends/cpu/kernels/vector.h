@@ -29,12 +29,14 @@ using Halves [[gnu::vector_size(2 * kLanes)]] = uint16_t;
 #define SHOAL_UNROLL _Pragma("GCC unroll 16")
 
 constexpr int64_t lesser(int64_t a, int64_t b) { return a < b ? a : b; }
+constexpr int64_t greater(int64_t a, int64_t b) { return a > b ? a : b; }
 constexpr int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
 SHOAL_INLINE Vec as_vec(Words words) { return __builtin_bit_cast(Vec, words); }
 SHOAL_INLINE Words as_words(Vec vec) { return __builtin_bit_cast(Words, vec); }
 SHOAL_INLINE Vec splat(float value) { return value - Vec{}; }
 SHOAL_INLINE Vec larger(Vec a, Vec b) { return a > b ? a : b; }
+SHOAL_INLINE Vec plus(Vec a, Vec b) { return a + b; }
 
 // Reads `bytes` bytes; the lanes past them are zero.
 template <class V>
@@ -157,6 +159,19 @@ SHOAL_INLINE void transpose(Vec* rows) {
   }
 }
 
+// Lane i of the result folds the lanes of parts[i].
+template <Vec kFold(Vec, Vec), size_t kCount = kLanes>
+SHOAL_INLINE Vec fold_by_lane(const Vec* parts) {
+  if constexpr (kCount == 1) {
+    return parts[0];
+  } else {
+    Vec first = fold_by_lane<kFold, kCount / 2>(parts);
+    Vec second = fold_by_lane<kFold, kCount / 2>(parts + kCount / 2);
+    swap_blocks<kCount / 2>(first, second, kEachLane);
+    return kFold(first, second);
+  }
+}
+
 SHOAL_INLINE Vec square_root(Vec value) {
 #if SHOAL_LANES == 16 && defined(__AVX512F__)
   return _mm512_maskz_sqrt_ps(0xffff, value);
@@ -168,24 +183,25 @@ SHOAL_INLINE Vec square_root(Vec value) {
 #endif
 }
 
-// Within 2 ulp. Arguments above 88 count as 88. Below -60 the result is 0: such values add nothing to a
-// sum, and products of them would be subnormal, which is slow.
-SHOAL_INLINE Vec exponential(Vec x) {
-  constexpr float kRoundingShift = 0x1.8p23F;  // adding it leaves the nearest integer in the low bits
-  const Vec bounded = x > 88.0F ? splat(88.0F) : x;
-  const Vec shifted = bounded * 1.44269504F + kRoundingShift;
+// The exponential of arguments up to 88, within 2 ulp. Below -60 the result is 0: such values add nothing to
+// a sum, and products of them would be subnormal, which is slow.
+SHOAL_INLINE Vec decay(Vec x) {
+  constexpr float kRoundingShift = 0x1.8p23F + 127;  // adding it leaves the biased exponent in the low bits
+  const Vec shifted = x * 1.44269504F + kRoundingShift;
   const Vec power = shifted - kRoundingShift;
-  const Vec r = bounded - power * 0.693359375F + power * 2.12194440e-4F;  // ln 2, in two parts
-  Vec series = r * (1.0F / 5040) + 1.0F / 720;
-  series = series * r + 1.0F / 120;
-  series = series * r + 1.0F / 24;
-  series = series * r + 1.0F / 6;
-  series = series * r + 0.5F;
+  const Vec r = x - power * 0.693359375F + power * 2.12194440e-4F;  // ln 2, in two parts
+  // A minimax fit, with a relative error of 4e-9.
+  Vec series = r * 0.0013814602F + 0.0083687153F;
+  series = series * r + 0.0416683879F;
+  series = series * r + 0.166665206F;
+  series = series * r + 0.499999934F;
   series = series * r + 1.0F;
   series = series * r + 1.0F;
-  const Vec result = series * as_vec((as_words(shifted) + 127U) << 23);
-  return x < -60.0F ? Vec{} : result;
+  return x < -60.0F ? Vec{} : series * as_vec(as_words(shifted) << 23);
 }
+
+// The same for any argument; those above 88 count as 88.
+SHOAL_INLINE Vec exponential(Vec x) { return decay(x > 88.0F ? splat(88.0F) : x); }
 
 }  // namespace
 }  // namespace shoal::cpu

@@ -1,7 +1,9 @@
+#include <array>
 #include <cmath>
+#include <utility>
 
-#include "shoal/backends/cpu/ops/attention_tiles.h"
 #include "shoal/backends/cpu/ops/execute.h"
+#include "shoal/backends/cpu/ops/packed_heads.h"
 #include "shoal/backends/cpu/ops/paged_rows.h"
 
 namespace shoal::cpu {
@@ -10,11 +12,9 @@ namespace {
 // Up to this many tokens of a sequence, reading its cache for each costs less than gathering and packing it.
 constexpr int64_t kMostLoneTokens = 4;
 
-using SpanOffsets = std::array<int64_t, kMaxSpanKeys>;
+constexpr int64_t kMostPackedKeys = 512;
 
-KeyRange keys_seen_by(const op::CachedAttention& op, const Run& run) {
-  return QueryTile{{}, run.count, data<int32_t>(op.positions)[run.first], op.spec}.visible();
-}
+using SpanOffsets = std::array<int64_t, kMaxSpanKeys>;
 
 void store_in_cache(Device& device, const op::CachedAttention& op, const PagedRows& cache) {
   device.for_each_row(op.k.rows(), 2 * op.k.columns(), [&](int64_t token) {
@@ -28,48 +28,24 @@ void store_in_cache(Device& device, const op::CachedAttention& op, const PagedRo
   });
 }
 
-// Copies the rows out of their pages, head after head, so that products can take whole tiles of them.
-Tensor gather_from_cache(Device& device, const op::CachedAttention& op, const PagedRows& cache,
-                         int32_t segment, KeyRange keys) {
-  const Tensor gathered = device.empty(op.q.dtype(), {2, cache.kv_heads(), keys.size(), op.spec.head_dim});
-  const Tensor scratch = device.empty(DType::f32, {device.team().size(), op.spec.head_dim + 16});
-  device.team().run(2 * cache.kv_heads(), [&](int64_t part, int thread) {
-    char* pool = data<char>(part < cache.kv_heads() ? op.key_pool : op.value_pool);
-    const Matrix rows = matrix(gathered).from(part * keys.size());
-    float* own = data<float>(scratch) + thread * scratch.columns();
-    SpanOffsets offsets;
-    for (int64_t first = 0; first < keys.size(); first += kMaxSpanKeys) {
-      const int64_t count = std::min(kMaxSpanKeys, keys.size() - first);
-      cache.locate(segment, part % cache.kv_heads(), keys.first + first, count, offsets.data());
-      for (int64_t i = 0; i < count; ++i) cache.read(pool + offsets[i], rows.at(first + i), own);
-    }
-  });
-  return gathered;
-}
-
-// Prefill: the tiles of training.
-void attend_in_tiles(Device& device, const op::CachedAttention& op, const PagedRows& cache, const Run& run) {
+// Prefill: the blocks of training, packed from the pages.
+void attend_in_blocks(Device& device, const op::CachedAttention& op, const PagedRows& cache,
+                      std::vector<QueryRun> runs) {
+  if (runs.empty()) return;
   const int64_t head_dim = op.spec.head_dim;
-  const int64_t group = op.q.columns() / op.k.columns();
-  const int64_t position = data<int32_t>(op.positions)[run.first];
-  const KeyRange held = keys_seen_by(op, run);
-  const Tensor gathered = gather_from_cache(device, op, cache, run.id, held);
-  const TileScratch scratch(device, RunningAttention::kScratchTiles, head_dim);
-  const int64_t tiles = ceil_div(run.count, kQueryTile);
-  device.team().run(cache.kv_heads() * group * tiles, [&](int64_t task, int thread) {
-    const int64_t head = task / tiles;
-    const int64_t row =
-        (tiles - 1 - task % tiles) * kQueryTile;  // the longest first, so threads end together
-    const QueryTile queries{matrix(op.q).from(run.first + row, head * head_dim),
-                            std::min(kQueryTile, run.count - row), position + row, op.spec};
-    RunningAttention attention(device, thread, scratch, queries);
-    const KeyRange seen = queries.visible();
-    for (int64_t first = seen.first; first < seen.end; first += kKeyTile) {
-      const Matrix k = matrix(gathered).from(head / group * held.size() + first - held.first);
-      attention.add(k, k.from(cache.kv_heads() * held.size()), {first, std::min(first + kKeyTile, seen.end)});
-    }
-    attention.finish(matrix(op.y).from(run.first + row, head * head_dim));
-  });
+  const auto read = [&](const HeadRows& rows, float* room) {
+    const Matrix gathered{{room, op.q.dtype() == DType::bf16}, head_dim, 1};
+    char* pool = data<char>(rows.are_values ? op.value_pool : op.key_pool);
+    // What lies before the window is never weighed, and need not hold numbers.
+    const int64_t unseen = std::max<int64_t>(first_visible(rows.run.position, op.spec.window) - rows.position, 0);
+    set_zero(gathered.origin, unseen * head_dim);
+    SpanOffsets offsets;
+    cache.locate(rows.run.id, rows.kv_head, rows.position, rows.count, offsets.data());
+    for (int64_t i = unseen; i < rows.count; ++i)
+      cache.read(pool + offsets[i], gathered.at(i), room + kAttentionBlock * head_dim);
+    return gathered;
+  };
+  PackedHeads(device, op.q, cache.kv_heads(), op.spec, true, std::move(runs), read).attend(op.y, {});
 }
 
 // Decoding: a token's keys are cut into spans, so that even one sequence keeps every thread busy.
@@ -83,12 +59,13 @@ class LoneTokens {
         group_(op.q.columns() / op.k.columns()) {}
 
   void add(int64_t token, int32_t segment) {
-    const KeyRange keys = keys_seen_by(op_, {token, 1, segment});
-    const int64_t count = ceil_div(keys.size(), kMaxSpanKeys);
-    const auto edge = [&](int64_t index) { return keys.first + keys.size() * index / count; };
+    const int64_t position = data<int32_t>(op_.positions)[token];
+    const int64_t first = first_visible(position, op_.spec.window);
+    const int64_t count = ceil_div(position + 1 - first, kMaxSpanKeys);
+    const auto edge = [&](int64_t index) { return first + (position + 1 - first) * index / count; };
     for (int64_t kv_head = 0; kv_head < cache_.kv_heads(); ++kv_head) {
       groups_.push_back({std::ssize(spans_), count, segment});
-      for (int64_t i = 0; i < count; ++i) spans_.push_back({token, segment, kv_head, {edge(i), edge(i + 1)}});
+      for (int64_t i = 0; i < count; ++i) spans_.push_back({token, segment, kv_head, {edge(i), edge(i + 1) - edge(i)}});
     }
   }
 
@@ -107,7 +84,7 @@ class LoneTokens {
     int64_t token;
     int32_t segment;
     int64_t kv_head;
-    KeyRange keys;
+    Range keys;
   };
 
   float* part(int64_t span, int64_t head) const {
@@ -122,9 +99,9 @@ class LoneTokens {
     float* q = part(index, group_);
     device_.kernels().scale_add(op_.spec.scale, heads_of(op_.q, span), {}, f32_at(q), group_ * head_dim_);
     SpanOffsets offsets;
-    cache_.locate(span.segment, span.kv_head, span.keys.first, span.keys.size(), offsets.data());
+    cache_.locate(span.segment, span.kv_head, span.keys.first, span.keys.count, offsets.data());
     device_.kernels().attend({q, group_, head_dim_, cache_.format(), data<char>(op_.key_pool),
-                              data<char>(op_.value_pool), offsets.data(), span.keys.size(), part(index, 0)});
+                              data<char>(op_.value_pool), offsets.data(), span.keys.count, part(index, 0)});
   }
 
   void join(const Run& spans, int64_t head) const {
@@ -164,15 +141,23 @@ void execute(Device& device, const op::CachedAttention& op) {
   }
   store_in_cache(device, op, cache);
   LoneTokens lone(device, op, cache);
+  std::vector<QueryRun> prompts;
+int64_t packed_keys = 0;
   for (const Run& run : runs) {
     if (run.id == 0) {
       set_zero(matrix(op.y).at(run.first), run.count * op.y.columns());
     } else if (run.count > kMostLoneTokens) {
-      attend_in_tiles(device, op, cache, run);
+      prompts.push_back({run.first, run.count, data<int32_t>(op.positions)[run.first], run.id});
+      // Short prompts share a job; long ones would hold too many packed keys at once.
+      packed_keys += prompts.back().position + run.count;
+      if (packed_keys < kMostPackedKeys) continue;
+      attend_in_blocks(device, op, cache, std::exchange(prompts, {}));
+      packed_keys = 0;
     } else {
       for (int64_t i = 0; i < run.count; ++i) lone.add(run.first + i, run.id);
     }
   }
+  attend_in_blocks(device, op, cache, std::move(prompts));
   lone.run();
 }
 

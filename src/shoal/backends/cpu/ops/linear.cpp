@@ -1,3 +1,5 @@
+#include <array>
+
 #include "shoal/backends/cpu/ops/column_sums.h"
 #include "shoal/backends/cpu/ops/execute.h"
 #include "shoal/backends/cpu/ops/quantized.h"
@@ -33,17 +35,48 @@ const op::Lora* adapter_of(const op::LinearWeights& weights, int64_t index) {
   return exists ? &weights.adapters[index] : nullptr;
 }
 
-// Computes scale * x A' for some rows into `low_rank`, and returns the term that adds it times B' to y.
-Term lora_term(Device& device, const op::Lora& lora, const Matrix& x, int64_t rows, const Matrix& low_rank) {
-  device.multiply({.rows = rows,
-                   .columns = lora.a.rows(),
-                   .term = {x, matrix(lora.a).transposed(), lora.a.columns()},
-                   .scale = lora.scale,
-                   .out = low_rank});
-  return {low_rank, matrix(lora.b).transposed(), lora.a.rows()};
-}
+// An operation's products, in stages that each read only what earlier stages wrote. Those of all experts
+// share a job, so that many threads can be kept busy without cutting any one product small.
+class ProductStages {
+ public:
+  explicit ProductStages(Device& device) : device_(device) {}
 
-void forward_group(Device& device, const op::Linear& op, const Run& group) {
+  void add(size_t stage, const Product& product) { stages_.at(stage).products.push_back(product); }
+  // With `weight` for its b; see quantized.h.
+  void add_by_weight(size_t stage, const Product& product, const Tensor& weight, decltype(&multiply_by_weight) multiply) {
+    if (is_quantized(weight.dtype())) {
+      stages_.at(stage).quantized.push_back({product, weight, multiply});
+    } else {
+      add(stage, product);
+    }
+  }
+  // It lasts as long as this.
+  Matrix scratch(DType dtype, Shape shape) { return matrix(scratch_.emplace_back(device_.empty(dtype, std::move(shape)))); }
+
+  void run() const {
+    for (const Stage& stage : stages_) {
+      for (const ByWeight& each : stage.quantized) each.multiply(device_, each.product, each.weight);
+      device_.multiply(stage.products);
+    }
+  }
+
+ private:
+  struct ByWeight {
+    Product product;
+    Tensor weight;
+    decltype(&multiply_by_weight) multiply;
+  };
+  struct Stage {
+    std::vector<Product> products;
+    std::vector<ByWeight> quantized;
+  };
+
+  Device& device_;
+  std::array<Stage, 3> stages_;
+  std::vector<Tensor> scratch_;
+};
+
+void add_forward(ProductStages& stages, const op::Linear& op, const Run& group) {
   const op::LinearWeights& weights = op.groups[group.id];
   const Matrix x = matrix(op.x);
   const Matrix y = matrix(op.y);
@@ -55,33 +88,39 @@ void forward_group(Device& device, const op::Linear& op, const Run& group) {
                .term = {x.from(group.first), weight_matrix(weights).transposed(), op.x.columns()},
                .start = {floats(weights.bias), 0, 1},
                .out = y.from(group.first)};
-  // One adapter for all rows joins the base product; several are added after it.
-  const bool is_joined =
-      runs.size() == 1 && adapter_of(weights, runs[0].id) != nullptr && !is_quantized(weights.weight.dtype());
-  if (!is_joined) multiply_by_weight(device, base, weights.weight);
   for (const Run& run : runs) {
     const op::Lora* lora = adapter_of(weights, run.id);
     if (lora == nullptr) continue;
-    const Tensor scratch = op.low_rank ? Tensor{} : device.empty(op.x.dtype(), {run.count, lora->a.rows()});
-    const Matrix low_rank = scratch ? matrix(scratch) : matrix(op.low_rank).from(run.first);
-    base.extra = lora_term(device, *lora, x.from(run.first), run.count, low_rank);
-    const Matrix out = y.from(run.first);
-    device.multiply(is_joined ? base : Product{run.count, base.columns, base.extra, {}, 1, out, out});
+    const int64_t rank = lora->a.rows();
+    const Matrix low_rank = op.low_rank ? matrix(op.low_rank).from(run.first) : stages.scratch(op.x.dtype(), {run.count, rank});
+    stages.add(0, {.rows = run.count,
+                   .columns = rank,
+                   .term = {x.from(run.first), matrix(lora->a).transposed(), lora->a.columns()},
+                   .scale = lora->scale,
+                   .out = low_rank});
+    const Term adapted{low_rank, matrix(lora->b).transposed(), rank};
+    // One adapter for all rows joins the base product; several are added after it.
+    if (runs.size() == 1 && !is_quantized(weights.weight.dtype())) {
+      base.extra = adapted;
+    } else {
+      stages.add(2, {run.count, base.columns, adapted, {}, 1, y.from(run.first), y.from(run.first)});
+    }
   }
+  stages.add_by_weight(1, base, weights.weight, multiply_by_weight);
 }
 
 // gradient += left' right, over `rows` rows of both.
-void add_outer_products(Device& device, const Matrix& left, const Matrix& right, int64_t rows,
+void add_outer_products(ProductStages& stages, const Matrix& left, const Matrix& right, int64_t rows,
                         const Tensor& gradient) {
   if (!gradient) return;
-  device.multiply({.rows = gradient.rows(),
-                   .columns = gradient.columns(),
-                   .term = {left.transposed(), right, rows},
-                   .start = matrix(gradient),
-                   .out = matrix(gradient)});
+  stages.add(1, {.rows = gradient.rows(),
+                 .columns = gradient.columns(),
+                 .term = {left.transposed(), right, rows},
+                 .start = matrix(gradient),
+                 .out = matrix(gradient)});
 }
 
-void backward_group(Device& device, const op::LinearBackward& op, const Run& group) {
+void add_backward(ProductStages& stages, const op::LinearBackward& op, const Run& group) {
   const op::LinearWeights& weights = op.groups[group.id];
   const op::LinearGrads& grads = op.dgroups[group.id];
   const Matrix x = matrix(op.x).from(group.first);
@@ -89,46 +128,52 @@ void backward_group(Device& device, const op::LinearBackward& op, const Run& gro
 
   // The gradient passes through the rank, so no full weight gradient is ever formed for an adapter.
   Term through_adapter{};
-  Tensor dlow_rank;
   if (const op::Lora* lora = adapter_of(weights, 0)) {
     const int64_t rank = lora->a.rows();
-    dlow_rank = device.empty(op.low_rank.dtype(), {group.count, rank});
-    device.multiply({.rows = group.count,
-                     .columns = rank,
-                     .term = {dy, matrix(lora->b), op.dy.columns()},
-                     .scale = lora->scale,
-                     .out = matrix(dlow_rank)});
-    add_outer_products(device, dy, matrix(op.low_rank).from(group.first), group.count, grads.lora_b);
-    add_outer_products(device, matrix(dlow_rank), x, group.count, grads.lora_a);
-    through_adapter = {matrix(dlow_rank), matrix(lora->a), rank};
+    const Matrix dlow_rank = stages.scratch(op.low_rank.dtype(), {group.count, rank});
+    stages.add(0, {.rows = group.count,
+                   .columns = rank,
+                   .term = {dy, matrix(lora->b), op.dy.columns()},
+                   .scale = lora->scale,
+                   .out = dlow_rank});
+    add_outer_products(stages, dy, matrix(op.low_rank).from(group.first), group.count, grads.lora_b);
+    add_outer_products(stages, dlow_rank, x, group.count, grads.lora_a);
+    through_adapter = {dlow_rank, matrix(lora->a), rank};
   }
   if (op.dx.tensor) {
     const Matrix dx = matrix(op.dx.tensor).from(group.first);
-    multiply_back_by_weight(device,
-                            {.rows = group.count,
-                             .columns = op.dx.tensor.columns(),
-                             .term = {dy, weight_matrix(weights), op.dy.columns()},
-                             .extra = through_adapter,
-                             .start = op.dx.accumulate ? dx : Matrix{},
-                             .out = dx},
-                            weights.weight);
+    stages.add_by_weight(1,
+                         {.rows = group.count,
+                          .columns = op.dx.tensor.columns(),
+                          .term = {dy, weight_matrix(weights), op.dy.columns()},
+                          .extra = through_adapter,
+                          .start = op.dx.accumulate ? dx : Matrix{},
+                          .out = dx},
+                         weights.weight, multiply_back_by_weight);
   }
-  add_outer_products(device, weights.transposed ? x : dy, weights.transposed ? dy : x, group.count,
+  add_outer_products(stages, weights.transposed ? x : dy, weights.transposed ? dy : x, group.count,
                      grads.weight);
-  if (grads.bias) add_column_sums(device, dy, group.count, grads.bias);
 }
 
 }  // namespace
 
 void execute(Device& device, const op::Linear& op) {
   const std::vector<Run> groups = rows_of_groups(op.group_offsets, op.x.rows());
-  for (const Run& group : groups) forward_group(device, op, group);
+  ProductStages stages(device);
+  for (const Run& group : groups) add_forward(stages, op, group);
+  stages.run();
   zero_rows_past(device, groups, op.y);
 }
 
 void execute(Device& device, const op::LinearBackward& op) {
   const std::vector<Run> groups = rows_of_groups(op.group_offsets, op.dy.rows());
-  for (const Run& group : groups) backward_group(device, op, group);
+  ProductStages stages(device);
+  for (const Run& group : groups) {
+    add_backward(stages, op, group);
+    if (const Tensor& dbias = op.dgroups[group.id].bias)
+      add_column_sums(device, matrix(op.dy).from(group.first), group.count, dbias);
+  }
+  stages.run();
   if (op.dx.tensor && !op.dx.accumulate) zero_rows_past(device, groups, op.dx.tensor);
 }
 

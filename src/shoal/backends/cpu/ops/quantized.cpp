@@ -19,31 +19,12 @@ QuantizedMatrix quantized_matrix(const Tensor& weight, int64_t depth) {
           ceil_div(depth, kQuantizedGroup)};
 }
 
-}  // namespace
-
-void execute(Device& device, const op::Quantize& op) {
-  const int64_t columns = op.weight.shape()[op.transposed ? 1 : 0];
-  const int64_t depth = op.weight.shape()[op.transposed ? 0 : 1];
-  const Matrix weights = op.transposed ? matrix(op.weight).transposed() : matrix(op.weight);
-  const QuantizedMatrix whole = quantized_matrix(op.y, depth);
-  const QuantizedMatrix to{whole.levels_of(op.first_row, 0), whole.codes_of(op.first_row, 0), whole.bits,
-                           whole.groups};
-  device.for_each_row(ceil_div(columns, kQuantizedPanel), kQuantizedPanel * depth, [&](int64_t panel) {
-    device.kernels().quantize_panel(weights, columns, depth, to, panel);
-  });
-}
-
-void multiply_by_weight(Device& device, const Product& product, const Tensor& weight) {
-  if (!is_quantized(weight.dtype())) {
-    device.multiply(product);
-    return;
-  }
+void multiply_by_integers(Device& device, const Product& product, const QuantizedMatrix& weights) {
   const Kernels& kernels = device.kernels();
   const int64_t depth = product.term.depth;
-  const QuantizedMatrix weights = quantized_matrix(weight, depth);
   const int64_t row_bytes = weights.groups * kQuantizedInputBytes;
   const Tensor inputs = device.empty(DType::i32, {product.rows, row_bytes / 4});
-  device.for_each_row(product.rows, 4 * depth, [&](int64_t row) {
+  device.for_each_row(product.rows, 2 * depth, [&](int64_t row) {
     kernels.quantize_inputs(product.term.a.at(row), depth, weights.bits,
                             data<char>(inputs) + row * row_bytes);
   });
@@ -64,14 +45,71 @@ void multiply_by_weight(Device& device, const Product& product, const Tensor& we
   });
 }
 
-void multiply_back_by_weight(Device& device, Product product, const Tensor& weight) {
-  QuantizedMatrix weights{};
-  if (is_quantized(weight.dtype())) {
-    weights = quantized_matrix(weight, product.columns);
-    product.term.b = {};
-    product.term.quantized = {&weights, 0, 0};
+// A weight's scales vary along the depth of this product, so it is rounded again with its groups that way.
+void multiply_back_by_integers(Device& device, const Product& product, const QuantizedMatrix& weights) {
+  const int64_t depth = product.term.depth;
+  const int64_t step = ceil_div(ceil_div(depth, ceil_div(depth, kTurnedOutputs)), kQuantizedGroup) * kQuantizedGroup;
+  const bool is_one_pass = step >= depth && product.extra.depth == 0;
+  const Tensor sums = product.out.origin.bf16 && !is_one_pass ? device.empty(DType::f32, {product.rows, product.columns}) : Tensor{};
+  const Matrix partial = sums ? matrix(sums) : product.out;
+  Matrix start = product.start;
+  if (product.extra.depth > 0) {
+    device.multiply({product.rows, product.columns, product.extra, {}, 1, start, partial});
+    start = partial;
   }
-  device.multiply(product);
+  for (int64_t first = 0; first < depth; first += step, start = partial) {
+    const int64_t count = std::min(step, depth - first);
+    const Tensor turned = device.empty(DType::int8, {product.columns, count});
+    const QuantizedMatrix to = quantized_matrix(turned, count);
+    device.for_each_row(ceil_div(product.columns, kQuantizedPanel), kQuantizedPanel * count, [&](int64_t panel) {
+      device.kernels().quantize_turned_panel({&weights, first, 0}, to, panel);
+    });
+    multiply_by_integers(device,
+                         {.rows = product.rows,
+                          .columns = product.columns,
+                          .term = product.term.part(0, 0, first, count),
+                          .start = start,
+                          .out = first + count == depth ? product.out : partial},
+                         to);
+  }
+}
+
+}  // namespace
+
+void execute(Device& device, const op::Quantize& op) {
+  const int64_t columns = op.weight.shape()[op.transposed ? 1 : 0];
+  const int64_t depth = op.weight.shape()[op.transposed ? 0 : 1];
+  const Matrix weights = op.transposed ? matrix(op.weight).transposed() : matrix(op.weight);
+  const QuantizedMatrix whole = quantized_matrix(op.y, depth);
+  const QuantizedMatrix to{whole.levels_of(op.first_row, 0), whole.codes_of(op.first_row, 0), whole.bits,
+                           whole.groups};
+  device.for_each_row(ceil_div(columns, kQuantizedPanel), kQuantizedPanel * depth, [&](int64_t panel) {
+    device.kernels().quantize_panel(weights, columns, depth, to, panel);
+  });
+}
+
+void multiply_by_weight(Device& device, const Product& product, const Tensor& weight) {
+  if (is_quantized(weight.dtype())) {
+    multiply_by_integers(device, product, quantized_matrix(weight, product.term.depth));
+  } else {
+    device.multiply(product);
+  }
+}
+
+void multiply_back_by_weight(Device& device, const Product& product, const Tensor& weight) {
+  if (!is_quantized(weight.dtype())) {
+    device.multiply(product);
+    return;
+  }
+  const QuantizedMatrix weights = quantized_matrix(weight, product.columns);
+  Product back = product;
+  back.term.b = {};
+  back.term.quantized = {&weights, 0, 0};
+  if (device.rounds_gradients()) {
+    multiply_back_by_integers(device, back, weights);
+  } else {
+    device.multiply(back);
+  }
 }
 
 void dequantize_row(const Kernels& kernels, const Tensor& table, int64_t row, Floats out) {

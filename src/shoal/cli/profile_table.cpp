@@ -1,0 +1,49 @@
+#include "shoal/cli/profile_table.h"
+
+#include <fmt/core.h>
+
+#include "shoal/base/json.h"
+
+namespace shoal {
+namespace {
+
+std::string step_table(const std::string& name, const Json& step) {
+  const double whole = step["seconds"];
+  const auto times = [&](std::string_view label, const std::string& calls, double seconds) {
+    return fmt::format("  {:<20}{:>7}{:>11.2f}{:>8.1f}%", label, calls, 1e3 * seconds, 100 * seconds / whole);
+  };
+  const auto rates = [](const Json& row) {
+    return fmt::format("{:>9.1f}{:>9.0f}%", row["threads_used"].get<double>(),
+                       100 * row["share_of_limit"].get<double>());
+  };
+  std::string text = fmt::format("\n{:<22}{:>7}{:>11}{:>9}{:>9}{:>10}\n",
+                                 name == "prompt" ? "The prompt" : "The " + name + " step", "Calls", "ms",
+                                 "Of step", "Threads", "Of limit");
+  double rest = whole;
+  for (const Json& row : step["operations"]) {
+    text +=
+        fmt::format("{}{}  {}\n", times(row["name"].get<std::string>(), row["calls"].dump(), row["seconds"]),
+                    rates(row), row["limit"].get<std::string>());
+    rest -= row["seconds"].get<double>();
+  }
+  return text + fmt::format("{}\n{}{}\n  Serial share: {:.2f}%\n", times("between them", "", rest),
+                            times("all", "", whole), rates(step), 100 * step["serial_share"].get<double>());
+}
+
+}  // namespace
+
+std::string profile_table(const Json& profile) {
+  if (profile.is_null()) return "";
+  if (profile["steps"].empty()) return "There is no profile: the first rank finished no step.\n";
+  const int threads = profile["threads"];
+  std::string text = fmt::format(
+      "\nLimits on {} thread{}: {:.0f} GFLOP/s in f32, {:.0f} in bf16, {:.0f} Gop/s in int8; memory {:.1f} "
+      "GB/s\n",
+      threads, threads == 1 ? "" : "s", profile["f32_gflops"].get<double>(),
+      profile["bf16_gflops"].get<double>(), profile["int8_gops"].get<double>(),
+      profile["memory_gb_per_second"].get<double>());
+  for (const auto& [name, step] : profile["steps"].items()) text += step_table(name, step);
+  return text;
+}
+
+}  // namespace shoal
