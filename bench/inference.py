@@ -12,7 +12,7 @@ from pathlib import Path
 
 from bench.common import BUILD, Record, call_torch, measure, print_table, progress
 from bench.llama_cpp import GGUF_TYPES, export_f16, llama, quantize
-from bench.workloads import QWEN3_06B, SMOLLM2_135M
+from bench.workloads import QWEN3_06B, SMOLLM2_135M, Workload
 
 SHAPES = {"SmolLM2-135M": SMOLLM2_135M, "Qwen3-0.6B": QWEN3_06B}
 
@@ -40,8 +40,20 @@ def llama_speed(gguf: Path, load: Load, threads: int, flash: str) -> Record:
     return dict(json.loads(next(line for line in lines if line.startswith("{"))))
 
 
-def compare(model: Path, gguf: Path, width: str, threads: int, repeats: int) -> dict[str, str]:
-    row = {}
+def limit_of(load: Load, shape: Workload, width: str, machine: Record) -> float:
+    """In tokens a second: the int8 peak for the needed operations, or for one stream the speed of reading."""
+    if load.figure == "speed_pp":
+        return float(machine["int8"] / (2 * (shape.block_weights + shape.attention_per_token(load.prompt))))
+    if load.streams > 1:
+        return float(machine["int8"] / (2 * (shape.block_weights + shape.head_weights)))
+    bits = {"int8": 8.5, "int4": 4.5}[width] * shape.block_weights + 8.5 * shape.head_weights
+    return float(machine["memory"] / (bits / 8))
+
+
+def compare(shape: Workload, model: Path, gguf: Path, width: str, repeats: int) -> dict[str, str]:
+    machine = measure(BUILD / "machine_peak").json()
+    progress(f"  int8 peak {machine['int8'] / 1e9:.0f} Gop/s, reading {machine['memory'] / 1e9:.1f} GB/s")
+    row, threads = {}, machine["threads"]
     for load in LOADS:
         ours, theirs = [], []
         for _ in range(repeats):
@@ -51,6 +63,7 @@ def compare(model: Path, gguf: Path, width: str, threads: int, repeats: int) -> 
             theirs += [llama_speed(gguf, load, threads, flash) for flash in ("on", "off")]
         best, peer = (max(run[load.figure] for run in runs) for runs in (ours, theirs))
         row[load.title] = f"{best:,.0f} / {peer:,.0f} = {best / peer:.2f}x"
+        row[load.title] += f", {best / limit_of(load, shape, width, machine):.0%}"
         progress(f"  {width}, {load.title}: {row[load.title]}")
     return row
 
@@ -61,7 +74,7 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=2)
     options = parser.parse_args()
 
-    threads, table = measure(BUILD / "machine_peak").json()["threads"], []
+    table = []
     for shape in options.shapes:
         progress(shape)
         with tempfile.TemporaryDirectory() as folder:
@@ -70,9 +83,9 @@ def main() -> None:
             f16 = export_f16(model, Path(folder))
             for width, kind in GGUF_TYPES.items():
                 gguf = quantize(f16, kind, "--token-embedding-type", "q8_0", "--output-tensor-type", "q8_0")
-                figures = compare(model, gguf, width, threads, options.repeats)
+                figures = compare(Workload(shape, SHAPES[shape]), model, gguf, width, options.repeats)
                 table.append({"Shape": shape, "Weights": f"{width}, {kind}", **figures})
-    print(f"Tokens a second on {threads} threads, shoal / llama.cpp:")
+    print("Tokens a second, shoal / llama.cpp, and shoal's share of the limit:")
     print_table(table)
 
 

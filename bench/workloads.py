@@ -59,19 +59,39 @@ class Workload:
     def experts(self) -> int:
         return int(self.config.get("num_local_experts", 0))
 
+    @property
+    def query_width(self) -> int:
+        heads = self.config["num_attention_heads"]
+        return int(heads * self.config.get("head_dim", self.config["hidden_size"] // heads))
+
+    @property
+    def linears(self) -> list[tuple[int, int]]:
+        """The matrices of one block that a token passes through."""
+        config = self.config
+        width = config["hidden_size"]
+        kv_width = self.query_width * config["num_key_value_heads"] // config["num_attention_heads"]
+        feed_forward = [(width, config["intermediate_size"])] * 3 * config.get("num_experts_per_tok", 1)
+        return [(width, self.query_width), (width, kv_width)] * 2 + feed_forward
+
+    @property
+    def block_weights(self) -> int:
+        """The active ones of all blocks."""
+        each = sum(a * b for a, b in self.linears) + self.config["hidden_size"] * self.experts
+        return int(self.config["num_hidden_layers"] * each)
+
+    @property
+    def head_weights(self) -> int:
+        return int(self.config["hidden_size"] * self.config["vocab_size"])
+
+    def attention_per_token(self, length: int) -> float:
+        """Multiply-adds of the forward pass."""
+        return float(self.config["num_hidden_layers"] * 2 * self.query_width * (length + 1) / 2)
+
     def operations_per_token(self, length: int) -> float:
         """6 for each active weight (4 if it is frozen), and causal attention. No recomputation counts."""
-        config = self.config
-        width, layers = config["hidden_size"], config["num_hidden_layers"]
-        kv_width = width * config["num_key_value_heads"] // config["num_attention_heads"]
-        feed_forward = [(width, config["intermediate_size"])] * 3 * config.get("num_experts_per_tok", 1)
-        linears = [(width, width), (width, kv_width)] * 2 + feed_forward
-        weights = (
-            layers * (sum(a * b for a, b in linears) + width * self.experts) + width * config["vocab_size"]
-        )
-        adapters = layers * self.lora * sum(a + b for a, b in linears)
-        attention = layers * 2 * width * (length + 1) / 2
-        return float((4 if self.lora else 6) * weights + 6 * (adapters + attention))
+        adapters = self.config["num_hidden_layers"] * self.lora * sum(a + b for a, b in self.linears)
+        weights = self.block_weights + self.head_weights
+        return float((4 if self.lora else 6) * weights + 6 * (adapters + self.attention_per_token(length)))
 
 
 WORKLOADS = {
