@@ -65,6 +65,18 @@ def test_hub_models(shoal, hub_model, name):
     assert_same_ids(shoal, hub_model(name))
 
 
+def test_a_text_of_many_blocks_on_any_threads(shoal, shared_data):
+    from tokenizers import Tokenizer
+
+    folder = shared_data / "tokenizers/gpt2"
+    mixed = "".join(random.Random(1).choices(FRAGMENTS, k=80_000))
+    # The middle is longer than two blocks, and has nowhere to cut.
+    text = mixed + "<|endoftext|>" * 45_000 + mixed
+    ids = Tokenizer.from_file(str(folder / "tokenizer.json")).encode(text).ids
+    assert shoal.json("tokenize", folder, "--threads", 1, input=text)["ids"] == ids
+    assert shoal("tokenize", folder, "--threads", 3, input=text).stdout == " ".join(map(str, ids)) + "\n"
+
+
 def test_qwen_from_vocab_and_merges(shoal, shared_data):
     assert_same_ids(shoal, shared_data / "tokenizers/qwen2.5")
 

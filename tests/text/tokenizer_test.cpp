@@ -8,6 +8,7 @@
 #include <thread>
 #include <utility>
 
+#include "shoal/base/hash.h"
 #include "support/files.h"
 #include "text/small_tokenizers.h"
 
@@ -198,6 +199,78 @@ TEST(Tokenizer, TakesHugeWordsAndRunsOfSpace) {
   // A repeated group overflows the stack of PCRE2's compiled code.
   small.pre_tokenizer = R"({"type": "Split", "pattern": {"Regex": "(?:a|bc)+"}})";
   EXPECT_EQ(small.load().encode(std::string(kSize, 'a'), false).size(), kSize / 4);
+}
+
+// GPT-2's, Qwen2's and Llama 3's, as JSON strings hold them.
+std::vector<std::string> word_expressions() {
+  std::vector<std::string> all = {
+      R"('s|'t|'re|'ve|'m|'ll|'d| ?\\p{L}+| ?\\p{N}+| ?[^\\s\\p{L}\\p{N}]+|\\s+(?!\\S)|\\s+)"};
+  for (const std::string digits : {"", "{1,3}"}) {
+    all.push_back(R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\\r\\n\\p{L}\\p{N}]?\\p{L}+|\\p{N})" + digits +
+                  R"(| ?[^\\s\\p{L}\\p{N}]+[\\r\\n]*|\\s*[\\r\\n]+|\\s+(?!\\S)|\\s+)");
+  }
+  return all;
+}
+
+// It puts a space before each word, so the ids show where words start.
+SmallTokenizer split_by(const std::string& expression) {
+  SmallTokenizer small = byte_level_tokenizer();
+  small.normalizer = R"({"type": "NFKC"})";
+  small.added =
+      R"({"id": 300, "content": "<a", "lstrip": true}, {"id": 301, "content": "c", "single_word": true})";
+  small.pre_tokenizer = R"({"type": "Sequence", "pretokenizers": [{"type": "Split", "pattern": {"Regex": ")" +
+                        expression + R"("}}, {"type": "ByteLevel", "use_regex": false}]})";
+  return small;
+}
+
+std::string awkward_text() {
+  const TokenNames parts = {"a", "ab", "Z",      "c",      " ",      " ",  " ",   "\n", "\r",
+                            "'", "s",  "1",      "23",     ".",      "<a", "@",   "[",  "`",
+                            "{", "é",  "\u0301", "\u00a8", "\u00a0", "字", "\xff"};
+  std::string text;
+  for (uint64_t i = 0; i < 6000; ++i) text += parts[random_bits(0, i) % parts.size()];
+  return text;
+}
+
+TEST(Tokenizer, KnownExpressionsSplitAsAnyOther) {
+  for (const std::string& expression : word_expressions()) {
+    const Tokenizer unknown = split_by("(?:" + expression + ")").load();
+    EXPECT_EQ(split_by(expression).load().encode(awkward_text(), false),
+              unknown.encode(awkward_text(), false));
+  }
+}
+
+TEST(Tokenizer, CutsKeepTheIds) {
+  std::vector<SmallTokenizer> kinds = {byte_level_tokenizer(), byte_level_tokenizer()};
+  kinds[1].pre_tokenizer =
+      R"({"type": "Sequence", "pretokenizers": [{"type": "Digits"}, {"type": "ByteLevel"}]})";
+  for (const std::string& expression : word_expressions()) kinds.push_back(split_by(expression));
+  const std::string text = awkward_text();
+  for (const SmallTokenizer& kind : kinds) {
+    const Tokenizer tokenizer = kind.load();
+    std::vector<TokenId> joined;
+    int parts = 0;
+    for (std::string_view rest = text; !rest.empty(); ++parts) {
+      const size_t cut = tokenizer.last_cut(rest);
+      const std::vector<TokenId> ids = tokenizer.encode(rest.substr(cut), false);
+      joined.insert(joined.begin(), ids.begin(), ids.end());
+      rest = rest.substr(0, cut);
+    }
+    EXPECT_GT(parts, 100);
+    EXPECT_EQ(joined, tokenizer.encode(text, false)) << kind.pre_tokenizer;
+  }
+}
+
+TEST(Tokenizer, HasNoCutsWhereAStepMayReachOverOne) {
+  std::vector<SmallTokenizer> kinds(4, byte_level_tokenizer());
+  kinds[0].added = R"({"id": 300, "content": "a b"})";
+  kinds[1].added = R"({"id": 300, "content": "<a", "rstrip": true, "special": true})";
+  kinds[2].normalizer = R"({"type": "Strip"})";
+  kinds[3].pre_tokenizer = R"({"type": "ByteLevel", "use_regex": false})";
+  kinds.push_back(split_by("a b"));
+  kinds.push_back(sentence_piece_tokenizer());
+  EXPECT_EQ(byte_level_tokenizer().load().last_cut("<a b"), 2);
+  for (const SmallTokenizer& kind : kinds) EXPECT_EQ(kind.load().last_cut("<a b"), 0) << kind.json();
 }
 
 TEST(Tokenizer, ThreadsShareOne) {

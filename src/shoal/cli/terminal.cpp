@@ -4,7 +4,6 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
-#include <array>
 #include <cerrno>
 #include <cstdio>
 #include <cstdlib>
@@ -76,12 +75,15 @@ bool input_is_terminal() { return isatty(STDIN_FILENO) == 1; }
 
 std::string read_input() {
   std::string text;
-  std::array<char, 1 << 16> block{};
-  while (std::feof(stdin) == 0) {
-    text.append(block.data(), std::fread(block.data(), 1, block.size(), stdin));
-    check_input();
-  }
+  while (std::feof(stdin) == 0) text += read_input_block(1 << 16);
   return text;
+}
+
+std::string read_input_block(size_t size) {
+  std::string block(size, '\0');
+  block.resize(std::fread(block.data(), 1, size, stdin));
+  check_input();
+  return block;
 }
 
 std::optional<std::string> read_input_line() {

@@ -50,6 +50,9 @@ bool input_is_terminal();
 // All of standard input, verbatim.
 std::string read_input();
 
+// Its next bytes, which are fewer than `size` only at the end.
+std::string read_input_block(size_t size);
+
 // The next line of standard input without its line end, or nothing at the end.
 std::optional<std::string> read_input_line();
 

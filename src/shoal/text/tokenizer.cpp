@@ -29,6 +29,17 @@ Encoding Tokenizer::encode_with_offsets(std::string_view text, const EncodeOptio
   return pipeline_->encode(text, options, true);
 }
 
+size_t Tokenizer::last_cut(std::string_view text) const {
+  if (!pipeline_->normalizer.is_local() || !pipeline_->pre_tokenizer.cuts_at_spaces() ||
+      pipeline_->raw_tokens.reaches_over_spaces() || pipeline_->normalized_tokens.reaches_over_spaces()) {
+    return 0;
+  }
+  for (size_t at = text.rfind(' '); at != std::string_view::npos && at > 0; at = text.rfind(' ', at - 1)) {
+    if (bpe::is_word_character(bpe::last_character(text.substr(0, at)).code)) return at;
+  }
+  return 0;
+}
+
 std::string Tokenizer::decode(std::span<const TokenId> ids, bool skip_special) const {
   StreamDecoder stream(*this, skip_special);
   std::string text;

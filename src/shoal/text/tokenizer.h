@@ -67,6 +67,10 @@ class Tokenizer {
   std::vector<TokenId> encode(std::string_view text, bool add_special_tokens) const;
   Encoding encode_with_offsets(std::string_view text, const EncodeOptions& options) const;
 
+  // The last place known to divide the text, or any that contains it, into two whose ids are together those
+  // of the whole, special tokens not being added. 0 if there is none, as always with SentencePiece.
+  size_t last_cut(std::string_view text) const;
+
   // Always valid UTF-8: broken sequences become U+FFFD. An id without a token gives nothing.
   std::string decode(std::span<const TokenId> ids, bool skip_special) const;
 

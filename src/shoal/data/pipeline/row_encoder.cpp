@@ -29,6 +29,17 @@ RowEncoder::RowEncoder(const DataOptions& options, const DataContext& context, b
   const std::vector<int32_t> dressed = tokenizer.encode("a", true);
   opening_.assign(dressed.begin(), std::ranges::search(dressed, bare).begin());
   adds_leading_space_ = !bare.empty() && tokenizer.token_bytes(bare.front()).starts_with(' ');
+
+  target_bytes_.resize(tokenizer.size());
+  for (int32_t id = 0; id < tokenizer.size(); ++id)
+    target_bytes_[id] = static_cast<uint32_t>(tokenizer.token_bytes(id).size());
+  for (const std::vector<int32_t>& marks : {codec_->stop_tokens(), opening_}) {
+    for (const int32_t id : marks) {
+      if (id < 0 || id >= vocab_size_) continue;
+      if (id >= std::ssize(target_bytes_)) target_bytes_.resize(id + 1);
+      target_bytes_[id] = 1;
+    }
+  }
 }
 
 int32_t RowEncoder::eos() const {
@@ -55,15 +66,6 @@ Piece RowEncoder::encode(const RowContent& row, DocumentPart part) const {
   check_ids(piece.ids);
   check_ids(piece.labels);
   return piece;
-}
-
-int64_t RowEncoder::target_bytes(int32_t id) const {
-  if (!codec_) return 0;
-  const auto among = [id](const std::vector<int32_t>& ids) {
-    return std::ranges::find(ids, id) != ids.end();
-  };
-  if (among(codec_->stop_tokens()) || among(opening_)) return 1;
-  return std::ssize(codec_->tokenizer().token_bytes(id));
 }
 
 Layout RowEncoder::layout_of(const RowContent& row, DocumentPart part) const {

@@ -53,7 +53,7 @@ class RowEncoder {
   Piece encode(const RowContent& row, DocumentPart part) const;
 
   // The UTF-8 bytes that a target stands for. 0 when there is no tokenizer.
-  int64_t target_bytes(int32_t id) const;
+  int64_t target_bytes(int32_t id) const { return id < std::ssize(target_bytes_) ? target_bytes_[id] : 0; }
 
  private:
   const TextCodec& codec() const;
@@ -75,6 +75,7 @@ class RowEncoder {
   std::optional<int32_t> eos_;
   std::vector<int32_t> opening_;  // what the tokenizer puts before a text: a BOS, or nothing
   bool adds_leading_space_ = false;
+  std::vector<uint32_t> target_bytes_;  // by id
   ToolSupport tool_support_;
 };
 

@@ -33,6 +33,7 @@ bool LiteralRanges::touch(const Piece& piece, size_t begin, size_t end) const {
 
 void AddedMatcher::add(std::string_view text, const AddedToken& token) {
   if (text.empty()) return;
+  if (token.rstrip || text.find(' ') != std::string_view::npos) reaches_over_spaces_ = true;
   starts_token_[static_cast<uint8_t>(text[0])] = true;
   uint32_t node = 0;
   for (const char byte : text)
@@ -58,9 +59,12 @@ AddedMatcher::Match AddedMatcher::longest_at(const Piece& piece, size_t begin,
 void AddedMatcher::split(const Piece& piece, const LiteralRanges& literal, const Sink& sink) const {
   const std::string_view text = piece.bytes;
   size_t done = 0;
-  for (size_t at = 0; at < text.size();) {
-    const Match match =
-        starts_token_[static_cast<uint8_t>(text[at])] ? longest_at(piece, at, literal) : Match{};
+  for (size_t at = tokens_.empty() ? text.size() : 0; at < text.size();) {
+    if (!starts_token_[static_cast<uint8_t>(text[at])]) {
+      ++at;
+      continue;
+    }
+    const Match match = longest_at(piece, at, literal);
     if (match.token != nullptr && !(match.token->single_word && inside_word(text, at, match.end))) {
       // The token may lie in white space that the one before it swallowed.
       size_t begin = std::max(at, done);

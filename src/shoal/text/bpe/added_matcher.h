@@ -29,6 +29,9 @@ class AddedMatcher {
 
   void add(std::string_view text, const AddedToken& token);
 
+  // Whether a token holds a space, or swallows those after it.
+  bool reaches_over_spaces() const { return reaches_over_spaces_; }
+
   // The leftmost token wins, and of those the longest.
   void split(const Piece& piece, const LiteralRanges& literal, const Sink& sink) const;
 
@@ -39,6 +42,7 @@ class AddedMatcher {
   };
   Match longest_at(const Piece& piece, size_t begin, const LiteralRanges& literal) const;
 
+  bool reaches_over_spaces_ = false;
   // A trie whose root is node 0.
   std::array<bool, 256> starts_token_{};
   std::unordered_map<uint64_t, uint32_t> children_;  // by node * 256 + byte

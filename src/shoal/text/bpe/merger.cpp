@@ -7,6 +7,11 @@
 #include "shoal/text/bpe/unicode.h"
 
 namespace shoal::bpe {
+namespace {
+
+constexpr size_t kFewTokens = 32;
+
+}  // namespace
 
 Merger::Merger(Vocabulary vocabulary, const Setting& model, bool byte_level)
     : vocabulary_(std::move(vocabulary)),
@@ -73,6 +78,28 @@ void Merger::split_characters(std::string_view word, std::vector<WordToken>& tok
   }
 }
 
+// Searching a few pairs for the best costs less than a queue, and looks each up only once.
+void Merger::apply_merges_to_few(std::vector<WordToken>& tokens) const {
+  std::array<Merge, kFewTokens> pairs;  // of each token and the next
+  const auto look_up = [&](size_t left) {
+    if (left >= tokens.size()) return;
+    pairs[left] =
+        left + 1 < tokens.size() ? vocabulary_.merge(tokens[left].id, tokens[left + 1].id) : Merge{};
+  };
+  for (size_t left = 0; left < tokens.size(); ++left) look_up(left);
+  while (tokens.size() > 1) {
+    const std::span live(pairs.data(), tokens.size());
+    const auto best = std::ranges::min_element(live, {}, &Merge::rank);
+    if (best->merged == kNoToken) return;
+    const auto left = best - live.begin();
+    tokens[left + 1].id = best->merged;
+    tokens.erase(tokens.begin() + left);
+    std::shift_left(best, live.end(), 1);
+    look_up(left - 1);
+    look_up(left);
+  }
+}
+
 // The tokens form a linked list. The queue holds (rank, position) of pairs, some of which have since changed.
 void Merger::apply_merges(Scratch& scratch) const {
   auto& tokens = scratch.tokens;
@@ -127,7 +154,11 @@ std::span<const WordToken> Merger::merge(std::string_view word, Scratch& scratch
   } else {
     split_characters(word, scratch.tokens);
   }
-  apply_merges(scratch);
+  if (scratch.tokens.size() <= kFewTokens) {
+    apply_merges_to_few(scratch.tokens);
+  } else {
+    apply_merges(scratch);
+  }
   return scratch.tokens;
 }
 

@@ -43,6 +43,7 @@ class Merger {
   void split_bytes(std::string_view word, std::vector<WordToken>& tokens) const;
   void split_characters(std::string_view word, std::vector<WordToken>& tokens) const;
   void add_unknown(size_t end, std::vector<WordToken>& tokens) const;
+  void apply_merges_to_few(std::vector<WordToken>& tokens) const;
   void apply_merges(Scratch& scratch) const;
 
   Vocabulary vocabulary_;

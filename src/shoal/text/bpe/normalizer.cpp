@@ -107,11 +107,13 @@ Normalizer::Step strip_step(bool left, bool right) {
   };
 }
 
+bool is_unicode_form(std::string_view type) {
+  return type == "NFC" || type == "NFD" || type == "NFKC" || type == "NFKD";
+}
+
 Normalizer::Step normalizer_step(const Setting& setting) {
   const std::string type = setting["type"].text();
-  if (type == "NFC" || type == "NFD" || type == "NFKC" || type == "NFKD") {
-    return UnicodeForm(type.ends_with('C'), type.starts_with("NFK"));
-  }
+  if (is_unicode_form(type)) return UnicodeForm(type.ends_with('C'), type.starts_with("NFK"));
   if (type == "Lowercase") return lowercase_step;
   if (type == "Strip")
     return strip_step(setting["strip_left"].flag_or(true), setting["strip_right"].flag_or(true));
@@ -132,7 +134,10 @@ Normalizer::Step normalizer_step(const Setting& setting) {
 }  // namespace
 
 Normalizer::Normalizer(const Setting& setting) {
-  for (const Setting& step : setting.steps("normalizers")) steps_.push_back(normalizer_step(step));
+  for (const Setting& step : setting.steps("normalizers")) {
+    steps_.push_back(normalizer_step(step));
+    is_local_ = is_local_ && is_unicode_form(step["type"].text());
+  }
 }
 
 Piece Normalizer::apply(Piece piece, std::vector<EditedPiece>& storage) const {

@@ -18,8 +18,12 @@ class Normalizer {
   // The result points into the piece or into `storage`.
   Piece apply(Piece piece, std::vector<EditedPiece>& storage) const;
 
+  // Whether no edit depends on, or reaches over, a space or an end of the text.
+  bool is_local() const { return is_local_; }
+
  private:
   std::vector<Step> steps_;
+  bool is_local_ = true;
 };
 
 }  // namespace shoal::bpe

@@ -47,6 +47,27 @@ std::string from_oniguruma(std::string_view expression) {
   return result;
 }
 
+bool is_word_expression(std::string_view expression) {
+  // Qwen2's and Llama 3's differ only in how many digits make a word.
+  const auto with_digits = [](std::string_view digits) {
+    return std::string(R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|)")
+        .append(digits)
+        .append(R"(| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)");
+  };
+  return expression == kGpt2Words || expression == with_digits("\\p{N}") ||
+         expression == with_digits("\\p{N}{1,3}");
+}
+
+// What every word expression matches at `from`, if that is ASCII letters after at most one space; else 0.
+// Most words are such, and a call into PCRE2 costs more than all else that is done for one.
+size_t plain_word_end(std::string_view text, size_t from) {
+  const size_t first = from + static_cast<size_t>(text[from] == ' ');
+  size_t end = first;
+  while (end < text.size() && static_cast<uint8_t>((text[end] | 0x20) - 'a') < 26) ++end;
+  const bool may_go_on = end < text.size() && static_cast<uint8_t>(text[end]) >= 0x80;
+  return end == first || may_go_on ? 0 : end;
+}
+
 // Successive searches with one expression.
 class PcreSearch {
  public:
@@ -85,8 +106,9 @@ class PcreSearch {
 struct Pattern::Compiled {
   PcreOwned<pcre2_code> code{nullptr, pcre2_code_free};
   bool jit = false;
+  bool finds_words;
 
-  Compiled(const std::string& expression, uint32_t options) {
+  Compiled(const std::string& expression, uint32_t options, bool words = false) : finds_words(words) {
     int error = 0;
     PCRE2_SIZE position = 0;
     code.reset(pcre2_compile(pcre_bytes(expression), expression.size(), options, &error, &position, nullptr));
@@ -100,7 +122,8 @@ struct Pattern::Compiled {
 
 Pattern Pattern::regex(std::string_view expression) {
   constexpr uint32_t kOptions = PCRE2_UTF | PCRE2_UCP | PCRE2_MULTILINE | PCRE2_NEVER_BACKSLASH_C;
-  return Pattern(std::make_shared<const Compiled>(from_oniguruma(expression), kOptions));
+  return Pattern(
+      std::make_shared<const Compiled>(from_oniguruma(expression), kOptions, is_word_expression(expression)));
 }
 
 Pattern Pattern::literal(std::string_view text) {
@@ -117,13 +140,19 @@ Pattern Pattern::from(const Setting& setting) {
   }
 }
 
+bool Pattern::finds_words() const { return compiled_->finds_words; }
+
 void Pattern::for_each_match(std::string_view text, const std::function<void(size_t, size_t)>& found) const {
   PcreSearch search(compiled_->code.get(), compiled_->jit, text.size());
+  const auto find = [&](std::string_view valid, size_t from) {
+    const size_t end = finds_words() && from < valid.size() ? plain_word_end(valid, from) : 0;
+    return end > 0 ? std::pair(from, end) : search.find(valid, from);
+  };
   for (size_t start = 0; start < text.size();) {
     const std::string_view valid = text.substr(start, valid_prefix(text.substr(start)));
     size_t from = 0;
     size_t last_end = std::string_view::npos;
-    while (const auto match = search.find(valid, from)) {
+    while (const auto match = find(valid, from)) {
       const auto [begin, end] = *match;
       if (end != last_end) found(start + begin, start + end);  // no empty match straight after another
       from = last_end = end;

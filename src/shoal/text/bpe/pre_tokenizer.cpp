@@ -6,8 +6,6 @@
 namespace shoal::bpe {
 namespace {
 
-constexpr std::string_view kGpt2Words =
-    R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
 constexpr std::string_view kPunctuation = R"([\p{P}$+<=>^`|~])";
 
 // What becomes of the matches of a split.
@@ -100,16 +98,24 @@ void PreTokenizer::add_step(const Setting& setting) {
     byte_level_ = true;
     if (setting["add_prefix_space"].flag_or(true))
       steps_.push_back(mark_spaces_step(" ", Metaspace::Prepend::always));
-    if (setting["use_regex"].flag_or(true)) steps_.emplace_back(SplitStep{Pattern::regex(kGpt2Words)});
+    if (setting["use_regex"].flag_or(true)) {
+      steps_.emplace_back(SplitStep{Pattern::regex(kGpt2Words)});
+      finds_words_ = true;
+    }
   } else if (type == "Split") {
-    steps_.emplace_back(SplitStep{Pattern::from(setting["pattern"]), delimiters_from(setting["behavior"]),
-                                  setting["invert"].flag_or(false)});
+    const SplitStep step{Pattern::from(setting["pattern"]), delimiters_from(setting["behavior"]),
+                         setting["invert"].flag_or(false)};
+    steps_.emplace_back(step);
+    const bool isolates_words = step.pattern.finds_words() && step.delimiters == Delimiters::isolated;
+    (isolates_words ? finds_words_ : has_other_steps_) = true;
   } else if (type == "Digits") {
     steps_.emplace_back(
         SplitStep{Pattern::regex(setting["individual_digits"].flag_or(false) ? "\\p{N}" : "\\p{N}+")});
   } else if (type == "Punctuation") {
     steps_.emplace_back(SplitStep{Pattern::regex(kPunctuation), delimiters_from(setting["behavior"])});
+    has_other_steps_ = true;
   } else if (type == "Metaspace") {
+    has_other_steps_ = true;
     const Metaspace metaspace(setting);
     steps_.push_back(mark_spaces_step(metaspace.replacement, metaspace.prepend));
     if (setting["split"].flag_or(true)) {

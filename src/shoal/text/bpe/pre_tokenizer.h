@@ -19,6 +19,9 @@ class PreTokenizer {
   // Whether the vocabulary spells bytes. The words stay raw all the same: the merger looks their bytes up.
   bool byte_level() const { return byte_level_; }
 
+  // Whether a space after a letter or digit is known to start a word, whatever stands further away.
+  bool cuts_at_spaces() const { return finds_words_ && !has_other_steps_; }
+
   // Calls `sink` with each word in turn. None is empty.
   void split(const Piece& piece, const Sink& sink) const { split_from(0, piece, sink); }
 
@@ -28,6 +31,8 @@ class PreTokenizer {
 
   std::vector<Step> steps_;
   bool byte_level_ = false;
+  bool finds_words_ = false;
+  bool has_other_steps_ = false;  // than those that find words, split off digits or add a first space
 };
 
 // The settings of a Metaspace step, which pre-tokenizers and decoders share.

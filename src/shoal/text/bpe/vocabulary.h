@@ -36,7 +36,7 @@ class StringTable {
 };
 
 struct Merge {
-  uint32_t rank = 0;
+  uint32_t rank = UINT32_MAX;
   TokenId merged = kNoToken;
 };
 
