@@ -32,25 +32,32 @@ class Finished:
     output: str
     seconds: float
     peak_bytes: int
+    cpu_seconds: float
 
     def json(self) -> Any:  # noqa: ANN401
         return json.loads(self.output)
 
 
-def measure(*command: object, env: Mapping[str, str] | None = None) -> Finished:
+def measure(*command: object, env: Mapping[str, str] | None = None, source: Path | None = None) -> Finished:
+    """`source` becomes standard input."""
     words = [str(word) for word in command]
-    with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
+    with (
+        Path(source or os.devnull).open("rb") as given,
+        tempfile.TemporaryFile("w+") as output,
+        tempfile.TemporaryFile("w+") as errors,
+    ):
         started = time.monotonic()
         with subprocess.Popen(
-            words, stdout=output, stderr=errors, cwd=ROOT, env={**os.environ, **(env or {})}
+            words, stdin=given, stdout=output, stderr=errors, cwd=ROOT, env={**os.environ, **(env or {})}
         ) as child:
             _, status, usage = os.wait4(child.pid, 0)
             child.returncode = os.waitstatus_to_exitcode(status)
+        seconds = time.monotonic() - started
         output.seek(0)
         errors.seek(0)
         if child.returncode:
             raise ProcessError(f"{' '.join(words)} exited with {child.returncode}:\n{errors.read()[-2000:]}")
-        return Finished(output.read(), time.monotonic() - started, usage.ru_maxrss * 1024)
+        return Finished(output.read(), seconds, usage.ru_maxrss * 1024, usage.ru_utime + usage.ru_stime)
 
 
 def call_torch(function: str, env: Mapping[str, str] | None = None, **arguments: object) -> Finished:

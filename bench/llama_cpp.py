@@ -9,8 +9,12 @@ from bench.common import SHOAL, Finished, measure
 GGUF_TYPES = {"int8": "Q8_0", "int4": "Q4_0"}
 
 
-def llama(program: str, *arguments: object) -> Finished:
-    return measure(Path(os.environ["LLAMA_CPP_BIN"], f"llama-{program}"), *arguments)
+def program(name: str) -> Path:
+    return Path(os.environ["LLAMA_CPP_BIN"], f"llama-{name}")
+
+
+def llama(name: str, *arguments: object) -> Finished:
+    return measure(program(name), *arguments)
 
 
 def export_f16(model: object, folder: Path) -> Path:
