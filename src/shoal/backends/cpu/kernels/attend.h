@@ -1,6 +1,7 @@
 // Attention for decoding. Nothing is packed: each row of the cache comes from memory once, for all heads.
 #pragma once
 
+#include "shoal/backends/cpu/kernels/lookahead.h"
 #include "shoal/backends/cpu/kernels/rows.h"
 
 namespace shoal::cpu {
@@ -9,7 +10,7 @@ namespace {
 // Heads times keys, or heads times vectors of a value, are summed in registers.
 constexpr int kSpanHeads = 4;
 constexpr int kSpanTile = kLanes == 16 ? 4 : 2;
-// Pages are too short for the CPU's own prefetching to get going.
+// Pages are too short for the CPU's own prefetching to get going. Values are weighed this many at a time.
 constexpr int64_t kRowsAhead = 24;
 
 using CacheBytes [[gnu::vector_size(kLanes)]] = int8_t;
@@ -75,16 +76,25 @@ SHOAL_INLINE void multiply_keys(const KeySpan& span, int64_t first, Vec* parts) 
   for (int i = 0; i < kHeads * kSpanTile; ++i) parts[i / kSpanTile * kLanes + i % kSpanTile] = sums[i];
 }
 
-// kVectors vectors of each head's output from `column` on, each of `count` lanes.
+// Adds the values of a few keys to kVectors vectors of each head's output from `column` on, each of `count`
+// lanes. It asks for the same columns of the keys that come next, so that memory is busy in every pass.
 template <RowFormat kFormat, int kHeads, int kVectors>
-SHOAL_INLINE void weigh_values(const KeySpan& span, const float* weights, int64_t column, int64_t count) {
+SHOAL_INLINE void weigh_values(const KeySpan& span, const float* weights, int64_t first, int64_t column,
+                               int64_t count) {
+  constexpr int64_t kElementBytes = kFormat == RowFormat::f32 ? 4 : kFormat == RowFormat::bf16 ? 2 : 1;
+  const auto place = [&](int i) SHOAL_INLINE_LAMBDA {
+    return i / kVectors * (span.head_dim + 2) + column + i % kVectors * kLanes;
+  };
   Vec sums[kHeads * kVectors];
   SHOAL_UNROLL
-  for (Vec& sum : sums) sum = Vec{};
-  for (int64_t key = 0; key < span.count; ++key) {
-    if (column == 0) prefetch_cached<kFormat>(span, span.count + key + kRowsAhead);
+  for (int i = 0; i < kHeads * kVectors; ++i)
+    sums[i] = first > 0 ? load(f32_at(span.out), place(i), count) : Vec{};
+  for (int64_t key = first; key < lesser(first + kRowsAhead, span.count); ++key) {
+    const char* next = span.values + span.offsets[lesser(key + kRowsAhead, span.count - 1)];
     SHOAL_UNROLL
     for (int part = 0; part < kVectors; ++part) {
+      if (part * kLanes * kElementBytes % 64 == 0)
+        prefetch_past(next, (column + part * kLanes) * kElementBytes);
       const Vec v = load_cached<kFormat>(span.values + span.offsets[key], column + part * kLanes, count);
       SHOAL_UNROLL
       for (int head = 0; head < kHeads; ++head)
@@ -92,10 +102,7 @@ SHOAL_INLINE void weigh_values(const KeySpan& span, const float* weights, int64_
     }
   }
   SHOAL_UNROLL
-  for (int i = 0; i < kHeads * kVectors; ++i) {
-    store(f32_at(span.out), i / kVectors * (span.head_dim + 2) + column + i % kVectors * kLanes, count,
-          sums[i]);
-  }
+  for (int i = 0; i < kHeads * kVectors; ++i) store(f32_at(span.out), place(i), count, sums[i]);
 }
 
 void apply_row_scales(const KeySpan& span, const char* pool, float* weights) {
@@ -134,13 +141,15 @@ void attend_heads(const KeySpan span) {
     }
   }
   scores_to_weights(span, weights);
-  int64_t column = 0;
-  for (; column + kSpanTile * kLanes <= span.head_dim; column += kSpanTile * kLanes) {
-    weigh_values<kFormat, kHeads, kSpanTile>(span, weights, column, kLanes);
+  for (int64_t first = 0; first < span.count; first += kRowsAhead) {
+    int64_t column = 0;
+    for (; column + kSpanTile * kLanes <= span.head_dim; column += kSpanTile * kLanes) {
+      weigh_values<kFormat, kHeads, kSpanTile>(span, weights, first, column, kLanes);
+    }
+    for_each_vector(span.head_dim - column, [&](int64_t i, int64_t count) SHOAL_INLINE_LAMBDA {
+      weigh_values<kFormat, kHeads, 1>(span, weights, first, column + i, count);
+    });
   }
-  for_each_vector(span.head_dim - column, [&](int64_t i, int64_t count) SHOAL_INLINE_LAMBDA {
-    weigh_values<kFormat, kHeads, 1>(span, weights, column + i, count);
-  });
 }
 
 template <RowFormat kFormat>
@@ -157,7 +166,14 @@ void attend_in_format(const KeySpan& span) {
   }
 }
 
-void attend(const KeySpan& span) {
+void attend(const KeySpan& in_order) {
+  // The order of the keys does not matter, so they are taken in turns from several runs.
+  int64_t offsets[kMaxSpanKeys];
+  const int64_t run = in_order.count / kStreams;
+  for (int64_t i = 0; i < in_order.count; ++i)
+    offsets[i] = in_order.offsets[i < run * kStreams ? i % kStreams * run + i / kStreams : i];
+  KeySpan span = in_order;
+  span.offsets = offsets;
   if (span.format == RowFormat::f32) attend_in_format<RowFormat::f32>(span);
   if (span.format == RowFormat::bf16) attend_in_format<RowFormat::bf16>(span);
   if (span.format == RowFormat::int8) attend_in_format<RowFormat::int8>(span);
