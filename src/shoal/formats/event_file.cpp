@@ -1,8 +1,8 @@
 #include "shoal/formats/event_file.h"
 
-#include <array>
-#include <bit>
 #include <string_view>
+
+#include "shoal/base/protobuf.h"
 
 namespace shoal {
 namespace {
@@ -19,25 +19,8 @@ constexpr int kValueSimpleValue = 2;
 constexpr int kSessionLogStatus = 1;
 constexpr int kStatusStart = 1;
 
-template <class Number>
-std::string little_endian(Number number) {
-  const auto bytes = std::bit_cast<std::array<char, sizeof(Number)>>(number);
-  return {bytes.begin(), bytes.end()};
-}
-
-std::string varint(uint64_t number) {
-  std::string bytes;
-  for (; number >= 0x80; number >>= 7) bytes += static_cast<char>(number | 0x80);
-  return bytes + static_cast<char>(number);
-}
-
-// A protobuf field starts with its number and, in the low three bits, how it is encoded.
-std::string integer_field(int number, int64_t value) { return varint(number << 3) + varint(value); }
-std::string double_field(int number, double value) { return varint(number << 3 | 1) + little_endian(value); }
-std::string float_field(int number, float value) { return varint(number << 3 | 5) + little_endian(value); }
-std::string bytes_field(int number, const std::string& value) {
-  return varint(number << 3 | 2) + varint(value.size()) + value;
-}
+using protobuf::bytes_field, protobuf::double_field, protobuf::float_field, protobuf::integer_field,
+    protobuf::little_endian;
 
 // CRC-32C, masked as TFRecord files do. Records are tiny, so a bit at a time is fast enough.
 std::string masked_crc(std::string_view bytes) {

@@ -6,43 +6,34 @@
 #include "shoal/backends/xla/runtime/plugin.h"
 #include "shoal/backends/xla/runtime/plugin_search.h"
 #include "shoal/base/error.h"
+#include "shoal/base/protobuf.h"
 
 namespace shoal::xla {
 namespace {
 
-// Protocol buffers' encoding, for the few fields of CompileOptionsProto that are set.
-std::string varint(uint64_t number) {
-  std::string bytes;
-  for (; number >= 0x80; number >>= 7) bytes += static_cast<char>(number | 0x80);
-  return bytes + static_cast<char>(number);
-}
+using protobuf::bytes_field, protobuf::integer_field, protobuf::varint;
 
-std::string number_field(int field, int64_t number) { return varint(field << 3) + varint(number); }
-
-std::string nested_field(int field, const std::string& message) {
-  return varint(field << 3 | 2) + varint(message.size()) + message;
-}
-
+// The few fields of CompileOptionsProto that are set.
 std::string compile_options(std::span<const int> device_ids) {
   constexpr int kBuildOptions = 3;
   enum : uint8_t { kOrdinal = 1, kReplicas = 4, kPartitions = 5, kSpmd = 6, kAssignment = 9, kShardy = 19 };
   enum : uint8_t { kReplicaCount = 1, kComputationCount = 2, kComputationDevices = 3, kReplicaDeviceIds = 1 };
   const int64_t count = std::ssize(device_ids);
-  std::string assignment = number_field(kReplicaCount, 1) + number_field(kComputationCount, count);
+  std::string assignment = integer_field(kReplicaCount, 1) + integer_field(kComputationCount, count);
   for (const int id : device_ids)
-    assignment += nested_field(kComputationDevices, number_field(kReplicaDeviceIds, id));
-  std::string build = number_field(kOrdinal, -1) + number_field(kReplicas, 1) +
-                      number_field(kPartitions, count) + nested_field(kAssignment, assignment);
-  if (count > 1) build += number_field(kSpmd, 1) + number_field(kShardy, 1);
-  return nested_field(kBuildOptions, build);
+    assignment += bytes_field(kComputationDevices, integer_field(kReplicaDeviceIds, id));
+  std::string build = integer_field(kOrdinal, -1) + integer_field(kReplicas, 1) +
+                      integer_field(kPartitions, count) + bytes_field(kAssignment, assignment);
+  if (count > 1) build += integer_field(kSpmd, 1) + integer_field(kShardy, 1);
+  return bytes_field(kBuildOptions, build);
 }
 
 // In the CPU plugin 0.0.1, a product through XNNPACK goes on using a weight's old values after the weight has
 // been updated in place.
 std::string without_xnnpack() {
   enum : uint8_t { kOverrides = 7, kKey = 1, kValue = 2, kBool = 2 };
-  return nested_field(
-      kOverrides, nested_field(kKey, "xla_cpu_use_xnnpack") + nested_field(kValue, number_field(kBool, 0)));
+  return bytes_field(kOverrides,
+                     bytes_field(kKey, "xla_cpu_use_xnnpack") + bytes_field(kValue, integer_field(kBool, 0)));
 }
 
 PJRT_Buffer_Type buffer_type(Type type) {
