@@ -60,6 +60,12 @@ def measure(*command: object, env: Mapping[str, str] | None = None, source: Path
         return Finished(output.read(), seconds, usage.ru_maxrss * 1024, usage.ru_utime + usage.ru_stime)
 
 
+def machine_limits(*earlier: Record) -> Record:
+    """The instruction peaks and the speed of reading: the best of now and of any earlier measurements."""
+    now = measure(BUILD / "machine_peak").json()
+    return {name: max(limits[name] for limits in (now, *earlier)) for name in now}
+
+
 def call_torch(function: str, env: Mapping[str, str] | None = None, **arguments: object) -> Finished:
     """Runs a function of torch_peer.py in a process of its own."""
     return measure(

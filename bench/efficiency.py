@@ -6,12 +6,13 @@ threads its tasks would keep busy. A time is the best step after the first, of r
 """
 
 import argparse
+import os
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from bench.common import BUILD, Record, Run, measure, print_table, progress, train
+from bench.common import BUILD, Record, Run, machine_limits, measure, print_table, progress, train
 from bench.random_model import write_model, write_rows
 from bench.workloads import BATCH, QWEN3_06B, WORKLOADS, Workload
 
@@ -83,6 +84,11 @@ def long_rows(options: Options) -> None:
 def over_threads(options: Options) -> None:
     job = Job(options, WORKLOADS["full"])
     print_table(job.compare({"one thread": ["--threads", 1], "two threads": ["--threads", 2]}))
+    one = measure("taskset", "--cpu-list", min(os.sched_getaffinity(0)), BUILD / "machine_peak").json()
+    every = machine_limits()
+    print(
+        f"The peak itself is {every['f32'] / one['f32']:.2f}x as high on {every['threads']} cores as on one."
+    )
     table = []
     for threads in (2, 8, 64):
         step = job.run("--threads", threads, "--profile", "--steps", 2).summary["profile"]["steps"]["median"]
@@ -109,7 +115,7 @@ def main() -> None:
     if asked.steps < 2 or asked.repeats < 1:
         parser.error("there must be 2 steps or more, and a repeat")
 
-    machine = measure(BUILD / "machine_peak").json()
+    machine = machine_limits()
     peak = max(machine["f32"], machine["bf16"])
     print(f"Peak on {machine['threads']} threads: {peak / 1e9:.0f} GFLOP/s", flush=True)
     for part in asked.parts:

@@ -10,7 +10,7 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from bench.common import BUILD, Record, call_torch, measure, print_table, progress
+from bench.common import BUILD, Record, call_torch, machine_limits, measure, print_table, progress
 from bench.llama_cpp import GGUF_TYPES, export_f16, llama, quantize
 from bench.workloads import QWEN3_06B, SMOLLM2_135M, Workload
 
@@ -51,7 +51,7 @@ def limit_of(load: Load, shape: Workload, width: str, machine: Record) -> float:
 
 
 def compare(shape: Workload, model: Path, gguf: Path, width: str, repeats: int) -> dict[str, str]:
-    machine = measure(BUILD / "machine_peak").json()
+    machine = machine_limits()
     progress(f"  int8 peak {machine['int8'] / 1e9:.0f} Gop/s, reading {machine['memory'] / 1e9:.1f} GB/s")
     row, threads = {}, machine["threads"]
     for load in LOADS:

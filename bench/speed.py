@@ -16,10 +16,10 @@ from importlib.metadata import version
 from pathlib import Path
 
 from bench.common import (
-    BUILD,
     ProcessError,
+    Record,
     call_torch,
-    measure,
+    machine_limits,
     megabytes,
     print_table,
     progress,
@@ -98,7 +98,7 @@ def time_shoal(workload: Workload, model: Path, data: Path, length: int) -> Timi
     return timed("shoal", setting, [step["seconds"] for step in run.steps], run.peak_bytes)
 
 
-def compare(workload: Workload, peer: Peer, peak: float, steps: int, length: int) -> list[dict[str, str]]:
+def compare(workload: Workload, peer: Peer, machine: Record, steps: int, length: int) -> list[dict[str, str]]:
     progress(workload.title)
     generator = random.Random(0)
     rows = [generator.choices(range(workload.config["vocab_size"]), k=length) for _ in range(steps * BATCH)]
@@ -112,7 +112,9 @@ def compare(workload: Workload, peer: Peer, peak: float, steps: int, length: int
         ]
     sides = zip(("shoal", "PyTorch"), zip(*turns, strict=True), strict=True)
     timings = {engine: min(runs, key=lambda timing: timing.seconds) for engine, runs in sides}
-    tokens = BATCH * length
+    machine = machine_limits(machine)
+    tokens, peak = BATCH * length, max(machine["f32"], machine["bf16"])
+    progress(f"  the best peak so far: {peak / 1e9:.0f} GFLOP/s")
     return [
         {
             "Workload": workload.title,
@@ -136,7 +138,7 @@ def main() -> None:
     if options.steps < 2 or not set(options.workloads) <= set(WORKLOADS):
         parser.error(f"there must be 2 steps or more, and the workloads are {', '.join(WORKLOADS)}")
 
-    machine = measure(BUILD / "machine_peak").json()
+    machine = machine_limits()
     bf16 = f"{machine['bf16'] / 1e9:.0f} in bf16" if machine["bf16"] else "no bf16 instructions"
     print(
         f"Peak on {machine['threads']} threads: {machine['f32'] / 1e9:.0f} GFLOP/s in f32; {bf16}", flush=True
@@ -146,7 +148,7 @@ def main() -> None:
         workload = WORKLOADS[name]
         if options.layers:
             workload = replace(workload, config={**workload.config, "num_hidden_layers": options.layers})
-        table += compare(workload, peer, max(machine["f32"], machine["bf16"]), options.steps, options.seq_len)
+        table += compare(workload, peer, machine, options.steps, options.seq_len)
     print_table(table)
 
 
