@@ -34,10 +34,6 @@ class Trainer:
     ) -> None:
         recipe = recipe_for(["train"], model, settings)
         losses = _instances(losses, Loss, "made by jax_loss, torch_loss or Loss")
-        if recipe.settings.get("cluster"):
-            raise _native.InputError(
-                "a Trainer's ranks are threads; for a cluster, run `shoal train --cluster`"
-            )
         self._callbacks = _instances(callbacks, Callback, "of a class derived from it")
         if recipe.settings.get("log") == "wandb" and not any(
             isinstance(each, WandB) for each in self._callbacks

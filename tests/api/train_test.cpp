@@ -1,6 +1,7 @@
 // Whole runs of train() on a file system that goes wrong.
 #include "shoal/api/train.h"
 
+#include "shoal/api/training_run.h"
 #include "shoal/train/checkpoint.h"
 #include "shoal/train/metrics.h"
 #include "support/errors.h"
@@ -118,6 +119,12 @@ TEST_F(FaultyRuns, AFullDiskAtTheSecondSaveSparesTheFirst) {
 
   EXPECT_EQ(run_soundly().resumed_step, kPauseStep);
   EXPECT_TRUE(outcome() == unbroken_);
+}
+
+TEST_F(FaultyRuns, ARunInTheCallersProgramRefusesACluster) {
+  recipe_.cluster = true;
+  EXPECT_INPUT_ERROR(TrainingRun{recipe_}, "`cluster` is set");
+  EXPECT_FALSE(path_exists(run_.root));
 }
 
 }  // namespace

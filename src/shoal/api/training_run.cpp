@@ -54,6 +54,10 @@ class TrainingRun::State {
 
   State(TrainingRun& run, const Recipe& asked, TrainingHooks hooks)
       : recipe(checked_recipe(asked)), run_(run), hooks_(std::move(hooks)), given_(recipe) {
+    if (recipe.cluster)
+      fail_input(
+          "`cluster` is set, but hooks and parameters need every rank in this process; for a cluster, run "
+          "`shoal train --cluster`");
     check_losses(hooks_.losses, recipe, reporter_);
     link.losses = std::move(hooks_.losses);
     Recipe handed = recipe;

@@ -25,7 +25,8 @@ struct TrainingHooks {
 
 // The hooks, losses and the recipe's RowProviders are only ever called from within this class's methods, on
 // the caller's thread, and what they throw comes out of those. A loss or a provider that throws ends the run,
-// with the steps before saved. One thread at a time may use it. Ranks are threads of this process.
+// with the steps before saved. One thread at a time may use it. Ranks are threads of this process, so a
+// recipe with `cluster` is refused.
 class TrainingRun {
  public:
   // Starts the run in recipe.out, or resumes it, and returns when the weights are loaded.
