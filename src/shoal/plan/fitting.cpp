@@ -28,13 +28,9 @@ class Fitter {
       : job_(std::move(job)),
         budget_(budget),
         open_(open),
-        ladder_(keeping_ladder(job_.settings.keeping, open)),
+        ladder_(keeping_ladder(job_.settings.keeping, open, job_.model.config)),
         fastest_(open.micro_batch ? fastest_micro_batch(job_) : job_.settings.micro_batch),
-        least_(open.micro_batch ? 1 : fastest_) {
-    // Once inputs leave memory, keeping one for each layer of a block is free, and a replay then holds less.
-    if (open.recompute && open.offload)
-      ladder_.back().recompute = {fmt::format("0-{}.*=full", job_.model.config.layers.size() - 1)};
-  }
+        least_(open.micro_batch ? 1 : fastest_) {}
 
   Fit thriftiest() { return attempt(ladder_.back(), least_); }
 
@@ -146,7 +142,8 @@ int64_t fastest_micro_batch(const TrainingShape& job) {
   return parts_of(examples, std::max<int64_t>(parts_of(tokens, enough), for_pipeline));
 }
 
-std::vector<KeepingRules> keeping_ladder(const KeepingRules& given, OpenChoices open) {
+std::vector<KeepingRules> keeping_ladder(const KeepingRules& given, OpenChoices open,
+                                         const ModelConfig& config) {
   std::vector<KeepingRules> ladder = {
       {given.recompute, open.offload ? std::vector<std::string>{"off"} : given.offload}};
   if (open.recompute) {
@@ -156,6 +153,9 @@ std::vector<KeepingRules> keeping_ladder(const KeepingRules& given, OpenChoices 
     ladder[2].recompute = {"full"};
   }
   if (open.offload) ladder.push_back({ladder.back().recompute, {"all"}});
+  // Once inputs leave memory, keeping one for each layer of a block is free, and a replay then holds less.
+  if (open.recompute && open.offload)
+    ladder.back().recompute = {fmt::format("0-{}.*=full", config.layers.size() - 1)};
   return ladder;
 }
 

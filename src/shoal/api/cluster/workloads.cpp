@@ -155,7 +155,7 @@ TrainingWays::TrainingWays(const Recipe& asked, const plan::TrainingShape& job) 
     if (size > outline_.micro_batches.back()) outline_.micro_batches.push_back(size);
   }
   const plan::OpenChoices open{false, asked.recompute.empty(), asked.offload.empty()};
-  for (const KeepingRules& keeping : plan::keeping_ladder({asked.recompute, asked.offload}, open)) {
+  for (const KeepingRules& keeping : plan::keeping_ladder({asked.recompute, asked.offload}, open, config)) {
     alone.layout.schedule = job.layout.schedule;
     alone.threads = 1;
     alone.settings.keeping = keeping;
