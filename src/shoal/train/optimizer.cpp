@@ -77,17 +77,17 @@ Tensor Optimizer::step(const Tensor& learning_rate) {
 }
 
 // In messages of a few megabytes, so that neither latency nor memory adds up.
-void Optimizer::merge() {
+void Optimizer::merge(float strength) {
   constexpr int64_t kValuesAtOnce = 4 << 20;
   for (size_t first = 0, end = 0; first < outer_.size(); first = end) {
     for (int64_t values = 0; end < outer_.size() && values < kValuesAtOnce; ++end)
       values += outer_[end].anchor.size();
-    merge_slots(first, end);
+    merge_slots(first, end, strength);
   }
 }
 
 // Every replica adds up the same rounded deltas in the same order, so their weights agree exactly.
-void Optimizer::merge_slots(size_t first, size_t end) {
+void Optimizer::merge_slots(size_t first, size_t end, float strength) {
   Backend& backend = shard_.backend();
   WireWriter own;
   for (size_t i = first; i < end; ++i)
@@ -103,7 +103,7 @@ void Optimizer::merge_slots(size_t first, size_t end) {
     std::vector<float> mean(anchor.size());
     for (size_t replica = 0; replica < deltas.size(); ++replica)
       add_delta(deltas[replica], static_cast<float>(shares[replica] / all_shares), mean);
-    take_outer_step(mean, momentum, anchor);
+    take_outer_step(mean, strength, momentum, anchor);
     const op::AdamWSlot& slot = update_.slots[i];
     outer_[i] = {};
     outer_[i] = {backend.upload_floats(anchor, slot.master.shape()),

@@ -32,7 +32,7 @@ class Optimizer {
   Tensor step(const Tensor& learning_rate);
 
   // Takes the outer step together with the other replicas, after which all have the same weights.
-  void merge();
+  void merge(float strength);
 
   // The parts of training_state_specs that are this rank's to save, valid until the next step.
   NamedPieces state() const;
@@ -48,7 +48,7 @@ class Optimizer {
 
   // A slot's tensors, in the order of their names' prefixes.
   std::vector<Tensor> parts_of(size_t slot) const;
-  void merge_slots(size_t first, size_t end);
+  void merge_slots(size_t first, size_t end, float strength);
 
   ModelShard& shard_;
   std::vector<const Holding*> holdings_;  // one for each slot

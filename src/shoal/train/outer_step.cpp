@@ -33,10 +33,11 @@ void add_delta(WireReader& message, float share, std::span<float> sum) {
     sum[i] += share * scales[i / kDeltaGroup] * static_cast<float>(levels[i]);
 }
 
-void take_outer_step(std::span<const float> delta, std::span<float> momentum, std::span<float> anchor) {
+void take_outer_step(std::span<const float> delta, float strength, std::span<float> momentum,
+                     std::span<float> anchor) {
   for (size_t i = 0; i < anchor.size(); ++i) {
     momentum[i] = kOuterMomentum * momentum[i] + delta[i];
-    anchor[i] -= kOuterRate * (delta[i] + kOuterMomentum * momentum[i]);
+    anchor[i] -= std::lerp(delta[i], kOuterRate * (delta[i] + kOuterMomentum * momentum[i]), strength);
   }
 }
 

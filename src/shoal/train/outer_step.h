@@ -17,7 +17,9 @@ void put_delta(WireWriter& message, std::span<const float> anchor, std::span<con
 // Reads such a delta, and adds `share` of it to `sum`.
 void add_delta(WireReader& message, float share, std::span<float> sum);
 
-// Moves the anchor, from which every replica then goes on.
-void take_outer_step(std::span<const float> delta, std::span<float> momentum, std::span<float> anchor);
+// Moves the anchor, from which every replica then goes on. `strength` is 1 for the whole outer step, and 0
+// for the plain mean of the replicas: once the learning rate has decayed, they could not undo an overshoot.
+void take_outer_step(std::span<const float> delta, float strength, std::span<float> momentum,
+                     std::span<float> anchor);
 
 }  // namespace shoal

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "shoal/base/hash.h"
+#include "shoal/base/stopwatch.h"
 
 namespace shoal {
 namespace {
@@ -55,7 +56,11 @@ Trainer::Trainer(ModelShard& shard, const TrainerSettings& settings)
       backend_(shard.backend()),
       settings_(settings),
       keeping_(plan_keeping(shard.model(), settings.keeping)),
-      optimizer_(shard, settings.optimizer) {}
+      optimizer_(shard, settings.optimizer) {
+  const Layout& layout = shard.layout();
+  const bool are_replicas = layout.mesh.size() > 1 && layout.mesh.size_along({"data"}) == layout.mesh.size();
+  if (settings.balances_replicas && are_replicas && !layout.has_replicas_apart) balancer_.emplace(layout);
+}
 
 StepRecord Trainer::step(int64_t number, std::span<const Example> examples, double learning_rate) {
   return start(number, examples, learning_rate)();
@@ -67,18 +72,23 @@ StepRecord Trainer::step(int64_t number, const StepShare& share, double learning
 
 std::function<StepRecord()> Trainer::start(int64_t number, std::span<const Example> examples,
                                            double learning_rate) {
+  std::vector<PassShare> passes =
+      balancer_ ? balancer_->passes(shard_.rank().number, examples, settings_.micro_batch)
+                : shard_.passes(examples, settings_.micro_batch);
   std::function<StepRecord()> finish =
-      start(number,
-            {shard_.passes(examples, settings_.micro_batch), count_tokens(examples), count_targets(examples)},
-            learning_rate);
+      start(number, {std::move(passes), count_tokens(examples), count_targets(examples)}, learning_rate);
   if (settings_.sync_every > 0 && (number % settings_.sync_every == 0 || number == settings_.last_step))
-    optimizer_.merge();
+    optimizer_.merge(
+        learning_rate < settings_.peak_rate ? static_cast<float>(learning_rate / settings_.peak_rate) : 1);
   return finish;
 }
 
 std::function<StepRecord()> Trainer::start(int64_t number, const StepShare& share, double learning_rate) {
+  const Stopwatch watch;
   const Outputs outputs = run_passes(number, share);
+  const double seconds = watch.seconds();
   shard_.finish_gradients();
+  report_time(seconds);
   if (extension_ && !extension_->before_update()) return [] { return StepRecord{}; };
   const Tensor grad_norm = optimizer_.step(upload_scalar(backend_, learning_rate));
   backend_.submit();
@@ -140,6 +150,13 @@ Trainer::Outputs Trainer::run_passes(int64_t number, const StepShare& share) {
     std::ranges::copy(pass.router_statistics, std::back_inserter(outputs.router_statistics));
   }
   return outputs;
+}
+
+void Trainer::report_time(double seconds) {
+  if (!balancer_) return;
+  std::vector<double> all(shard_.everyone().size());
+  all[shard_.rank().index_along("data")] = seconds;
+  balancer_->record(shard_.everyone().sum(std::move(all)));
 }
 
 void Trainer::add_metrics(const Outputs& outputs, StepRecord& record) const {

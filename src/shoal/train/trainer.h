@@ -2,6 +2,7 @@
 #pragma once
 
 #include "shoal/models/keeping.h"
+#include "shoal/parallel/batch_balancer.h"
 #include "shoal/train/metrics.h"
 #include "shoal/train/optimizer.h"
 #include "shoal/train/step_extension.h"
@@ -21,6 +22,8 @@ struct TrainerSettings {
   KeepingRules keeping;
   int64_t sync_every = 0;  // steps between the optimiser's outer steps, of which one also follows `last_step`
   int64_t last_step = 0;
+  double peak_rate = 0;            // an outer step fades as the learning rate falls below this
+  bool balances_replicas = false;  // by their speeds, so that rounding differs from run to run
 };
 
 // A rank's passes, and the counts of the whole step.
@@ -57,6 +60,7 @@ class Trainer {
   };
 
   Outputs run_passes(int64_t number, const StepShare& share);
+  void report_time(double seconds);
   void add_metrics(const Outputs& outputs, StepRecord& record) const;
 
   ModelShard& shard_;
@@ -64,6 +68,7 @@ class Trainer {
   TrainerSettings settings_;
   KeepingPlan keeping_;
   Optimizer optimizer_;
+  std::optional<BatchBalancer> balancer_;
   std::unique_ptr<StepExtension> extension_;
 };
 

@@ -42,7 +42,9 @@ TrainerSettings trainer_settings(const Recipe& recipe) {
                         recipe.clip, seed, recipe.sync_every > 0},
           .keeping = {recipe.recompute, recipe.offload},
           .sync_every = recipe.sync_every,
-          .last_step = recipe.steps.value_or(0)};
+          .last_step = recipe.steps.value_or(0),
+          .peak_rate = recipe.lr.value_or(0),
+          .balances_replicas = recipe.cluster};
 }
 
 Message encode_setup(const JobSetup& setup) {
