@@ -27,6 +27,8 @@ HF_HOME = os.environ.get("HF_HOME") or str(
 NEW_USER = ["unshare", "--user", "--map-root-user", "--net"]
 PASS_SOCKET = "import socket as s; made = s.socket(); s.send_fds(s.socket(fileno=0), [b'.'], [made.fileno()])"
 
+Variables = Mapping[str, str | None]
+
 
 def are_possible() -> bool:
     if not all(shutil.which(tool, path=PATH) for tool in ("unshare", "nsenter", "ip", "tc")):
@@ -35,12 +37,14 @@ def are_possible() -> bool:
     return subprocess.run(trial, env={"PATH": PATH}, capture_output=True, check=False).returncode == 0
 
 
-def wait_until(condition: Callable[[], object], explain: Callable[[], object] = str) -> None:
+def wait_until(
+    condition: Callable[[], object], explain: Callable[[], object] = str, pause: float = 0.01
+) -> None:
     deadline = time.monotonic() + PATIENCE
     while not condition():
         if time.monotonic() > deadline:
             raise TimeoutError(explain())
-        time.sleep(0.01)
+        time.sleep(pause)
 
 
 class Namespace:
@@ -70,8 +74,8 @@ class Process:
     def is_running(self) -> bool:
         return self.child.poll() is None
 
-    def wait_for(self, condition: Callable[[], object]) -> None:
-        wait_until(lambda: condition() or not self.is_running(), self.log)
+    def wait_for(self, condition: Callable[[], object], pause: float = 0.01) -> None:
+        wait_until(lambda: condition() or not self.is_running(), self.log, pause)
         if not condition():
             raise ChildProcessError(self.log())
 
@@ -93,6 +97,9 @@ class Process:
         """Bytes; by default the peak RSS."""
         status = Path(f"/proc/{self.child.pid}/status").read_text()
         return int(status.split(f"{figure}:")[1].split()[0]) * 1024
+
+    def cpu_seconds(self) -> float:
+        return time.clock_gettime(~self.child.pid << 3 | 2)  # as clock_getcpuclockid makes it
 
     def peak_until_end(self) -> int:
         peak = 0
@@ -138,9 +145,7 @@ class Host(Namespace):
     def port(self, switch: int = 0) -> str:
         return f"port{switch}-{self.number}"
 
-    def start(
-        self, *arguments: object, cores: str = "", env: Mapping[str, str | None] | None = None
-    ) -> Process:
+    def start(self, *arguments: object, cores: str = "", env: Variables | None = None) -> Process:
         """Runs `shoal ARGUMENTS --json`. None removes a variable."""
         own = {
             "HF_HOME": HF_HOME,
@@ -155,13 +160,14 @@ class Host(Namespace):
         self.processes.append(Process(words, variables, self.home / str(len(self.processes))))
         return self.processes[-1]
 
-    def lend(self, *flags: object, cores: str = "") -> Process:
-        node = self.start("node", "--node-id", self.name, "--threads", 1, *flags, cores=cores)
+    def lend(self, *flags: object, cores: str = "", env: Variables | None = None) -> Process:
+        node = self.start("node", "--node-id", self.name, "--threads", 1, *flags, cores=cores, env=env)
         node.ready()
         return node
 
-    def lead(self, *arguments: object, cores: str = "") -> Process:
-        return self.start(*arguments, "--cluster", "--node-id", self.name, "--threads", 1, cores=cores)
+    def lead(self, *arguments: object, cores: str = "", env: Variables | None = None) -> Process:
+        flags = ["--cluster", "--node-id", self.name, "--threads", 1]
+        return self.start(*arguments, *flags, cores=cores, env=env)
 
     def unplug(self, switch: int = 0) -> None:
         """Its packets vanish without a word, while its interface stays up."""
@@ -184,15 +190,19 @@ class Host(Namespace):
         counters = Path(f"/proc/{self.holder.pid}/net/dev").read_text().split("eth0:")[1].split()
         return int(counters[0]) + int(counters[8])
 
-    @contextlib.contextmanager
-    def request(self, url: str, body: object = None) -> Iterator[http.client.HTTPResponse]:
-        """To a server on this host's loopback, through a socket that is made inside it."""
+    def new_socket(self) -> socket.socket:
+        """Made inside this host, where it stays wherever it is used."""
         ours, theirs = socket.socketpair()
         with ours, theirs:
             subprocess.run(
                 [*self.enter, sys.executable, "-S", "-c", PASS_SOCKET], stdin=theirs.fileno(), check=True
             )
-            inside = socket.socket(fileno=socket.recv_fds(ours, 1, 1)[1][0])
+            return socket.socket(fileno=socket.recv_fds(ours, 1, 1)[1][0])
+
+    @contextlib.contextmanager
+    def request(self, url: str, body: object = None) -> Iterator[http.client.HTTPResponse]:
+        """To a server on this host's loopback."""
+        inside = self.new_socket()
         port, path = url.removeprefix("http://127.0.0.1:").split("/", 1)
         with contextlib.closing(http.client.HTTPConnection("127.0.0.1", int(port))) as connection:
             connection.sock = inside

@@ -67,6 +67,25 @@ TEST_F(ArrangementTest, AVerySlowMachineOrLinkIsLeftOut) {
   EXPECT_NE(choice_.why.find("far   left out"), std::string::npos) << choice_.why;
 }
 
+TEST_F(ArrangementTest, APoorLinkBetweenNodesIsAvoided) {
+  using Pairs = std::set<std::pair<size_t, size_t>>;
+  const auto links = [&] { return links_between_nodes(choice_.chosen.value_or(Arrangement()), work_); };
+  for (const char* id : {"leader", "a", "b"}) add(id, 1, 1000);
+  EXPECT_EQ(chosen(), "leader*4 a*4 b*4");
+  EXPECT_EQ(links(), (Pairs{{2, 1}}));
+  machines_[2].node_links[1] = {1e-3, 10};
+  EXPECT_EQ(chosen(), "b:0-3 leader:4-7 a:8-11");
+  EXPECT_EQ(links(), Pairs());
+  EXPECT_NE(choice_.why.find("between a and b carries only 10 B"), std::string::npos) << choice_.why;
+  work_.bytes_between_ends = 1e6;
+  EXPECT_EQ(chosen(), "leader*6 a*6");
+
+  machines_[2].node_links[1] = kNoLink;
+  EXPECT_EQ(chosen("a=6,b=6"), "a:0-5 b:6-11");
+  EXPECT_FALSE(choice_.chosen.value_or(Arrangement()).fits);
+  EXPECT_NE(choice_.why.find("a and b cannot reach each other"), std::string::npos) << choice_.why;
+}
+
 TEST_F(ArrangementTest, ASlowMachineIsUsedIfItsMemoryIsNeeded) {
   add("leader", 1, 5);
   add("a", 1, 70);

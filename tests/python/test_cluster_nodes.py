@@ -1,5 +1,6 @@
 """Joining a cluster: keys, discovery and `shoal nodes`."""
 
+import json
 import stat
 
 
@@ -43,6 +44,36 @@ def test_nodes_are_found_on_every_network_and_reached_by_the_faster(lan):
         f"{host.address()}:7447" for host in (both, quiet)
     ]
     assert not listing["absent"]
+
+
+def test_a_slow_link_between_two_nodes_is_found_and_avoided(lan, tiny_model, tmp_path):
+    here, a, b = lan.add("here", "a", "b")
+    for host in (a, b):
+        host.isolate()
+        host.connect(1)
+        host.lend("--memory", "800MB")
+    a.slow_down("400kbit", switch=1)
+    config = json.loads((tiny_model() / "config.json").read_text())
+    config |= {"hidden_size": 512, "intermediate_size": 1536, "num_hidden_layers": 6}
+    (tmp_path / "config.json").write_text(json.dumps(config | {"tie_word_embeddings": False}))
+    job = [
+        "plan",
+        "train",
+        tmp_path / "config.json",
+        "--seq-len",
+        256,
+        "--batch-size",
+        24,
+        "--memory",
+        "900MB",
+    ]
+
+    stages = here.lead(*job, "--mesh", "pipeline=3").finish()
+    assert [node["id"] for node in stages["nodes"]][1] == "here"
+    assert "The link between a and b carries only" in stages["placement"]
+    fastest = here.lead(*job).finish()
+    used = [node["id"] for node in fastest["nodes"]]
+    assert not {"a", "b"} <= set(used) or (used[1] == "here" and fastest["mesh"] == stages["mesh"])
 
 
 def test_another_key_is_refused_and_the_node_goes_on(lan):

@@ -4,6 +4,7 @@
 #include <array>
 #include <cmath>
 #include <numeric>
+#include <ranges>
 #include <set>
 #include <utility>
 
@@ -14,6 +15,8 @@ namespace shoal::cluster {
 namespace {
 
 using Machines = std::vector<size_t>;  // indices of candidates
+
+constexpr double kMuchSlower = 10;  // of links, whose timings are rough
 
 int64_t passes_of(const Part& part) { return (part.examples + part.micro_batch - 1) / part.micro_batch; }
 
@@ -60,6 +63,7 @@ class Arranger {
     }
     result.seconds +=
         slowest + slowest_update + (result.has_replicas() ? merging_seconds(order) : ends_seconds(order));
+    result.fits = result.fits && std::isfinite(result.seconds);
     return result;
   }
 
@@ -80,7 +84,17 @@ class Arranger {
                              [&](size_t one) { return machines_[one].memory; });
     std::ranges::rotate(largest_at_ends, largest_at_ends.begin() + 1);
     std::optional<Arrangement> best;
-    for (const Machines& order : {chosen, largest_at_ends}) {
+    std::vector<Machines> orders = {chosen, largest_at_ends};
+    // Turned so that its slowest link lies between the last stage and the first, which need it least.
+    Machines& turned = orders.emplace_back(chosen);
+    const auto link_into = [&](size_t place) {
+      return sending(chosen[(place + chosen.size() - 1) % chosen.size()], chosen[place],
+                     work_.bytes_between_stages);
+    };
+    const size_t slowest = std::ranges::max(std::views::iota(size_t{0}, chosen.size()), {}, link_into);
+    std::ranges::rotate(turned, turned.begin() + static_cast<ptrdiff_t>(slowest));
+    if (chosen.size() < 3 || link_into(slowest) <= kMuchSlower * link_into(0)) orders.pop_back();
+    for (const Machines& order : orders) {
       for (const int64_t micro_batch : work_.micro_batches) {
         const std::vector<int64_t> counts =
             cheapest_split(order.size(), work_.layers, further_passes(stage_part(order, 0, {}, micro_batch)),
@@ -163,12 +177,13 @@ class Arranger {
   }
 
  private:
-  // Only the leader's links are timed. Between two nodes, the worse of their two is assumed.
   double sending(size_t from, size_t to, double bytes) const {
-    const auto from_leader = [&](size_t one) {
-      return one == 0 ? 0 : machines_[one].link.seconds_for(bytes);
-    };
-    return from == to ? 0 : std::max(from_leader(from), from_leader(to));
+    if (from == to) return 0;
+    const auto [earlier, later] = std::minmax(from, to);
+    const Candidate& node = machines_[later];
+    if (earlier == 0) return node.link.seconds_for(bytes);
+    const auto timed = node.node_links.find(earlier);
+    return timed == node.node_links.end() ? 0 : timed->second.seconds_for(bytes);
   }
 
   // After the first micro-batch has gone through every stage, the slowest sets the pace.
@@ -198,10 +213,11 @@ class Arranger {
   // Each replica sends and receives all but its own share twice: to be summed, and as sums.
   double merging_seconds(const Machines& order) const {
     const auto count = static_cast<double>(order.size());
+    const double bytes = work_.bytes_between_replicas.value_or(0) * 2 * (count - 1) / count;
     double seconds = 0;
-    for (const size_t machine : order)
-      seconds =
-          std::max(seconds, 2 * sending(0, machine, *work_.bytes_between_replicas * 2 * (count - 1) / count));
+    for (const size_t machine : order) {
+      for (const size_t other : order) seconds = std::max(seconds, 2 * sending(machine, other, bytes));
+    }
     return seconds;
   }
 
@@ -242,8 +258,9 @@ std::string title_of(const std::vector<Candidate>& machines, const Arrangement& 
 
 std::string account_of(const std::vector<Candidate>& machines, const Workload& work,
                        const Arrangement& arrangement, std::string_view why_left_out) {
-  std::string text =
-      fmt::format("{}, about {} a step", title_of(machines, arrangement), duration_text(arrangement.seconds));
+  std::string text = title_of(machines, arrangement);
+  if (std::isfinite(arrangement.seconds))
+    text += fmt::format(", about {} a step", duration_text(arrangement.seconds));
   size_t width = 0;
   for (const Candidate& machine : machines) width = std::max(width, machine.id.size());
   for (size_t place = 0; place < arrangement.parts.size(); ++place) {
@@ -314,10 +331,25 @@ ArrangementChoice choose_by_speed(const std::vector<Candidate>& machines, const 
   return {best->second, why, is_held_back};
 }
 
-}  // namespace
+std::string account_of_poor_links(const std::vector<Candidate>& machines) {
+  std::string text;
+  for (const Candidate& node : machines) {
+    for (const auto& [index, link] : node.node_links) {
+      const Candidate& other = machines[index];
+      if (std::isinf(link.latency)) {
+        text += fmt::format("\n  {} and {} cannot reach each other", other.id, node.id);
+      } else if (link.bytes_per_second * kMuchSlower <
+                 std::min(node.link.bytes_per_second, other.link.bytes_per_second)) {
+        text += fmt::format("\n  The link between {} and {} carries only {} a second", other.id, node.id,
+                            human_bytes(static_cast<uint64_t>(link.bytes_per_second)));
+      }
+    }
+  }
+  return text;
+}
 
-ArrangementChoice choose_arrangement(const std::vector<Candidate>& machines, const Workload& work,
-                                     const Demands& demands) {
+ArrangementChoice choose_by_split(const std::vector<Candidate>& machines, const Workload& work,
+                                  const Demands& demands) {
   const LayerSplit& split = demands.split;
   if (split.kind == LayerSplit::Kind::speed) return choose_by_speed(machines, work, demands);
   const Arranger arranger(machines, work);
@@ -342,6 +374,30 @@ ArrangementChoice choose_arrangement(const std::vector<Candidate>& machines, con
   const Arrangement arrangement = arranger.stages_of(order, counts);
   return {arrangement, account_of(machines, work, arrangement, "--layer-split gives it no layers"),
           !arrangement.fits};
+}
+
+}  // namespace
+
+std::set<std::pair<size_t, size_t>> links_between_nodes(const Arrangement& arrangement,
+                                                        const Workload& work) {
+  const std::vector<Part>& parts = arrangement.parts;
+  std::set<std::pair<size_t, size_t>> links;
+  for (size_t one = 0; one < parts.size(); ++one) {
+    for (size_t other = one + 1; other < parts.size(); ++other) {
+      const bool are_tied_ends = one == 0 && other + 1 == parts.size() && work.bytes_between_ends > 0;
+      const auto [earlier, later] = std::minmax(parts[one].machine, parts[other].machine);
+      if (earlier != 0 && (arrangement.has_replicas() || other == one + 1 || are_tied_ends))
+        links.emplace(later, earlier);
+    }
+  }
+  return links;
+}
+
+ArrangementChoice choose_arrangement(const std::vector<Candidate>& machines, const Workload& work,
+                                     const Demands& demands) {
+  ArrangementChoice choice = choose_by_split(machines, work, demands);
+  choice.why += account_of_poor_links(machines);
+  return choice;
 }
 
 }  // namespace shoal::cluster

@@ -1,7 +1,9 @@
 // Which machines do which part of a job.
 #pragma once
 
+#include <map>
 #include <optional>
+#include <set>
 
 #include "shoal/cluster/layer_split.h"
 #include "shoal/cluster/link_speed.h"
@@ -13,6 +15,9 @@ struct Candidate {
   std::string id;
   uint64_t memory = 0;  // 0 for a machine that has other work, and is not to be mentioned
   LinkSpeed link;       // from the first candidate, which leads the job and has none
+  // To nodes before it, by their index. One that has not been timed is taken to cost nothing, so that an
+  // arrangement is the best only once all its links_between_nodes() have been.
+  std::map<size_t, LinkSpeed> node_links;
 };
 
 // What one machine would do in a step.
@@ -73,6 +78,9 @@ struct Demands {
   int64_t stages = 0;
   int64_t replicas = 0;
 };
+
+// Those that carry tensors, each as (later, earlier) candidate.
+std::set<std::pair<size_t, size_t>> links_between_nodes(const Arrangement& arrangement, const Workload& work);
 
 // A manual split that names a missing machine is taken as `speed`. Throws InputError for one that does not
 // add up to the model's layers.

@@ -1,6 +1,8 @@
 // What it takes to send something to another machine.
 #pragma once
 
+#include <cmath>
+
 namespace shoal::cluster {
 
 struct LinkSpeed {
@@ -9,5 +11,8 @@ struct LinkSpeed {
 
   double seconds_for(double bytes) const { return latency + bytes / bytes_per_second; }
 };
+
+// Between machines that cannot reach each other.
+constexpr LinkSpeed kNoLink = {INFINITY, 1};
 
 }  // namespace shoal::cluster

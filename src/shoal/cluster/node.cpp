@@ -86,8 +86,23 @@ void Node::take_call(std::unique_ptr<Connection> connection) {
 void Node::answer_survey(Connection& connection) {
   connection.say(status().to_json());
   for (;;) {
-    const bool wants_figures = connection.hear().at("ask") == "figures";
-    connection.say(wants_figures ? Json{{"figures", figures()}} : Json::object());
+    const Json question = connection.hear();
+    if (question.at("ask") == "figures") {
+      connection.say({{"figures", figures()}});
+    } else if (question.at("ask") == "link") {
+      connection.say(time_link_to(NodeStatus::from_json(question.at("to"))));
+    } else {
+      connection.say(Json::object());
+    }
+  }
+}
+
+Json Node::time_link_to(const NodeStatus& other) const {
+  try {
+    const LinkSpeed speed = network_.fastest_route(other.addresses, other.instance, true).speed;
+    return {{"latency", speed.latency}, {"bytes_per_second", speed.bytes_per_second}};
+  } catch (const ConnectionLost& lost) {
+    return {{"error", lost.what()}};
   }
 }
 
@@ -107,8 +122,6 @@ void Node::work(std::unique_ptr<Connection> leader, const Json& greeting) {
     options_.follow(links);
     // The others may still need our connections to be open.
     while (!links->loss()) std::this_thread::sleep_for(kNodePoll);
-  } catch (const std::bad_alloc&) {
-    links->abandon("out of memory");
   } catch (const std::exception& error) {
     links->abandon(error.what());
   }

@@ -46,6 +46,7 @@ class Node {
 
   void take_call(std::unique_ptr<Connection> connection);
   void answer_survey(Connection& connection);
+  Json time_link_to(const NodeStatus& other) const;
   void work(std::unique_ptr<Connection> leader, const Json& greeting);
   std::shared_ptr<NodeLinks> begin_job(const Json& greeting);
   void link_up(NodeLinks& links, const Json& greeting);

@@ -1,5 +1,7 @@
 #include "shoal/cluster/roster.h"
 
+#include <malloc.h>
+
 #include <algorithm>
 
 #include "shoal/base/json.h"
@@ -9,14 +11,22 @@
 namespace shoal::cluster {
 namespace {
 
-// A member's addresses as another machine should try them. One on loopback can only have been reached from
-// its own machine, which is the leader's.
-std::vector<Address> addresses_for(const NodeStatus& caller, const Member& called) {
-  if (caller.machine == called.status.machine) return {called.route.address};
-  std::vector<Address> addresses = called.status.addresses;
-  if (!called.route.address.is_loopback() && std::ranges::count(addresses, called.route.address) == 0)
-    addresses.push_back(called.route.address);
-  return addresses;
+// A member, with its addresses as another machine should try them. One on loopback can only have been reached
+// from its own machine, which is the leader's.
+Json introduction(const NodeStatus& caller, const Member& called) {
+  NodeStatus status = called.status;
+  const Address& known = called.route.address;
+  if (caller.machine == status.machine) status.addresses = {known};
+  if (!known.is_loopback() && std::ranges::count(status.addresses, known) == 0)
+    status.addresses.push_back(known);
+  return status.to_json();
+}
+
+Json ask_member(const Network& network, const Member& member, const Json& question) {
+  const std::unique_ptr<Connection> survey = network.call(member.route.address, {{"purpose", "survey"}});
+  answer_on(*survey);
+  survey->say(question);
+  return answer_on(*survey);
 }
 
 }  // namespace
@@ -127,10 +137,7 @@ void Roster::time_newcomers(const std::vector<Reply>& replies, const std::functi
     }
   }
   auto figures = start_each(newcomers, [this](const Member& member) {
-    const std::unique_ptr<Connection> survey = network_.call(member.route.address, {{"purpose", "survey"}});
-    answer_on(*survey);
-    survey->say({{"ask", "figures"}});
-    return answer_on(*survey).at("figures").get<std::string>();
+    return ask_member(network_, member, {{"ask", "figures"}}).at("figures").get<std::string>();
   });
   if (meanwhile && !newcomers.empty()) meanwhile();
   for (size_t i = 0; i < newcomers.size(); ++i) {
@@ -157,9 +164,20 @@ std::string Roster::unused_id(const NodeStatus& status, const std::vector<Reply>
   return id;
 }
 
+LinkSpeed time_link_between(const Network& network, const Member& caller, const Member& called) {
+  try {
+    const Json speed =
+        ask_member(network, caller, {{"ask", "link"}, {"to", introduction(caller.status, called)}});
+    return {speed.at("latency"), speed.at("bytes_per_second")};
+  } catch (const ConnectionLost&) {
+    return kNoLink;
+  }
+}
+
 std::shared_ptr<NodeLinks> enlist(const Network& network, const NodeStatus& self,
                                   const std::vector<Member>& members, const std::vector<Duty>& duties,
                                   double patience, const NodeLinks::OnLoss& on_loss) {
+  ::malloc_trim(0);  // what planning freed is of no use to the connections' threads
   std::vector<std::string> ids = {self.id};
   for (const Member& member : members) ids.push_back(member.status.id);
   auto links = std::make_shared<NodeLinks>(0, std::move(ids), on_loss);
@@ -167,11 +185,7 @@ std::shared_ptr<NodeLinks> enlist(const Network& network, const NodeStatus& self
   for (int rank = 1; rank < links->size(); ++rank) {
     const Member& member = members[rank - 1];
     Json ranks = Json::array({self.to_json()});
-    for (const Member& other : members) {
-      NodeStatus status = other.status;
-      status.addresses = addresses_for(member.status, other);
-      ranks.push_back(status.to_json());
-    }
+    for (const Member& other : members) ranks.push_back(introduction(member.status, other));
     const Json greeting = {{"purpose", "job"}, {"job", job},           {"rank", rank},
                            {"ranks", ranks},   {"patience", patience}, {"duty", duties[rank - 1].to_json()}};
     links->attach(rank, network.call(member.route.address, greeting, patience));

@@ -72,6 +72,9 @@ class Roster {
   std::map<Address, std::string> instance_at_;  // where each was last heard
 };
 
+// Has one node time its link to another. kNoLink if either does not answer.
+LinkSpeed time_link_between(const Network& network, const Member& caller, const Member& called);
+
 // Opens links between this machine, as rank 0, and the members, in their order. `duties` has one for each
 // member. A machine that is silent for `patience` seconds is lost. Throws RankLost.
 std::shared_ptr<NodeLinks> enlist(const Network& network, const NodeStatus& self,

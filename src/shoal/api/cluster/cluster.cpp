@@ -49,8 +49,8 @@ std::vector<Candidate> candidates_of(const std::vector<Member>& machines) {
 }
 
 // A later way is taken where it is clearly faster, as when it saves a slow machine from being needed.
-ClusterPlan fastest_way(ClusterPlan plan, const std::vector<Workload>& ways, const Demands& demands) {
-  const std::vector<Candidate> candidates = candidates_of(plan.machines);
+ClusterPlan fastest_way(ClusterPlan plan, const std::vector<Candidate>& candidates,
+                        const std::vector<Workload>& ways, const Demands& demands) {
   double best = INFINITY;
   for (size_t way = 0; way < ways.size(); ++way) {
     ArrangementChoice choice = choose_arrangement(candidates, ways[way], demands);
@@ -65,13 +65,14 @@ ClusterPlan fastest_way(ClusterPlan plan, const std::vector<Workload>& ways, con
   return plan;
 }
 
-ClusterPlan with_prefill_apart(ClusterPlan plan, const std::vector<Workload>& ways, const Recipe& recipe) {
+ClusterPlan with_prefill_apart(ClusterPlan plan, const std::vector<Candidate>& all,
+                               const std::vector<Workload>& ways, const Recipe& recipe) {
   for (size_t way = 0; way < ways.size() && !plan.fits; ++way) {
     plan.way = way;
     plan.arrangements.clear();
     plan.why = "prefill apart from decoding";
     for (const bool prefills : {false, true}) {
-      std::vector<Candidate> candidates = candidates_of(plan.machines);
+      std::vector<Candidate> candidates = all;
       for (Candidate& candidate : candidates) {
         if ((std::ranges::count(recipe.prefill_nodes, candidate.id) > 0) != prefills) candidate.memory = 0;
       }
@@ -161,6 +162,7 @@ Assembly Cluster::assemble(const WaysOf& ways) {
     links_.clear();
     watcher_ = {};
     duties_.clear();
+    if (has_lost_) node_links_.clear();
     has_lost_ = has_better_ = false;
     const ClusterPlan plan = has_begun_ ? wait_for_plan(ways) : fitting_first_plan(ways);
     has_begun_ = true;
@@ -206,20 +208,47 @@ bool Cluster::is_available(const Member& member) {
   return !is_busy && Clock::now() >= failures_[status.instance].rests_until;
 }
 
+// Timing every link between nodes would take long, so only those that the best plan so far relies on are.
 ClusterPlan Cluster::arrange(const Attendance& attendance, const WaysOf& ways) {
   ClusterPlan open{{self_}};
   for (const Member& member : attendance.members) {
     if (is_available(member)) open.machines.push_back(member);
   }
   const std::vector<Workload> workloads = ways(open.machines);
+  for (std::vector<Candidate> candidates = candidates_of(open.machines);;) {
+    ClusterPlan plan = choose(open, candidates, workloads);
+    bool has_learnt = false;
+    for (const Arrangement& arrangement : plan.arrangements) {
+      for (const auto& [later, earlier] : links_between_nodes(arrangement, workloads[plan.way])) {
+        if (candidates[later].node_links.contains(earlier)) continue;
+        candidates[later].node_links[earlier] = link_between(open.machines[later], open.machines[earlier]);
+        has_learnt = true;
+      }
+    }
+    if (!has_learnt) return plan;
+  }
+}
+
+// A link that is down is tried again for the next plan.
+LinkSpeed Cluster::link_between(const Member& caller, const Member& called) {
+  const std::pair<std::string, std::string> ends =
+      std::minmax(caller.status.instance, called.status.instance);
+  if (const auto known = node_links_.find(ends); known != node_links_.end()) return known->second;
+  const LinkSpeed speed = time_link_between(network_, caller, called);
+  if (std::isfinite(speed.latency)) node_links_[ends] = speed;
+  return speed;
+}
+
+ClusterPlan Cluster::choose(const ClusterPlan& open, const std::vector<Candidate>& candidates,
+                            const std::vector<Workload>& ways) const {
   const bool has_prefill_apart = !recipe_.prefill_nodes.empty() && missing_name(open.machines).empty();
-  ClusterPlan plan = has_prefill_apart ? with_prefill_apart(open, workloads, recipe_)
-                                       : fastest_way(open, workloads, demands_);
+  ClusterPlan plan = has_prefill_apart ? with_prefill_apart(open, candidates, ways, recipe_)
+                                       : fastest_way(open, candidates, ways, demands_);
   if (recipe_.force && plan.arrangements.empty())
-    plan = fastest_way(open, workloads, {{LayerSplit::Kind::memory}});
+    plan = fastest_way(open, candidates, ways, {{LayerSplit::Kind::memory}});
   plan.fits = plan.fits || recipe_.force;
   // Going on matters more than how the job was asked to be placed.
-  return plan.fits || !has_begun_ ? plan : fastest_way(open, workloads, {});
+  return plan.fits || !has_begun_ ? plan : fastest_way(open, candidates, ways, {});
 }
 
 std::string Cluster::missing_name(const std::vector<Member>& machines) const {

@@ -68,6 +68,9 @@ class Cluster {
   Attendance look(const std::set<std::string>& in_use = {});
   bool is_available(const Member& member);
   ClusterPlan arrange(const Attendance& attendance, const WaysOf& ways);
+  ClusterPlan choose(const ClusterPlan& open, const std::vector<Candidate>& candidates,
+                     const std::vector<Workload>& ways) const;
+  LinkSpeed link_between(const Member& caller, const Member& called);
   std::string missing_name(const std::vector<Member>& machines) const;
   ClusterPlan fitting_first_plan(const WaysOf& ways);
   ClusterPlan wait_for_plan(const WaysOf& ways);
@@ -87,8 +90,9 @@ class Cluster {
   Network network_;
   Roster roster_;
   bool has_begun_ = false;
-  std::map<std::string, Duty> duties_;  // by instance, as are the next two
+  std::map<std::string, Duty> duties_;  // by instance, as are the next three
   std::set<std::string> ever_enlisted_;
+  std::map<std::pair<std::string, std::string>, LinkSpeed> node_links_;  // timed since the last loss
 
   mutable std::mutex mutex_;
   std::map<std::string, Failures> failures_;
