@@ -15,7 +15,7 @@ void write_answers(const Path& path, FileSystem& files, std::vector<uint64_t>& w
   const std::vector<uint64_t> ids = {1, 2, 3, 4};
   Reporter silence;
   OutputFile output(path, files, silence);
-  output.begin(ids, {{"MODEL", "m"}});
+  output.begin(ids, {{"MODEL", "m"}}, {});
   for (const uint64_t id : {3, 2, 4, 1}) {
     if (output.has(id)) continue;
     output.append(id,

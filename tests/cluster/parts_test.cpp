@@ -101,7 +101,7 @@ class BlobCacheTest : public ::testing::Test {
   }
 
   test::TempDir folder_;
-  BlobCache cache_{real_file_system(), folder_.path(), 10};
+  BlobCache cache_{real_file_system(), folder_.path()};
   int fetched_ = 0;
 };
 
@@ -121,6 +121,23 @@ TEST_F(BlobCacheTest, KeepsNothingUnderAWrongName) {
   EXPECT_TRUE(list_folder(folder_.path()).empty());
 }
 
+TEST_F(BlobCacheTest, WhatIsKeptUnderANameIsFoundByItsHashToo) {
+  EXPECT_FALSE(cache_.kept_as("../a name"));
+  const auto fill = [](const auto& append) {
+    append("weig");
+    append("hts");
+  };
+  EXPECT_EQ(cache_.keep_as("../a name", fill).bytes, "weights");
+  cache_.trim(10);
+  EXPECT_EQ(cache_.kept_as("../a name").value_or(HostTensor()).bytes, "weights");
+  EXPECT_EQ(get("weights"), "weights");
+  EXPECT_EQ(fetched_, 0);
+  folder_.write(Sha256().add("weights").hex(), "weighty");
+  EXPECT_FALSE(cache_.kept_as("../a name"));
+  cache_.trim(0);
+  EXPECT_TRUE(list_folder(folder_.path()).empty());
+}
+
 TEST_F(BlobCacheTest, DropsWhatWasUsedLongestAgo) {
   for (const char* bytes : {"first", "other", "third"}) {
     get(bytes);
@@ -128,7 +145,7 @@ TEST_F(BlobCacheTest, DropsWhatWasUsedLongestAgo) {
                                      std::chrono::file_clock::now() - std::chrono::minutes(9 - fetched_));
   }
   get("first");
-  cache_.trim();
+  cache_.trim(10);
   EXPECT_EQ(list_folder(folder_.path()).size(), 2);
   EXPECT_FALSE(path_exists(folder_ / Sha256().add("other").hex()));
 }

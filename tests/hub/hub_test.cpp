@@ -6,6 +6,7 @@
 #include <map>
 
 #include "hub/mock_server.h"
+#include "shoal/hub/remote_repo.h"
 #include "support/errors.h"
 #include "support/files.h"
 #include "support/warnings.h"
@@ -105,6 +106,36 @@ TEST_F(Hub, FetchesShardsOrAnAdapter) {
     return request.path == "/org/name/resolve/refs%2Fpr%2F1/config.json";
   };
   EXPECT_TRUE(std::ranges::any_of(hub.take_requests(), asked_by_name));
+}
+
+TEST_F(Hub, APartComesFromWhereTheFileIsKeptDespiteAnExpiredLinkAndABrokenConnection) {
+  int calls = 0;
+  on_storage = [&](const MockRequest& request) -> MockReply {
+    if (++calls == 2) return {403};
+    const std::string range = request.header("Range").substr(6);
+    const size_t first = std::stoul(range);
+    const size_t last = std::stoul(range.substr(range.find('-') + 1));
+    return {206,
+            {"Content-Range: bytes " + range + "/10"},
+            large.content.substr(first, last + 1 - first),
+            calls == 3 ? 2 : std::string::npos};
+  };
+  settings.token = "secret";
+  RemoteRepo remote("org/name", settings, real_file_system(), warnings, RemoteRepo::Need::required);
+  RemoteFile file = remote.find(commit, "model.safetensors").value_or(RemoteFile());
+  const auto read = [&](int64_t offset, int64_t size) {
+    std::string part;
+    remote.read(file, offset, size, [&](std::string_view bytes) { part += bytes; });
+    return part;
+  };
+  EXPECT_EQ(read(0, 2), "01");
+  EXPECT_EQ(hub.take_requests().size(), 1);
+  EXPECT_EQ(read(3, 5), "34567");
+  for (const MockRequest& request : storage.take_requests())
+    EXPECT_EQ(request.text.find("secret"), std::string::npos);
+
+  on_storage = [&](const MockRequest&) { return MockReply{200, {}, large.content}; };
+  EXPECT_ERROR(read(0, 2), "does not send parts");
 }
 
 TEST_F(Hub, TheTokenDoesNotFollowARedirectToAnotherPort) {

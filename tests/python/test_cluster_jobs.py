@@ -59,7 +59,7 @@ def test_three_small_nodes_train_and_serve_a_model_that_none_can_hold(shoal, lan
     leader = here.lead(*job, *F32, "--memory", size // 3, "--out", tmp_path / "run")
     peak = leader.peak_until_end()
     leader.finish()
-    assert peak < size * 2 / 3  # it has passed on the model, and a checkpoint of three times that
+    assert peak < size / 2  # it has passed on the model, and a checkpoint of three times that
     assert_same_training(tmp_path / "run", tmp_path / "alone")
     check_and_end(nodes)
 

@@ -39,7 +39,7 @@ class BatchJob::Impl {
     if (!recipe.endpoint.empty()) responder_ = batch::remote_responder(recipe, reporter);
     const batch::AnswerSource source = batch::describe_answer_source(recipe, reporter);
     const bool has_work = plan(source.has_template);
-    output_.begin(ids_, source.settings);
+    output_.begin(ids_, source.settings, source.synonyms);
     result_ = {.requests = std::ssize(ids_), .answered = output_.size(), .resumed = output_.size()};
     if (has_work && result_.resumed > 0)
       reporter.info(fmt::format("Resuming: {} of {} requests have their answers",

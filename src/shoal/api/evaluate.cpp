@@ -44,7 +44,7 @@ void refuse_unless_scoring_fits(const JobSetup& setup, const plan::PaperModel& m
 }  // namespace
 
 Evaluation evaluate(const Recipe& recipe, Reporter& reporter, const RankSource& ranks) {
-  const ModelSource source = open_recipe_model(recipe, HubFiles::weights, reporter);
+  const ModelSource source = open_recipe_model(recipe, files_to_run(recipe), reporter);
   const ModelDescription description = describe_model(recipe, source, chat_options(recipe));
   Model model(description.config);
   JobSetup setup{.kind = JobKind::evaluate,

@@ -2,6 +2,7 @@
 
 #include <random>
 
+#include "shoal/api/cluster/hub_tensors.h"
 #include "shoal/api/data_options.h"
 #include "shoal/api/devices.h"
 #include "shoal/backends/cpu/cpu_backend.h"
@@ -79,7 +80,8 @@ DataContext data_context_for(const Recipe& recipe, const ModelDescription& descr
 }
 
 NamedTensors checked_weights(const Model& model, const ModelSource& source) {
-  NamedTensors weights = canonical_weights(model, source.weights, source.weights_origin);
+  NamedTensors weights =
+      canonical_weights(model, source.weights, source.weights_origin, cluster::have_equal_bytes);
   check_weights(model, weights, source.weights_origin);
   return weights;
 }

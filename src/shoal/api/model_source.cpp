@@ -2,6 +2,8 @@
 
 #include <charconv>
 
+#include "shoal/api/cluster/hub_tensors.h"
+#include "shoal/base/memory.h"
 #include "shoal/base/wording.h"
 #include "shoal/formats/model_weights.h"
 #include "shoal/train/optimizer.h"
@@ -49,24 +51,47 @@ class ModelOpener {
     ModelSource source{reference, reference, folder / "config.json", folder, {}, folder.string()};
     if (tensors != nullptr) {
       source.weights.tensors = *tensors;
-    } else if (wanted_ == HubFiles::weights) {
+    } else if (wants_weights()) {
       if (!fs::exists(source.config_file)) {
         fail_input("{} is not a model: it has no config.json or adapter_config.json, and is not a run",
                    folder.string());
       }
-      source.weights = read_model_weights(folder);
+      const bool may_stay_on_hub = wanted_ == HubFiles::outline && !reference.commit.empty();
+      source.weights = may_stay_on_hub ? hub_weights(folder, reference) : read_model_weights(folder);
     }
     return source;
   }
 
  private:
+  bool wants_weights() const { return wanted_ >= HubFiles::outline; }
+
+  HubSettings hub_settings() const {
+    HubSettings settings = HubSettings::from_environment();
+    settings.should_stop = [stop = stop_] { return stop != nullptr && stop->load(); };
+    return settings;
+  }
+
+  StoredTensors hub_weights(const Path& folder, const ModelReference& reference) const {
+    const HubSettings settings = hub_settings();
+    try {
+      return cluster::open_hub_tensors(reference.name, {folder, reference.commit}, settings, reporter_);
+    } catch (const DownloadStopped&) {
+      throw;
+    } catch (const Error& error) {
+      reporter_.info(fmt::format("Trying to download {} whole: {}", reference.name, error.what()));
+    }
+    const HubId id{reference.name, reference.commit};
+    return read_model_weights(
+        fetch_from_hub(id, HubFiles::weights, settings, real_file_system(), reporter_).folder);
+  }
+
   static ModelReference local_reference(const Path& path) {
     const Path whole = fs::absolute(path).lexically_normal();
     return {(whole.has_filename() ? whole : whole.parent_path()).string()};
   }
 
   ModelSource open_config_file(const Path& file) const {
-    if (wanted_ == HubFiles::weights || file.extension() == ".safetensors" || file.extension() == ".gguf") {
+    if (wants_weights() || file.extension() == ".safetensors" || file.extension() == ".gguf") {
       fail_input("{} is a file; name the model's folder, or train a config with --from-scratch",
                  file.string());
     }
@@ -87,9 +112,8 @@ class ModelOpener {
     const std::string hint = did_you_mean(model, neighbours);
     if (!id) fail_input("there is no model at {}, and it is not a Hub id{}", model, hint);
     try {
-      HubSettings settings = HubSettings::from_environment();
-      settings.should_stop = [this] { return stop_ != nullptr && stop_->load(); };
-      const HubSnapshot snapshot = fetch_from_hub(*id, wanted_, settings, real_file_system(), reporter_);
+      const HubSnapshot snapshot =
+          fetch_from_hub(*id, wanted_, hub_settings(), real_file_system(), reporter_);
       return open_folder(snapshot.folder, {id->repo, snapshot.commit});
     } catch (const DownloadStopped&) {
       throw;
@@ -119,7 +143,7 @@ class ModelOpener {
     if (has_tokenizer(folder)) source.text_folder = folder;
     if (tensors != nullptr) {
       source.adapter = make_adapter(config, *tensors, folder.string());
-    } else if (wanted_ == HubFiles::weights) {
+    } else if (wants_weights()) {
       const Path file = folder / kAdapterWeightsFile;
       const StoredTensors stored = read_safetensors(file);
       for (const auto& [name, dtype] : stored.unsupported)
@@ -132,7 +156,7 @@ class ModelOpener {
   ModelSource open_run(const RunPaths& run, const std::string& which) const {
     if (which.empty() && fs::exists(run.model()))
       return open_folder(run.model(), local_reference(run.model()));
-    if (wanted_ != HubFiles::weights) return open_folder(run.model_files(), {});
+    if (!wants_weights()) return open_folder(run.model_files(), {});
     const Checkpoint checkpoint = choose_checkpoint(run, which);
     reporter_.info(fmt::format("Using step {} of {}", checkpoint.step, run.root.string()));
     const NamedTensors tensors = model_tensors(whole_tensors(checkpoint.tensors));
@@ -169,18 +193,25 @@ ModelSource open_model(const std::string& model, const std::string& base, HubFil
 }
 
 ModelSource open_checkpoint(const RunPaths& run, const Checkpoint& checkpoint, const std::string& base,
-                            Reporter& reporter, const std::atomic<bool>* stop) {
+                            HubFiles wanted, Reporter& reporter, const std::atomic<bool>* stop) {
   const NamedTensors tensors = model_tensors(whole_shapes(checkpoint.tensors));
-  return ModelOpener(base, HubFiles::weights, reporter, stop).open_folder(run.model_files(), {}, &tensors);
+  return ModelOpener(base, wanted, reporter, stop).open_folder(run.model_files(), {}, &tensors);
+}
+
+HubFiles files_to_run(const Recipe& recipe) {
+  return recipe.cluster && recipe.init_fresh.empty() ? HubFiles::outline : HubFiles::weights;
 }
 
 ModelSource open_recipe_model(const Recipe& recipe, HubFiles wanted, Reporter& reporter,
                               const std::atomic<bool>* stop) {
   const bool needs_no_model =
-      wanted != HubFiles::weights && !(recipe.config.empty() && recipe.tokenizer.empty());
+      wanted < HubFiles::outline && !(recipe.config.empty() && recipe.tokenizer.empty());
   ModelSource source;
   if (!recipe.model.empty() || !needs_no_model)
     source = open_model(recipe.model, recipe.base, wanted, reporter, stop);
+  if (cluster::has_tensors_on_hub(source.weights.tensors))
+    cluster::BlobCache(real_file_system(), cluster::weight_cache_folder())
+        .trim(parse_size(recipe.cache_size, "--cache-size"));
   if (!recipe.tokenizer.empty()) {
     source.text_folder = open_model(recipe.tokenizer, "", HubFiles::tokenizer, reporter, stop).text_folder;
     if (!has_tokenizer(source.text_folder))

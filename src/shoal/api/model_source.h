@@ -33,14 +33,18 @@ struct ModelSource {
 };
 
 // `model` is a Hub id, a model or adapter folder, a config file, or a run (RUN, RUN@best, RUN@120). `base`,
-// if not empty, replaces an adapter's. Weights are fetched and mapped only for HubFiles::weights.
+// if not empty, replaces an adapter's. Weights are fetched and mapped only for HubFiles::weights; with
+// HubFiles::outline, those that the cache lacks stay on the Hub (see cluster/hub_tensors.h).
 // Here and below, setting `stop` ends a download with DownloadStopped.
 ModelSource open_model(const std::string& model, const std::string& base, HubFiles wanted, Reporter& reporter,
                        const std::atomic<bool>* stop = nullptr);
 
 // The model in one of a run's checkpoints, whose own tensors are given without their bytes.
 ModelSource open_checkpoint(const RunPaths& run, const Checkpoint& checkpoint, const std::string& base,
-                            Reporter& reporter, const std::atomic<bool>* stop = nullptr);
+                            HubFiles wanted, Reporter& reporter, const std::atomic<bool>* stop = nullptr);
+
+// What a job that runs the model wants: on a cluster, each machine fetches its own weights.
+HubFiles files_to_run(const Recipe& recipe);
 
 // The recipe's model and tokenizer. It may name no model if it has a whole config.
 ModelSource open_recipe_model(const Recipe& recipe, HubFiles wanted, Reporter& reporter,

@@ -21,7 +21,7 @@ openai::ServedName served_name(std::string name, int32_t adapter, TextCodec code
 openai::ServedName add_served_adapter(ServingJob& job, const std::string& name, const std::string& path,
                                       int32_t index, const Recipe& recipe, Reporter& reporter) try {
   const std::string base = job.source().base.name.empty() ? recipe.model : job.source().base.pinned();
-  const ModelSource source = open_model(path, base, HubFiles::weights, reporter);
+  const ModelSource source = open_model(path, base, files_to_run(recipe), reporter);
   if (!source.adapter) fail_input("it is a whole model, not a LoRA adapter");
   job.add_adapter(*source.adapter);
   const bool has_own_text = recipe.tokenizer.empty() && has_tokenizer(source.text_folder);

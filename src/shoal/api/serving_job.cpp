@@ -17,7 +17,7 @@ ModelSource open_to_serve(const Recipe& recipe, const RankSource& ranks, Reporte
     const PlannedModel planned(recipe, false, silent);
     fitted_cache_tokens(recipe, planned.source, planned.description, ranks, silent);
   }
-  return open_recipe_model(recipe, HubFiles::weights, reporter);
+  return open_recipe_model(recipe, files_to_run(recipe), reporter);
 }
 
 }  // namespace

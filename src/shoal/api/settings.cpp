@@ -176,7 +176,7 @@ constexpr auto kClusterSettings = std::to_array<Setting>({
     {"node_timeout", &Recipe::node_timeout, {.name = "SECONDS", .least = 1, .most = 3600}, kOnCluster, "A node that is silent for this long is lost", OnResume::afresh},
     {"peer_wait", &Recipe::peer_wait, {"SECONDS"}, kOnCluster | kNodesCommand, "How long to wait for nodes at the start (default: 60; for 'shoal nodes', 10)", OnResume::afresh},
     {"listen", &Recipe::listen, {"HOST:PORT"}, kNodeCommand, "Where to listen; port 0 takes any free one", OnResume::afresh},
-    {"cache_size", &Recipe::cache_size, kAnySize, kNodeCommand, "Of the weights kept on disk between jobs", OnResume::afresh},
+    {"cache_size", &Recipe::cache_size, kAnySize, kOnCluster | kNodeCommand, "Of the weights that a cluster keeps on this machine's disk between jobs", OnResume::afresh},
     {"print_key", &Recipe::print_key, kOnOff, kNodeCommand, "Show the secret, for copying to the other machines, and exit", OnResume::afresh},
 });
 

@@ -1,5 +1,6 @@
 #include "shoal/api/train.h"
 
+#include "shoal/api/cluster/hub_tensors.h"
 #include "shoal/api/cluster/jobs.h"
 #include "shoal/api/compiled_step.h"
 #include "shoal/api/data_options.h"
@@ -135,12 +136,16 @@ class TrainingJob {
           "model and give another --out",
           run_.root.string());
     }
+    // What --base names may have changed since the run began, and only its bytes can tell.
+    const bool is_base_unpinned = first_inputs_ && !recipe_.base.empty();
+    const HubFiles wanted = is_base_unpinned ? HubFiles::weights : files_to_run(recipe_);
     if (checkpoint_)
-      return open_checkpoint(run_, *checkpoint_, recipe_.lora > 0 ? recipe_.base : "", reporter_, &stop_);
+      return open_checkpoint(run_, *checkpoint_, recipe_.lora > 0 ? recipe_.base : "", wanted, reporter_,
+                             &stop_);
     const bool needs_weights = !recipe_.from_scratch && recipe_.init_from.empty();
     if (needs_weights) refuse_hopeless_download(recipe_, ranks_);
-    ModelSource source = open_recipe_model(recipe_, needs_weights ? HubFiles::weights : HubFiles::tokenizer,
-                                           reporter_, &stop_);
+    ModelSource source =
+        open_recipe_model(recipe_, needs_weights ? wanted : HubFiles::tokenizer, reporter_, &stop_);
     if (source.config_file.empty() && recipe_.config.empty())
       fail_input("no model given; name a Hub id, a folder or a config file");
     if (!source.reference.commit.empty() && recipe_.model == source.reference.name)
@@ -170,6 +175,14 @@ class TrainingJob {
                                                                          : ScanDepth::count);
   }
 
+  // A base that was still on the Hub when the run began is known by its commit.
+  uint64_t base_fingerprint() const {
+    const uint64_t of_commit = checksum(source_.base.pinned());
+    const uint64_t first = first_inputs_ ? first_inputs_->frozen_weights : of_commit;
+    if (cluster::has_tensors_on_hub(start_.base)) return first;
+    return first_inputs_ && first == of_commit ? first : fingerprint_weights(start_.base);
+  }
+
   // All but the validation data's fingerprint.
   RunInputs gather_inputs(const DataScan& scan) const {
     RunInputs inputs = first_inputs_.value_or(
@@ -177,7 +190,7 @@ class TrainingJob {
     inputs.scan = scan;
     if (std::filesystem::exists(recipe_.chat_template))
       inputs.chat_template = checksum(read_file(recipe_.chat_template));
-    if (start_.lora) inputs.frozen_weights = fingerprint_weights(start_.base);
+    if (start_.lora) inputs.frozen_weights = base_fingerprint();
     if (first_inputs_) inputs.check_same_as(*first_inputs_, run_);
     return inputs;
   }

@@ -1,7 +1,8 @@
-// A node's cache of weights, a file for each tensor under its SHA-256. It is all that a node writes.
+// A machine's cache of weights, a file for each tensor under its SHA-256. It is all that a node writes.
 #pragma once
 
 #include <functional>
+#include <optional>
 
 #include "shoal/base/files.h"
 #include "shoal/tensor/host_tensor.h"
@@ -11,13 +12,18 @@ namespace shoal::cluster {
 // Of its bytes, which do not stay in memory if they are mapped.
 std::string hash_of(const HostTensor& tensor);
 
+// This user's.
+Path weight_cache_folder();
+
 // Results are mapped bytes, without type or shape. Several nodes may share the folder.
 class BlobCache {
  public:
   // Gives the bytes from an offset on, as many as it likes but at least one.
   using Fetch = std::function<std::string(uint64_t offset)>;
+  // Gives all the bytes, piece by piece.
+  using Fill = std::function<void(const std::function<void(std::string_view)>& append)>;
 
-  BlobCache(FileSystem& files, Path folder, uint64_t most_bytes);
+  BlobCache(FileSystem& files, Path folder);
 
   // The bytes with this hash, fetched first if the cache lacks them or its copy is damaged. Throws Error if
   // `hash` is not 64 hex digits, or if what was fetched has another.
@@ -26,17 +32,23 @@ class BlobCache {
   // The same for bytes that will not be wanted again, whose file is gone once the result is.
   HostTensor spool(uint64_t size, const Fetch& fetch) const;
 
+  // For bytes whose hash is not known beforehand, but which never change under their name.
+  HostTensor keep_as(std::string_view name, const Fill& fill) const;
+  // Nothing if they are absent or damaged.
+  std::optional<HostTensor> kept_as(std::string_view name) const;
+
   // Removes the files that were used longest ago until the rest are within the limit.
-  void trim() const;
+  void trim(uint64_t most_bytes) const;
 
  private:
+  std::optional<HostTensor> find(const std::string& hash) const;
   // Returns the hash of what it wrote.
-  std::string download(const Path& draft, uint64_t size, const Fetch& fetch) const;
+  std::string download(const Path& draft, const Fill& fill) const;
+  Path pointer_of(std::string_view name) const;
   Path new_draft() const;
 
   FileSystem& files_;
   Path folder_;
-  uint64_t most_bytes_;
 };
 
 }  // namespace shoal::cluster

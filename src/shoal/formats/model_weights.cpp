@@ -35,37 +35,6 @@ namespace {
   fail_input("{} has no weights: expected {} or {}", folder.string(), kWeightsFile, kShardIndexFile);
 }
 
-StoredTensors read_shards(const Path& folder) {
-  const std::string index_path = folder / kShardIndexFile;
-  const auto shard_of = read_shard_index(index_path);
-  std::set<std::string> shards;
-  for (const auto& [name, shard] : shard_of) shards.insert(shard);
-
-  StoredTensors all;
-  for (const std::string& shard : shards) {
-    StoredTensors part = read_safetensors(folder / shard);
-    const auto check_listed = [&](const std::string& name) {
-      const auto listed = shard_of.find(name);
-      if (listed == shard_of.end() || listed->second != shard) {
-        fail_input("{} does not list '{}' under {}, which holds it; are the files from one model?",
-                   index_path, name, shard);
-      }
-    };
-    for (const auto& [name, tensor] : part.tensors) check_listed(name);
-    for (const auto& [name, dtype] : part.unsupported) check_listed(name);
-    all.tensors.merge(part.tensors);
-    all.unsupported.merge(part.unsupported);
-    all.metadata.merge(part.metadata);
-  }
-  for (const auto& [name, shard] : shard_of) {
-    if (!all.tensors.contains(name) && !all.unsupported.contains(name)) {
-      fail_input("{} lists '{}' under {}, which lacks it; are the files from one model?", index_path, name,
-                 shard);
-    }
-  }
-  return all;
-}
-
 std::vector<std::vector<TensorSpec>> split_into_shards(std::vector<TensorSpec> specs, uint64_t max_bytes) {
   std::ranges::sort(specs, {}, &TensorSpec::name);
   std::vector<std::vector<TensorSpec>> shards(1);
@@ -102,9 +71,43 @@ std::map<std::string, std::string> read_shard_index(const Path& path) {
   return shard_of;
 }
 
+StoredTensors read_shards(const Path& index,
+                          const std::function<StoredTensors(const std::string& shard)>& read) {
+  const std::string index_path = index;
+  const auto shard_of = read_shard_index(index_path);
+  std::set<std::string> shards;
+  for (const auto& [name, shard] : shard_of) shards.insert(shard);
+
+  StoredTensors all;
+  for (const std::string& shard : shards) {
+    StoredTensors part = read(shard);
+    const auto check_listed = [&](const std::string& name) {
+      const auto listed = shard_of.find(name);
+      if (listed == shard_of.end() || listed->second != shard) {
+        fail_input("{} does not list '{}' under {}, which holds it; are the files from one model?",
+                   index_path, name, shard);
+      }
+    };
+    for (const auto& [name, tensor] : part.tensors) check_listed(name);
+    for (const auto& [name, dtype] : part.unsupported) check_listed(name);
+    all.tensors.merge(part.tensors);
+    all.unsupported.merge(part.unsupported);
+    all.metadata.merge(part.metadata);
+  }
+  for (const auto& [name, shard] : shard_of) {
+    if (!all.tensors.contains(name) && !all.unsupported.contains(name)) {
+      fail_input("{} lists '{}' under {}, which lacks it; are the files from one model?", index_path, name,
+                 shard);
+    }
+  }
+  return all;
+}
+
 StoredTensors read_model_weights(const Path& folder) {
   if (path_exists(folder / kWeightsFile)) return read_safetensors(folder / kWeightsFile);
-  if (path_exists(folder / kShardIndexFile)) return read_shards(folder);
+  if (path_exists(folder / kShardIndexFile))
+    return read_shards(folder / kShardIndexFile,
+                       [&](const std::string& shard) { return read_safetensors(folder / shard); });
   fail_without_weights(folder);
 }
 

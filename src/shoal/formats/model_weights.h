@@ -13,6 +13,10 @@ constexpr std::string_view kShardIndexFile = "model.safetensors.index.json";
 // there is neither (saying what to do about other formats), or if the index and the shards disagree.
 StoredTensors read_model_weights(const Path& folder);
 
+// The shards that an index lists, each as `read` gives it.
+StoredTensors read_shards(const Path& index,
+                          const std::function<StoredTensors(const std::string& shard)>& read);
+
 // Tensor name to shard, from a model.safetensors.index.json. Each shard is a plain name ending in
 // .safetensors.
 std::map<std::string, std::string> read_shard_index(const Path& path);

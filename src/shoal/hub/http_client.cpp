@@ -117,7 +117,8 @@ HttpResponse HttpClient::send_once(const std::string& url, const HttpRequest& re
   if (!settings_.token.empty() && origin == origin_of(settings_.endpoint)) {
     headers.reset(curl_slist_append(nullptr, ("Authorization: Bearer " + settings_.token).c_str()));
   }
-  const std::string range = fmt::format("{}-", request.first_byte);
+  const std::string range =
+      fmt::format("{}-{}", request.first_byte, request.last_byte ? std::to_string(*request.last_byte) : "");
   const bool proxied = !settings_.http_proxy.empty() && origin.starts_with("http:");
   Exchange exchange{request, settings_};
 
@@ -125,7 +126,7 @@ HttpResponse HttpClient::send_once(const std::string& url, const HttpRequest& re
   curl_easy_setopt(curl, CURLOPT_URL, url.c_str());
   curl_easy_setopt(curl, request.on_body ? CURLOPT_HTTPGET : CURLOPT_NOBODY, 1L);
   curl_easy_setopt(curl, CURLOPT_HTTPHEADER, headers.get());
-  curl_easy_setopt(curl, CURLOPT_RANGE, request.first_byte > 0 ? range.c_str() : nullptr);
+  curl_easy_setopt(curl, CURLOPT_RANGE, range != "0-" ? range.c_str() : nullptr);
   curl_easy_setopt(curl, CURLOPT_PROXY, proxied ? settings_.http_proxy.c_str() : nullptr);
   for (const CURLoption option : {CURLOPT_HEADERDATA, CURLOPT_WRITEDATA, CURLOPT_XFERINFODATA}) {
     curl_easy_setopt(curl, option, &exchange);
@@ -145,11 +146,12 @@ HttpResponse HttpClient::send(const HttpRequest& request) {
     HttpResponse response = send_once(url, request);
     char* next = nullptr;
     curl_easy_getinfo(curl_.get(), CURLINFO_REDIRECT_URL, &next);
-    if (next == nullptr || (request.on_redirect && !request.on_redirect(response))) return response;
+    if (next == nullptr) return response;
     if (origin_of(url).starts_with("https:") && origin_of(next).starts_with("http:")) {
       fail("{} redirects to {}, which is not encrypted", origin_of(url), origin_of(next));
     }
-    url = next;
+    url = response.redirect = next;
+    if (request.on_redirect && !request.on_redirect(response)) return response;
   }
   fail("{} redirects in a loop", origin_of(request.url));
 }

@@ -20,6 +20,7 @@ class TransientError : public Error {
 struct HttpResponse {
   long status = 0;
   std::map<std::string, std::string> headers;  // by lower-case name
+  std::string redirect;                        // the whole URL, if it is one
 
   // Empty if absent.
   std::string header(const std::string& name) const;
@@ -30,6 +31,7 @@ struct HttpResponse {
 struct HttpRequest {
   std::string url;
   int64_t first_byte = 0;
+  std::optional<int64_t> last_byte;
   // Receives the body of a 200 or 206, piece by piece. Without it the request is a HEAD.
   std::function<void(const HttpResponse&, std::string_view)> on_body;
   // Sees each redirect, and returns false to make it the final response.

@@ -31,7 +31,7 @@ class SnapshotBuilder {
     if (!model) return "adapter_model.safetensors";
     // Weights may come without a tokenizer too, but only the Hub can say that they do.
     const bool tokenizer_unasked = !tokenizer && remote_ == nullptr && is_undecided("tokenizer.json");
-    return tokenizer_unasked ? "tokenizer.json" : gather_weights();
+    return tokenizer_unasked ? "tokenizer.json" : gather_weights(wanted);
   }
 
   // The files that the cache neither has nor knows to be absent.
@@ -52,7 +52,11 @@ class SnapshotBuilder {
     return obtain("vocab.json") && obtain("merges.txt");
   }
 
-  std::string gather_weights() {
+  std::string gather_weights(HubFiles wanted) {
+    if (wanted == HubFiles::outline) {
+      if (!path_exists(snapshot().folder / kWeightsFile)) obtain(std::string(kShardIndexFile));
+      return "";
+    }
     if (obtain(std::string(kWeightsFile))) return "";
     if (!obtain(std::string(kShardIndexFile))) return std::string(kWeightsFile);
     std::set<std::string> shards;

@@ -25,7 +25,8 @@ std::optional<HubId> parse_hub_id(std::string_view text);
 enum class HubFiles : uint8_t {
   config,     // config.json, generation_config.json, adapter_config.json
   tokenizer,  // tokenizer and chat template files
-  weights,    // model.safetensors, its shards, or adapter_model.safetensors
+  outline,    // adapter_model.safetensors, or the index of a model's shards
+  weights,    // model.safetensors or its shards
 };
 
 struct HubSettings {

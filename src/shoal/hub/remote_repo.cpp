@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cctype>
 #include <thread>
+#include <utility>
 
 #include "shoal/hub/repo_cache.h"
 
@@ -104,6 +105,7 @@ std::optional<RemoteFile> RemoteRepo::find(const std::string& revision, const st
   if (response.status >= 400) fail("cannot fetch {} of {}: HTTP {}", name, repo_, response.status);
 
   describe_from(response, file);
+  file.location = response.redirect;
   if (is_sha1(revision)) file.commit = revision;
   if (!is_sha1(file.commit) || !(is_sha1(file.hash) || is_sha256(file.hash))) {
     fail("{} gave no valid commit and hash for {} of {}; check HF_ENDPOINT and your proxy",
@@ -147,6 +149,32 @@ void RemoteRepo::download(const RemoteFile& file, const Path& partial) {
     if (go == 0) reporter_.warn(fmt::format("{} does not match its hash; downloading it again", file.name));
   }
   fail("{} of {} does not match its hash, twice; check HF_ENDPOINT and your proxy", file.name, repo_);
+}
+
+void RemoteRepo::read(RemoteFile& file, int64_t offset, int64_t size,
+                      const std::function<void(std::string_view)>& append) {
+  const int64_t end = offset + size;
+  // Going straight to the file's location spares the Hub a request for each part, of which it allows few.
+  const auto read_rest = [&] {
+    if (offset == end) return;
+    HttpRequest request{file.location.empty() ? url_of(file.commit, file.name) : file.location, offset,
+                        end - 1};
+    request.on_body = [&](const HttpResponse& response, std::string_view bytes) {
+      const bool is_the_part =
+          response.header("content-range").starts_with(fmt::format("bytes {}-", request.first_byte));
+      if (response.status != 206 || !is_the_part || std::ssize(bytes) > end - offset)
+        fail("{} does not send parts of files", origin_of(request.url));
+      append(bytes);
+      offset += std::ssize(bytes);
+    };
+    const HttpResponse response = http_.send(request);
+    if (response.status >= 300 && !std::exchange(file.location, {}).empty())
+      throw TransientError("a download link has expired");
+    check_access(response, file.commit);
+    if (response.status >= 300) fail("cannot fetch {} of {}: HTTP {}", file.name, repo_, response.status);
+    if (offset < end) throw TransientError("the connection closed early");
+  };
+  with_retries(file.name, read_rest, [&] { return offset; });
 }
 
 void RemoteRepo::with_retries(const std::string& name, const std::function<void()>& attempt,

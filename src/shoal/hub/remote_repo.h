@@ -9,7 +9,8 @@ struct RemoteFile {
   std::string name;
   std::string commit;
   std::string hash;
-  int64_t size = -1;  // if the server does not say
+  int64_t size = -1;     // if the server does not say
+  std::string location;  // where the Hub keeps it, if it said; good for a while only
 };
 
 class MissingRevision : public InputError {
@@ -29,6 +30,11 @@ class RemoteRepo {
 
   // Continues `partial` until it is the whole file, synced and with the right hash.
   void download(const RemoteFile& file, const Path& partial);
+
+  // Gives `append` a part of the file, piece by piece. No hash vouches for a part. Throws Error if the server
+  // does not send parts.
+  void read(RemoteFile& file, int64_t offset, int64_t size,
+            const std::function<void(std::string_view)>& append);
 
  private:
   std::string url_of(const std::string& revision, const std::string& name) const;

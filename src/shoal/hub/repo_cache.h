@@ -24,6 +24,7 @@ class RepoCache {
   // Empty if unknown.
   std::string commit_of(const std::string& revision) const;
   Path snapshot(const std::string& commit) const { return root_ / "snapshots" / commit; }
+  Path blob(const std::string& hash) const { return root_ / "blobs" / hash; }
   bool is_known_absent(const std::string& commit, const std::string& name) const;
 
   void record_commit(const std::string& revision, const std::string& commit);

@@ -99,11 +99,12 @@ std::string base_prefix(const Model& model) {
   return name.substr(0, name.find('.') + 1);
 }
 
-void drop_tied_head(const Model& model, NamedTensors& weights, const std::string& where) {
+void drop_tied_head(const Model& model, NamedTensors& weights, const std::string& where,
+                    bool (*are_equal)(const HostTensor&, const HostTensor&)) {
   const auto head = weights.extract(kHeadName);
   if (head.empty()) return;
   const HostTensor& table = weights.try_emplace(model.token_table().name, head.mapped()).first->second;
-  if (table.bytes != head.mapped().bytes) {
+  if (are_equal != nullptr ? !are_equal(table, head.mapped()) : table.bytes != head.mapped().bytes) {
     fail_input(
         "{}: the config ties the head to the embedding, but {} differs from {}; set tie_word_embeddings "
         "to false to use both",
@@ -114,7 +115,8 @@ void drop_tied_head(const Model& model, NamedTensors& weights, const std::string
 
 }  // namespace
 
-NamedTensors canonical_weights(const Model& model, const StoredTensors& stored, const std::string& where) {
+NamedTensors canonical_weights(const Model& model, const StoredTensors& stored, const std::string& where,
+                               bool (*are_equal)(const HostTensor&, const HostTensor&)) {
   for (const auto& [name, dtype] : stored.unsupported) {
     if (!is_buffer(name))
       fail_input("{}: {} is stored as {}; weights must be f32, f16 or bf16", where, name, dtype);
@@ -130,7 +132,7 @@ NamedTensors canonical_weights(const Model& model, const StoredTensors& stored, 
     if (!unstack_weights(model.config(), name, tensor, weights))
       weights[with_router_renamed(model.config(), name)] = tensor;
   }
-  if (model.config().tied) drop_tied_head(model, weights, where);
+  if (model.config().tied) drop_tied_head(model, weights, where, are_equal);
   return weights;
 }
 

@@ -1,5 +1,6 @@
 #include "shoal/api/batch/answer_source.h"
 
+#include "shoal/api/cluster/hub_tensors.h"
 #include "shoal/api/data_options.h"
 #include "shoal/api/loaded_model.h"
 #include "shoal/api/settings.h"
@@ -9,11 +10,14 @@ namespace shoal::batch {
 namespace {
 
 // Tells a run that has been trained further from its earlier self, and lets a model move. Training changes
-// the start of nearly every tensor, so the rest need not be read.
-std::string weights_fingerprint(const ModelSource& source) {
-  uint64_t hash = 0;
+// the start of nearly every tensor, so the rest need not be read. Weights that are still on the Hub are
+// known by their commit.
+std::string weights_fingerprint(const ModelSource& source, bool by_commit) {
+  uint64_t hash = by_commit ? checksum(source.base.pinned()) : 0;
   const auto add = [&](const HostTensor& tensor) { hash = checksum(tensor.bytes.substr(0, 4096), hash); };
-  for (const auto& [name, tensor] : source.weights.tensors) add(tensor);
+  if (!by_commit) {
+    for (const auto& [name, tensor] : source.weights.tensors) add(tensor);
+  }
   if (source.adapter) {
     for (const auto& [path, layer] : source.adapter->layers) add(layer.b);
   }
@@ -30,10 +34,12 @@ AnswerSource describe_answer_source(const Recipe& recipe, Reporter& reporter) {
   if (!recipe.endpoint.empty()) return answers;
   if (!recipe.api_key_env.empty()) fail_input("--api-key-env needs --endpoint URL");
 
-  const ModelSource source = open_recipe_model(recipe, HubFiles::weights, reporter);
+  const ModelSource source = open_recipe_model(recipe, files_to_run(recipe), reporter);
   const ChatOptions chat = chat_options(recipe);
   const std::optional<TextCodec> codec = describe_model(recipe, source, chat).codec;
-  answers.settings["MODEL"] = weights_fingerprint(source);
+  answers.settings["MODEL"] =
+      weights_fingerprint(source, cluster::has_tensors_on_hub(source.weights.tensors));
+  answers.synonyms["MODEL"] = weights_fingerprint(source, true);
   answers.settings["--chat-template"] =
       chat.template_text ? Json(fmt::format("template {:016x}", checksum(*chat.template_text))) : Json();
   answers.has_template = answers.has_template && codec && codec->has_template();

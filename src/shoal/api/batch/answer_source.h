@@ -9,11 +9,12 @@ namespace shoal::batch {
 
 struct AnswerSource {
   Json settings;  // by the name that the user knows each by; a resumed job must have the same
+  Json synonyms;  // for some of them, another value that means the same
   bool has_template = true;
   int64_t answer_tokens = 0;  // the longest answer of a model that shoal loads
 };
 
-// Fetches the model if it is on the Hub.
+// Fetches the model if it is on the Hub, unless a cluster is to.
 AnswerSource describe_answer_source(const Recipe& recipe, Reporter& reporter);
 
 }  // namespace shoal::batch

@@ -80,15 +80,15 @@ void OutputFile::read_records(Reporter& reporter) {
   }
 }
 
-void OutputFile::begin(std::span<const uint64_t> requests, const Json& settings) {
-  check_settings(settings);
+void OutputFile::begin(std::span<const uint64_t> requests, const Json& settings, const Json& synonyms) {
+  check_settings(settings, synonyms);
   check_requests(requests);
   write_atomically(files_, state_folder_ / "settings.json", dump_json(settings, 2) + "\n");
   rewrite(requests);
   file_ = files_.open_for_append(path_);
 }
 
-void OutputFile::check_settings(const Json& settings) const {
+void OutputFile::check_settings(const Json& settings, const Json& synonyms) const {
   const Path file = state_folder_ / "settings.json";
   if (lines_.empty() || !path_exists(file)) return;
   const Json saved = read_json_object(file);
@@ -97,6 +97,7 @@ void OutputFile::check_settings(const Json& settings) const {
   };
   std::string changes;
   for (const auto& [name, value] : settings.items()) {
+    if (synonyms.contains(name) && synonyms[name] == member(saved, name)) continue;
     // Through text, as the saved one has been.
     if (dump_json(member(saved, name)) != dump_json(value))
       changes += fmt::format("\n  {}: was {}, now {}", name, shown(member(saved, name)), shown(value));

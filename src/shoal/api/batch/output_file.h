@@ -26,8 +26,8 @@ class OutputFile {
 
   // Throws InputError, naming the difference, if an earlier answer is to none of these requests or was
   // written with other settings. Otherwise saves the settings, drops failed and torn records, and opens the
-  // file.
-  void begin(std::span<const uint64_t> requests, const Json& settings);
+  // file. For `synonyms`, see AnswerSource.
+  void begin(std::span<const uint64_t> requests, const Json& settings, const Json& synonyms);
 
   void append(uint64_t id, const Json& record);
 
@@ -42,7 +42,7 @@ class OutputFile {
 
   void read_records(Reporter& reporter);
   void check_requests(std::span<const uint64_t> requests) const;
-  void check_settings(const Json& settings) const;
+  void check_settings(const Json& settings, const Json& synonyms) const;
   void sync();
   void rewrite(std::span<const uint64_t> requests);
 

@@ -1,5 +1,6 @@
 #include "shoal/api/cluster/nodes.h"
 
+#include "shoal/api/cluster/hub_fetcher.h"
 #include "shoal/api/cluster/machines.h"
 #include "shoal/api/loaded_model.h"
 #include "shoal/api/ranks/follower.h"
@@ -20,16 +21,24 @@ void lend_machine(const Recipe& recipe, Reporter& reporter, const std::atomic<bo
   NodeOptions options{recipe.node_id, Address::parse(recipe.listen, "--listen"), !peers_of(recipe).is_given(),
                       threads_of(recipe), memory_limit_of(recipe)};
   const Network network(secret_of(recipe, reporter));
-  const Path folder = user_folder("XDG_CACHE_HOME", ".cache") / "shoal" / "weights";
-  const BlobCache cache(real_file_system(), folder, parse_size(recipe.cache_size, "--cache-size"));
+  const Path folder = weight_cache_folder();
+  const BlobCache cache(real_file_system(), folder);
+  const uint64_t cache_bytes = parse_size(recipe.cache_size, "--cache-size");
   options.measure = [&] { return measure_figures(recipe); };
   options.follow = [&](const std::shared_ptr<Links>& links) {
     const auto spare_memory = [limit = memory_limit_of(recipe)] {
       const uint64_t usable = limit.value_or(UINT64_MAX);
       return std::min(available_memory(), usable - std::min(usable, resident_memory()));
     };
-    cache.trim();
-    follow(links, {threads_of(recipe), caching_reader(links, cache), nullptr, folder, spare_memory});
+    cache.trim(cache_bytes);
+    HubSettings settings = HubSettings::from_environment();
+    settings.should_stop = [&] {
+      links->check();
+      return false;
+    };
+    HubFetcher hub(std::move(settings), reporter, RemoteRepo::Need::optional);
+    follow(links,
+           {threads_of(recipe), caching_reader(links, cache, hub, reporter), nullptr, folder, spare_memory});
   };
   Node node(network, std::move(options), reporter);
   on_ready(node.id(), node.address().text());

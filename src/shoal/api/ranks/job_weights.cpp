@@ -1,5 +1,6 @@
 #include "shoal/api/ranks/job_weights.h"
 
+#include "shoal/api/cluster/hub_tensors.h"
 #include "shoal/api/ranks/wire_values.h"
 #include "shoal/base/hash.h"
 #include "shoal/cluster/blob_cache.h"
@@ -9,14 +10,15 @@ namespace shoal {
 namespace {
 
 // What a request for a tensor's region asks for. A slice is of the region that was last asked about.
-enum class WeightWish : uint8_t { places, values, label, slice };
+enum class WeightWish : uint8_t { places, values, label, label_or_span, slice };
 
-constexpr size_t kSliceBytes = 2 << 20;
+constexpr size_t kSliceBytes = 1 << 20;
 
 struct WeightLabel {
   DType dtype = DType::f32;
   Shape shape;
-  std::string hash;  // empty for the optimiser's state, which is not worth keeping
+  std::string hash;                      // empty for the optimiser's state, which is not worth keeping
+  std::optional<cluster::HubSpan> span;  // in place of the hash, if the leader does not have the bytes
 };
 
 // A piece, by where the leader has it.
@@ -57,6 +59,65 @@ std::vector<FiledPiece> filed_pieces(const JobWeights& weights, const std::strin
   }
   return filed;
 }
+
+std::optional<WeightLabel> label_on_hub(const JobWeights& weights, const std::string& name,
+                                        const Region& region) {
+  const auto found = weights.stored->find(name);
+  if (found == weights.stored->end() || found->second.size() != 1) return std::nullopt;
+  const HostTensor& values = found->second.front().values;
+  std::optional<cluster::HubSpan> span = cluster::span_on_hub(values);
+  if (!span || region != whole_region(values.shape)) return std::nullopt;
+  return WeightLabel{values.dtype, values.shape, "", std::move(span)};
+}
+
+class CachingReader {
+ public:
+  CachingReader(std::shared_ptr<Links> links, const cluster::BlobCache& cache, cluster::HubFetcher& hub,
+                Reporter& reporter)
+      : links_(std::move(links)), cache_(cache), hub_(hub), reporter_(reporter) {}
+
+  std::optional<HostTensor> operator()(const std::string& name, const Region& region) {
+    for (const WeightWish wish : {WeightWish::label_or_span, WeightWish::label}) {
+      const auto label = unpack<std::optional<WeightLabel>>(ask(pack(wish, name, region)));
+      if (!label) return std::nullopt;
+      const uint64_t size = byte_size_of(label->dtype, label->shape);
+      const std::optional<HostTensor> file =
+          label->span ? from_hub(*label->span) : from_leader(label->hash, size);
+      if (file && file->bytes.size() == size)
+        return HostTensor{label->dtype, label->shape, file->bytes, file->owner};
+    }
+    fail("the leading machine did not send {}", name);
+  }
+
+ private:
+  Message ask(Message request) const {
+    links_->send(0, Channel::weights, std::move(request));
+    return links_->receive(0, Channel::weights);
+  }
+
+  HostTensor from_leader(const std::string& hash, uint64_t size) const {
+    const auto fetch = [&](uint64_t offset) { return ask(pack(WeightWish::slice, offset)); };
+    return hash.empty() ? cache_.spool(size, fetch) : cache_.get(hash, size, fetch);
+  }
+
+  std::optional<HostTensor> from_hub(const cluster::HubSpan& span) {
+    if (has_hub_failed_) return hub_.at_hand(span);
+    try {
+      return hub_.get(span);
+    } catch (const Error& error) {
+      links_->check();
+      reporter_.info(fmt::format("Fetching through the leading machine: {}", error.what()));
+      has_hub_failed_ = true;
+      return std::nullopt;
+    }
+  }
+
+  std::shared_ptr<Links> links_;
+  const cluster::BlobCache& cache_;
+  cluster::HubFetcher& hub_;
+  Reporter& reporter_;
+  bool has_hub_failed_ = false;
+};
 
 class RemoteReader {
  public:
@@ -101,8 +162,11 @@ class RemoteReader {
 
 WeightReader JobWeights::reader() const {
   return [*this](const std::string& name, const Region& region) -> std::optional<HostTensor> {
-    if (const auto found = stored->find(name); found != stored->end())
-      return read_mapped_region(found->second, region);
+    if (const auto found = stored->find(name); found != stored->end()) {
+      std::vector<TensorPiece> pieces = found->second;
+      for (TensorPiece& piece : pieces) piece.values = cluster::fetched(piece.values);
+      return read_mapped_region(pieces, region);
+    }
     const std::optional<HostTensor> whole = computed ? computed(name) : std::nullopt;
     if (!whole) return std::nullopt;
     return read_region(*whole, region);
@@ -129,17 +193,17 @@ void serve_weights(Links& links, int rank, const JobWeights& weights) {
       continue;
     }
     values.reset();
-    values = read(name, region);
-    if (wish == WeightWish::label) {
-      std::optional<WeightLabel> label;
-      if (values)
-        label = {values->dtype, values->shape,
-                 name.starts_with("optimizer/") ? "" : cluster::hash_of(*values)};
-      links.send(rank, Channel::weights, pack(label));
+    std::optional<WeightLabel> label =
+        wish == WeightWish::label_or_span ? label_on_hub(weights, name, region) : std::nullopt;
+    if (!label) values = read(name, region);
+    if (wish == WeightWish::values) {
+      links.send(rank, Channel::weights, pack(values));
+      if (values) release_pages(*values);
       continue;
     }
-    links.send(rank, Channel::weights, pack(values));
-    if (values) release_pages(*values);
+    if (values)
+      label = {values->dtype, values->shape, name.starts_with("optimizer/") ? "" : cluster::hash_of(*values)};
+    links.send(rank, Channel::weights, pack(label));
   }
 }
 
@@ -147,21 +211,9 @@ WeightReader remote_reader(std::shared_ptr<Links> links, bool maps_files) {
   return RemoteReader(std::move(links), maps_files);
 }
 
-WeightReader caching_reader(std::shared_ptr<Links> links, const cluster::BlobCache& cache) {
-  return [links = std::move(links), &cache](const std::string& name,
-                                            const Region& region) -> std::optional<HostTensor> {
-    const auto ask = [&](Message request) {
-      links->send(0, Channel::weights, std::move(request));
-      return links->receive(0, Channel::weights);
-    };
-    const auto label = unpack<std::optional<WeightLabel>>(ask(pack(WeightWish::label, name, region)));
-    if (!label) return std::nullopt;
-    const auto fetch = [&](uint64_t offset) { return ask(pack(WeightWish::slice, offset)); };
-    const uint64_t size = byte_size_of(label->dtype, label->shape);
-    const HostTensor file =
-        label->hash.empty() ? cache.spool(size, fetch) : cache.get(label->hash, size, fetch);
-    return HostTensor{label->dtype, label->shape, file.bytes, file.owner};
-  };
+WeightReader caching_reader(std::shared_ptr<Links> links, const cluster::BlobCache& cache,
+                            cluster::HubFetcher& hub, Reporter& reporter) {
+  return CachingReader(std::move(links), cache, hub, reporter);
 }
 
 void end_weight_requests(Links& links) { links.send(0, Channel::weights, ""); }

@@ -7,7 +7,10 @@ namespace shoal {
 
 namespace cluster {
 class BlobCache;
-}
+class HubFetcher;
+}  // namespace cluster
+
+class Reporter;
 
 struct JobWeights {
   std::shared_ptr<const NamedPieces> stored;  // by a parameter's name, or a checkpoint's for optimiser state
@@ -22,9 +25,10 @@ void serve_weights(Links& links, int rank, const JobWeights& weights);
 
 // Asks the leader. If it `maps_files`, and this machine has the leader's files, it reads them itself.
 WeightReader remote_reader(std::shared_ptr<Links> links, bool maps_files);
-// The same for a cluster's node, which fetches what its cache lacks, a slice at a time. The cache must
-// outlive it.
-WeightReader caching_reader(std::shared_ptr<Links> links, const cluster::BlobCache& cache);
+// The same for a cluster's node, which fetches what its cache lacks, a slice at a time: from the Hub if
+// the leader lacks it too, unless that fails. The other arguments must outlive it.
+WeightReader caching_reader(std::shared_ptr<Links> links, const cluster::BlobCache& cache,
+                            cluster::HubFetcher& hub, Reporter& reporter);
 void end_weight_requests(Links& links);
 
 }  // namespace shoal

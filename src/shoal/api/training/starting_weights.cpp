@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "shoal/api/cluster/hub_tensors.h"
 #include "shoal/api/loaded_model.h"
 #include "shoal/backends/cpu/cpu_backend.h"
 #include "shoal/base/wording.h"
@@ -113,7 +114,7 @@ auto merging_reader(const Model& model, const StartingWeights& start) {
   return [&set = model.parameters(), start](const std::string& name) -> std::optional<HostTensor> {
     const HostTensor weight =
         as_quantized(*make_cpu_backend(1), *std::ranges::find(set.base, name, &Parameter::name),
-                     start.base.at(name), start.quantized);
+                     cluster::fetched(start.base.at(name)), start.quantized);
     const auto site =
         std::ranges::find_if(set.linears, [&](const LinearSite& one) { return one.weight->name == name; });
     return site == set.linears.end() ? weight : merged_weight(*site, *start.adapter, weight);
