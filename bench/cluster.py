@@ -10,6 +10,7 @@ import contextlib
 import os
 import random
 import statistics
+import subprocess
 import tempfile
 import threading
 import time
@@ -18,9 +19,11 @@ from pathlib import Path
 
 from bench.common import SHARED_DATA, SHOAL, measure, print_table, progress, read_jsonl, write_token_rows
 from bench.hosts import Host, Lan, Process
+from bench.small_gpt2 import write_model_and_rows
 
 OWN_CORE, OTHER_CORE = (str(core) for core in (min(os.sched_getaffinity(0)), max(os.sched_getaffinity(0))))
 PERIOD = 0.02
+SELDOM = 0.25  # seconds between looks at a job, which take time from the cores that are being measured
 
 
 @contextlib.contextmanager
@@ -32,14 +35,37 @@ def two_hosts() -> Iterator[tuple[Host, Host]]:
 
 @contextlib.contextmanager
 def held_to(node: Process, share: float) -> Iterator[None]:
-    """Lets the process run for only this share of every 20 ms."""
+    """Lets the process run for only this share of the time, in turns of about 20 ms.
+
+    A loop of the lowest priority has the rest. A core that falls idle 50 times a second is slow to wake,
+    above all a virtual one, and would leave the process well short of its share.
+    """
     done = threading.Event()
+    idler = subprocess.Popen(
+        [
+            "chrt",
+            "--idle",
+            "0",
+            "taskset",
+            "--cpu-list",
+            OTHER_CORE,
+            "sh",
+            "-c",
+            "while kill -0 $PPID; do :; done",
+        ]
+    )
 
     def throttle() -> None:
         os.sched_setaffinity(0, {int(OTHER_CORE)})
-        while share < 1 and not done.wait(PERIOD * share):
+        started, spent = time.monotonic(), 0.0
+        while share < 1 and not done.is_set():
+            thawed, computed = time.monotonic(), node.cpu_seconds()
+            time.sleep(PERIOD * share)
             node.freeze()
-            time.sleep(PERIOD * (1 - share))
+            awake = time.monotonic() - thawed
+            # Sleeps and signals come late, so it pays for the time that it really had.
+            time.sleep(max(0, started + (spent + awake) / share - time.monotonic()))
+            spent += max(awake, node.cpu_seconds() - computed)
             node.thaw()
 
     thread = threading.Thread(target=throttle)
@@ -49,6 +75,8 @@ def held_to(node: Process, share: float) -> Iterator[None]:
     finally:
         done.set()
         thread.join()
+        idler.kill()
+        idler.wait()
 
 
 def arrangement(job: Process) -> str:
@@ -75,7 +103,7 @@ def training_speed(options: argparse.Namespace, share: float = 0, link: str = ""
             else first.start(*job, cores=OWN_CORE)
         )
         metrics = first.home / "run" / "metrics.jsonl"
-        leader.wait_for(lambda: metrics.exists() and metrics.read_text().count("\n") > options.steps)
+        leader.wait_for(lambda: metrics.exists() and metrics.read_text().count("\n") > options.steps, SELDOM)
         leader.kill()
         steps = read_jsonl(metrics)[1:]
         return statistics.median(step["tokens"] / step["seconds"] for step in steps), arrangement(leader)
@@ -89,6 +117,7 @@ def decoding_speed(options: argparse.Namespace, stages: int) -> tuple[float, str
             leader = first.lead(*job, "--mesh", f"pipeline={stages}", cores=OWN_CORE)
         else:
             leader = first.start(*job, cores=OWN_CORE)
+        leader.wait_for(lambda: not leader.is_running(), SELDOM)
         answer = leader.finish()
         return (len(answer["token_ids"]) - 1) / answer["decode_seconds"], arrangement(leader)
 
@@ -123,24 +152,12 @@ def merged_run(options: argparse.Namespace, sync_every: int) -> tuple[int, float
     progress(f"--sync-every {sync_every}")
     with two_hosts() as (first, second):
         second.lend(cores=OTHER_CORE)
-        job = [
-            "train",
-            options.tuned_model,
-            "--data",
-            options.data,
-            "--lora",
-            options.lora,
-            "--eval-every",
-            0,
-        ]
-        job += [
-            "--steps",
-            options.tuning_steps,
-            "--batch-size",
-            options.batch_size,
-            "--sync-every",
-            sync_every,
-        ]
+        write_model_and_rows(
+            options.tuned_model, options.layers, options.data, options.tuning_length, first.home
+        )
+        job = ["train", first.home / "model", "--data", first.home / "rows", "--lora", options.lora]
+        job += ["--steps", options.tuning_steps, "--batch-size", options.batch_size]
+        job += ["--eval-every", 0, "--sync-every", sync_every]
         leader = first.lead(*job, "--mesh", "data=2", "--out", first.home / "run", cores=OWN_CORE)
         leader.says("Training ")
         before = second.traffic()
@@ -188,10 +205,14 @@ def main() -> None:
     parser.add_argument("--length", type=int, default=64, help="of an example")
     parser.add_argument("--steps", type=int, default=4)
     parser.add_argument("--repeats", type=int, default=2)
-    parser.add_argument("--tuned-model", default="distilbert/distilgpt2", help="for merge and notice")
-    parser.add_argument("--data", default=SHARED_DATA / "wikisql")
-    parser.add_argument("--tuning-steps", type=int, default=300)
-    parser.add_argument("--batch-size", type=int, default=4)
+    parser.add_argument(
+        "--tuned-model", default="distilbert/distilgpt2", help="a GPT-2, for merge and notice"
+    )
+    parser.add_argument("--layers", type=int, default=3, help="how many of its layers merge keeps")
+    parser.add_argument("--data", type=Path, default=SHARED_DATA / "wikisql")
+    parser.add_argument("--tuning-steps", type=int, default=200)
+    parser.add_argument("--tuning-length", type=int, default=32, help="the most tokens of an example")
+    parser.add_argument("--batch-size", type=int, default=2)
     parser.add_argument("--sync-every", type=int, default=50)
     options = parser.parse_args()
     for model in (options.model, options.tuned_model):
