@@ -63,6 +63,7 @@ TEST_F(ArrangementTest, AVerySlowMachineOrLinkIsLeftOut) {
   EXPECT_EQ(chosen(), "a:0-11");
   EXPECT_EQ(chosen("speed", 3), "a*6 slow*1 far*5");
   add("b", 1, 1000);
+  machines_[2].node_links[1] = machines_[3].node_links[2] = machines_[2].link;
   EXPECT_EQ(chosen(), "a*6 b*6");
   EXPECT_NE(choice_.why.find("far   left out"), std::string::npos) << choice_.why;
 }
