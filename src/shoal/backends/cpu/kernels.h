@@ -238,7 +238,8 @@ struct Kernels {
   // Up to a block of one head's keys or values. `bf16` is the QueryBlock's.
   void (*pack_head)(const Matrix& rows, int64_t count, int64_t head_dim, bool bf16, float* block);
   void (*attend_block)(const QueryBlock& queries, float* scratch);
-  void (*attend_block_backward)(const QueryBlock& queries, const QueryBlockGradients& gradients, float* scratch);
+  void (*attend_block_backward)(const QueryBlock& queries, const QueryBlockGradients& gradients,
+                                float* scratch);
   void (*attend)(const KeySpan& span);
 
   void (*norm)(const NormRow& row, Floats bias, Floats y);

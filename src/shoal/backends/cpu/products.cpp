@@ -76,7 +76,8 @@ struct ProductTask {
   bool is_unpacked;
 };
 
-void add_tasks(const Product& product, const Kernels& kernels, int64_t threads, std::vector<ProductTask>& tasks) {
+void add_tasks(const Product& product, const Kernels& kernels, int64_t threads,
+               std::vector<ProductTask>& tasks) {
   const bool is_unpacked = is_better_unpacked(product);
   const Tiling tiling = is_unpacked ? Tiling{product.rows, part_of(product.columns, 2 * threads, 16)}
                                     : best_tiling(product, kernels, threads);
@@ -101,7 +102,8 @@ void Device::multiply(std::span<const Product> products) {
     add_tasks(product, kernels_, std::min(threads, ceil_div(2 * threads * effort_of(product), total)), tasks);
   }
   if (products.size() > 1)
-    std::ranges::stable_sort(tasks, std::greater(), [](const ProductTask& task) { return effort_of(task.product); });
+    std::ranges::stable_sort(tasks, std::greater(),
+                             [](const ProductTask& task) { return effort_of(task.product); });
   const int64_t together = multiply_adds < kLeastSharedWork ? std::max<int64_t>(std::ssize(tasks), 1) : 1;
   team_.run(std::ssize(tasks) / together, [&](int64_t index, int thread) {
     for (const ProductTask& task : std::span(tasks).subspan(index * together, together)) {
@@ -109,7 +111,7 @@ void Device::multiply(std::span<const Product> products) {
         kernels_.multiply_unpacked(task.product);
       } else {
         const Product* next = index + threads < std::ssize(tasks) ? &tasks[index + threads].product : nullptr;
- kernels_.multiply(task.product, next, data<char>(product_scratch_) + thread * kProductScratchBytes);
+        kernels_.multiply(task.product, next, data<char>(product_scratch_) + thread * kProductScratchBytes);
       }
     }
   });

@@ -197,7 +197,8 @@ size_t rounded_input_bytes(int64_t rows, int64_t width, const Tensor& weight) {
 }
 
 // Of a gradient that goes back through a weight as integers.
-std::vector<size_t> turning_scratch(int64_t rows, const Tensor& weight, const Tensor& dx, const Expected& expected) {
+std::vector<size_t> turning_scratch(int64_t rows, const Tensor& weight, const Tensor& dx,
+                                    const Expected& expected) {
   if (!dx || !is_quantized(weight.dtype()) || !expected.rounds_gradients) return {};
   const int64_t outputs = std::min(weight.size() / dx.columns(), cpu::kTurnedOutputs);
   return {dx.dtype() == DType::bf16 ? byte_size_of(DType::f32, {rows, dx.columns()}) : 0,
@@ -233,9 +234,11 @@ std::vector<size_t> scratch_bytes(const op::Operation& operation, const Expected
     return {bytes / op->groups.size()};
   }
   if (const auto* op = std::get_if<op::LinearBackward>(&operation)) {
-    return turning_scratch(op->dy.rows() / std::ssize(op->groups), op->groups.front().weight, op->dx.tensor, expected);
+    return turning_scratch(op->dy.rows() / std::ssize(op->groups), op->groups.front().weight, op->dx.tensor,
+                           expected);
   }
-  if (const auto* op = std::get_if<op::Attention>(&operation)) return {packed_head_bytes(op->k.rows(), op->k, op->spec)};
+  if (const auto* op = std::get_if<op::Attention>(&operation))
+    return {packed_head_bytes(op->k.rows(), op->k, op->spec)};
   if (const auto* op = std::get_if<op::AttentionBackward>(&operation)) {
     const size_t per_head = byte_size_of(DType::f32, op->q.shape());
     return {packed_head_bytes(op->k.rows(), op->k, op->spec), per_head, per_head};

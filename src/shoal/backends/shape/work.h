@@ -33,9 +33,9 @@ struct Work {
 
 // What the shape backend is told of the values that it cannot see.
 struct Expected {
-  double example_tokens = 1;  // of a segment
-  double target_share = 1;    // of the tokens
-  double cached_tokens = 0;   // that a sequence has before this step's
+  double example_tokens = 1;     // of a segment
+  double target_share = 1;       // of the tokens
+  double cached_tokens = 0;      // that a sequence has before this step's
   bool rounds_gradients = true;  // as CpuOptions has it
 };
 

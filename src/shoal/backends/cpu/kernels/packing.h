@@ -115,9 +115,8 @@ SHOAL_INLINE void for_each_across(const Matrix matrix, int64_t depth, int64_t li
 // Packs b [depth, columns], padded with zeros to whole vectors.
 template <class Format>
 void pack_columns(const Matrix b, int64_t depth, int64_t columns, const Panels panels) {
-  const auto place = [=](uint64_t word, uint64_t column, Vec value) SHOAL_INLINE_LAMBDA {
-    write(panels.at(word, column), value);
-  };
+  const auto place = [=](uint64_t word, uint64_t column, Vec value)
+                         SHOAL_INLINE_LAMBDA { write(panels.at(word, column), value); };
   if (b.column_stride == 1) {
     for_each_across<Format>(b, depth, columns, place);
     return;
@@ -149,7 +148,9 @@ void pack_columns(const Matrix b, int64_t depth, int64_t columns, const Panels p
 }
 
 // The words between packed tiles. The extra cache line keeps them off each other's cache sets.
-constexpr int64_t packed_tile_pitch(int64_t words) { return divide_up(words, 16) * 16 * kPackedTileStride + 16; }
+constexpr int64_t packed_tile_pitch(int64_t words) {
+  return divide_up(words, 16) * 16 * kPackedTileStride + 16;
+}
 
 // Packs up to kPackedRows rows of a transposed a as [tiles][words][kPackedTileStride].
 template <class Format>
@@ -182,7 +183,7 @@ void pack_transposed_rows(const Matrix a, int64_t rows, int64_t depth, float* ti
 template <class Format>
 SHOAL_INLINE TileRows words_of_rows(const Matrix a, int64_t rows, int64_t depth, float* buffer) {
   constexpr bool kPairs = Format::kPerWord == 2;
-const int64_t words = divide_up(depth, Format::kPerWord);
+  const int64_t words = divide_up(depth, Format::kPerWord);
   if (kPairs ? depth % 2 == 0 && a.row_stride % 2 == 0 : !a.origin.bf16) {
     return {static_cast<const Word*>(a.origin.data), a.row_stride / Format::kPerWord, 1, words};
   }

@@ -70,7 +70,8 @@ SHOAL_INLINE void quantize_input_groups(Floats x, int64_t count, InputGroup* gro
   const int64_t group_count = divide_up(count, kQuantizedGroup);
   Vec values[kLanes * kGroupVectors];
   for (int64_t v = count / kLanes; v < group_count * kGroupVectors; ++v) values[v] = Vec{};
-  for_each_vector(count, [&](int64_t i, int64_t lanes) SHOAL_INLINE_LAMBDA { values[i / kLanes] = load(x, i, lanes); });
+  for_each_vector(
+      count, [&](int64_t i, int64_t lanes) SHOAL_INLINE_LAMBDA { values[i / kLanes] = load(x, i, lanes); });
   Vec parts[kLanes];
   for (int64_t group = 0; group < kLanes; ++group) {
     Vec step = splat(1e-30F);
@@ -96,7 +97,8 @@ SHOAL_INLINE void quantize_input_groups(Floats x, int64_t count, InputGroup* gro
   }
   const Vec sums = fold_by_lane<plus>(parts);
   const Vec scales = steps + sums * 0.0F;  // carries a NaN through, which the integers would lose
-  const Words offsets = kBits == 8 ? __builtin_bit_cast(Words, to_ints(sums * -128.0F)) : as_words(sums * steps);
+  const Words offsets =
+      kBits == 8 ? __builtin_bit_cast(Words, to_ints(sums * -128.0F)) : as_words(sums * steps);
   for (int64_t group = 0; group < group_count; ++group) {
     groups[group].scale = scales[group];
     groups[group].offset = offsets[group];

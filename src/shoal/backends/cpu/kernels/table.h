@@ -22,15 +22,15 @@ constexpr Kernels kernel_table(const char* name) {
           .multiply_unpacked = multiply_unpacked<kUsePairs>,
           .quantize_panel = quantize_panel,
           .quantize_turned_panel = quantize_turned_panel,
-.quantize_inputs = quantize_inputs,
+          .quantize_inputs = quantize_inputs,
           .multiply_quantized = multiply_quantized,
           .scale_add = scale_add,
           .dot = dot,
           .max = row_max,
           .exp_sum = exp_sum,
           .pack_head = pack_head<kUsePairs>,
-.attend_block = attend_block<kUsePairs>,
-.attend_block_backward = attend_block_backward<kUsePairs>,
+          .attend_block = attend_block<kUsePairs>,
+          .attend_block_backward = attend_block_backward<kUsePairs>,
           .attend = attend,
           .norm = norm,
           .norm_backward = norm_backward,
@@ -38,7 +38,7 @@ constexpr Kernels kernel_table(const char* name) {
           .activation = activation,
           .activation_backward = activation_backward,
           .adamw = adamw,
-.run_at_peak = run_at_peak<kUsePairs>};
+          .run_at_peak = run_at_peak<kUsePairs>};
 }
 
 }  // namespace

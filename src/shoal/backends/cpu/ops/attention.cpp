@@ -20,12 +20,19 @@ std::vector<QueryRun> real_segments(const Tensor& ids, std::initializer_list<Ten
 }
 
 template <class Operation>
-PackedHeads packed_for(Device& device, const Operation& op, const Tensor& dy, std::vector<QueryRun> segments) {
+PackedHeads packed_for(Device& device, const Operation& op, const Tensor& dy,
+                       std::vector<QueryRun> segments) {
   const int64_t head_dim = op.spec.head_dim;
   const bool bf16 = floats(op.k).bf16 && floats(op.v).bf16 && (!dy || floats(dy).bf16);
-  return {device, op.q, op.k.columns() / head_dim, op.spec, bf16, std::move(segments),
+  return {device,
+          op.q,
+          op.k.columns() / head_dim,
+          op.spec,
+          bf16,
+          std::move(segments),
           [&](const HeadRows& rows, float*) {
-            return matrix(rows.are_values ? op.v : op.k).from(rows.run.first_row + rows.position, rows.kv_head * head_dim);
+            return matrix(rows.are_values ? op.v : op.k)
+                .from(rows.run.first_row + rows.position, rows.kv_head * head_dim);
           }};
 }
 
@@ -56,7 +63,8 @@ class Backward {
     const int64_t longest = ceil_div(segments.front().rows, kAttentionBlock);
     stretch_ = ceil_div(blocks * packed_.heads(), threads == 1 ? 1 : kTasksPerThread * threads);
     is_cut_ = stretch_ < longest;
-    dq_sums_ = device_.empty(DType::f32, {is_cut_ ? blocks * packed_.heads() : threads, head_dim_ * kAttentionBlock});
+    dq_sums_ = device_.empty(DType::f32,
+                             {is_cut_ ? blocks * packed_.heads() : threads, head_dim_ * kAttentionBlock});
     for (int64_t round = 0; round * stretch_ < longest; ++round) run_round(round);
     for (const QueryRun& segment : segments) sum_groups(segment);
   }
@@ -66,7 +74,8 @@ class Backward {
     std::vector<std::pair<int64_t, int64_t>> stretches;
     for (int64_t segment = 0; segment < std::ssize(packed_.runs()); ++segment) {
       const int64_t blocks = ceil_div(packed_.runs()[segment].rows, kAttentionBlock);
-      for (int64_t first = round * stretch_; first < blocks; first += stretch_) stretches.emplace_back(segment, first);
+      for (int64_t first = round * stretch_; first < blocks; first += stretch_)
+        stretches.emplace_back(segment, first);
     }
     device_.team().run(std::ssize(stretches) * packed_.heads(), [&](int64_t task, int thread) {
       const auto [segment, first] = stretches[task / packed_.heads()];
@@ -95,7 +104,8 @@ class Backward {
         .dq = first_keys <= first_seen ? matrix(op_.dq).from(first_row + row, head * head_dim_) : Matrix{}};
     if (end_keys == block + 1) {
       set_zero(f32_at(gradients.dq_sums), dq_sums_.columns());
-      for (const Matrix& sums : {gradients.dk, gradients.dv}) set_zero(sums.at(row), queries.rows * head_dim_);
+      for (const Matrix& sums : {gradients.dk, gradients.dv})
+        set_zero(sums.at(row), queries.rows * head_dim_);
     }
     device_.kernels().attend_block_backward(queries, gradients, packed_.scratch(thread));
   }
@@ -106,13 +116,16 @@ class Backward {
     const int64_t group = op_.q.columns() / op_.k.columns();
     device_.for_each_piece(segment.rows, heads * head_dim_, [&](int64_t first, int64_t count) {
       const int64_t row = segment.first_row + first;
-      for (const auto& [per_head, out] : {std::pair(matrix(dk_), matrix(op_.dk)), {matrix(dv_), matrix(op_.dv)}}) {
+      for (const auto& [per_head, out] :
+           {std::pair(matrix(dk_), matrix(op_.dk)), {matrix(dv_), matrix(op_.dv)}}) {
         for (int64_t head = 0; head < heads; head += group) {
           const Matrix sums = per_head.from(head * op_.q.rows() + row);
           for (int64_t other = 1; other < group; ++other)
-            device_.kernels().scale_add(1, sums.at(other * op_.q.rows()), sums.origin, sums.origin, count * head_dim_);
+            device_.kernels().scale_add(1, sums.at(other * op_.q.rows()), sums.origin, sums.origin,
+                                        count * head_dim_);
           for (int64_t i = 0; i < count; ++i)
-            device_.kernels().scale_add(1, sums.at(i), {}, out.at(row + i, head / group * head_dim_), head_dim_);
+            device_.kernels().scale_add(1, sums.at(i), {}, out.at(row + i, head / group * head_dim_),
+                                        head_dim_);
         }
       }
     });

@@ -37,7 +37,8 @@ void attend_in_blocks(Device& device, const op::CachedAttention& op, const Paged
     const Matrix gathered{{room, op.q.dtype() == DType::bf16}, head_dim, 1};
     char* pool = data<char>(rows.are_values ? op.value_pool : op.key_pool);
     // What lies before the window is never weighed, and need not hold numbers.
-    const int64_t unseen = std::max<int64_t>(first_visible(rows.run.position, op.spec.window) - rows.position, 0);
+    const int64_t unseen =
+        std::max<int64_t>(first_visible(rows.run.position, op.spec.window) - rows.position, 0);
     set_zero(gathered.origin, unseen * head_dim);
     SpanOffsets offsets;
     cache.locate(rows.run.id, rows.kv_head, rows.position, rows.count, offsets.data());
@@ -65,7 +66,8 @@ class LoneTokens {
     const auto edge = [&](int64_t index) { return first + (position + 1 - first) * index / count; };
     for (int64_t kv_head = 0; kv_head < cache_.kv_heads(); ++kv_head) {
       groups_.push_back({std::ssize(spans_), count, segment});
-      for (int64_t i = 0; i < count; ++i) spans_.push_back({token, segment, kv_head, {edge(i), edge(i + 1) - edge(i)}});
+      for (int64_t i = 0; i < count; ++i)
+        spans_.push_back({token, segment, kv_head, {edge(i), edge(i + 1) - edge(i)}});
     }
   }
 
@@ -142,7 +144,7 @@ void execute(Device& device, const op::CachedAttention& op) {
   store_in_cache(device, op, cache);
   LoneTokens lone(device, op, cache);
   std::vector<QueryRun> prompts;
-int64_t packed_keys = 0;
+  int64_t packed_keys = 0;
   for (const Run& run : runs) {
     if (run.id == 0) {
       set_zero(matrix(op.y).at(run.first), run.count * op.y.columns());

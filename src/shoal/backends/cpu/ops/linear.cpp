@@ -43,7 +43,8 @@ class ProductStages {
 
   void add(size_t stage, const Product& product) { stages_.at(stage).products.push_back(product); }
   // With `weight` for its b; see quantized.h.
-  void add_by_weight(size_t stage, const Product& product, const Tensor& weight, decltype(&multiply_by_weight) multiply) {
+  void add_by_weight(size_t stage, const Product& product, const Tensor& weight,
+                     decltype(&multiply_by_weight) multiply) {
     if (is_quantized(weight.dtype())) {
       stages_.at(stage).quantized.push_back({product, weight, multiply});
     } else {
@@ -51,7 +52,9 @@ class ProductStages {
     }
   }
   // It lasts as long as this.
-  Matrix scratch(DType dtype, Shape shape) { return matrix(scratch_.emplace_back(device_.empty(dtype, std::move(shape)))); }
+  Matrix scratch(DType dtype, Shape shape) {
+    return matrix(scratch_.emplace_back(device_.empty(dtype, std::move(shape))));
+  }
 
   void run() const {
     for (const Stage& stage : stages_) {
@@ -92,7 +95,8 @@ void add_forward(ProductStages& stages, const op::Linear& op, const Run& group) 
     const op::Lora* lora = adapter_of(weights, run.id);
     if (lora == nullptr) continue;
     const int64_t rank = lora->a.rows();
-    const Matrix low_rank = op.low_rank ? matrix(op.low_rank).from(run.first) : stages.scratch(op.x.dtype(), {run.count, rank});
+    const Matrix low_rank =
+        op.low_rank ? matrix(op.low_rank).from(run.first) : stages.scratch(op.x.dtype(), {run.count, rank});
     stages.add(0, {.rows = run.count,
                    .columns = rank,
                    .term = {x.from(run.first), matrix(lora->a).transposed(), lora->a.columns()},

@@ -69,7 +69,8 @@ void PackedHeads::attend(const Tensor& y, const Tensor& log_sums) const {
   }
   device_.team().run(std::ssize(starts) * heads(), [&](int64_t task, int thread) {
     const auto [run, row] = starts[task % std::ssize(starts)];
-    device_.kernels().attend_block(queries(run, row, task / std::ssize(starts), y, log_sums), scratch(thread));
+    device_.kernels().attend_block(queries(run, row, task / std::ssize(starts), y, log_sums),
+                                   scratch(thread));
   });
 }
 

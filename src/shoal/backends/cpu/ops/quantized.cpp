@@ -48,9 +48,12 @@ void multiply_by_integers(Device& device, const Product& product, const Quantize
 // A weight's scales vary along the depth of this product, so it is rounded again with its groups that way.
 void multiply_back_by_integers(Device& device, const Product& product, const QuantizedMatrix& weights) {
   const int64_t depth = product.term.depth;
-  const int64_t step = ceil_div(ceil_div(depth, ceil_div(depth, kTurnedOutputs)), kQuantizedGroup) * kQuantizedGroup;
+  const int64_t step =
+      ceil_div(ceil_div(depth, ceil_div(depth, kTurnedOutputs)), kQuantizedGroup) * kQuantizedGroup;
   const bool is_one_pass = step >= depth && product.extra.depth == 0;
-  const Tensor sums = product.out.origin.bf16 && !is_one_pass ? device.empty(DType::f32, {product.rows, product.columns}) : Tensor{};
+  const Tensor sums = product.out.origin.bf16 && !is_one_pass
+                          ? device.empty(DType::f32, {product.rows, product.columns})
+                          : Tensor{};
   const Matrix partial = sums ? matrix(sums) : product.out;
   Matrix start = product.start;
   if (product.extra.depth > 0) {
@@ -61,9 +64,9 @@ void multiply_back_by_integers(Device& device, const Product& product, const Qua
     const int64_t count = std::min(step, depth - first);
     const Tensor turned = device.empty(DType::int8, {product.columns, count});
     const QuantizedMatrix to = quantized_matrix(turned, count);
-    device.for_each_row(ceil_div(product.columns, kQuantizedPanel), kQuantizedPanel * count, [&](int64_t panel) {
-      device.kernels().quantize_turned_panel({&weights, first, 0}, to, panel);
-    });
+    device.for_each_row(
+        ceil_div(product.columns, kQuantizedPanel), kQuantizedPanel * count,
+        [&](int64_t panel) { device.kernels().quantize_turned_panel({&weights, first, 0}, to, panel); });
     multiply_by_integers(device,
                          {.rows = product.rows,
                           .columns = product.columns,

@@ -5,7 +5,8 @@
 
 namespace shoal::cpu {
 
-// Outputs of a weight that are turned and rounded at a time, when a gradient goes back through it as integers.
+// Outputs of a weight that are turned and rounded at a time, when a gradient goes back through it as
+// integers.
 constexpr int64_t kTurnedOutputs = 2048;
 
 // A product of one term, whose b is `weight`, on all threads.
