@@ -52,7 +52,7 @@ bool KvPages::fit(const KvLayout& wanted, int64_t count) const {
 
 KvCache::KvCache(Backend& backend, const KvLayout& layout, int64_t pages)
     : backend_(backend), layout_(layout), pages_(pages) {
-  const auto pool = [&] { return backend.empty(pool_type(layout), pool_shape(layout, pages)); };
+  const auto pool = [&] { return backend.reserve(pool_type(layout), pool_shape(layout, pages)); };
   for (int64_t layer = 0; layer < layout.layers; ++layer) pools_.push_back({pool(), pool()});
 }
 

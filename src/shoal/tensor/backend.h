@@ -18,6 +18,9 @@ class Backend {
   // The values are undefined until an operation writes them.
   virtual Tensor empty(DType dtype, Shape shape) = 0;
 
+  // The same, for a large tensor that fills from its start and may never get far.
+  virtual Tensor reserve(DType dtype, Shape shape) { return empty(dtype, std::move(shape)); }
+
   // A copy, converted to `dtype`.
   virtual Tensor upload(const HostTensor& values, DType dtype) = 0;
 

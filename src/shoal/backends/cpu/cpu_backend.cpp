@@ -2,6 +2,7 @@
 
 #include "shoal/backends/cpu/lane.h"
 #include "shoal/backends/cpu/ops/execute.h"
+#include "shoal/backends/cpu/reserved_memory.h"
 #include "shoal/base/error.h"
 #include "shoal/base/stopwatch.h"
 
@@ -25,6 +26,11 @@ class CpuBackend final : public Backend {
   Tensor empty(DType dtype, Shape shape) override {
     if (dtype == DType::f16) fail("f16 is for storage only; upload it as f32 or bf16");
     return device_.empty(dtype, std::move(shape));
+  }
+
+  Tensor reserve(DType dtype, Shape shape) override {
+    auto memory = std::make_shared<ReservedMemory>(byte_size_of(dtype, shape));
+    return {dtype, std::move(shape), std::move(memory)};
   }
 
   Tensor upload(const HostTensor& values, DType dtype) override {
