@@ -159,6 +159,29 @@ TEST_P(Operations, GradientsInIntegersMissByNoMoreThanRoundingImplies) {
   }
 }
 
+TEST_F(F32Operations, AnOutlierDoesNotCoarsenItsNeighboursAtEightBits) {
+  Array values = random(DType::f32, 9, 200);
+  Array weights = random(DType::f32, 70, 200);
+  for (int64_t row = 0; row < values.rows; ++row) values[row][row % 2 == 0 ? 3 : 197] = 300;
+  for (int64_t out = 0; out < weights.rows; ++out) weights[out][3] = weights[out][197] = 0;
+  const Input weight(weights, DType::f32);
+  for (const int64_t rows : {1, 3, 9}) {
+    Array some(rows, values.columns);
+    std::copy_n(values[0], some.values.size(), some[0]);
+    const Input x(some, DType::f32);
+    on_every_backend([&](Rig& rig) {
+      const Tensor stored = quantized(rig, weight, DType::int8);
+      Array found(rows, weight.rows);
+      const op::Linear linear{.x = rig.in(x), .groups = {{stored}}, .y = rig.out(DType::f32, found)};
+      rig.run(linear);
+      std::ranges::copy(rig.floats("y", linear.y), found.values.begin());
+      // In one step the outlier's whole group would round to zero.
+      EXPECT_LT(relative_error(found, times_transposed(x, restored(rig, stored), Array(1, weight.rows))),
+                1.0 / 126);
+    });
+  }
+}
+
 TEST_F(F32Operations, TheLargestIntegersDoNotOverflow) {
   Array values(4, 64);
   for (int64_t i = 0; i < 64; ++i) {

@@ -192,7 +192,7 @@ class WorkCounter {
 
 size_t rounded_input_bytes(int64_t rows, int64_t width, const Tensor& weight) {
   return is_quantized(weight.dtype())
-             ? rows * cpu::ceil_div(width, cpu::kQuantizedGroup) * cpu::kQuantizedInputBytes
+             ? rows * cpu::quantized_row_bytes(cpu::ceil_div(width, cpu::kQuantizedGroup))
              : 0;
 }
 

@@ -71,21 +71,26 @@ struct IntegerTile {
   int64_t ahead;
   int64_t pace;
 
-  SHOAL_INLINE const InputGroup& input(int64_t row, int64_t group) const {
-    return reinterpret_cast<const InputGroup*>(inputs + row * input_stride)[group];
+  SHOAL_INLINE const InputGroup* row(int64_t index) const {
+    return reinterpret_cast<const InputGroup*>(inputs + index * input_stride);
   }
 };
 
+// `first_input` is the first row's; the others' follow at the tile's stride.
 template <int kBits, int kRows>
-SHOAL_INLINE void add_group(const IntegerTile& tile, int64_t group, Vec* results) {
+SHOAL_INLINE void add_group(const IntegerTile& tile, int64_t group, const InputGroup* first_input,
+                            Vec* results) {
+  const auto input_of = [&](int64_t row) SHOAL_INLINE_LAMBDA -> const InputGroup& {
+    return *reinterpret_cast<const InputGroup*>(reinterpret_cast<const char*>(first_input) +
+                                                row * tile.input_stride);
+  };
   using Dot = IntegerDot<kBits>;
   constexpr int64_t kGroupBytes = kQuantizedPanel * kQuantizedGroup * kBits / 8;
   const uint64_t ahead = tile.ahead + group * kBits * tile.pace;
   Words sums[kRows][kTileVectors];
   SHOAL_UNROLL
   for (int i = 0; i < kRows * kTileVectors; ++i)
-    sums[i / kTileVectors][i % kTileVectors] =
-        Words{} + (kBits == 8 ? tile.input(i / kTileVectors, group).offset : 0);
+    sums[i / kTileVectors][i % kTileVectors] = Words{} + (kBits == 8 ? input_of(i / kTileVectors).offset : 0);
   SHOAL_UNROLL
   for (int step = 0; step < kQuantizedGroup / 4; ++step) {
     Words weights[kTileVectors];
@@ -101,7 +106,7 @@ SHOAL_INLINE void add_group(const IntegerTile& tile, int64_t group, Vec* results
     }
     SHOAL_UNROLL
     for (int row = 0; row < kRows; ++row) {
-      const Words inputs = tile.input(row, group).words[step] + Words{};
+      const Words inputs = input_of(row).words[step] + Words{};
       SHOAL_UNROLL
       for (int v = 0; v < kTileVectors; ++v) sums[row][v] = Dot::add(sums[row][v], weights[v], inputs);
     }
@@ -112,7 +117,7 @@ SHOAL_INLINE void add_group(const IntegerTile& tile, int64_t group, Vec* results
     const Vec scale = scale_of(code);
     SHOAL_UNROLL
     for (int row = 0; row < kRows; ++row) {
-      const InputGroup& input = tile.input(row, group);
+      const InputGroup& input = input_of(row);
       Vec sum = to_floats(Dot::total(sums[row][v])) * input.scale;
       if constexpr (kBits == 4) sum -= zero_point_of<4>(code) * as_vec(Words{} + input.offset);
       results[row * kTileVectors + v] += sum * scale;
@@ -129,7 +134,16 @@ template <int kBits, int kRows, int kMostTiles>
   for (int i = 0; i < kMostTiles * kRows * kTileVectors; ++i) results[i] = Vec{};
   for (int64_t group = 0; group < tiles->groups; ++group) {
     for (int64_t i = 0; i < count; ++i)
-      add_group<kBits, kRows>(tiles[i], group, results + i * kRows * kTileVectors);
+      add_group<kBits, kRows>(tiles[i], group, tiles->row(0) + group, results + i * kRows * kTileVectors);
+  }
+  for (int64_t row = 0; kBits == 8 && row < kRows; ++row) {
+    const auto* found = reinterpret_cast<const int32_t*>(tiles->row(row) + tiles->groups);
+    const auto* remainders = reinterpret_cast<const Remainder*>(found + 1);
+    for (const Remainder* remainder = remainders; remainder < remainders + *found; ++remainder) {
+      for (int64_t i = 0; i < count; ++i)
+        add_group<8, 1>(tiles[i], remainder->group, &remainder->values,
+                        results + (i * kRows + row) * kTileVectors);
+    }
   }
 }
 
@@ -138,7 +152,7 @@ template <class ColumnOf>
 SHOAL_INLINE IntegerTile integer_tile(const QuantizedProduct& product, const ColumnOf& column_of) {
   const QuantizedMatrix& weights = product.weights;
   IntegerTile tile{.inputs = product.inputs,
-                   .input_stride = weights.groups * kQuantizedInputBytes,
+                   .input_stride = quantized_row_bytes(weights.groups),
                    .groups = weights.groups};
   for (int64_t v = 0; v < kTileVectors; ++v) {
     const int64_t at = column_of(column_of(v) < product.first_column + product.columns ? v : 0);

@@ -18,7 +18,15 @@ struct InputGroup {
   uint32_t offset;
   uint32_t words[kQuantizedGroup / 4];
 };
-static_assert(sizeof(InputGroup) == kQuantizedInputBytes);
+
+// What rounding left over of one group. A row's groups are followed by a 32-bit count, and that many of
+// these.
+struct Remainder {
+  int32_t group;
+  InputGroup values;
+};
+static_assert(quantized_row_bytes(kRefinedErrorRatio) ==
+              kRefinedErrorRatio * sizeof(InputGroup) + 4 + sizeof(Remainder));
 
 SHOAL_INLINE Vec smaller(Vec a, Vec b) { return a < b ? a : b; }
 SHOAL_INLINE Vec clamped(Vec value, float least, float most) {
@@ -105,6 +113,30 @@ SHOAL_INLINE void quantize_input_groups(Floats x, int64_t count, InputGroup* gro
   }
 }
 
+void add_remainders(Floats x, int64_t depth, InputGroup* groups) {
+  const int64_t count = divide_up(depth, kQuantizedGroup);
+  float error = 0;
+  for (int64_t group = 0; group < count; ++group) error += groups[group].scale * groups[group].scale;
+  const float threshold = error * kRefinedErrorRatio / static_cast<float>(count);
+  auto* found = reinterpret_cast<int32_t*>(groups + count);
+  auto* remainders = reinterpret_cast<Remainder*>(found + 1);
+  *found = 0;
+  for (int32_t group = 0; group < count && *found < count / kRefinedErrorRatio; ++group) {
+    const float scale = groups[group].scale;
+    if (!(scale * scale > threshold)) continue;
+    const int64_t size = lesser(kQuantizedGroup, depth - group * kQuantizedGroup);
+    float left[kQuantizedGroup];
+    for (int64_t i = 0; i < kQuantizedGroup; ++i)
+      left[i] = scale * static_cast<float>(reinterpret_cast<const int8_t*>(groups[group].words)[i]);
+    for_each_vector(size, [&](int64_t i, int64_t lanes) SHOAL_INLINE_LAMBDA {
+      write(left + i, load(x, group * kQuantizedGroup + i, lanes) - read<Vec>(left + i));
+    });
+    Remainder& remainder = remainders[(*found)++];
+    remainder.group = group;
+    quantize_input_groups<8>(f32_at(left), kQuantizedGroup, &remainder.values);
+  }
+}
+
 template <int kBits>
 void quantize_input_row(Floats x, int64_t depth, void* row) {
   constexpr int64_t kStep = kLanes * kQuantizedGroup;
@@ -112,6 +144,7 @@ void quantize_input_row(Floats x, int64_t depth, void* row) {
     quantize_input_groups<kBits>(x + first, lesser(kStep, depth - first),
                                  static_cast<InputGroup*>(row) + first / kQuantizedGroup);
   }
+  if constexpr (kBits == 8) add_remainders(x, depth, static_cast<InputGroup*>(row));
 }
 
 void quantize_inputs(Floats x, int64_t depth, int bits, void* row) {

@@ -22,7 +22,7 @@ QuantizedMatrix quantized_matrix(const Tensor& weight, int64_t depth) {
 void multiply_by_integers(Device& device, const Product& product, const QuantizedMatrix& weights) {
   const Kernels& kernels = device.kernels();
   const int64_t depth = product.term.depth;
-  const int64_t row_bytes = weights.groups * kQuantizedInputBytes;
+  const int64_t row_bytes = quantized_row_bytes(weights.groups);
   const Tensor inputs = device.empty(DType::i32, {product.rows, row_bytes / 4});
   device.for_each_row(product.rows, 2 * depth, [&](int64_t row) {
     kernels.quantize_inputs(product.term.a.at(row), depth, weights.bits,
