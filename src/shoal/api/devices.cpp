@@ -2,7 +2,7 @@
 
 #include <numeric>
 
-#include "shoal/api/loaded_model.h"
+#include "shoal/api/model_description.h"
 #include "shoal/api/ranks/rank_source.h"
 #include "shoal/backends/cpu/cpu_backend.h"
 #include "shoal/base/memory.h"

@@ -1,6 +1,6 @@
 #include "shoal/api/distribute.h"
 
-#include "shoal/api/loaded_model.h"
+#include "shoal/api/model_description.h"
 
 namespace shoal {
 namespace {

@@ -2,7 +2,7 @@
 
 #include "shoal/api/cluster/jobs.h"
 #include "shoal/api/data_options.h"
-#include "shoal/api/loaded_model.h"
+#include "shoal/api/model_description.h"
 #include "shoal/api/planning/facts.h"
 #include "shoal/api/planning/serving_fit.h"
 #include "shoal/api/ranks/leader.h"

@@ -1,7 +1,7 @@
 #include "shoal/api/inspect_data.h"
 
 #include "shoal/api/data_options.h"
-#include "shoal/api/loaded_model.h"
+#include "shoal/api/model_description.h"
 
 namespace shoal {
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <set>
 
-#include "shoal/api/loaded_model.h"
+#include "shoal/api/model_description.h"
 #include "shoal/api/ranks/follower.h"
 #include "shoal/base/wording.h"
 

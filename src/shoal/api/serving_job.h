@@ -1,7 +1,7 @@
 // From a recipe to a scheduler whose steps run on the job's ranks. One process is the mesh of one rank.
 #pragma once
 
-#include "shoal/api/loaded_model.h"
+#include "shoal/api/model_description.h"
 #include "shoal/api/ranks/job_setup.h"
 #include "shoal/api/ranks/rank_source.h"
 #include "shoal/infer/scheduler.h"

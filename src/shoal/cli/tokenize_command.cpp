@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "shoal/api/inspect_data.h"
-#include "shoal/api/loaded_model.h"
+#include "shoal/api/model_description.h"
 #include "shoal/cli/commands.h"
 
 namespace shoal {

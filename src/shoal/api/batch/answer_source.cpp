@@ -2,7 +2,7 @@
 
 #include "shoal/api/cluster/hub_tensors.h"
 #include "shoal/api/data_options.h"
-#include "shoal/api/loaded_model.h"
+#include "shoal/api/model_description.h"
 #include "shoal/api/settings.h"
 #include "shoal/base/hash.h"
 

@@ -1,6 +1,6 @@
 #include "shoal/api/cluster/machines.h"
 
-#include "shoal/api/loaded_model.h"
+#include "shoal/api/model_description.h"
 #include "shoal/base/json.h"
 #include "shoal/base/memory.h"
 #include "shoal/base/stopwatch.h"

@@ -2,7 +2,7 @@
 
 #include "shoal/api/cluster/hub_fetcher.h"
 #include "shoal/api/cluster/machines.h"
-#include "shoal/api/loaded_model.h"
+#include "shoal/api/model_description.h"
 #include "shoal/api/ranks/follower.h"
 #include "shoal/api/ranks/job_weights.h"
 #include "shoal/base/json.h"

@@ -3,7 +3,7 @@
 
 #include <functional>
 
-#include "shoal/api/loaded_model.h"
+#include "shoal/api/model_description.h"
 
 namespace shoal {
 

@@ -1,7 +1,7 @@
 // What a plan is told of a recipe's model, data and memory.
 #pragma once
 
-#include "shoal/api/loaded_model.h"
+#include "shoal/api/model_description.h"
 #include "shoal/api/ranks/rank_source.h"
 #include "shoal/data/dataset.h"
 #include "shoal/plan/fitting.h"

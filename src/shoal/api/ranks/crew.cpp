@@ -1,6 +1,6 @@
 #include "shoal/api/ranks/crew.h"
 
-#include "shoal/api/loaded_model.h"
+#include "shoal/api/model_description.h"
 #include "shoal/api/ranks/commands.h"
 #include "shoal/api/ranks/follower.h"
 #include "shoal/api/ranks/wire_values.h"

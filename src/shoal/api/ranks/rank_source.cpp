@@ -3,7 +3,7 @@
 #include <cmath>
 
 #include "shoal/api/devices.h"
-#include "shoal/api/loaded_model.h"
+#include "shoal/api/model_description.h"
 #include "shoal/parallel/holdings.h"
 
 namespace shoal {

@@ -1,7 +1,7 @@
 // The settings that a recipe leaves to the job.
 #pragma once
 
-#include "shoal/api/loaded_model.h"
+#include "shoal/api/model_description.h"
 #include "shoal/api/ranks/rank_source.h"
 #include "shoal/api/training/starting_weights.h"
 #include "shoal/data/dataset.h"

@@ -1,7 +1,7 @@
 // Writing a run's model as a folder that transformers, or PEFT, loads as it is.
 #pragma once
 
-#include "shoal/api/loaded_model.h"
+#include "shoal/api/model_description.h"
 #include "shoal/api/training/starting_weights.h"
 
 namespace shoal {

@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "shoal/api/cluster/hub_tensors.h"
-#include "shoal/api/loaded_model.h"
+#include "shoal/api/model_description.h"
 #include "shoal/backends/cpu/cpu_backend.h"
 #include "shoal/base/wording.h"
 #include "shoal/models/weights.h"

@@ -1,4 +1,4 @@
-#include "shoal/api/loaded_model.h"
+#include "shoal/api/model_description.h"
 
 #include <random>
 
