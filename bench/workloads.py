@@ -71,7 +71,8 @@ class Workload:
         width = config["hidden_size"]
         kv_width = self.query_width * config["num_key_value_heads"] // config["num_attention_heads"]
         feed_forward = [(width, config["intermediate_size"])] * 3 * config.get("num_experts_per_tok", 1)
-        return [(width, self.query_width), (width, kv_width)] * 2 + feed_forward
+        attention: list[tuple[int, int]] = [(width, self.query_width), (width, kv_width)] * 2
+        return [*attention, *feed_forward]
 
     @property
     def block_weights(self) -> int:
