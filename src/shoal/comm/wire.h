@@ -40,7 +40,7 @@ class WireReader {
 
   template <PlainBytes T>
   T get() {
-    T value;
+    T value{};
     take(sizeof value).copy(reinterpret_cast<char*>(&value), sizeof value);
     return value;
   }
