@@ -59,9 +59,11 @@ def test_a_run_keeps_its_quantised_base(shoal, tiny_model, tmp_path, family):
     folder = merged(shoal, run, tmp_path / "plain", "--quantize", "none")
     assert mean_loss(load(folder), ROWS) == pytest.approx(plain, rel=1e-4)
 
-    for name, flags in {"further": LORA, "whole": ["--batch-size", 6]}.items():
+    # Training every weight starts from the merge, whose products no longer round their inputs.
+    whole = mean_loss(load(merged(shoal, run, tmp_path / "exact", *EXACT)), ROWS)
+    for name, flags, loss in [("further", LORA, live), ("whole", ["--batch-size", 6], whole)]:
         next_run = shoal_train(shoal, run, ROWS, tmp_path / name, *flags, "--steps", 1)
-        assert step_metrics(next_run) == pytest.approx([live], rel=1e-3)
+        assert step_metrics(next_run) == pytest.approx([loss], rel=1e-5)
 
 
 def test_refusals(shoal, tiny_model, tmp_path):
