@@ -55,7 +55,15 @@ def test_a_run_keeps_its_quantised_base(shoal, tiny_model, tmp_path, family):
 
     folder = merged(shoal, run, tmp_path / "merged")
     assert {tensor.dtype for tensor in load_file(folder / "model.safetensors").values()} == {torch.bfloat16}
-    assert mean_loss(load(folder), ROWS) == pytest.approx(live, rel=1e-3)
+    # The live products round their inputs, so it takes many targets for the noise to average out.
+    many = [
+        {key: ids[cut:] for key, ids in row.items()}
+        for row in ROWS
+        for cut in range(len(row["input_ids"]) // 2)
+    ]
+    wanted = pytest.approx(shoal_loss(shoal, run, many, tmp_path), rel=1e-3)
+    assert mean_loss(load(folder), many) == wanted
+    assert shoal_loss(shoal, run, many, tmp_path, "--quantize", "none") != wanted
     folder = merged(shoal, run, tmp_path / "plain", "--quantize", "none")
     assert mean_loss(load(folder), ROWS) == pytest.approx(plain, rel=1e-4)
 
