@@ -12,7 +12,7 @@ from runs import steps_logged, write_sums
 FAULTS = ["kill", "freeze", "partition", "rejoin"]
 SEEDS = range(int(os.environ.get("SHOAL_TEST_FAULTS", "4")))
 # The starting machine is too small for any layer, so the job needs at least one node.
-PLACING = ["--precision", "f32", "--memory", "1MB", "--layer-split", "a=1,b=2,c=1", "--node-timeout", 1.5]
+PLACING = ["--precision", "f32", "--memory", "1MB", "--layer-split", "a=1,b=2,c=1", "--node-timeout", 3]
 STEPS, TOKENS = 40, 200
 
 
