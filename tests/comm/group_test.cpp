@@ -16,8 +16,7 @@ TEST(Links, KeepTheOrderOfEachChannel) {
   links[0]->send(1, Channel::control, "second");
   EXPECT_EQ(links[1]->receive(0, Channel::stages), "aside");
   EXPECT_EQ(links[1]->receive(0, Channel::control), "first");
-  EXPECT_EQ(links[1]->receive_if_any(0, Channel::control), "second");
-  EXPECT_EQ(links[1]->receive_if_any(0, Channel::control), std::nullopt);
+  EXPECT_EQ(links[1]->receive(0, Channel::control), "second");
   EXPECT_EQ(links[0]->tensor_bytes_sent(), 5);
 }
 

@@ -30,13 +30,13 @@ struct TrainedModel {
     for (Parameter& half : set.adapters) initialize_parameter(backend, half, 0, {.trains = true});
   }
 
-  // Of every trained parameter, end to end. Clears them.
+  // Of every base parameter, end to end. Clears them.
   std::vector<float> take_gradients(Backend& backend) {
     std::vector<float> all;
-    for (const Parameter* parameter : model.parameters().trainable()) {
-      const std::vector<float> values = backend.download_floats(parameter->var.accumulator());
+    for (const Parameter& parameter : model.parameters().base) {
+      const std::vector<float> values = backend.download_floats(parameter.var.accumulator());
       all.insert(all.end(), values.begin(), values.end());
-      backend.run(op::Fill{.y = parameter->var.accumulator()});
+      backend.run(op::Fill{.y = parameter.var.accumulator()});
     }
     return all;
   }

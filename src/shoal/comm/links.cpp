@@ -5,6 +5,7 @@
 #include <deque>
 #include <map>
 #include <mutex>
+#include <optional>
 
 namespace shoal {
 namespace {
@@ -68,11 +69,6 @@ Message Links::receive(int peer, Channel channel) {
     }
     lock.lock();
   }
-}
-
-std::optional<Message> Links::receive_if_any(int peer, Channel channel) {
-  const std::lock_guard lock(inbox_->mutex);
-  return inbox_->take(peer, channel);
 }
 
 void Links::deliver(int peer, Channel channel, Message message) {

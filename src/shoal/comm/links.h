@@ -4,7 +4,6 @@
 #include <atomic>
 #include <cstdint>
 #include <memory>
-#include <optional>
 #include <string>
 #include <vector>
 
@@ -49,7 +48,6 @@ class Links {
   // Never waits for the peer to receive.
   void send(int peer, Channel channel, Message message);
   Message receive(int peer, Channel channel);
-  std::optional<Message> receive_if_any(int peer, Channel channel);
 
   // Throws RankLost if the links are broken.
   void check() const;

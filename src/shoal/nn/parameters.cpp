@@ -26,16 +26,6 @@ DType master_type(const Parameter& parameter, Placement placement) {
   return placement.lean ? working_type(parameter, placement) : DType::f32;
 }
 
-std::vector<Parameter*> ParameterSet::trainable() {
-  std::vector<Parameter*> found;
-  for (std::deque<Parameter>* list : {&base, &adapters}) {
-    for (Parameter& parameter : *list) {
-      if (parameter.trains()) found.push_back(&parameter);
-    }
-  }
-  return found;
-}
-
 Scope Scope::operator/(std::string_view name) const {
   return {*set_, (path_.empty() ? "" : path_ + ".").append(name), init_stddev_};
 }

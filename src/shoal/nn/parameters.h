@@ -63,8 +63,6 @@ struct ParameterSet {
   std::deque<Parameter> adapters;
   std::deque<LinearSite> linears;
   size_t adapter_count = 0;
-
-  std::vector<Parameter*> trainable();
 };
 
 // A place in the tree of parameter names.
