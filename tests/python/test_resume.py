@@ -232,6 +232,45 @@ def test_what_may_change_on_a_resume_changes_only_rounding(shoal, job, run, tmp_
     assert saved_steps(run) == [6, 7, 8]
 
 
+@pytest.mark.parametrize("lora", [0, 2])
+def test_a_run_resumes_after_moving_with_its_model_and_template(shoal, job, tmp_path, tiny_model, lora):
+    def words(home, model="base"):
+        flags = ("--lora", lora, "--steps", 4, "--save-every", 2, "--out", home / "run")
+        return ("train", home / model, *job(*flags, "--chat-template", home / "base/chat_template.jinja")[2:])
+
+    first, second = tmp_path / "first", tmp_path / "second"
+    shutil.copytree(tiny_model(), first / "base")
+    shoal(*words(first))
+    unbroken = weights(first / "run")
+    rewind(first / "run", 2)
+    shutil.copytree(first, second)
+    assert "(--model) was " in shoal.refuses(*words(second))
+    shutil.rmtree(first)
+    shutil.copytree(tiny_model(), second / "other")
+    assert "(--model) was " in shoal.refuses(*words(second, "other"))
+    assert shoal.json(*words(second))["resumed_step"] == 2
+    assert weights(second / "run") == unbroken
+    assert shoal.json("eval", second / "run", "--data", tmp_path / "rows.jsonl")["loss"] > 0
+
+
+def test_base_finds_a_renamed_base_of_the_same_weights(shoal, job, run, tmp_path, tiny_model):
+    base = shutil.copytree(tiny_model(), tmp_path / "base")
+    words = ("train", base, *job("--lora", 2, "--steps", 4, "--save-every", 2, "--out", run)[2:])
+    shoal(*words)
+    unbroken = weights(run)
+    rewind(run, 2)
+    renamed = base.rename(tmp_path / "renamed")
+    assert "--base names another" in shoal.refuses(*words)
+    edited = shutil.copytree(renamed, tmp_path / "edited") / "model.safetensors"
+    edited.write_bytes(flip_a_bit(edited.read_bytes()))
+    assert "base model is not what" in shoal.refuses(*words, "--base", edited.parent)
+    assert shoal.json(*words, "--base", renamed)["resumed_step"] == 2
+    assert weights(run) == unbroken
+    assert json.loads((run / "model/adapter_config.json").read_text())["base_model_name_or_path"] == str(
+        renamed
+    )
+
+
 def test_other_changes_are_refused_by_name_and_overwrite_nothing(shoal, job, run, tmp_path, tiny_model):
     base = shutil.copytree(tiny_model(), tmp_path / "base")
     template = shutil.copy(base / "chat_template.jinja", tmp_path / "chat.jinja")

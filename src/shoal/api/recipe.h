@@ -195,7 +195,8 @@ std::string to_toml(const Recipe& recipe);
 
 // The recipe with which to continue the run that `saved` began: `asked`, with what it leaves open taken from
 // the saved choices. Throws InputError, naming each key with both values, for changes that a resume does not
-// allow. Data paths are not compared, since files may move: the caller compares their content.
+// allow. Data paths and a LoRA run's `base` are not compared, since files may move: the caller compares their
+// content. Another path may change if it is gone and keeps its last name.
 // `steps` stays empty when only `epochs` grew.
 Recipe resume_recipe(const Recipe& saved, const Recipe& asked);
 

@@ -68,8 +68,21 @@ bool pins_model(const Setting& setting, const Json& saved, const Json& asked) {
          saved.get<std::string>().starts_with(asked.get<std::string>() + "@");
 }
 
+// A folder or file of the same name elsewhere stands in only for one that is gone.
+bool has_moved(const Setting& setting, const Json& saved, const Json& asked) {
+  const Accepts::Text kind = setting.accepts.text;
+  if ((kind != Accepts::Text::model && kind != Accepts::Text::path) || !saved.is_string()) return false;
+  const Path before = saved.get<std::string>();
+  const Path now = asked.get<std::string>();
+  const std::string name = before.filename();
+  std::error_code ignored;
+  return before.is_absolute() && now.is_absolute() && now.filename() == name &&
+         !std::filesystem::exists(before, ignored) &&
+         !std::filesystem::exists(before.parent_path() / name.substr(0, name.rfind('@')), ignored);
+}
+
 bool may_replace(const Setting& setting, const Json& saved, const Json& asked) {
-  return saved == asked || setting.on_resume == OnResume::may_change ||
+  return saved == asked || setting.on_resume == OnResume::may_change || has_moved(setting, saved, asked) ||
          (setting.on_resume == OnResume::may_grow && (saved.is_null() || saved < asked));
 }
 
@@ -100,9 +113,10 @@ Recipe resume_recipe(const Recipe& saved, const Recipe& asked) {
     if (setting->on_resume == OnResume::afresh) continue;
     const Json before = comparable_value(*setting, saved);
     const Json now = comparable_value(*setting, asked);
+    const bool is_checked_by_content = setting->key == "base" && saved.lora > 0;
     if (now.is_null() || pins_model(*setting, before, now)) {
       std::visit([&](auto field) { resumed.*field = saved.*field; }, setting->member);
-    } else if (!may_replace(*setting, before, now)) {
+    } else if (!is_checked_by_content && !may_replace(*setting, before, now)) {
       refused.push_back(fmt::format("{} ({}) was {} and is now {}", setting->key, flag_name(setting->key),
                                     before.is_null() ? "not set" : dump_json(before), dump_json(now)));
     }

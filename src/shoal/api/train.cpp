@@ -139,9 +139,7 @@ class TrainingJob {
     // What --base names may have changed since the run began, and only its bytes can tell.
     const bool is_base_unpinned = first_inputs_ && !recipe_.base.empty();
     const HubFiles wanted = is_base_unpinned ? HubFiles::weights : files_to_run(recipe_);
-    if (checkpoint_)
-      return open_checkpoint(run_, *checkpoint_, recipe_.lora > 0 ? recipe_.base : "", wanted, reporter_,
-                             &stop_);
+    if (checkpoint_) return open_checkpoint(run_, *checkpoint_, named_base(), wanted, reporter_, &stop_);
     const bool needs_weights = !recipe_.from_scratch && recipe_.init_from.empty();
     if (needs_weights) refuse_hopeless_download(recipe_, ranks_);
     ModelSource source =
@@ -151,6 +149,15 @@ class TrainingJob {
     if (!source.reference.commit.empty() && recipe_.model == source.reference.name)
       recipe_.model = source.reference.pinned();
     return source;
+  }
+
+  // Where a LoRA run's base is now, if the recipe says. A local one may have moved since the run began.
+  std::string named_base() const {
+    if (recipe_.lora == 0) return "";
+    const Path model = recipe_.model;
+    const bool is_local_base = !model.empty() && std::filesystem::exists(model / "config.json") &&
+                               !std::filesystem::exists(model / kAdapterConfigFile);
+    return recipe_.base.empty() && is_local_base ? recipe_.model : recipe_.base;
   }
 
   Dataset open_data() {
@@ -210,6 +217,7 @@ class TrainingJob {
     // The recipe goes first, as it is what marks the folder as a run.
     write_atomically(files_, run_.recipe(), to_toml(plan.recipe));
     inputs.write(files_, run_);
+    if (checkpoint_ && start_.lora) follow_base(files_, run_, *start_.lora);
     if (checkpoint_) return;
     folder_.publish_model_files(
         [&](const Path& into) { write_model_files(files_, into, description_, start_, inputs.saved_type); });

@@ -36,6 +36,13 @@ void write_model_files(FileSystem& files, const Path& folder, const ModelDescrip
   if (description.codec) description.codec->save(files, folder);
 }
 
+void follow_base(FileSystem& files, const RunPaths& run, const LoraConfig& lora) {
+  for (const Path& file : {run.model_files() / kAdapterConfigFile, run.model() / kAdapterConfigFile}) {
+    if (std::filesystem::exists(file) && read_lora_config(file).base != lora.base)
+      write_atomically(files, file, lora_config_json(lora));
+  }
+}
+
 void write_model(FileSystem& files, const Path& folder, const Path& model_files,
                  const std::vector<TensorSpec>& specs, const TensorSource& source) {
   for (const auto& entry : std::filesystem::directory_iterator(model_files)) {

@@ -13,6 +13,9 @@ DType saved_type_for(const ModelDescription& description, const StartingWeights&
 void write_model_files(FileSystem& files, const Path& folder, const ModelDescription& description,
                        const StartingWeights& start, DType saved_type);
 
+// Makes the adapter's configs in a run name the base of `lora`, where they name another.
+void follow_base(FileSystem& files, const RunPaths& run, const LoraConfig& lora);
+
 // Those files, copied from `model_files`, and the weights, which are asked for one at a time.
 void write_model(FileSystem& files, const Path& folder, const Path& model_files,
                  const std::vector<TensorSpec>& specs, const TensorSource& source);
