@@ -91,7 +91,7 @@ def over_threads(options: Options) -> None:
     )
     table = []
     for threads in (2, 8, 64):
-        step = job.run("--threads", threads, "--profile", "--steps", 2).summary["profile"]["steps"]["median"]
+        step = job.run("--threads", threads, "--profile").summary["profile"]["steps"]["median"]
         table.append(
             {
                 "Threads": threads,
