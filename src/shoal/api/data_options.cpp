@@ -13,12 +13,15 @@ DataOptions data_options(const Recipe& recipe, int64_t max_positions) {
   DataOptions options = {
       .split = recipe.data_split,
       .columns = recipe.columns,
+      .prompt_template = recipe.prompt_template,
+      .completion_template = recipe.completion_template,
+      .encoding = recipe.encoding,
       .seq_len = recipe.seq_len.value_or(default_seq_len),
       .pack = parse_packing(recipe.pack),
       .from_scratch = recipe.from_scratch,
       .max_padding_fraction = recipe.max_padding_fraction,
       .shuffle = recipe.shuffle,
-      .shuffle_buffer = recipe.shuffle_buffer,
+      .shuffle_buffer = recipe.shuffle_buffer.value_or(10'000),
       .seed = static_cast<uint64_t>(recipe.seed.value_or(0)),
       .skip_bad_rows = recipe.skip_bad_rows,
       .valid_data = recipe.valid_data,
@@ -34,13 +37,6 @@ DataOptions data_options(const Recipe& recipe, int64_t max_positions) {
     options.sources.push_back({recipe.data[i]});
     if (i < recipe.data_weights.size()) options.sources.back().weight = recipe.data_weights[i];
   }
-  return options;
-}
-
-ChatOptions chat_options(const Recipe& recipe) {
-  ChatOptions options = {.template_args = {recipe.template_arg.begin(), recipe.template_arg.end()},
-                         .system = recipe.system};
-  if (!recipe.chat_template.empty()) options.template_text = read_file(recipe.chat_template);
   return options;
 }
 

@@ -33,12 +33,17 @@ struct Recipe {
   std::optional<double> lora_alpha;
   std::vector<std::string> lora_targets;
   bool lora_rslora = false;
+  bool dora = false;
+  std::vector<std::string> add_tokens;
 
   // Data
   std::vector<std::string> data;     // files, globs, folders or "-"
   std::vector<double> data_weights;  // none, or one for each of `data`
   std::string data_split;
-  Pairs columns;  // our name, the file's name
+  Pairs columns;                // our name, the file's name
+  std::string prompt_template;  // text with {column}s in it
+  std::string completion_template;
+  std::string encoding;  // of files with no byte-order mark; UTF-8 if empty
   std::vector<std::string> valid_data;
   double valid_fraction = 0;
   bool skip_bad_rows = false;
@@ -46,13 +51,13 @@ struct Recipe {
   std::string pack;  // "off", "masked" or "unmasked"
   double max_padding_fraction = 1;
   bool shuffle = true;
-  int64_t shuffle_buffer = 10'000;
+  std::optional<int64_t> shuffle_buffer;  // without one, files are shuffled whole
   std::optional<int64_t> stride;
   // In place of `data` and `valid_data`. They are not settings, so no file has them.
   std::shared_ptr<RowProvider> data_rows, valid_rows;
 
   // Chat
-  Path chat_template;
+  Path chat_template;  // a Jinja file, a built-in name or a MODEL argument
   Pairs template_arg;  // a value is JSON if it parses as JSON, else text
   std::optional<std::string> system;
 

@@ -47,6 +47,8 @@ constexpr auto kModelSettings = std::to_array<Setting>({
     {"lora_alpha", &Recipe::lora_alpha, kPositive, kTrainCommand, "The adapter is scaled by alpha / rank (default: 2 x rank)"},
     {"lora_targets", &Recipe::lora_targets, list_of("NAME,..."), kTrainCommand, "Layers to adapt (default: all linear layers but head and router)"},
     {"lora_rslora", &Recipe::lora_rslora, kOnOff, kTrainCommand, "Scale by alpha / sqrt(rank) instead"},
+    {"dora", &Recipe::dora, kOnOff, kTrainCommand, "Also learn each output's magnitude (DoRA)"},
+    {"add_tokens", &Recipe::add_tokens, list_of("TOKEN,..."), kPreviews, "Add these to the tokenizer, and learn their embeddings"},
 });
 
 constexpr auto kDataSettings = std::to_array<Setting>({
@@ -54,6 +56,9 @@ constexpr auto kDataSettings = std::to_array<Setting>({
     {"data_weights", &Recipe::data_weights, {.name = "X,...", .text = Accepts::Text::commas, .excludes_least = true}, kPreviews, "Mix the --data sources in these proportions"},
     {"data_split", &Recipe::data_split, {"NAME"}, kReadsData | kGenerateCommand, "The split of a folder to read (default: train; for eval and generate, the last of train, valid and test)"},
     {"columns", &Recipe::columns, list_of("OURS=THEIRS,..."), kReadsData | kGenerateCommand, "Map other column names, as in prompt=question,completion=answer"},
+    {"prompt_template", &Recipe::prompt_template, {"TEXT"}, kReadsData | kGenerateCommand, "Build the prompt from columns, as in '{context}\\n\\n{question}'"},
+    {"completion_template", &Recipe::completion_template, {"TEXT"}, kReadsData | kGenerateCommand, "Build the answer from columns, as in '{label}'"},
+    {"encoding", &Recipe::encoding, {"NAME"}, kReadsData | kGenerateCommand, "Of data files that are not UTF-8 and have no byte-order mark, as in windows-1252", OnResume::may_grow},
     {"valid_data", &Recipe::valid_data, kAnyPath, kTrainCommand, "Validation data (default: a --data folder's valid files)", OnResume::may_change},
     {"valid_fraction", &Recipe::valid_fraction, kBelowOne, kPreviews, "Hold out this share of the rows, and write them to RUN/valid.jsonl"},
     {"skip_bad_rows", &Recipe::skip_bad_rows, kOnOff, kReadsData, "Count broken rows instead of stopping at the first", OnResume::may_grow},
@@ -66,7 +71,7 @@ constexpr auto kDataSettings = std::to_array<Setting>({
 });
 
 constexpr auto kChatSettings = std::to_array<Setting>({
-    {"chat_template", &Recipe::chat_template, {"FILE", Accepts::Text::path}, kChats, "A Jinja file that replaces the model's template"},
+    {"chat_template", &Recipe::chat_template, {"TEMPLATE", Accepts::Text::model}, kChats, "Replaces the model's: chatml, chatml-tools, a Jinja file, or another model"},
     {"template_arg", &Recipe::template_arg, {"NAME=VALUE"}, kChats, "A variable for the template, as in enable_thinking=false; may repeat"},
     {"system", &Recipe::system, {"TEXT"}, kChats, "The system message of conversations that have none"},
 });

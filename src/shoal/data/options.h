@@ -30,6 +30,9 @@ struct DataOptions {
   std::vector<DataSource> sources;
   std::string split;  // of a folder; "" is train for training, else the last found
   std::vector<std::pair<std::string, std::string>> columns;  // our name, the file's name
+  std::string prompt_template;
+  std::string completion_template;
+  std::string encoding;
   int64_t seq_len = 2048;
   Packing pack = Packing::automatic;
   bool from_scratch = false;  // makes automatic packing apply to `text` rows too

@@ -46,7 +46,7 @@ plan::PaperModel paper_model_of(const Recipe& recipe, const ModelSource& source,
 plan::ExampleSizes example_sizes_of(const Recipe& recipe, const Dataset& data, const DataScan& scan,
                                     int64_t steps) {
   const int64_t limit = recipe.seq_len.value_or(1);
-  const int64_t buffer = recipe.shuffle ? recipe.shuffle_buffer : 0;
+  const int64_t buffer = recipe.shuffle ? recipe.shuffle_buffer.value_or(10'000) : 0;
   if (!scan.counted) return {.longest = limit, .typical = limit, .held = buffer};
   const DataCounts& counts = scan.counts;
   // Only an example's last token need be without a target.

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "shoal/base/hash.h"
-#include "shoal/base/wording.h"
 
 namespace shoal {
 
@@ -35,11 +34,7 @@ Corpus::Corpus(const DataOptions& given_options, const DataContext& given_contex
       reporter(std::make_unique<PassReporter>(given_context.reporter)) {
   check_data_options(options);
   context.threads = std::max(context.threads, 1);
-  std::vector<std::string> renames;
-  renames.reserve(options.columns.size());
-  for (const auto& [target, source] : options.columns)
-    renames.push_back(fmt::format("{}={}", target, source));
-  reader_options = {.wanted = row_columns(), .renames = parse_column_renames(comma_list(renames))};
+  reader_options = reader_options_for(options);
 }
 
 bool Corpus::is_stream() const { return std::ranges::any_of(sources, &CorpusSource::is_stream); }

@@ -160,6 +160,14 @@ std::vector<std::string> row_columns() {
   return names;
 }
 
+ReaderOptions reader_options_for(const DataOptions& options) {
+  std::vector<std::string> renames;
+  renames.reserve(options.columns.size());
+  for (const auto& [target, source] : options.columns)
+    renames.push_back(fmt::format("{}={}", target, source));
+  return {row_columns(), parse_column_renames(comma_list(renames)), options.encoding};
+}
+
 RowContent parse_row(const Json& columns, const DataOptions& options, bool has_template) {
   const RowShape& shape = find_shape(columns, options);
   if (shape.kind == RowKind::ids) return parse_ids_row(columns);

@@ -10,6 +10,7 @@
 
 #include "shoal/base/json_fwd.h"
 #include "shoal/data/options.h"
+#include "shoal/data/readers/record_reader.h"
 
 namespace shoal {
 
@@ -37,6 +38,9 @@ using RowContent = std::variant<TextRow, PairRow, ChatRow, IdsRow>;
 
 // Every column that some kind of row has.
 std::vector<std::string> row_columns();
+
+// What the readers must deliver for parse_row().
+ReaderOptions reader_options_for(const DataOptions& options);
 
 // Throws InputError, without the row's place, if the columns fit no kind or hold the wrong things.
 RowContent parse_row(const Json& columns, const DataOptions& options, bool has_template);

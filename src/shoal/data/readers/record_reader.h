@@ -70,6 +70,7 @@ struct ReaderOptions {
   // Matched ignoring case and surrounding space, as are the renames' sources.
   std::vector<std::string> wanted = standard_columns();
   std::vector<ColumnRename> renames;
+  std::string encoding;  // of text with no byte-order mark; UTF-8 if empty
 };
 
 // Holds one file open at a time, and memory for about one row. Not thread-safe.
