@@ -79,6 +79,8 @@ Dataset Dataset::for_evaluation(const DataOptions& options, const DataContext& c
 
 bool Dataset::is_stream() const { return corpus_->is_stream(); }
 
+int64_t Dataset::seq_len() const { return corpus_->options.seq_len; }
+
 uint64_t Dataset::bytes() const { return stored_bytes(*corpus_); }
 
 uint64_t Dataset::fingerprint() const { return fingerprint_corpus(*corpus_, nullptr); }

@@ -103,6 +103,9 @@ class Dataset {
   // Whether a source is standard input, whose length is unknown: training then needs a number of steps.
   bool is_stream() const;
 
+  // The most inputs that an example may have.
+  int64_t seq_len() const;
+
   // The size of the files as stored, for choosing a ScanDepth.
   uint64_t bytes() const;
 
