@@ -12,10 +12,20 @@
 
 namespace shoal {
 
+class Reporter;
 class RowProvider;
 
 // NAME=VALUE items, each name once.
 using Pairs = std::vector<std::pair<std::string, std::string>>;
+
+// Where a recipe's values came from, which decides what becomes of one that the job has no use for.
+struct SettingOrigins {
+  std::vector<std::string> typed;   // the keys given for this very job: as flags, by --set or as keywords
+  std::vector<std::string> chosen;  // those whose values an earlier run chose by itself
+
+  // Equal values make equal recipes, wherever they came from.
+  bool operator==(const SettingOrigins& /*other*/) const { return true; }
+};
 
 // An empty optional, text, path or list is left to the job, which chooses from the model, the data or the
 // machine. A training job writes its choices back before it saves the recipe.
@@ -100,6 +110,7 @@ struct Recipe {
   std::optional<double> temperature;
   std::optional<int64_t> top_k;  // 0 is off
   std::optional<double> top_p;
+  std::string generation_config;  // a JSON object laid over generation_config.json
 
   // Serving
   std::string host = "127.0.0.1";
@@ -120,6 +131,7 @@ struct Recipe {
   std::optional<int64_t> limit;
   std::string endpoint;
   std::string api_key_env;
+  bool allow_unencrypted_key = false;
   std::optional<int64_t> concurrency;
   int64_t retries = 6;
   double timeout = 600;
@@ -169,6 +181,8 @@ struct Recipe {
   bool force = false;
   bool profile = false;  // the command line acts on it
 
+  SettingOrigins origins;
+
   bool operator==(const Recipe&) const = default;
 };
 
@@ -178,6 +192,10 @@ struct RecipeSources {
   std::string hardware;           // picks one of the file's hardware rules
   std::vector<std::string> sets;  // "key=value" or "config.KEY=value"
   Pairs flags;                    // key and text, in the order typed; a list's key may repeat
+  // The job that it is for, if known: a typed value that would have no effect on that is refused.
+  std::string command;           // "train", "plan serve"
+  bool is_launched = false;      // as one of the ranks of torchrun, mpirun or srun
+  Reporter* reporter = nullptr;  // is told of the file's keys and rules that go unused
 };
 
 // Throws InputError, naming the file and line or the flag, for an unknown key, a wrong type, a value out of
@@ -189,7 +207,7 @@ Recipe load_recipe(const RecipeSources& sources);
 void apply_settings(Recipe& recipe, std::string_view json);
 // Those that are not left open, as apply_settings takes them.
 std::string settings_json(const Recipe& recipe);
-// The keys that "train", "eval", "run", "serve", "generate" or "export" takes. It ignores the others.
+// The keys that a command such as "train" or "plan serve" takes.
 std::vector<std::string> setting_keys(std::string_view command);
 // For one whose fields were set in code: the same with absolute paths, if load_recipe would accept it.
 Recipe checked_recipe(Recipe recipe);

@@ -7,11 +7,13 @@
 
 namespace shoal {
 
-JsonFields::JsonFields(const Json& object, std::string where) : object_(&object), where_(std::move(where)) {
+JsonFields::JsonFields(const Json& object, std::string where, std::vector<std::string>* asked)
+    : object_(&object), where_(std::move(where)), asked_(asked) {
   if (!object.is_object()) fail_input("{}: expected a JSON object, found {}", where_, object.type_name());
 }
 
 const Json* JsonFields::find(const std::string& key) const {
+  if (asked_ != nullptr) asked_->push_back(prefix_ + key);
   const auto found = object_->find(key);
   return found == object_->end() || found->is_null() ? nullptr : &*found;
 }
@@ -97,7 +99,9 @@ std::vector<int64_t> JsonFields::integers(const std::string& key) const { return
 JsonFields JsonFields::object(const std::string& key) const {
   static const Json kEmpty = Json::object();
   const Json* value = find(key);
-  return {value != nullptr ? *value : kEmpty, where_ + ": " + key};
+  JsonFields inner(value != nullptr ? *value : kEmpty, where_ + ": " + key, asked_);
+  inner.prefix_ = prefix_ + key + ".";
+  return inner;
 }
 
 void JsonFields::refuse(const std::string& key, const std::string& reason) const {

@@ -14,7 +14,8 @@ namespace shoal {
 // an InputError that names the file and the key. The object must outlive this.
 class JsonFields {
  public:
-  JsonFields(const Json& object, std::string where);
+  // Each key that is asked for is added to `asked`, if given; an inner object's as "outer.inner".
+  JsonFields(const Json& object, std::string where, std::vector<std::string>* asked = nullptr);
 
   bool has(const std::string& key) const { return find(key) != nullptr; }
   bool is_null(const std::string& key) const;
@@ -48,6 +49,8 @@ class JsonFields {
 
   const Json* object_;
   std::string where_;
+  std::vector<std::string>* asked_;
+  std::string prefix_;
 };
 
 }  // namespace shoal
