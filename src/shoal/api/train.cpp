@@ -6,6 +6,7 @@
 #include "shoal/api/data_options.h"
 #include "shoal/api/ranks/leader.h"
 #include "shoal/api/training/loop.h"
+#include "shoal/api/training/run_data.h"
 #include "shoal/api/training/run_inputs.h"
 #include "shoal/api/training/saved_model.h"
 #include "shoal/base/hash.h"
@@ -13,9 +14,6 @@
 
 namespace shoal {
 namespace {
-
-// Above this, a run with a given number of steps checks its rows without tokenising them all first.
-constexpr uint64_t kMostBytesCounted = 32 << 20;
 
 // Until a step is recorded there is nothing to lose, so a failed start does not bind the next command.
 bool has_begun(const RunPaths& run) {
@@ -80,22 +78,22 @@ class TrainingJob {
                                  : describe_model(recipe_, source_, chat_options(recipe_))),
         model_(description_.config),
         start_(starting_weights(recipe_, model_, source_, checkpoint_.has_value(), reporter, &stop)),
-        data_(open_data()) {}
+        data_(recipe_, description_, run_, first_inputs_, reporter, stop) {}
 
   TrainResult run(const RunObserver& observer) {
     LoopState state = checkpoint_ ? LoopState::of(*checkpoint_) : LoopState{};
     TrainResult result{recipe_, state.step, state.step, state.skipped};
-    const std::optional<DataScan> scan = scan_data();
+    const std::optional<DataScan> scan = data_.scan(recipe_, state.data_position);
     if (!scan) return result;
     RunInputs inputs = gather_inputs(*scan);
-    TrainingPlan plan =
-        plan_training(recipe_, {source_, description_, model_, start_, data_, *scan, has_saved_micro_batch_},
-                      ranks_, reporter_);
+    TrainingPlan plan = plan_training(
+        recipe_, {source_, description_, model_, start_, data_.training(), *scan, has_saved_micro_batch_},
+        ranks_, reporter_);
     if (plan.steps < state.step) {
       fail_input("cannot resume {}: --epochs {} makes {}, and it has done {}", run_.root.string(),
                  recipe_.epochs.value_or(1), count_of(plan.steps, "step"), with_commas(state.step));
     }
-    const std::optional<Dataset> validation = open_validation(inputs);
+    const std::optional<Dataset> validation = data_.validation(files_, inputs);
 
     const Checkpoint* resumed = checkpoint_ ? &*checkpoint_ : nullptr;
     JobSetup setup =
@@ -109,9 +107,9 @@ class TrainingJob {
     announce(plan, crew.setup(), specs, state.step, validation.has_value());
     let_go_of_sources();
     MetricsLog metrics(files_, reporter_, run_, state.step);
-    TrainingLoop loop(
-        {plan, crew, files_, data_, validation, checkpoints_, metrics, reporter_, stop_, ranks_.has_better},
-        std::move(state));
+    TrainingLoop loop({plan, crew, files_, data_.training(), validation, checkpoints_, metrics, reporter_,
+                       stop_, ranks_.has_better},
+                      std::move(state));
     const bool finished = loop.run(observer);
     if (finished && !std::filesystem::exists(run_.model())) {
       folder_.publish_model([&](const Path& into) {
@@ -160,28 +158,6 @@ class TrainingJob {
     return recipe_.base.empty() && is_local_base ? recipe_.model : recipe_.base;
   }
 
-  Dataset open_data() {
-    const DataOptions options = data_options_for(recipe_, model_.config(), reporter_);
-    recipe_.seq_len = options.seq_len;
-    DataContext context = data_context_for(recipe_, description_, reporter_);
-    context.stop = &stop_;
-    Dataset data = Dataset::for_training(options, context);
-    if (data.is_stream() && !recipe_.steps && recipe_.data_rows)
-      fail_input("the data has no known length; give a number of steps");
-    if (data.is_stream() && !recipe_.steps) fail_input("standard input has no known length; add --steps N");
-    return data;
-  }
-
-  std::optional<DataScan> scan_data() const {
-    if (first_inputs_ && (first_inputs_->scan.counted || recipe_.steps)) {
-      DataScan scan = first_inputs_->scan;
-      scan.fingerprint = data_.fingerprint();
-      return stop_ ? std::nullopt : std::optional(scan);
-    }
-    return data_.scan(recipe_.steps && data_.bytes() > kMostBytesCounted ? ScanDepth::check
-                                                                         : ScanDepth::count);
-  }
-
   // A base that was still on the Hub when the run began is known by its commit.
   uint64_t base_fingerprint() const {
     const uint64_t of_commit = checksum(source_.base.pinned());
@@ -200,16 +176,6 @@ class TrainingJob {
     if (start_.lora) inputs.frozen_weights = base_fingerprint();
     if (first_inputs_) inputs.check_same_as(*first_inputs_, run_);
     return inputs;
-  }
-
-  std::optional<Dataset> open_validation(RunInputs& inputs) const {
-    std::optional<Dataset> validation = data_.validation(files_, run_.root / "valid.jsonl");
-    if (stop_) return validation;
-    // Scanned now, so that a broken row stops the run at its start and not an hour in.
-    const std::optional<DataScan> scan = validation ? validation->scan() : DataScan{};
-    if (scan) inputs.validation = scan->fingerprint;
-    if (first_inputs_) inputs.check_same_as(*first_inputs_, run_);
-    return validation;
   }
 
   void prepare_folder(const TrainingPlan& plan, const RunInputs& inputs, int64_t first_step) {
@@ -263,7 +229,7 @@ class TrainingJob {
   ModelDescription description_;
   Model model_;
   StartingWeights start_;
-  Dataset data_;
+  RunData data_;
 };
 
 }  // namespace
