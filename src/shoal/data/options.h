@@ -34,6 +34,7 @@ struct DataOptions {
   std::string completion_template;
   std::string encoding;
   int64_t seq_len = 2048;
+  bool truncate_text = false;  // in training, in place of further windows
   Packing pack = Packing::automatic;
   bool from_scratch = false;  // makes automatic packing apply to `text` rows too
   double max_padding_fraction = 1;
