@@ -14,19 +14,16 @@ namespace {
 constexpr const char* kOptionsFile = "chat_options.json";
 constexpr const char* kTokenizerConfig = "tokenizer_config.json";
 constexpr const char* kGenerationConfig = "generation_config.json";
+constexpr const char* kTemplateFile = "chat_template.jinja";
+constexpr const char* kMoreTemplates = "additional_chat_templates";
 // Starts the one line that gives the saved options to other programs that read the template.
 constexpr std::string_view kDefaultsMark = "{# The defaults of chat_options.json #}";
 
-bool has_file(const Path& path) {
-  std::error_code error;
-  return std::filesystem::exists(path, error);
-}
-
-Json object_if_present(const Path& path) { return has_file(path) ? read_json_object(path) : Json::object(); }
+Json object_if_found(const Path& file) { return file.empty() ? Json::object() : read_json_object(file); }
 
 Path template_path(const Path& folder, const std::string& name) {
-  if (name == kDefaultTemplate) return folder / "chat_template.jinja";
-  return folder / "additional_chat_templates" / (name + ".jinja");
+  if (name == kDefaultTemplate) return folder / kTemplateFile;
+  return folder / kMoreTemplates / (name + ".jinja");
 }
 
 std::string string_setting(const Json& value, const Path& file, std::string_view key) {
@@ -34,35 +31,57 @@ std::string string_setting(const Json& value, const Path& file, std::string_view
   return value.get<std::string>();
 }
 
+using Templates = std::map<std::string, TemplateSource>;
+
 // "chat_template" is a string, or a list of {name, template}. Anything else is no template.
-void read_embedded_templates(const Path& file, Settings& settings) {
-  const Json found = object_if_present(file).value("chat_template", Json());
+Templates embedded_templates(const Path& file) {
+  const Json found = object_if_found(file).value("chat_template", Json());
+  Templates templates;
   const auto add = [&](const Json& name, const Json& text) {
-    if (!text.is_string() || (name != kDefaultTemplate && name != kToolTemplate)) return;
-    settings.templates[name.get<std::string>()] = {.text = text.get<std::string>(), .place = file.string()};
+    if (!name.is_string() || !text.is_string()) return;
+    // Saving makes a file of each.
+    if (!is_plain_file_name(name.get<std::string>()))
+      fail_input("{}: {} cannot be the name of a chat template", file.string(), dump_json(name));
+    templates[name.get<std::string>()] = {.text = text.get<std::string>(), .place = file.string()};
   };
   add(kDefaultTemplate, found);
   for (const Json& entry : found) {
     if (entry.is_object()) add(entry.value("name", Json()), entry.value("template", Json()));
   }
+  return templates;
 }
 
-void read_templates(const Path& folder, Settings& settings) {
-  for (const char* name : {kDefaultTemplate, kToolTemplate}) {
-    const Path file = template_path(folder, name);
-    if (has_file(file)) settings.templates[name] = {.text = read_file(file), .place = file.string()};
+Templates templates_in(const Path& folder) {
+  const TextFolders here(folder);
+  Templates templates;
+  const auto add = [&](const std::string& name, const Path& file) {
+    templates[name] = {.text = read_file(file), .place = file.string()};
+  };
+  if (const Path more = here.find(kMoreTemplates); !more.empty()) {
+    if (!std::filesystem::is_directory(more)) fail_input("{} is not a folder of templates", more.string());
+    for (const Path name : list_folder(more)) {
+      if (name.extension() == ".jinja") add(name.stem(), more / name);
+    }
   }
+  if (const Path file = here.find(kTemplateFile); !file.empty()) add(kDefaultTemplate, file);
   for (const char* file : {kTokenizerConfig, "chat_template.json"}) {
-    if (settings.templates.empty()) read_embedded_templates(folder / file, settings);
+    if (!templates.contains(kDefaultTemplate)) templates.merge(embedded_templates(here.find(file)));
   }
-  if (!has_file(folder / kOptionsFile)) return;
+  return templates;
+}
+
+void read_templates(const TextFolders& folders, Settings& settings) {
+  for (const Path& folder : folders.all()) {
+    if (!settings.templates.contains(kDefaultTemplate)) settings.templates.merge(templates_in(folder));
+  }
+  if (folders.find(kOptionsFile).empty()) return;
   for (auto& [name, source] : settings.templates) {
     if (source.text.starts_with(kDefaultsMark)) source.text.erase(0, source.text.find('\n') + 1);
   }
 }
 
 void read_saved_options(const Path& file, Settings& settings) {
-  const Json saved = object_if_present(file);
+  const Json saved = object_if_found(file);
   if (saved.contains("system")) settings.system = string_setting(saved["system"], file, "system");
   const Json args = saved.value("template_args", Json::object());
   if (!args.is_object()) fail_input("{}: template_args must be an object", file.string());
@@ -81,19 +100,21 @@ std::vector<TokenId> eos_ids(const Json& config, const Path& file) {
   return ids;
 }
 
-void read_stop_tokens(const Path& folder, const Tokenizer& tokenizer, Settings& settings) {
-  const Json model = object_if_present(folder / "config.json");
-  Json generation = object_if_present(folder / kGenerationConfig);
-  const std::vector<TokenId> of_model = eos_ids(model, folder / "config.json");
+void read_stop_tokens(const TextFolders& folders, const Tokenizer& tokenizer, Settings& settings) {
+  const Path model_file = folders.find("config.json");
+  const Path generation_file = folders.find(kGenerationConfig);
+  const Json model = object_if_found(model_file);
+  Json generation = object_if_found(generation_file);
+  const std::vector<TokenId> of_model = eos_ids(model, model_file);
   settings.eos = tokenizer.eos_id();
   if (!settings.eos && !of_model.empty()) settings.eos = of_model.front();
-  for (const TokenId id : eos_ids(generation, folder / kGenerationConfig)) settings.add_stop_token(id);
+  for (const TokenId id : eos_ids(generation, generation_file)) settings.add_stop_token(id);
   for (const TokenId id : of_model) settings.add_stop_token(id);
   if (settings.eos) settings.add_stop_token(*settings.eos);
 
   // Once the file exists, transformers no longer looks in config.json for these.
   for (const char* key : {"bos_token_id", "pad_token_id"}) {
-    if (!has_file(folder / kGenerationConfig) && model.contains(key)) generation[key] = model[key];
+    if (generation_file.empty() && model.contains(key)) generation[key] = model[key];
   }
   settings.generation_config = dump_json(generation);
 }
@@ -167,17 +188,17 @@ void check_argument_name(const std::string& name) {
   }
 }
 
-Settings read_settings(const Path& folder, const Tokenizer& tokenizer, const ChatOptions& options) {
+Settings read_settings(const TextFolders& folders, const Tokenizer& tokenizer, const ChatOptions& options) {
   Settings settings;
   if (options.template_text) {
     settings.templates[kDefaultTemplate] = {.text = *options.template_text, .place = "--chat-template"};
   } else {
-    read_templates(folder, settings);
+    read_templates(folders, settings);
   }
-  read_saved_options(folder / kOptionsFile, settings);
+  read_saved_options(folders.find(kOptionsFile), settings);
   if (options.system) settings.system = options.system;
   for (const auto& [name, text] : options.template_args) settings.template_args[name] = text;
-  read_stop_tokens(folder, tokenizer, settings);
+  read_stop_tokens(folders, tokenizer, settings);
   return settings;
 }
 
@@ -185,14 +206,10 @@ void write_settings(FileSystem& files, const Path& folder, const Tokenizer& toke
                     const Settings& settings) {
   files.make_folders(folder);
   write_tokenizer(files, folder, tokenizer, settings);
-  for (const char* name : {kDefaultTemplate, kToolTemplate}) {
+  for (const auto& [name, source] : settings.templates) {
     const Path file = template_path(folder, name);
-    if (const auto source = settings.templates.find(name); source != settings.templates.end()) {
-      files.make_folders(file.parent_path());
-      write_atomically(files, file, defaults_line(settings, tokenizer) + source->second.text);
-    } else {
-      files.remove_all(file);
-    }
+    files.make_folders(file.parent_path());
+    write_atomically(files, file, defaults_line(settings, tokenizer) + source.text);
   }
   write_options(files, folder / kOptionsFile, settings);
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "shoal/text/text_codec.h"
+#include "shoal/text/text_folders.h"
 #include "shoal/text/tokenizer.h"
 
 namespace shoal::chat {
@@ -25,7 +26,8 @@ struct Settings {
   void add_stop_token(TokenId id);
 };
 
-Settings read_settings(const Path& folder, const Tokenizer& tokenizer, const ChatOptions& options);
+// The templates are those of the first folder that has a default one, and any in the folders before it.
+Settings read_settings(const TextFolders& folders, const Tokenizer& tokenizer, const ChatOptions& options);
 void write_settings(FileSystem& files, const Path& folder, const Tokenizer& tokenizer,
                     const Settings& settings);
 
