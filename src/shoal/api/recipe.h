@@ -81,6 +81,7 @@ struct Recipe {
   std::string schedule = "cosine";  // or "linear", "constant"
   std::optional<int64_t> warmup;
   std::optional<int64_t> decay_steps;  // the step at which the decay ends, warm-up included
+  std::vector<double> lr_restarts;     // steps after which the schedule begins again
   std::string optimizer = "adamw";     // or "lean"
   double weight_decay = 0.01;
   double adam_beta1 = 0.9;

@@ -85,6 +85,7 @@ constexpr auto kOptimiserSettings = std::to_array<Setting>({
     {"schedule", &Recipe::schedule, one_of("constant|linear|cosine"), kTrainCommand, "How the rate decays"},
     {"warmup", &Recipe::warmup, kFromZero, kTrainCommand, "Steps over which the rate rises (default: 3% of the steps)"},
     {"decay_steps", &Recipe::decay_steps, kFromOne, kTrainCommand, "The step at which the decay ends (default: the last step first asked for)", OnResume::may_change},
+    {"lr_restarts", &Recipe::lr_restarts, {.name = "N,...", .text = Accepts::Text::commas, .least = 1, .most = kMostCount}, kTrainCommand, "Steps after which the rate warms up and decays again (default: where a run whose rate had fallen to 0 was given more steps)", OnResume::may_change},
     {"min_lr_ratio", &Recipe::min_lr_ratio, kUpToOne, kTrainCommand, "The final rate, as a share of the peak"},
     {"optimizer", &Recipe::optimizer, one_of("adamw|lean"), kTrainCommand, "lean is AdamW with weights and moments in bf16, rounded at random: 10 bytes a parameter, not 16 or 18"},
     {"weight_decay", &Recipe::weight_decay, kNotNegative, kTrainCommand, "AdamW's decay; norms and biases have none"},
