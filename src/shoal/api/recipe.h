@@ -58,7 +58,10 @@ struct Recipe {
   double valid_fraction = 0;
   bool skip_bad_rows = false;
   std::optional<int64_t> seq_len;
-  std::string pack;  // "off", "masked" or "unmasked"
+  std::optional<int64_t>
+      window_len;         // of packed rows and windows of long text, where it is less than seq_len
+  std::string long_text;  // "windows" or "truncate"
+  std::string pack;       // "off", "masked" or "unmasked"
   double max_padding_fraction = 1;
   bool shuffle = true;
   std::optional<int64_t> shuffle_buffer;  // without one, files are shuffled whole
@@ -139,7 +142,7 @@ struct Recipe {
 
   // Export
   std::string format;     // "hf", "peft", "gguf" or "ollama"
-  std::string gguf_type;  // "f16", "q8_0" or "q4_0"
+  std::string gguf_type;  // "f32", "f16", "bf16", "q8_0" or "q4_0"
 
   // Mesh
   std::string mesh;       // "data=2,model=2"

@@ -62,11 +62,13 @@ constexpr auto kDataSettings = std::to_array<Setting>({
     {"valid_data", &Recipe::valid_data, kAnyPath, kTrainCommand, "Validation data (default: a --data folder's valid files)", OnResume::may_change},
     {"valid_fraction", &Recipe::valid_fraction, kBelowOne, kPreviews, "Hold out this share of the rows, and write them to RUN/valid.jsonl"},
     {"skip_bad_rows", &Recipe::skip_bad_rows, kOnOff, kReadsData, "Count broken rows instead of stopping at the first", OnResume::may_grow},
-    {"seq_len", &Recipe::seq_len, {.name = "N", .least = 2, .most = 1 << 24}, kReadsData, "Tokens in a row (default: 2048, or the model's limit if less)"},
+    {"seq_len", &Recipe::seq_len, {.name = "N", .least = 2, .most = 1 << 24}, kReadsData, "Tokens in a row (default: the longest row's, within the model's context; 2048 for text and streams)"},
+    {"window_len", &Recipe::window_len, {.name = "N", .least = 2, .most = 1 << 24}, kReadsData, "Tokens in a packed row or a window of long text (default: --seq-len, or else 2048)"},
+    {"long_text", &Recipe::long_text, one_of("windows|truncate"), kPreviews, "What training does with unpacked text that is too long for one row (default: windows)"},
     {"pack", &Recipe::pack, one_of("off|masked|unmasked"), kReadsData, "Keep examples whole, or cut one stream into rows (default: masked for .txt files and for text rows from scratch, else off)"},
     {"max_padding_fraction", &Recipe::max_padding_fraction, kUpToOne, kReadsData, "Drop a last packed row with this share of padding or more"},
     {"shuffle", &Recipe::shuffle, kOnOff, kReadsData, "Keep the files' order in training"},
-    {"shuffle_buffer", &Recipe::shuffle_buffer, kFromOne, kTrainCommand, "Examples held for shuffling"},
+    {"shuffle_buffer", &Recipe::shuffle_buffer, kFromOne, kTrainCommand, "Shuffle in blocks of this many examples (default: files are shuffled whole; 10000 for a stream)"},
     {"stride", &Recipe::stride, kFromOne, kBatches, "Tokens between evaluation windows (default: --seq-len)"},
 });
 
@@ -148,7 +150,7 @@ constexpr auto kBatchSettings = std::to_array<Setting>({
 
 constexpr auto kExportSettings = std::to_array<Setting>({
     {"format", &Recipe::format, one_of("hf|peft|gguf|ollama"), kExportCommand, "All but peft merge an adapter; ollama is a GGUF file with its Modelfile", OnResume::afresh},
-    {"gguf_type", &Recipe::gguf_type, one_of("f16|q8_0|q4_0"), kExportCommand, "Of the matrices in a GGUF file (default: f16)", OnResume::afresh},
+    {"gguf_type", &Recipe::gguf_type, one_of("f32|f16|bf16|q8_0|q4_0"), kExportCommand, "Of the matrices in a GGUF file (default: the narrowest float that keeps 98% of the tune)", OnResume::afresh},
 });
 
 constexpr auto kMeshSettings = std::to_array<Setting>({
