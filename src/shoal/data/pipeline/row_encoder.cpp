@@ -14,8 +14,8 @@ RowEncoder::RowEncoder(const DataOptions& options, const DataContext& context, b
       vocab_size_(context.vocab_size),
       pack_(options.pack),
       from_scratch_(options.from_scratch),
-      evaluating_(evaluating),
-      has_stride_(options.stride > 0),
+      has_text_windows_(evaluating || !options.truncate_text),
+      has_stride_(evaluating && options.stride > 0),
       eos_(context.eos_id) {
   if (!codec_) return;
   try {
@@ -73,7 +73,7 @@ Layout RowEncoder::layout_of(const RowContent& row, DocumentPart part) const {
   const bool packs =
       pack_ == Packing::automatic ? part.plain_text || (is_text && from_scratch_) : pack_ != Packing::off;
   if (packs) return Layout::packed;
-  return evaluating_ && (is_text || has_stride_) ? Layout::windows : Layout::whole;
+  return (is_text && has_text_windows_) || has_stride_ ? Layout::windows : Layout::whole;
 }
 
 void RowEncoder::append_text(std::string_view text, bool starts_document, Piece& piece) const {

@@ -52,12 +52,13 @@ class RowEncoder {
   // Throws InputError, without the row's place, if the row cannot be encoded for this model.
   Piece encode(const RowContent& row, DocumentPart part) const;
 
+  Layout layout_of(const RowContent& row, DocumentPart part) const;
+
   // The UTF-8 bytes that a target stands for. 0 when there is no tokenizer.
   int64_t target_bytes(int32_t id) const { return id < std::ssize(target_bytes_) ? target_bytes_[id] : 0; }
 
  private:
   const TextCodec& codec() const;
-  Layout layout_of(const RowContent& row, DocumentPart part) const;
   void append_text(std::string_view text, bool starts_document, Piece& piece) const;
   void append(const TextRow& row, Piece& piece) const;
   void append(const PairRow& row, Piece& piece) const;
@@ -70,7 +71,7 @@ class RowEncoder {
   int64_t vocab_size_;
   Packing pack_;
   bool from_scratch_;
-  bool evaluating_;
+  bool has_text_windows_;
   bool has_stride_;
   std::optional<int32_t> eos_;
   std::vector<int32_t> opening_;  // what the tokenizer puts before a text: a BOS, or nothing
