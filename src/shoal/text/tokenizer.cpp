@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "shoal/text/bpe/pipeline.h"
+#include "shoal/text/bpe/saving.h"
 #include "shoal/text/bpe/unicode.h"
 
 namespace shoal {
@@ -17,8 +18,8 @@ std::optional<TokenId> named_token_id(const Tokenizer& tokenizer, const std::str
 
 Tokenizer::Tokenizer(std::shared_ptr<const bpe::Pipeline> pipeline) : pipeline_(std::move(pipeline)) {}
 
-Tokenizer Tokenizer::load(const Path& folder) {
-  return Tokenizer(std::make_shared<const bpe::Pipeline>(bpe::read_folder(folder)));
+Tokenizer Tokenizer::load(const TextFolders& folders, const NewTokens& more) {
+  return Tokenizer(std::make_shared<const bpe::Pipeline>(bpe::read_folder(folders, more)));
 }
 
 std::vector<TokenId> Tokenizer::encode(std::string_view text, bool add_special_tokens) const {
@@ -73,6 +74,7 @@ std::optional<TokenId> Tokenizer::bos_id() const { return named_token_id(*this, 
 std::optional<TokenId> Tokenizer::eos_id() const { return named_token_id(*this, "eos_token"); }
 const std::map<std::string, std::string>& Tokenizer::named_tokens() const { return pipeline_->named; }
 const std::vector<Path>& Tokenizer::files() const { return pipeline_->files; }
+std::map<std::string, std::string> Tokenizer::saved_files() const { return bpe::saved_files(*pipeline_); }
 
 const std::map<std::string, std::string>& Tokenizer::pinned_settings() const {
   return pipeline_->pinned_settings;

@@ -10,7 +10,8 @@
 #include <string_view>
 #include <vector>
 
-#include "shoal/base/files.h"
+#include "shoal/text/new_tokens.h"
+#include "shoal/text/text_folders.h"
 
 namespace shoal {
 
@@ -45,6 +46,8 @@ struct EncodeOptions {
   // No special token that overlaps one of these ranges is matched: it stays ordinary text.
   // The ranges change nothing else, so words and merges run across their edges. Any order.
   std::span<const ByteRange> literal = {};
+  // If given, those ranges hold back these added tokens, special or not, and no others. Sorted.
+  std::optional<std::span<const TokenId>> literal_tokens = std::nullopt;
 };
 
 struct Encoding {
@@ -60,7 +63,7 @@ class Tokenizer {
  public:
   // Reads tokenizer.json, or vocab.json and merges.txt, and the settings beside them.
   // Throws InputError if they are absent or damaged, or use something that is not supported.
-  static Tokenizer load(const Path& folder);
+  static Tokenizer load(const TextFolders& folders, const NewTokens& more = {});
 
   // Added tokens in the text are matched. Any bytes are accepted: one that is not UTF-8 is encoded as that
   // byte.
@@ -92,9 +95,10 @@ class Tokenizer {
   // {"bos_token": "<s>", ...} as chat templates see them; a token that is not set is absent.
   const std::map<std::string, std::string>& named_tokens() const;
 
-  // The files that load() read, but for config.json. Copies of them beside that one load as the same
-  // tokenizer.
+  // The files that load() read, but for config.json.
   const std::vector<Path>& files() const;
+  // By name, the text of files that load as the same tokenizer beside that one: those, with any new tokens.
+  std::map<std::string, std::string> saved_files() const;
   // What a copy's tokenizer_config.json needs so that it stays the same beside another config.json, or none.
   const std::map<std::string, std::string>& pinned_settings() const;
 

@@ -16,12 +16,16 @@ bool inside_word(std::string_view text, size_t begin, size_t end) {
 
 }  // namespace
 
-LiteralRanges::LiteralRanges(std::span<const ByteRange> ranges) {
-  for (const ByteRange& range : ranges) {
+LiteralRanges::LiteralRanges(const EncodeOptions& options) : tokens_(options.literal_tokens) {
+  for (const ByteRange& range : options.literal) {
     if (range.begin < range.end) ranges_.push_back(range);
   }
   std::ranges::sort(ranges_, {}, &ByteRange::begin);
   for (size_t i = 1; i < ranges_.size(); ++i) ranges_[i].end = std::max(ranges_[i].end, ranges_[i - 1].end);
+}
+
+bool LiteralRanges::hold_back(const AddedToken& token) const {
+  return tokens_ ? std::ranges::binary_search(*tokens_, token.id) : token.special;
 }
 
 bool LiteralRanges::touch(const Piece& piece, size_t begin, size_t end) const {
@@ -50,7 +54,8 @@ AddedMatcher::Match AddedMatcher::longest_at(const Piece& piece, size_t begin,
     if (child == children_.end()) break;
     node = child->second;
     const auto found = tokens_.find(node);
-    if (found == tokens_.end() || (found->second.special && literal.touch(piece, begin, end))) continue;
+    if (found == tokens_.end() || (literal.hold_back(found->second) && literal.touch(piece, begin, end)))
+      continue;
     match = {&found->second, end};
   }
   return match;

@@ -14,12 +14,14 @@ namespace shoal::bpe {
 // The parts of the input in which special tokens stay text.
 class LiteralRanges {
  public:
-  explicit LiteralRanges(std::span<const ByteRange> ranges);
+  explicit LiteralRanges(const EncodeOptions& options);
+  bool hold_back(const AddedToken& token) const;
   // Whether the piece's bytes [begin, end) came from one of the ranges, even in part.
   bool touch(const Piece& piece, size_t begin, size_t end) const;
 
  private:
   std::vector<ByteRange> ranges_;  // sorted by begin; each end is the largest so far
+  std::optional<std::span<const TokenId>> tokens_;
 };
 
 class AddedMatcher {

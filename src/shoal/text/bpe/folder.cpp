@@ -10,13 +10,8 @@
 namespace shoal::bpe {
 namespace {
 
-bool is_present(const Path& path) {
-  std::error_code error;
-  return std::filesystem::exists(path, error);
-}
-
-Setting read_if_present(const Path& path) {
-  return is_present(path) ? Setting::parse(read_file(path), path) : Setting();
+Setting read_if_found(const Path& file) {
+  return file.empty() ? Setting() : Setting::parse(read_file(file), file);
 }
 
 // From a string, or an object with "content" and flags.
@@ -34,12 +29,12 @@ AddedToken added_token_from(const Setting& setting, TokenId id, bool special) {
 
 class FolderReader {
  public:
-  explicit FolderReader(Path folder) : folder_(std::move(folder)) {}
+  explicit FolderReader(const TextFolders& folders) : folders_(folders) {}
 
-  Description read() && {
+  Description read(const NewTokens& more) && {
     read_vocabulary();
     config_ = read_settings("tokenizer_config.json");
-    const Setting model_config = read_if_present(folder_ / "config.json");
+    const Setting model_config = read_if_found(folders_.find("config.json"));
     const std::string model_type =
         config_["source_model_type"].text_or(model_config["model_type"].text_or(""));
     const TokenizerClass kind = choose_class(config_, tokenizer_json_, model_type);
@@ -56,6 +51,8 @@ class FolderReader {
     const bool older = !config_.has("added_tokens_decoder");
     read_added_tokens(older ? read_settings("added_tokens.json") : Setting());
     read_named_tokens(kind, older ? read_settings("special_tokens_map.json") : Setting());
+    for (const std::string& content : more.special) add_new(content, true);
+    for (const std::string& content : more.ordinary) add_new(content, false);
     for (const auto& [id, token] : added_) result_.added.push_back(token);
     read_post_processor();
     return std::move(result_);
@@ -63,24 +60,26 @@ class FolderReader {
 
  private:
   Setting read_settings(std::string_view name) {
-    if (is_present(folder_ / name)) result_.files.push_back(folder_ / name);
-    return read_if_present(folder_ / name);
+    const Path file = folders_.find(name);
+    if (!file.empty()) result_.files.push_back(file);
+    return read_if_found(file);
   }
 
   void read_vocabulary() {
-    if (is_present(folder_ / "tokenizer.json")) {
-      result_.files = {folder_ / "tokenizer.json"};
-      tokenizer_json_ = read_tokenizer_json(result_.files[0], result_.vocabulary);
-    } else if (is_present(folder_ / "vocab.json")) {
-      result_.files = {folder_ / "vocab.json", folder_ / "merges.txt"};
+    const Path folder = folders_.folder_with({"tokenizer.json", "vocab.json"});
+    if (const Path file = TextFolders(folder).find("tokenizer.json"); !file.empty()) {
+      result_.files = {file};
+      tokenizer_json_ = read_tokenizer_json(file, result_.vocabulary);
+    } else if (!folder.empty()) {
+      result_.files = {folder / "vocab.json", folder / "merges.txt"};
       result_.vocabulary = read_vocab_and_merges(result_.files[0], result_.files[1]);
-    } else if (is_present(folder_ / "tokenizer.model")) {
+    } else if (!folders_.find("tokenizer.model").empty()) {
       fail_input(
           "{}: tokenizer.model is not supported; load and save it with transformers to get a tokenizer.json",
-          folder_.string());
+          folders_.string());
     } else {
       fail_input("{} has no tokenizer: expected tokenizer.json, or vocab.json and merges.txt",
-                 folder_.string());
+                 folders_.string());
     }
   }
 
@@ -109,6 +108,12 @@ class FolderReader {
     } else {
       add(token);
     }
+  }
+
+  void add_new(const std::string& content, bool special) {
+    if (added_ids_.contains(content)) return;
+    add({.content = content, .id = kNoToken, .special = special});
+    result_.has_new_tokens = true;
   }
 
   void read_added_tokens(const Setting& added_tokens_json) {
@@ -215,7 +220,7 @@ class FolderReader {
     }
   }
 
-  Path folder_;
+  const TextFolders& folders_;
   Setting tokenizer_json_;
   Setting config_;
   std::map<TokenId, AddedToken> added_;
@@ -225,6 +230,8 @@ class FolderReader {
 
 }  // namespace
 
-Description read_folder(const Path& folder) { return FolderReader(folder).read(); }
+Description read_folder(const TextFolders& folders, const NewTokens& more) {
+  return FolderReader(folders).read(more);
+}
 
 }  // namespace shoal::bpe

@@ -7,6 +7,7 @@
 
 #include "shoal/text/bpe/setting.h"
 #include "shoal/text/bpe/vocabulary.h"
+#include "shoal/text/text_folders.h"
 
 namespace shoal::bpe {
 
@@ -19,8 +20,9 @@ struct Description {
   std::vector<TokenId> suffix;  // and after it
   std::vector<Path> files;
   std::map<std::string, std::string> pinned_settings;
+  bool has_new_tokens = false;  // which the files lack
 };
 
-Description read_folder(const Path& folder);
+Description read_folder(const TextFolders& folders, const NewTokens& more = {});
 
 }  // namespace shoal::bpe

@@ -9,8 +9,8 @@ namespace {
 // The state of one call of encode.
 class TextEncoder {
  public:
-  TextEncoder(const Pipeline& pipeline, WordCache& cache, std::span<const ByteRange> literal)
-      : pipeline_(pipeline), cache_(cache), literal_(literal) {}
+  TextEncoder(const Pipeline& pipeline, WordCache& cache, const EncodeOptions& options)
+      : pipeline_(pipeline), cache_(cache), literal_(options) {}
 
   void add_inserted(std::span<const TokenId> ids, const Piece& place) {
     for (const TokenId id : ids) add_token(id, place, 0, 0);
@@ -88,7 +88,8 @@ Pipeline::Pipeline(Description description)
       added(std::move(description.added)),
       named(std::move(description.named)),
       files(std::move(description.files)),
-      pinned_settings(std::move(description.pinned_settings)) {
+      pinned_settings(std::move(description.pinned_settings)),
+      has_new_tokens(description.has_new_tokens) {
   const StringTable& tokens = merger.vocabulary().tokens();
   for (TokenId id = 0; id < tokens.size(); ++id) {
     token_bytes.set(id, tokens[id].empty() ? "" : decoder.bytes_of(tokens[id], false));
@@ -114,7 +115,7 @@ Encoding Pipeline::encode(std::string_view text, const EncodeOptions& options, b
   const Piece whole = {text, with_offsets ? origins.data() : nullptr, true};
 
   std::unique_ptr<WordCache> cache = caches.take();
-  TextEncoder encoder(*this, *cache, options.literal);
+  TextEncoder encoder(*this, *cache, options);
   if (options.add_special_tokens) encoder.add_inserted(prefix, whole);
   encoder.add_text(whole);
   if (options.add_special_tokens) encoder.add_inserted(suffix, whole.slice(text.size(), text.size()));

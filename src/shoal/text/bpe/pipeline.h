@@ -36,6 +36,7 @@ struct Pipeline {
   std::map<std::string, std::string> named;
   std::vector<Path> files;
   std::map<std::string, std::string> pinned_settings;
+  bool has_new_tokens;
 };
 
 }  // namespace shoal::bpe
