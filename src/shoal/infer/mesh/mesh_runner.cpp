@@ -226,11 +226,14 @@ std::unique_ptr<StepRunner> lead_steps(std::shared_ptr<Links> links, const Layou
   return std::make_unique<MeshRunner>(std::move(links), layout, cache, own);
 }
 
-void follow_steps(ModelShard& shard, const MeshCache& cache) {
+void follow_steps(ModelShard& shard, const MeshCache& cache, const std::function<void()>& check) {
   StepFollower follower(shard, cache);
   Links& links = *shard.rank().links;
   links.send(0, Channel::control, "ready");
-  while (follower.obey(links.receive(0, Channel::control))) {
+  for (bool goes_on = true; goes_on;) {
+    const Message order = links.receive(0, Channel::control);
+    if (check) check();
+    goes_on = follower.obey(order);
   }
 }
 

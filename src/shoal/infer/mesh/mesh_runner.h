@@ -12,7 +12,8 @@ namespace shoal {
 std::unique_ptr<StepRunner> lead_steps(std::shared_ptr<Links> links, const Layout& layout,
                                        const MeshCache& cache, ModelShard* own);
 
-// For the others. A failure is thrown, and it is then the caller's to tell the other ranks.
-void follow_steps(ModelShard& shard, const MeshCache& cache);
+// For the others. A failure is thrown, and it is then the caller's to tell the other ranks. `check` is
+// called before each order is obeyed, and may throw.
+void follow_steps(ModelShard& shard, const MeshCache& cache, const std::function<void()>& check = {});
 
 }  // namespace shoal
