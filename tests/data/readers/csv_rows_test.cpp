@@ -10,7 +10,7 @@ TEST(CsvRows, SavedAndTypedFormsGiveTheCleanRows) {
        {"prompt,completion\na,b\nc,d\n", "Prompt ; COMPLETION\ra;b\rc;d",
         "sep=^\r\nprompt^completion\r\na^b\r\nc^d\r\n", "prompt|completion|\na|b|\n\n||\nc|d",
         "Export, of \"today;;\n;;\nprompt;completion\na;b;;\nc;d\n",
-        "Prompt\n\nprompt\tcompletion\na\tb\nc\td\n", ",prompt,completion\n0,a,b\n1,c,d\n",
+        "Prompt\n\nprompt\tcompletion\na\tb\nc\td\n", ",prompt,completion\n,a,b\n,c,d\n",
         "\"prompt\", \"completion\"\n\"a\", \"b\" \nc,d\n",
         "prompt,completion\na,b\n\ufeffprompt,completion\nc,d\n"}) {
     for (const char* name : {"d.csv", "d.tsv", "d", "d.jsonl"}) {
@@ -25,6 +25,19 @@ TEST(CsvRows, RowsPassedOverAreReported) {
   EXPECT_EQ(read_saved("d.csv", "Title\nby me\n\nid,text\n1,a\nid,text\n").messages,
             "d.csv:4: the header is here, so the 2 rows above it are not read\n"
             "d.csv:6: the header is repeated here, and is not read as a row\n");
+}
+
+TEST(CsvRows, AColumnWithoutANameIsNamedByItsNumber) {
+  EXPECT_EQ(read_saved("d.csv", ",text,,id\n0,a,note,7\n").rows,
+            Lines{R"-({"(column 1)":"0","text":"a","(column 3)":"note","id":"7"})-"});
+}
+
+TEST(CsvRows, ALongCellIsReadOnlyIfItIsWanted) {
+  const std::string cell = repeated_text("a \"\"b\"\"\r\n", 40'000);
+  const FileContents read = read_saved("d.csv", fmt::format("blob,text\n\"{0}\",\"{0}\"\n1,c\n", cell));
+  EXPECT_TRUE(read.rows == (Lines{R"({"blob":null,"text":")" + repeated_text(R"(a \"b\"\n)", 40'000) + "\"}",
+                                  R"({"blob":"1","text":"c"})"}));
+  EXPECT_EQ(read.places.back(), "d.csv:80003");
 }
 
 TEST(CsvRows, DataThatHoldsColumnNamesIsNotTheHeader) {

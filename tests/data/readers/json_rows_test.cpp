@@ -61,6 +61,53 @@ TEST(JsonRows, PythonsNanIsNull) {
             Lines{R"({"text":"NaN","a":null,"b":null})"});
 }
 
+TEST(JsonRows, ANumberThatStandsForTextReadsAsTyped) {
+  for (const std::string typed : {"2.50", "1e3", "12345678901234567890123", "-0", "1E-7"}) {
+    for (const std::string row :
+         {R"({"completion":N})", R"({"messages":[{"content":N}]})", R"({"conversations":[{"value":N}]})",
+          R"({"messages":[{"content":[{"text":N}]}]})", R"({"history":[["q",N]]})"}) {
+      EXPECT_EQ(read_saved("d.jsonl", with_replaced(row, "N", typed)).rows,
+                Lines{with_replaced(row, "N", '"' + typed + '"')});
+    }
+  }
+  EXPECT_EQ(read_saved("d.csv", "messages\n\"[{\"\"content\"\": 2.50}]\"").rows,
+            Lines{R"({"messages":[{"content":"2.50"}]})"});
+}
+
+TEST(JsonRows, OtherNumbersStayNumbers) {
+  const std::string row =
+      R"({"prompt":0.1,"completion":4,"labels":[-100,N],"messages":[{"weight":N,"content":{"value":N},)"
+      R"("tool_calls":[{"arguments":{"value":N,"text":N}}]}]})";
+  EXPECT_EQ(read_saved("d.jsonl", with_replaced(row, "N", "0.50")).rows,
+            Lines{with_replaced(row, "N", "0.5")});
+  EXPECT_EQ(
+      read_saved("d.jsonl", R"({"messages":[{"arguments":{"n":12345678901234567890123}}]})").bad_rows,
+      Lines{"d.jsonl:1: 12345678901234567890123 has too many digits to keep as a number; put it in quotes"});
+}
+
+TEST(JsonRows, ARepeatedKeyIsRefusedWhereItWouldLoseText) {
+  const FileContents read = read_saved("d.jsonl", R"({"text": "a", "text": "b"}
+      {"messages": [{"role": "user", "content": "q", "role": "assistant", "content": "a"}]}
+      {"id": 1, "id": 2, "text": "c"})");
+  EXPECT_EQ(read.bad_rows, (Lines{"d.jsonl:1: an object has the key 'text' twice; keep one",
+                                  "d.jsonl:2: an object has the key 'role' twice; keep one"}));
+  EXPECT_EQ(read.rows, Lines{R"({"id":2,"text":"c"})"});
+}
+
+TEST(JsonRows, ALongRowKeepsOnlyTheNamesOfUnwantedColumns) {
+  const std::string list = "[" + repeated_text("1, ", 100'000) + R"("]}"])";
+  EXPECT_EQ(read_saved("d.jsonl", R"({"a": )" + list + R"(, "t\u0065xt": "x", "n": 1 })").rows,
+            Lines{R"({"a":null,"text":"x","n":null})"});
+  EXPECT_EQ(read_saved("d.jsonl", R"({"a": )" + list + R"( "text": "x"})").bad_rows.size(), 1);
+}
+
+TEST(JsonRows, KeysBesideTheListOfRowsAreReported) {
+  EXPECT_EQ(read_saved("d.json", R"({"persona": "x", "data": [{"text": "a"}], "tags": []})").messages,
+            "d.json: reading the list under 'data'\n"
+            "d.json: not read, as outside the list of rows: persona\n"
+            "d.json: not read, as outside the list of rows: tags\n");
+}
+
 TEST(JsonRows, FaultsThatHideRowsEndTheFile) {
   EXPECT_INPUT_ERROR(read_saved("d.json", "[{\"text\": \"a\"},\n"),
                      "d.json:2: the file ends before its list");

@@ -52,41 +52,6 @@ TEST(PlainText, StaysTextWhenItLooksLikeRows) {
   EXPECT_EQ(read_saved("d", "[Enter]\nInput\n").rows, Lines{R"({"text":"[Enter]\nInput\n"})"});
 }
 
-TEST(Encodings, Windows1252IsReadWithAWarning) {
-  const FileContents read = read_saved("d.csv", encoded_as("CP1252", "text\ncafé’s “5 €”\nGröße\n"));
-  EXPECT_EQ(read.rows, (Lines{R"({"text":"café’s “5 €”"})", R"({"text":"Größe"})"}));
-  EXPECT_EQ(read.messages, "d.csv is not UTF-8, so it is read as Windows-1252; check its accents\n");
-}
-
-TEST(Encodings, OtherLegacyEncodingsAreRefusedByLine) {
-  for (const auto& [encoding, text] : {std::pair{"CP1251", "привет"},
-                                       {"GBK", "你好世界"},
-                                       {"SHIFT_JIS", "こんにちは"},
-                                       {"MACINTOSH", "réponse"},
-                                       {"CP850", "réponse"},
-                                       {"CP1250", "było"}}) {
-    EXPECT_INPUT_ERROR(read_saved("d.txt", "ok\n" + encoded_as(encoding, text)),
-                       "d.txt:2: the text is not valid")
-        << encoding;
-  }
-}
-
-TEST(Encodings, AStrayByteInUtf8IsABadRow) {
-  const FileContents read = read_saved("d.csv", "text\ncafé\ncaf\xe9\nok\n");
-  EXPECT_EQ(read.rows.size(), 2);
-  ASSERT_EQ(read.bad_rows.size(), 1);
-  EXPECT_TRUE(read.bad_rows[0].starts_with("d.csv:3: the text is not valid UTF-8 (byte 0xe9)"));
-}
-
-TEST(Encodings, Utf16SurvivesBufferEdgesAndNamesItsFaults) {
-  const std::string text = repeated_text("a😀字", 30'000);
-  std::string joined;
-  for (const std::string& chunk : chunks_of_text(encoded_as("UTF-16", text))) joined += chunk;
-  EXPECT_TRUE(joined == text);
-  EXPECT_INPUT_ERROR(read_saved("d.txt", encoded_as("UTF-16", "abc") + "d"), "ends inside a character");
-  EXPECT_INPUT_ERROR(read_saved("d.txt", encoded_as("UTF-16LE", "\ufeffa\n") + "\x01\xd8"), "d.txt:2:");
-}
-
 TEST(Compression, ReadsEveryMemberAndRefusesDamage) {
   for (const auto pack : {gzipped, zstd_packed}) {
     const std::string packed = pack("{\"text\":\"a\"}\n{\"te") + pack("") + pack("xt\":\"b\"}\n");

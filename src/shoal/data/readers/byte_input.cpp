@@ -7,7 +7,9 @@
 #include <algorithm>
 #include <cerrno>
 #include <cstring>
+#include <new>
 #include <system_error>
+#include <utility>
 
 #include "shoal/base/error.h"
 #include "shoal/data/readers/data_files.h"
@@ -16,6 +18,8 @@ namespace shoal {
 namespace {
 
 constexpr size_t kReadAheadBytes = size_t{64} << 10;
+// After a jump, perhaps only one row is wanted.
+constexpr size_t kReadAheadAfterJump = size_t{4} << 10;
 
 class StoredBytes final : public ByteSource {
  public:
@@ -46,6 +50,8 @@ class StoredBytes final : public ByteSource {
            ::lseek(descriptor_, static_cast<off_t>(offset), SEEK_SET) >= 0;
   }
 
+  bool can_jump() const override { return !standard_input_ && ::lseek(descriptor_, 0, SEEK_CUR) >= 0; }
+
  private:
   [[noreturn]] void fail_to_read() const {
     fail_input("cannot read {}: {}", name_, std::generic_category().message(errno));
@@ -58,20 +64,41 @@ class StoredBytes final : public ByteSource {
 
 }  // namespace
 
+void ByteInput::drop_consumed() {
+  if (begin_ == 0) return;
+  std::memmove(buffer_.get(), buffer_.get() + begin_, end_ - begin_);
+  buffer_offset_ += begin_;
+  end_ -= begin_;
+  begin_ = 0;
+}
+
+void ByteInput::resize(size_t capacity) {
+  char* old = buffer_.release();
+  char* resized = static_cast<char*>(std::realloc(old, capacity));
+  buffer_.reset(resized != nullptr ? resized : old);
+  if (resized == nullptr) throw std::bad_alloc();
+  capacity_ = capacity;
+}
+
 std::string_view ByteInput::peek(size_t count) {
   if (end_ - begin_ < count && !ended_) {
-    std::memmove(buffer_.data(), buffer_.data() + begin_, end_ - begin_);
-    buffer_offset_ += begin_;
-    end_ -= begin_;
-    begin_ = 0;
-    buffer_.resize(std::max(buffer_.size(), count + kReadAheadBytes));
+    drop_consumed();
+    if (capacity_ < count + kReadAheadBytes) resize(count + kReadAheadBytes);
+    const size_t filled = count + (std::exchange(jumped_, false) ? kReadAheadAfterJump : kReadAheadBytes);
     while (end_ < count && !ended_) {
-      const size_t added = source_->read(buffer_.data() + end_, count + kReadAheadBytes - end_);
+      const size_t added = source_->read(buffer_.get() + end_, filled - end_);
       ended_ = added == 0;
       end_ += added;
     }
   }
-  return {buffer_.data() + begin_, std::min(count, end_ - begin_)};
+  return {buffer_.get() + begin_, std::min(count, end_ - begin_)};
+}
+
+void ByteInput::shrink() {
+  constexpr size_t kWorthGivingBack = size_t{1} << 20;
+  if (begin_ < kWorthGivingBack) return;
+  drop_consumed();
+  resize(end_ + kReadAheadBytes);
 }
 
 bool ByteInput::seek(uint64_t target) {
@@ -83,6 +110,7 @@ bool ByteInput::seek(uint64_t target) {
     buffer_offset_ = target;
     begin_ = end_ = 0;
     ended_ = false;
+    jumped_ = true;
     return true;
   }
   while (offset() < target) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <cstdlib>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -17,6 +18,7 @@ class ByteSource {
   virtual size_t read(char* out, size_t capacity) = 0;
   // False, with nothing changed, if this source cannot jump there.
   virtual bool jump(uint64_t /*offset*/) { return false; }
+  virtual bool can_jump() const { return false; }
 };
 
 class ByteInput {
@@ -30,14 +32,24 @@ class ByteInput {
   uint64_t offset() const { return buffer_offset_ + begin_; }
   // False if the offset is past the end, or behind in a source that cannot go back.
   bool seek(uint64_t target);
+  bool can_jump() const { return source_->can_jump(); }
+  // Gives back the memory of a long peek whose bytes are consumed. What peek returned is then no longer
+  // valid.
+  void shrink();
 
  private:
+  void drop_consumed();
+  void resize(size_t capacity);
+
   std::unique_ptr<ByteSource> source_;
-  std::string buffer_;
+  // realloc grows and shrinks a large block in place, and touches none of it.
+  std::unique_ptr<char, void (*)(void*)> buffer_{nullptr, std::free};
+  size_t capacity_ = 0;
   uint64_t buffer_offset_ = 0;
   size_t begin_ = 0;
   size_t end_ = 0;
   bool ended_ = false;
+  bool jumped_ = false;
 };
 
 // The name to use in messages.

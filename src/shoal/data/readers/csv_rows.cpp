@@ -3,6 +3,7 @@
 #include "shoal/base/json.h"
 #include "shoal/data/readers/csv_scan.h"
 #include "shoal/data/readers/json_scan.h"
+#include "shoal/data/readers/json_values.h"
 #include "shoal/data/readers/names.h"
 #include "shoal/data/readers/row_source.h"
 
@@ -23,14 +24,15 @@ std::string csv_row_fault(CsvRow::Status status) {
 }
 
 // A cell that is no list stays text: `labels` may be a class name.
-Json list_in_cell(std::string cell, const std::string& place) {
+Json list_in_cell(std::string cell, const std::string& column, const std::string& row_place) {
   const std::string_view text = strip_blanks(cell);
   if (text.empty()) return nullptr;
   if (!text.starts_with('[')) return cell;
+  const std::string place = fmt::format("{}: column '{}'", row_place, column);
   if (scan_json_value(text, false).status == JsonExtent::Status::too_wide) {
     throw BadRow(fmt::format("{}: an object has more than {} keys", place, kMaxColumns));
   }
-  return parse_row_json(text, place);
+  return parse_cell_json(text, column, place);
 }
 
 class CsvRows final : public TextRowSource {
@@ -55,15 +57,15 @@ class CsvRows final : public TextRowSource {
   }
 
   std::optional<Record> next() override {
-    std::vector<std::string> cells = take_filled_row().cells;
-    for (; repeats_header(cells); cells = take_filled_row().cells) {
+    Cells cells = take_filled_row();
+    for (; repeats_header(cells); cells = take_filled_row()) {
       input_.reporter().warn(input_.place(row_line_) +
                              ": the header is repeated here, and is not read as a row");
     }
     if (cells.empty()) return std::nullopt;
 
     const std::string place = input_.place(row_line_);
-    while (cells.size() > header_.size() && strip_blanks(cells.back()).empty()) cells.pop_back();
+    while (cells.size() > header_.size() && is_blank(cells.back())) cells.pop_back();
     if (cells.size() != header_.size()) {
       throw BadRow(
           fmt::format("{}: the header has {} columns but this row has {}; put quotes around a cell that "
@@ -74,11 +76,13 @@ class CsvRows final : public TextRowSource {
     auto row = std::make_shared<Json>(Json::object());
     row->get_ref<Json::object_t&>().reserve(cells.size());
     for (size_t i = 0; i < cells.size(); ++i) {
-      const auto& [name, takes_list] = header_[i];
-      if (name.empty()) continue;
-      (*row)[name] = takes_list
-                         ? list_in_cell(std::move(cells[i]), fmt::format("{}: column '{}'", place, name))
-                         : Json(std::move(cells[i]));
+      const Column& column = header_[i];
+      std::optional<std::string>& cell = cells[i];
+      if (column.name.empty() && is_blank(cell)) continue;
+      // Under a name, it is reported like any other column that goes unused.
+      Json& value = (*row)[column.name.empty() ? fmt::format("(column {})", i + 1) : column.name];
+      if (!cell) continue;
+      value = column.takes_list ? list_in_cell(std::move(*cell), column.name, place) : Json(std::move(*cell));
     }
     return Record{std::move(row), place};
   }
@@ -86,19 +90,22 @@ class CsvRows final : public TextRowSource {
  private:
   struct Column {
     std::string name;
+    bool wanted;
     bool takes_list;
   };
+  // Nothing stands for a long cell that is not wanted.
+  using Cells = std::vector<std::optional<std::string>>;
 
   void read_header(const ColumnMap& columns) {
     Json names = Json::object();
-    const CsvRow row = take_filled_row();
-    spaced_ = row.spaced;
-    for (const std::string& cell : row.cells) {
-      const std::string name(strip_blanks(cell));
+    const Cells cells = take_filled_row();
+    spaced_ = row_spaced_;
+    for (const std::optional<std::string>& cell : cells) {
+      const std::string name(strip_blanks(cell.value_or("")));
       if (!name.empty() && !names.emplace(name, nullptr).second && columns.wants(name)) {
         fail_input("{}: two columns are named '{}'; rename one", input_.place(row_line_), name);
       }
-      header_.push_back({name, columns.takes_list(name)});
+      header_.push_back({name, columns.wants(name), columns.takes_list(name)});
     }
     while (!header_.empty() && header_.back().name.empty()) header_.pop_back();
     // A rename that cannot work fails here once, not in every row.
@@ -106,30 +113,34 @@ class CsvRows final : public TextRowSource {
   }
 
   // As where files were joined. With one column it could as well be data.
-  bool repeats_header(const std::vector<std::string>& cells) const {
+  bool repeats_header(const Cells& cells) const {
     return header_.size() > 1 && cells.size() >= header_.size() &&
-           std::equal(
-               header_.begin(), header_.end(), cells.begin(),
-               [](const Column& column, const auto& cell) { return column.name == strip_blanks(cell); });
+           std::equal(header_.begin(), header_.end(), cells.begin(),
+                      [](const Column& column, const auto& cell) {
+                        return cell && column.name == strip_blanks(*cell);
+                      });
   }
 
-  bool is_blank(const CsvRow& row) const {
-    return row.filled_cells() == 0 || (fenced_ && row.cells.size() == 1 && row.cells[0] == kMarkdownFence);
+  static bool is_blank(const std::optional<std::string>& cell) { return cell && strip_blanks(*cell).empty(); }
+
+  bool is_blank_row(const Cells& cells) const {
+    return std::ranges::all_of(cells, is_blank) ||
+           (fenced_ && cells.size() == 1 && cells[0] == kMarkdownFence);
   }
 
   // At the end, a row with no cells.
-  CsvRow take_filled_row() {
+  Cells take_filled_row() {
     for (std::string_view next = input_.peek(1); !next.empty(); next = input_.peek(1)) {
       if (next == "\n" || next == "\r") {
         input_.consume(next);
-      } else if (CsvRow row = take_row(); !is_blank(row)) {
-        return row;
+      } else if (Cells cells = take_row(); !is_blank_row(cells)) {
+        return cells;
       }
     }
     return {};
   }
 
-  CsvRow take_row() {
+  Cells take_row() {
     row_line_ = input_.line();
     CsvRow row;
     std::string_view raw;
@@ -143,15 +154,26 @@ class CsvRows final : public TextRowSource {
       throw BadRow(fmt::format("{}: {}", input_.place(row_line_), csv_row_fault(row.status)));
     }
     input_.consume(raw);
-    const std::string text = input_.decode(raw, row_line_);
-    return text == raw ? std::move(row) : scan_csv_row(text, separator_, true, spaced_);
+    input_.check(raw, row_line_);
+    row_spaced_ = row.spaced;
+    Cells cells(row.cells.size());
+    for (size_t i = 0; i < cells.size(); ++i) {
+      const auto& [bytes, quoted] = row.cells[i];
+      const bool wanted = i < header_.size() && header_[i].wanted;
+      if (wanted || bytes.size() <= TextInput::kLongRowBytes)
+        cells[i] = unescaped_cell(input_.decode(bytes), quoted);
+    }
+    input_.shrink();
+    return cells;
   }
 
   char separator_ = ',';
   bool spaced_ = false;  // typed as "a, b"
   bool fenced_ = false;  // pasted from Markdown
   std::vector<Column> header_;
+  // Of the row last taken.
   uint64_t row_line_ = 1;
+  bool row_spaced_ = false;
 };
 
 }  // namespace

@@ -22,30 +22,29 @@ size_t plain_cell_end(std::string_view text, size_t at, char separator) {
   return at;
 }
 
-// Appends what stands between the quote at `at` and its partner, and returns the offset after that, or npos.
-size_t unquote_cell(std::string_view text, size_t at, std::string& cell) {
+// The offset after the partner of the quote at `at`, or npos.
+size_t quoted_cell_end(std::string_view text, size_t at) {
   while (true) {
     const size_t quote = text.find('"', at + 1);
     if (quote == std::string_view::npos) return quote;
-    cell.append(text.substr(at + 1, quote - at - 1));
     at = quote + 1;
     if (at == text.size() || text[at] != '"') return at;
-    cell += '"';
   }
 }
 
 // Reads the cell at row.size, and moves that to the cell's end.
 void scan_csv_cell(std::string_view text, char separator, CsvRow& row) {
   const size_t start = row.size;
-  std::string& cell = row.cells.emplace_back();
+  CsvCell& cell = row.cells.emplace_back();
   const size_t opening = text.find_first_not_of(' ', start);
   if (opening != std::string_view::npos && text[opening] == '"') {
-    const size_t closed = unquote_cell(text, opening, cell);
+    const size_t closed = quoted_cell_end(text, opening);
     if (closed == std::string_view::npos) {
       row.status = CsvStatus::unclosed_quote;
       row.size = text.size();
       return;
     }
+    cell = {text.substr(opening + 1, closed - opening - 2), true};
     row.size = plain_cell_end(text, closed, separator);
     const std::string_view after = text.substr(closed, row.size - closed);
     if (after.find_first_not_of(separator == kNoSeparator ? " ,;\t" : " ") == std::string_view::npos) return;
@@ -58,7 +57,7 @@ void scan_csv_cell(std::string_view text, char separator, CsvRow& row) {
     }
   }
   row.size = plain_cell_end(text, start, separator);
-  cell = text.substr(start, row.size - start);
+  cell = {text.substr(start, row.size - start)};
 }
 
 struct HeaderCandidate {
@@ -72,10 +71,11 @@ std::vector<HeaderCandidate> first_csv_rows(std::string_view head, size_t at, co
   std::vector<HeaderCandidate> rows;
   while (at < head.size() && rows.size() < kHeaderSearchRows) {
     CsvRow row = scan_csv_row(head.substr(at), separator, true);
-    if (row.status != CsvStatus::complete) row = {.size = first_line_length(head.substr(at)), .cells = {"?"}};
+    if (row.status != CsvStatus::complete)
+      row = {.size = first_line_length(head.substr(at)), .cells = {{"?"}}};
     if (row.filled_cells() > 0) {
       const size_t wanted =
-          std::ranges::count_if(row.cells, [&](const auto& cell) { return columns.wants(cell); });
+          std::ranges::count_if(row.cells, [&](const auto& cell) { return columns.wants(cell.raw); });
       rows.push_back({{separator, at, rows.size(), wanted, row.filled_cells()}, row.cells.size()});
     }
     at += row.size + 1;
@@ -122,8 +122,16 @@ std::optional<char> declared_separator(std::string_view line) {
 
 }  // namespace
 
+std::string unescaped_cell(std::string text, bool quoted) {
+  size_t kept = quoted ? text.find('"') : std::string::npos;
+  if (kept == std::string::npos) return text;
+  for (size_t at = kept; at < text.size(); at += text[at] == '"' ? 2 : 1) text[kept++] = text[at];
+  text.resize(kept);
+  return text;
+}
+
 size_t CsvRow::filled_cells() const {
-  return std::ranges::count_if(cells, [](const std::string& cell) { return !strip_blanks(cell).empty(); });
+  return std::ranges::count_if(cells, [](const CsvCell& cell) { return !strip_blanks(cell.raw).empty(); });
 }
 
 CsvRow scan_csv_row(std::string_view text, char separator, bool at_end, bool spaced) {

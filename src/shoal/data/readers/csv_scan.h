@@ -13,12 +13,23 @@ namespace shoal {
 // The separator of a file with one column, whose lines may hold unquoted commas.
 constexpr char kNoSeparator = '\n';
 
+// A part of the text that was scanned.
+struct CsvCell {
+  std::string_view raw;  // without the quotes around it
+  bool quoted = false;
+
+  bool operator==(const CsvCell&) const = default;
+};
+
+// With one quote for each doubled one, if the cell was quoted.
+std::string unescaped_cell(std::string text, bool quoted);
+
 struct CsvRow {
   enum class Status : uint8_t { complete, unfinished, unclosed_quote, stray_quote, too_wide };
 
   Status status = Status::complete;
   size_t size = 0;  // of a complete row, without its line end
-  std::vector<std::string> cells;
+  std::vector<CsvCell> cells;
   bool spaced = true;  // a space follows every separator
 
   size_t filled_cells() const;

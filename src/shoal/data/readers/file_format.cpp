@@ -80,7 +80,10 @@ DataFormat format_by_content(std::string_view head, const ColumnMap& columns) {
 DataFormat choose_text_format(DataFormat named, TextInput& input, const ColumnMap& columns) {
   std::string_view head = input.peek(TextInput::kHeadBytes);
   if (looks_binary(head.substr(0, 4096))) {
-    fail_input("{} is a binary file; data is JSONL, JSON, CSV, TSV, plain text or Parquet", input.name());
+    fail_input(
+        "{}: this is a binary file, or UTF-16 with no byte-order mark, which needs --encoding utf-16le or "
+        "utf-16be. Data is JSONL, JSON, CSV, TSV, plain text or Parquet",
+        input.place(1));
   }
   head.remove_prefix(json_space_length(head));
   const DataFormat content = format_by_content(head.substr(0, size_t{16} << 10), columns);
@@ -115,7 +118,8 @@ DataFormat format_by_name(const Path& path) {
   return inner != DataFormat::unknown ? inner : format_of_extension(name);
 }
 
-std::unique_ptr<RowSource> open_rows(const Path& path, const ColumnMap& columns, Reporter& reporter) {
+std::unique_ptr<RowSource> open_rows(const Path& path, const ColumnMap& columns, const std::string& encoding,
+                                     Reporter& reporter) {
   constexpr std::string_view kParquetMagic = "PAR1";
   const std::string name = data_file_name(path);
   ByteInput stored = open_stored_bytes(path);
@@ -129,7 +133,7 @@ std::unique_ptr<RowSource> open_rows(const Path& path, const ColumnMap& columns,
   const DataFormat named = format_by_name(path);
   if (named == DataFormat::parquet) fail_input("{} is not a Parquet file: it does not start with PAR1", name);
 
-  TextInput input(std::move(bytes), name, reporter);
+  TextInput input(std::move(bytes), path, encoding, reporter);
   switch (choose_text_format(named, input, columns)) {
     case DataFormat::json:
       return open_json_rows(std::move(input), columns);

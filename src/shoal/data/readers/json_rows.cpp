@@ -1,7 +1,9 @@
 #include <algorithm>
 
 #include "shoal/base/json.h"
+#include "shoal/base/wording.h"
 #include "shoal/data/readers/json_scan.h"
+#include "shoal/data/readers/json_values.h"
 #include "shoal/data/readers/row_source.h"
 
 namespace shoal {
@@ -33,7 +35,7 @@ std::string row_limit_fault(JsonExtent::Status status) {
 
 class JsonRows final : public TextRowSource {
  public:
-  JsonRows(TextInput input, const ColumnMap& columns) : TextRowSource(std::move(input)) {
+  JsonRows(TextInput input, const ColumnMap& columns) : TextRowSource(std::move(input)), columns_(&columns) {
     skip_space();
     const std::string_view head = input_.peek(TextInput::kHeadBytes);
     if (head.starts_with('[')) {
@@ -42,6 +44,7 @@ class JsonRows final : public TextRowSource {
     } else if (const std::optional<JsonMember> list = find_wrapped_list(head, columns)) {
       layout_ = JsonLayout::wrapped;
       input_.reporter().info(fmt::format("{}: reading the list under '{:.80}'", input_.name(), list->key));
+      report_unread(scan_json_members(head.substr(0, list->value_offset)), list->key);
       input_.consume(head.substr(0, list->value_offset + 1));
     } else {
       layout_ = has_row_per_line(head) ? JsonLayout::lines : JsonLayout::objects;
@@ -53,7 +56,10 @@ class JsonRows final : public TextRowSource {
     const uint64_t line = input_.line();
     const std::string place = input_.place(line);
     const std::string_view raw = take_row(place);
-    Json row = parse_row_json(input_.decode(raw, line), place);
+    input_.check(raw, line);
+    const std::string text = raw.size() > TextInput::kLongRowBytes ? wanted_text(raw) : input_.decode(raw);
+    input_.shrink();
+    Json row = parse_row_json(text, place, columns_);
     if (!row.is_object()) {
       throw BadRow(
           fmt::format(R"({}: a row must be an object such as {{"text": "..."}}, but this is a JSON {})",
@@ -75,6 +81,33 @@ class JsonRows final : public TextRowSource {
     }
     const auto list = std::ranges::find_if(members, &JsonMember::holds_objects);
     return list == members.end() ? std::nullopt : std::optional(*list);
+  }
+
+  // The wrapper's keys beside the list.
+  void report_unread(const std::vector<JsonMember>& members, std::string_view list_key) const {
+    std::vector<std::string> keys;
+    for (const JsonMember& member : members) {
+      if (member.key != list_key) keys.emplace_back(member.key);
+    }
+    if (keys.empty()) return;
+    input_.reporter().info(
+        fmt::format("{}: not read, as outside the list of rows: {:.300}", input_.name(), comma_list(keys)));
+  }
+
+  // The row with null for the values that nothing wants, which can take many times their size once parsed.
+  std::string wanted_text(std::string_view raw) {
+    std::string text;
+    size_t at = 0;
+    for (const JsonMember& member : scan_json_members(raw)) {
+      if (member.value_size == 0) break;
+      const Json key =
+          Json::parse('"' + input_.decode(member.key) + '"', nullptr, /*allow_exceptions=*/false);
+      if (!key.is_string() || columns_->wants(key.get_ref<const std::string&>())) continue;
+      text.append(raw.substr(at, member.value_offset - at)).append("null");
+      at = member.value_offset + member.value_size;
+    }
+    if (at == 0) return input_.decode(raw);
+    return input_.decode(text.append(raw.substr(at)));
   }
 
   // Returns the next byte, or nothing at the end.
@@ -118,9 +151,14 @@ class JsonRows final : public TextRowSource {
 
   void skip_rest_of_wrapper() {
     constexpr std::string_view kStandIn = R"({"":[])";
-    const std::string_view tail = input_.peek(kMaxRowBytes);
+    std::string_view tail;
+    input_.scan_row([&](std::string_view window, bool at_end) {
+      tail = window;
+      return at_end;
+    });
     const std::string object = std::string(kStandIn).append(tail);
-    for (const JsonMember& member : scan_json_members(object)) {
+    const std::vector<JsonMember> members = scan_json_members(object);
+    for (const JsonMember& member : members) {
       if (!member.holds_objects) continue;
       fail_input("{}: the object holds a second list of rows, '{:.80}'; save each list as its own file",
                  input_.name(), member.key);
@@ -129,6 +167,7 @@ class JsonRows final : public TextRowSource {
     if (extent.status != JsonExtent::Status::complete) {
       fail_input("{}: the object around the list of rows is not closed", input_.place(input_.line()));
     }
+    report_unread(members, "");
     input_.consume(tail.substr(0, extent.size - kStandIn.size()));
   }
 
@@ -164,41 +203,11 @@ class JsonRows final : public TextRowSource {
     return raw;
   }
 
+  const ColumnMap* columns_;
   JsonLayout layout_ = JsonLayout::lines;
 };
 
 }  // namespace
-
-Json parse_row_json(std::string_view text, const std::string& place) {
-  std::string message;
-  try {
-    return parse_json(text, place);
-  } catch (const InputError& error) {
-    message = error.what();
-  }
-  if (const std::string finite = without_non_finite_numbers(text); finite != text) {
-    return parse_row_json(finite, place);
-  }
-  if (text.starts_with("{'") || text.starts_with("[{'")) {
-    throw BadRow(place + ": this is Python's notation, not JSON; write it with json.dumps");
-  }
-  if (text.starts_with(kMarkdownFence))
-    throw BadRow(place + ": this is a Markdown fence, not JSON; remove the ``` lines");
-  if (text.starts_with('#') || text.starts_with("//"))
-    throw BadRow(place + ": JSON has no comments; remove this line");
-  if (message.ends_with("unexpected '}'; expected string literal")) {
-    throw BadRow(place + ": not valid JSON: a comma stands before a closing brace; remove it");
-  }
-  // The parser counts lines from the start of the row, which would contradict the place.
-  constexpr std::string_view kFirstLine = "parse error at line 1, ";
-  if (const size_t at = message.find(kFirstLine); at != std::string::npos)
-    message.erase(at, kFirstLine.size());
-  constexpr std::string_view kLaterLine = "parse error at line";
-  if (const size_t at = message.find(kLaterLine); at != std::string::npos) {
-    message.replace(at, kLaterLine.size(), "the row's line");
-  }
-  throw BadRow(message);
-}
 
 std::unique_ptr<RowSource> open_json_rows(TextInput input, const ColumnMap& columns) {
   return std::make_unique<JsonRows>(std::move(input), columns);

@@ -4,7 +4,7 @@
 #include <array>
 
 #include "shoal/base/json.h"
-#include "shoal/data/readers/encoding.h"
+#include "shoal/base/text_file.h"
 #include "shoal/data/readers/record_reader.h"
 
 namespace shoal {
@@ -98,6 +98,7 @@ std::vector<JsonMember> scan_json_members(std::string_view text) {
     members.push_back({key, value, take('[') && take('{')});
     const JsonExtent extent = scan_json_value(text.substr(value), false);
     if (extent.status != ScanStatus::complete) break;
+    members.back().value_size = extent.size;
     at = value + extent.size;
   }
   return members;

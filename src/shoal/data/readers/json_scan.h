@@ -8,6 +8,8 @@
 
 namespace shoal {
 
+constexpr std::string_view kMarkdownFence = "```";
+
 struct JsonExtent {
   enum class Status : uint8_t { complete, unfinished, line_ended, too_deep, too_wide };
 
@@ -25,7 +27,8 @@ size_t json_space_length(std::string_view text);
 struct JsonMember {
   std::string_view key;  // as written, without its quotes
   size_t value_offset;
-  bool holds_objects;  // a list whose first element is an object
+  bool holds_objects;     // a list whose first element is an object
+  size_t value_size = 0;  // 0 if the value does not end within the text
 };
 
 // The members of the object that starts the text, as far as the text goes.

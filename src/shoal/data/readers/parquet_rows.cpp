@@ -72,7 +72,8 @@ class ParquetRows final : public RowSource {
         if (selected.size() == kMaxColumns)
           fail_input("{} has more than {} columns", path_.string(), kMaxColumns);
         selected.push_back(columns.wants(name));
-        blank_row_[name] = nullptr;
+        if (!blank_row_.emplace(name, nullptr).second && selected.back())
+          fail_input("{}: two columns are named '{}'; rename one", path_.string(), name);
       }
       file_->select_columns(selected);
     });

@@ -4,6 +4,7 @@
 
 #include "shoal/base/hash.h"
 #include "shoal/base/json.h"
+#include "shoal/base/text_file.h"
 #include "shoal/base/wording.h"
 #include "shoal/data/readers/data_files.h"
 #include "shoal/data/readers/row_source.h"
@@ -32,7 +33,14 @@ std::string row_too_long() { return "the row is longer than " + human_bytes(kMax
 class RecordReader::Impl {
  public:
   Impl(std::vector<Path> files, const ReaderOptions& options, Reporter& reporter)
-      : files_(std::move(files)), columns_(options), reporter_(reporter), opened_(files_.size()) {}
+      : files_(std::move(files)),
+        columns_(options),
+        encoding_(options.encoding),
+        reporter_(reporter),
+        opened_(files_.size()) {
+    // A mistyped name is refused even if no file needs it.
+    if (!encoding_.empty()) const TextDecoder known(encoding_);
+  }
 
   std::optional<Record> next() {
     for (; position_.file < files_.size(); position_ = {position_.file + 1}) {
@@ -51,6 +59,7 @@ class RecordReader::Impl {
 
   RecordPosition position() const { return position_; }
   void seek(const RecordPosition& position) { position_ = position; }
+  bool can_jump() const { return source_ && source_->can_jump(); }
 
  private:
   RecordPosition position_of_source() const {
@@ -85,7 +94,7 @@ class RecordReader::Impl {
       fail_input("{} can be read only once; save it to a file to go over it again", data_file_name(path));
     }
     source_.reset();
-    source_ = open_rows(path, columns_, reporter_);
+    source_ = open_rows(path, columns_, encoding_, reporter_);
     source_file_ = position.file;
     opened_[position.file] = true;
     first_row_ = source_->position();
@@ -96,6 +105,7 @@ class RecordReader::Impl {
 
   std::vector<Path> files_;
   ColumnMap columns_;
+  std::string encoding_;
   OnceReporter reporter_;
   std::vector<bool> opened_;
   RecordPosition position_;
@@ -114,5 +124,7 @@ std::optional<Record> RecordReader::next() { return impl_->next(); }
 RecordPosition RecordReader::position() const { return impl_->position(); }
 
 void RecordReader::seek(const RecordPosition& position) { impl_->seek(position); }
+
+bool RecordReader::can_jump() const { return impl_->can_jump(); }
 
 }  // namespace shoal

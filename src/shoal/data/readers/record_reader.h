@@ -33,8 +33,9 @@ struct RecordPosition {
 // A row, or a chunk of a plain-text file.
 struct Record {
   // An object, never null, whose strings are valid UTF-8. Wanted columns appear under their standard names;
-  // the others as the file spells them (from Parquet, with null for a value). CSV cells are strings, except
-  // lists written as JSON in the columns that take lists.
+  // the others as the file spells them (with null for a value from Parquet or a very long row). CSV cells are
+  // strings, except lists written as JSON in the columns that take lists. So is a JSON number such as 2.50:
+  // see json_values.h.
   std::shared_ptr<Json> columns;
   std::string place;       // "train.jsonl:12", or "train.parquet, row 12"
   RecordPosition address;  // after seek(address), next() returns this record again
@@ -70,7 +71,7 @@ struct ReaderOptions {
   // Matched ignoring case and surrounding space, as are the renames' sources.
   std::vector<std::string> wanted = standard_columns();
   std::vector<ColumnRename> renames;
-  std::string encoding;  // of text with no byte-order mark; UTF-8 if empty
+  std::string encoding;  // of the files that have no byte-order mark and are not UTF-8
 };
 
 // Holds one file open at a time, and memory for about one row. Not thread-safe.
@@ -88,10 +89,12 @@ class RecordReader {
   // Just after the last record returned or refused.
   RecordPosition position() const;
 
-  // Immediate in an uncompressed UTF-8 file, and to the row group in Parquet. Other files are read forward to
-  // the position, from their start if it lies behind, so visit addresses in ascending order. In a pipe, going
-  // back is an InputError.
+  // Immediate in an uncompressed file of UTF-8 or a single-byte encoding, and to the row group in Parquet.
+  // Other files are read forward to the position, from their start if it lies behind, so visit addresses in
+  // ascending order. In a pipe, going back is an InputError.
   void seek(const RecordPosition& position);
+  // Whether seek() is immediate in the file of the last record.
+  bool can_jump() const;
 
  private:
   class Impl;

@@ -5,12 +5,11 @@
 #include <optional>
 
 #include "shoal/data/readers/columns.h"
+#include "shoal/data/readers/json_values.h"
 #include "shoal/data/readers/record_reader.h"
 #include "shoal/data/readers/text_input.h"
 
 namespace shoal {
-
-constexpr std::string_view kMarkdownFence = "```";
 
 // The records of one file, under the file's own column names. A position's `file` means nothing here.
 class RowSource {
@@ -20,6 +19,7 @@ class RowSource {
   virtual RecordPosition position() const = 0;
   // False if the position cannot be reached from here; the source is then of no further use.
   virtual bool seek(const RecordPosition& position) = 0;
+  virtual bool can_jump() const { return false; }
 };
 
 class TextRowSource : public RowSource {
@@ -27,13 +27,15 @@ class TextRowSource : public RowSource {
   explicit TextRowSource(TextInput input) : input_(std::move(input)) {}
   RecordPosition position() const final { return input_.position(); }
   bool seek(const RecordPosition& position) override { return input_.seek(position); }
+  bool can_jump() const final { return input_.can_jump(); }
 
  protected:
   TextInput input_;
 };
 
 // Picks the format from the file's name and first bytes. `columns` and `reporter` must outlive the source.
-std::unique_ptr<RowSource> open_rows(const Path& path, const ColumnMap& columns, Reporter& reporter);
+std::unique_ptr<RowSource> open_rows(const Path& path, const ColumnMap& columns, const std::string& encoding,
+                                     Reporter& reporter);
 
 std::unique_ptr<RowSource> open_json_rows(TextInput input, const ColumnMap& columns);
 // `usual_separator` is the one that the file's name suggests.
@@ -43,8 +45,5 @@ std::unique_ptr<RowSource> open_parquet_rows(const Path& path, const ColumnMap& 
 
 // "the row is longer than 32 MB"
 std::string row_too_long();
-
-// As parse_json, but throws BadRow, and reads Python's NaN and Infinity as null.
-Json parse_row_json(std::string_view text, const std::string& place);
 
 }  // namespace shoal

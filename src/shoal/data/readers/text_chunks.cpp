@@ -80,11 +80,12 @@ class TextChunks final : public TextRowSource {
                   .first = input_.at_start(),
                   .last = last};
     try {
-      (*record.columns)["text"] = input_.decode(raw, input_.line());
+      input_.check(raw, input_.line());
     } catch (const BadRow& error) {
       // Skipping would cut a hole in the document.
       throw InputError(error.what());
     }
+    (*record.columns)["text"] = input_.decode(raw);
     input_.consume(raw);
     return record;
   }

@@ -2,47 +2,37 @@
 
 #include <algorithm>
 
+#include "shoal/data/readers/data_files.h"
 #include "shoal/data/readers/encoding.h"
 
 namespace shoal {
-namespace {
-
-void unify_line_ends(std::string& text) {
-  size_t kept = text.find('\r');
-  if (kept == std::string::npos) return;
-  for (size_t at = kept; at < text.size(); ++at) {
-    if (text[at] == '\r' && text[at + 1] == '\n') continue;
-    text[kept++] = text[at] == '\r' ? '\n' : text[at];
-  }
-  text.resize(kept);
-}
-
-}  // namespace
-
-uint64_t count_line_ends(std::string_view text) {
-  constexpr size_t kNone = std::string_view::npos;
-  uint64_t count = 0;
-  for (size_t at = text.find('\n'); at != kNone; at = text.find('\n', at + 1)) ++count;
-  for (size_t at = text.find('\r'); at != kNone; at = text.find('\r', at + 1)) {
-    count += text.substr(at + 1).starts_with('\n') ? 0 : 1;
-  }
-  return count;
-}
 
 size_t first_line_length(std::string_view text) {
   const std::string_view line = text.substr(0, text.find('\n'));
   return std::min(line.find('\r'), line.size());
 }
 
-TextInput::TextInput(ByteInput bytes, std::string name, Reporter& reporter)
-    : bytes_(std::move(bytes)), name_(std::move(name)), reporter_(&reporter) {
-  const std::optional<WideEncoding> wide = detect_wide_encoding(peek(4096));
-  if (wide) bytes_ = wide_to_utf8(std::move(bytes_), *wide, name_);
-  const std::string_view head = peek(kHeadBytes);
-  may_be_windows_1252_ = !wide && !has_utf8_sequence(head) && looks_like_windows_1252(head);
+TextInput::TextInput(ByteInput bytes, Path path, const std::string& encoding, Reporter& reporter)
+    : bytes_(std::move(bytes)), path_(std::move(path)), name_(data_file_name(path_)), reporter_(&reporter) {
+  starts_as_utf8_ = !can_reread({path_}) && is_utf8(peek(kHeadBytes)).value_or(false);
+  if (const std::optional<TextEncoding> marked = marked_encoding(peek(4))) {
+    encoding_ = marked->name;
+    certain_ = true;
+    if (marked->unit_bytes > 1) bytes_ = converted_to_utf8(std::move(bytes_), *marked, name_);
+  } else if (!encoding.empty() && !holds_utf8()) {
+    encoding_ = encoding;
+    by_flag_ = true;
+    if (is_single_byte(encoding)) {
+      single_byte_.emplace(encoding);
+    } else {
+      bytes_ = converted_to_utf8(std::move(bytes_), {encoding}, name_);
+    }
+  }
   while (peek(kUtf8ByteOrderMark.size()) == kUtf8ByteOrderMark) bytes_.consume(kUtf8ByteOrderMark.size());
   start_ = bytes_.offset();
 }
+
+bool TextInput::holds_utf8() const { return can_reread({path_}) ? is_utf8_file(path_) : starts_as_utf8_; }
 
 void TextInput::consume(std::string_view raw) {
   const bool ends_in_return = raw.ends_with('\r');
@@ -55,18 +45,37 @@ void TextInput::skip_rest_of_line() {
   while (const size_t length = first_line_length(peek(size_t{16} << 10))) bytes_.consume(length);
 }
 
-std::string TextInput::decode(std::string_view raw, uint64_t line) const {
+size_t TextInput::find_undecodable(std::string_view raw) {
+  if (!single_byte_) return find_invalid_utf8(raw);
   std::string text;
-  const size_t invalid = find_invalid_utf8(raw);
-  if (invalid == std::string_view::npos) {
-    text = raw;
-  } else if (may_be_windows_1252_ && !has_utf8_sequence(raw) && looks_like_windows_1252(raw)) {
-    reporter_->warn(fmt::format("{} is not UTF-8, so it is read as Windows-1252; check its accents", name_));
-    text = windows_1252_to_utf8(raw);
+  for (size_t at = 0; at < raw.size(); at += kLongRowBytes, text.clear()) {
+    std::string_view rest = raw.substr(at, kLongRowBytes);
+    const TextDecoder::Stop stop = single_byte_->decode(rest, text);
+    single_byte_->finish(text);
+    if (stop != TextDecoder::Stop::done) return rest.data() - raw.data();
+  }
+  return std::string_view::npos;
+}
+
+void TextInput::check(std::string_view raw, uint64_t line) {
+  const size_t invalid = find_undecodable(raw);
+  if (invalid == std::string_view::npos) return;
+  std::string fault = fmt::format("{}: the text is not valid {}",
+                                  place(line + count_line_ends(raw.substr(0, invalid))), encoding_);
+  if (by_flag_) fail_input("{}; check --encoding", fault);
+  if (encoding_ == "UTF-8") fault += fmt::format(" (byte 0x{:02x})", static_cast<uint8_t>(raw[invalid]));
+  certain_ = certain_ || holds_utf8();
+  if (certain_) throw BadRow(fault + ", though the text around it is, so --encoding does not apply");
+  fail_input("{}; name the file's encoding, as in --encoding windows-1252, or save it as UTF-8", fault);
+}
+
+std::string TextInput::decode(std::string_view raw) {
+  std::string text;
+  if (single_byte_) {
+    single_byte_->decode(raw, text);
+    single_byte_->finish(text);
   } else {
-    throw BadRow(fmt::format(
-        "{}: the text is not valid UTF-8 (byte 0x{:02x}); save the file as UTF-8, or convert it with iconv",
-        place(line + count_line_ends(raw.substr(0, invalid))), static_cast<uint8_t>(raw[invalid])));
+    text = raw;
   }
   unify_line_ends(text);
   return text;

@@ -3,9 +3,13 @@
 #include <arrow/extension_type.h>
 #include <arrow/record_batch.h>
 #include <arrow/scalar.h>
+#include <arrow/util/float16.h>
 #include <parquet/arrow/reader.h>
 
 #include <algorithm>
+#include <array>
+#include <charconv>
+#include <cmath>
 #include <nlohmann/json.hpp>
 #include <stdexcept>
 
@@ -16,6 +20,7 @@ namespace {
 
 // Rows may be whole books, so few are decoded at a time.
 constexpr int64_t kBatchRows = 128;
+constexpr int64_t kBatchBytes = int64_t{4} << 20;
 
 void check(const arrow::Status& status) {
   if (!status.ok()) throw std::runtime_error(status.message());
@@ -31,6 +36,33 @@ template <class Array>
 const Array& as(const arrow::Array& array) {
   return static_cast<const Array&>(array);
 }
+
+// The number with the fewest digits that `narrow` turns into `value`: 0.1, not 0.10000000149011612. What is
+// not finite is null, as in JSON rows.
+template <class Narrow>
+Json shortest_number(double value, const Narrow& narrow) {
+  if (!std::isfinite(value)) return nullptr;
+  for (int digits = 1; digits < 10; ++digits) {
+    std::array<char, 32> text{};
+    const char* end = std::to_chars(text.begin(), text.end(), value, std::chars_format::general, digits).ptr;
+    double shorter = 0;
+    std::from_chars(text.data(), end, shorter);
+    if (narrow(shorter) == value) return shorter;
+  }
+  return value;
+}
+
+Json half_to_json(uint16_t bits) {
+  using arrow::util::Float16;
+  return shortest_number(Float16::FromBits(bits).ToDouble(),
+                         [](double wide) { return Float16::FromDouble(wide).ToDouble(); });
+}
+
+Json float_to_json(float value) {
+  return shortest_number(value, [](double wide) { return static_cast<float>(wide); });
+}
+
+Json double_to_json(double value) { return std::isfinite(value) ? Json(value) : Json(); }
 
 Json to_json(const arrow::Array& array, int64_t index);
 
@@ -74,8 +106,9 @@ Json to_json(const arrow::Array& array, int64_t index) {
     case arrow::Type::UINT16: return as<arrow::UInt16Array>(array).Value(index);
     case arrow::Type::UINT32: return as<arrow::UInt32Array>(array).Value(index);
     case arrow::Type::UINT64: return as<arrow::UInt64Array>(array).Value(index);
-    case arrow::Type::FLOAT: return as<arrow::FloatArray>(array).Value(index);
-    case arrow::Type::DOUBLE: return as<arrow::DoubleArray>(array).Value(index);
+    case arrow::Type::HALF_FLOAT: return half_to_json(as<arrow::HalfFloatArray>(array).Value(index));
+    case arrow::Type::FLOAT: return float_to_json(as<arrow::FloatArray>(array).Value(index));
+    case arrow::Type::DOUBLE: return double_to_json(as<arrow::DoubleArray>(array).Value(index));
     case arrow::Type::STRING:
     case arrow::Type::BINARY: return as<arrow::BinaryArray>(array).GetString(index);
     case arrow::Type::LARGE_STRING:
@@ -84,6 +117,8 @@ Json to_json(const arrow::Array& array, int64_t index) {
     case arrow::Type::BINARY_VIEW: return as<arrow::BinaryViewArray>(array).GetString(index);
     case arrow::Type::LIST: return list_to_json(as<arrow::ListArray>(array), index);
     case arrow::Type::LARGE_LIST: return list_to_json(as<arrow::LargeListArray>(array), index);
+    case arrow::Type::LIST_VIEW: return list_to_json(as<arrow::ListViewArray>(array), index);
+    case arrow::Type::LARGE_LIST_VIEW: return list_to_json(as<arrow::LargeListViewArray>(array), index);
     case arrow::Type::FIXED_SIZE_LIST: return list_to_json(as<arrow::FixedSizeListArray>(array), index);
     case arrow::Type::STRUCT: return struct_to_json(as<arrow::StructArray>(array), index);
     case arrow::Type::MAP: return map_to_json(as<arrow::MapArray>(array), index);
@@ -108,7 +143,6 @@ class ArrowParquetFile final : public ParquetFile {
     properties.set_page_checksum_verification(true);
     parquet::ArrowReaderProperties arrow_properties(/*use_threads=*/false);
     arrow_properties.set_pre_buffer(false);
-    arrow_properties.set_batch_size(kBatchRows);
 
     parquet::arrow::FileReaderBuilder builder;
     check(builder.OpenFile(path, /*memory_map=*/false, properties));
@@ -140,6 +174,7 @@ class ArrowParquetFile final : public ParquetFile {
     const auto group =
         static_cast<int>(std::ranges::upper_bound(group_starts_, index) - group_starts_.begin() - 1);
     if (group != group_ || index < batch_start_) {
+      reader_->set_batch_size(batch_rows(group));
       batches_ = value_of(reader_->GetRecordBatchReader({group}, leaves_));
       group_ = group;
       batch_start_ = batch_end_ = group_starts_[group];
@@ -151,6 +186,15 @@ class ArrowParquetFile final : public ParquetFile {
   }
 
  private:
+  int64_t batch_rows(int group) const {
+    const std::unique_ptr<parquet::RowGroupMetaData> rows = metadata_->RowGroup(group);
+    double bytes = 1;
+    for (const int leaf : leaves_)
+      bytes += static_cast<double>(rows->ColumnChunk(leaf)->total_uncompressed_size());
+    const double fitting = static_cast<double>(rows->num_rows()) * kBatchBytes / std::max(bytes, 1.0);
+    return static_cast<int64_t>(std::clamp<double>(fitting, 1, kBatchRows));
+  }
+
   void read_batch() {
     check(batches_->ReadNext(&batch_));
     if (!batch_) throw std::runtime_error("a row group has fewer rows than it declares");
