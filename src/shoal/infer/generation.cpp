@@ -31,6 +31,38 @@ void check_sampling(const Sampling& sampling, int64_t vocabulary) {
   }
 }
 
+void check_rules(const TokenRules& rules, int64_t vocabulary) {
+  const auto check = [&](std::string_view key, std::span<const int32_t> tokens) {
+    if (tokens.empty() || std::ranges::max(tokens) < vocabulary) return;
+    fail_input("generation_config.json's {} names token {}, but the model has only {} tokens", key,
+               std::ranges::max(tokens), vocabulary);
+  };
+  for (const auto& [sequence, bias] : rules.sequence_bias) check("sequence_bias", sequence);
+  check("forced_bos_token_id", rules.forced_bos);
+  check("forced_eos_token_id", rules.forced_eos);
+}
+
+// With the model's own stop strings. A special token adds no text, so one that spells it stops on the token.
+Request with_model_stops(Request request, const std::optional<Tokenizer>& tokenizer) {
+  if (!request.sampling.rules || !tokenizer) return request;
+  for (const std::string& stop : request.sampling.rules->stop_strings) {
+    request.stop_strings.push_back(stop);
+    const std::optional<TokenId> token = tokenizer->token_id(stop);
+    if (token && tokenizer->is_special(*token)) request.stop_tokens.push_back(*token);
+  }
+  return request;
+}
+
+int64_t most_tokens_of(const Request& request, int64_t context) {
+  const int64_t limit =
+      request.sampling.max_length > 0 ? std::min(request.sampling.max_length, context) : context;
+  return std::min(std::ssize(request.prompt) + std::min(request.max_tokens, limit), limit);
+}
+
+bool allows_nothing(std::span<const uint32_t> mask) {
+  return std::ranges::all_of(mask, [](uint32_t word) { return word == 0; });
+}
+
 }  // namespace
 
 void RequestLimits::check(const Request& request) const {
@@ -58,13 +90,18 @@ void RequestLimits::check(const Request& request) const {
       fail_input("a stop string must start with a whole character");
   }
   check_sampling(request.sampling, vocabulary);
+  if (request.sampling.rules) check_rules(*request.sampling.rules, vocabulary);
+  if (request.sampling.max_length > 0 && length >= request.sampling.max_length) {
+    fail_input(
+        "the prompt has {} tokens, and generation_config.json's max_length is {}; give max_tokens instead",
+        length, request.sampling.max_length);
+  }
 }
 
 Generation::Generation(Request request, const RequestLimits& limits)
-    : request_(std::move(request)),
+    : request_(with_model_stops(std::move(request), limits.tokenizer)),
       vocabulary_(limits.vocabulary),
-      most_tokens_(std::min(std::ssize(request_.prompt) + std::min(request_.max_tokens, limits.context),
-                            limits.context)),
+      most_tokens_(most_tokens_of(request_, limits.context)),
       tokens_(request_.prompt),
       sampler_(request_.sampling, tokens_),
       scored_(request_.prompt_log_probs ? 1 : std::ssize(tokens_)),
@@ -97,7 +134,11 @@ SequenceStep Generation::plan(int64_t position, int64_t count) {
 
 void Generation::prepare_draw() {
   draw_ = sampler_.next_draw();
-  if (!request_.constraint) return;
+  if (request_.constraint) apply_constraint();
+  if (request_.sampling.rules) apply_rules(*request_.sampling.rules);
+}
+
+void Generation::apply_constraint() {
   draw_.allowed.resize(mask_words(vocabulary_));
   try {
     request_.constraint->allow(draw_.allowed);
@@ -106,9 +147,31 @@ void Generation::prepare_draw() {
     return;
   }
   if (vocabulary_ % 32 != 0) draw_.allowed.back() &= (1U << (vocabulary_ % 32)) - 1;
-  if (std::ranges::all_of(draw_.allowed, [](uint32_t word) { return word == 0; })) {
+  if (allows_nothing(draw_.allowed))
     constraint_error_ = "no token of this model can continue the answer in the form asked for";
+}
+
+void Generation::apply_rules(const TokenRules& rules) {
+  for (const auto& [token, bias] : rules.biases(tokens_)) {
+    const auto same = std::ranges::find(draw_.adjustments, token, &LogitAdjustment::token);
+    (same != draw_.adjustments.end() ? *same : draw_.adjustments.emplace_back(LogitAdjustment{token})).bias +=
+        bias;
   }
+  const AnswerSoFar answer{tokens_, std::ssize(request_.prompt), std::ssize(tokens_) + 1 == most_tokens_,
+                           request_.stop_tokens};
+  const std::span<const int32_t> forced = rules.forced(answer);
+  const TokenRules::Tokens banned = forced.empty() ? rules.banned(answer) : TokenRules::Tokens();
+  is_forced_ = !forced.empty();
+  if (forced.empty() && banned.empty()) return;
+  std::vector<uint32_t> mask(mask_words(vocabulary_), forced.empty() ? ~0U : 0U);
+  if (vocabulary_ % 32 != 0) mask.back() &= (1U << (vocabulary_ % 32)) - 1;
+  for (const int32_t token : forced) mask[token / 32] |= 1U << (token % 32);
+  for (const int32_t token : banned) {
+    if (token < vocabulary_) mask[token / 32] &= ~(1U << (token % 32));
+  }
+  for (size_t word = 0; word < draw_.allowed.size(); ++word) mask[word] &= draw_.allowed[word];
+  // The form that the request asks for comes before the model's habits.
+  if (!allows_nothing(mask)) draw_.allowed = std::move(mask);
 }
 
 std::optional<Event> Generation::accept(const SequenceStep& step, StepResult result) {
@@ -155,7 +218,7 @@ void Generation::append(ScoredToken chosen, Event& event) {
   }
   if (text_) event.text += stop_strings_.push(text_->finish());
   event.text += stop_strings_.finish();
-  event.finish = is_stop || stop_strings_.found() ? Finish::stop : Finish::length;
+  event.finish = (is_stop && !is_forced_) || stop_strings_.found() ? Finish::stop : Finish::length;
 }
 
 }  // namespace shoal

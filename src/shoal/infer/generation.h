@@ -35,6 +35,8 @@ class Generation {
 
  private:
   void prepare_draw();
+  void apply_constraint();
+  void apply_rules(const TokenRules& rules);
   void append(ScoredToken chosen, Event& event);
 
   Request request_;
@@ -43,6 +45,7 @@ class Generation {
   std::vector<int32_t> tokens_;
   Sampler sampler_;
   Draw draw_;
+  bool is_forced_ = false;  // by the rules, so that a stop token does not mean that the answer is whole
   std::string constraint_error_;
   std::vector<ScoredToken> prompt_scores_;
   int64_t scored_;  // tokens of the prompt that have a score or need none

@@ -1,25 +1,8 @@
 #include "shoal/infer/sampling.h"
 
 #include "shoal/base/hash.h"
-#include "shoal/base/json.h"
-#include "shoal/base/json_fields.h"
 
 namespace shoal {
-
-GenerationDefaults read_generation_defaults(const Path& folder) {
-  const Path file = folder / "generation_config.json";
-  if (!std::filesystem::exists(file)) return {};
-  const Json json = read_json_object(file);
-  const JsonFields fields(json, file.string());
-  Sampling sampling{.repetition_penalty = static_cast<float>(fields.positive("repetition_penalty", 1))};
-  if (fields.flag("do_sample", false)) {
-    sampling.temperature = static_cast<float>(fields.number("temperature", 1));
-    sampling.top_k = fields.integer("top_k", 50);
-    sampling.top_p = static_cast<float>(fields.number("top_p", 1));
-    sampling.min_p = static_cast<float>(fields.number("min_p", 0));
-  }
-  return {sampling, fields.size("max_new_tokens", GenerationDefaults{}.max_tokens)};
-}
 
 Sampler::Sampler(Sampling sampling, std::span<const int32_t> prompt)
     : sampling_(std::move(sampling)), position_(prompt.size()) {

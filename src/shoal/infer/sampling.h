@@ -3,17 +3,14 @@
 
 #include <cstdint>
 #include <map>
+#include <memory>
 #include <span>
 #include <vector>
 
 #include "shoal/base/files.h"
+#include "shoal/infer/token_rules.h"
 
 namespace shoal {
-
-struct LogitBias {
-  int32_t token = 0;
-  float bias = 0;
-};
 
 struct Sampling {
   float temperature = 0;  // 0 always takes the likeliest token
@@ -25,6 +22,8 @@ struct Sampling {
   float frequency_penalty = 0;   // taken once for each time it came
   std::vector<LogitBias> logit_bias;
   uint64_t seed = 0;
+  std::shared_ptr<const TokenRules> rules;  // may be null
+  int64_t max_length = 0;                   // of the prompt and the answer together; 0 is off
 };
 
 struct GenerationDefaults {
@@ -32,7 +31,8 @@ struct GenerationDefaults {
   int64_t max_tokens = 4096;  // a model that never stops should not fill a context of 100,000
 };
 
-// What a folder's generation_config.json asks for, as transformers reads it; greedy if there is none.
+// The temperature, filters, penalty and length that a folder's generation_config.json asks for, as
+// transformers reads them; greedy if there is none. To generate, use read_generation_config.
 GenerationDefaults read_generation_defaults(const Path& folder);
 
 // A change to one token's logit; see op::Sample.

@@ -56,6 +56,8 @@ Sampling read_sampling(Parameters& parameters, const Served& served) {
   read("repetition_penalty", 0.01, 100, sampling.repetition_penalty);
   read("presence_penalty", -2, 2, sampling.presence_penalty);
   read("frequency_penalty", -2, 2, sampling.frequency_penalty);
+  // As in transformers, a request's own length replaces the model's.
+  if (parameters.has("max_tokens") || parameters.has("max_completion_tokens")) sampling.max_length = 0;
   sampling.logit_bias = read_logit_bias(parameters, served.options.vocabulary);
   sampling.seed = read_seed(parameters, served);
   return sampling;

@@ -34,6 +34,10 @@ std::vector<std::string> Parameters::names() const {
   return names;
 }
 
+bool Parameters::has(const std::string& name) const {
+  return object_->contains(name) && !object_->at(name).is_null();
+}
+
 const Json* Parameters::find(const std::string& name) {
   known_.push_back(name);
   const auto found = object_->find(name);

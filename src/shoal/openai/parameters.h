@@ -23,6 +23,8 @@ class Parameters {
   explicit Parameters(const Json& object, std::string prefix = {});
 
   std::vector<std::string> names() const;
+  // Unlike the others, this does not count as reading it.
+  bool has(const std::string& name) const;
 
   // Null if absent.
   const Json* find(const std::string& name);

@@ -1,0 +1,15 @@
+// Reads generation_config.json for generating: each key is honoured, changes nothing, or is refused.
+#pragma once
+
+#include <string_view>
+
+#include "shoal/infer/sampling.h"
+
+namespace shoal {
+
+// As read_generation_defaults, with the rules for tokens and with `changes`, a JSON object or nothing, laid
+// over the file. Throws InputError, naming the key, for a way of generating that shoal lacks and for a change
+// that would have no effect.
+GenerationDefaults read_generation_config(const Path& folder, std::string_view changes);
+
+}  // namespace shoal
