@@ -98,7 +98,7 @@ def test_bad_lines_get_error_records(shoal, tiny_model, job, out):
     arguments = [*job(rows, tiny_model()), "--max-tokens", 2, "--max-batch", 1, "--threads", 1]
     arguments[3].write_text('{"custom_id": "cut\n' + arguments[3].read_text())
     for resumed in (0, 2):
-        summary = shoal.json(*arguments)
+        summary = shoal.json(*arguments, status=1)
         assert [summary[key] for key in ("requests", "answered", "failed", "resumed")] == [12, 2, 10, resumed]
         records = read_jsonl(out)
         assert [(record["custom_id"], record["error"] and record["error"]["code"]) for record in records] == [
@@ -296,7 +296,7 @@ def test_failures_are_retried_recorded_and_tried_again_later(shoal, remote, serv
 
     server.answer = answer
     names = ["flaky", "dropped", "broken", "refused", "garbled"]
-    assert shoal.json(*remote(names), "--retries", 2)["failed"] == 3
+    assert shoal.json(*remote(names), "--retries", 2, status=1)["failed"] == 3
     assert [server.prompts().count(name) for name in names] == [2, 2, 3, 1, 1]
     first, second, third = (seen.time for seen in server.seen if seen.prompt == "broken")
     assert second - first >= 0.375 and third - second >= 0.75
@@ -324,6 +324,43 @@ def test_a_job_that_cannot_succeed_says_so(shoal, job, remote, server, out):
     shoal(*remote("a"), "--timeout", 0.1, "--retries", 0, status=1)
     release.set()
     assert read_jsonl(out)[0]["error"]["code"] == "connection_error"
+
+
+@pytest.mark.parametrize("body", [{}, {"choices": []}, {"choices": [{"finish_reason": "error"}]}])
+def test_a_response_without_choices_fails_and_scores_as_wrong(shoal, remote, server, out, body):
+    server.answer = lambda seen: (200, {}, body) if seen.prompt == "b" else echo(seen)
+    shoal(*remote([{"messages": [user(text), assistant(text)]} for text in "abcd"]), status=1)
+    assert read_jsonl(out)[1]["error"]["code"] == "invalid_response"
+    assert shoal.json("score", "exact-match", out)["accuracy"] == 0.75
+
+
+@pytest.mark.parametrize(
+    ("http", "error", "status"),
+    [
+        (429, {"code": "insufficient_quota", "type": "insufficient_quota"}, 1),
+        (400, {"code": "billing_hard_limit_reached"}, 1),
+        (402, {}, 1),
+        (404, {"code": "model_not_found"}, 2),
+        (403, {"code": "model_not_found"}, 2),
+        (404, {"message": "their words: model 'm' not found"}, 2),
+    ],
+)
+def test_an_error_that_every_request_would_get_stops_the_job(shoal, remote, server, out, http, error, status):
+    refusal = http, {}, {"error": {"message": "their words", **error}}
+    server.answer = lambda seen: echo(seen) if seen.prompt == "a" else refusal
+    arguments = [*remote("abcdef"), "--concurrency", 1]
+    assert "their words" in shoal(*arguments, status=status).stderr
+    assert server.prompts() == ["a", "b"]
+    server.answer = echo
+    assert shoal.json(*arguments)["resumed"] == 1 and replies(out) == list("abcdef")
+
+
+def test_a_model_may_take_only_max_completion_tokens(shoal, remote, server, out):
+    error = {"message": "Unsupported parameter: 'max_tokens'. Use 'max_completion_tokens' instead."}
+    server.answer = lambda seen: (400, {}, {"error": error}) if "max_tokens" in seen.body else echo(seen)
+    shoal(*remote("abc"), "--max-tokens", 5, "--concurrency", 1, "--retries", 0)
+    assert replies(out) == list("abc")
+    assert [seen.body.get("max_completion_tokens") for seen in server.seen] == [None, 5, 5, 5]
 
 
 def test_the_key_goes_nowhere_else(shoal, remote, server, out):
@@ -364,7 +401,7 @@ def test_a_stopped_job_resumes(shoal, remote, server, out, sent, status):
 
 
 def test_changes_that_a_resume_takes_and_refuses(shoal, remote, server, out):
-    shoal(*remote(["a", {**line("b"), "method": "GET"}]))
+    shoal(*remote(["a", {**line("b"), "method": "GET"}]), status=1)
     shoal(*remote("cab"))
     assert server.prompts() == list("abc") and replies(out) == list("cab")
     before = out.read_bytes()
@@ -390,7 +427,8 @@ def test_other_files_are_never_overwritten(shoal, remote, out):
         ([{"q": "a"}], [], "in.jsonl:1: found the columns q"),
         ([{"text": "a"}], [], "--columns prompt=text"),
         ("a", ["--out", "."], "must be a regular file"),
-        ("a", ["--quantize", "int8"], "cannot go with --endpoint"),
+        ("a", ["--quantize", "int8"], "(--quantize) has no effect with --endpoint"),
+        ("a", ["--endpoint", "http://me:key@far.invalid"], "--allow-unencrypted-key"),
         ("a", ["--api-key-env", "NOT_THERE"], "NOT_THERE is not set"),
         ("a", ["--endpoint", "127.0.0.1"], "not an http or https address; check --endpoint"),
         ("a", ["--turns", "first"], "--turns"),

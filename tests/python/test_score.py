@@ -98,11 +98,12 @@ def test_counts_and_forms_of_response(score):
         record(text, None),
     ]
     assert score("tool-use", rows) == {
-        **dict.fromkeys(CALL_SCORES, 0.5),
+        **dict.fromkeys(CALL_SCORES, 2 / 5),
+        "accuracy": 3 / 8,
         "func_intent_precision": 2 / 3,
-        "func_intent_recall": 0.5,
-        "number_of_examples": 6,
-        "number_of_expected_tool_calls": 4,
+        "func_intent_recall": 2 / 5,
+        "number_of_examples": 8,
+        "number_of_expected_tool_calls": 5,
         "number_of_parsing_errors": 1,
         "number_of_generation_errors": 1,
         "number_of_unparsed_arguments": 1,
@@ -111,6 +112,22 @@ def test_counts_and_forms_of_response(score):
     }
     only_text = score("tool-use", [record(text, text)])
     assert [only_text[name] for name in [*CALL_SCORES, "func_intent_recall"]] == [1, *[None] * 5]
+
+
+def test_each_file_has_a_column(shoal, tmp_path):
+    for name, answers in {"base.jsonl": "abbb", "tuned.jsonl": "aa"}.items():
+        write_jsonl(tmp_path / name, [{"prediction": answer, "target": "a"} for answer in answers])
+    for files in ["base.jsonl", "tuned.jsonl"], ["*.jsonl"]:
+        scores = shoal.json("score", "exact-match", *files, cwd=tmp_path)["files"]
+        assert {name: one["accuracy"] for name, one in scores.items()} == {
+            "base.jsonl": 0.25,
+            "tuned.jsonl": 1,
+        }
+    lines = shoal("score", "exact-match", "base.jsonl", "tuned.jsonl", cwd=tmp_path).stdout.splitlines()
+    assert [line.split() for line in lines[:2]] == [
+        ["base.jsonl", "tuned.jsonl"],
+        ["accuracy", "0.2500", "1.0000"],
+    ]
 
 
 def test_exact_match(shoal, score, tmp_path):

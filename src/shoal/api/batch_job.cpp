@@ -97,7 +97,7 @@ class BatchJob::Impl {
     batch::Request request = read_again();
     if (output_.has(request.id)) return;
     if (!request.fault.empty()) {
-      write(request.id, batch::record_of_fault(request), true);
+      write(request.id, batch::record_of_fault(request));
       return;
     }
     // One seed for all would give repeated prompts the same answer. This one does not depend on their order.
@@ -112,8 +112,7 @@ class BatchJob::Impl {
   void collect() {
     if (!under_way_.empty()) {
       for (const batch::Outcome& outcome : responder_->wait(kBatchTick)) {
-        write(outcome.id, batch::record_of_outcome(under_way_.extract(outcome.id).mapped(), outcome),
-              outcome.status / 100 == 4 && outcome.status != 429);
+        write(outcome.id, batch::record_of_outcome(under_way_.extract(outcome.id).mapped(), outcome));
       }
     }
     std::vector<std::string> details;
@@ -125,7 +124,7 @@ class BatchJob::Impl {
         {"generate", result_.answered + result_.failed, result_.requests, comma_list(details)});
   }
 
-  void write(uint64_t id, const Json& record, bool blames_input) {
+  void write(uint64_t id, const Json& record) {
     output_.append(id, record);
     result_.prompt_tokens += tokens_used(record, "prompt_tokens");
     result_.completion_tokens += tokens_used(record, "completion_tokens");
@@ -134,7 +133,6 @@ class BatchJob::Impl {
       return;
     }
     const std::string message = record["error"]["message"];
-    result_.input_is_at_fault = result_.input_is_at_fault && blames_input;
     if (++result_.failed <= kFailuresShown) reporter_.warn(message);
   }
 

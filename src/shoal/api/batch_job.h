@@ -14,7 +14,6 @@ struct BatchResult {
   int64_t answered = 0;  // those resumed included
   int64_t resumed = 0;   // answered by an earlier run
   int64_t failed = 0;
-  bool input_is_at_fault = true;  // for every failure
   // Of this run.
   int64_t prompt_tokens = 0;
   int64_t completion_tokens = 0;

@@ -22,16 +22,13 @@ std::unique_ptr<score::Metric> metric_of(const ScoreJob& job) {
   return job.metric == "binary" ? score::make_binary() : score::make_tool_use();
 }
 
-}  // namespace
-
-Json score_files(const ScoreJob& job, Reporter& reporter) {
+Json score_together(const ScoreJob& job, const std::string& name, const std::vector<Path>& files,
+                    Reporter& reporter) {
   const std::unique_ptr<score::Metric> metric = metric_of(job);
-  if (job.files.empty()) fail_input("no file given; name one after '{}'", job.metric);
   const std::vector<std::string> columns = metric->columns();
-  RecordReader reader(find_evaluation_files(job.files, reporter),
-                      {columns, parse_column_renames(job.columns, columns)}, reporter);
+  RecordReader reader(files, {columns, parse_column_renames(job.columns, columns)}, reporter);
   std::optional<Record> record = reader.next();
-  if (!record) fail_input("there are no records in {}", comma_list(job.files));
+  if (!record) fail_input("there are no records in {}", name);
   for (; record; record = reader.next()) {
     try {
       if (record->plain_text) fail_input("this is plain text; records are JSONL, JSON, CSV or Parquet");
@@ -41,6 +38,24 @@ Json score_files(const ScoreJob& job, Reporter& reporter) {
     }
   }
   return metric->result(reporter);
+}
+
+}  // namespace
+
+Json score_files(const ScoreJob& job, Reporter& reporter) {
+  metric_of(job);  // a missing metric is the first thing to tell of
+  if (job.files.empty()) fail_input("no file given; name one after '{}'", job.metric);
+  Json scores = Json::object();
+  for (const std::string& source : job.files) {
+    const std::vector<Path> files = find_evaluation_files(source, reporter);
+    if (files.size() == 1 || path_exists(source)) {
+      scores[source] = score_together(job, source, files, reporter);
+      continue;
+    }
+    for (const Path& file : files)
+      scores[file.string()] = score_together(job, file.string(), {file}, reporter);
+  }
+  return scores;
 }
 
 }  // namespace shoal

@@ -12,7 +12,8 @@ struct ScoreJob {
   score::TextCleaning cleaning;    // for exact-match only
 };
 
-// The metric's figures by name. Throws InputError, naming the file and line, for a malformed record.
+// For each file, by its name, the metric's figures by theirs. A folder's files are scored together.
+// Throws InputError, naming the file and line, for a malformed record.
 Json score_files(const ScoreJob& job, Reporter& reporter);
 
 }  // namespace shoal

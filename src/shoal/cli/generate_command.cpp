@@ -52,12 +52,14 @@ int generate_command(const Arguments& arguments, Console& console) {
   try {
     show_batch(result, recipe.out, arguments.json);
   } catch (const OutputClosed&) {
-    if (!stop.is_made && result.answered > 0) throw;  // otherwise the status has more to tell
+    if (!stop.is_made && result.failed == 0) throw;  // otherwise the status has more to tell
   }
   if (stop.is_made) return exit_status_after(stop.signal);
-  if (result.answered > 0) return 0;
-  console.error("every request failed");
-  return result.input_is_at_fault ? 2 : 1;
+  if (result.failed == 0) return 0;
+  console.error(result.answered == 0 ? "every request failed"
+                                     : fmt::format("{} of {} requests failed", with_commas(result.failed),
+                                                   with_commas(result.requests)));
+  return 1;
 }
 
 }  // namespace shoal

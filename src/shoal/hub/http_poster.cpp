@@ -99,7 +99,7 @@ struct HttpPoster::State {
 };
 
 HttpPoster::HttpPoster(const std::string& url, const std::string& key, double timeout_seconds,
-                       Reporter& reporter)
+                       bool allow_unencrypted)
     : state_(std::make_unique<State>()) {
   State& state = *state_;
   if (state.multi == nullptr) fail("cannot start libcurl");
@@ -108,9 +108,15 @@ HttpPoster::HttpPoster(const std::string& url, const std::string& key, double ti
   state.path = url_part(state.url, CURLUPART_PATH);
   state.timeout_milliseconds = std::lround(std::ceil(timeout_seconds * 1000));
   const bool is_near = is_this_machine(url_part(state.url, CURLUPART_HOST));
-  const bool shows_key = !key.empty() && state.origin.starts_with("http:");
+  const bool has_secret = !key.empty() || !url_part(state.url, CURLUPART_PASSWORD).empty();
+  const bool shows_key = has_secret && state.origin.starts_with("http:");
   state.avoids_proxy = is_near || shows_key;
-  if (shows_key && !is_near) reporter.warn(fmt::format("the key goes to {} unencrypted", state.origin));
+  if (shows_key && !is_near && !allow_unencrypted) {
+    fail_input(
+        "the key would go to {} unencrypted; use https://, or add --allow-unencrypted-key if you trust the "
+        "network",
+        state.origin);
+  }
   state.add_header("Content-Type: application/json");
   state.add_header("Expect:");  // or a large body would wait a second for leave to be sent
   if (!key.empty()) state.add_header("Authorization: Bearer " + key);

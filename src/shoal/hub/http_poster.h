@@ -8,8 +8,6 @@
 #include <string>
 #include <vector>
 
-#include "shoal/base/reporter.h"
-
 namespace shoal {
 
 struct PostResult {
@@ -26,8 +24,9 @@ struct PostResult {
 // other host. Destroying it abandons the requests that are under way.
 class HttpPoster {
  public:
-  // Throws InputError unless `url` is http or https. An empty key is not sent.
-  HttpPoster(const std::string& url, const std::string& key, double timeout_seconds, Reporter& reporter);
+  // Throws InputError unless `url` is http or https. An empty key is not sent. A key, or a password in
+  // the URL, goes to http:// on another host only if that is allowed.
+  HttpPoster(const std::string& url, const std::string& key, double timeout_seconds, bool allow_unencrypted);
   ~HttpPoster();
 
   // Without any password or query, so fit for messages.

@@ -23,7 +23,7 @@ HttpResponse HttpClient::send(const HttpRequest& /*request*/) { refuse_network()
 struct HttpPoster::State {};
 
 HttpPoster::HttpPoster(const std::string& /*url*/, const std::string& /*key*/, double /*timeout_seconds*/,
-                       Reporter& /*reporter*/) {
+                       bool /*allow_unencrypted*/) {
   refuse_network();
 }
 HttpPoster::~HttpPoster() = default;

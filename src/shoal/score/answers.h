@@ -24,7 +24,7 @@ struct Reply {
   enum class Status : uint8_t {
     read,
     unreadable,  // the response is no completion
-    failed,      // the request got an error, so there is nothing to judge
+    failed,      // the request got an error
   };
 
   Status status = Status::read;

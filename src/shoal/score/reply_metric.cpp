@@ -6,11 +6,13 @@ namespace shoal::score {
 
 void ReplyMetric::add(const Json& record) {
   const auto [status, reply] = read_reply(record);
-  if (status == Reply::Status::failed) {
-    ++failed_;
+  const bool has_failed = status == Reply::Status::failed;
+  failed_ += has_failed ? 1 : 0;
+  if (has_failed && !record.contains("target_message")) {
+    count(false);  // a line that could not be read
   } else if (const std::optional<Answer> target = read_target(record)) {
     const bool is_read = status == Reply::Status::read;
-    unreadable_ += is_read ? 0 : 1;
+    unreadable_ += status == Reply::Status::unreadable ? 1 : 0;
     empty_ += is_read && reply.content.empty() && reply.calls.empty() ? 1 : 0;
     count(judge(reply, *target, record) && is_read);
   } else {
@@ -24,13 +26,13 @@ void ReplyMetric::count(bool is_right) {
 }
 
 Json ReplyMetric::result(Reporter& reporter) {
-  const auto left_out = [&](int64_t count, std::string_view why) {
-    if (count == 0) return;
-    reporter.warn(fmt::format("the scores leave out {} of {} records, {}", count,
-                              examples_ + failed_ + without_target_, why));
-  };
-  left_out(failed_, "whose requests failed");
-  left_out(without_target_, "which have no target");
+  const int64_t records = examples_ + without_target_;
+  if (failed_ > 0)
+    reporter.warn(
+        fmt::format("the requests of {} of {} records failed, and count as wrong", failed_, records));
+  if (without_target_ > 0)
+    reporter.warn(
+        fmt::format("the scores leave out {} of {} records, which have no target", without_target_, records));
   return {{"accuracy", ratio(right_, examples_)},    {"number_of_examples", examples_},
           {"number_of_parsing_errors", unreadable_}, {"number_of_generation_errors", empty_},
           {"number_of_failed_requests", failed_},    {"number_without_target", without_target_}};

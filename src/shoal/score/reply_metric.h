@@ -6,7 +6,7 @@
 
 namespace shoal::score {
 
-// Sets failed requests and prompts without a known answer aside, and counts the rest.
+// Sets prompts without a known answer aside, and counts the rest. A failed request is wrong.
 class ReplyMetric : public Metric {
  public:
   void add(const Json& record) override;

@@ -29,10 +29,9 @@ std::string weights_fingerprint(const ModelSource& source, bool by_commit) {
 AnswerSource describe_answer_source(const Recipe& recipe, Reporter& reporter) {
   AnswerSource answers{.settings = {{"MODEL", recipe.model}}, .has_template = !recipe.raw};
   for (const char* key : {"config", "template_arg", "system", "max_tokens", "temperature", "top_k", "top_p",
-                          "seed", "adapter", "quantize"})
+                          "generation_config", "seed", "adapter", "quantize"})
     answers.settings[flag_name(key)] = find_setting(key)->get(recipe);
   if (!recipe.endpoint.empty()) return answers;
-  if (!recipe.api_key_env.empty()) fail_input("--api-key-env needs --endpoint URL");
 
   const ModelSource source = open_recipe_model(recipe, files_to_run(recipe), reporter);
   const ChatOptions chat = chat_options(recipe);

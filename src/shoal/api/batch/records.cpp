@@ -4,6 +4,7 @@
 
 #include "shoal/data/pipeline/conversation.h"
 #include "shoal/data/readers/names.h"
+#include "shoal/openai/service.h"
 
 namespace shoal::batch {
 namespace {
@@ -15,6 +16,14 @@ Json object_in(std::string_view text) try {
   return value.is_object() ? value : Json();
 } catch (const InputError&) {
   return nullptr;
+}
+
+// Other routes, such as that of embeddings, have no choices.
+bool lacks_answer(const Request& request, const Json& body) {
+  if (request.route != openai::kChatRoute && request.route != openai::kCompletionRoute) return false;
+  const Json& choices = member(body, "choices");
+  return !choices.is_array() || choices.empty() ||
+         !(member(choices[0], "message").is_object() || member(choices[0], "text").is_string());
 }
 
 Json make_record(const Request& request, Json response, Json error) {
@@ -44,10 +53,13 @@ Json record_of_outcome(const Request& request, const Outcome& outcome) {
         error(code.is_string() ? code.get<std::string>() : fmt::format("http_{}", outcome.status),
               message_in(outcome.body)));
   }
-  return make_record(request, std::move(response),
-                     body.is_null() ? error("invalid_response",
-                                            "the response is no JSON object: " + message_in(outcome.body))
-                                    : Json());
+  if (!body.is_null() && !lacks_answer(request, body))
+    return make_record(request, std::move(response), nullptr);
+  return make_record(
+      request, std::move(response),
+      error("invalid_response",
+            fmt::format("the response {}: {}", body.is_null() ? "is no JSON object" : "has no choices",
+                        message_in(outcome.body))));
 }
 
 Json record_of_fault(const Request& request) {
@@ -62,9 +74,10 @@ std::optional<uint64_t> id_of_record(const Json& record) {
   return name == record_name(id) ? std::optional(id) : std::nullopt;
 }
 
+Json error_in(std::string_view body) { return member(object_in(body), "error"); }
+
 std::string message_in(std::string_view body) {
-  const Json parsed = object_in(body);
-  const Json& message = member(member(parsed, "error"), "message");
+  const Json message = member(error_in(body), "message");
   return message.is_string() ? fmt::format("{:.1000}", message.get<std::string>())
                              : fmt::format("{:.200}", strip_blanks(body));
 }

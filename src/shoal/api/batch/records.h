@@ -18,4 +18,7 @@ std::optional<uint64_t> id_of_record(const Json& record);
 // What an error response says: the message of an OpenAI error, or else the start of the text.
 std::string message_in(std::string_view body);
 
+// A response's `error`, or null.
+Json error_in(std::string_view body);
+
 }  // namespace shoal::batch

@@ -26,16 +26,6 @@ constexpr double kLongestRetryAfterSeconds = 3600;
 constexpr int64_t kRetriesBeforeFirstContact = 3;
 constexpr int64_t kMostGivenUpInARow = 20;
 
-void refuse_local_settings(const Recipe& recipe) {
-  if (recipe.model.empty()) fail_input("no model given; MODEL is the server's name for it");
-  for (const char* key : {"base", "tokenizer", "config", "chat_template", "name", "adapter", "kv_dtype",
-                          "max_batch", "cache_tokens", "context", "quantize", "memory", "force"}) {
-    const Setting& setting = *find_setting(key);
-    if (setting.get(recipe) != setting.get({}))
-      fail_input("{} is for a model that shoal loads, and cannot go with --endpoint", flag_name(key));
-  }
-}
-
 std::string key_from_environment(const std::string& variable) {
   if (variable.empty()) return "";
   const char* value = std::getenv(variable.c_str());
@@ -89,13 +79,48 @@ bool may_pass(long status) {
   return status == 0 || status == 408 || status == 409 || status == 429 || (status >= 500 && status != 501);
 }
 
+// What an error response says about every request, and not only its own.
+enum class Hindrance : uint8_t { none, key, model, quota };
+
+Hindrance hindrance_in(const PostResult& result) {
+  const Json error = error_in(result.body);
+  const auto is_one_of = [&](std::initializer_list<const char*> codes) {
+    return std::ranges::any_of(codes, [&](const char* code) {
+      return member(error, "code") == code || member(error, "type") == code;
+    });
+  };
+  if (result.status == 401 || is_one_of({"invalid_api_key", "account_deactivated"})) return Hindrance::key;
+  if (result.status == 402 ||
+      is_one_of({"insufficient_quota", "billing_hard_limit_reached", "billing_not_active"}))
+    return Hindrance::quota;
+  // vLLM and Ollama have no code for it.
+  const bool lacks_model = result.status == 404 && message_in(result.body).find("model") != std::string::npos;
+  return lacks_model || is_one_of({"model_not_found", "DeploymentNotFound"}) ? Hindrance::model
+                                                                             : Hindrance::none;
+}
+
+// OpenAI's reasoning models refuse `max_tokens`, and many other servers know nothing else.
+bool asks_for_newer_length(const PostResult& result) {
+  return result.status / 100 == 4 &&
+         message_in(result.body).find("max_completion_tokens") != std::string::npos;
+}
+
+// Returns whether there was a `max_tokens` to rename.
+bool use_newer_length(Json& body) {
+  if (!body.contains("max_tokens")) return false;
+  const Json length = body["max_tokens"];
+  body.erase("max_tokens");
+  if (member(body, "max_completion_tokens").is_null()) body["max_completion_tokens"] = length;
+  return true;
+}
+
 class RemoteResponder final : public Responder {
  public:
   RemoteResponder(const Recipe& recipe, Reporter& reporter)
       : recipe_(recipe),
         reporter_(reporter),
         key_(key_from_environment(recipe.api_key_env)),
-        poster_(recipe.endpoint, key_, recipe.timeout, reporter) {}
+        poster_(recipe.endpoint, key_, recipe.timeout, recipe.allow_unencrypted_key) {}
 
   int64_t capacity() const override { return recipe_.concurrency.value_or(kDefaultConcurrency); }
 
@@ -107,6 +132,7 @@ class RemoteResponder final : public Responder {
     if (is_chat && !request.is_verbatim)
       body["messages"] = messages_in_wire_form(std::move(body["messages"]));
     if (is_chat) add_chat_settings(recipe_, body);
+    if (is_chat && takes_newer_length_) use_newer_length(body);
     calls_[request.id] = {base_path(poster_.path()) + request.route.substr(std::string_view("/v1").size()),
                           dump_json(body)};
   }
@@ -118,8 +144,11 @@ class RemoteResponder final : public Responder {
     for (PostResult& result : poster_.wait(longest)) {
       try {
         if (result.status / 100 != 2) hide_key(result.body);
-        if (schedule_retry(result)) continue;
+        stop_if_hindered(result);
+        if (resend_with_newer_length(result) || schedule_retry(result)) continue;
         check_worth_going_on(result);
+        // Only success tells, since other complaints name that parameter too.
+        if (calls_.at(result.ticket).is_renamed && result.status / 100 == 2) takes_newer_length_ = true;
         calls_.erase(result.ticket);
         outcomes.push_back(
             {result.ticket, result.status, std::move(result.body), std::move(result.request_id)});
@@ -135,7 +164,8 @@ class RemoteResponder final : public Responder {
     std::string path;
     std::string body;
     bool is_sent = false;
-    double due = 0;  // on clock_
+    bool is_renamed = false;  // by use_newer_length
+    double due = 0;           // on clock_
     int64_t retries = 0;
     int64_t successes_before = 0;  // successes_ at its last 429
   };
@@ -147,6 +177,31 @@ class RemoteResponder final : public Responder {
       poster_.post(id, call.path, call.body);
       call.is_sent = true;
     }
+  }
+
+  void stop_if_hindered(const PostResult& result) const {
+    const Hindrance hindrance = hindrance_in(result);
+    if (hindrance == Hindrance::key) {
+      fail_input("{}\n{}", describe(result),
+                 key_.empty() ? "--api-key-env NAME sends the key in that environment variable."
+                              : fmt::format("Check the key in {}.", recipe_.api_key_env));
+    }
+    if (hindrance == Hindrance::model)
+      fail_input("{}\nMODEL, '{}', must be the server's name for a model.", describe(result), recipe_.model);
+    if (hindrance == Hindrance::quota)
+      fail("{}\nThe account can pay for no more requests. Once it can, the same command resumes.",
+           describe(result));
+  }
+
+  bool resend_with_newer_length(const PostResult& result) {
+    if (!asks_for_newer_length(result)) return false;
+    Call& call = calls_.at(result.ticket);
+    Json body = parse_json(call.body, "the request");
+    if (!use_newer_length(body)) return false;
+    call.body = dump_json(body);
+    call.is_sent = false;
+    call.is_renamed = true;
+    return true;
   }
 
   bool schedule_retry(const PostResult& result) {
@@ -184,11 +239,6 @@ class RemoteResponder final : public Responder {
   }
 
   void check_worth_going_on(PostResult& result) {
-    if (result.status == 401) {
-      fail_input("{}\n{}", describe(result),
-                 key_.empty() ? "--api-key-env NAME sends the key in that environment variable."
-                              : fmt::format("Check the key in {}.", recipe_.api_key_env));
-    }
     if (!result.redirect.empty()) {
       hide_key(result.redirect);
       fail_input(
@@ -197,7 +247,8 @@ class RemoteResponder final : public Responder {
     }
     if (result.is_unreachable)
       fail("{}; check --endpoint and the server. The same command resumes", describe(result));
-    given_up_in_a_row_ = may_pass(result.status) ? given_up_in_a_row_ + 1 : 0;
+    const bool is_turned_away = result.status >= 403 && result.status <= 405;
+    given_up_in_a_row_ = may_pass(result.status) || is_turned_away ? given_up_in_a_row_ + 1 : 0;
     if (given_up_in_a_row_ > kMostGivenUpInARow)
       fail("{}\nStopped after {} requests in a row failed; the same command resumes.", describe(result),
            given_up_in_a_row_);
@@ -227,13 +278,14 @@ class RemoteResponder final : public Responder {
   int64_t given_up_in_a_row_ = 0;
   bool has_contact_ = false;
   bool has_warned_ = false;
+  bool takes_newer_length_ = false;
   std::exception_ptr final_error_;
 };
 
 }  // namespace
 
 std::unique_ptr<Responder> remote_responder(const Recipe& recipe, Reporter& reporter) {
-  refuse_local_settings(recipe);
+  if (recipe.model.empty()) fail_input("no model given; MODEL is the server's name for it");
   return std::make_unique<RemoteResponder>(recipe, reporter);
 }
 
