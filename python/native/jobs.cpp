@@ -1,5 +1,6 @@
 // Recipes, their providers of rows, and the jobs other than training.
 #include "bindings.h"
+#include "shoal/api/setting_needs.h"
 
 namespace shoal::python {
 namespace {
@@ -26,7 +27,8 @@ class PythonRows final : public RowProvider {
 };
 
 struct LoadedGenerator {
-  explicit LoadedGenerator(const Recipe& recipe) : generator(recipe, reporter) {}
+  explicit LoadedGenerator(const Recipe& recipe)
+      : generator(recipe_for_job(recipe, {"run"}, &reporter), reporter) {}
 
   LogReporter reporter;
   Generator generator;
@@ -44,8 +46,13 @@ void bind_recipe(nb::module_& module) {
   nb::class_<Recipe>(module, "Recipe")
       .def(nb::init<>())
       .def(nb::init<const Recipe&>())
-      .def_static("load", [](const std::string& file,
-                             const std::string& hardware) { return load_recipe({file, hardware}); })
+      .def_static("load",
+                  [](const std::string& file, const std::string& hardware) {
+                    LogReporter reporter;
+                    return load_recipe({.file = file, .hardware = hardware, .reporter = &reporter});
+                  })
+      .def("mark_typed", &mark_typed)
+      .def("mark_chosen", &mark_chosen)
       .def("apply", &apply_settings)
       .def("json", &settings_json)
       .def("set_rows", [](Recipe& recipe, std::string_view key, RowProvider::Extent extent,
@@ -91,7 +98,6 @@ void bind_generator(nb::module_& module) {
 void bind_jobs(nb::module_& module) {
   bind_recipe(module);
   bind_generator(module);
-  module.def("setting_keys", &setting_keys);
   module.def(
       "evaluate",
       [](const Recipe& recipe) {

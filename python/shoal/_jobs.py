@@ -22,12 +22,12 @@ class Scores:
 
 def evaluate(model: ModelLike, **settings: object) -> Scores:
     """Scores a model on `data`: files, or an iterable that ends."""
-    return Scores(*_native.evaluate(recipe_for(["eval"], model, settings)._for_job()))
+    return Scores(*_native.evaluate(recipe_for(model, settings)._for_job()))
 
 
 def export(model: ModelLike, out: PathLike, **settings: object) -> Path:
     """Writes a model to `out` in the `format` "hf", "peft", "gguf" or "ollama"."""
-    _native.export(recipe_for(["export"], model, settings)._for_job(), os.fspath(out))
+    _native.export(recipe_for(model, settings)._for_job(), os.fspath(out))
     return Path(out)
 
 
@@ -37,5 +37,5 @@ def plan(
     """What `shoal plan --json` prints: `peak_bytes`, `fits`, `tokens_per_second`, `ranks` and more."""
     if job not in ("train", "serve"):
         raise _native.InputError(f"a plan is for 'train' or 'serve', not {job!r}")
-    recipe = recipe_for([job], model, settings)._for_job()
+    recipe = recipe_for(model, settings)._for_job()
     return dict(json.loads(_native.plan(recipe, job == "serve", os.fspath(topology))))

@@ -80,4 +80,4 @@ def _turn_of(message: Mapping[str, str]) -> tuple[str, str]:
 
 def load(model: ModelLike, **settings: object) -> Model:
     """Loads a Hub id, or a model, adapter or run folder, with the settings of `shoal run`."""
-    return Model(recipe_for(["run", "serve"], model, settings))
+    return Model(recipe_for(model, settings))

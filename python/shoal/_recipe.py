@@ -3,7 +3,7 @@
 import json
 import math
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import Any, Self, TypeAlias
 
 from shoal import _native
@@ -38,6 +38,7 @@ class Recipe:
             if value is not None and not _names_files(value):
                 self._rows[key], settings[key] = _iterable(key, value), None
         self._native.apply(json.dumps(settings, default=_as_json))
+        self._native.mark_typed("{}")
 
     @classmethod
     def from_file(cls, file: PathLike, hardware: str = "", **settings: object) -> Self:
@@ -74,15 +75,11 @@ class Recipe:
 ModelLike: TypeAlias = PathLike | Recipe
 
 
-def recipe_for(commands: Sequence[str], model: ModelLike | None, settings: Mapping[str, object]) -> Recipe:
-    """A recipe may serve many jobs, but a keyword that this one would ignore is a mistake."""
+def recipe_for(model: ModelLike | None, settings: Mapping[str, object]) -> Recipe:
+    """A recipe may serve many jobs, but one that has no use for these keywords refuses them."""
     recipe = Recipe(model, **settings)
-    taken = {key for command in commands for key in _native.setting_keys(command)}
-    for key in settings:
-        if key.replace("-", "_") not in taken:
-            raise _native.InputError(
-                f"{key} has no effect here; 'shoal {commands[0]} --help' lists what does"
-            )
+    typed = {key: "rows" if key in recipe._rows else value for key, value in settings.items()}
+    recipe._native.mark_typed(json.dumps(typed, default=_as_json))
     return recipe
 
 

@@ -32,7 +32,7 @@ class Trainer:
         callbacks: Sequence[Callback] = (),
         **settings: object,
     ) -> None:
-        recipe = recipe_for(["train"], model, settings)
+        recipe = recipe_for(model, settings)
         losses = _instances(losses, Loss, "made by jax_loss, torch_loss or Loss")
         self._callbacks = _instances(callbacks, Callback, "of a class derived from it")
         if recipe.settings.get("log") == "wandb" and not any(
@@ -47,6 +47,7 @@ class Trainer:
         self.recipe = Recipe(recipe)
         """With every automatic choice filled in."""
         self.recipe._native.apply(self._run.recipe().json())
+        self.recipe._native.mark_chosen()
         self.out = Path(self.recipe.settings["out"])
         with ExitStack() as on_failure:
             on_failure.callback(self.close)

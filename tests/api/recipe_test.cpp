@@ -81,6 +81,17 @@ TEST_F(RecipeTest, AModelIsAPathOnlyIfItLooksOrIsOne) {
             std::filesystem::canonical(dir_.path()) / "runs/a@best");
 }
 
+TEST_F(RecipeTest, AChatTemplateIsAPathOnlyIfItIsAFile) {
+  dir_.write("chatml/recipe.toml", "");
+  dir_.write("mine.txt", "");
+  for (const std::string name : {"chatml", "chatml-tools", "org/name"})
+    EXPECT_EQ(from_toml("chat_template = '" + name + "'").chat_template, name);
+  for (const std::string name : {"mine.txt", "missing/mine.jinja"}) {
+    EXPECT_EQ(from_toml("chat_template = '" + name + "'").chat_template,
+              std::filesystem::canonical(dir_.path()) / name);
+  }
+}
+
 TEST_F(RecipeTest, MistakesNameTheLineAndSuggest) {
   EXPECT_INPUT_ERROR(from_toml("\nbatchsize = 4"),
                      "line 2: unknown key 'batchsize'; did you mean 'batch_size'?");
@@ -97,7 +108,6 @@ TEST_F(RecipeTest, MistakesNameTheLineAndSuggest) {
   EXPECT_INPUT_ERROR(from_flags({{"seed", "99999999999999999999"}}), "below 2^63");
   EXPECT_INPUT_ERROR(from_flags({{"lr", "inf"}}), "must be a number");
   EXPECT_INPUT_ERROR(from_flags({{"columns", "a"}}), "OURS=THEIRS");
-  EXPECT_INPUT_ERROR(from_flags({{"lora_alpha", "8"}}), "need --lora");
   EXPECT_INPUT_ERROR(from_flags({{"data", "a"}, {"data_weights", "1,2"}}), "2 weights for 1");
 }
 
@@ -193,6 +203,14 @@ TEST_F(RecipeTest, AResumeRefusesOtherChangesByName) {
   EXPECT_INPUT_ERROR(resume_recipe(saved, from_flags({{"steps", "50"}})), "was 100 and is now 50");
   EXPECT_INPUT_ERROR(resume_recipe(saved, from_flags({{"system", "Hi"}})), "was not set and is now \"Hi\"");
   EXPECT_INPUT_ERROR(resume_recipe(saved, from_flags({{"shuffle", "false"}})), "shuffle");
+}
+
+TEST_F(RecipeTest, AResumeMayAddAnEncodingButNotChangeIt) {
+  const Recipe latin = from_flags({{"encoding", "latin2"}});
+  EXPECT_EQ(resume_recipe({}, latin).encoding, "latin2");
+  EXPECT_EQ(resume_recipe(latin, {}).encoding, "latin2");
+  for (const char* other : {"cp1252", "windows-1252"})
+    EXPECT_INPUT_ERROR(resume_recipe(latin, from_flags({{"encoding", other}})), "--encoding");
 }
 
 TEST_F(RecipeTest, MoreEpochsLeaveTheStepsToBeCounted) {

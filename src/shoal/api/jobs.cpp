@@ -3,13 +3,15 @@
 #include "shoal/api/evaluate.h"
 #include "shoal/api/export.h"
 #include "shoal/api/plan.h"
+#include "shoal/api/setting_needs.h"
 #include "shoal/base/json.h"
 
 namespace shoal {
 
 Scores evaluate_model(const Recipe& recipe, Reporter* reporter) {
   Reporter silent;
-  const auto [scores, counts] = evaluate(checked_recipe(recipe), reporter != nullptr ? *reporter : silent);
+  const Recipe checked = recipe_for_job(checked_recipe(recipe), {"eval"}, reporter);
+  const auto [scores, counts] = evaluate(checked, reporter != nullptr ? *reporter : silent);
   return {scores.loss(),           scores.perplexity(), scores.bits_per_byte(),
           scores.token_accuracy(), scores.targets,      counts.examples};
 }
@@ -17,7 +19,7 @@ Scores evaluate_model(const Recipe& recipe, Reporter* reporter) {
 uint64_t export_model(const Recipe& recipe, const Path& out, Reporter* reporter) {
   Reporter silent;
   const std::atomic<bool> never = false;
-  const Recipe checked = checked_recipe(recipe);
+  const Recipe checked = recipe_for_job(checked_recipe(recipe), {"export"}, reporter);
   Export job(checked, out, reporter != nullptr ? *reporter : silent);
   return job.write(real_file_system(), never).value_or(0);
 }
@@ -25,8 +27,9 @@ uint64_t export_model(const Recipe& recipe, const Path& out, Reporter* reporter)
 std::string plan_job(PlannedJob job, const Recipe& recipe, const Path& topology, Reporter* reporter) {
   Reporter silent;
   const auto plan = job == PlannedJob::train ? plan_train : plan_serve;
-  return dump_json(
-      plan(checked_recipe(recipe), {.topology = topology}, reporter != nullptr ? *reporter : silent));
+  const Recipe checked = recipe_for_job(checked_recipe(recipe),
+                                        {job == PlannedJob::train ? "plan train" : "plan serve"}, reporter);
+  return dump_json(plan(checked, {.topology = topology}, reporter != nullptr ? *reporter : silent));
 }
 
 }  // namespace shoal

@@ -9,7 +9,9 @@
 #include <array>
 #include <memory>
 
+#include "shoal/api/config_keys.h"
 #include "shoal/api/recipe_file.h"
+#include "shoal/api/setting_needs.h"
 #include "shoal/base/error.h"
 #include "shoal/base/wording.h"
 
@@ -29,8 +31,17 @@ void apply_layer(const RecipeLayer& layer, Recipe& recipe) {
       if (assignment.setting->key == other) find_setting(one)->set(recipe, {}, one);
     }
   }
+  for (const auto& [setting, value, where, is_chosen] : layer) {
+    setting->set(recipe, value, where);
+    std::erase(recipe.origins.chosen, setting->key);
+    if (is_chosen) recipe.origins.chosen.emplace_back(setting->key);
+  }
+}
+
+void apply_typed_layer(const RecipeLayer& layer, Recipe& recipe) {
+  apply_layer(layer, recipe);
   for (const Assignment& assignment : layer)
-    assignment.setting->set(recipe, assignment.value, assignment.where);
+    note_typed(*assignment.setting, assignment.value, recipe.origins);
 }
 
 bool rule_matches(const HardwareRule& rule, std::string_view hardware) {
@@ -53,14 +64,26 @@ bool rule_matches(const HardwareRule& rule, std::string_view hardware) {
              reinterpret_cast<const char*>(message.data()));
 }
 
+// With its keys, since those written below a rule belong to it, whatever their author meant.
+void name_unapplied_rule(const HardwareRule& rule, const std::string& hardware, Reporter& reporter) {
+  std::vector<std::string> keys;
+  keys.reserve(rule.layer.size());
+  for (const Assignment& assignment : rule.layer) keys.emplace_back(assignment.setting->key);
+  reporter.info(fmt::format("{}: the hardware rule '{}' is not applied {}; it sets {}", rule.where,
+                            rule.pattern, hardware.empty() ? "without --hardware" : "to " + hardware,
+                            comma_list(keys)));
+}
+
 // Checks every rule, so that a fault does not wait for the day its machine is used.
-RecipeLayer hardware_layer(const std::vector<HardwareRule>& rules, const std::string& hardware) {
+RecipeLayer hardware_layer(const std::vector<HardwareRule>& rules, const std::string& hardware,
+                           Reporter* reporter) {
   const HardwareRule* chosen = nullptr;
   std::vector<std::string> patterns;
   for (const HardwareRule& rule : rules) {
     Recipe scratch;
     apply_layer(rule.layer, scratch);
-    if (rule_matches(rule, hardware) && chosen == nullptr) chosen = &rule;
+    if (rule_matches(rule, hardware) && chosen == nullptr && !hardware.empty()) chosen = &rule;
+    if (chosen != &rule && reporter != nullptr) name_unapplied_rule(rule, hardware, *reporter);
     patterns.push_back("'" + rule.pattern + "'");
   }
   if (hardware.empty()) return {};
@@ -129,9 +152,6 @@ void refuse_contradictions(const Recipe& recipe) {
   if ((!recipe.valid_data.empty() || recipe.valid_rows) && recipe.valid_fraction > 0) {
     fail_input("--valid-data and --valid-fraction both choose the validation rows; give one of them");
   }
-  if (recipe.lora == 0 && (recipe.lora_alpha || !recipe.lora_targets.empty() || recipe.lora_rslora)) {
-    fail_input("--lora-alpha, --lora-targets and --lora-rslora need --lora RANK");
-  }
   if (recipe.lora > 0 && recipe.from_scratch) {
     fail_input("--lora adapts trained weights, and --from-scratch has none; give one of them");
   }
@@ -139,9 +159,6 @@ void refuse_contradictions(const Recipe& recipe) {
     fail_input("--optimizer lean is for training every weight; under --lora, --quantize saves memory");
   if (recipe.mesh == "auto" && !(recipe.host_mesh.empty() && recipe.stage_layers.empty()))
     fail_input("--mesh auto chooses the whole layout, so it cannot go with --host-mesh or --stage-layers");
-  if (!recipe.cluster && (recipe.layer_split != "speed" || !recipe.prefill_nodes.empty()))
-    fail_input("--layer-split and --prefill-nodes need --cluster");
-  if (recipe.init_from.empty() && !recipe.init_rename.empty()) fail_input("--init-rename needs --init-from");
 }
 
 }  // namespace
@@ -150,12 +167,13 @@ Recipe load_recipe(const RecipeSources& sources) {
   const RecipeFile file = sources.file.empty() ? RecipeFile() : read_recipe_file(sources.file);
   Recipe recipe;
   for (const RecipeLayer& layer : file.layers) apply_layer(layer, recipe);
-  apply_layer(hardware_layer(file.rules, sources.hardware.empty() ? file.hardware : sources.hardware),
-              recipe);
-  for (const std::string& item : sources.sets) apply_layer({set_assignment(item)}, recipe);
-  apply_layer(flag_layer(sources.flags), recipe);
+  const std::string& hardware = sources.hardware.empty() ? file.hardware : sources.hardware;
+  apply_layer(hardware_layer(file.rules, hardware, sources.reporter), recipe);
+  for (const std::string& item : sources.sets) apply_typed_layer({set_assignment(item)}, recipe);
+  apply_typed_layer(flag_layer(sources.flags), recipe);
   refuse_contradictions(recipe);
-  return recipe;
+  if (sources.command.empty()) return recipe;
+  return recipe_for_job(std::move(recipe), {sources.command, true, sources.is_launched}, sources.reporter);
 }
 
 void apply_settings(Recipe& recipe, std::string_view json) {

@@ -113,6 +113,7 @@ class RecipeFileReader {
         fail_input("{}: this shoal reads only format_version {}; use a newer one", line_of(*node),
                    kRecipeFormatVersion);
       }
+      is_stored_ = is_stored_ || node != nullptr;
       table_.erase(key);
     }
   }
@@ -157,27 +158,29 @@ class RecipeFileReader {
       if (std::ranges::count(layer, &setting, &Assignment::setting) > 0) {
         fail_input("{} is set twice, under two spellings", where);
       }
-      if (setting.accepts.text == Accepts::Text::json) refuse_strays(node);
+      if (setting.accepts.text == Accepts::Text::json) refuse_strays(node, setting.key);
       const Json value = with_bytes_as_text(toml_to_json(node, where));
-      layer.push_back({&setting, setting.anchored(value, path_.parent_path()), where});
+      layer.push_back({&setting, setting.anchored(value, path_.parent_path()), where,
+                       is_stored_ && setting.is_chosen_by_run()});
     }
     return layer;
   }
 
   // A key written below [config] belongs to that table, where it would silently do nothing.
-  void refuse_strays(const toml::node& config) const {
+  void refuse_strays(const toml::node& config, std::string_view name) const {
     if (!config.is_table()) return;
     for (const auto& [key, node] : *config.as_table()) {
       const Setting* setting = find_setting(key.str());
       if (setting == nullptr || (setting->commands & kTrainCommand) == 0) continue;
-      fail_input("{}: {} is a recipe key, not one of config.json; move it above [config]", line_of(node),
-                 key.str());
+      fail_input("{0}: {1} is a recipe key, not one of {2}.json; move it above [{2}]", line_of(node),
+                 key.str(), name);
     }
   }
 
   Path path_;
   std::vector<Path> chain_;
   toml::table table_;
+  bool is_stored_ = false;  // a run writes a format_version
 };
 
 }  // namespace

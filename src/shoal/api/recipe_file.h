@@ -15,7 +15,8 @@ constexpr int kRecipeFormatVersion = 1;
 struct Assignment {
   const Setting* setting = nullptr;
   Json value;
-  std::string where;  // "a.toml, line 3: lr" or "--lr"
+  std::string where;       // "a.toml, line 3: lr" or "--lr"
+  bool is_chosen = false;  // perhaps by the run that stored the file
 };
 
 // The values of one file, one hardware rule, --set, or the flags.

@@ -83,7 +83,8 @@ bool has_moved(const Setting& setting, const Json& saved, const Json& asked) {
 
 bool may_replace(const Setting& setting, const Json& saved, const Json& asked) {
   return saved == asked || setting.on_resume == OnResume::may_change || has_moved(setting, saved, asked) ||
-         (setting.on_resume == OnResume::may_grow && (saved.is_null() || saved < asked));
+         (setting.on_resume == OnResume::may_grow &&
+          (saved.is_null() || (!saved.is_string() && saved < asked)));
 }
 
 }  // namespace
@@ -116,6 +117,7 @@ Recipe resume_recipe(const Recipe& saved, const Recipe& asked) {
     const bool is_checked_by_content = setting->key == "base" && saved.lora > 0;
     if (now.is_null() || pins_model(*setting, before, now)) {
       std::visit([&](auto field) { resumed.*field = saved.*field; }, setting->member);
+      resumed.origins.chosen.emplace_back(setting->key);
     } else if (!is_checked_by_content && !may_replace(*setting, before, now)) {
       refused.push_back(fmt::format("{} ({}) was {} and is now {}", setting->key, flag_name(setting->key),
                                     before.is_null() ? "not set" : dump_json(before), dump_json(now)));

@@ -179,7 +179,7 @@ class ValueReader {
   // Sorted keys make equal objects equal text.
   void merge_object(const Json& value, std::string& text) const {
     const Json added = value.is_string() ? parse_json(value.get<std::string>(), where_) : value;
-    if (!added.is_object()) refuse(value, "a table of config.json's keys");
+    if (!added.is_object()) refuse(value, "a JSON object or a table");
     Json merged = text.empty() ? Json::object() : parse_json(text, where_);
     for (const auto& [key, item] : added.items()) {
       if (item.is_object() && merged[key].is_object()) {
@@ -233,7 +233,8 @@ Path absolute_from(const Path& folder, const std::string& text) {
 
 bool names_local_model(const Path& folder, const std::string& text) {
   std::error_code ignored;
-  return text.starts_with('.') || text.starts_with("~/") || std::filesystem::exists(folder / text, ignored) ||
+  return text.starts_with('.') || text.starts_with("~/") || text.ends_with(".jinja") ||
+         std::filesystem::exists(folder / text, ignored) ||
          std::filesystem::exists(folder / text.substr(0, text.rfind('@')), ignored);
 }
 
@@ -244,6 +245,8 @@ bool Setting::is_switch() const { return member_is<bool>(*this); }
 bool Setting::is_list() const {
   return member_is<std::vector<std::string>, std::vector<double>, Pairs>(*this);
 }
+
+bool Setting::is_chosen_by_run() const { return get({}).is_null(); }
 
 std::string Setting::full_help() const {
   const Json value = get({});
@@ -291,6 +294,7 @@ Json Setting::anchored(const Json& value, const Path& folder) const {
   }
   if (!value.is_string() || value == Json("") || value == "-") return value;
   const auto text = value.get<std::string>();
+  if (key == "chat_template" && (text == "chatml" || text == "chatml-tools")) return value;
   const bool is_path = accepts.text == Accepts::Text::path ||
                        (accepts.text == Accepts::Text::model && names_local_model(folder, text));
   return is_path ? Json(absolute_from(folder, text).string()) : value;

@@ -81,7 +81,7 @@ constexpr auto kChatSettings = std::to_array<Setting>({
 constexpr auto kOptimiserSettings = std::to_array<Setting>({
     {"steps", &Recipe::steps, kFromOne, kTrainCommand, "Optimiser steps (default: one epoch)", OnResume::may_grow, "iters"},
     {"epochs", &Recipe::epochs, kFromOne, kTrainCommand, "Passes over the data, instead of --steps", OnResume::may_grow},
-    {"batch_size", &Recipe::batch_size, {.name = "N", .least = 1, .most = 1 << 24}, kBatches, "Examples, or packed rows, in a step"},
+    {"batch_size", &Recipe::batch_size, {.name = "N", .least = 1, .most = 1 << 24}, kBatches, "Examples, or packed rows, in a step; for eval, the same as --micro-batch"},
     {"micro_batch", &Recipe::micro_batch, kFromOne, kBatches, "How many of them are held at once (default: the fastest that fits)", OnResume::may_change},
     {"lr", &Recipe::lr, kNotNegative, kTrainCommand, "Peak learning rate (default: 2e-4 for LoRA, 2e-5 in full, 6e-4 from scratch)"},
     {"schedule", &Recipe::schedule, one_of("constant|linear|cosine"), kTrainCommand, "How the rate decays"},
@@ -106,7 +106,7 @@ constexpr auto kExpertSettings = std::to_array<Setting>({
 });
 
 constexpr auto kRunFolderSettings = std::to_array<Setting>({
-    {"out", &Recipe::out, {"RUN", Accepts::Text::path}, kTrainCommand, "The folder for checkpoints, metrics and the model", OnResume::afresh},
+    {"out", &Recipe::out, {"RUN", Accepts::Text::path}, kTrainCommand | kGenerateCommand, "The folder for checkpoints, metrics and the model", OnResume::afresh},
     {"save_every", &Recipe::save_every, kFromZero, kTrainCommand, "Steps between checkpoints; 0 is off", OnResume::afresh},
     {"save_minutes", &Recipe::save_minutes, {.name = "X", .most = 1e6}, kTrainCommand, "Minutes between checkpoints; 0 is off", OnResume::afresh},
     {"keep_last", &Recipe::keep_last, kFromOne, kTrainCommand, "How many of the newest checkpoints to keep", OnResume::afresh},
@@ -121,6 +121,7 @@ constexpr auto kSamplingSettings = std::to_array<Setting>({
     {"temperature", &Recipe::temperature, kNotNegative, kSamples, "0 takes the likeliest token (default: as in generation_config.json)", OnResume::afresh},
     {"top_k", &Recipe::top_k, kFromZero, kSamples, "Sample among the N likeliest tokens; 0 is off (default: as in generation_config.json)", OnResume::afresh},
     {"top_p", &Recipe::top_p, {.name = "F", .most = 1, .excludes_least = true}, kSamples, "Sample within this much probability (default: as in generation_config.json)", OnResume::afresh},
+    {"generation_config", &Recipe::generation_config, {"JSON", Accepts::Text::json}, kSamples, "Keys laid over generation_config.json; null takes one out", OnResume::afresh},
 });
 
 constexpr auto kServingSettings = std::to_array<Setting>({
@@ -131,11 +132,11 @@ constexpr auto kServingSettings = std::to_array<Setting>({
     {"client_timeout", &Recipe::client_timeout, {.name = "SECONDS", .excludes_least = true}, kServeCommand, "Drop a client that takes this long to send a request, or to read any of an answer", OnResume::afresh},
     {"name", &Recipe::name, {"NAME"}, kServes, "What requests call the model (default: MODEL as typed)", OnResume::afresh},
     {"adapter", &Recipe::adapter, {"NAME=PATH"}, kServes, "Also serve this LoRA adapter, to requests whose model is NAME; may repeat", OnResume::afresh},
-    {"kv_dtype", &Recipe::kv_dtype, one_of("f32|bf16|int8"), kServes, "Of the attention cache (default: as --precision)", OnResume::afresh},
+    {"kv_dtype", &Recipe::kv_dtype, one_of("f32|bf16|int8"), kSamples, "Of the attention cache (default: as --precision)", OnResume::afresh},
     {"max_batch", &Recipe::max_batch, {.name = "N", .least = 1, .most = 4096}, kServes, "Answers written at once", OnResume::afresh},
-    {"cache_tokens", &Recipe::cache_tokens, kFromOne, kServes, "Size of the attention cache, or of each part if it is split by batch (default: enough for a full batch, within --memory or half of what is free)", OnResume::afresh},
+    {"cache_tokens", &Recipe::cache_tokens, kFromOne, kSamples, "Size of the attention cache, or of each part if it is split by batch (default: enough for a full batch, within --memory or half of what is free)", OnResume::afresh},
     {"max_queue", &Recipe::max_queue, kFromZero, kServeCommand, "Answers that may wait for a place in the batch; more get status 429", OnResume::afresh},
-    {"context", &Recipe::context, {.name = "N", .least = 2, .most = 1 << 24}, kServes, "The most tokens of a prompt and its answer (default: the model's limit)", OnResume::afresh},
+    {"context", &Recipe::context, {.name = "N", .least = 2, .most = 1 << 24}, kSamples, "The most tokens of a prompt and its answer (default: the model's limit)", OnResume::afresh},
 });
 
 constexpr auto kBatchSettings = std::to_array<Setting>({
@@ -143,6 +144,7 @@ constexpr auto kBatchSettings = std::to_array<Setting>({
     {"limit", &Recipe::limit, kFromOne, kGenerateCommand, "Take only the first N rows", OnResume::afresh},
     {"endpoint", &Recipe::endpoint, {"URL"}, kGenerateCommand, "Ask this OpenAI-compatible server; MODEL is its name for the model", OnResume::afresh},
     {"api_key_env", &Recipe::api_key_env, {"NAME"}, kGenerateCommand, "The environment variable that holds the endpoint's key (default: no key is sent)", OnResume::afresh},
+    {"allow_unencrypted_key", &Recipe::allow_unencrypted_key, kOnOff, kGenerateCommand, "Send the key to an http:// endpoint on another host, where the network can read it", OnResume::afresh},
     {"concurrency", &Recipe::concurrency, {.name = "N", .least = 1, .most = 1000}, kGenerateCommand, "Requests under way at once (default: 8 at an endpoint, else twice --max-batch)", OnResume::afresh},
     {"retries", &Recipe::retries, kFromZero, kGenerateCommand, "Further tries of a request that finds the endpoint busy or failing", OnResume::afresh},
     {"timeout", &Recipe::timeout, {.name = "SECONDS", .most = 1e6, .excludes_least = true}, kGenerateCommand, "The longest that one try may take", OnResume::afresh},
@@ -226,6 +228,12 @@ constexpr auto kCommandBits = std::to_array<CommandBit>({
     {"serve", kServeCommand},
     {"generate", kGenerateCommand},
     {"export", kExportCommand},
+    {"plan train", kTrainCommand},
+    {"plan serve", kServeCommand},
+    {"data", kDataCommand},
+    {"tokenize", kTokenizeCommand},
+    {"node", kNodeCommand},
+    {"nodes", kNodesCommand},
 });
 
 // Names from transformers, TRL and mlx-lm that are too far from ours to be found by spelling.
@@ -281,7 +289,7 @@ std::string suggest_setting(std::string_view typed, const std::vector<std::strin
 
 std::vector<std::string> setting_keys(std::string_view command) {
   const auto* const named = std::ranges::find(kCommandBits, command, &CommandBit::first);
-  if (named == kCommandBits.end()) fail_input("'{}' is not a command that runs a model", command);
+  if (named == kCommandBits.end()) fail_input("'{}' is not a command that takes settings", command);
   std::vector<std::string> keys;
   for (const Setting* setting : all_settings()) {
     if ((setting->commands & named->second) == 0) continue;

@@ -71,6 +71,8 @@ struct Setting {
 
   bool is_switch() const;
   bool is_list() const;
+  // Whether a run may write a value of its own into the recipe that it stores.
+  bool is_chosen_by_run() const;
 
   // `help`, with the default of a plain Recipe added.
   std::string full_help() const;

@@ -5,7 +5,9 @@
 #include <thread>
 
 #include "shoal/api/embedding/caller_link.h"
+#include "shoal/api/setting_needs.h"
 #include "shoal/api/train.h"
+#include "shoal/comm/launch/environment.h"
 
 namespace shoal {
 namespace {
@@ -53,11 +55,21 @@ class TrainingRun::State {
   using Phase = Handover::Phase;
 
   State(TrainingRun& run, const Recipe& asked, TrainingHooks hooks)
-      : recipe(checked_recipe(asked)), run_(run), hooks_(std::move(hooks)), given_(recipe) {
+      : recipe(recipe_for_job(checked_recipe(asked), {"train"}, hooks.reporter)),
+        run_(run),
+        hooks_(std::move(hooks)),
+        given_(recipe) {
     if (recipe.cluster)
       fail_input(
           "`cluster` is set, but hooks and parameters need every rank in this process; for a cluster, run "
           "`shoal train --cluster`");
+    if (const std::optional<LaunchEnvironment> launch = read_launch_environment()) {
+      fail_input(
+          "this is one of {} processes that a launcher started, and each would train alone: a trainer's "
+          "ranks "
+          "are threads. Start it once, with `mesh`, or launch the command: torchrun --no-python shoal train",
+          launch->size);
+    }
     check_losses(hooks_.losses, recipe, reporter_);
     link.losses = std::move(hooks_.losses);
     Recipe handed = recipe;
@@ -83,6 +95,7 @@ class TrainingRun::State {
   // Waits for the first halt.
   void begin() {
     if (go_on() == Phase::at_rest) recipe = *rest_.recipe;
+    mark_chosen(recipe);
     recipe.data_rows = given_.data_rows;
     recipe.valid_rows = given_.valid_rows;
   }

@@ -99,7 +99,8 @@ class CommandParser {
   void add_settings() {
     for (const SettingGroup& group : setting_groups()) {
       for (const Setting& setting : group.settings) {
-        if ((setting.commands & command_.settings) != 0)
+        const bool is_own_flag = setting.key == "out" && command_.name == "generate";
+        if ((setting.commands & command_.settings) != 0 && !is_own_flag)
           add_setting(setting)->group(std::string(group.title));
       }
     }
@@ -170,8 +171,10 @@ class CommandParser {
     app_.option_defaults()->group("Records");
     add_value("METRIC", "", "tool-use, exact-match or binary",
               [&](const std::string& text) { job.metric = text; });
-    add_value("FILE", "", "The --out of 'shoal generate', or other rows in any format that --data takes",
-              [&](const std::string& text) { job.files.push_back(text); })
+    add_value(
+        "FILE", "",
+        "The --out of 'shoal generate', or other rows in any format that --data takes; each gets a column",
+        [&](const std::string& text) { job.files.push_back(text); })
         ->expected(0, -1)
         ->allow_extra_args();
     add_value("--columns", "OURS=THEIRS,...", "Map other column names, as in label=spam,score=p",

@@ -100,8 +100,10 @@ int run_command_line(std::span<const std::string> words, Console& console) {
     return 0;
   }
   const Command& command = take_command(words);
-  const std::optional<Arguments> arguments = parse_arguments(command, words);
+  std::optional<Arguments> arguments = parse_arguments(command, words);
   if (!arguments) return 0;
+  arguments->recipe.command = command.name;
+  arguments->recipe.reporter = &console;
   if (std::ranges::count(kRankedCommands, command.name) > 0) {
     if (const std::optional<LaunchEnvironment> launch = read_launch_environment())
       return run_as_rank(command, *arguments, *launch, console);

@@ -75,8 +75,11 @@ int follow_quietly(const LaunchedRank& rank, Console& console) {
 int run_as_rank(const Command& command, Arguments arguments, const LaunchEnvironment& launch,
                 Console& console) {
   if (launch.rank == 0) console.info(fmt::format("Waiting for the launcher's {} processes", launch.size));
+  arguments.recipe.is_launched = true;
+  RecipeSources quiet = arguments.recipe;  // the command itself, on rank 0, names what goes unused
+  quiet.reporter = nullptr;
   const LaunchedRank rank(
-      launch, load_recipe(arguments.recipe),
+      launch, load_recipe(quiet),
       {.purpose = fmt::format("shoal {} {}", SHOAL_VERSION, command.name), .on_signal = note_signal});
   if (launch.rank != 0) return follow_quietly(rank, console);
 

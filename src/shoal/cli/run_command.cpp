@@ -29,8 +29,6 @@ class Conversation {
     if (!raw_ && !generator_.has_chat_template()) {
       console.warn("the model has no chat template, so it continues the text, as with --raw");
       raw_ = true;
-    } else if (raw_ && recipe.system) {
-      console.warn("--system does nothing with --raw");
     }
   }
 

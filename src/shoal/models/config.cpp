@@ -52,6 +52,15 @@ void refuse_unsupported_options(const JsonFields& fields) {
   if (!fields.flag("is_causal", true)) fields.refuse("is_causal", "only causal attention is supported");
 }
 
+ModelConfig read_model_config(const JsonFields& fields) {
+  const Family& family = family_named_in(fields);
+  refuse_unsupported_options(fields);
+  ModelConfig result = family.read_config(fields);
+  result.family = family.model_type;
+  result.init_stddev = static_cast<float>(fields.number("initializer_range", 0.02));
+  return result;
+}
+
 }  // namespace
 
 int64_t ModelConfig::layers_with_experts() const {
@@ -67,13 +76,15 @@ const Family& family_of(const ModelConfig& config) {
 }
 
 ModelConfig parse_model_config(const Json& config, const std::string& where) {
-  const JsonFields fields(config, where);
-  const Family& family = family_named_in(fields);
-  refuse_unsupported_options(fields);
-  ModelConfig result = family.read_config(fields);
-  result.family = family.model_type;
-  result.init_stddev = static_cast<float>(fields.number("initializer_range", 0.02));
-  return result;
+  return read_model_config(JsonFields(config, where));
+}
+
+std::optional<std::vector<std::string>> keys_read_from(const Json& config) try {
+  std::vector<std::string> keys;
+  read_model_config(JsonFields(config, "", &keys));
+  return keys;
+} catch (const InputError&) {
+  return std::nullopt;
 }
 
 ModelConfig read_llama_like(const JsonFields& fields, const LlamaDefaults& defaults) {

@@ -27,6 +27,9 @@ struct Family {
 
 const Family& family_of(const ModelConfig& config);
 
+// The keys that the config's family looks for, as JsonFields lists them. Nothing if the config is refused.
+std::optional<std::vector<std::string>> keys_read_from(const Json& config);
+
 // ---- Shared by the config readers
 
 // Far above any real model's, and low enough that a damaged config is refused before it exhausts memory.
