@@ -113,7 +113,10 @@ TEST_F(RecipeTest, MistakesNameTheLineAndSuggest) {
 
 TEST_F(RecipeTest, FilesSavedOnWindowsAreReadOrNamed) {
   EXPECT_EQ(from_toml("\xef\xbb\xbfseq-len = 4\r\nlr = 1\r\n").seq_len, 4);
-  EXPECT_INPUT_ERROR(from_toml(std::string_view("\xff\xfel\0r\0", 6)), "UTF-16");
+  std::string utf16 = "\xff\xfe";
+  for (const char letter : std::string_view("system = 'caf\xe9'\r\n")) utf16 += {letter, '\0'};
+  EXPECT_EQ(from_toml(utf16).system, "café");
+  EXPECT_INPUT_ERROR(from_toml("\nsystem = 'caf\xe9'"), "UTF-8");
 }
 
 TEST_F(RecipeTest, ListsAreWrittenInSeveralWays) {

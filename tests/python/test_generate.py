@@ -373,7 +373,7 @@ def test_the_key_goes_nowhere_else(shoal, remote, server, out):
             ((400, {}, {"error": {"message": f"{KEY} is odd"}}), "*** is odd"),
         ]:
             server.answer = lambda seen, answer=answer: answer
-            errors = shoal.refuses(*arguments, env=env)
+            errors = shoal(*arguments, env=env, status=1 if answer[0] == 400 else 2).stderr
             assert complaint in errors and KEY not in errors + out.read_text()
         assert [seen.key for seen in server.seen] == [f"Bearer {KEY}"] * 3 and not other.seen
     assert KEY not in shoal.refuses(*remote("a"), "--api-key-env", KEY)

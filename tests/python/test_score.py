@@ -130,6 +130,13 @@ def test_each_file_has_a_column(shoal, tmp_path):
     ]
 
 
+def test_a_table_in_a_code_page(shoal, tmp_path):
+    (tmp_path / "rows.csv").write_bytes("prediction,target\nŁódź,łódź\n".encode("latin2"))
+    arguments = ["score", "exact-match", tmp_path / "rows.csv", "--ignore-case"]
+    assert "--encoding" in shoal.refuses(*arguments)
+    assert shoal.json(*arguments, "--encoding", "latin2")["accuracy"] == 1
+
+
 def test_exact_match(shoal, score, tmp_path):
     def accuracy(pairs, *flags):
         rows = [record(message(content=reply), message(content=target)) for reply, target in pairs]

@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "shoal/base/error.h"
+#include "shoal/base/text_file.h"
 #include "shoal/base/wording.h"
 
 namespace shoal {
@@ -57,11 +58,8 @@ toml::table parse_recipe_text(const Path& path, std::string_view kind = "recipe"
     fail_input("{} is too large to be a {}: the limit is {}", path.string(), kind,
                human_bytes(kMaxRecipeBytes));
   }
-  const std::string text = read_file(path);
+  const std::string text = read_text_file(path);
   if (text.empty()) fail_input("the {} {} is empty", kind, path.string());
-  if (text.find('\0') != std::string::npos) {
-    fail_input("{} is UTF-16 or binary; save the {} as UTF-8", path.string(), kind);
-  }
   if (std::ranges::count(text, '.') > kMaxRecipeDots) {
     fail_input("{} has over {} dots; name many files with a glob", path.string(), kMaxRecipeDots);
   }

@@ -26,7 +26,7 @@ Json score_together(const ScoreJob& job, const std::string& name, const std::vec
                     Reporter& reporter) {
   const std::unique_ptr<score::Metric> metric = metric_of(job);
   const std::vector<std::string> columns = metric->columns();
-  RecordReader reader(files, {columns, parse_column_renames(job.columns, columns)}, reporter);
+  RecordReader reader(files, {columns, parse_column_renames(job.columns, columns), job.encoding}, reporter);
   std::optional<Record> record = reader.next();
   if (!record) fail_input("there are no records in {}", name);
   for (; record; record = reader.next()) {

@@ -9,6 +9,7 @@ struct ScoreJob {
   std::string metric;              // "tool-use", "exact-match" or "binary"
   std::vector<std::string> files;  // as for --data
   std::string columns;             // "label=y,score=p"; may be empty
+  std::string encoding;            // as for --encoding
   score::TextCleaning cleaning;    // for exact-match only
 };
 

@@ -179,6 +179,8 @@ class CommandParser {
         ->allow_extra_args();
     add_value("--columns", "OURS=THEIRS,...", "Map other column names, as in label=spam,score=p",
               [&](const std::string& text) { job.columns += job.columns.empty() ? text : "," + text; });
+    add_value("--encoding", "NAME", find_setting("encoding")->full_help(),
+              [&](const std::string& text) { job.encoding = text; });
     app_.option_defaults()->group("exact-match");
     add_value("--extract", "REGEX", "Compare only the last match in each text, or its first group",
               [&](const std::string& text) { job.cleaning.extract = text; });
