@@ -44,16 +44,16 @@ void add_template_args(const TemplateArgs& args, jinja::Origin origin, jinja::Va
 }  // namespace
 
 struct TextCodec::State {
-  Path folder;
+  TextFolders folder;
   Tokenizer tokenizer;
   chat::Settings settings;
   std::map<std::string, ParsedTemplate> templates;
   jinja::Variables variables;
   std::optional<TokenId> added_end;  // for a template that writes no token to end an answer
 
-  State(const Path& source, const ChatOptions& options)
+  State(const TextFolders& source, const ChatOptions& options)
       : folder(source),
-        tokenizer(Tokenizer::load(source)),
+        tokenizer(Tokenizer::load(source, options.new_tokens)),
         settings(chat::read_settings(source, tokenizer, options)) {
     for (const auto& [name, text] : settings.templates) templates.emplace(name, text);
     variables["documents"] = jinja::Value::none();
@@ -105,11 +105,13 @@ struct TextCodec::State {
   }
 };
 
-TextCodec TextCodec::load(const Path& folder, const ChatOptions& options) {
-  return TextCodec(std::make_shared<const State>(folder, options));
+TextCodec TextCodec::load(const TextFolders& folders, const ChatOptions& options) {
+  return TextCodec(std::make_shared<const State>(folders, options));
 }
 
 const Tokenizer& TextCodec::tokenizer() const { return state_->tokenizer; }
+
+const chat::Settings& TextCodec::settings() const { return state_->settings; }
 
 int32_t TextCodec::eos_id() const {
   const std::optional<TokenId>& eos = state_->settings.eos;

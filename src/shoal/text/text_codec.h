@@ -10,10 +10,15 @@
 
 #include "shoal/base/files.h"
 #include "shoal/base/json_fwd.h"
+#include "shoal/text/new_tokens.h"
+#include "shoal/text/text_folders.h"
 
 namespace shoal {
 
 class Tokenizer;
+namespace chat {
+struct Settings;
+}  // namespace chat
 
 // Variables for a chat template. A value that parses as JSON is that JSON; any other is a string.
 using TemplateArgs = std::map<std::string, std::string>;
@@ -22,6 +27,7 @@ struct ChatOptions {
   std::optional<std::string> template_text;  // replaces the model's template
   TemplateArgs template_args;
   std::optional<std::string> system;  // for conversations that have no system message
+  NewTokens new_tokens;               // for the tokenizer to gain
 };
 
 struct TrainingTokens {
@@ -42,9 +48,11 @@ class TextCodec {
  public:
   // Reads a Hugging Face folder. `options` override those that save() wrote there.
   // A fault in the template is not reported here, so the model stays usable for plain text.
-  static TextCodec load(const Path& folder, const ChatOptions& options = {});
+  static TextCodec load(const TextFolders& folders, const ChatOptions& options = {});
 
   const Tokenizer& tokenizer() const;
+  // The templates and options in force, for exports.
+  const chat::Settings& settings() const;
 
   // The tokenizer's, or else config.json's. Throws InputError if neither names one.
   int32_t eos_id() const;
