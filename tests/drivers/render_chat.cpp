@@ -2,7 +2,8 @@
 //
 //   {"source": TEMPLATE, "variables": {...}}           renders a bare template
 //   {"load": FOLDER, "template", "args", "system"}     loads a codec for the lines that follow
-//   {"messages": [...], "tools", "prompt": BOOLEAN}    renders; gives the prompt's ids, or the training ids
+//   {"messages": [...], "tools", "prompt": BOOLEAN}    renders; gives the prompt's ids, or the training ids,
+//                                                      or the refusal to encode what was rendered
 //   {"save": FOLDER}
 #include <iostream>
 
@@ -34,9 +35,13 @@ Json encode(const TextCodec& codec, const Json& request) {
   const Json tools = request.value("tools", Json());
   const bool prompt = request.value("prompt", false);
   const std::string text = codec.render(messages, tools, prompt);
-  if (prompt) return {{"text", text}, {"ids", codec.encode_prompt(messages, tools)}};
-  const TrainingTokens tokens = codec.encode_for_training(messages, tools);
-  return {{"text", text}, {"ids", tokens.ids}, {"is_target", tokens.is_target}};
+  try {
+    if (prompt) return {{"text", text}, {"ids", codec.encode_prompt(messages, tools)}};
+    const TrainingTokens tokens = codec.encode_for_training(messages, tools);
+    return {{"text", text}, {"ids", tokens.ids}, {"is_target", tokens.is_target}};
+  } catch (const InputError& error) {
+    return {{"text", text}, {"refusal", error.what()}};
+  }
 }
 
 Json answer(const Json& request, std::optional<TextCodec>& codec) {

@@ -13,7 +13,7 @@ constexpr std::string_view kFuzzMessages = R"([
 
 void check_marks(const shoal::jinja::Text& text) {
   size_t previous_end = 0;
-  for (const auto& [begin, end] : text.foreign()) {
+  for (const auto& [begin, end, source] : text.foreign()) {
     if (begin < previous_end || begin >= end || end > text.size()) std::abort();
     previous_end = end;
   }

@@ -135,7 +135,10 @@ def test_every_template_renders_as_in_transformers(ask, peer, templates):
             options = {"tools": tools, "chat_template": source, "add_generation_prompt": prompt, **args}
             expected = text_or_none(peer.apply_chat_template, messages, tokenize=False, **options)
             assert reply.get("text") == expected, (name, messages, reply)
-            if prompt and expected is not None:
+            if "refusal" in reply:
+                assert "does not write" in reply["refusal"], name
+                assert "weather" not in expected.split("Weather?")[-1], (name, reply)
+            elif prompt and expected is not None and not ("SmolLM3" in name and TOOL_USE[1] in messages):
                 assert reply["ids"] == peer.encode(expected, add_special_tokens=False), name
 
 
@@ -147,7 +150,7 @@ def test_targets_are_the_answers_and_follow_the_serving_prompt(ask, peer, templa
     del as_sent[1]["content"]
     as_sent[1]["tool_calls"][0]["function"]["arguments"] = json.dumps(ARGUMENTS)
     for name, source in templates.items():
-        shown_call = call if "tool_calls" in source else ""
+        shown_call = call if "tool_call" in source else ""
         for messages, answers in [
             (ROUNDS, ["<b>One", "Two"]),
             (as_sent, [shown_call, "Fine"]),

@@ -128,7 +128,7 @@ TEST_F(TextCodecTest, NormalisesBeforeRendering) {
       "'arguments': {'x': 1}}}]}] [{'type': 'function', 'function': {'name': 'f'}}]");
   EXPECT_EQ(prompt(codec, R"([{"role": "user", "tool_calls": [],
                                "content": [{"type": "text", "text": "a"}, {"type": "text", "text": "b"}]}])"),
-            "[{'role': 'user', 'content': 'ab'}] None");
+            "[{'role': 'user', 'content': 'a\\nb'}] None");
 }
 
 TEST_F(TextCodecTest, NamesTheMalformedMessage) {
@@ -140,6 +140,27 @@ TEST_F(TextCodecTest, NamesTheMalformedMessage) {
   EXPECT_INPUT_ERROR(prompt(codec, R"([{"role": "assistant", "weight": 0.5}])"), "weight must be 0 or 1");
   EXPECT_INPUT_ERROR(prompt(codec, R"([{"role": "a", "tool_calls": [{"name": "f", "arguments": "{"}]}])"),
                      "message 1: arguments: not valid JSON");
+}
+
+TEST_F(TextCodecTest, APromptKeepsEveryMessageOrIsRefused) {
+  const TextCodec codec =
+      with("{% for m in messages if m.role != 'system' %}{{ m.content[:3] }}{% endfor %}");
+  const auto encode = [&](std::string_view messages) { return codec.encode_prompt(json(messages), {}); };
+  EXPECT_EQ(encode(R"([{"role": "human", "content": "q"}])"), encode(kQuestion));
+  EXPECT_INPUT_ERROR(encode(R"([{"role": "developer", "content": "s"}, {"role": "user", "content": "q"}])"),
+                     "the text of message 1 (system)");
+  EXPECT_INPUT_ERROR(encode(R"([{"role": "user", "content": "long"}])"), "the text of message 1 (user)");
+  EXPECT_INPUT_ERROR(encode(R"([{"role": "assistant", "tool_calls": [{"name": "f"}]}])"), "the call of 'f'");
+}
+
+TEST_F(TextCodecTest, ASystemMessageThatIsWrittenOnlyBeforeALastQuestionIsKept) {
+  const TextCodec codec = with(
+      "{% for m in messages if m.role != 'system' %}{{ messages[0].content + '\\n\\n' if loop.last and "
+      "m.role == 'user' "
+      "and messages[0].role == 'system' }}{{ m.content }};{% endfor %}");
+  const Json messages = json(R"([{"role": "system", "content": "s"}, {"role": "user", "content": "q"},
+                                 {"role": "tool", "content": "r"}])");
+  EXPECT_EQ(codec.tokenizer().decode(codec.encode_prompt(messages, {}), false), "s\n\nq;r;");
 }
 
 TEST_F(TextCodecTest, TemplateFaultsWaitUntilChatIsUsed) {

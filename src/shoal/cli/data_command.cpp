@@ -1,4 +1,7 @@
+#include <fmt/ranges.h>
+
 #include <algorithm>
+#include <utility>
 
 #include "shoal/api/inspect_data.h"
 #include "shoal/base/error.h"
@@ -20,20 +23,42 @@ Json preview_json(const DataPreview& preview) {
           {"rows", std::move(rows)}};
 }
 
+// Puts a backslash before the text of each special token in what ordinary tokens spell.
+std::string with_lookalikes_marked(std::string text, const Tokenizer& tokenizer) {
+  for (const AddedToken& token : tokenizer.added_tokens()) {
+    if (token.content.size() < 3 || (token.content[0] != '<' && token.content[0] != '[')) continue;
+    for (size_t at = text.find(token.content); at != std::string::npos; at = text.find(token.content, at + 2))
+      text.insert(at, "\\");
+  }
+  return text;
+}
+
+std::string spelt(std::span<const int32_t> ids, const Tokenizer& tokenizer, StreamDecoder& decoder) {
+  std::string text;
+  std::string ordinary;
+  for (const int32_t id : ids) {
+    if (std::ranges::binary_search(tokenizer.added_tokens(), id, {}, &AddedToken::id)) {
+      text += with_lookalikes_marked(std::exchange(ordinary, ""), tokenizer) + decoder.push(id);
+    } else {
+      ordinary += decoder.push(id);
+    }
+  }
+  return text + with_lookalikes_marked(ordinary, tokenizer);
+}
+
 // The brackets carry the meaning, so that it survives a pipe; colour only helps.
 std::string marked_row(const ShownRow& row, const std::optional<Tokenizer>& tokenizer, const Stream& out) {
   std::optional<StreamDecoder> decoder;
   if (tokenizer) decoder.emplace(*tokenizer, /*skip_special=*/false);
   std::string marked;
-  std::string stretch;
-  for (size_t i = 0; i < row.input_ids.size(); ++i) {
-    const bool is_last = i + 1 == row.input_ids.size();
-    const bool is_target = row.labels[i] != kNoTarget;
-    stretch += decoder ? decoder->push(row.input_ids[i]) : fmt::format(" {} ", row.input_ids[i]);
-    if (is_last && decoder) stretch += decoder->finish();
-    if (!is_last && is_target == (row.labels[i + 1] != kNoTarget)) continue;
+  for (size_t begin = 0, end = 0; begin < row.input_ids.size(); begin = end) {
+    const bool is_target = row.labels[begin] != kNoTarget;
+    while (end < row.input_ids.size() && is_target == (row.labels[end] != kNoTarget)) ++end;
+    const std::span ids = std::span(row.input_ids).subspan(begin, end - begin);
+    std::string stretch =
+        decoder ? spelt(ids, *tokenizer, *decoder) : fmt::format(" {} ", fmt::join(ids, "  "));
+    if (decoder && end == row.input_ids.size()) stretch += decoder->finish();
     marked += is_target ? out.styled(Style::green, "⟦" + stretch + "⟧") : printable(stretch);
-    stretch.clear();
   }
   return marked.ends_with('\n') ? marked : marked + "\n";
 }

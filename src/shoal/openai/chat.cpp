@@ -109,26 +109,6 @@ std::optional<Grammar> grammar_for(const Parameters& parameters, const ToolUse& 
   });
 }
 
-bool writes_developer_messages(const TextCodec& codec) try {
-  const Json probe = {{{"role", "developer"}, {"content", "probe_text"}},
-                      {{"role", "user"}, {"content", "Hello"}}};
-  return codec.render(probe, {}, true).find("probe_text") != std::string::npos;
-} catch (const InputError&) {
-  return false;
-}
-
-// "developer" is OpenAI's newer name for "system". Many templates would drop such a message in silence.
-Json with_known_roles(Json messages, const TextCodec& codec) {
-  const auto is_developer = [](const Json& message) {
-    return message.contains("role") && message["role"] == "developer";
-  };
-  if (std::ranges::none_of(messages, is_developer) || writes_developer_messages(codec)) return messages;
-  for (Json& message : messages) {
-    if (is_developer(message)) message["role"] = "system";
-  }
-  return messages;
-}
-
 void read_lengths_and_scores(Parameters& parameters, int64_t default_tokens, Request& request) {
   const std::optional<int64_t> older = parameters.integer("max_tokens", 1, INT32_MAX);
   const std::optional<int64_t> newer = parameters.integer("max_completion_tokens", 1, INT32_MAX);
@@ -165,9 +145,8 @@ std::vector<int32_t> read_chat_prompt(Parameters& parameters, const TextCodec& c
     const Json* value = kwargs.find(name);
     args[name] = value != nullptr ? dump_json(*value) : "null";
   }
-  return parameters.blaming("messages", [&] {
-    return codec.encode_prompt(with_known_roles(messages, codec), tools != nullptr ? *tools : Json(), args);
-  });
+  return parameters.blaming(
+      "messages", [&] { return codec.encode_prompt(messages, tools != nullptr ? *tools : Json(), args); });
 }
 
 Job ChatReader::read(Parameters& parameters) const {

@@ -1,108 +1,147 @@
 #include "shoal/text/text_codec.h"
 
 #include <algorithm>
+#include <mutex>
 
-#include "shoal/text/chat/settings.h"
+#include "shoal/base/json.h"
+#include "shoal/base/json_members.h"
+#include "shoal/base/wording.h"
+#include "shoal/text/chat/messages.h"
+#include "shoal/text/chat/style.h"
 #include "shoal/text/chat/targets.h"
-#include "shoal/text/jinja/from_json.h"
 
 namespace shoal {
-
-// A template, or why it does not parse.
-struct ParsedTemplate {
-  std::string place;
-  std::optional<jinja::Template> parsed;
-  std::string error;
-
-  explicit ParsedTemplate(const chat::TemplateSource& source) : place(source.place) {
-    try {
-      parsed.emplace(source.text);
-    } catch (const InputError& fault) {
-      error = fault.what();
-    }
-  }
-
-  jinja::Rendering render(jinja::Variables variables) const {
-    try {
-      if (!parsed) throw InputError(error);
-      return parsed->render(std::move(variables));
-    } catch (const InputError& fault) {
-      fail_input("chat template ({}), {}", place, fault.what());
-    }
-  }
-};
-
 namespace {
 
-void add_template_args(const TemplateArgs& args, jinja::Origin origin, jinja::Variables& variables) {
-  for (const auto& [name, text] : args) {
-    chat::check_argument_name(name);
-    variables[name] = from_json_or_string(text, origin);
+// A conversation's text, and what of the conversation is not in it.
+struct WrittenChat {
+  chat::Conversation conversation;
+  chat::TrainingText text;
+  chat::Account account;
+};
+
+// Moves the leading system message to the start of the last question. False if there is no such pair.
+bool fold_system_message(Json& messages, const std::optional<std::string>& given_system) {
+  const bool has_own = messages[0]["role"] == "system";
+  for (size_t i = messages.size(); i-- > 0 && (has_own || given_system);) {
+    if (messages[i]["role"] != "user") continue;
+    messages[i]["content"] =
+        (has_own ? chat::text_of(messages[0]) : *given_system) + "\n\n" + chat::text_of(messages[i]);
+    if (has_own) messages.erase(0);
+    return true;
   }
+  return false;
 }
 
 }  // namespace
 
 struct TextCodec::State {
+  enum class Use : uint8_t { prompt, training };
+
   TextFolders folder;
   Tokenizer tokenizer;
   chat::Settings settings;
-  std::map<std::string, ParsedTemplate> templates;
-  jinja::Variables variables;
-  std::optional<TokenId> added_end;  // for a template that writes no token to end an answer
+  chat::Renderer renderer;
+  std::optional<TokenId> end_of_turn;
 
   State(const TextFolders& source, const ChatOptions& options)
       : folder(source),
         tokenizer(Tokenizer::load(source, options.new_tokens)),
-        settings(chat::read_settings(source, tokenizer, options)) {
-    for (const auto& [name, text] : settings.templates) templates.emplace(name, text);
-    variables["documents"] = jinja::Value::none();
-    if (settings.eos) variables["eos_token"] = jinja::Value::string(tokenizer.token(*settings.eos));
-    for (const auto& [name, token] : tokenizer.named_tokens()) variables[name] = jinja::Value::string(token);
-    add_template_args(settings.template_args, jinja::Origin::own, variables);
-    if (const auto id = end_of_turn()) {
-      settings.add_stop_token(*id);
+        settings(chat::read_settings(source, tokenizer, options)),
+        renderer(settings, tokenizer, source.string()),
+        end_of_turn(chat::find_end_of_turn(renderer, tokenizer)) {
+    if (end_of_turn) settings.add_stop_token(*end_of_turn);
+    for (const auto& [name, value] : options.template_args) {
+      if (renderer.reads(name)) continue;
+      const auto& known = renderer.spelling().variables;
+      fail_input("--template-arg {}: the chat template has no variable of that name{}", name,
+                 did_you_mean(name, {known.begin(), known.end()}));
+    }
+  }
+
+  // Found on first use, so that plain text does not wait for it.
+  const chat::Style& style() const {
+    std::call_once(has_style_, [this] { style_.emplace(renderer, tokenizer, settings.stop_tokens); });
+    return *style_;
+  }
+
+  // Throws InputError unless all is written that should be.
+  WrittenChat write(Use use, const Json& given, const Json& given_tools, const TemplateArgs& args) const {
+    const Json messages = chat::standard_messages(given);
+    const Json tools = chat::standard_tools(given_tools);
+    WrittenChat written = try_to_write(use, messages, tools, args, settings.system);
+    const chat::Source* lost = written.account.lost;
+    if (lost == nullptr) return written;
+
+    // Mistral's templates put the system message into the last message, and forget it if that is a result.
+    const bool is_system_lost = lost->message == 0 && lost->kind == chat::Source::Kind::content &&
+                                chat::field(written.conversation.messages[0], "role").is_string("system");
+    if (Json folded = messages;
+        is_system_lost && style().writes_system && fold_system_message(folded, settings.system)) {
+      written = try_to_write(use, folded, tools, args, std::nullopt);
+      lost = written.account.lost;
+      if (lost == nullptr) return written;
+    }
+    fail_input("the chat template does not write {}.\n{}", describe(*lost, written.conversation),
+               lost->kind == chat::Source::Kind::reasoning ? way_to_reasoning(messages, tools, args)
+                                                           : way_to_write(*lost, written.conversation));
+  }
+
+ private:
+  WrittenChat try_to_write(Use use, const Json& messages, const Json& tools, const TemplateArgs& args,
+                           const std::optional<std::string>& system) const {
+    const auto has_calls = [](const Json& message) { return message.contains("tool_calls"); };
+    const bool calls_as_text = std::ranges::any_of(messages, has_calls) && style().wants_calls_as_text;
+    WrittenChat written{chat::make_conversation(messages, tools, system, calls_as_text)};
+    const chat::Conversation& conversation = written.conversation;
+    const auto render = [&](std::span<const jinja::Value> part, bool add_generation_prompt) {
+      return renderer.render(part, conversation.tools, add_generation_prompt, args);
+    };
+    if (use == Use::prompt) {
+      written.text.text = render(conversation.messages, true).text;
+      written.account = account_for_prompt(conversation, written.text.text, style().habits);
     } else {
-      added_end = settings.eos;
+      written.text = find_answers(conversation, render);
+      written.account = account_for_training(conversation, written.text.text, style().habits,
+                                             renderer.is_off(chat::kThinkingSwitch, args));
     }
+    return written;
   }
 
-  const ParsedTemplate& template_for(const jinja::Value& tools) const {
-    auto found = tools.is_present() ? templates.find(chat::kToolTemplate) : templates.end();
-    if (found == templates.end()) found = templates.find(chat::kDefaultTemplate);
-    if (found == templates.end()) {
-      fail_input("{} has no chat template; give one with --chat-template FILE", folder.string());
+  std::string way_to_reasoning(const Json& messages, const Json& tools, const TemplateArgs& args) const {
+    const bool has_tools = !tools.empty() || std::ranges::any_of(messages, [](const Json& message) {
+      return message.contains("tool_calls");
+    });
+    std::string way = has_tools ? "--chat-template chatml-tools" : "--chat-template chatml";
+    for (const char* name : {chat::kThinkingSwitch, "thinking"}) {
+      TemplateArgs switched = args;
+      if (!renderer.spelling().variables.contains(name) || !switched.emplace(name, "true").second) continue;
+      if (try_to_write(Use::training, messages, tools, switched, settings.system).account.lost != nullptr)
+        continue;
+      way = fmt::format("--template-arg {}=true", name);
+      break;
     }
-    return found->second;
+    return fmt::format("To train on it, add {}; to leave it out, --template-arg {}=false.", way,
+                       chat::kThinkingSwitch);
   }
 
-  jinja::Rendering render(std::span<const jinja::Value> messages, const jinja::Value& tools,
-                          bool add_generation_prompt, const TemplateArgs& extra_args = {}) const {
-    jinja::Variables all = variables;
-    add_template_args(extra_args, jinja::Origin::foreign, all);
-    all["messages"] = jinja::Value(jinja::Items(messages.begin(), messages.end()));
-    all["tools"] = tools;
-    all["add_generation_prompt"] = jinja::Value(add_generation_prompt);
-    return template_for(tools).render(std::move(all));
+  static std::string way_to_write(const chat::Source& lost, const chat::Conversation& conversation) {
+    using Kind = chat::Source::Kind;
+    if (lost.kind == Kind::key) return "Put a message's text under `content`.";
+    if (lost.kind == Kind::tool)
+      return "--chat-template chatml-tools writes tools and calls; --columns tools= leaves the tools out.";
+    const jinja::Value& message = conversation.messages[lost.message];
+    const jinja::Value role = chat::field(message, "role");
+    if (role.is_string("tool") || chat::field(message, "tool_calls").is_present())
+      return "--chat-template chatml-tools writes tools, calls and their results.";
+    if (!role.text().foreign().empty())
+      return "Give it the role system, user, assistant or tool, or add --chat-template chatml, which writes "
+             "any.";
+    return "--chat-template chatml writes every message.";
   }
 
-  jinja::Text render_json(const Json& messages, const Json& tools, bool add_generation_prompt,
-                          const TemplateArgs& extra_args) const {
-    const chat::Conversation conversation = chat::normalize(messages, tools, settings.system);
-    return render(conversation.messages, conversation.tools, add_generation_prompt, extra_args).text;
-  }
-
-  std::optional<TokenId> end_of_turn() const {
-    // A template made for tools may refuse to run without a list of them.
-    for (const jinja::Value& tools : {jinja::Value::none(), jinja::Value(jinja::Items())}) {
-      try {
-        return chat::closing_token(tokenizer, render(chat::probe_conversation().messages, tools, false).text);
-      } catch (const InputError&) {
-        continue;  // a real fault shows when chat is used
-      }
-    }
-    return std::nullopt;
-  }
+  mutable std::once_flag has_style_;
+  mutable std::optional<chat::Style> style_;
 };
 
 TextCodec TextCodec::load(const TextFolders& folders, const ChatOptions& options) {
@@ -122,30 +161,53 @@ int32_t TextCodec::eos_id() const {
 
 const std::vector<int32_t>& TextCodec::stop_tokens() const { return state_->settings.stop_tokens; }
 
-bool TextCodec::has_template() const { return !state_->templates.empty(); }
+bool TextCodec::has_template() const {
+  const auto& templates = state_->settings.templates;
+  return templates.contains(chat::kDefaultTemplate) || templates.contains(chat::kToolTemplate);
+}
+
+const std::vector<int32_t>& TextCodec::turn_markers() const { return state_->style().turn_markers; }
+
+int32_t TextCodec::end_of_answer() const { return state_->end_of_turn ? *state_->end_of_turn : eos_id(); }
+
+bool TextCodec::is_templated(std::string_view prompt) const {
+  if (!has_template()) return false;
+  const std::string& opener = state_->style().answer_opener;
+  prompt = without_blanks(prompt);
+  if (opener.empty() || prompt.find(opener) == std::string::npos) return false;
+  const auto starts_prompt = [&](TokenId id) { return prompt.starts_with(tokenizer().token(id)); };
+  return prompt.ends_with(opener) || std::ranges::any_of(turn_markers(), starts_prompt);
+}
 
 std::string TextCodec::render(const Json& messages, const Json& tools, bool add_generation_prompt,
                               const TemplateArgs& extra_args) const {
-  return std::string(state_->render_json(messages, tools, add_generation_prompt, extra_args).view());
+  const chat::Conversation conversation = chat::make_conversation(
+      chat::standard_messages(messages), chat::standard_tools(tools), state_->settings.system);
+  return std::string(
+      state_->renderer.render(conversation.messages, conversation.tools, add_generation_prompt, extra_args)
+          .text.view());
 }
 
 std::vector<int32_t> TextCodec::encode_prompt(const Json& messages, const Json& tools,
                                               const TemplateArgs& extra_args) const {
-  return chat::encode_rendered(tokenizer(), state_->render_json(messages, tools, true, extra_args)).ids;
+  const WrittenChat written = state_->write(State::Use::prompt, messages, tools, extra_args);
+  return chat::encode_rendered(tokenizer(), turn_markers(), written.text.text).ids;
 }
 
-TrainingTokens TextCodec::encode_for_training(const Json& messages, const Json& tools) const {
-  const chat::Conversation conversation = chat::normalize(messages, tools, state_->settings.system);
-  const auto render_part = [&](std::span<const jinja::Value> part, bool add_generation_prompt) {
-    return state_->render(part, conversation.tools, add_generation_prompt);
-  };
-  TrainingTokens tokens =
-      chat::mark_targets(tokenizer(), stop_tokens(), chat::find_answers(conversation, render_part));
-  if (state_->added_end) chat::end_last_answer(tokens, stop_tokens(), *state_->added_end);
-  tokens.has_tool_calls = std::ranges::any_of(conversation.messages, [](const jinja::Value& message) {
-    return chat::field(message, "tool_calls").is_present();
-  });
-  tokens.has_tools = conversation.tools.truth();
+TrainingTokens TextCodec::encode_for_training(const Json& messages, const Json& tools,
+                                              const TemplateArgs& extra_args) const {
+  WrittenChat written = state_->write(State::Use::training, messages, tools, extra_args);
+  TrainingTokens tokens = chat::mark_targets(tokenizer(), turn_markers(), stop_tokens(), written.text);
+  const std::optional<TokenId>& eos = state_->settings.eos;
+  if (!state_->end_of_turn && eos) chat::end_last_answer(tokens, stop_tokens(), *eos);
+
+  tokens.notes = std::move(written.account.notes);
+  if (const auto marker = chat::quoted_marker(tokenizer(), turn_markers(), written.text.text))
+    tokens.notes.push_back(fmt::format("{} inside a message stays text", tokenizer().token(*marker)));
+  for (const auto& [name, value] : extra_args) {
+    if (!state_->renderer.reads(name))
+      tokens.notes.push_back(fmt::format("unused template argument: {:.40}", name));
+  }
   return tokens;
 }
 

@@ -33,17 +33,17 @@ struct ChatOptions {
 struct TrainingTokens {
   std::vector<int32_t> ids;
   std::vector<bool> is_target;  // one for each id, unshifted
-  // Whether the conversation had them, whatever the template did with them.
-  bool has_tool_calls = false;
-  bool has_tools = false;
+  // What of the conversation goes unused, or is read in a way worth saying. Each is a phrase that suits any
+  // row.
+  std::vector<std::string> notes;
 };
 
 // Cheap to copy, and usable from many threads at once.
 //
-// `messages` is an array in OpenAI's shape; `tools` is null, an array, or a string holding one. Both are
-// normalised first (docs/chat-templates.md), and a special token's text inside them stays text.
+// `messages` and `tools` may have any shape that chat/messages.h reads. A turn marker inside them stays text.
 // The chat calls throw InputError if there is no template, if it does not parse, if it raises an
-// exception, or if the conversation is malformed.
+// exception, or if the conversation is malformed. Those that encode also throw it if the template leaves out
+// a part of the conversation, unless by design (docs/chat-templates.md).
 class TextCodec {
  public:
   // Reads a Hugging Face folder. `options` override those that save() wrote there.
@@ -62,6 +62,13 @@ class TextCodec {
 
   bool has_template() const;
 
+  // The added tokens that open and end turns, or stand for the start and end of a text. Sorted.
+  const std::vector<int32_t>& turn_markers() const;
+  // The token that ends the template's answers, or else the EOS.
+  int32_t end_of_answer() const;
+  // Whether the text is a prompt that has been through the template already.
+  bool is_templated(std::string_view prompt) const;
+
   // `extra_args` override the template arguments of load(), for this call.
   std::string render(const Json& messages, const Json& tools, bool add_generation_prompt,
                      const TemplateArgs& extra_args = {}) const;
@@ -73,7 +80,8 @@ class TextCodec {
   // The targets are the answers, except those with `"weight": 0`, and their end-of-turn tokens.
   // A conversation without an answer has none. Under a template with no such token, an EOS ends the last
   // answer.
-  TrainingTokens encode_for_training(const Json& messages, const Json& tools) const;
+  TrainingTokens encode_for_training(const Json& messages, const Json& tools,
+                                     const TemplateArgs& extra_args = {}) const;
 
   // Writes tokenizer, template, options and generation_config.json into `folder`, so that shoal and
   // transformers, given no flags, make the same prompts and stop on the same tokens as this codec.

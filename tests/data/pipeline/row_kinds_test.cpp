@@ -47,7 +47,8 @@ TEST(RowKinds, MessagesTakeToolsOrFunctions) {
 }
 
 TEST(RowKinds, AlpacaWinsOverItsFlattenedText) {
-  EXPECT_EQ(first_row_marked(R"({"instruction":"i","input":"x","output":"o","text":"no"})"), "i\n\nx[o<e>]");
+  EXPECT_EQ(first_row_marked(R"({"instruction":"i","input":"x","output":"o","text":"# i # x # o"})"),
+            "i\n\nx[o<e>]");
   EXPECT_EQ(first_row_marked(
                 R"({"instruction":"i","input":"","output":"o","system":"s","history":[["1","2"]]})", kChat),
             "system:s<e>\nuser:1<e>\nassistant:[2<e>]\nuser:i<e>\nassistant:[o<e>]\n");

@@ -4,28 +4,30 @@
 #include <array>
 #include <cctype>
 
-#include "shoal/api/batch/wire_form.h"
 #include "shoal/base/hash.h"
-#include "shoal/base/wording.h"
-#include "shoal/data/pipeline/conversation.h"
-#include "shoal/data/pipeline/row_kinds.h"
+#include "shoal/base/json_members.h"
 #include "shoal/openai/service.h"
+#include "shoal/text/chat/messages.h"
+#include "shoal/text/tokenizer.h"
 
 namespace shoal::batch {
 namespace {
 
-// Each with the column of its answer.
-constexpr auto kPromptColumns = std::to_array<std::pair<const char*, const char*>>(
-    {{"prompt", "completion"}, {"instruction", "output"}, {"question", "answer"}});
+constexpr auto kRequestColumns =
+    std::to_array<std::string_view>({"custom_id", "method", "url", "body", "tool_choice",
+                                     "parallel_tool_calls", "target_message", "target_message_match_rules"});
 
-ReaderOptions reader_options(const Recipe& recipe) {
-  std::vector<std::string> renames;
-  renames.reserve(recipe.columns.size());
-  for (const auto& [ours, theirs] : recipe.columns) renames.push_back(fmt::format("{}={}", ours, theirs));
-  std::vector<std::string> wanted = row_columns();
-  wanted.insert(wanted.end(), {"custom_id", "method", "url", "body", "tool_choice", "parallel_tool_calls",
-                               "target_message", "target_message_match_rules"});
-  return {wanted, parse_column_renames(comma_list(renames))};
+ReaderOptions with_request_columns(ReaderOptions options) {
+  options.wanted.insert(options.wanted.end(), kRequestColumns.begin(), kRequestColumns.end());
+  return options;
+}
+
+// The completions route adds the tokenizer's BOS, which a templated prompt may spell too.
+std::string without_added_bos(std::string prompt, const Tokenizer& tokenizer) {
+  const std::optional<TokenId> bos = tokenizer.bos_id();
+  if (bos && prompt.starts_with(tokenizer.token(*bos)) && tokenizer.encode("a", true).front() == *bos)
+    prompt.erase(0, tokenizer.token(*bos).size());
+  return prompt;
 }
 
 int64_t count_present(const Json& row, std::initializer_list<std::string_view> names) {
@@ -55,29 +57,12 @@ std::string route_of(const Json& line) {
   return url.starts_with("/v1/") ? url : "/v1" + url;  // Azure's files leave the version out
 }
 
-// Training would prefer ids or text to a prompt, and insists on an answer. Returns whether one was made up.
-bool shape_as_training_row(Json& row) {
-  row.erase("input_ids");
-  const auto has_prompt = [&](const auto& pair) { return count_present(row, {pair.first}) > 0; };
-  const auto has_both = [&](const auto& pair) { return count_present(row, {pair.first, pair.second}) == 2; };
-  const auto* const pair = std::ranges::find_if(kPromptColumns, has_prompt);
-  if (pair == kPromptColumns.end() || count_present(row, {"messages", "conversations"}) > 0) return false;
-  row.erase("text");
-  if (std::ranges::any_of(kPromptColumns, has_both)) return false;
-  row[pair->second] = "";
-  return true;
-}
-
-bool is_answer(const Json& message) {
-  return member(message, "role") == "assistant" && member(message, "weight") != 0;
-}
-
 // For each answer to write, how many messages come before it.
 std::vector<size_t> turns_to_answer(const Json& messages, bool has_own_target) {
   if (has_own_target) return {messages.size()};
   std::vector<size_t> turns;
   for (size_t i = 1; i < messages.size(); ++i) {
-    if (is_answer(messages[i])) turns.push_back(i);
+    if (chat::is_answer(messages[i])) turns.push_back(i);
   }
   const Json& last = member(messages.back(), "role");
   if (last == "user" || (turns.empty() && last != "assistant")) turns.push_back(messages.size());
@@ -88,10 +73,15 @@ std::vector<size_t> turns_to_answer(const Json& messages, bool has_own_target) {
 }  // namespace
 
 RequestReader::RequestReader(const Recipe& recipe, std::vector<Path> files, bool has_template,
-                             Reporter& reporter)
-    : options_{.columns = recipe.columns},
-      reader_(std::move(files), reader_options(recipe), reporter),
-      has_template_(has_template),
+                             Reporter& reporter, const std::optional<TextCodec>& codec)
+    : codec_(codec),
+      row_reader_({.columns = recipe.columns,
+                   .prompt_template = recipe.prompt_template,
+                   .completion_template = recipe.completion_template,
+                   .encoding = recipe.encoding},
+                  {.has_template = has_template, .codec = codec, .needs_answer = false}),
+      reader_(std::move(files), with_request_columns(row_reader_.reader_options()), reporter),
+      reporter_(reporter),
       last_turn_only_(recipe.turns == "last"),
       limit_(recipe.limit) {}
 
@@ -117,7 +107,7 @@ bool RequestReader::read_row() {
   if (record->plain_text)
     fail_input("{} is plain text; give an OpenAI batch file, or rows with `messages` or `prompt`",
                record->place);
-  Json& row = *record->columns;
+  const Json& row = *record->columns;
   Request request{.place = record->place};
   try {
     const std::string given = text_member(row, "custom_id");
@@ -128,8 +118,10 @@ bool RequestReader::read_row() {
     if (is_batch_line(row)) {
       add_batch_line(row, request);
     } else {
-      add_data_row(std::move(row), request);
+      add_data_row(row, request);
     }
+  } catch (const AmbiguousRow& error) {
+    fail_input("{}: {}", request.place, error.what());
   } catch (const InputError& error) {
     request.fault = fmt::format("{}: {}", request.place, error.what());
     ready_.push_back(std::move(request));
@@ -149,18 +141,18 @@ void RequestReader::add_batch_line(const Json& row, Request request) {
   ready_.push_back(std::move(request));
 }
 
-void RequestReader::add_data_row(Json row, Request request) {
-  const bool lacks_answer = shape_as_training_row(row);
-  const RowContent content = parse_row(row, options_, has_template_);
+void RequestReader::add_data_row(const Json& row, Request request) {
+  Row read = row_reader_.read(row);
+  std::erase_if(read.reading.unused_columns,
+                [](const std::string& name) { return std::ranges::count(kRequestColumns, name) > 0; });
+  survey_.add(read.reading, {}, "the data", reporter_);
   request.carried["target_message"] = nullptr;
-  if (const auto* chat = std::get_if<ChatRow>(&content)) {
-    Json messages = *chat->messages;
-    if (lacks_answer) messages.erase(messages.size() - 1);
-    add_turns(messages, tools_in_wire_form(*chat->tools), row, std::move(request));
-  } else if (const auto* pair = std::get_if<PairRow>(&content)) {
+  if (const auto* chat = std::get_if<ChatRow>(&read.content)) {
+    add_turns(*chat, row, std::move(request));
+  } else if (const auto* pair = std::get_if<PairRow>(&read.content)) {
     request.route = openai::kCompletionRoute;
-    request.body["prompt"] = pair->prompt;
-    if (!lacks_answer)
+    request.body["prompt"] = codec_ ? without_added_bos(pair->prompt, codec_->tokenizer()) : pair->prompt;
+    if (read.has_answer)
       request.carried["target_message"] = {{"role", "assistant"}, {"content", pair->completion}};
     ready_.push_back(std::move(request));
   } else {
@@ -168,7 +160,9 @@ void RequestReader::add_data_row(Json row, Request request) {
   }
 }
 
-void RequestReader::add_turns(const Json& messages, const Json& tools, const Json& row, Request request) {
+void RequestReader::add_turns(const ChatRow& chat, const Json& row, Request request) {
+  const Json& messages = *chat.messages;
+  const Json& tools = *chat.tools;
   const std::vector<size_t> turns = turns_to_answer(messages, count_present(row, {"target_message"}) > 0);
   const std::string name = request.custom_id;
   request.route = openai::kChatRoute;
@@ -177,6 +171,8 @@ void RequestReader::add_turns(const Json& messages, const Json& tools, const Jso
     request.body["tools"] = tools;
     copy_present(row, request.body, {"tool_choice", "parallel_tool_calls"});
   }
+  for (const auto& [argument, value] : chat.template_args)
+    request.body["chat_template_kwargs"][argument] = parse_json(value, argument);
   for (size_t i = last_turn_only_ ? turns.size() - 1 : 0; i < turns.size(); ++i) {
     Json& context = request.body["messages"];
     while (context.size() < turns[i]) context.push_back(messages[context.size()]);

@@ -7,8 +7,8 @@
 
 #include "shoal/api/recipe.h"
 #include "shoal/base/json.h"
-#include "shoal/data/options.h"
-#include "shoal/data/readers/record_reader.h"
+#include "shoal/data/rows/row_reader.h"
+#include "shoal/data/rows/survey.h"
 
 namespace shoal::batch {
 
@@ -24,11 +24,13 @@ struct Request {
   Json carried = Json::object();  // what its record keeps for scoring
 };
 
-// One pass over the files. Reads the recipe's `columns`, `turns` and `limit`.
+// One pass over the files. Reads the recipe's `turns` and `limit`, and how it reads rows.
 class RequestReader {
  public:
   // Without `has_template`, prompt and completion rows are continued as plain text, as they are trained.
-  RequestReader(const Recipe& recipe, std::vector<Path> files, bool has_template, Reporter& reporter);
+  // `codec` is the model's, if shoal loads it.
+  RequestReader(const Recipe& recipe, std::vector<Path> files, bool has_template, Reporter& reporter,
+                const std::optional<TextCodec>& codec = std::nullopt);
 
   // A bad row is a request with a fault. Throws InputError for a fault of a whole file.
   std::optional<Request> next();
@@ -36,12 +38,14 @@ class RequestReader {
  private:
   bool read_row();
   void add_batch_line(const Json& row, Request request);
-  void add_data_row(Json row, Request request);
-  void add_turns(const Json& messages, const Json& tools, const Json& row, Request request);
+  void add_data_row(const Json& row, Request request);
+  void add_turns(const ChatRow& chat, const Json& row, Request request);
 
-  DataOptions options_;
+  std::optional<TextCodec> codec_;
+  RowReader row_reader_;
   RecordReader reader_;
-  bool has_template_;
+  Reporter& reporter_;
+  RowSurvey survey_;
   bool last_turn_only_;
   std::optional<int64_t> limit_;
   int64_t rows_ = 0;

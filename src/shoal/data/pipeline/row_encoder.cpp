@@ -23,7 +23,6 @@ RowEncoder::RowEncoder(const DataOptions& options, const DataContext& context, b
   } catch (const InputError&) {
     eos_ = context.eos_id;  // eos() complains if a row turns out to need it
   }
-  tool_support_ = find_tool_support(*codec_);
   const Tokenizer& tokenizer = codec_->tokenizer();
   const std::vector<int32_t> bare = tokenizer.encode("a", false);
   const std::vector<int32_t> dressed = tokenizer.encode("a", true);
@@ -78,9 +77,10 @@ Layout RowEncoder::layout_of(const RowContent& row, DocumentPart part) const {
 
 void RowEncoder::append_text(std::string_view text, bool starts_document, Piece& piece) const {
   const Tokenizer& tokenizer = codec().tokenizer();
-  if (starts_document) piece.ids = opening_;
   if (starts_document || !adds_leading_space_) {
     const std::vector<int32_t> ids = tokenizer.encode(text, false);
+    const bool has_opening = std::ranges::mismatch(opening_, ids).in1 == opening_.end();
+    if (starts_document && !has_opening) piece.ids = opening_;
     piece.ids.insert(piece.ids.end(), ids.begin(), ids.end());
   } else {
     // Such a tokenizer would insert a space in mid-document. A line end takes it instead, and is left out.
@@ -93,8 +93,15 @@ void RowEncoder::append_text(std::string_view text, bool starts_document, Piece&
 
 void RowEncoder::append(const TextRow& row, Piece& piece) const {
   append_text(row.text, piece.part.first, piece);
-  if (piece.part.last) piece.ids.push_back(eos());
+  if (piece.part.last) end_once(eos(), 0, piece);
   piece.labels = piece.ids;
+  if (!has_template()) return;
+  const auto is_marker = [&](int32_t id) {
+    return id != eos_ && std::ranges::binary_search(codec().turn_markers(), id) &&
+           std::ranges::count(opening_, id) == 0;
+  };
+  if (std::ranges::any_of(piece.ids, is_marker) || (eos_ && std::ranges::count(piece.ids, *eos_) > 1))
+    piece.notes.emplace_back("turn markers and special tokens inside a document are read as those tokens");
 }
 
 // The prompt is encoded alone, as it will be when the model is asked to complete it.
@@ -102,21 +109,20 @@ void RowEncoder::append(const PairRow& row, Piece& piece) const {
   append_text(row.prompt, true, piece);
   const size_t prompt_size = piece.ids.size();
   append_text(row.completion, row.prompt.empty(), piece);
-  piece.ids.push_back(eos());
+  end_once(row.is_templated ? codec().end_of_answer() : eos(), prompt_size, piece);
   piece.labels = piece.ids;
   std::fill_n(piece.labels.begin(), prompt_size, kNoTarget);
 }
 
 void RowEncoder::append(const ChatRow& row, Piece& piece) const {
-  TrainingTokens tokens = codec().encode_for_training(*row.messages, *row.tools);
+  TrainingTokens tokens = codec().encode_for_training(*row.messages, *row.tools, row.template_args);
   piece.ids = std::move(tokens.ids);
   piece.labels = piece.ids;
   for (size_t i = 0; i < piece.labels.size(); ++i) {
     if (!tokens.is_target[i]) piece.labels[i] = kNoTarget;
   }
   piece.is_conversation = true;
-  piece.omits_calls = tokens.has_tool_calls && !tool_support_.renders_calls;
-  piece.omits_tools = tokens.has_tools && !tool_support_.renders_tools;
+  piece.notes = std::move(tokens.notes);
 }
 
 void RowEncoder::append(const IdsRow& row, Piece& piece) const {
@@ -126,6 +132,20 @@ void RowEncoder::append(const IdsRow& row, Piece& piece) const {
   if (piece.layout == Layout::packed && piece.ids.back() != eos()) {
     piece.ids.push_back(eos());
     piece.labels.push_back(piece.labels.back() == kNoTarget ? kNoTarget : eos());
+  }
+}
+
+// The ids from `from` on may have their end already, and a line break after it.
+void RowEncoder::end_once(int32_t end, size_t from, Piece& piece) const {
+  const auto is_blank = [&](int32_t id) {
+    return codec().tokenizer().token_bytes(id).find_first_not_of(" \n") == std::string::npos && id != end;
+  };
+  size_t size = piece.ids.size();
+  while (size > from && is_blank(piece.ids[size - 1])) --size;
+  if (size > from && piece.ids[size - 1] == end) {
+    piece.ids.resize(size);
+  } else {
+    piece.ids.push_back(end);
   }
 }
 

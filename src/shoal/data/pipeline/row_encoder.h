@@ -8,7 +8,6 @@
 
 #include "shoal/data/options.h"
 #include "shoal/data/pipeline/row_kinds.h"
-#include "shoal/text/reply_format.h"
 
 namespace shoal {
 
@@ -34,6 +33,7 @@ struct Piece {
   DocumentPart part;
   // A conversation's turns may end in an EOS, which must not hide a question from its answer.
   bool is_conversation = false;
+  std::vector<std::string> notes;  // see RowSurvey
   // The row has these, and the chat template does not write them.
   bool omits_calls = false;
   bool omits_tools = false;
@@ -64,6 +64,7 @@ class RowEncoder {
   void append(const PairRow& row, Piece& piece) const;
   void append(const ChatRow& row, Piece& piece) const;
   void append(const IdsRow& row, Piece& piece) const;
+  void end_once(int32_t end, size_t from, Piece& piece) const;
   void end_with_eos(Piece& piece) const;
   void check_ids(const std::vector<int32_t>& ids) const;
 
@@ -77,7 +78,6 @@ class RowEncoder {
   std::vector<int32_t> opening_;  // what the tokenizer puts before a text: a BOS, or nothing
   bool adds_leading_space_ = false;
   std::vector<uint32_t> target_bytes_;  // by id
-  ToolSupport tool_support_;
 };
 
 }  // namespace shoal

@@ -10,6 +10,37 @@
 namespace shoal {
 namespace {
 
+// Columns that rows/ reads, or takes as a sign of a second reading, and that never make a row by themselves.
+constexpr auto kSideColumns = std::to_array<std::string_view>({"response",
+                                                               "context",
+                                                               "contexts",
+                                                               "passage",
+                                                               "paragraph",
+                                                               "article",
+                                                               "choices",
+                                                               "options",
+                                                               "system_prompt",
+                                                               "system_message",
+                                                               "chat_template_kwargs",
+                                                               "chosen",
+                                                               "label",
+                                                               "kto_tag",
+                                                               "desirable",
+                                                               "is_correct",
+                                                               "correct",
+                                                               "attention_mask",
+                                                               "assistant_masks",
+                                                               "assistant_mask",
+                                                               "completion_mask",
+                                                               "loss_mask",
+                                                               "label_text",
+                                                               "class",
+                                                               "intent",
+                                                               "target",
+                                                               "sentiment",
+                                                               "summary",
+                                                               "translation"});
+
 // The index of the column that `source` means, or the number of columns.
 size_t find_source_column(const std::vector<std::string>& names, const std::vector<std::string>& folded_names,
                           const std::string& source, const std::string& folded_source,
@@ -27,8 +58,11 @@ size_t find_source_column(const std::vector<std::string>& names, const std::vect
 }  // namespace
 
 std::vector<std::string> standard_columns() {
-  return {"text",        "prompt", "completion", "messages",  "tools",  "conversations", "system",
-          "instruction", "input",  "output",     "input_ids", "labels", "functions",     "history"};
+  std::vector<std::string> names = {
+      "text",  "prompt", "completion", "messages", "tools",     "conversations", "system",   "instruction",
+      "input", "output", "input_ids",  "labels",   "functions", "history",       "question", "answer"};
+  names.insert(names.end(), kSideColumns.begin(), kSideColumns.end());
+  return names;
 }
 
 std::vector<ColumnRename> parse_column_renames(std::string_view text,
@@ -38,7 +72,7 @@ std::vector<ColumnRename> parse_column_renames(std::string_view text,
     const std::string_view pair = text.substr(0, text.find(','));
     text.remove_prefix(std::min(pair.size() + 1, text.size()));
     const size_t equals = pair.find('=');
-    if (equals == std::string_view::npos || strip_blanks(pair.substr(equals + 1)).empty()) {
+    if (equals == std::string_view::npos) {
       fail_input("--columns takes pairs such as prompt=question,completion=answer, not '{}'", pair);
     }
     const std::string target = fold_name(pair.substr(0, equals));
@@ -47,13 +81,14 @@ std::vector<ColumnRename> parse_column_renames(std::string_view text,
       if (std::ranges::count(standard, fold_name(source)) > 0) {
         fail_input("--columns: the standard name comes first; write {}={}", fold_name(source), target);
       }
-      fail_input("--columns: '{}' is not one of {}{}", target, comma_list(standard),
-                 did_you_mean(target, standard));
+      fail_input(
+          "--columns: '{}' is not a column that shoal reads, such as prompt, completion, messages or text{}",
+          target, did_you_mean(target, standard));
     }
     if (std::ranges::count(renames, target, &ColumnRename::target) > 0) {
       fail_input("--columns names '{}' twice", target);
     }
-    renames.push_back({target, source});
+    if (!source.empty()) renames.push_back({target, source});
   }
   return renames;
 }
@@ -75,9 +110,15 @@ bool ColumnMap::wants(std::string_view name) const {
   return std::ranges::count(rules_, fold_name(name), &Rule::folded_source) > 0;
 }
 
+bool ColumnMap::marks_a_row(std::string_view name) const {
+  const auto rule = std::ranges::find(rules_, fold_name(name), &Rule::folded_source);
+  return rule != rules_.end() && (rule->required || std::ranges::count(kSideColumns, rule->target) == 0);
+}
+
 bool ColumnMap::takes_list(std::string_view name) const {
-  constexpr std::array<std::string_view, 7> kLists = {"messages",      "tools",     "functions", "history",
-                                                      "conversations", "input_ids", "labels"};
+  constexpr auto kLists = std::to_array<std::string_view>(
+      {"messages", "tools", "functions", "history", "conversations", "input_ids", "labels", "attention_mask",
+       "assistant_masks", "assistant_mask", "completion_mask", "loss_mask"});
   const auto rule = std::ranges::find(rules_, fold_name(name), &Rule::folded_source);
   return rule != rules_.end() && std::ranges::count(kLists, rule->target) > 0;
 }
@@ -109,9 +150,12 @@ Json ColumnMap::rename(Json row, const std::string& place) const {
   for (size_t column = 0; column < names.size(); ++column) {
     const std::vector<const Rule*>& rules = rules_of[column];
     if (rules.empty()) {
-      renamed.emplace(names[column], std::move(*values[column]));
+      const bool is_replaced = std::ranges::count(rules_, names[column], &Rule::target) > 0;
+      renamed.emplace(names[column] + (is_replaced ? " (the file's own)" : ""), std::move(*values[column]));
       continue;
     }
+    if (rules.back()->target == "text" && values[column]->is_number())
+      *values[column] = values[column]->dump();
     for (size_t i = 0; i + 1 < rules.size(); ++i) renamed[rules[i]->target] = *values[column];
     renamed[rules.back()->target] = std::move(*values[column]);
   }

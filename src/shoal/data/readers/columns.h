@@ -15,6 +15,10 @@ class ColumnMap {
 
   bool wants(std::string_view name) const;
 
+  // Whether a file that has this name is likely to be a table of rows. Prose and wrappers have a `context`
+  // too.
+  bool marks_a_row(std::string_view name) const;
+
   // Whether the column is delivered as one that may hold a list.
   bool takes_list(std::string_view name) const;
 

@@ -3,6 +3,7 @@
 #include "shoal/text/chat/answers.h"
 
 #include <algorithm>
+#include <array>
 
 #include "shoal/text/jinja/printing.h"
 #include "shoal/text/reply_format.h"
@@ -93,7 +94,10 @@ Text following_on(std::string_view opener, const Text& answer, const Value& mess
 class AnswerFinder {
  public:
   AnswerFinder(const Conversation& conversation, Render render)
-      : messages_(conversation.messages), answers_(conversation.answers), render_(std::move(render)) {}
+      : messages_(conversation.messages),
+        answers_(conversation.answers),
+        sources_(conversation.sources),
+        render_(std::move(render)) {}
 
   TrainingText run() {
     const size_t last = answers_.back();
@@ -109,10 +113,20 @@ class AnswerFinder {
       Rendering whole = render_(messages_, false);
       if (whole.text.view().starts_with(result.text.view())) result.text = std::move(whole.text);
     }
+    for (const auto& [begin, end, number] : result.text.foreign()) {
+      const Source& source = sources_[number];
+      if (is_message_text(source) && !source.is_target &&
+          std::ranges::binary_search(answers_, source.message))
+        result.context.push_back({begin, end});
+    }
     return result;
   }
 
  private:
+  static bool is_message_text(const Source& source) {
+    return source.kind == Source::Kind::content || source.kind == Source::Kind::reasoning;
+  }
+
   TrainingText after_prompt(const Rendering& prompt, const Rendering& finished) {
     const size_t last = answers_.back();
     TrainingText result{.text = prompt.text, .prompt_size = prompt.text.size()};
@@ -137,9 +151,8 @@ class AnswerFinder {
   }
 
   Span answer_in(const Rendering& rendering, size_t index) {
-    const Conversation probe = probe_conversation();
     const std::span<const Value> before =
-        index > 0 ? messages_.first(index) : std::span(probe.messages).first(1);
+        index > 0 ? messages_.first(index) : std::span<const Value>(&question_, 1);
     const auto [opener, is_new] =
         openers_.try_emplace(std::string(field(before.back(), "role").text().view()));
     if (is_new) opener->second = opener_of(render_(before, true), before);
@@ -150,7 +163,29 @@ class AnswerFinder {
     const std::optional<Span> visited = visited_turn(rendering, index);
     const Span turn = visited ? *visited : appended_turn(rendering, index);
     const size_t begin = turn.begin + header_size(rendering.text.slice(turn.begin, turn.end), opener);
-    return {.begin = begin, .end = begin + answer_size(rendering.text.slice(begin, turn.end))};
+    const Text answer = rendering.text.slice(begin, turn.end);
+    return {.begin = begin, .end = begin + answer_size(answer.slice(0, size_without_results(answer, index)))};
+  }
+
+  // Gemma 4 writes a call's result inside the caller's turn. The answer is what it writes while there is
+  // none.
+  size_t size_without_results(const Text& answer, size_t index) const {
+    const auto is_later = [&](const jinja::Foreign& text) {
+      return is_message_text(sources_[text.source]) && sources_[text.source].message > index;
+    };
+    const auto is_call = [&](const jinja::Foreign& text) {
+      return sources_[text.source].kind == Source::Kind::call;
+    };
+    const auto later = std::ranges::find_if(answer.foreign(), is_later);
+    const auto call = std::ranges::find_if(answer.foreign(), is_call);
+    const size_t size = later == answer.foreign().end() ? answer.size() : later->begin;
+    if (call >= later) return size;
+    if (later == answer.foreign().end()) return size;
+    const Text alone = render_(std::array{question_, messages_[index]}, false).text;
+    const auto same_call = std::ranges::find_if(alone.foreign(), is_call);
+    if (same_call == alone.foreign().end()) return size;
+    return std::min(size, call->begin + point_of_departure(alone.view().substr(same_call->begin),
+                                                           answer.view().substr(call->begin)));
   }
 
   // For a template with no loop over the messages: what one more message adds to the text.
@@ -167,7 +202,9 @@ class AnswerFinder {
 
   std::span<const Value> messages_;
   std::span<const size_t> answers_;
+  std::span<const Source> sources_;
   Render render_;
+  Value question_ = probe_question();
   std::map<std::string, std::string> openers_;  // by the role of the message before
 };
 

@@ -15,6 +15,7 @@ using Render =
 struct TrainingText {
   jinja::Text text;
   std::vector<jinja::Span> answers;  // in order, each with the end of its turn
+  std::vector<jinja::Span> context;  // parts of those that are not to be trained
   size_t prompt_size = 0;  // up to here the text is the prompt that serving would give the last answer
 };
 

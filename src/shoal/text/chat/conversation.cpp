@@ -1,9 +1,13 @@
 #include "shoal/text/chat/conversation.h"
 
 #include <algorithm>
-#include <array>
 
+#include "shoal/base/json.h"
+#include "shoal/base/json_members.h"
+#include "shoal/text/chat/messages.h"
 #include "shoal/text/jinja/from_json.h"
+#include "shoal/text/jinja/printing.h"
+#include "shoal/text/reply_format.h"
 
 namespace shoal::chat {
 namespace {
@@ -19,124 +23,137 @@ void put(Entries& entries, std::string_view name, Value value) {
   set_entry(entries, Value::string(name), std::move(value));
 }
 
-Value plain_message(std::string_view role, std::string_view content, int tag) {
-  Entries entries;
-  put(entries, "role", Value::string(role));
-  put(entries, "content", Value(Text::from_outside(content)));
-  return Value(std::move(entries), tag);
-}
-
-// A string is parsed; a blank one counts as absent.
-Value parsed_if_string(const Value& value, std::string_view name) {
-  if (!value.is(Type::text)) return value;
-  if (jinja::kept_by_strip(value.text().view()).end == 0) return {};
-  return from_json_text(value.text().view(), name, Origin::foreign);
-}
-
-const Items& require_array(const Value& value, std::string_view name) {
-  if (!value.is(Type::list)) fail_input("{} must be a list, not {}", name, value.type_name());
-  return value.list().items;
-}
-
-// A tool or a tool call as {"type": "function", "function": {...}}. A call's id stays outside.
-Value wrapped_function(const Value& item, std::string_view name) {
-  if (!item.is(Type::dict)) fail_input("each of {} must be an object, not {}", name, item.type_name());
-  const bool is_wrapped = field(item, "function").is(Type::dict);
-  const Value type = field(item, "type");
-  if (type.is_present() && (is_wrapped || !type.is_string("function"))) return item;
-  Entries outer;
-  Entries inner;
-  put(outer, "type", Value::string("function"));
-  for (const auto& entry : item.dict().entries) {
-    if (entry.first.is_string("type")) continue;
-    (is_wrapped || entry.first.is_string("id") ? outer : inner).push_back(entry);
-  }
-  if (!is_wrapped) put(outer, "function", Value(std::move(inner)));
-  return Value(std::move(outer));
-}
-
-Value normal_tools(const Value& given) {
-  const Value tools = parsed_if_string(given, "tools");
-  if (!tools.is_present()) return Value::none();
-  Items items = require_array(tools, "tools");
-  for (Value& tool : items) tool = wrapped_function(tool, "tools");
-  return Value(std::move(items));
-}
-
-Value normal_tool_call(const Value& given) {
-  const Value call = wrapped_function(given, "tool_calls");
-  const Value function = field(call, "function");
-  if (!field(function, "name").is(Type::text)) fail_input("a tool call needs a function name");
-  const Value arguments = parsed_if_string(field(function, "arguments"), "arguments");
-  Entries inner = function.dict().entries;
-  put(inner, "arguments", arguments.is_present() ? arguments : Value(Entries()));
-  Entries outer = call.dict().entries;
-  put(outer, "function", Value(std::move(inner)));
-  return Value(std::move(outer));
-}
-
-bool is_text_part(const Value& part) {
-  return field(part, "text").is(Type::text) && field(part, "type").is(Type::text);
-}
-
-// A tool's result may be any JSON value. Other content is text.
-Value normal_content(const Value& content, bool is_tool_result) {
-  if (!content.is_present()) return Value::string("");
-  if (content.is(Type::text)) return content;
-  if (content.is(Type::list) && std::ranges::all_of(content.list().items, is_text_part) &&
-      (content.truth() || !is_tool_result)) {
-    Text joined;
-    for (const Value& part : content.list().items) joined.append(field(part, "text").text());
-    return Value(std::move(joined));
-  }
-  if (!is_tool_result) fail_input("content must be a string or a list of text parts");
-  return content;
+Value with_entry(const Value& dict, std::string_view name, Value value) {
+  Entries entries = dict.dict().entries;
+  put(entries, name, std::move(value));
+  return Value(std::move(entries));
 }
 
 // Templates spell special tokens with the usual roles, as in '<|' + role + '|>', so those are not foreign.
-Value normal_role(const Value& role) {
-  static constexpr std::array kRoles = {"system",  "developer", "user",        "assistant",   "tool",
-                                        "ipython", "function",  "observation", "tool_results"};
-  if (!role.is(Type::text)) fail_input("expected an object with a \"role\" that is a string");
-  const bool is_usual = std::ranges::any_of(kRoles, [&](const char* name) { return role.is_string(name); });
-  return is_usual ? Value::string(role.text().view()) : role;
+Value role_value(const std::string& role) {
+  const bool is_usual = role == "system" || role == "user" || role == "assistant" || role == "tool";
+  return is_usual ? Value::string(role) : Value(Text::from_outside(role));
 }
 
-// Templates know reasoning by two names, and transformers fills both from any of three.
-void alias_reasoning(const Value& message, Entries& entries) {
-  for (const char* name : {"reasoning_content", "thinking", "reasoning"}) {
-    const Value reasoning = field(message, name);
-    if (!reasoning.is_present()) continue;
-    if (!field(message, "thinking").is_present()) put(entries, "thinking", reasoning);
-    put(entries, "reasoning_content", reasoning);
-    return;
+class ConversationMaker {
+ public:
+  explicit ConversationMaker(bool calls_as_text) : calls_as_text_(calls_as_text) {}
+
+  void add_message(const Json& message) {
+    is_target_ = is_answer(message);
+    if (is_target_) result.answers.push_back(result.messages.size());
+    Entries entries;
+    for (const auto& [key, value] : message.items()) {
+      if (key == "role") {
+        put(entries, key, role_value(value));
+      } else if (key == "content") {
+        put(entries, key, content_of(message));
+      } else if (key == "tool_calls") {
+        put(entries, key, calls_in(value));
+      } else if (key == "reasoning_content") {
+        // Templates know reasoning by three names.
+        const Value reasoning = follow(Source::Kind::reasoning, value);
+        for (const char* name : {"reasoning_content", "thinking", "reasoning"}) put(entries, name, reasoning);
+      } else if (is_standard_key(key) || (key == "name" && message["role"] == "tool")) {
+        put(entries, key, from_json(value, Origin::foreign));
+      } else {
+        entries.emplace_back(Value(Text::from_outside(key)), follow(Source::Kind::key, value, key));
+      }
+    }
+    if (!message.contains("content")) put(entries, "content", Value::string(""));
+    if (calls_as_text_ && message.contains("tool_calls")) move_calls_into_text(entries);
+    result.messages.emplace_back(std::move(entries), static_cast<int>(result.messages.size()));
   }
-}
 
-Value normal_message(const Value& message, size_t index) {
-  const Value role = normal_role(field(message, "role"));
-  const Value given_calls = parsed_if_string(field(message, "tool_calls"), "tool_calls");
-  Items calls = given_calls.is_present() ? require_array(given_calls, "tool_calls") : Items();
-  for (Value& call : calls) call = normal_tool_call(call);
+  // Templates write what they choose of a schema, so only a tool's name is followed.
+  void add_tools(const Json& tools) {
+    is_target_ = false;
+    Items items;
+    for (const Json& tool : tools) {
+      items.push_back(from_json(tool, Origin::foreign));
+      const Json& name = member(member(tool, "function"), "name");
+      if (!name.is_string()) continue;
+      const Value named =
+          with_entry(field(items.back(), "function"), "name", follow(Source::Kind::tool, name, name));
+      items.back() = with_entry(items.back(), "function", named);
+    }
+    result.tools = Value(std::move(items));
+  }
 
-  Entries entries = message.dict().entries;
-  put(entries, "role", role);
-  const bool is_tool_result =
-      !role.is_string("user") && !role.is_string("assistant") && !role.is_string("system");
-  put(entries, "content", normal_content(field(message, "content"), is_tool_result));
-  put(entries, "tool_calls", calls.empty() ? Value::none() : Value(std::move(calls)));
-  alias_reasoning(message, entries);
-  std::erase_if(entries, [](const auto& entry) { return !entry.second.is_present(); });
-  return Value(std::move(entries), static_cast<int>(index));
-}
+  Conversation result;
 
-bool is_trained(const Value& message) {
-  if (!field(message, "role").is_string("assistant")) return false;
-  const Value weight = field(message, "weight");
-  if (!weight.is_present()) return true;
-  if (!weight.is_number() || (weight.real() != 0 && weight.real() != 1)) fail_input("weight must be 0 or 1");
-  return weight.truth();
-}
+ private:
+  Value follow(Source::Kind kind, const Json& given, const std::string& name = "") {
+    Value value = from_json(given, Origin::foreign, static_cast<int>(result.sources.size()));
+    result.sources.push_back({kind, result.messages.size(), is_target_, name, value});
+    return value;
+  }
+
+  Value content_of(const Json& message) {
+    const Json& content = message["content"];
+    if (message["role"] != "assistant") {
+      const bool has_weights =
+          content.is_array() && (message["role"] == "user" || message["role"] == "system");
+      return follow(Source::Kind::content, has_weights ? Json(text_of(message)) : content);
+    }
+    if (content.is_string()) return Value(answer_text(content));
+    Text joined;
+    for (const Json& part : content) {
+      const size_t first = result.sources.size();
+      if (joined.size() > 0) joined.append("\n", true);
+      joined.append(answer_text(part["text"]));
+      for (size_t i = first; i < result.sources.size(); ++i)
+        result.sources[i].is_target = part["weight"] == 1;
+    }
+    return Value(std::move(joined));
+  }
+
+  // Templates take all up to the last </think> for reasoning.
+  Text answer_text(const std::string& text) {
+    const size_t close = text.rfind(kThinkClose);
+    if (close == std::string::npos) return follow(Source::Kind::content, text).text();
+    const size_t end = close + kThinkClose.size();
+    Text whole = follow(Source::Kind::reasoning, text.substr(0, end)).text();
+    whole.append(follow(Source::Kind::content, text.substr(end)).text());
+    return whole;
+  }
+
+  Value calls_in(const Json& calls) {
+    Items items;
+    for (const Json& call : calls) {
+      const Json& function = call["function"];
+      const Json arguments = parsed_if_text(function["arguments"], "arguments");
+      const Value followed =
+          follow(Source::Kind::call,
+                 Json::array({function["name"], arguments.is_null() ? Json::object() : arguments}),
+                 function["name"]);
+      const Value given = from_json(call, Origin::foreign);
+      const Value named = with_entry(field(given, "function"), "name", followed.list().items[0]);
+      items.push_back(
+          with_entry(given, "function", with_entry(named, "arguments", followed.list().items[1])));
+    }
+    return Value(std::move(items));
+  }
+
+  static void move_calls_into_text(Entries& entries) {
+    const Value message(entries);
+    Text text = to_text(field(message, "content"));
+    jinja::Budget budget(jinja::kMaxSteps);
+    const Value calls = field(message, "tool_calls");
+    for (const Value& call : calls.list().items) {
+      Entries written;
+      for (const char* key : {"name", "arguments"}) put(written, key, field(field(call, "function"), key));
+      text.append(fmt::format("{}{}\n", text.size() > 0 ? "\n" : "", kHermesOpen));
+      text.append(to_json(Value(std::move(written)), {}, budget));
+      text.append(fmt::format("\n{}", kHermesClose));
+    }
+    put(entries, "content", Value(std::move(text)));
+    std::erase_if(entries, [](const auto& entry) { return entry.first.is_string("tool_calls"); });
+  }
+
+  bool calls_as_text_;
+  bool is_target_ = false;
+};
 
 }  // namespace
 
@@ -145,27 +162,30 @@ Value field(const Value& dict, std::string_view name) {
   return found != nullptr ? *found : Value();
 }
 
-Conversation normalize(const Json& messages, const Json& tools, const std::optional<std::string>& system) {
-  const Items given = require_array(from_json(messages, Origin::foreign), "messages");
-  if (given.empty()) fail_input("messages is empty");
-  Conversation result{.tools = normal_tools(from_json(tools, Origin::foreign))};
-  const auto is_system = [](const Value& message) { return field(message, "role").is_string("system"); };
-  if (system && std::ranges::none_of(given, is_system))
-    result.messages.push_back(plain_message("system", *system, 0));
-  for (size_t i = 0; i < given.size(); ++i) {
+Conversation make_conversation(const Json& messages, const Json& tools,
+                               const std::optional<std::string>& system, bool calls_as_text) {
+  ConversationMaker maker(calls_as_text);
+  const auto is_system = [](const Json& message) { return message["role"] == "system"; };
+  if (system && std::ranges::none_of(messages, is_system)) {
+    maker.add_message({{"role", "system"}, {"content", *system}});
+    maker.result.added_messages = 1;
+  }
+  for (size_t i = 0; i < messages.size(); ++i) {
     try {
-      if (is_trained(given[i])) result.answers.push_back(result.messages.size());
-      result.messages.push_back(normal_message(given[i], result.messages.size()));
+      maker.add_message(messages[i]);
     } catch (const InputError& error) {
       fail_input("message {}: {}", i + 1, error.what());
     }
   }
-  return result;
+  if (!tools.is_null()) maker.add_tools(tools);
+  return std::move(maker.result);
 }
 
-Conversation probe_conversation() {
-  return {.messages = {plain_message("user", "Hello", 0), plain_message("assistant", "Hi", 1)},
-          .answers = {1}};
+Value probe_question() {
+  Entries entries;
+  put(entries, "role", Value::string("user"));
+  put(entries, "content", Value(Text::from_outside("Hello")));
+  return Value(std::move(entries), 0);
 }
 
 }  // namespace shoal::chat

@@ -6,11 +6,12 @@ namespace shoal::chat {
 namespace {
 
 // A merge across the end of the prompt would train the last answer after ids that serving never sends.
-Encoding encode_after_prompt(const Tokenizer& tokenizer, const TrainingText& text) {
-  Encoding joint = encode_rendered(tokenizer, text.text);
-  Encoding apart = encode_rendered(tokenizer, text.text.slice(0, text.prompt_size));
+Encoding encode_after_prompt(const Tokenizer& tokenizer, std::span<const TokenId> turn_markers,
+                             const TrainingText& text) {
+  Encoding joint = encode_rendered(tokenizer, turn_markers, text.text);
+  Encoding apart = encode_rendered(tokenizer, turn_markers, text.text.slice(0, text.prompt_size));
   if (std::ranges::mismatch(apart.ids, joint.ids).in1 == apart.ids.end()) return joint;
-  const Encoding rest = encode_rendered(tokenizer, text.text.slice(text.prompt_size));
+  const Encoding rest = encode_rendered(tokenizer, turn_markers, text.text.slice(text.prompt_size));
   apart.ids.insert(apart.ids.end(), rest.ids.begin(), rest.ids.end());
   for (const auto& [begin, end] : rest.offsets) {
     apart.offsets.push_back({.begin = text.prompt_size + begin, .end = text.prompt_size + end});
@@ -38,15 +39,16 @@ size_t after_blank_tokens(const Tokenizer& tokenizer, const std::vector<TokenId>
 
 }  // namespace
 
-Encoding encode_rendered(const Tokenizer& tokenizer, const jinja::Text& text) {
+Encoding encode_rendered(const Tokenizer& tokenizer, std::span<const TokenId> turn_markers,
+                         const jinja::Text& text) {
   std::vector<ByteRange> literal;
-  for (const auto& [begin, end] : text.foreign()) literal.push_back({.begin = begin, .end = end});
-  return tokenizer.encode_with_offsets(text.view(), {.literal = literal});
+  for (const auto& [begin, end, source] : text.foreign()) literal.push_back({.begin = begin, .end = end});
+  return tokenizer.encode_with_offsets(text.view(), {.literal = literal, .literal_tokens = turn_markers});
 }
 
-TrainingTokens mark_targets(const Tokenizer& tokenizer, std::span<const TokenId> stop_tokens,
-                            const TrainingText& text) {
-  const Encoding encoding = encode_after_prompt(tokenizer, text);
+TrainingTokens mark_targets(const Tokenizer& tokenizer, std::span<const TokenId> turn_markers,
+                            std::span<const TokenId> stop_tokens, const TrainingText& text) {
+  const Encoding encoding = encode_after_prompt(tokenizer, turn_markers, text);
   const std::vector<TokenId>& ids = encoding.ids;
   const auto is_stop = [&](size_t i) {
     return i < ids.size() && std::ranges::count(stop_tokens, ids[i]) > 0;
@@ -64,6 +66,12 @@ TrainingTokens mark_targets(const Tokenizer& tokenizer, std::span<const TokenId>
     if (stopped || (i > 0 && is_stop(i - 1)) || !is_stop(next)) continue;
     for (; i <= next; ++i) is_target[i] = true;
   }
+  for (const jinja::Span& context : text.context) {
+    for (size_t i = first_token_from(tokenizer, encoding, context.begin);
+         i < ids.size() && encoding.offsets[i].begin < context.end; ++i) {
+      is_target[i] = false;
+    }
+  }
   return {.ids = ids, .is_target = std::move(is_target)};
 }
 
@@ -77,9 +85,20 @@ void end_last_answer(TrainingTokens& tokens, std::span<const TokenId> stop_token
   tokens.is_target.push_back(true);
 }
 
+std::optional<TokenId> quoted_marker(const Tokenizer& tokenizer, std::span<const TokenId> turn_markers,
+                                     const jinja::Text& text) {
+  for (const auto& [begin, end, source] : text.foreign()) {
+    const std::string_view part = text.view().substr(begin, end - begin);
+    for (const TokenId id : turn_markers) {
+      if (part.find(tokenizer.token(id)) != std::string::npos) return id;
+    }
+  }
+  return std::nullopt;
+}
+
 std::optional<TokenId> closing_token(const Tokenizer& tokenizer, const jinja::Text& text) {
   if (text.foreign().empty()) return std::nullopt;
-  const Encoding encoding = encode_rendered(tokenizer, text);
+  const Encoding encoding = encode_rendered(tokenizer, {}, text);
   const size_t i = after_blank_tokens(tokenizer, encoding.ids,
                                       first_token_from(tokenizer, encoding, text.foreign().back().end));
   if (i == encoding.ids.size() ||

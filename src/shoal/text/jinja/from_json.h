@@ -9,7 +9,8 @@ namespace shoal::jinja {
 // Whether strings, keys included, are marked as coming from outside the template.
 enum class Origin : uint8_t { own, foreign };
 
-Value from_json(const Json& json, Origin origin);
+// `source` numbers the foreign strings.
+Value from_json(const Json& json, Origin origin, int source = 0);
 
 // Throws InputError, starting with `where`, if the text is not JSON.
 Value from_json_text(std::string_view text, std::string_view where, Origin origin);

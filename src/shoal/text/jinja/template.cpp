@@ -323,6 +323,13 @@ class Evaluator {
   int depth_ = 0;
 };
 
+void add_spelling_of(const Node& node, Spelling& spelling) {
+  if (node.kind == Node::Kind::variable) spelling.variables.insert(node.name);
+  if (node.kind == Node::Kind::attribute) spelling.strings.insert(node.name);
+  if (node.value.is(Type::text)) spelling.strings.emplace(node.value.text().view());
+  for (const Node& child : node.children) add_spelling_of(child, spelling);
+}
+
 }  // namespace
 
 Template::Template(std::string_view source) : root_(std::make_shared<const Node>(parse(source))) {}
@@ -330,5 +337,7 @@ Template::Template(std::string_view source) : root_(std::make_shared<const Node>
 Rendering Template::render(Variables variables, int64_t max_steps) const {
   return Evaluator(std::move(variables), max_steps).render(*root_);
 }
+
+void Template::add_spelling(Spelling& spelling) const { add_spelling_of(*root_, spelling); }
 
 }  // namespace shoal::jinja

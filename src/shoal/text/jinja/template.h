@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 
 #include "shoal/text/jinja/value.h"
 
@@ -20,12 +21,20 @@ struct Rendering {
   std::vector<Visit> visits;  // in the order they ended
 };
 
+// What a template's source spells, whether or not a rendering gets there.
+struct Spelling {
+  std::set<std::string, std::less<>> variables;
+  std::set<std::string, std::less<>> strings;  // literal text, and the names of attributes
+};
+
 // Immutable, cheap to copy, and usable from many threads. Errors are InputErrors that start with "line N: ".
 class Template {
  public:
   explicit Template(std::string_view source);
 
   Rendering render(Variables variables, int64_t max_steps = kMaxSteps) const;
+
+  void add_spelling(Spelling& spelling) const;
 
  private:
   std::shared_ptr<const Node> root_;

@@ -30,15 +30,15 @@ Span kept_without(std::string_view text, const Predicate& is_stripped) {
 
 }  // namespace
 
-Text Text::from_outside(std::string_view bytes) {
-  Text text;
-  text.append(bytes, true);
+Text Text::from_outside(std::string_view bytes, int source) {
+  Text text(bytes);
+  text.mark({0, bytes.size(), source});
   return text;
 }
 
-void Text::mark(Span span) {
+void Text::mark(Foreign span) {
   if (span.begin == span.end) return;
-  if (!foreign_.empty() && foreign_.back().end == span.begin) {
+  if (!foreign_.empty() && foreign_.back().end == span.begin && foreign_.back().source == span.source) {
     foreign_.back().end = span.end;
   } else {
     foreign_.push_back(span);
@@ -54,16 +54,16 @@ void Text::append(std::string_view bytes, bool is_foreign) {
 void Text::append(const Text& other) {
   const size_t offset = size();
   append(other.view());
-  for (const Span& span : other.foreign_) mark({.begin = offset + span.begin, .end = offset + span.end});
+  for (const Foreign& span : other.foreign_) mark({offset + span.begin, offset + span.end, span.source});
 }
 
 Text Text::slice(size_t begin, size_t end) const {
   end = std::min(end, size());
   if (begin >= end) return {};
   Text part(view().substr(begin, end - begin));
-  auto span = std::ranges::upper_bound(foreign_, begin, {}, &Span::end);
+  auto span = std::ranges::upper_bound(foreign_, begin, {}, &Foreign::end);
   for (; span != foreign_.end() && span->begin < end; ++span) {
-    part.mark({.begin = std::max(span->begin, begin) - begin, .end = std::min(span->end, end) - begin});
+    part.mark({std::max(span->begin, begin) - begin, std::min(span->end, end) - begin, span->source});
   }
   return part;
 }
@@ -75,7 +75,9 @@ Text Text::map_characters(const std::function<std::string(std::string_view)>& re
     const std::string_view character = character_at(bytes_, at);
     while (span != foreign_.end() && span->end <= at) ++span;
     at += character.size();
-    result.append(rewrite(character), span != foreign_.end() && span->begin < at);
+    const size_t begin = result.size();
+    result.append(rewrite(character));
+    if (span != foreign_.end() && span->begin < at) result.mark({begin, result.size(), span->source});
   }
   return result;
 }

@@ -15,17 +15,24 @@ struct Span {
   bool operator==(const Span&) const = default;
 };
 
+// Bytes from outside the template. The caller numbers their sources, to learn which of them are written.
+struct Foreign {
+  size_t begin = 0;
+  size_t end = 0;
+  int source = 0;
+};
+
 // Growing past kMaxTextBytes throws InputError.
 class Text {
  public:
   Text() = default;
   explicit Text(std::string_view own) { append(own); }
-  static Text from_outside(std::string_view bytes);
+  static Text from_outside(std::string_view bytes, int source = 0);
 
   std::string_view view() const { return bytes_; }
   size_t size() const { return bytes_.size(); }
-  // The bytes from outside: in order, not empty and not touching.
-  const std::vector<Span>& foreign() const { return foreign_; }
+  // In order and not empty. Two that touch have different sources.
+  const std::vector<Foreign>& foreign() const { return foreign_; }
 
   void append(std::string_view bytes, bool is_foreign = false);
   void append(const Text& other);
@@ -35,10 +42,10 @@ class Text {
   Text map_characters(const std::function<std::string(std::string_view)>& rewrite) const;
 
  private:
-  void mark(Span span);
+  void mark(Foreign span);
 
   std::string bytes_;
-  std::vector<Span> foreign_;
+  std::vector<Foreign> foreign_;
 };
 
 // The UTF-8 character that starts at `at`, which is before the end. A stray byte counts as one character.

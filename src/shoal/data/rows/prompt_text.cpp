@@ -1,0 +1,123 @@
+#include "shoal/data/rows/prompt_text.h"
+
+#include <algorithm>
+
+#include "shoal/base/json.h"
+#include "shoal/base/json_members.h"
+#include "shoal/data/rows/row.h"
+
+namespace shoal {
+namespace {
+
+constexpr ColumnNames kPassageColumns = {"context", "contexts", "passage", "paragraph", "article"};
+constexpr ColumnNames kChoiceColumns = {"choices", "options"};
+
+std::string cell_text(const Json& cell) {
+  return cell.is_string() ? cell.get<std::string>() : dump_json(cell);
+}
+
+// A table holds a list as JSON, and a passage may merely start with a bracket.
+Json list_if_written_as_one(const Json& cell) {
+  if (!cell.is_string()) return cell;
+  const auto& text = cell.get_ref<const std::string&>();
+  const bool may_be_json = (text.starts_with('[') || text.starts_with('{')) && Json::accept(text);
+  return may_be_json ? parse_json(text, "a list") : cell;
+}
+
+std::string passage_text(const Json& cell) {
+  if (!cell.is_array()) return cell_text(cell);
+  std::string text;
+  for (const Json& item : cell) text = paragraphs(text, cell_text(item));
+  return text;
+}
+
+// "A. x", "(A) x" or "A) x" has its label.
+bool is_labelled(const std::string& choice) {
+  return std::ranges::any_of(ColumnNames{"A.", "A)", "A:", "(A)", "a)", "(a)"},
+                             [&](std::string_view label) { return choice.starts_with(label); });
+}
+
+std::string choices_text(const Json& cell, const Json& answer) {
+  const Json given = list_if_written_as_one(cell);
+  if (!given.is_structured()) return cell_text(given);
+  const Json& labels = member(given, "label");  // ARC's form
+  const Json& choices =
+      labels.is_array() && member(given, "text").size() == labels.size() ? given["text"] : given;
+  const std::string answer_text = answer.is_primitive() ? cell_text(answer) : "";
+  const auto is_answer = [&](const Json& choice) { return cell_text(choice) == answer_text; };
+  const bool is_index = !answer_text.empty() && answer_text.size() < 3 &&
+                        answer_text.find_first_not_of("0123456789") == std::string::npos &&
+                        (answer.is_number() || std::ranges::none_of(choices, is_answer));
+  constexpr size_t kLetters = 26;
+  const bool has_labels =
+      labels.is_array() || choices.is_object() || (!choices.empty() && is_labelled(cell_text(choices[0])));
+  if (is_index && !has_labels && std::stoul(answer_text) >= choices.size() &&
+      std::ranges::none_of(choices, is_answer)) {
+    fail_input(
+        "the answer is {}, but the {} choices are numbered from 0; lay them out with --prompt-template",
+        answer_text, choices.size());
+  }
+  std::string text;
+  size_t index = 0;
+  for (const auto& [key, choice] : choices.items()) {
+    std::string label =
+        is_index || choices.size() > kLetters ? key : std::string(1, static_cast<char>('A' + index));
+    if (has_labels) label = choices.is_object() ? key : index < labels.size() ? cell_text(labels[index]) : "";
+    text +=
+        fmt::format("{}{}{}{}", index > 0 ? "\n" : "", label, label.empty() ? "" : ". ", cell_text(choice));
+    ++index;
+  }
+  return text;
+}
+
+// Of every string in it, and not just of the longest: a question may well mention one of its choices.
+bool is_part_of(const Json& cell, const std::string& bare_prompt) {
+  if (!cell.is_structured()) return bare_prompt.find(bare_text(cell)) != std::string::npos;
+  return std::ranges::all_of(cell, [&](const Json& item) { return is_part_of(item, bare_prompt); });
+}
+
+}  // namespace
+
+std::string paragraphs(const std::string& first, const std::string& second) {
+  return first.empty() || second.empty() ? first + second : first + "\n\n" + second;
+}
+
+std::string prompt_with_context(Cells& cells, std::string_view column, const Json& answer) {
+  cells.use(column);
+  std::string prompt = text_member(cells.all(), column);
+  const auto is_new = [&](std::string_view name) {
+    return !cells.use(name).is_null() && cells.is_filled(name) && !is_part_of(cells[name], bare_text(prompt));
+  };
+  // Alpaca's input is often a word that its instruction has too.
+  if (column == "instruction" ? !cells.use("input").is_null() : column != "input" && is_new("input"))
+    prompt = paragraphs(prompt, passage_text(cells["input"]));
+  std::string passages;
+  for (const std::string_view name : kPassageColumns) {
+    if (is_new(name)) passages = paragraphs(passages, passage_text(cells[name]));
+  }
+  for (const std::string_view name : kChoiceColumns) {
+    // The labels are needed even if the question happens to name every choice.
+    if (cells.use(name).is_null() || !cells.is_filled(name)) continue;
+    const std::string choices = choices_text(cells[name], answer);
+    const bool is_laid_out = prompt.find('\n') != std::string::npos &&
+                             is_part_of(list_if_written_as_one(cells[name]), bare_text(prompt));
+    if (!is_laid_out) prompt = paragraphs(prompt, choices);
+  }
+  return paragraphs(passages, prompt);
+}
+
+void check_has_context(const Cells& cells, std::string_view column, const Json& prompt) {
+  for (const ColumnNames& names : {kPassageColumns, kChoiceColumns}) {
+    for (const std::string_view name : names) {
+      if (!cells.is_filled(name) || is_repeated_in(list_if_written_as_one(cells[name]), bare_text(prompt)))
+        continue;
+      throw AmbiguousRow(
+          fmt::format("`{0}` is not in the text of `{1}`, and cannot be given a place there. Put it into a "
+                      "message, or add "
+                      "--columns {0}= to leave it out.",
+                      name, column));
+    }
+  }
+}
+
+}  // namespace shoal

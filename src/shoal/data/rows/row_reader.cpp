@@ -1,0 +1,328 @@
+#include "shoal/data/rows/row_reader.h"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
+#include "shoal/base/json.h"
+#include "shoal/base/json_members.h"
+#include "shoal/base/wording.h"
+#include "shoal/data/readers/names.h"
+#include "shoal/data/rows/ids_row.h"
+#include "shoal/data/rows/kinds.h"
+#include "shoal/data/rows/prompt_text.h"
+#include "shoal/text/chat/messages.h"
+#include "shoal/text/chat/settings.h"
+#include "shoal/text/tokenizer.h"
+
+namespace shoal {
+namespace {
+
+Json plain_turn(std::string_view role, std::string content) {
+  return {{"role", role}, {"content", std::move(content)}};
+}
+
+bool is_turn(const Json& value) {
+  return member(value, "role").is_string() || member(value, "from").is_string();
+}
+
+// Whether a prompt or an answer is messages rather than text. A table holds those as JSON.
+bool is_turns(const Json& cell) {
+  if (!cell.is_string()) return cell.is_array() || is_turn(cell);
+  const auto& text = cell.get_ref<const std::string&>();
+  if (!text.starts_with("[{") || !Json::accept(text)) return false;
+  const auto is_message = [](const Json& turn) { return turn.contains("role") && turn.contains("content"); };
+  return std::ranges::all_of(parse_json(text, "messages"), is_message);
+}
+
+Json read_turns(const Json& cell, std::string_view column) {
+  if (cell.is_string()) return read_turns(parsed_if_text(cell, fmt::format("`{}`", column)), column);
+  if (is_turn(cell)) return read_turns(Json::array({cell}), column);
+  if (cell.empty()) fail_input("`{}` has no messages", column);
+  if (!cell.is_array()) fail_input("`{}` must be a list of messages, not {}", column, cell.type_name());
+  if (const auto other = std::ranges::find_if_not(cell, is_turn); other != cell.end()) {
+    fail_input("item {} of `{}` needs `role` and `content`, or `from` and `value`", other - cell.begin() + 1,
+               column);
+  }
+  return chat::standard_messages(cell);
+}
+
+Json read_history(const Json& history) {
+  Json turns = Json::array();
+  if (history.is_null() || history == Json("")) return turns;
+  if (history.is_array() && !history.empty() && is_turn(history[0])) return read_turns(history, "history");
+  constexpr std::string_view kShape = "`history` must be a list of [instruction, output] pairs of strings";
+  if (!history.is_array()) fail_input("{}", kShape);
+  for (const Json& pair : history) {
+    if (!pair.is_array() || pair.size() != 2 || !pair[0].is_string() || !pair[1].is_string())
+      fail_input("{}", kShape);
+    turns.push_back(plain_turn("user", pair[0]));
+    turns.push_back(plain_turn("assistant", pair[1]));
+  }
+  return turns;
+}
+
+TemplateArgs read_template_args(const Json& cell) {
+  const Json given = parsed_if_text(cell, "`chat_template_kwargs`");
+  if (!given.is_null() && !given.is_object())
+    fail_input("`chat_template_kwargs` must be an object, not {}", given.type_name());
+  TemplateArgs args;
+  for (const auto& [name, value] : given.items()) {
+    chat::check_argument_name(name);
+    if (!value.is_null()) args[name] = dump_json(value);
+  }
+  return args;
+}
+
+void refuse_blank_answers(const Json& messages) {
+  for (size_t i = 0; i < messages.size(); ++i) {
+    const Json& message = messages[i];
+    if (!chat::is_answer(message) || message.contains("tool_calls") ||
+        !strip_blanks(chat::text_of(message)).empty())
+      continue;
+    std::vector<std::string> others;
+    for (const auto& [key, value] : message.items()) {
+      if (!chat::is_standard_key(key)) others.push_back(fmt::format("`{:.40}`", key));
+    }
+    fail_input("message {}: the answer is blank, which would teach the model to say nothing{}", i + 1,
+               others.empty() ? ""
+                              : fmt::format("; it has {:.200}, but its text belongs under `content`",
+                                            comma_list(others)));
+  }
+}
+
+// People end answers with the EOS by habit, and the template writes its own.
+std::string without_end_token(std::string answer, const TextCodec& codec) {
+  const std::string_view trimmed = std::string_view(answer).substr(0, answer.find_last_not_of(" \n") + 1);
+  for (const int32_t id : codec.stop_tokens()) {
+    const std::string_view token = codec.tokenizer().token(id);
+    if (codec.tokenizer().is_special(id) && trimmed.ends_with(token))
+      return answer.substr(0, trimmed.size() - token.size());
+  }
+  return answer;
+}
+
+}  // namespace
+
+// Builds a row that has a prompt.
+class RowReader::Exchange {
+ public:
+  Exchange(const RowReader& reader, Cells& cells, const RowKind& kind)
+      : reader_(reader), purpose_(reader.purpose_), cells_(cells), kind_(kind) {}
+
+  Row read() {
+    read_prompt();
+    const auto prompt_columns = std::ssize(cells_.used());
+    read_answer();
+    row_.reading.layout = layout(prompt_columns);
+    row_.is_labelled_bad = is_labelled_bad(cells_, kind_, answer_);
+    if (!purpose_.needs_answer && row_.is_labelled_bad) drop_answer();
+    if (is_templated_) {
+      row_.content = PairRow{std::move(prompt_), std::move(answer_), true};
+      return std::move(row_);
+    }
+    const std::string system = read_system();
+    Json history = holds_conversation(kind_.prompt) ? Json::array() : read_history(cells_.use("history"));
+    Json tools = chat::standard_tools(cells_.use(cells_.first_of({"tools", "functions"})));
+    if (!purpose_.has_template && asked_.is_null() && answered_.is_null() && history.empty() &&
+        tools.empty()) {
+      row_.content = PairRow{paragraphs(system, prompt_), std::move(answer_)};
+      return std::move(row_);
+    }
+    Json messages = conversation(std::move(history));
+    add_system(system, messages);
+    if (purpose_.needs_answer && !row_.is_labelled_bad) refuse_blank_answers(messages);
+    row_.content = ChatRow{std::make_shared<const Json>(std::move(messages)),
+                           std::make_shared<const Json>(std::move(tools)),
+                           read_template_args(cells_.use("chat_template_kwargs"))};
+    return std::move(row_);
+  }
+
+ private:
+  std::string fill(const ColumnTemplate& text) {
+    for (const std::string& name : text.columns()) cells_.use(name);
+    return text.fill(cells_.all());
+  }
+
+  bool is_templated(const std::string& prompt) const {
+    return purpose_.has_template && purpose_.codec && purpose_.codec->is_templated(prompt);
+  }
+
+  void read_prompt() {
+    if (reader_.prompt_template_) {
+      prompt_ = fill(*reader_.prompt_template_);
+      // A cell cannot make it so, or a row about chat templates would be taken for one.
+      is_templated_ = reader_.is_prompt_templated_;
+    } else if (holds_conversation(kind_.prompt) || is_turns(cells_[kind_.prompt])) {
+      asked_ = read_turns(cells_.use(kind_.prompt), kind_.prompt);
+      check_has_context(cells_, kind_.prompt, asked_);
+    } else if (is_templated(text_member(cells_.all(), kind_.prompt))) {
+      prompt_ = cells_.use(kind_.prompt);
+      is_templated_ = true;
+      check_has_context(cells_, kind_.prompt, prompt_);
+    } else {
+      prompt_ = prompt_with_context(cells_, kind_.prompt, cells_[kind_.answer]);
+    }
+  }
+
+  void read_answer() {
+    // Beside a finished conversation, an `answer` is for scoring. `generate` answers an open one regardless.
+    const bool is_finished = holds_conversation(kind_.prompt) && asked_.back()["role"] == "assistant";
+    const bool is_wanted = kind_.is_answer_chosen || !holds_conversation(kind_.prompt) ||
+                           (!is_finished && cells_.is_filled(kind_.answer));
+    if (!is_wanted) return;
+    has_answer_column_ = true;
+    if (reader_.completion_template_) {
+      answer_ = fill(*reader_.completion_template_);
+    } else if (is_turns(cells_.use(kind_.answer)) && !is_templated_) {
+      answered_ = read_turns(cells_[kind_.answer], kind_.answer);
+      return;
+    } else if (!cells_[kind_.answer].is_null()) {
+      answer_ = text_member(cells_.all(), kind_.answer);
+    }
+    if (purpose_.has_template && purpose_.codec)
+      answer_ = without_end_token(std::move(answer_), *purpose_.codec);
+    if (!strip_blanks(answer_).empty()) return;
+    if (!purpose_.needs_answer) {
+      drop_answer();
+    } else if (!is_labelled_bad(cells_, kind_, "")) {
+      fail_input("the answer is blank, which would teach the model to say nothing");
+    }
+  }
+
+  void drop_answer() {
+    row_.has_answer = false;
+    answer_.clear();
+    answered_ = nullptr;
+    if (!has_answer_column_ && asked_.size() > 1 && asked_.back()["role"] == "assistant")
+      asked_.erase(asked_.size() - 1);
+  }
+
+  std::string layout(ptrdiff_t prompt_columns) const {
+    const std::vector<std::string>& used = cells_.used();
+    const auto split = used.begin() + prompt_columns;
+    if (!has_answer_column_) return fmt::format("messages from {}", kind_.prompt);
+    std::string text = fmt::format("prompt from {}{}", fmt::join(used.begin(), split, " + "),
+                                   is_templated_ ? " (templated already)" : "");
+    return split == used.end() ? text
+                               : fmt::format("{}, answer from {}", text, fmt::join(split, used.end(), " + "));
+  }
+
+  std::string read_system() {
+    std::string system;
+    for (const std::string_view name : {"system", "system_prompt", "system_message"}) {
+      const std::string text = cells_.use(name).is_null() ? "" : text_member(cells_.all(), name);
+      if (text != system) system = paragraphs(system, text);
+    }
+    return system;
+  }
+
+  Json conversation(Json messages) {
+    if (asked_.is_null()) asked_ = Json::array({plain_turn("user", std::move(prompt_))});
+    // A preference set's `chosen` starts with its prompt.
+    if (answered_.size() > asked_.size() && std::equal(asked_.begin(), asked_.end(), answered_.begin()))
+      answered_.erase(answered_.begin(), answered_.begin() + std::ssize(asked_));
+    for (Json& message : asked_) {
+      if (has_answer_column_ && message["role"] == "assistant") message["weight"] = 0;
+      messages.push_back(std::move(message));
+    }
+    for (Json& message : answered_) messages.push_back(std::move(message));
+    if (has_answer_column_ && row_.has_answer && answered_.is_null())
+      messages.push_back(plain_turn("assistant", std::move(answer_)));
+    return messages;
+  }
+
+  static void add_system(const std::string& system, Json& messages) {
+    if (strip_blanks(system).empty()) return;
+    if (messages[0]["role"] != "system") {
+      messages.insert(messages.begin(), plain_turn("system", system));
+    } else if (!is_repeated_in(system, bare_text(messages[0]))) {
+      throw AmbiguousRow(
+          "the row has a system column, and its conversation has another system message. Join them, or add "
+          "--columns system=,system_prompt=,system_message= to keep only the message.");
+    }
+  }
+
+  const RowReader& reader_;
+  const RowPurpose& purpose_;
+  Cells& cells_;
+  const RowKind& kind_;
+  Row row_;
+  // Each side is text, or else messages.
+  std::string prompt_;
+  std::string answer_;
+  Json asked_;
+  Json answered_;
+  bool has_answer_column_ = false;
+  bool is_templated_ = false;
+};
+
+RowReader::RowReader(const DataOptions& options, RowPurpose purpose)
+    : choices_(options.columns), purpose_(std::move(purpose)) {
+  std::vector<std::string> renames;
+  renames.reserve(choices_.size());
+  for (const auto& [ours, theirs] : choices_) renames.push_back(fmt::format("{}={}", ours, theirs));
+  reader_options_.renames = parse_column_renames(comma_list(renames));
+  reader_options_.encoding = options.encoding;
+  if (!options.prompt_template.empty()) {
+    prompt_template_.emplace(options.prompt_template, "--prompt-template");
+    is_prompt_templated_ =
+        purpose_.has_template && purpose_.codec && purpose_.codec->is_templated(prompt_template_->own_text());
+  }
+  if (!options.completion_template.empty())
+    completion_template_.emplace(options.completion_template, "--completion-template");
+  for (const auto* text : {&prompt_template_, &completion_template_}) {
+    if (*text) std::ranges::copy((*text)->columns(), std::back_inserter(reader_options_.wanted));
+  }
+}
+
+Row RowReader::read(const Json& columns) const {
+  Cells cells(columns, choices_);
+  const RowKind kind = find_row_kind(
+      cells, {prompt_template_.has_value(), completion_template_.has_value(), purpose_.needs_answer});
+  Row row;
+  if (kind.name == "ids") {
+    row.content = read_ids_row(cells);
+    row.reading.layout = fmt::format("from {}", fmt::join(cells.used(), " + "));
+  } else if (kind.name == "text") {
+    const Json& text = cells.use("text");
+    if (!text.is_string()) fail_input("`text` must be a string, not {}", text.type_name());
+    row.content = TextRow{text.get_ref<const std::string&>()};
+    row.reading.layout = "every token is a target";
+  } else {
+    row = Exchange(*this, cells, kind).read();
+  }
+  row.reading.kind = kind.name;
+  row.reading.used_columns = cells.used();
+  row.reading.unused_columns = cells.unused();
+  return row;
+}
+
+std::string RowReader::standard_line(const Json& columns) const {
+  const Row row = read(columns);
+  Json line = Json::object();
+  if (row.is_labelled_bad) return dump_json({{"prompt", ""}, {"completion", ""}, {"label", false}});
+  if (prompt_template_ || completion_template_) {
+    if (const auto* pair = std::get_if<PairRow>(&row.content))
+      return dump_json({{"prompt", pair->prompt}, {"completion", pair->completion}});
+    const auto& chat = std::get<ChatRow>(row.content);
+    line["messages"] = *chat.messages;
+    if (!chat.tools->is_null()) line["tools"] = *chat.tools;
+    if (!chat.template_args.empty()) line["chat_template_kwargs"] = columns["chat_template_kwargs"];
+    return dump_json(line);
+  }
+  std::vector<std::string> names = row.reading.used_columns;
+  // A stored run is resumed only if this line is the same, so the order of these is fixed.
+  static constexpr ColumnNames kOrder = {"messages", "conversations", "prompt",    "instruction",
+                                         "question", "completion",    "output",    "answer",
+                                         "system",   "tools",         "functions", "input"};
+  std::ranges::stable_sort(names, {},
+                           [&](const std::string& name) { return std::ranges::find(kOrder, name); });
+  const bool is_text = row.reading.kind == "text";
+  for (const std::string& name : names) line[name == "text" && !is_text ? "prompt" : name] = columns[name];
+  return dump_json(line);
+}
+
+std::string text_row_as_json(std::string_view text) { return dump_json(Json{{"text", text}}); }
+
+}  // namespace shoal
