@@ -139,12 +139,7 @@ TEST_F(BlobCacheTest, WhatIsKeptUnderANameIsFoundByItsHashToo) {
 }
 
 TEST_F(BlobCacheTest, DropsWhatWasUsedLongestAgo) {
-  for (const char* bytes : {"first", "other", "third"}) {
-    get(bytes);
-    std::filesystem::last_write_time(folder_ / Sha256().add(bytes).hex(),
-                                     std::chrono::file_clock::now() - std::chrono::minutes(9 - fetched_));
-  }
-  get("first");
+  for (const char* bytes : {"first", "other", "third", "first"}) get(bytes);
   cache_.trim(10);
   EXPECT_EQ(list_folder(folder_.path()).size(), 2);
   EXPECT_FALSE(path_exists(folder_ / Sha256().add("other").hex()));

@@ -1,7 +1,9 @@
 #include "shoal/api/serve.h"
 
 #include <algorithm>
+#include <chrono>
 #include <cstdlib>
+#include <thread>
 
 #include "shoal/api/cluster/cluster.h"
 #include "shoal/base/error.h"
@@ -9,6 +11,9 @@
 
 namespace shoal {
 namespace {
+
+constexpr std::chrono::milliseconds kWatchTick{10};
+constexpr int64_t kTicksPerWatch = 100;
 
 server::Options server_options(const Recipe& recipe, const cluster::Cluster* cluster) {
   const char* from_environment = std::getenv("SHOAL_API_KEY");
@@ -36,7 +41,15 @@ ModelServer::ModelServer(const Recipe& recipe, Reporter& reporter, const RankSou
 
 void ModelServer::run(const std::atomic<bool>& stop) {
   if (ranks_.cluster) ranks_.cluster->stop_waiting_on(stop);
-  server_.run(model_.service(), stop);
+  std::atomic<bool> ends = false;
+  const std::jthread watcher([&](const std::stop_token& is_over) {
+    for (int64_t tick = 0; !is_over.stop_requested() && !ends; ++tick) {
+      ends = stop || (tick % kTicksPerWatch == 0 && model_.weight_files().change());
+      std::this_thread::sleep_for(kWatchTick);
+    }
+  });
+  server_.run(model_.service(), ends);
+  model_.weight_files().check();
 }
 
 }  // namespace shoal

@@ -14,7 +14,8 @@ class ModelServer {
   std::string url() const { return server_.url(); }
   std::vector<std::string> names() const { return model_.names(); }
 
-  // Returns once `stop` is set and the requests under way have been answered.
+  // Returns once `stop` is set and the requests under way have been answered. Throws FileChanged, within
+  // a second or so, if another program changes the weights.
   void run(const std::atomic<bool>& stop);
 
  private:

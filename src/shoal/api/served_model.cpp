@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "shoal/api/base_fingerprint.h"
 #include "shoal/api/data_options.h"
 #include "shoal/api/serving_job.h"
 #include "shoal/infer/engine.h"
@@ -23,6 +24,7 @@ openai::ServedName add_served_adapter(ServingJob& job, const std::string& name, 
   const std::string base = job.source().base.name.empty() ? recipe.model : job.source().base.pinned();
   const ModelSource source = open_model(path, base, files_to_run(recipe), reporter);
   if (!source.adapter) fail_input("it is a whole model, not a LoRA adapter");
+  if (recipe.base.empty()) check_base(source);
   job.add_adapter(*source.adapter);
   const bool has_own_text = recipe.tokenizer.empty() && has_tokenizer(source.text_folder);
   TextCodec codec = has_own_text ? TextCodec::load(source.text_folder, chat_options(recipe)) : job.codec();
@@ -56,16 +58,22 @@ struct ServedModel::State {
                          .completion_tokens = recipe.max_tokens.value_or(kCompletionTokens),
                          .most_choices = std::min(kMostChoices, recipe.max_batch + recipe.max_queue),
                          .vocabulary = job.config().vocabulary}),
-        max_batch(recipe.max_batch) {}
+        max_batch(recipe.max_batch) {
+    weight_files.add_all(job.weights());
+  }
 
   std::vector<openai::ServedName> models;
   Engine engine;
   openai::Service service;
   int64_t max_batch;
+  WatchedFiles weight_files;
 };
 
 ServedModel::ServedModel(const Recipe& recipe, Reporter& reporter, const RankSource& ranks) {
-  ServingJob job(recipe, reporter, ranks);
+  Recipe own = recipe;
+  // That names the model as the base of the --adapter ones, whatever they were trained on.
+  if (!recipe.adapter.empty() && recipe.base == recipe.model) own.base.clear();
+  ServingJob job(own, reporter, ranks);
   state_ = std::make_unique<State>(job, recipe, reporter);
   const int64_t context = state_->engine.context();
   if (context < recipe.context.value_or(job.config().context)) {
@@ -84,6 +92,8 @@ std::vector<std::string> ServedModel::names() const {
   for (const openai::ServedName& model : state_->models) names.push_back(model.name);
   return names;
 }
+
+const WatchedFiles& ServedModel::weight_files() const { return state_->weight_files; }
 
 int64_t ServedModel::max_batch() const { return state_->max_batch; }
 

@@ -5,6 +5,7 @@
 
 #include "shoal/api/ranks/rank_source.h"
 #include "shoal/base/reporter.h"
+#include "shoal/base/watched_file.h"
 #include "shoal/openai/service.h"
 
 namespace shoal {
@@ -23,6 +24,9 @@ class ServedModel {
 
   // How many sequences the engine decodes at once. Beyond these, `max_queue` more may wait.
   int64_t max_batch() const;
+
+  // Once one of these has changed, every request fails.
+  const WatchedFiles& weight_files() const;
 
  private:
   struct State;

@@ -17,6 +17,7 @@ class ServingJob {
   const ModelConfig& config() const { return description_.config; }
   // Throws InputError if the model has no tokenizer.
   const TextCodec& codec() const;
+  const NamedTensors& weights() const { return weights_; }
 
   // After the others. Throws InputError if it does not fit the model.
   void add_adapter(const Adapter& stored);

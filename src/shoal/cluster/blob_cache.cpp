@@ -1,10 +1,15 @@
 #include "shoal/cluster/blob_cache.h"
 
+#include <fcntl.h>
+#include <sys/stat.h>
+
 #include <algorithm>
+#include <array>
 #include <chrono>
 #include <fstream>
 
 #include "shoal/base/error.h"
+#include "shoal/base/watched_file.h"
 #include "shoal/cluster/crypto.h"
 #include "shoal/cluster/key.h"
 #include "shoal/formats/safetensors.h"
@@ -15,9 +20,29 @@ namespace {
 constexpr std::string_view kDraftSuffix = ".part";
 constexpr std::string_view kPointerSuffix = ".name";  // of a file that holds a blob's hash
 
-bool is_blob_name(std::string_view name) {
-  return name.size() == 2 * kDigestBytes &&
-         name.find_first_not_of("0123456789abcdef") == std::string_view::npos;
+constexpr size_t kDraftNameBytes = 8;
+
+bool is_blob_name(std::string_view name, std::string_view suffix = "", size_t bytes = kDigestBytes) {
+  return name.size() == 2 * bytes + suffix.size() && name.ends_with(suffix) &&
+         name.substr(0, 2 * bytes).find_first_not_of("0123456789abcdef") == std::string_view::npos;
+}
+
+HostTensor map_draft(const Path& draft, const Path& final_name) {
+  const std::shared_ptr<const WatchedFile> file = WatchedFile::open(draft, final_name);
+  return {.bytes = file->bytes(), .owner = file};
+}
+
+// As the time of access: to another job that has the file mapped, a new time of writing is a change.
+void note_use(const Path& file) {
+  std::array<timespec, 2> times = {timespec{}, timespec{.tv_nsec = UTIME_OMIT}};
+  ::clock_gettime(CLOCK_REALTIME, times.data());
+  ::utimensat(AT_FDCWD, file.c_str(), times.data(), 0);
+}
+
+std::pair<int64_t, int64_t> last_use(const Path& file) {
+  struct stat status{};
+  ::stat(file.c_str(), &status);
+  return {status.st_atim.tv_sec, status.st_atim.tv_nsec};
 }
 
 BlobCache::Fill in_slices(uint64_t size, const BlobCache::Fetch& fetch) {
@@ -58,8 +83,9 @@ HostTensor BlobCache::get(const std::string& hash, uint64_t size, const Fetch& f
     files_.remove_all(draft);
     fail("weights changed while they were being fetched");
   }
-  HostTensor file = map_bytes(draft);
+  HostTensor file = map_draft(draft, folder_ / hash);
   files_.rename(draft, folder_ / hash);
+  note_use(folder_ / hash);
   return file;
 }
 
@@ -74,8 +100,9 @@ HostTensor BlobCache::spool(uint64_t size, const Fetch& fetch) const {
 HostTensor BlobCache::keep_as(std::string_view name, const Fill& fill) const {
   const Path draft = new_draft();
   const std::string hash = download(draft, fill);
-  HostTensor file = map_bytes(draft);
+  HostTensor file = map_draft(draft, folder_ / hash);
   files_.rename(draft, folder_ / hash);
+  note_use(folder_ / hash);
   download(draft, [&](const auto& append) { append(hash); });
   files_.rename(draft, pointer_of(name));
   return file;
@@ -88,12 +115,14 @@ std::optional<HostTensor> BlobCache::kept_as(std::string_view name) const {
 
 void BlobCache::trim(uint64_t most_bytes) const {
   const auto now = std::chrono::file_clock::now();
-  std::vector<std::pair<std::filesystem::file_time_type, Path>> blobs;
+  std::vector<std::pair<std::pair<int64_t, int64_t>, Path>> blobs;
   std::error_code ignored;  // another node may be trimming too
   for (const std::string& name : list_folder(folder_)) {
-    const auto used = std::filesystem::last_write_time(folder_ / name, ignored);
-    if (is_blob_name(name)) blobs.emplace_back(used, folder_ / name);
-    if (name.ends_with(kDraftSuffix) && used < now - std::chrono::hours(1)) files_.remove_all(folder_ / name);
+    if (is_blob_name(name)) blobs.emplace_back(last_use(folder_ / name), folder_ / name);
+    if (is_blob_name(name, kDraftSuffix, kDraftNameBytes) &&
+        std::filesystem::last_write_time(folder_ / name, ignored) < now - std::chrono::hours(1)) {
+      files_.remove_all(folder_ / name);
+    }
   }
   std::ranges::sort(blobs, std::greater());
   uint64_t kept = 0;
@@ -103,7 +132,7 @@ void BlobCache::trim(uint64_t most_bytes) const {
     if (kept > most_bytes) files_.remove_all(path);
   }
   for (const std::string& name : list_folder(folder_)) {
-    if (!name.ends_with(kPointerSuffix)) continue;
+    if (!is_blob_name(name, kPointerSuffix)) continue;
     std::string hash;
     std::ifstream(folder_ / name) >> hash;
     if (!is_blob_name(hash) || !path_exists(folder_ / hash)) files_.remove_all(folder_ / name);
@@ -114,8 +143,7 @@ std::optional<HostTensor> BlobCache::find(const std::string& hash) const {
   if (!is_blob_name(hash) || !path_exists(folder_ / hash)) return std::nullopt;
   HostTensor file = map_bytes(folder_ / hash);
   if (hash_of(file) != hash) return std::nullopt;
-  std::error_code ignored;
-  std::filesystem::last_write_time(folder_ / hash, std::chrono::file_clock::now(), ignored);
+  note_use(folder_ / hash);
   return file;
 }
 
@@ -139,6 +167,8 @@ Path BlobCache::pointer_of(std::string_view name) const {
   return folder_ / Sha256().add(name).hex().append(kPointerSuffix);
 }
 
-Path BlobCache::new_draft() const { return folder_ / hex_of(secure_random_bytes(8)).append(kDraftSuffix); }
+Path BlobCache::new_draft() const {
+  return folder_ / hex_of(secure_random_bytes(kDraftNameBytes)).append(kDraftSuffix);
+}
 
 }  // namespace shoal::cluster

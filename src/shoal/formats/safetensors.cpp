@@ -11,6 +11,7 @@
 
 #include "shoal/base/error.h"
 #include "shoal/base/json_fwd.h"
+#include "shoal/base/watched_file.h"
 
 namespace shoal {
 namespace {
@@ -42,11 +43,6 @@ constexpr auto kStoredTypes = std::to_array<StoredType>({
     {"U64", 64},
     {"F64", 64},
 });
-
-// The deleter of a mapped tensor's owner, by which release_pages recognises one.
-struct Unmap {
-  void operator()(const MappedFile* file) const { delete file; }
-};
 
 struct HeaderEntry {
   std::string_view name;
@@ -193,7 +189,7 @@ StoredTensors parse_safetensors(std::string_view bytes, std::string_view where) 
 }
 
 HostTensor map_bytes(const Path& path) {
-  const std::shared_ptr<const MappedFile> file(new MappedFile(path), Unmap{});
+  const std::shared_ptr<const WatchedFile> file = WatchedFile::open(path);
   return {.bytes = file->bytes(), .owner = file};
 }
 
@@ -205,8 +201,7 @@ StoredTensors read_safetensors(const Path& path) {
 }
 
 void release_pages(const HostTensor& tensor) {
-  if (std::get_deleter<Unmap>(tensor.owner) == nullptr) return;
-  static_cast<const MappedFile*>(tensor.owner.get())->release(tensor.bytes);
+  if (const WatchedFile* file = WatchedFile::behind(tensor.owner)) file->release(tensor.bytes);
 }
 
 HostTensor read_mapped_region(std::span<const TensorPiece> pieces, const Region& region) {
@@ -218,10 +213,9 @@ HostTensor read_mapped_region(std::span<const TensorPiece> pieces, const Region&
 }
 
 std::optional<FilePlace> place_in_file(const HostTensor& tensor) {
-  if (std::get_deleter<Unmap>(tensor.owner) == nullptr) return std::nullopt;
-  const auto* file = static_cast<const MappedFile*>(tensor.owner.get());
-  return FilePlace{std::filesystem::absolute(file->path()),
-                   static_cast<uint64_t>(tensor.bytes.data() - file->bytes().data())};
+  const WatchedFile* file = WatchedFile::behind(tensor.owner);
+  if (file == nullptr) return std::nullopt;
+  return FilePlace{file->name(), static_cast<uint64_t>(tensor.bytes.data() - file->bytes().data())};
 }
 
 std::vector<TensorSpec> specs_of(const NamedTensors& tensors) {

@@ -14,6 +14,10 @@ struct RunPaths {
 
   Path recipe() const { return root / "recipe.toml"; }
   Path metrics() const { return root / "metrics.jsonl"; }
+  Path inputs() const { return root / "inputs.json"; }
+  Path held_out() const { return root / "valid.jsonl"; }
+  // Exists only while the run's last step is one at which it has diverged.
+  Path divergence() const { return root / "diverged.json"; }
   Path tensorboard() const { return root / "tensorboard"; }
   Path checkpoints() const { return root / "checkpoints"; }
   // Config, tokenizer and template, once per run: what a checkpoint needs besides its tensors to be a model.
@@ -36,16 +40,33 @@ class RunFolder {
 
   const RunPaths& paths() const { return paths_; }
 
-  // After a kill at any instant the folder has all of its old content or all of the new.
+  // Throws InputError, naming them, if a file or folder of the run has parts that the run did not write, or
+  // that were edited since. Whatever replaces or removes one checks so first.
+  void check_replaceable(const Path& path) const;
+
+  // After a kill at any instant the folder has all of its old content, or all of the new, or is absent.
   void publish_model(const Fill& fill);
   void publish_model_files(const Fill& fill);
+  // For a file or folder that `change` writes in place.
+  void rewrite(const Path& path, const std::function<void()>& change);
+  // For a change to a file of the run's own in `folder`, which leaves the other files as they are.
+  void amend(const Path& folder, const std::function<void()>& change);
 
+  // Whether model/ has weights in it.
+  bool has_model() const;
   // Removes model/, if it exists, in one step. For a finished run that is given more steps.
   void retire_model();
 
+  // Removes what a start that failed has left, and the folder too if it was made here and has nothing else.
+  void remove_if_new();
+
  private:
+  void publish(const Path& target, const Fill& fill);
+  std::vector<std::string> foreign_parts(const Path& path) const;
+
   FileSystem& files_;
   RunPaths paths_;
+  bool is_new_;
   FileLock lock_;
 };
 

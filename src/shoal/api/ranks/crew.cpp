@@ -39,6 +39,10 @@ Crew::Crew(JobSetup setup, const JobWeights& weights, const RankSource& source, 
 Crew::~Crew() { dismiss(std::uncaught_exceptions() > exceptions_at_start_); }
 
 void Crew::start(const JobWeights& weights, const RankSource& source, FileSystem& files) {
+  for (const auto& [name, pieces] : *weights.stored) {
+    for (const TensorPiece& piece : pieces) weight_files_.add(piece.values.owner);
+  }
+  weight_files_.check();
   if (source.recruit) links_ = source.recruit(setup_);
   const Mesh& mesh = setup_.layout.mesh;
   const int threads = threads_of(setup_.recipe);
@@ -76,6 +80,13 @@ void Crew::start(const JobWeights& weights, const RankSource& source, FileSystem
   if (mesh.has_rank(0)) own_job_.emplace(setup_, 0, links_, own_means);
   for (; threads_.size() > rank_threads; threads_.pop_back()) threads_.back().join();
   links_->check();
+  if (own_job_) weight_files_.merge(own_job_->weight_files);
+  weight_files_.check();
+}
+
+void Crew::fail_for_changed_weights() const {
+  weight_files_.check();
+  throw FileChanged("a file of weights on another machine was changed while they were in use");
 }
 
 void Crew::tell_followers(const Message& command) const {

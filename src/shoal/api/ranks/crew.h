@@ -33,6 +33,11 @@ class Crew {
 
   void tell_followers(const Message& command) const;
 
+  // Those that the weights were given from, and that the leader's own are mapped from.
+  WatchedFiles& weight_files() { return weight_files_; }
+  // For when the ranks have found that their weights changed. Throws FileChanged.
+  [[noreturn]] void fail_for_changed_weights() const;
+
  private:
   void start(const JobWeights& weights, const RankSource& source, FileSystem& files);
   void dismiss(bool has_failed);
@@ -40,6 +45,7 @@ class Crew {
   JobSetup setup_;
   std::shared_ptr<Links> links_;
   std::vector<int> followers_;
+  WatchedFiles weight_files_;
   std::vector<std::thread> threads_;  // the ranks that are threads, and those that serve weights
   std::optional<RankJob> own_job_;
   int exceptions_at_start_ = std::uncaught_exceptions();

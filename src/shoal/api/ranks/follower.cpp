@@ -28,8 +28,7 @@ bool obey(Links& links, RankJob& job, DType precision, PartSaver& saver) {
     }
     case RankCommand::score: {
       const auto micro_batch = next_value<std::optional<int64_t>>(wire);
-      reply_if_first(
-          score_examples(job.shard, precision, next_value<std::vector<Example>>(wire), micro_batch));
+      reply_if_first(job.score(precision, next_value<std::vector<Example>>(wire), micro_batch));
       break;
     }
     case RankCommand::save:
@@ -55,7 +54,10 @@ void follow(const std::shared_ptr<Links>& links, RankMeans means) {
     job.emplace(setup, links->rank(), links, means);
     means.reader = nullptr;
     end_weight_requests(*links);
-    if (setup.kind == JobKind::serve) follow_steps(job->shard, mesh_cache_of(setup, job->model->config()));
+    if (setup.kind == JobKind::serve) {
+      follow_steps(job->shard, mesh_cache_of(setup, job->model->config()),
+                   [&files = job->weight_files] { files.check_often(); });
+    }
     while (obey(*links, *job, setup.base.precision, saver)) {
     }
   } catch (const RankLost&) {

@@ -32,9 +32,12 @@ std::function<StepRecord()> start_on(Crew& crew, int64_t number, const std::vect
 
 Evaluator evaluator_on(Crew& crew, std::optional<int64_t> micro_batch) {
   const auto score = [&crew, micro_batch](std::span<const Example> examples) {
-    return carried_out<EvalScores>(crew, pack(RankCommand::score, micro_batch, examples), [&](RankJob& job) {
-      return score_examples(job.shard, crew.setup().base.precision, examples, micro_batch);
-    });
+    const auto scores = carried_out<std::optional<EvalScores>>(
+        crew, pack(RankCommand::score, micro_batch, examples),
+        [&](RankJob& job) { return job.score(crew.setup().base.precision, examples, micro_batch); });
+    if (!scores) crew.fail_for_changed_weights();
+    crew.weight_files().check();
+    return *scores;
   };
   return {score, crew.setup().layout.mesh, micro_batch, crew.compilation()};
 }

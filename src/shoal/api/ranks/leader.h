@@ -13,7 +13,7 @@ StepRecord step_on(Crew& crew, int64_t number, const std::vector<Example>& examp
 std::function<StepRecord()> start_on(Crew& crew, int64_t number, const std::vector<Example>& examples,
                                      double learning_rate);
 
-// The crew must outlive it.
+// The crew must outlive it. It throws FileChanged, with the ranks still sound, if their weights have changed.
 Evaluator evaluator_on(Crew& crew, std::optional<int64_t> micro_batch = {});
 
 // Gives `checkpoint` the ranks' tensors. The crew must last until the store has been waited for.

@@ -23,20 +23,63 @@ std::unique_ptr<Backend> backend_for(const JobSetup& setup, const RankMeans& mea
       xla_options(recipe, declare_model(setup)->config(), setup.kind == JobKind::train, setup.reporter));
 }
 
+// Gives up a step whose gradients came from frozen weights that have changed, so that the state stays sound.
+class FrozenWeightsGuard final : public StepExtension {
+ public:
+  FrozenWeightsGuard(const RankJob& job, std::unique_ptr<StepExtension> inner)
+      : job_(job), inner_(std::move(inner)) {}
+
+  void before_forward(Pass& pass) override {
+    if (inner_) inner_->before_forward(pass);
+  }
+  void after_forward(Pass& pass, double share) override {
+    if (inner_) inner_->after_forward(pass, share);
+  }
+  bool before_update() override {
+    return !job_.have_weights_changed() && (!inner_ || inner_->before_update());
+  }
+  void add_metrics(StepRecord& record) override {
+    if (inner_) inner_->add_metrics(record);
+  }
+
+ private:
+  const RankJob& job_;
+  std::unique_ptr<StepExtension> inner_;
+};
+
 }  // namespace
 
 RankJob::RankJob(const JobSetup& setup, int rank, const std::shared_ptr<Links>& links, const RankMeans& means)
     : backend(backend_for(setup, means)),
       model(declare_model(setup)),
       shard(*backend, *model, setup.layout, rank, links) {
-  shard.load(means.reader, setup.base, setup.adapter_placement(), setup.recipe.seed.value_or(0));
+  const WeightReader watching_reader = [&](const std::string& name, const Region& region) {
+    std::optional<HostTensor> values = means.reader(name, region);
+    if (values) weight_files.add(values->owner);
+    return values;
+  };
+  shard.load(watching_reader, setup.base, setup.adapter_placement(), setup.recipe.seed.value_or(0));
   place_parameters(*backend, *model, setup.recipe);
   backend->submit();
   if (setup.kind != JobKind::train) return;
   trainer.emplace(shard, trainer_settings(setup.recipe));
   backend->submit();
   if (setup.resumes) trainer->optimizer().restore(means.reader);
-  if (means.extend) trainer->extend(means.extend(shard));
+  std::unique_ptr<StepExtension> extension = means.extend ? means.extend(shard) : nullptr;
+  // Weights that train, or that are on a device, are copies.
+  if (!setup.base.trains && !backend->compilation())
+    extension = std::make_unique<FrozenWeightsGuard>(*this, std::move(extension));
+  trainer->extend(std::move(extension));
+}
+
+bool RankJob::have_weights_changed() const {
+  return shard.everyone().sum({weight_files.change() ? 1.0 : 0.0}).front() > 0;
+}
+
+std::optional<EvalScores> RankJob::score(DType precision, std::span<const Example> examples,
+                                         std::optional<int64_t> micro_batch) {
+  const EvalScores scores = score_examples(shard, precision, examples, micro_batch);
+  return have_weights_changed() ? std::nullopt : std::optional(scores);
 }
 
 }  // namespace shoal

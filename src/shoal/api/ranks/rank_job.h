@@ -4,6 +4,8 @@
 #include "shoal/api/ranks/job_setup.h"
 #include "shoal/backends/cpu/cpu_backend.h"
 #include "shoal/base/memory.h"
+#include "shoal/base/watched_file.h"
+#include "shoal/eval/evaluator.h"
 
 namespace shoal {
 
@@ -23,6 +25,13 @@ struct RankJob {
   // Loads the rank's weights. No other rank is waited for.
   RankJob(const JobSetup& setup, int rank, const std::shared_ptr<Links>& links, const RankMeans& means);
 
+  // Every rank of the mesh must call it, and all get the same answer.
+  bool have_weights_changed() const;
+  // As score_examples, but nothing if they have.
+  std::optional<EvalScores> score(DType precision, std::span<const Example> examples,
+                                  std::optional<int64_t> micro_batch);
+
+  WatchedFiles weight_files;  // that its weights are mapped from
   std::unique_ptr<Backend> backend;
   std::unique_ptr<Model> model;
   ModelShard shard;

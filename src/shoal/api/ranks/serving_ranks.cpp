@@ -37,7 +37,11 @@ class CrewRunner final : public StepRunner {
 
   Capacity capacity() const override { return steps_->capacity(); }
   void start(std::span<const SequenceStep> sequences) override { steps_->start(sequences); }
-  std::vector<StepResult> finish() override { return steps_->finish(); }
+  std::vector<StepResult> finish() override {
+    std::vector<StepResult> results = steps_->finish();
+    crew_.weight_files().check_often();
+    return results;
+  }
   KvPages read(int32_t pool, const std::vector<int32_t>& pages) override { return steps_->read(pool, pages); }
   void write(int32_t pool, const KvPages& copies, const std::vector<int32_t>& pages) override {
     steps_->write(pool, copies, pages);
