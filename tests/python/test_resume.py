@@ -215,9 +215,38 @@ def test_more_steps_simply_continue(shoal, job, run, tmp_path):
     assert min(step_metrics(run, "lr")[9:]) > 0.001
 
 
-def test_more_steps_at_a_rate_of_zero_are_warned_of(shoal, job, run):
-    shoal(*job("--steps", 4, "--out", run))
-    assert "--decay-steps 6" in shoal(*job("--steps", 6, "--out", run)).stderr
+def test_steps_at_a_rate_of_zero_are_warned_of(shoal, job, run):
+    assert "--decay-steps 6" in shoal(*job("--steps", 6, "--decay-steps", 4, "--out", run)).stderr
+
+
+def test_steps_added_to_a_finished_run_learn_on_a_schedule_that_is_stored(shoal, job, run, tmp_path):
+    def words(epochs):
+        return job(
+            "--epochs", epochs, "--schedule", "linear", "--save-every", 1, "--keep-last", 99, "--out", run
+        )
+
+    shoal(*words(1))
+    first, loss = step_metrics(run, "lr"), shoal.json("eval", run, "--data", tmp_path / "rows.jsonl")["loss"]
+    assert "After step 4 the schedule restarts" in shoal(*words(2)).stderr
+    assert shoal.json("eval", run, "--data", tmp_path / "rows.jsonl")["loss"] < loss - 0.1
+    shoal(*words(3))
+    assert step_metrics(run, "lr") == pytest.approx(first + [0.01, 0.0075, 0.005, 0.0025] * 2)
+
+    unbroken = weights(run), history(run)
+    for step in (10, 6, 2):
+        rewind(run, step)
+        shoal(*words(3))
+        assert (weights(run), history(run)) == unbroken
+    shoal("train", "--recipe", run / "recipe.toml", "--out", tmp_path / "again")
+    assert weights(tmp_path / "again") == unbroken[0]
+
+
+def test_an_unfinished_run_ends_its_own_schedule_before_the_added_steps(shoal, job, run):
+    shoal(*job("--steps", 6, "--save-every", 2, "--keep-last", 3, "--out", run))
+    first = step_metrics(run, "lr")
+    rewind(run, 2)
+    shoal(*job("--steps", 8, "--out", run))
+    assert step_metrics(run, "lr") == pytest.approx([*first, 0.01, 0.005])
 
 
 def test_what_may_change_on_a_resume_changes_only_rounding(shoal, job, run, tmp_path):

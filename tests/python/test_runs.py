@@ -34,7 +34,7 @@ def train(shoal, tiny_model, rows, tmp_path):
 
 def test_the_start_is_announced_in_plain_words(shoal, tiny_model, rows, tmp_path):
     count = sum(tensor.size for tensor in load_file(tiny_model() / "model.safetensors").values())
-    flags = ("--steps", 1, "--batch-size", 2, "--micro-batch", 8, "--threads", 1, "--precision", "f32")
+    flags = ("--steps", 1, "--batch-size", 2, "--micro-batch", 2, "--threads", 1, "--precision", "f32")
     said = shoal("train", tiny_model(), "--data", rows, "--out", tmp_path / "run", *flags).stderr
     assert (
         f"Training {count:,} parameters for 1 step of 2 examples, 2 at a time, in f32 on 1 thread\n" in said

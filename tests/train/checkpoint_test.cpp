@@ -186,6 +186,24 @@ TEST_F(Checkpoints, RetentionKeepsTheLastAndEverySoMany) {
             (std::set<int64_t>{0, 2, 4, 6, 7, 8, 9}));
 }
 
+TEST_F(Checkpoints, ASaveDoesNotReadMoreAsMoreAreKept) {
+  const auto reads_so_far = [] {
+    const std::string counts = read_file("/proc/self/io");
+    return std::stoll(counts.substr(counts.find("syscr:") + 6));
+  };
+  for (const int64_t every : {1, 2}) {
+    CheckpointStore store(files, warnings, dir / std::to_string(every),
+                          {.keep_last = 2, .keep_every = every});
+    std::vector<int64_t> reads;
+    for (int64_t step = 0; step < 160; ++step) {
+      if (step % 40 == 0) reads.push_back(reads_so_far());
+      store.save(sample_checkpoint(step), false);
+    }
+    EXPECT_LE(reads_so_far() - reads[3], reads[2] - reads[1]);
+    EXPECT_EQ(checkpoint_steps(dir / std::to_string(every)).size(), every == 1 ? 160 : 81);
+  }
+}
+
 TEST_F(Checkpoints, TheBestIsNeverDeleted) {
   const Retention one{.keep_last = 1};
   save(sample_checkpoint(1, std::numeric_limits<double>::quiet_NaN()), one);

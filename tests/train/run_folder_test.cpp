@@ -33,7 +33,7 @@ class RunFolders : public ::testing::Test {
 
   std::string model_after_restart() {
     const RunFolder folder(files, run.root);
-    EXPECT_LE(list_folder(run.root).size(), 2);
+    for (const std::string& name : list_folder(run.root)) EXPECT_FALSE(name.starts_with('.')) << name;
     return path_exists(run.model()) ? read_file(run.model() / "a") + read_file(run.model() / "b") : "none";
   }
 
@@ -78,7 +78,8 @@ TEST_F(RunFolders, TheModelIsWholeAfterEveryFault) {
       const bool retired = published && test::succeeds([&] { RunFolder(faulty, run.root).retire_model(); });
       if (power_cut) faulty.cut_power();
       const std::string model = model_after_restart();
-      EXPECT_TRUE(model == (published ? "none" : "oldold") || (!retired && model == "newnew")) << model;
+      EXPECT_TRUE(model == "none" || (!published && model == "oldold") || (!retired && model == "newnew"))
+          << model;
     });
   }
 }

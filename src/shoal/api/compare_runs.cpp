@@ -46,6 +46,14 @@ ReportedRun reported_run(const RunPaths& paths, Reporter& reporter) {
   return run;
 }
 
+bool is_report_or_empty(const Path& file) {
+  if (!std::filesystem::is_regular_file(file)) return false;
+  const MappedFile mapped(file);
+  const std::string_view head = mapped.bytes().substr(0, 512);
+  return head.empty() || (head.starts_with("<!doctype html>\n") &&
+                          head.find(" · shoal</title>\n<style>") != std::string_view::npos);
+}
+
 }  // namespace
 
 void write_report(const std::vector<Path>& runs, const Path& page, Reporter& reporter) {
@@ -53,11 +61,15 @@ void write_report(const std::vector<Path>& runs, const Path& page, Reporter& rep
   if (!page.has_filename() || std::filesystem::is_directory(page, ignored)) {
     fail_input("--out {} is a folder; name a file, such as report.html", page.string());
   }
+  if (path_exists(page) && !is_report_or_empty(page))
+    fail_input("--out {} exists and is not a report; remove it, or name another file", page.string());
+  if (!path_exists(page) && std::filesystem::is_symlink(page, ignored))
+    fail_input("--out {} is a link that leads nowhere; remove it, or name another file", page.string());
   std::vector<ReportedRun> reported;
   reported.reserve(runs.size());
   for (const Path& run : runs) reported.push_back(reported_run({run}, reporter));
   if (page.has_parent_path()) real_file_system().make_folders(page.parent_path());
-  write_atomically(real_file_system(), page, report_page(reported));
+  write_atomically(real_file_system(), std::filesystem::weakly_canonical(page), report_page(reported));
 }
 
 }  // namespace shoal

@@ -9,7 +9,7 @@
 namespace shoal {
 
 // Writes one self-contained HTML page. The runs may be unfinished, or still training.
-// Throws InputError if a folder is not a run.
+// Throws InputError if a folder is not a run, or if `page` has content and is not an earlier report.
 void write_report(const std::vector<Path>& runs, const Path& page, Reporter& reporter);
 
 }  // namespace shoal

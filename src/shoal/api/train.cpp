@@ -1,15 +1,19 @@
 #include "shoal/api/train.h"
 
-#include "shoal/api/cluster/hub_tensors.h"
+#include <algorithm>
+
+#include "shoal/api/base_fingerprint.h"
 #include "shoal/api/cluster/jobs.h"
 #include "shoal/api/compiled_step.h"
 #include "shoal/api/data_options.h"
 #include "shoal/api/ranks/leader.h"
+#include "shoal/api/setting_needs.h"
 #include "shoal/api/training/loop.h"
 #include "shoal/api/training/run_data.h"
 #include "shoal/api/training/run_inputs.h"
 #include "shoal/api/training/saved_model.h"
-#include "shoal/base/hash.h"
+#include "shoal/base/watched_file.h"
+#include "shoal/nn/lora.h"
 #include "shoal/report/series.h"
 
 namespace shoal {
@@ -56,6 +60,31 @@ std::vector<int64_t> planned_saves(const TrainingPlan& plan, int64_t first_step)
   return steps;
 }
 
+// The steps that were added to a run keep their schedule, unless a longer decay takes its place.
+Recipe with_restarts_of(const Recipe& saved, Recipe resumed) {
+  resumed.lr_restarts.insert(resumed.lr_restarts.end(), saved.lr_restarts.begin(), saved.lr_restarts.end());
+  if (resumed.decay_steps != saved.decay_steps) {
+    const auto end = static_cast<double>(resumed.decay_steps.value_or(0));
+    std::erase_if(resumed.lr_restarts, [&](double step) { return step < end; });
+  }
+  return resumed;
+}
+
+// "The 10 steps after step 20 ..."
+std::string added_steps_text(const TrainingPlan& plan, int64_t steps_before) {
+  const Schedule& schedule = plan.schedule;
+  const bool restarts = !schedule.restarts.empty() && schedule.restarts.back() >= steps_before;
+  if (!restarts) {
+    return fmt::format("After step {} the schedule goes on, from the rate {:.3g} to {:.3g}",
+                       with_commas(steps_before), schedule.rate(steps_before + 1), schedule.rate(plan.steps));
+  }
+  const int64_t added = plan.steps - schedule.restarts.back();
+  return fmt::format(
+      "After step {} the schedule restarts: {} of warm-up to the rate {:.3g}, then {} decay to step {}",
+      with_commas(schedule.restarts.back()), count_of(Schedule::usual_warmup(schedule.decay, added), "step"),
+      schedule.peak, plan.recipe.schedule, with_commas(plan.steps));
+}
+
 // Everything that can be refused is checked before anything in the run folder changes.
 class TrainingJob {
  public:
@@ -68,7 +97,9 @@ class TrainingJob {
         stop_(stop),
         ranks_(ranks),
         first_inputs_(has_begun(run_) ? std::optional(RunInputs::read(run_)) : std::nullopt),
-        recipe_(first_inputs_ ? resume_recipe(load_recipe({run_.recipe()}), asked) : asked),
+        saved_(first_inputs_ ? load_recipe({run_.recipe()}) : Recipe()),
+        recipe_(first_inputs_ ? with_restarts_of(saved_, resume_recipe(saved_, asked)) : asked),
+        is_base_named_(!asked.base.empty()),
         has_saved_micro_batch_(recipe_.micro_batch != asked.micro_batch),
         checkpoints_(files, reporter, run_.checkpoints(), {recipe_.keep_last, recipe_.keep_every}),
         checkpoint_(load_newest_checkpoint(run_.checkpoints(), reporter)),
@@ -86,14 +117,25 @@ class TrainingJob {
     const std::optional<DataScan> scan = data_.scan(recipe_, state.data_position);
     if (!scan) return result;
     RunInputs inputs = gather_inputs(*scan);
-    TrainingPlan plan = plan_training(
-        recipe_, {source_, description_, model_, start_, data_.training(), *scan, has_saved_micro_batch_},
-        ranks_, reporter_);
+    if (checkpoint_ && start_.lora) check_resumed_base();
+    TrainingPlan plan = plan_training(recipe_,
+                                      {source_, description_, model_, start_, data_.training(), *scan,
+                                       has_saved_micro_batch_, saved_.steps},
+                                      ranks_, reporter_);
     if (plan.steps < state.step) {
       fail_input("cannot resume {}: --epochs {} makes {}, and it has done {}", run_.root.string(),
                  recipe_.epochs.value_or(1), count_of(plan.steps, "step"), with_commas(state.step));
     }
-    const std::optional<Dataset> validation = data_.validation(files_, inputs);
+    if (state.step < plan.steps || !folder_.has_model()) folder_.check_replaceable(run_.model());
+    if (!checkpoint_) folder_.check_replaceable(run_.model_files());
+    const std::optional<Dataset> validation = open_validation(inputs);
+    check_settings_used(recipe_,
+                        {.has_experts = model_.config().layers_with_experts() > 0,
+                         .has_quantized_base = start_.lora && start_.quantized,
+                         .has_replicas = recipe_.cluster || plan.layout.mesh.size_along({"data"}) > 1,
+                         .validates = validation.has_value()},
+                        reporter_);
+    const std::string fingerprint = start_.lora ? base_fingerprint(source_) : "";
 
     const Checkpoint* resumed = checkpoint_ ? &*checkpoint_ : nullptr;
     JobSetup setup =
@@ -102,16 +144,18 @@ class TrainingJob {
     Crew crew(std::move(setup), training_weights(model_, start_, resumed), ranks_, files_);
     const std::vector<TensorSpec> specs = training_state_specs(crew.setup());
     if (stop_) return result;
+    check_sources();
 
-    prepare_folder(plan, inputs, state.step);
+    prepare_folder(plan, inputs, fingerprint, state.step);
     announce(plan, crew.setup(), specs, state.step, validation.has_value());
     let_go_of_sources();
     MetricsLog metrics(files_, reporter_, run_, state.step);
-    TrainingLoop loop({plan, crew, files_, data_.training(), validation, checkpoints_, metrics, reporter_,
-                       stop_, ranks_.has_better},
-                      std::move(state));
+    LossHistory history(model_.config().vocabulary, read_metrics(run_.metrics()), state.step);
+    TrainingLoop loop({plan, crew, files_, run_, data_.training(), validation, checkpoints_, metrics,
+                       reporter_, stop_, ranks_.has_better},
+                      std::move(state), std::move(history));
     const bool finished = loop.run(observer);
-    if (finished && !std::filesystem::exists(run_.model())) {
+    if (finished && (loop.state().step > result.resumed_step || !folder_.has_model())) {
       folder_.publish_model([&](const Path& into) {
         write_model(
             files_, into, run_.model_files(), weight_specs(specs, inputs.saved_type),
@@ -128,7 +172,7 @@ class TrainingJob {
       fail_input("{} has checkpoints but no recipe.toml; each checkpoint's index holds a copy",
                  run_.root.string());
     }
-    if (!checkpoint_ && std::filesystem::exists(run_.model())) {
+    if (!checkpoint_ && folder_.has_model()) {
       fail_input(
           "{} is finished and has no checkpoint to go on from; to train its model further, name it as the "
           "model and give another --out",
@@ -158,12 +202,20 @@ class TrainingJob {
     return recipe_.base.empty() && is_local_base ? recipe_.model : recipe_.base;
   }
 
-  // A base that was still on the Hub when the run began is known by its commit.
-  uint64_t base_fingerprint() const {
-    const uint64_t of_commit = checksum(source_.base.pinned());
-    const uint64_t first = first_inputs_ ? first_inputs_->frozen_weights : of_commit;
-    if (cluster::has_tensors_on_hub(start_.base)) return first;
-    return first_inputs_ && first == of_commit ? first : fingerprint_weights(start_.base);
+  // Only --base lets a run go on over a base that has changed, and then only over the one in the old place:
+  // any other folder is taken to be that one, moved.
+  void check_resumed_base() const {
+    const std::string difference = base_difference(run_.model_files(), source_);
+    if (difference.empty()) return;
+    const bool is_in_place =
+        read_lora_config(run_.model_files() / kAdapterConfigFile).base == source_.base.name;
+    if (!is_base_named_ || !is_in_place) {
+      fail_input("cannot resume {}: the base model is not what the run began with: {}.\nRestore it, or {}.",
+                 run_.root.string(), difference,
+                 is_in_place ? fmt::format("add --base {} to train on over it as it is", source_.base.name)
+                             : "name this run as the model, with that --base and another --out");
+    }
+    reporter_.warn(fmt::format("the base has changed since the run began: {}", difference));
   }
 
   // All but the validation data's fingerprint.
@@ -171,22 +223,61 @@ class TrainingJob {
     RunInputs inputs = first_inputs_.value_or(
         RunInputs{.saved_type = saved_type_for(description_, start_, precision_of(recipe_))});
     inputs.scan = scan;
-    if (std::filesystem::exists(recipe_.chat_template))
+    if (std::filesystem::is_regular_file(recipe_.chat_template))
       inputs.chat_template = checksum(read_file(recipe_.chat_template));
-    if (start_.lora) inputs.frozen_weights = base_fingerprint();
     if (first_inputs_) inputs.check_same_as(*first_inputs_, run_);
     return inputs;
   }
 
-  void prepare_folder(const TrainingPlan& plan, const RunInputs& inputs, int64_t first_step) {
-    if (first_step < plan.steps) folder_.retire_model();
+  std::optional<Dataset> open_validation(RunInputs& inputs) {
+    std::optional<Dataset> validation;
+    const auto open = [&] { validation = data_.validation(files_, inputs); };
+    if (recipe_.valid_fraction > 0) {
+      folder_.rewrite(run_.held_out(), open);
+    } else {
+      open();
+    }
+    return validation;
+  }
+
+  // Also those that an adapter was merged from, which the crew never saw.
+  void check_sources() const {
+    WatchedFiles sources;
+    sources.add_all(source_.weights.tensors);
+    if (start_.adapter) sources.add_all(adapter_tensors(*start_.adapter, 0));
+    sources.check();
+  }
+
+  // The record of the base follows the one that the next steps train over.
+  void note_base(const std::string& fingerprint, bool trains) {
+    const auto amend_both = [&](const std::function<void()>& change) {
+      folder_.amend(run_.model_files(), [&] { folder_.amend(run_.model(), change); });
+    };
+    if (read_lora_config(run_.model_files() / kAdapterConfigFile).base != source_.base.name)
+      amend_both([&] { follow_base(files_, run_, start_.lora.value()); });
+    if (!trains && path_exists(run_.model_files() / kBaseFingerprintFile)) return;
+    amend_both([&] {
+      for (const Path& folder : {run_.model(), run_.model_files()}) {
+        if (path_exists(folder)) write_atomically(files_, folder / kBaseFingerprintFile, fingerprint);
+      }
+    });
+  }
+
+  void prepare_folder(const TrainingPlan& plan, const RunInputs& inputs, const std::string& fingerprint,
+                      int64_t first_step) {
+    if (first_step < plan.steps) {
+      folder_.retire_model();
+      if (path_exists(run_.divergence())) files_.remove_all(run_.divergence());
+    }
+    if (checkpoint_ && start_.lora) note_base(fingerprint, first_step < plan.steps);
     // The recipe goes first, as it is what marks the folder as a run.
     write_atomically(files_, run_.recipe(), to_toml(plan.recipe));
     inputs.write(files_, run_);
-    if (checkpoint_ && start_.lora) follow_base(files_, run_, *start_.lora);
     if (checkpoint_) return;
-    folder_.publish_model_files(
-        [&](const Path& into) { write_model_files(files_, into, description_, start_, inputs.saved_type); });
+    folder_.publish_model_files([&](const Path& into) {
+      write_model_files(files_, into, description_, start_, inputs.saved_type);
+      if (start_.lora) write_atomically(files_, into / kBaseFingerprintFile, fingerprint);
+    });
   }
 
   void announce(const TrainingPlan& plan, const JobSetup& setup, const std::vector<TensorSpec>& specs,
@@ -204,6 +295,7 @@ class TrainingJob {
         start_.lora ? " (LoRA)" : "", count_of(plan.steps, "step"), count_of(recipe_.batch_size, "example"),
         std::min(setup.recipe.micro_batch.value_or(1), recipe_.batch_size), plan.recipe.precision, where));
     if (first_step > 0) reporter_.info("Resuming after step " + with_commas(first_step));
+    if (saved_.steps && plan.steps > *saved_.steps) reporter_.info(added_steps_text(plan, *saved_.steps));
     checkpoints_.warn_if_disk_is_short(checkpoint_bytes(specs), planned_saves(plan, first_step), validates);
   }
 
@@ -221,7 +313,9 @@ class TrainingJob {
   const std::atomic<bool>& stop_;
   const RankSource& ranks_;
   std::optional<RunInputs> first_inputs_;  // present if the run has begun
+  Recipe saved_;                           // by the command before, if it has
   Recipe recipe_;
+  bool is_base_named_;
   bool has_saved_micro_batch_;
   CheckpointStore checkpoints_;
   std::optional<Checkpoint> checkpoint_;
@@ -237,7 +331,6 @@ class TrainingJob {
 TrainResult train(const Recipe& recipe, Reporter& reporter, const std::atomic<bool>& stop, FileSystem& files,
                   const RankSource& ranks, const RunObserver& observer) {
   if (recipe.out.empty()) fail_input("no run folder given; add --out RUN");
-  const bool is_new = !std::filesystem::exists(recipe.out);
   RunFolder folder(files, recipe.out);
   const auto attempt = [&](const RankSource& source) {
     return TrainingJob(recipe, folder, files, reporter, stop, source).run(observer);
@@ -254,7 +347,7 @@ TrainResult train(const Recipe& recipe, Reporter& reporter, const std::atomic<bo
   } catch (const DownloadStopped&) {
     return {recipe};
   } catch (const InputError&) {
-    if (is_new && !has_begun(folder.paths())) files.remove_all(recipe.out);
+    if (!has_begun(folder.paths())) folder.remove_if_new();
     throw;
   }
 }

@@ -19,7 +19,7 @@ struct TrainResult {
   double data_wait_seconds = 0;  // in all but the first step, which fills the shuffle buffer
 };
 
-// Setting `stop` ends the run after the step in progress.
+// Setting `stop` ends the run after the step in progress. A run that ends diverged throws Error.
 TrainResult train(const Recipe& recipe, Reporter& reporter, const std::atomic<bool>& stop,
                   FileSystem& files = real_file_system(), const RankSource& ranks = {},
                   const RunObserver& observer = {});

@@ -182,7 +182,7 @@ FileSystem& real_file_system() {
 }
 
 void write_atomically(FileSystem& files, const Path& path, std::string_view content) {
-  const Path partial = path.string() + ".partial";
+  const Path partial = path.string() + ".shoal-partial";
   const auto file = files.create(partial);
   file->append(content);
   file->sync();

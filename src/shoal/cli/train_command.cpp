@@ -1,3 +1,6 @@
+#include <algorithm>
+#include <cmath>
+
 #include "shoal/api/job_profile.h"
 #include "shoal/api/train.h"
 #include "shoal/base/error.h"
@@ -9,11 +12,25 @@
 #include "shoal/cli/signals.h"
 #include "shoal/cli/wandb_link.h"
 #include "shoal/report/series.h"
+#include "shoal/train/checkpoint.h"
 
 namespace shoal {
 namespace {
 
+// Of the checkpoints that are kept, as RUN@best chooses.
+std::optional<ValidationRecord> best_validation(const RunPaths& run, const Metrics& metrics) {
+  const std::vector<int64_t> kept = checkpoint_steps(run.checkpoints());
+  std::optional<ValidationRecord> best;
+  for (const ValidationRecord& record : metrics.validations) {
+    if (record.valid_loss < (best ? best->valid_loss : INFINITY) &&
+        std::ranges::binary_search(kept, record.step))
+      best = record;
+  }
+  return best;
+}
+
 Json training_json(const TrainResult& result, const RunPaths& run, const Metrics& metrics) {
+  const std::optional<ValidationRecord> best = best_validation(run, metrics);
   return {{"out", run.root.string()},
           {"finished", result.finished},
           {"model", result.finished ? Json(run.model().string()) : Json()},
@@ -22,7 +39,9 @@ Json training_json(const TrainResult& result, const RunPaths& run, const Metrics
           {"skipped_steps", result.skipped_steps},
           {"data_wait_seconds", result.data_wait_seconds},
           {"loss", metrics.steps.empty() ? Json() : Json(metrics.steps.back().loss)},
-          {"valid_loss", metrics.validations.empty() ? Json() : Json(metrics.validations.back().valid_loss)}};
+          {"valid_loss", metrics.validations.empty() ? Json() : Json(metrics.validations.back().valid_loss)},
+          {"best_step", best ? Json(best->step) : Json()},
+          {"best_valid_loss", best ? Json(best->valid_loss) : Json()}};
 }
 
 std::string training_summary(const TrainResult& result, const Metrics& metrics) {
@@ -41,7 +60,7 @@ std::string training_summary(const TrainResult& result, const Metrics& metrics) 
 
 // The data that eval would score: rows that training did not see, where the run knows of any.
 std::string held_out_flags(const Recipe& recipe, const RunPaths& run) {
-  if (recipe.valid_fraction > 0) return "--data " + shell_word((run.root / "valid.jsonl").string());
+  if (recipe.valid_fraction > 0) return "--data " + shell_word(run.held_out().string());
   std::error_code ignored;
   const bool has_splits = recipe.data.size() == 1 && std::filesystem::is_directory(recipe.data[0], ignored);
   if (recipe.valid_data.empty() && !has_splits) return "--data HELD_OUT_DATA";
@@ -53,13 +72,21 @@ std::string held_out_flags(const Recipe& recipe, const RunPaths& run) {
   return flags;
 }
 
-std::string next_commands(const Recipe& recipe, const RunPaths& run) {
-  const std::string name = shell_word(run.root.string());
+std::string next_commands(const TrainResult& result, const RunPaths& run, const Metrics& metrics) {
+  const Recipe& recipe = result.recipe;
+  std::string name = shell_word(run.root.string());
   std::string text = fmt::format("The model is in {}. Try:\n", run.model().string());
+  if (const std::optional<ValidationRecord> best = best_validation(run, metrics);
+      best && best->step != result.step && best->valid_loss != metrics.validations.back().valid_loss) {
+    name = shell_word((run.root / "").parent_path().string() + "@best");
+    text = fmt::format(
+        "Validation was best at step {}, with loss {:.4g}: that is {}. The last weights are in {}. Try:\n",
+        with_commas(best->step), best->valid_loss, name, run.model().string());
+  }
   if (!recipe.from_scratch) text += fmt::format("  shoal run {}    # to chat\n", name);
   return text +
-         fmt::format("  shoal run {0} --raw 'Text to continue'\n  shoal eval {0} {1}\n  shoal report {0}\n",
-                     name, held_out_flags(recipe, run));
+         fmt::format("  shoal run {0} --raw 'Text to continue'\n  shoal eval {0} {1}\n  shoal report {2}\n",
+                     name, held_out_flags(recipe, run), shell_word(run.root.string()));
 }
 
 void show_training(const TrainResult& result, const RunPaths& run, const Json& profile, bool json) {
@@ -73,7 +100,7 @@ void show_training(const TrainResult& result, const RunPaths& run, const Json& p
   }
   if (result.finished) {
     out.write(loss_curve(metrics, out));
-    out.write(printable(training_summary(result, metrics) + next_commands(result.recipe, run)));
+    out.write(printable(training_summary(result, metrics) + next_commands(result, run, metrics)));
   }
   out.write(profile_table(profile));
 }

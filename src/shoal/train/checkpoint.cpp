@@ -59,13 +59,17 @@ NamedTensors whole_shapes(const NamedPieces& pieces) {
 
 std::string checkpoint_name(int64_t step) { return fmt::format("{}{:08}", kStepPrefix, step); }
 
+std::optional<int64_t> step_named(std::string_view name) {
+  if (!name.starts_with(kStepPrefix)) return std::nullopt;
+  int64_t step = 0;
+  std::from_chars(name.data() + kStepPrefix.size(), name.data() + name.size(), step);
+  return step >= 0 && name == checkpoint_name(step) ? std::optional(step) : std::nullopt;
+}
+
 std::vector<int64_t> checkpoint_steps(const Path& folder) {
   std::vector<int64_t> steps;
   for (const std::string& name : list_folder(folder)) {
-    if (!name.starts_with(kStepPrefix)) continue;
-    int64_t step = 0;
-    std::from_chars(name.data() + kStepPrefix.size(), name.data() + name.size(), step);
-    if (step >= 0 && name == checkpoint_name(step)) steps.push_back(step);
+    if (const std::optional<int64_t> step = step_named(name)) steps.push_back(*step);
   }
   std::ranges::sort(steps);
   return steps;

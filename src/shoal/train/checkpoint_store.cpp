@@ -32,6 +32,24 @@ uint64_t bytes_on_disk(const Path& checkpoint) {
   return bytes;
 }
 
+// Those of state.json, index.json and GROUP-00000[-1].safetensors.
+bool is_checkpoint_file(std::string_view name) {
+  if (name == "index.json" || name == "state.json") return true;
+  constexpr std::string_view kSuffix = ".safetensors";
+  const size_t dash = name.find('-');
+  if (!name.ends_with(kSuffix) || dash == std::string_view::npos) return false;
+  const std::string_view numbers = name.substr(dash + 1, name.size() - kSuffix.size() - dash - 1);
+  return numbers.size() >= 5 && numbers.find_first_not_of("0123456789-") == std::string_view::npos;
+}
+
+// Empty if all of it is a checkpoint's own.
+std::string foreign_part_of(const Path& checkpoint) {
+  if (path_exists(checkpoint) && !std::filesystem::is_directory(checkpoint)) return checkpoint.string();
+  const std::vector<std::string> names = list_folder(checkpoint);
+  const auto other = std::ranges::find_if_not(names, is_checkpoint_file);
+  return other == names.end() ? "" : (checkpoint / *other).string();
+}
+
 std::set<int64_t> retained_with_best(const LossByStep& losses, const Retention& retention) {
   std::vector<int64_t> steps;
   std::set<std::pair<double, int64_t>> ranking;
@@ -105,7 +123,7 @@ CheckpointStore::CheckpointStore(FileSystem& files, Reporter& reporter, Path fol
       spare_memory_(std::move(spare_memory)) {
   files_.make_folders(folder_);
   files_.sync_folder(folder_.parent_path());
-  recover_folders_in(files_, folder_);
+  recover_folders_in(files_, folder_, [](std::string_view name) { return step_named(name).has_value(); });
 }
 
 CheckpointStore::~CheckpointStore() {
@@ -155,6 +173,11 @@ void CheckpointStore::save(const Checkpoint& checkpoint, bool may_copy, const Ot
   });
 }
 
+void CheckpointStore::spare(std::optional<int64_t> step) {
+  wait();
+  spared_ = step;
+}
+
 void CheckpointStore::wait() {
   if (saving_.valid()) saving_.get();
 }
@@ -169,6 +192,13 @@ void CheckpointStore::write(const Checkpoint& checkpoint, const OtherParts& othe
   const Checkpoint header{checkpoint.step,
                           checkpoint.valid_loss ? checkpoint.valid_loss : recorded_loss(target),
                           checkpoint.state};
+  losses_.erase(checkpoint.step);
+  if (const std::string foreign = foreign_part_of(target); !foreign.empty()) {
+    Path aside = target;
+    while (path_exists(aside)) aside.replace_filename("replaced_" + aside.filename().string());
+    files_.rename(target, aside);
+    reporter_.warn(fmt::format("{} is not shoal's, so its folder was moved to {}", foreign, aside.string()));
+  }
   replace_folder(files_, target, [&](const Path& staged) {
     TensorIndex own;
     const auto write_own = [&] { own = write_checkpoint_part(files_, staged, 0, checkpoint.tensors); };
@@ -184,10 +214,13 @@ void CheckpointStore::write(const Checkpoint& checkpoint, const OtherParts& othe
 }
 
 void CheckpointStore::prune(int64_t saved_step) {
+  if (retention_.keep_every == 1) return;
   // A later step is one that the resume skipped: it is neither counted nor deleted.
   LossByStep all;
   for (const int64_t step : checkpoint_steps(folder_)) {
-    if (step <= saved_step) all[step] = recorded_loss(folder_ / checkpoint_name(step));
+    if (step > saved_step || left_alone_.contains(step)) continue;
+    if (!losses_.contains(step)) losses_[step] = recorded_loss(folder_ / checkpoint_name(step));
+    all[step] = losses_[step];
   }
   // A damaged checkpoint stays as long as a sound one would, as part of it may still be of use.
   std::set<int64_t> kept = retained_with_best(all, retention_);
@@ -196,7 +229,14 @@ void CheckpointStore::prune(int64_t saved_step) {
   drop_damaged(sound, folder_, retention_.keep_last, reporter_);
   kept.merge(retained_with_best(sound, retention_));
   for (const auto& [step, loss] : all) {
-    if (!kept.contains(step)) discard_folder(files_, folder_ / checkpoint_name(step));
+    if (kept.contains(step) || step == spared_) continue;
+    const Path checkpoint = folder_ / checkpoint_name(step);
+    if (const std::string foreign = foreign_part_of(checkpoint); !foreign.empty()) {
+      reporter_.warn(fmt::format("{} is not shoal's, so that checkpoint is not deleted", foreign));
+      left_alone_.insert(step);
+    } else {
+      discard_folder(files_, checkpoint);
+    }
   }
 }
 

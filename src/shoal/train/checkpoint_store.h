@@ -3,6 +3,7 @@
 
 #include <functional>
 #include <future>
+#include <map>
 #include <set>
 
 #include "shoal/base/memory.h"
@@ -50,6 +51,9 @@ class CheckpointStore {
   // others deleted.
   void save(const Checkpoint& checkpoint, bool may_copy = true, const OtherParts& others = {});
 
+  // Keeps this step too, in place of any that was named before. Waits for a save in progress.
+  void spare(std::optional<int64_t> step);
+
   // Returns once the last save is durable, or throws its error.
   void wait();
 
@@ -65,6 +69,9 @@ class CheckpointStore {
   Path folder_;
   Retention retention_;
   std::function<uint64_t()> spare_memory_;
+  std::optional<int64_t> spared_;
+  std::map<int64_t, std::optional<double>> losses_;  // as read from the indexes, each only once
+  std::set<int64_t> left_alone_;                     // those with a user's files in them
   std::future<void> saving_;
 };
 

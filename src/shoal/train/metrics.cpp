@@ -14,6 +14,7 @@
 namespace shoal {
 namespace {
 
+constexpr std::string_view kEventFilePrefix = "events.out.tfevents.";
 constexpr std::string_view kEventFileSuffix = ".shoal";
 
 using MetricsRecord = std::variant<StepRecord, ValidationRecord>;
@@ -135,10 +136,11 @@ std::unique_ptr<WritableFile> start_event_file(FileSystem& files, const Path& fo
                                                const std::vector<MetricsRecord>& records) {
   files.make_folders(folder);
   for (const std::string& name : list_folder(folder)) {
-    if (name.ends_with(kEventFileSuffix)) files.remove_all(folder / name);
+    if (name.starts_with(kEventFilePrefix) && name.ends_with(kEventFileSuffix))
+      files.remove_all(folder / name);
   }
   double time = wall_time_now();
-  auto file = files.create(folder / fmt::format("events.out.tfevents.{:.6f}{}", time, kEventFileSuffix));
+  auto file = files.create(folder / fmt::format("{}{:.6f}{}", kEventFilePrefix, time, kEventFileSuffix));
   for (const MetricsRecord& record : records) time -= seconds_spent(record);
   std::string events = event_file_header(time);
   for (const MetricsRecord& record : records) {

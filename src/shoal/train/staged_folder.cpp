@@ -33,11 +33,12 @@ void recover_folder(FileSystem& files, const Path& target) {
   if (path_exists(staged)) files.remove_all(staged);
 }
 
-void recover_folders_in(FileSystem& files, const Path& parent) {
+void recover_folders_in(FileSystem& files, const Path& parent,
+                        const std::function<bool(std::string_view)>& is_target) {
   for (const std::string& name : list_folder(parent)) {
     if (name.starts_with('.') && (name.ends_with(kStagedSuffix) || name.ends_with(kReplacedSuffix))) {
       const std::string target = Path(name.substr(1)).stem();
-      if (is_plain_file_name(target)) recover_folder(files, parent / target);
+      if (is_target(target)) recover_folder(files, parent / target);
     }
   }
 }

@@ -17,7 +17,8 @@ void discard_folder(FileSystem& files, const Path& target);
 // no target until this has put the old one back.
 void recover_folder(FileSystem& files, const Path& target);
 
-// The same for every target in `parent`.
-void recover_folders_in(FileSystem& files, const Path& parent);
+// The same for every name in `parent` that `is_target`.
+void recover_folders_in(FileSystem& files, const Path& parent,
+                        const std::function<bool(std::string_view)>& is_target);
 
 }  // namespace shoal

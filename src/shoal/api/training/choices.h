@@ -28,7 +28,8 @@ struct TrainingSubject {
   const StartingWeights& start;
   const Dataset& data;
   const DataScan& scan;
-  bool has_saved_micro_batch = false;  // the recipe's is not the user's, and is kept only if it still fits
+  bool has_saved_micro_batch = false;   // the recipe's is not the user's, and is kept only if it still fits
+  std::optional<int64_t> steps_before;  // that the run was last asked for, if it has begun
 };
 
 int64_t eval_interval(const Recipe& recipe, int64_t steps);

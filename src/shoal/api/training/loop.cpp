@@ -29,8 +29,11 @@ LoopState LoopState::of(const Checkpoint& checkpoint) {
   return state;
 }
 
-TrainingLoop::TrainingLoop(Parts parts, LoopState state)
-    : parts_(std::move(parts)), state_(std::move(state)), saved_step_(state_.step) {}
+TrainingLoop::TrainingLoop(Parts parts, LoopState state, LossHistory history)
+    : parts_(std::move(parts)),
+      state_(std::move(state)),
+      history_(std::move(history)),
+      saved_step_(state_.step) {}
 
 bool TrainingLoop::run(const RunObserver& observer) {
   const int64_t first_step = state_.step;
@@ -47,6 +50,7 @@ bool TrainingLoop::run(const RunObserver& observer) {
       batches.warn_of_losses();
     if (is_last || is_stopped) {
       parts_.checkpoints.wait();
+      if (!is_stopped) check_not_diverged();
       return !is_stopped;
     }
 
@@ -62,12 +66,15 @@ std::optional<DataBatch> TrainingLoop::next_batch(TrainingStream& batches) {
   try {
     return batches.next();
   } catch (const Error&) {
-    // A broken row that no scan could find must not cost the steps before it.
-    if (state_.step != saved_step_) save(false);
-    parts_.checkpoints.wait();
-    if (state_.step > 0) parts_.reporter.info(fmt::format("The run is saved at step {}.", state_.step));
-    throw;
+    save_and_rethrow();
   }
+}
+
+void TrainingLoop::save_and_rethrow() {
+  if (state_.step != saved_step_) save(false);
+  parts_.checkpoints.wait();
+  if (state_.step > 0) parts_.reporter.info(fmt::format("The run is saved at step {}.", state_.step));
+  throw;
 }
 
 void TrainingLoop::take_step(DataBatch batch, const Stopwatch& since_start) {
@@ -77,13 +84,21 @@ void TrainingLoop::take_step(DataBatch batch, const Stopwatch& since_start) {
   std::function<StepRecord()> started =
       start_on(parts_.crew, step, batch.examples, parts_.plan.schedule.rate(step));
   state_.data_position = std::move(batch.position);
+  last_example_ = std::move(batch.examples.back());
   state_.valid_loss.reset();
   // A device already has the next step when the host waits for the one before.
   const double starting_seconds = since_start.seconds();
   finish_step();
   step_under_way_ = std::move(started);
   starting_seconds_ = starting_seconds;
-  if (!parts_.crew.compilation()) finish_step();
+  if (parts_.crew.compilation()) return;
+  finish_step();
+  if (state_.step == step || parts_.stop) return;
+  try {
+    parts_.crew.fail_for_changed_weights();  // the one other reason to give a step up
+  } catch (const FileChanged&) {
+    save_and_rethrow();
+  }
 }
 
 void TrainingLoop::finish_step() {
@@ -97,6 +112,7 @@ void TrainingLoop::finish_step() {
   }
   record.seconds = starting_seconds_ + waiting.seconds();
   parts_.metrics.append(record);
+  history_.add(record);
   news_.record = record;
   state_.skipped_in_a_row = record.skipped ? state_.skipped_in_a_row + 1 : 0;
   if (!record.skipped) {
@@ -111,9 +127,7 @@ void TrainingLoop::finish_step() {
   fail(
       "stopped at step {}: {} steps in a row had gradients that are not finite. {}\n"
       "A new run with a lower --lr usually helps.",
-      step, state_.skipped_in_a_row,
-      saved_step_ > 0 ? fmt::format("The checkpoint of step {0} is intact, as RUN@{0}.", saved_step_)
-                      : "Nothing was saved.");
+      step, state_.skipped_in_a_row, last_good_advice(parts_.run, history_));
 }
 
 void TrainingLoop::show_progress(const StepRecord& record) {
@@ -132,17 +146,37 @@ bool TrainingLoop::validate() {
   if (!parts_.validation || state_.step == 0 || state_.valid_loss) return false;
   finish_step();
   Evaluator evaluator = evaluator_on(parts_.crew);
-  ExampleStream examples = parts_.validation->examples();
-  while (std::optional<Example> example = examples.next()) evaluator.add(std::move(*example));
-  if (parts_.stop) return false;
-
-  const double loss = evaluator.finish().loss();
+  double loss = 0;
+  try {
+    ExampleStream examples = parts_.validation->examples();
+    while (std::optional<Example> example = examples.next()) evaluator.add(std::move(*example));
+    if (parts_.stop) return false;
+    loss = evaluator.finish().loss();
+  } catch (const InputError&) {
+    save_and_rethrow();
+  } catch (const FileChanged&) {
+    save_and_rethrow();
+  }
   parts_.metrics.append(ValidationRecord{state_.step, loss});
   parts_.reporter.info(fmt::format("Step {}: validation loss {:.4f}", state_.step, loss));
   state_.valid_loss = news_.valid_loss = loss;
   if (!std::isfinite(loss) || loss >= state_.best_valid_loss.value_or(INFINITY)) return false;
   state_.best_valid_loss = loss;
   return true;
+}
+
+void TrainingLoop::check_not_diverged() {
+  std::optional<std::string> cause = history_.divergence();
+  // No step has tried what the last update left. On a device, that would cost a compilation.
+  std::optional<double> loss = state_.valid_loss;
+  if (!cause && !loss && last_example_ && !parts_.crew.compilation()) {
+    Evaluator evaluator = evaluator_on(parts_.crew);
+    evaluator.add(*last_example_);
+    if (const EvalScores& scores = evaluator.finish(); scores.targets > 0) loss = scores.loss();
+  }
+  if (!cause && !std::isfinite(loss.value_or(0))) cause = "its last weights give a loss that is not finite";
+  if (cause) fail_as_diverged(parts_.files, parts_.run, history_, state_.step, *cause);
+  refuse_diverged(parts_.run);
 }
 
 bool TrainingLoop::show_to(const RunObserver& observer, bool is_last) {
@@ -166,6 +200,11 @@ void TrainingLoop::save_if_due(bool is_best, bool ends) {
 void TrainingLoop::save(bool goes_on) {
   finish_step();
   parts_.metrics.sync();
+  // The checkpoints of a run that is diverging must not push out its last good one.
+  parts_.checkpoints.wait();
+  parts_.checkpoints.spare(history_.is_good(state_.step)
+                               ? std::nullopt
+                               : history_.last_good(checkpoint_steps(parts_.run.checkpoints())));
   save_from(parts_.crew, parts_.checkpoints, parts_.files,
             {state_.step, state_.valid_loss, state_json(state_, parts_.plan)}, goes_on);
   saved_step_ = state_.step;

@@ -9,6 +9,7 @@
 #include "shoal/base/stopwatch.h"
 #include "shoal/data/dataset.h"
 #include "shoal/train/checkpoint_store.h"
+#include "shoal/train/divergence.h"
 
 namespace shoal {
 
@@ -30,6 +31,7 @@ class TrainingLoop {
     const TrainingPlan& plan;
     Crew& crew;
     FileSystem& files;
+    const RunPaths& run;
     const Dataset& data;
     const std::optional<Dataset>& validation;
     CheckpointStore& checkpoints;
@@ -39,11 +41,11 @@ class TrainingLoop {
     std::function<bool()> has_better;  // see RankSource
   };
 
-  TrainingLoop(Parts parts, LoopState state);
+  TrainingLoop(Parts parts, LoopState state, LossHistory history);
 
   // Returns true at the run's end and false if stopped; either way the last step is in a durable checkpoint.
-  // Throws Error after too many steps in a row that were not finite, and, having saved, for a fault in
-  // the data.
+  // Throws Error after too many steps in a row that were not finite; and, having saved, if the run ends
+  // diverged, for a fault in the data, or if frozen weights have changed.
   bool run(const RunObserver& observer = {});
 
   const LoopState& state() const { return state_; }
@@ -51,6 +53,8 @@ class TrainingLoop {
 
  private:
   std::optional<DataBatch> next_batch(TrainingStream& batches);
+  // For use in a handler: a fault in the inputs must not cost the steps before it.
+  [[noreturn]] void save_and_rethrow();
   void take_step(DataBatch batch, const Stopwatch& since_start);
   // Waits for the step that is under way, if one is, and records it.
   void finish_step();
@@ -58,6 +62,7 @@ class TrainingLoop {
   bool is_multiple_of(int64_t interval) const { return interval > 0 && state_.step % interval == 0; }
   // Returns whether the loss is the best so far.
   bool validate();
+  void check_not_diverged();
   // Returns whether the observer ends the run.
   bool show_to(const RunObserver& observer, bool is_last);
   void save_if_due(bool is_best, bool ends);
@@ -66,6 +71,8 @@ class TrainingLoop {
 
   Parts parts_;
   LoopState state_;
+  LossHistory history_;
+  std::optional<Example> last_example_;  // of those trained on
   int64_t saved_step_;
   Stopwatch since_save_;
   std::function<StepRecord()> step_under_way_;

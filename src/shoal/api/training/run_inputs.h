@@ -11,7 +11,6 @@ struct RunInputs {
   // Fingerprints; 0 for what the run does not have.
   uint64_t validation = 0;
   uint64_t chat_template = 0;
-  uint64_t frozen_weights = 0;
   DType saved_type = DType::f32;  // of the weights in model/
 
   static RunInputs read(const RunPaths& run);
@@ -20,8 +19,5 @@ struct RunInputs {
   // Throws InputError, naming what differs from when the run began.
   void check_same_as(const RunInputs& first, const RunPaths& run) const;
 };
-
-// Of each tensor's name and first bytes: enough to tell two models apart without reading them.
-uint64_t fingerprint_weights(const NamedTensors& weights);
 
 }  // namespace shoal

@@ -1,0 +1,57 @@
+// Judging from a run's losses whether it has diverged, and which of its checkpoints are from before that.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "shoal/train/metrics.h"
+
+namespace shoal {
+
+class LossHistory {
+ public:
+  // Takes the steps of `metrics` up to `last_step`.
+  LossHistory(int64_t vocabulary, const Metrics& metrics, int64_t last_step);
+
+  void add(const StepRecord& record);
+
+  // Why a run that ends here has diverged, or nothing: its last step is not finite, or the mean loss of its
+  // last tenth is over twice the first tenth's and over that of guessing.
+  std::optional<std::string> divergence() const;
+
+  bool is_worse_than_guessing(double loss) const { return loss > guessing_; }
+  // Whether the step was taken, and neither its loss nor the mean of the last ten is over both limits.
+  bool is_good(int64_t step) const;
+  // The newest of `checkpoints` (rising) whose weights gave a good step.
+  std::optional<int64_t> last_good(const std::vector<int64_t>& checkpoints) const;
+
+ private:
+  struct Entry {
+    int64_t step = 0;
+    double loss = 0;  // NaN for a step that was skipped
+  };
+
+  // Of the finite losses.
+  double mean_of_tenth(bool last) const;
+  bool is_excessive(double loss) const;
+
+  double guessing_;
+  std::vector<Entry> entries_;
+};
+
+// A sentence that names the run's last good checkpoint, or says that it has none.
+std::string last_good_advice(const RunPaths& run, const LossHistory& history);
+
+// Records in the run's folder that it has diverged, and throws Error.
+[[noreturn]] void fail_as_diverged(FileSystem& files, const RunPaths& run, const LossHistory& history,
+                                   int64_t step, const std::string& cause);
+
+// Throws the same Error again if the run has that record, so that its last weights do not pass for a model.
+void refuse_diverged(const RunPaths& run);
+
+// Throws Error if `loss`, of the model that a MODEL argument names, is not finite; or if it is worse than
+// guessing and the model is from a run that had diverged by then.
+void check_evaluated_loss(const std::string& model, double loss, int64_t vocabulary);
+
+}  // namespace shoal
