@@ -1,15 +1,33 @@
 #include "shoal/hub/hub.h"
 
+#include <sys/syscall.h>
+#include <unistd.h>
+
 #include <algorithm>
+#include <array>
+#include <atomic>
+#include <cerrno>
 #include <cstdlib>
 #include <future>
 #include <map>
 
 #include "hub/mock_server.h"
+#include "shoal/base/stopwatch.h"
 #include "shoal/hub/remote_repo.h"
 #include "support/errors.h"
 #include "support/files.h"
 #include "support/warnings.h"
+
+namespace {
+std::atomic<bool> file_system_has_locks = true;
+}
+
+// Takes the place of the C library's.
+extern "C" int flock(int descriptor, int operation) noexcept {
+  if (file_system_has_locks) return static_cast<int>(::syscall(SYS_flock, descriptor, operation));
+  errno = ENOSYS;
+  return -1;
+}
 
 namespace shoal {
 namespace {
@@ -39,8 +57,12 @@ class Hub : public ::testing::Test {
   }
 
   MockReply hub_reply(const MockRequest& request) {
-    const auto found = hosted.find(Path(request.path).filename());
-    if (found == hosted.end()) return {404, {"X-Error-Code: EntryNotFound"}};
+    if (request.path.find("/api/") != std::string::npos) return lists ? list_reply(request) : MockReply{404};
+    const std::string name =
+        request.path.substr(request.path.find('/', request.path.find("resolve/") + 8) + 1);
+    const auto found = hosted.find(name);
+    if (name == withheld || (found == hosted.end() && mirror)) return {404};
+    if (found == hosted.end()) return {404, {"X-Error-Code: EntryNotFound", "X-Repo-Commit: " + commit}};
     const auto& [content, hash] = found->second;
     if (hash.size() != 64) return {200, {"X-Repo-Commit: " + commit, "ETag: W/\"" + hash + '"'}, content};
     return {302,
@@ -48,10 +70,30 @@ class Hub : public ::testing::Test {
              fmt::format("X-Linked-Size: {}", content.size()), "Location: " + storage.url() + "/blob"}};
   }
 
+  // One file a page.
+  MockReply list_reply(const MockRequest& request) {
+    const size_t cursor = request.path.find("cursor=");
+    const int page = cursor == std::string::npos ? 0 : std::stoi(request.path.substr(cursor + 7));
+    MockReply reply{
+        200,
+        {},
+        fmt::format(R"([{{"type": "file", "path": "{}"}}])", std::next(hosted.begin(), page)->first)};
+    if (page + 1 < std::ssize(hosted))
+      reply.headers = {fmt::format(R"(Link: <{}/tree?cursor={}>; rel="next")", storage.url(), page + 1)};
+    return reply;
+  }
+
+  void presume_absent(const Names& names) {
+    for (const std::string& name : names) dir.write((repo / ".no_exist" / commit / name).string(), "");
+  }
+
   void hub_always(const MockReply& reply) {
     on_hub = [reply](const MockRequest&) { return reply; };
   }
 
+  bool lists = false;
+  bool mirror = false;   // answers a bare 404 for what it lacks
+  std::string withheld;  // is listed, but gets a bare 404
   test::TempDir dir;
   Path repo = dir / "models--org--name";
   std::string commit = std::string(40, 'c');
@@ -85,7 +127,8 @@ TEST_F(Hub, FetchesOnlyWhatIsWantedIntoTheStandardLayout) {
   EXPECT_EQ(read_file(snapshot.folder / "model.safetensors"), large.content);
   EXPECT_EQ(read_file(repo / "refs/main"), commit);
   EXPECT_TRUE(path_exists(repo / ".no_exist" / commit / "chat_template.jinja"));
-  EXPECT_EQ(std::ranges::count(hub.take_requests(), "GET", &MockRequest::method), 2);  // one for each blob
+  EXPECT_EQ(std::ranges::count(hub.take_requests(), "GET", &MockRequest::method),
+            4);  // two blobs, and two tries for a list
 
   EXPECT_EQ(fetch().folder, fetch(HubFiles::weights, commit).folder);
   EXPECT_TRUE(hub.take_requests().empty());
@@ -246,6 +289,12 @@ TEST_F(Hub, ACacheThatAnotherToolFilledWorksWithoutTheNetwork) {
   const Path folder = fetch().folder;
   std::filesystem::remove_all(repo / ".no_exist");
   hub_always({0});
+  EXPECT_ERROR(fetch(), "may lack its generation_config.json; to use it as it is, set HF_HUB_OFFLINE=1");
+  settings.offline = true;
+  EXPECT_EQ(fetch().folder, folder);
+  settings.offline = false;
+
+  presume_absent({"generation_config.json", "tokenizer_config.json", "chat_template.jinja"});
   hub.take_requests();
   EXPECT_EQ(fetch().folder, folder);
   EXPECT_TRUE(warnings.mention("using the cached org/name"));
@@ -255,6 +304,119 @@ TEST_F(Hub, ACacheThatAnotherToolFilledWorksWithoutTheNetwork) {
             R"({"format_version": 1, "files": {"config.json": {}}})");
   EXPECT_EQ(fetch().folder, folder);
   EXPECT_TRUE(hub.take_requests().empty());
+}
+
+TEST_F(Hub, FetchesEveryFileThatAFolderIsReadFor) {
+  const Names names = {"adapter_config.json",
+                       "added_tokens.json",
+                       "additional_chat_templates/rag.jinja",
+                       "additional_chat_templates/tool_use.jinja",
+                       "base_quantization.json",
+                       "chat_options.json",
+                       "chat_template.json"};
+  for (const std::string& name : names) hosted[name] = small;
+  hosted["additional_chat_templates/../../x.jinja"] = small;
+  EXPECT_TRUE(path_exists(fetch(HubFiles::config).folder / "base_quantization.json"));
+  EXPECT_EQ(list_folder(fetch().folder / "additional_chat_templates"), Names{"tool_use.jinja"});
+
+  std::filesystem::remove_all(repo);
+  lists = true;
+  const Path folder = fetch().folder;
+  for (const std::string& name : names) EXPECT_EQ(read_file(folder / name), "{}");
+  EXPECT_EQ(list_folder(repo / "snapshots"), Names{commit});
+  hub.take_requests();
+  fetch();
+  EXPECT_TRUE(hub.take_requests().empty());
+}
+
+TEST_F(Hub, ABare404IsAbsenceOnlyIfTheListOfFilesAgrees) {
+  hosted["chat_template.jinja"] = small;
+  withheld = "chat_template.jinja";
+  for (const char* cause : {"says neither", "though it lists that file", "though it lists that file"}) {
+    EXPECT_ERROR(fetch(), cause);
+    EXPECT_FALSE(path_exists(repo / ".no_exist" / commit / withheld));
+    lists = true;
+  }
+  withheld = "";
+  EXPECT_TRUE(path_exists(fetch().folder / "chat_template.jinja"));
+
+  std::filesystem::remove_all(repo);
+  mirror = true;
+  hosted.erase("config.json");
+  EXPECT_EQ(list_folder(fetch(HubFiles::tokenizer).folder), (Names{"chat_template.jinja", "tokenizer.json"}));
+  EXPECT_FALSE(path_exists(repo / ".no_exist"));
+  hub.take_requests();
+  fetch(HubFiles::tokenizer);
+  EXPECT_TRUE(hub.take_requests().empty());
+}
+
+TEST_F(Hub, AnAbsenceThatWasRecordedWronglyHeals) {
+  const Path folder = fetch().folder;
+  presume_absent({"chat_template.jinja"});
+  hosted["chat_template.jinja"] = {"[]", "0637a088a01e8ddab3bf3fa98dbe804cbde1a0dc"};
+  on_hub = [this](const MockRequest& request) {
+    return request.method == "GET" ? MockReply{503} : hub_reply(request);
+  };
+  EXPECT_ERROR(fetch(), "cannot fetch chat_template.jinja");
+  on_hub = [this](const MockRequest& request) { return hub_reply(request); };
+  EXPECT_EQ(read_file(fetch().folder / "chat_template.jinja"), "[]");
+  EXPECT_FALSE(path_exists(repo / ".no_exist" / commit / "chat_template.jinja"));
+}
+
+TEST_F(Hub, ASlowHubIsAwaitedIfTheTemplateIsInDoubt) {
+  fetch();
+  std::filesystem::remove(repo / ".no_exist" / commit / "chat_template.jinja");
+  hosted["chat_template.jinja"] = small;
+  on_hub = [this, calls = 0](const MockRequest& request) mutable {
+    return ++calls < 3 ? MockReply{0} : hub_reply(request);
+  };
+  EXPECT_TRUE(path_exists(fetch().folder / "chat_template.jinja"));
+}
+
+TEST_F(Hub, ALinkThatLeadsNowhereIsMendedOrRefused) {
+  hosted["chat_template.jinja"] = {"[]", "0637a088a01e8ddab3bf3fa98dbe804cbde1a0dc"};
+  std::filesystem::remove(std::filesystem::canonical(fetch().folder / "chat_template.jinja"));
+  settings.offline = true;
+  EXPECT_INPUT_ERROR(fetch(), "chat_template.jinja of org/name@main is not in the cache");
+  settings.offline = false;
+  const auto sound = on_hub;
+  hub_always({0});
+  EXPECT_ERROR(fetch(), "cannot reach the Hub");
+  on_hub = sound;
+  EXPECT_EQ(read_file(fetch().folder / "chat_template.jinja"), "[]");
+}
+
+TEST_F(Hub, ARateLimitIsWaitedOut) {
+  const Stopwatch watch;
+  on_hub = [&](const MockRequest& request) {
+    return watch.seconds() < 0.9 ? MockReply{429, {R"(RateLimit: "resolvers"; r=0; t=0)"}}
+                                 : hub_reply(request);
+  };
+  EXPECT_EQ(fetch(HubFiles::config).commit, commit);
+  EXPECT_LE(hub.take_requests().size(), 5);
+}
+
+TEST_F(Hub, AnExpiredTokenIsNamed) {
+  settings.token = "secret";
+  hub_always({401, {R"(X-Error-Message: User Access Token "laptop" is expired)"}});
+  EXPECT_INPUT_ERROR(fetch(), R"(refused your token for org/name (User Access Token "laptop" is expired))");
+}
+
+TEST_F(Hub, ACacheWithoutFlockIsLockedByMarkers) {
+  const Path locks = dir / ".locks/models--org--name";
+  std::array<char, 256> host{};
+  ::gethostname(host.data(), host.size() - 1);
+  dir.write((locks / "refs.lock.soft").string(),
+            fmt::format("2147483647\n{}\n", host.data()));  // no such process
+  const Path held = dir.write((locks / (large.hash + ".lock.soft")).string(), "1\nanother-host\n");
+  file_system_has_locks = false;
+  auto waiting = std::async(std::launch::async, [this] { return fetch().folder; });
+  EXPECT_EQ(waiting.wait_for(std::chrono::milliseconds(400)), std::future_status::timeout);
+  EXPECT_TRUE(storage.take_requests().empty());
+  std::filesystem::remove(held);
+  EXPECT_EQ(read_file(waiting.get() / "model.safetensors"), large.content);
+  file_system_has_locks = true;
+  for (const std::string& name : list_folder(locks)) EXPECT_TRUE(name.ends_with(".lock")) << name;
 }
 
 TEST_F(Hub, ACachedRevisionMovesOnlyIfItsCommitIsGone) {

@@ -35,7 +35,9 @@ class RangeHandler(BaseHTTPRequestHandler):
         body = file.read_bytes() if file.exists() else b""
         digest = hashlib.sha256(body).hexdigest()
         status, headers = 200 if body else 404, {"X-Repo-Commit": COMMIT, "ETag": digest}
-        if body and file.suffix == ".safetensors" and "/resolve/" in self.path:
+        if not body:
+            headers["X-Error-Code"] = "EntryNotFound"
+        elif file.suffix == ".safetensors" and "/resolve/" in self.path:
             headers |= {
                 "X-Linked-Etag": digest,
                 "X-Linked-Size": len(body),

@@ -27,6 +27,8 @@ class HubHandler(BaseHTTPRequestHandler):
 
     def do_GET(self):
         body = self.send_headers()
+        if not body:
+            return
         self.server.downloads.append((self.path.rpartition("/")[2], self.headers["Range"]))
         if self.server.flowing.is_set():
             self.wfile.write(body)
@@ -39,6 +41,8 @@ class HubHandler(BaseHTTPRequestHandler):
         start = int(self.headers.get("Range", "bytes=0-").removeprefix("bytes=").rstrip("-"))
         self.send_response(404 if not content else 206 if start else 200)
         self.send_header("X-Repo-Commit", COMMIT)
+        if not content:
+            self.send_header("X-Error-Code", "EntryNotFound")
         self.send_header("ETag", '"' + hashlib.sha1(b"blob %d\0" % len(content) + content).hexdigest() + '"')
         self.send_header("Content-Length", str(len(content) - start))
         self.end_headers()

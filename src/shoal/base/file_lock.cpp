@@ -8,8 +8,6 @@
 #include <tuple>
 #include <utility>
 
-#include "shoal/base/error.h"
-
 namespace shoal {
 namespace {
 
@@ -33,6 +31,8 @@ FileLock::~FileLock() {
 bool FileLock::try_lock(std::string_view holder) {
   if (::flock(descriptor_, LOCK_EX | LOCK_NB) != 0) {
     if (errno == EWOULDBLOCK) return false;
+    if (errno == ENOSYS || errno == ENOLCK || errno == EOPNOTSUPP)
+      throw LocksUnsupported(fmt::format("cannot lock {}: its file system has no locks", path_.string()));
     fail_to_lock(path_);
   }
   held_ = true;

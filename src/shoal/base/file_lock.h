@@ -3,9 +3,16 @@
 
 #include <string_view>
 
+#include "shoal/base/error.h"
 #include "shoal/base/files.h"
 
 namespace shoal {
+
+// The file system has no flock, as some network ones do not.
+class LocksUnsupported : public Error {
+ public:
+  using Error::Error;
+};
 
 // An flock on a file, which is made if it is absent. It is freed on destruction, or when the process dies.
 class FileLock {

@@ -66,9 +66,25 @@ void check_transfer(CURLcode code, const std::string& origin) {
   if (code != CURLE_OK) throw TransientError(fmt::format("{}: {}", origin, curl_easy_strerror(code)));
 }
 
+// From a header such as `RateLimit: "api";r=0;t=55`, if no request remains; otherwise -1.
+int64_t seconds_until_reset(const HttpResponse& response) {
+  constexpr std::string_view kSpent = ";r=0;t=";
+  std::string limit = response.header("ratelimit");
+  std::erase(limit, ' ');
+  const size_t at = limit.find(kSpent);
+  int64_t seconds = -1;
+  if (at != std::string::npos)
+    std::from_chars(limit.data() + at + kSpent.size(), limit.data() + limit.size(), seconds);
+  return seconds;
+}
+
 void check_not_busy(const HttpResponse& response, const std::string& origin) {
   if (response.status != 408 && response.status != 429 && response.status < 500) return;
-  const int64_t wait = std::clamp<int64_t>(response.count_header("retry-after"), 0, kMaxRetryAfterSeconds);
+  const int64_t reset = response.status == 429 ? seconds_until_reset(response) : -1;
+  // The time to the reset is rounded down.
+  const int64_t wait =
+      reset >= 0 ? std::min(reset, kMaxRetryAfterSeconds) + 1
+                 : std::clamp<int64_t>(response.count_header("retry-after"), 0, kMaxRetryAfterSeconds);
   throw TransientError(fmt::format("{}: HTTP {}", origin, response.status), std::chrono::seconds(wait));
 }
 

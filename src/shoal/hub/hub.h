@@ -23,7 +23,7 @@ std::optional<HubId> parse_hub_id(std::string_view text);
 
 // Each level includes the ones before it.
 enum class HubFiles : uint8_t {
-  config,     // config.json, generation_config.json, adapter_config.json
+  config,     // config.json, generation_config.json, adapter_config.json, base_quantization.json
   tokenizer,  // tokenizer and chat template files
   outline,    // adapter_model.safetensors, or the index of a model's shards
   weights,    // model.safetensors or its shards
@@ -58,7 +58,7 @@ struct HubSnapshot {
 // Downloads whichever of the wanted files the repository has and the cache lacks. A revision that is in the
 // cache stays at its cached commit, and needs no network once its files are there. Throws InputError for a
 // model that is missing, gated, without safetensors weights, or not cached in offline mode, and Error when
-// the network or the disk fails.
+// the network or the disk fails, or a mirror leaves it open whether a file exists.
 HubSnapshot fetch_from_hub(const HubId& id, HubFiles wanted, const HubSettings& settings, FileSystem& files,
                            Reporter& reporter);
 

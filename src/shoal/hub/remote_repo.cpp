@@ -5,7 +5,7 @@
 #include <thread>
 #include <utility>
 
-#include "shoal/hub/repo_cache.h"
+#include "shoal/base/json.h"
 
 namespace shoal {
 namespace {
@@ -16,10 +16,10 @@ constexpr int kMaxUnansweredAttempts = 3;
 constexpr std::chrono::seconds kPatience{30};
 constexpr std::chrono::seconds kPatienceWhenOptional{2};
 
-std::string percent_encoded(std::string_view text) {
+std::string percent_encoded(std::string_view text, std::string_view kept = "-_.") {
   std::string encoded;
   for (const unsigned char c : text) {
-    const bool plain = std::isalnum(c) != 0 || c == '-' || c == '_' || c == '.';
+    const bool plain = std::isalnum(c) != 0 || kept.find(static_cast<char>(c)) != std::string_view::npos;
     encoded += plain ? std::string(1, static_cast<char>(c)) : fmt::format("%{:02X}", c);
   }
   return encoded;
@@ -40,6 +40,36 @@ void describe_from(const HttpResponse& response, RemoteFile& file) {
   if (response.status != 200) return;
   if (file.hash.empty()) file.hash = hash_in_etag(response.header("etag"));
   if (file.size < 0) file.size = response.count_header("content-length");
+}
+
+// The query of the Link header's next page, or "". Its host is not used, as a mirror may pass on the Hub's.
+std::string next_page_query(const HttpResponse& response) {
+  const std::string links = response.header("link");
+  const size_t relation = links.find(R"(rel="next")");
+  const size_t end = relation == std::string::npos ? relation : links.rfind('>', relation);
+  const size_t start = end == std::string::npos ? end : links.find('?', links.rfind('<', end));
+  return start < end ? links.substr(start, end - start) : "";
+}
+
+// False if the page is no list of files.
+bool add_listed_files(const std::string& page, FileNames& names) {
+  Json entries;
+  try {
+    entries = parse_json(page, "");
+  } catch (const InputError&) {
+    return false;
+  }
+  const auto has_path = [](const Json& entry) { return entry.contains("path") && entry["path"].is_string(); };
+  if (!entries.is_array() || !std::ranges::all_of(entries, has_path)) return false;
+  for (const Json& entry : entries) names.insert(entry["path"].get<std::string>());
+  return true;
+}
+
+// The server's own account of a refusal, fit for a terminal.
+std::string stated_reason(const HttpResponse& response) {
+  std::string reason = response.header("x-error-message").substr(0, 200);
+  std::erase_if(reason, [](unsigned char c) { return std::isprint(c) == 0; });
+  return reason.empty() ? "HTTP 401" : reason;
 }
 
 int64_t size_so_far(const Path& partial) {
@@ -66,12 +96,19 @@ RemoteRepo::RemoteRepo(std::string repo, const HubSettings& settings, FileSystem
 
 std::string RemoteRepo::url_of(const std::string& revision, const std::string& name) const {
   return fmt::format("{}/{}/resolve/{}/{}", settings_.endpoint, repo_, percent_encoded(revision),
-                     percent_encoded(name));
+                     percent_encoded(name, "-_./"));
 }
 
 void RemoteRepo::check_access(const HttpResponse& response, const std::string& revision) const {
   const std::string code = response.header("x-error-code");
   const bool anonymous = settings_.token.empty();
+  // With a good token, a repository that is missing or private is a 404, and a gated one a 403.
+  if (response.status == 401 && !anonymous) {
+    fail_input(
+        "the Hub refused your token for {} ({}); if it has expired, set HF_TOKEN to a new one or run hf auth "
+        "login. A public model needs none: set HF_HUB_DISABLE_IMPLICIT_TOKEN=1",
+        repo_, stated_reason(response));
+  }
   if (code == "GatedRepo") {
     fail_input("{} is gated: accept its terms at https://huggingface.co/{}, {}", repo_, repo_,
                anonymous ? "and set HF_TOKEN to a token of that account"
@@ -90,7 +127,7 @@ void RemoteRepo::check_access(const HttpResponse& response, const std::string& r
   }
 }
 
-std::optional<RemoteFile> RemoteRepo::find(const std::string& revision, const std::string& name) {
+RemoteRepo::Answer RemoteRepo::ask(const std::string& revision, const std::string& name) {
   RemoteFile file{name};
   HttpRequest request{url_of(revision, name)};
   const auto described = [&] { return !file.commit.empty() && !file.hash.empty() && file.size >= 0; };
@@ -101,7 +138,11 @@ std::optional<RemoteFile> RemoteRepo::find(const std::string& revision, const st
   HttpResponse response;
   with_retries(name, [&] { response = http_.send(request); }, [] { return 0; });
   check_access(response, revision);
-  if (response.status == 404) return {};
+  if (response.status == 404) {
+    const std::string commit = response.header("x-repo-commit");
+    const bool vouched = response.header("x-error-code") == "EntryNotFound" && is_sha1(commit);
+    return {std::nullopt, vouched ? commit : ""};
+  }
   if (response.status >= 400) fail("cannot fetch {} of {}: HTTP {}", name, repo_, response.status);
 
   describe_from(response, file);
@@ -111,7 +152,38 @@ std::optional<RemoteFile> RemoteRepo::find(const std::string& revision, const st
     fail("{} gave no valid commit and hash for {} of {}; check HF_ENDPOINT and your proxy",
          origin_of(settings_.endpoint), name, repo_);
   }
-  return file;
+  shown_a_file_ = true;
+  return {file};
+}
+
+std::optional<FileNames> RemoteRepo::list_files(const std::string& commit) {
+  constexpr int kMaxPages = 200;
+  constexpr size_t kMaxPageBytes = size_t{16} << 20;
+  FileNames names;
+  std::string query = "?recursive=true";
+  for (int pages = 0; !query.empty(); ++pages) {
+    std::string page;
+    HttpRequest request{fmt::format("{}/api/models/{}/tree/{}{}", settings_.endpoint, repo_, commit, query)};
+    request.on_body = [&](const HttpResponse& /*response*/, std::string_view bytes) {
+      if (page.append(bytes).size() > kMaxPageBytes) fail("the list of {}'s files has no end", repo_);
+    };
+    HttpResponse response;
+    const auto get_page = [&] {
+      page.clear();
+      response = http_.send(request);
+    };
+    with_retries("the list of files", get_page, [] { return 0; });
+    if (pages == kMaxPages || !add_listed_files(page, names)) return std::nullopt;
+    query = next_page_query(response);
+  }
+  return names.empty() ? std::nullopt : std::optional(names);
+}
+
+void RemoteRepo::fail_bare_404(const std::string& name, bool listed) const {
+  fail("{} answers 404 for {} of {}, {}; try again, or set HF_ENDPOINT to the Hub or a complete mirror",
+       origin_of(settings_.endpoint), name, repo_,
+       listed ? "though it lists that file"
+              : "and says neither that there is no such file nor which files there are");
 }
 
 void RemoteRepo::append_rest(const RemoteFile& file, const Path& partial) {
@@ -189,10 +261,11 @@ void RemoteRepo::with_retries(const std::string& name, const std::function<void(
         furthest = reached;
         failures = 1;
       }
-      if (need_ == Need::optional) throw;
+      if (need_ == Need::optional && !shown_a_file_) throw;
       if (!http_.has_been_answered() && failures == kMaxUnansweredAttempts) {
         fail(
-            "cannot reach the Hub ({}), and {} is not in the cache; check the network, or give a local "
+            "cannot reach the Hub ({}), and {} is not in the cache, or not all of it; check the network, or "
+            "give a local "
             "folder",
             error.what(), repo_);
       }

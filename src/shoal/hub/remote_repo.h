@@ -2,6 +2,7 @@
 #pragma once
 
 #include "shoal/hub/http_client.h"
+#include "shoal/hub/repo_cache.h"
 
 namespace shoal {
 
@@ -20,13 +21,30 @@ class MissingRevision : public InputError {
 
 class RemoteRepo {
  public:
-  // When the cache could do without the network, a slow or failing one is given up at once.
+  // When the cache could do without the network, a slow or failing one is given up at once, until it shows a
+  // file.
   enum class Need : uint8_t { required, optional };
 
   RemoteRepo(std::string repo, const HubSettings& settings, FileSystem& files, Reporter& reporter, Need need);
 
-  // Empty if there is no such file. Throws InputError if the repository is missing or closed to this user.
-  std::optional<RemoteFile> find(const std::string& revision, const std::string& name);
+  // With neither member, the server answered a bare 404, as a mirror does for what it merely lacks.
+  struct Answer {
+    std::optional<RemoteFile> file;
+    std::string absent_from;  // the commit that the Hub says has no such file
+  };
+
+  // Throws InputError if the repository is missing or closed to this user.
+  Answer ask(const std::string& revision, const std::string& name);
+  // For a file that is needed, whatever the reason for its absence.
+  std::optional<RemoteFile> find(const std::string& revision, const std::string& name) {
+    return ask(revision, name).file;
+  }
+  bool has_shown_a_file() const { return shown_a_file_; }
+
+  // Nothing if the server gives no lists.
+  std::optional<FileNames> list_files(const std::string& commit);
+
+  [[noreturn]] void fail_bare_404(const std::string& name, bool listed) const;
 
   // Continues `partial` until it is the whole file, synced and with the right hash.
   void download(const RemoteFile& file, const Path& partial);
@@ -49,6 +67,7 @@ class RemoteRepo {
   FileSystem& files_;
   Reporter& reporter_;
   Need need_;
+  bool shown_a_file_ = false;
   HttpClient http_;
 };
 

@@ -7,7 +7,8 @@
 #include <array>
 #include <thread>
 
-#include "shoal/base/file_lock.h"
+#include "shoal/base/json.h"
+#include "shoal/hub/cache_lock.h"
 #include "shoal/hub/http_client.h"
 
 namespace shoal {
@@ -22,12 +23,18 @@ std::string cache_folder_name(std::string repo) {
   return "models--" + repo;
 }
 
-bool tree_lacks(const Path& tree, const std::string& name) {
+std::optional<FileNames> names_in_tree(const Path& tree) {
   simdjson::dom::parser parser;
   const auto json = parser.load(tree.string());
   int64_t version = 0;
-  return json["format_version"].get(version) == simdjson::SUCCESS && version == 1 &&
-         json["files"].is_object() && json["files"][name].error() == simdjson::NO_SUCH_FIELD;
+  simdjson::dom::object files;
+  if (json["format_version"].get(version) != simdjson::SUCCESS || version != 1 ||
+      json["files"].get(files) != simdjson::SUCCESS) {
+    return std::nullopt;
+  }
+  FileNames names;
+  for (const auto file : files) names.emplace(file.key);
+  return names;
 }
 
 }  // namespace
@@ -71,9 +78,20 @@ std::string RepoCache::commit_of(const std::string& revision) const {
   return is_sha1(commit) ? commit : "";
 }
 
-bool RepoCache::is_known_absent(const std::string& commit, const std::string& name) const {
-  return path_exists(root_ / ".no_exist" / commit / name) ||
-         tree_lacks(root_ / "trees" / (commit + ".json"), name);
+Path RepoCache::absence_entry(const std::string& commit, const std::string& name) const {
+  return root_ / ".no_exist" / commit / name;
+}
+
+RepoCache::Absence RepoCache::absence(const std::string& commit, const std::string& name) const {
+  std::error_code missing;
+  const uint64_t size = std::filesystem::file_size(absence_entry(commit, name), missing);
+  if (missing) return Absence::unknown;
+  return size == 0 ? Absence::presumed : Absence::certain;
+}
+
+std::optional<FileNames> RepoCache::listing(const std::string& commit) const {
+  std::optional<FileNames> names = names_in_tree(root_ / "trees" / (commit + ".json"));
+  return names ? names : names_in_tree(root_ / "listings" / (commit + ".json"));
 }
 
 void RepoCache::record_commit(const std::string& revision, const std::string& commit) {
@@ -84,9 +102,21 @@ void RepoCache::record_commit(const std::string& revision, const std::string& co
 }
 
 void RepoCache::record_absent(const std::string& commit, const std::string& name) {
-  const Path folder = root_ / ".no_exist" / commit;
-  files_.make_folders(folder);
-  files_.create(folder / name)->close();
+  const Path entry = absence_entry(commit, name);
+  files_.make_folders(entry.parent_path());
+  const auto file = files_.create(entry);
+  file->append("EntryNotFound\n");
+  file->close();
+}
+
+void RepoCache::record_listing(const std::string& commit, const FileNames& names) {
+  std::vector<std::string> entries;
+  entries.reserve(names.size());
+  for (const std::string& name : names) entries.push_back(dump_json(name) + ": {}");
+  const std::string tree =
+      fmt::format(R"({{"format_version": 1, "files": {{{}}}}})", fmt::join(entries, ", "));
+  files_.make_folders(root_ / "listings");
+  with_lock("listings", [&] { write_atomically(files_, root_ / "listings" / (commit + ".json"), tree); });
 }
 
 void RepoCache::add_file(const std::string& commit, const std::string& name, const std::string& hash,
@@ -95,6 +125,7 @@ void RepoCache::add_file(const std::string& commit, const std::string& name, con
   const Path link = snapshot(commit) / name;
   files_.make_folders(blob.parent_path());
   files_.make_folders(link.parent_path());
+  files_.remove_all(absence_entry(commit, name));  // a wrong one would mislead huggingface_hub too
   with_lock(hash, [&] {
     if (path_exists(link)) return;
     if (!path_exists(blob)) {
@@ -104,7 +135,7 @@ void RepoCache::add_file(const std::string& commit, const std::string& name, con
     }
     files_.remove_all(link);  // it may be there, but lead nowhere
     try {
-      files_.make_link(Path("../../blobs") / hash, link);
+      files_.make_link(blob.lexically_relative(link.parent_path()), link);
     } catch (const Error&) {
       files_.rename(blob, link);  // on a file system without links the snapshot holds the file itself
     }
@@ -114,9 +145,9 @@ void RepoCache::add_file(const std::string& commit, const std::string& name, con
 void RepoCache::with_lock(const std::string& key, const std::function<void()>& action) {
   const Path folder = settings_.cache / ".locks" / root_.filename();
   files_.make_folders(folder);
-  FileLock lock(folder / (key + ".lock"));
+  CacheLock lock(folder / (key + ".lock"));
   for (int waits = 0; !lock.try_lock(); ++waits) {
-    if (waits == 10) reporter_.info("waiting for another process that is downloading the same file");
+    if (waits == 10) reporter_.info(lock.waiting_message());
     check_not_stopped(settings_);
     std::this_thread::sleep_for(std::chrono::milliseconds(100));
   }

@@ -2,13 +2,19 @@
 //   blobs/HASH                  a file's content
 //   snapshots/COMMIT/NAME       a link to its blob
 //   refs/REVISION               the commit that a branch or tag stood at
-//   .no_exist/COMMIT/NAME       empty: the commit has no such file
+//   .no_exist/COMMIT/NAME       the commit has no such file
 //   trees/COMMIT.json           the commit's files; only read here
+// shoal adds listings/COMMIT.json, in the form of a tree but with names only.
 #pragma once
+
+#include <set>
 
 #include "shoal/hub/hub.h"
 
 namespace shoal {
+
+// Paths within a repository.
+using FileNames = std::set<std::string>;
 
 // Commits and hashes become file names, so whatever a server sends as one must pass these.
 bool is_sha1(std::string_view text);
@@ -19,16 +25,21 @@ bool has_hub_hash(const Path& file, std::string_view hash);
 
 class RepoCache {
  public:
+  // What .no_exist says. An empty entry may stand for any 404, so shoal writes the Hub's answer into its own.
+  enum class Absence : uint8_t { unknown, presumed, certain };
+
   RepoCache(const HubSettings& settings, const std::string& repo, FileSystem& files, Reporter& reporter);
 
   // Empty if unknown.
   std::string commit_of(const std::string& revision) const;
   Path snapshot(const std::string& commit) const { return root_ / "snapshots" / commit; }
   Path blob(const std::string& hash) const { return root_ / "blobs" / hash; }
-  bool is_known_absent(const std::string& commit, const std::string& name) const;
+  Absence absence(const std::string& commit, const std::string& name) const;
+  std::optional<FileNames> listing(const std::string& commit) const;
 
   void record_commit(const std::string& revision, const std::string& commit);
   void record_absent(const std::string& commit, const std::string& name);
+  void record_listing(const std::string& commit, const FileNames& names);
 
   // Puts a file in the snapshot. Unless its blob is there already, `download` is called to complete the
   // partial file it is given. Waits for any other process that is fetching the same blob.
@@ -36,6 +47,7 @@ class RepoCache {
                 const std::function<void(const Path& partial)>& download);
 
  private:
+  Path absence_entry(const std::string& commit, const std::string& name) const;
   void with_lock(const std::string& key, const std::function<void()>& action);
 
   const HubSettings& settings_;
