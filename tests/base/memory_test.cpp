@@ -1,5 +1,6 @@
 #include "shoal/base/memory.h"
 
+#include "shoal/base/control_groups.h"
 #include "shoal/base/error.h"
 #include "support/files.h"
 
@@ -36,6 +37,40 @@ TEST(AvailableMemory, ReadsVersionOneGroups) {
   EXPECT_EQ(available_memory_under(root.path()), 0);
   root.write("sys/fs/cgroup/memory/job/memory.stat", "total_inactive_file 600\n");
   EXPECT_EQ(available_memory_under(root.path()), 500);
+}
+
+TEST(AvailableMemory, StaysBelowTheLevelAtWhichAGroupIsThrottled) {
+  const test::TempDir root;
+  root.write("proc/self/cgroup", "0::/user.slice/job.scope\n");
+  root.write("sys/fs/cgroup/user.slice/memory.high", "3000\n");
+  root.write("sys/fs/cgroup/user.slice/memory.max", "9000\n");
+  root.write("sys/fs/cgroup/user.slice/memory.current", "1000\n");
+  root.write("sys/fs/cgroup/user.slice/job.scope/memory.high", "max\n");
+  EXPECT_EQ(available_memory_under(root.path()), 2000);
+}
+
+TEST(CpuQuota, IsTheTightestOfTheGroupAndThoseAbove) {
+  const test::TempDir root;
+  root.write("proc/self/cgroup", "0::/system.slice/job.service\n");
+  root.write("sys/fs/cgroup/system.slice/cpu.max", "max 100000\n");
+  root.write("sys/fs/cgroup/other.slice/cpu.max", "1000 100000\n");
+  EXPECT_EQ(cpu_quota_of_groups(root.path()), 0);
+  root.write("sys/fs/cgroup/system.slice/job.service/cpu.max", "350000 100000\n");
+  EXPECT_EQ(cpu_quota_of_groups(root.path()), 4);
+  root.write("sys/fs/cgroup/system.slice/cpu.max", "100000 50000\n");
+  EXPECT_EQ(cpu_quota_of_groups(root.path()), 2);
+  root.write("sys/fs/cgroup/cpu.max", "50000 100000\n");  // a container's own
+  EXPECT_EQ(cpu_quota_of_groups(root.path()), 1);
+}
+
+TEST(CpuQuota, ReadsVersionOneGroups) {
+  const test::TempDir root;
+  root.write("proc/self/cgroup", "6:cpuset:/other\n5:cpuacct,cpu:/job\n0::/\n");
+  for (const auto& [group, quota] : {std::pair{"", "-1"}, {"job/", "300000"}, {"other/", "100000"}}) {
+    root.write(fmt::format("sys/fs/cgroup/cpu/{}cpu.cfs_quota_us", group), quota);
+    root.write(fmt::format("sys/fs/cgroup/cpu/{}cpu.cfs_period_us", group), "100000\n");
+  }
+  EXPECT_EQ(cpu_quota_of_groups(root.path()), 3);
 }
 
 }  // namespace

@@ -4,77 +4,16 @@
 #include <cctype>
 #include <charconv>
 #include <cmath>
-#include <limits>
-#include <optional>
 
+#include "shoal/base/control_groups.h"
 #include "shoal/base/error.h"
 
 namespace shoal {
-namespace {
-
-constexpr uint64_t kNoMemoryLimit = std::numeric_limits<uint64_t>::max();
-
-struct CgroupLayout {
-  std::string_view marker;  // precedes the group's path in /proc/self/cgroup
-  std::string_view mount;
-  std::string_view limit_file;
-  std::string_view usage_file;
-  std::string_view stat_prefix;
-};
-
-constexpr CgroupLayout kCgroupV1{":memory:/", "sys/fs/cgroup/memory", "memory.limit_in_bytes",
-                                 "memory.usage_in_bytes", "\ntotal_"};
-constexpr CgroupLayout kCgroupV2{"\n0::/", "sys/fs/cgroup", "memory.max", "memory.current", "\n"};
-
-// The rest of the line after `key`. A key may start with a newline to match only at the start of a line.
-std::string kernel_text(const Path& path, std::string_view key) {
-  try {
-    const std::string text = "\n" + read_file(path);
-    const size_t found = text.find(key);
-    if (found == std::string::npos) return "";
-    const size_t start = found + key.size();
-    return text.substr(start, text.find('\n', start) - start);
-  } catch (const InputError&) {
-    return "";  // which files exist depends on the kernel and the container
-  }
-}
-
-std::optional<uint64_t> kernel_number(const Path& path, std::string_view key = "\n") {
-  const std::string text = kernel_text(path, key);
-  const size_t start = std::min(text.find_first_not_of(" \t"), text.size());
-  uint64_t number = 0;
-  if (std::from_chars(text.data() + start, text.data() + text.size(), number).ec != std::errc()) return {};
-  return number;
-}
-
-uint64_t room_in_group(const Path& group, const CgroupLayout& layout) {
-  const auto limit = kernel_number(group / layout.limit_file);
-  if (!limit) return kNoMemoryLimit;
-  uint64_t used = kernel_number(group / layout.usage_file).value_or(0);
-  // The page cache counts as used, but is given up on demand.
-  for (const std::string_view cache : {"active_file ", "inactive_file "}) {
-    const std::string key = fmt::format("{}{}", layout.stat_prefix, cache);
-    used -= std::min(used, kernel_number(group / "memory.stat", key).value_or(0));
-  }
-  return *limit - std::min(*limit, used);
-}
-
-uint64_t room_in_groups(const Path& root, const CgroupLayout& layout) {
-  Path group = root / layout.mount;
-  uint64_t room = room_in_group(group, layout);
-  for (const Path& part : Path(kernel_text(root / "proc/self/cgroup", layout.marker))) {
-    group /= part;
-    room = std::min(room, room_in_group(group, layout));
-  }
-  return room;
-}
-
-}  // namespace
 
 uint64_t available_memory_under(const Path& root) {
   const auto kibibytes = kernel_number(root / "proc/meminfo", "\nMemAvailable:");
-  return std::min({kibibytes ? *kibibytes * 1024 : kNoMemoryLimit, room_in_groups(root, kCgroupV1),
-                   room_in_groups(root, kCgroupV2)});
+  const uint64_t room = memory_room_in_groups(root);
+  return kibibytes ? std::min(*kibibytes * 1024, room) : room;
 }
 
 uint64_t available_memory() { return available_memory_under("/"); }

@@ -9,6 +9,7 @@
 #include <string>
 
 #include "shoal/backends/cpu/kernels.h"
+#include "shoal/base/control_groups.h"
 #include "shoal/base/error.h"
 #include "shoal/base/wording.h"
 
@@ -22,19 +23,6 @@ std::string first_line_of(const std::string& path) {
   std::string line;
   std::getline(file, line);
   return line;
-}
-
-// A container is often allowed less time than the cores it can see. Returns 0 where there is no quota.
-int64_t cores_of_quota() {
-  std::string limit = first_line_of("/sys/fs/cgroup/cpu.max");
-  if (limit.empty()) {
-    limit = first_line_of("/sys/fs/cgroup/cpu/cpu.cfs_quota_us") + " " +
-            first_line_of("/sys/fs/cgroup/cpu/cpu.cfs_period_us");
-  }
-  char* rest = nullptr;
-  const int64_t quota = std::strtoll(limit.c_str(), &rest, 10);
-  const int64_t period = std::strtoll(rest, nullptr, 10);
-  return quota > 0 && period > 0 ? (quota + period - 1) / period : 0;
 }
 
 // Intel's cores have the bf16 dot instruction too, but run it slower than two f32 multiply-adds.
@@ -94,7 +82,8 @@ int usable_cores() {
     cores.insert(siblings.empty() ? std::to_string(cpu) : siblings);
   }
   const auto count = static_cast<int64_t>(cores.size());
-  const int64_t quota = cores_of_quota();
+  // A container or a service is often allowed less time than the cores it can see.
+  const int64_t quota = cpu_quota_of_groups("/");
   return static_cast<int>(quota > 0 ? std::min(quota, count) : count);
 }
 
