@@ -3,11 +3,13 @@
 import csv
 import gzip
 import json
+from decimal import Decimal
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from command import write_jsonl
+from test_plan import peak_rss
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
 PAIRS = [{"prompt": f'Café {n}, "why"?\n', "completion": f" Größe;\t{n} €"} for n in range(300)]
@@ -71,7 +73,41 @@ def test_csv_as_spreadsheets_save_it(seen, clean, tmp_path, encoding, separator)
     with (tmp_path / "d.csv").open("w", encoding=encoding, newline="") as file:
         writer = csv.writer(file, delimiter=separator)
         writer.writerows([["Export", ""], [], ["Question", "Completion"], *(row.values() for row in PAIRS)])
-    assert seen(tmp_path / "d.csv", "--columns", "prompt=question") == clean(PAIRS)
+    flags = ["--encoding", encoding] if encoding in ("cp1252", "utf-32-be") else []
+    assert seen(tmp_path / "d.csv", "--columns", "prompt=question", *flags) == clean(PAIRS)
+
+
+def test_latin_2_is_refused_until_it_is_named(shoal, model, seen, clean, tmp_path):
+    folder = tmp_path / "set"
+    folder.mkdir()
+    (folder / "a.csv").write_text("text\nżółw\n", "utf-8")
+    (folder / "b.csv").write_text("text\nkot\nčeská řeč\n", "latin2")
+    for flags in ([], ["--skip-bad-rows"]):
+        message = shoal.refuses("data", model, "--data", folder, *flags)
+        assert "b.csv:3" in message
+        assert "--encoding" in message
+    rows = [{"text": text} for text in ("żółw", "kot", "česká řeč")]
+    assert seen(folder, "--encoding", "latin-2") == clean(rows)
+
+
+def test_numbers_read_as_typed(seen, clean, tmp_path):
+    typed = ["4", "2.50", "true", "12345678901234567890123", "1e3", "0.1"]
+    path = tmp_path / "d.jsonl"
+    path.write_text("".join(f'{{"prompt": "a", "completion": {number}}}\n' for number in typed))
+    assert seen(path) == clean([{"prompt": "a", "completion": number} for number in typed])
+
+
+@pytest.mark.usefixtures("arrow")
+def test_parquet_numbers_have_the_digits_of_their_type(seen, clean, tmp_path):
+    columns = {
+        "0.1": pa.array([0.1], pa.float32()),
+        "0.3": pa.array([0.3], pa.float32()).cast(pa.float16()),
+        "0.30000000000000004": pa.array([0.1 + 0.2]),
+        "2.50": pa.array([Decimal("2.50")]),
+    }
+    for index, column in enumerate(columns.values()):
+        pq.write_table(pa.table({"prompt": ["a"], "completion": column}), tmp_path / f"{index}.parquet")
+    assert seen(tmp_path / "*.parquet") == clean([{"prompt": "a", "completion": text} for text in columns])
 
 
 @pytest.mark.parametrize("codec", ["gzip", "zstd"])
@@ -87,6 +123,22 @@ def test_compressed_files(shoal, model, seen, clean, tmp_path, codec):
 def test_standard_input(seen, clean):
     assert seen("-", input=gzip.compress(json.dumps(PAIRS, indent=2).encode())) == clean(PAIRS)
     assert seen("-", input="text\r\none, two\r\n") == clean([{"text": "one, two"}])
+
+
+@pytest.mark.parametrize(
+    ("name", "form", "item"),
+    [
+        ("list.jsonl", '{{"text": "a"}}\n{{"unused": [{}0], "text": "b"}}\n', "1,"),
+        ("text.json", '{{"data": [{{"text": "a"}}, {{"unused": "{}", "text": "b"}}]}}', "xy"),
+        ("text.csv", 'unused,text\n,a\n"{}",b\n', "x,"),
+    ],
+)
+def test_an_unused_column_costs_no_more_than_its_size(shoal, model, tmp_path, name, form, item):
+    peaks = []
+    for count in (1, 15_000_000):
+        (tmp_path / name).write_text(form.format(item * count))
+        peaks.append(peak_rss(shoal, "data", model, "--data", tmp_path / name)[0])
+    assert peaks[1] - peaks[0] < 40e6
 
 
 def test_a_bad_row_is_named_or_counted(shoal, model, seen, tmp_path):
