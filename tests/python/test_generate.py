@@ -355,6 +355,11 @@ def test_an_error_that_every_request_would_get_stops_the_job(shoal, remote, serv
     assert shoal.json(*arguments)["resumed"] == 1 and replies(out) == list("abcdef")
 
 
+def test_pythons_false_reaches_an_endpoint_as_false(shoal, remote, server):
+    shoal(*remote("a"), "--template-arg", "enable_thinking=False")
+    assert server.seen[0].body["chat_template_kwargs"] == {"enable_thinking": False}
+
+
 def test_a_model_may_take_only_max_completion_tokens(shoal, remote, server, out):
     error = {"message": "Unsupported parameter: 'max_tokens'. Use 'max_completion_tokens' instead."}
     server.answer = lambda seen: (400, {}, {"error": error}) if "max_tokens" in seen.body else echo(seen)

@@ -4,8 +4,8 @@
 #include "shoal/api/batch/output_file.h"
 #include "shoal/api/batch/records.h"
 #include "shoal/base/hash.h"
+#include "shoal/base/json_members.h"
 #include "shoal/base/wording.h"
-#include "shoal/data/pipeline/conversation.h"
 #include "shoal/data/readers/data_files.h"
 #include "shoal/openai/service.h"
 #include "shoal/report/series.h"
@@ -38,7 +38,7 @@ class BatchJob::Impl {
         output_(recipe.out, files, reporter) {
     if (!recipe.endpoint.empty()) responder_ = batch::remote_responder(recipe, reporter);
     const batch::AnswerSource source = batch::describe_answer_source(recipe, reporter);
-    const bool has_work = plan(source.has_template);
+    const bool has_work = plan(source);
     output_.begin(ids_, source.settings, source.synonyms);
     result_ = {.requests = std::ssize(ids_), .answered = output_.size(), .resumed = output_.size()};
     if (has_work && result_.resumed > 0)
@@ -46,7 +46,7 @@ class BatchJob::Impl {
                                 with_commas(result_.resumed), with_commas(result_.requests)));
     if (has_work && !responder_)
       responder_ = batch::local_responder(recipe, source.answer_tokens, reporter, ranks);
-    if (can_reread(data_)) reader_.emplace(recipe, data_, source.has_template, silence_);
+    if (can_reread(data_)) reader_.emplace(recipe, data_, source.has_template, silence_, source.codec);
   }
 
   BatchResult run(const std::atomic<bool>& stop) {
@@ -66,8 +66,8 @@ class BatchJob::Impl {
 
  private:
   // Returns whether any request is left to send.
-  bool plan(bool has_template) {
-    batch::RequestReader reader(recipe_, data_, has_template, reporter_);
+  bool plan(const batch::AnswerSource& source) {
+    batch::RequestReader reader(recipe_, data_, source.has_template, reporter_, source.codec);
     const bool keeps_requests = !can_reread(data_);
     std::string first_fault;
     bool has_sound = false;

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "shoal/base/error.h"
-#include "shoal/data/pipeline/conversation.h"
+#include "shoal/base/json_members.h"
 
 namespace shoal::score {
 namespace {

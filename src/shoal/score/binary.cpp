@@ -5,7 +5,7 @@
 
 #include "shoal/base/error.h"
 #include "shoal/base/json.h"
-#include "shoal/data/pipeline/conversation.h"
+#include "shoal/base/json_members.h"
 #include "shoal/score/metric.h"
 #include "shoal/score/words.h"
 

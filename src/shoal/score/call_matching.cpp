@@ -5,7 +5,7 @@
 #include <map>
 
 #include "shoal/base/error.h"
-#include "shoal/data/pipeline/conversation.h"
+#include "shoal/base/json_members.h"
 #include "shoal/score/dates.h"
 #include "shoal/score/regex.h"
 #include "shoal/score/words.h"

@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <array>
 
-#include "shoal/data/pipeline/conversation.h"
+#include "shoal/base/json_members.h"
 #include "shoal/score/call_matching.h"
 #include "shoal/score/reply_metric.h"
 

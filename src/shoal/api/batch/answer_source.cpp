@@ -35,13 +35,13 @@ AnswerSource describe_answer_source(const Recipe& recipe, Reporter& reporter) {
 
   const ModelSource source = open_recipe_model(recipe, files_to_run(recipe), reporter);
   const ChatOptions chat = chat_options(recipe);
-  const std::optional<TextCodec> codec = describe_model(recipe, source, chat).codec;
+  answers.codec = describe_model(recipe, source, chat).codec;
   answers.settings["MODEL"] =
       weights_fingerprint(source, cluster::has_tensors_on_hub(source.weights.tensors));
   answers.synonyms["MODEL"] = weights_fingerprint(source, true);
   answers.settings["--chat-template"] =
       chat.template_text ? Json(fmt::format("template {:016x}", checksum(*chat.template_text))) : Json();
-  answers.has_template = answers.has_template && codec && codec->has_template();
+  answers.has_template = answers.has_template && answers.codec && answers.codec->has_template();
   answers.answer_tokens = generation_defaults(recipe, source).max_tokens;
   return answers;
 }

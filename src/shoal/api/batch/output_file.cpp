@@ -5,7 +5,7 @@
 #include <unordered_set>
 
 #include "shoal/api/batch/records.h"
-#include "shoal/data/pipeline/conversation.h"
+#include "shoal/base/json_members.h"
 #include "shoal/data/readers/names.h"
 
 namespace shoal::batch {

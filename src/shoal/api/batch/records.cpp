@@ -2,7 +2,7 @@
 
 #include <charconv>
 
-#include "shoal/data/pipeline/conversation.h"
+#include "shoal/base/json_members.h"
 #include "shoal/data/readers/names.h"
 #include "shoal/openai/service.h"
 

@@ -6,10 +6,11 @@
 #include "shoal/api/batch/records.h"
 #include "shoal/api/batch/responder.h"
 #include "shoal/api/batch/wire_form.h"
+#include "shoal/api/data_options.h"
 #include "shoal/api/settings.h"
 #include "shoal/base/hash.h"
+#include "shoal/base/json_members.h"
 #include "shoal/base/stopwatch.h"
-#include "shoal/data/pipeline/conversation.h"
 #include "shoal/data/readers/names.h"
 #include "shoal/hub/http_poster.h"
 #include "shoal/openai/service.h"
@@ -68,7 +69,8 @@ void add_chat_settings(const Recipe& recipe, Json& body) {
     if (std::ranges::none_of(messages, is_system))
       messages.insert(messages.begin(), Json{{"role", "system"}, {"content", *recipe.system}});
   }
-  for (const auto& [name, text] : recipe.template_arg) {
+  const ChatOptions options = chat_options({.template_arg = recipe.template_arg});
+  for (const auto& [name, text] : options.template_args) {
     Json& arguments = body["chat_template_kwargs"];
     if (arguments.is_null() || arguments.is_object())
       arguments.emplace(name, Json::accept(text) ? parse_json(text, name) : Json(text));
