@@ -46,15 +46,17 @@ constexpr auto kLackedFeatures = std::to_array<LackedFeature>({
                                  reason, key));
 }
 
-void refuse_lacked_features(const Json& json, const JsonFields& fields) {
+std::vector<std::string> lacked_features_in(const Json& json, const JsonFields& fields) {
+  std::vector<std::string> keys;
   const bool samples = fields.flag("do_sample", false);
   for (const auto& [key, off, only_in_sampling] : kLackedFeatures) {
     const bool is_asked = fields.has(key) && (json[key].is_number() ? json[key] != off : fields.is_set(key));
-    if (is_asked && (samples || !only_in_sampling))
-      refuse_feature(fields, key, "shoal does not support that");
+    if (is_asked && (samples || !only_in_sampling)) keys.emplace_back(key);
   }
+  // Contrastive search.
   if (fields.number("penalty_alpha", 0) > 0 && !samples && fields.integer("top_k", 50) > 1)
-    refuse_feature(fields, "penalty_alpha", "shoal has no contrastive search");
+    keys.emplace_back("penalty_alpha");
+  return keys;
 }
 
 // `list` is the value of `key`, or a part of it.
@@ -119,6 +121,20 @@ GenerationDefaults read_generation_defaults(const Path& folder) {
   return read_sampling_keys(JsonFields(json, (folder / kGenerationConfigFile).string()));
 }
 
+std::vector<std::string> keys_beyond_defaults(const Path& folder) {
+  const Json json = generation_config_in(folder);
+  const JsonFields fields(json, (folder / kGenerationConfigFile).string());
+  std::vector<std::string> keys = lacked_features_in(json, fields);
+  for (const char* key : {"suppress_tokens", "begin_suppress_tokens", "bad_words_ids", "no_repeat_ngram_size",
+                          "min_new_tokens", "min_length", "sequence_bias", "stop_strings"}) {
+    if (fields.is_set(key)) keys.emplace_back(key);
+  }
+  for (const char* key : {"forced_bos_token_id", "forced_eos_token_id"}) {  // 0 is an id
+    if (fields.has(key)) keys.emplace_back(key);
+  }
+  return keys;
+}
+
 GenerationDefaults read_generation_config(const Path& folder, std::string_view changes) {
   const Json changed = changes.empty() ? Json::object() : parse_json(changes, "--generation-config");
   Json json = generation_config_in(folder);
@@ -127,7 +143,8 @@ GenerationDefaults read_generation_config(const Path& folder, std::string_view c
   const JsonFields fields(
       json, (folder / kGenerationConfigFile).string() + (changed.empty() ? "" : " with --generation-config"),
       &read);
-  refuse_lacked_features(json, fields);
+  if (const std::vector<std::string> lacked = lacked_features_in(json, fields); !lacked.empty())
+    refuse_feature(fields, lacked.front(), "shoal does not support that");
   GenerationDefaults defaults = read_sampling_keys(fields);
   if (fields.has("max_length") && !fields.has("max_new_tokens"))
     defaults.max_tokens = defaults.sampling.max_length = fields.size("max_length", {}, INT32_MAX);

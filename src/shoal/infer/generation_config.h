@@ -1,7 +1,9 @@
 // Reads generation_config.json for generating: each key is honoured, changes nothing, or is refused.
 #pragma once
 
+#include <string>
 #include <string_view>
+#include <vector>
 
 #include "shoal/infer/sampling.h"
 
@@ -11,5 +13,8 @@ namespace shoal {
 // over the file. Throws InputError, naming the key, for a way of generating that shoal lacks and for a change
 // that would have no effect.
 GenerationDefaults read_generation_config(const Path& folder, std::string_view changes);
+
+// The file's keys that choose tokens in ways that read_generation_defaults leaves out.
+std::vector<std::string> keys_beyond_defaults(const Path& folder);
 
 }  // namespace shoal
