@@ -26,7 +26,7 @@ class Model:
 
     def __init__(self, recipe: Recipe) -> None:
         self._recipe = recipe
-        self._generator = _native.Generator(recipe._native)
+        self._generator = _native.Generator(recipe._for_job())
         self._turn = threading.Lock()
 
     def generate(self, prompt: Prompt, **sampling: Unpack[Sampling]) -> _native.Answer:

@@ -60,6 +60,8 @@ TEST_F(SettingNeeds, ATypedValueIsRefusedUntilItHasWhatItNeeds) {
       {"train", "micro_batch=9", "", "batch_size=9"},
       {"train", "min_lr_ratio=0.1", "schedule=constant", ""},
       {"train", "shuffle_buffer=5", "shuffle=false", ""},
+      {"data", "max_padding_fraction=0.5", "data=a.jsonl", "data=a.txt"},
+      {"train", "max_padding_fraction=0.5", "data=a.txt pack=off", "data=a.jsonl pack=masked"},
       {"train", "pipeline_schedule=gpipe", "mesh=data=2", "mesh=pipeline=2"},
       {"train", "init_rename=a=b", "", "init_from=m"},
       {"eval", "shard=a=(none)", "", "mesh=fsdp=2"},

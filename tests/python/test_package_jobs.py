@@ -78,7 +78,7 @@ def test_keywords_are_laid_over_a_recipe_file():
 
 def test_a_keyword_that_the_job_would_ignore_is_refused(tiny_model, tmp_path):
     for job, key in [(api.load, "lora"), (api.evaluate, "steps"), (api.Trainer, "top_k"), (api.plan, "port")]:
-        with pytest.raises(api.InputError, match=f"{key} has no effect"):
+        with pytest.raises(api.InputError, match=f"{key} .* has no effect"):
             job(tiny_model(), **{key: 4})
     assert api.load(api.Recipe(tiny_model(), lora=4)).generate("Hi", max_tokens=1).token_ids
     for settings, cause in [({"lr": float("nan")}, "lr must be finite"), ({"hardware": "a"}, "from_file")]:

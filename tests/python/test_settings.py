@@ -68,6 +68,10 @@ def test_a_keyword_is_refused_and_a_recipes_key_is_named(tiny_model, data, tmp_p
     for key, value in [("peers", "a:1"), ("eval_every", 1), ("profile", True), ("config", {"num_layers": 6})]:
         with pytest.raises(api.InputError, match=f"{key}.* has no effect"):
             api.Trainer(tiny_model(), **job, **{key: value})
+    with pytest.raises(api.InputError, match="encoding"):
+        api.evaluate(tiny_model(), data=[{"text": "ab"}], encoding="latin2")
+    with pytest.raises(api.InputError, match="--data"):
+        api.load(tiny_model(), data=[{"text": "ab"}])
     with pytest.raises(api.InputError, match="max_batch"):
         api.load(tiny_model(), max_batch=4)
     with caplog.at_level(logging.WARNING, "shoal"):

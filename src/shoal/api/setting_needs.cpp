@@ -10,6 +10,7 @@
 #include "shoal/base/error.h"
 #include "shoal/base/json.h"
 #include "shoal/base/wording.h"
+#include "shoal/data/readers/file_format.h"
 #include "shoal/train/run_folder.h"
 
 namespace shoal {
@@ -26,6 +27,16 @@ struct JobInQuestion : JobOutline {
   // Ranks that exist already lie along `data`, and an accelerator's devices are all used.
   bool has_default_mesh() const {
     return !has_mesh() && (is_launched || plans() || (!is_on_cpu() && recipe.device != "xla-cpu"));
+  }
+  // Files whose names do not tell, such as folders, may hold plain text.
+  bool may_pack() const {
+    if (!recipe.pack.empty()) return recipe.pack != "off";
+    const auto may_be_text = [](const std::string& source) {
+      const DataFormat format = format_by_name(source);
+      return format == DataFormat::text || format == DataFormat::unknown;
+    };
+    return recipe.from_scratch || std::ranges::any_of(recipe.data, may_be_text) ||
+           std::ranges::any_of(recipe.valid_data, may_be_text);
   }
   bool may_split_along(std::string_view axis) const {
     if (recipe.mesh == "auto") return trains();
@@ -73,12 +84,14 @@ constexpr auto kJobNeeds = std::to_array<SettingNeed<JobInQuestion>>({
     {"init_rename", "without --init-from MODEL",
      [](Asked job) { return !job.recipe.init_from.empty(); }},
 
+    {"data_split encoding", "on rows that come from no file",
+     [](Asked job) { return !job.recipe.data_rows || !job.recipe.valid_data.empty(); }},
     {"shuffle", "on a command that reads rows in file order",
      [](Asked job) { return job.trains(); }},
     {"shuffle_buffer", "with --no-shuffle",
      [](Asked job) { return job.recipe.shuffle; }},
-    {"max_padding_fraction", "with --pack off",
-     [](Asked job) { return job.recipe.pack != "off"; }},
+    {"max_padding_fraction", "on rows that are not packed; see --pack",
+     [](Asked job) { return job.may_pack(); }},
     {"long_text", "with --pack masked or unmasked",
      [](Asked job) { return job.recipe.pack.empty() || job.recipe.pack == "off"; }},
     {"chat_template template_arg system", "with --raw, which uses no chat template",
