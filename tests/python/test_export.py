@@ -2,16 +2,14 @@
 
 import fcntl
 import json
-import shutil
 
-import peft
 import pytest
 import torch
 import transformers
 from command import write_jsonl
 from reference import EXACT, assert_close, copy_model, load, random_rows, shoal_train
 from safetensors.torch import load_file
-from test_adapters import save_from_peft
+from test_adapters import load_in_peft, save_from_peft
 from tiny_models import END_OF_TURN, FAMILIES
 
 ROWS = random_rows(30, 9, 21)
@@ -54,12 +52,12 @@ def test_merged_and_unmerged_logits_are_the_live_adapters(shoal, tiny_model, tmp
     assert (expected - logits(load(base))).abs().max() > 0.1
     assert_close(logits(load(export(shoal, tmp_path / "adapter", tmp_path / "hf", "hf"))), expected, "merged")
     again = export(shoal, tmp_path / "adapter", tmp_path / "peft", "peft")
-    assert_close(logits(peft.AutoPeftModelForCausalLM.from_pretrained(again).eval()), expected, "unmerged")
+    assert_close(logits(load_in_peft(base, again)), expected, "unmerged")
 
 
-def test_a_checkpoint_is_exported_as_it_was_then(shoal, lora_run, tmp_path):
+def test_a_checkpoint_is_exported_as_it_was_then(shoal, tiny_model, lora_run, tmp_path):
     adapter = export(shoal, f"{lora_run}@2", tmp_path / "peft", "peft")
-    expected = logits(peft.AutoPeftModelForCausalLM.from_pretrained(adapter).eval())
+    expected = logits(load_in_peft(tiny_model(), adapter))
     assert_close(logits(load(export(shoal, f"{lora_run}@2", tmp_path / "then", "hf"))), expected, "step 2")
     assert (logits(load(export(shoal, lora_run, tmp_path / "now", "hf"))) - expected).abs().max() > 0.1
 
@@ -78,12 +76,6 @@ def test_the_type_is_the_bases_unless_asked(shoal, tiny_model, lora_run, tmp_pat
     assert (checkpoint / "model.safetensors").read_bytes() == (final / "model.safetensors").read_bytes()
 
 
-def test_an_adapter_names_the_base_it_was_given(shoal, tiny_model, lora_run, tmp_path):
-    moved = shutil.copytree(tiny_model(), tmp_path / "moved")
-    adapter = export(shoal, lora_run, tmp_path / "peft", "peft", "--base", moved)
-    assert peft.PeftConfig.from_pretrained(adapter).base_model_name_or_path == str(moved)
-
-
 @pytest.mark.parametrize("format", ["hf", "peft"])
 def test_a_runs_chat_settings_need_no_flags(shoal, tiny_model, tmp_path, format):
     template = tmp_path / "own.jinja"
@@ -95,7 +87,8 @@ def test_a_runs_chat_settings_need_no_flags(shoal, tiny_model, tmp_path, format)
     prompt = transformers.AutoTokenizer.from_pretrained(out).apply_chat_template(chat[:1], tokenize=False)
     assert prompt == "#Be brief.<|im_end|>#Hi<|im_end|>#"
     assert END_OF_TURN in transformers.GenerationConfig.from_pretrained(out).eos_token_id
-    answers = [shoal.json("run", model, "Hi", "--max-tokens", 8, *EXACT)["token_ids"] for model in (run, out)]
+    words = ["Hi", "--max-tokens", 8, *EXACT, *(["--base", tiny_model()] if format == "peft" else [])]
+    answers = [shoal.json("run", model, *words)["token_ids"] for model in (run, out)]
     assert answers[0] == answers[1]
 
 
@@ -123,7 +116,7 @@ def test_an_empty_destination_is_used_and_a_killed_exports_remains_go(shoal, lor
         assert "another command" in shoal.refuses("export", lora_run, "--format", format, "--out", out)
     result = shoal.json("export", lora_run, "--format", format, "--out", out)
     size = sum(path.stat().st_size for path in tmp_path.rglob("*") if path.is_file())
-    assert result == {"out": str(out), "format": format, "bytes": size}
+    assert result.items() >= {"out": str(out), "format": format, "bytes": size}.items()
     assert list(tmp_path.iterdir()) == [out] and not (out / "stale").exists()
 
 
@@ -148,7 +141,8 @@ def test_weights_that_do_not_fit_leave_nothing(shoal, tiny_model, tmp_path, valu
         (["--format", "hf"], "add --out"),
         (["--format", "guff", "--out", "out"], "gguf"),
         (["--format", "peft", "--out", "out"], "has no adapter"),
-        (["--format", "hf", "--gguf-type", "q4_0", "--out", "out"], "--gguf-type is for"),
+        (["--format", "hf", "--gguf-type", "q4_0", "--out", "out"], "--gguf-type"),
+        (["--format", "gguf", "--precision", "f32", "--out", "out"], "--precision"),
         (["--format", "gguf", "--out", "out/"], "name a file"),
         (["--format", "hf", "--out", "."], "current folder"),
     ],

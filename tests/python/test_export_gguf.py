@@ -266,6 +266,26 @@ def test_stop_tokens_and_sampling_are_carried(shoal, tiny_model, tmp_path):
         assert reply["generation_settings"]["temperature"] == 0.5
 
 
+def test_a_greedy_model_stays_greedy(shoal, block_model, tmp_path):
+    model = copy_model(block_model("llama"), tmp_path / "model")
+    edit_json(model / "generation_config.json", repetition_penalty=1.3)
+    with llama_cpp(to_gguf(shoal, model, tmp_path / "model.gguf")) as peer:
+        reply = peer.post("/completion", prompt=PROMPT, n_predict=12, return_tokens=True)
+    assert reply["tokens"] == shoal_greedy(shoal, model, PROMPT, 12)["token_ids"]
+
+
+def test_sampling_gives_transformers_probabilities(shoal, block_model, tmp_path):
+    model = copy_model(block_model("llama"), tmp_path / "model")
+    edit_json(model / "generation_config.json", do_sample=True, temperature=0.5, top_k=20, top_p=0.7)
+    with llama_cpp(to_gguf(shoal, model, tmp_path / "model.gguf")) as peer:
+        ids = peer.tokenize(PROMPT)
+        reply = peer.post("/completion", prompt=ids, n_predict=1, n_probs=30, post_sampling_probs=True)
+    actual = {top["id"]: top["prob"] for top in reply["completion_probabilities"][0]["top_probs"]}
+    options = {"max_new_tokens": 1, "output_scores": True, "return_dict_in_generate": True}
+    shares = load(model).generate(torch.tensor([ids]), **options).scores[0][0].softmax(-1).tolist()
+    assert actual == pytest.approx({token: share for token, share in enumerate(shares) if share}, abs=0.01)
+
+
 def test_a_model_without_a_tokenizer_can_be_benchmarked(shoal, block_model, tmp_path):
     model = shutil.copytree(block_model("qwen3"), tmp_path / "model", ignore=shutil.ignore_patterns("tok*"))
     file = to_gguf(shoal, model, tmp_path / "model.gguf", "--gguf-type", "q4_0")
@@ -347,6 +367,33 @@ def test_ollama_keeps_a_system_message_as_text(shoal, ollama, block_model, tmp_p
     shown = ollama.post("/api/show", model="test")
     assert shown.get("system") == (None if system == AWKWARD else system)
     assert '"<|im_end|>"' in shown["parameters"]
+
+
+def test_ollama_keeps_the_system_message_after_a_greeting_or_a_cut(shoal, ollama, block_model, tmp_path):
+    folder = into_ollama(shoal, ollama, block_model("llama"), tmp_path, "--system", "Be brief.")
+    for messages in ([ANSWER, QUESTION], [SYSTEM, ANSWER, QUESTION, ANSWER, QUESTION]):
+        assert ollama.prompt("test", messages) == chat_text(folder, messages)
+    # The context has 256 positions, so Ollama drops the first question.
+    long = {"role": "user", "content": "x" * 250}
+    for start in ([], [SYSTEM]):
+        cut = ollama.prompt("test", [*start, long, ANSWER, QUESTION])
+        assert cut == chat_text(folder, [*start, ANSWER, QUESTION])
+
+
+@pytest.mark.parametrize("refuses_system", [False, True])
+def test_ollama_keeps_it_under_a_template_that_wants_a_question_first(
+    shoal, ollama, block_model, tmp_path, refuses_system
+):
+    first = "messages" if refuses_system else "messages | rejectattr('role', 'eq', 'system') | list"
+    (tmp_path / "strict.jinja").write_text(
+        f"{{% if ({first})[0].role != 'user' %}}{{{{ raise_exception('Must alternate') }}}}{{% endif %}}"
+        "{% for m in messages %}[{{ m.role }}]{{ m.content }}<|im_end|>{% endfor %}[assistant]"
+    )
+    into_ollama(shoal, ollama, block_model("llama"), tmp_path, "--chat-template", tmp_path / "strict.jinja")
+    opening = "[user]Be kind." if refuses_system else "[system]Be kind.<|im_end|>[user]"
+    rest = "<|im_end|>[assistant]Yes?<|im_end|>[user]Hi there<|im_end|>[assistant]"
+    assert ollama.prompt("test", [SYSTEM, ANSWER, QUESTION]) == opening + rest
+    assert ollama.prompt("test", [SYSTEM, QUESTION]).startswith(opening)
 
 
 @pytest.mark.parametrize(

@@ -56,12 +56,12 @@ def test_shards_of_each_type(shoal, tiny_model, tmp_path, family, dtype):
     ],
     ids=str,
 )
-def test_the_result_keeps_the_sources_type_unless_trained_in_f32(
+def test_a_large_change_keeps_the_sources_type_unless_trained_in_f32(
     shoal, tiny_model, tmp_path, source, precision, saved
 ):
     folder = resave(tiny_model(), tmp_path / "model", source)
     data = reference.write_jsonl(tmp_path / "rows.jsonl", ROWS)
-    shoal("train", folder, "--data", data, "--out", tmp_path / "run", "--precision", precision)
+    shoal("train", folder, "--data", data, "--out", tmp_path / "run", "--precision", precision, "--lr", 0.05)
     result = tmp_path / "run" / "model"
     assert {tensor.dtype for tensor in load_file(result / "model.safetensors").values()} == {saved}
     assert transformers.AutoModelForCausalLM.from_pretrained(result, dtype="auto").dtype == saved

@@ -7,6 +7,7 @@
 #include <optional>
 
 #include "shoal/api/recipe.h"
+#include "shoal/api/rounding.h"
 #include "shoal/base/reporter.h"
 
 namespace shoal {
@@ -20,6 +21,9 @@ class Export {
 
   // Returns the bytes written, or nothing if `stop` was set. All of the output appears at once, or none.
   std::optional<uint64_t> write(FileSystem& files, const std::atomic<bool>& stop);
+
+  // The type that write() chose and what that lost, which it also tells the reporter.
+  const Rounding& rounding() const;
 
  private:
   struct State;

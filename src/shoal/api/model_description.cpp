@@ -3,13 +3,15 @@
 #include <random>
 
 #include "shoal/api/cluster/hub_tensors.h"
+#include "shoal/api/config_spellings.h"
 #include "shoal/api/data_options.h"
 #include "shoal/api/devices.h"
 #include "shoal/backends/cpu/cpu_backend.h"
 #include "shoal/base/json.h"
 #include "shoal/base/json_fields.h"
+#include "shoal/infer/generation_config.h"
 #include "shoal/models/weights.h"
-#include "shoal/text/tokenizer.h"
+#include "shoal/text/saved_tokenizer.h"
 
 namespace shoal {
 namespace {
@@ -48,7 +50,7 @@ ModelDescription describe_model(const Recipe& recipe, const ModelSource& source,
   std::string where = source.config_file.string();
   if (!recipe.config.empty()) {
     where += where.empty() ? "the recipe's [config]" : " with the recipe's [config]";
-    config.update(parse_json(recipe.config, where), true);
+    change_config(config, parse_json(recipe.config, where));
   }
   ModelDescription description;
   if (has_tokenizer(source.text_folder)) {
@@ -57,6 +59,8 @@ ModelDescription describe_model(const Recipe& recipe, const ModelSource& source,
       adopt_tokenizer(description.codec->tokenizer(), config);
   }
   description.config = parse_model_config(config, where);
+  if (description.codec && makes_new_model(recipe))
+    check_tokenizer_suits(source.text_folder, description.config.family);
   description.config_json = dump_json(config);
   const std::vector<int64_t> eos_ids = JsonFields(config, where).integers("eos_token_id");
   if (!eos_ids.empty()) description.eos_id = static_cast<int32_t>(eos_ids.front());
@@ -86,8 +90,16 @@ NamedTensors checked_weights(const Model& model, const ModelSource& source) {
   return weights;
 }
 
+Path generation_folder(const ModelSource& source) {
+  return source.text_folder.folder_with({"generation_config.json"});
+}
+
+GenerationDefaults own_generation_defaults(const ModelSource& source) {
+  return read_generation_defaults(generation_folder(source));
+}
+
 GenerationDefaults generation_defaults(const Recipe& recipe, const ModelSource& source) {
-  GenerationDefaults defaults = read_generation_defaults(source.text_folder);
+  GenerationDefaults defaults = read_generation_config(generation_folder(source), recipe.generation_config);
   Sampling& sampling = defaults.sampling;
   // Asking for a filter is asking to sample.
   if ((recipe.top_k || recipe.top_p) && sampling.temperature == 0) sampling.temperature = 1;
@@ -96,6 +108,7 @@ GenerationDefaults generation_defaults(const Recipe& recipe, const ModelSource& 
   sampling.top_p = static_cast<float>(recipe.top_p.value_or(sampling.top_p));
   sampling.seed = recipe.seed ? *recipe.seed : std::random_device()();
   defaults.max_tokens = recipe.max_tokens.value_or(defaults.max_tokens);
+  if (recipe.max_tokens) sampling.max_length = 0;
   return defaults;
 }
 

@@ -31,7 +31,11 @@ DataContext data_context_for(const Recipe& recipe, const ModelDescription& descr
 // The source's weights under the model's names, checked against it.
 NamedTensors checked_weights(const Model& model, const ModelSource& source);
 
-// generation_config.json with the recipe's sampling laid over it. Without a seed, a random one.
+// The folder with the model's generation_config.json; empty if it has none.
+Path generation_folder(const ModelSource& source);
+// Those of generation_config.json.
+GenerationDefaults own_generation_defaults(const ModelSource& source);
+// The same with the recipe's sampling laid over it. Without a seed, a random one.
 GenerationDefaults generation_defaults(const Recipe& recipe, const ModelSource& source);
 
 }  // namespace shoal

@@ -2,10 +2,13 @@
 
 #include <charconv>
 
+#include "shoal/api/base_fingerprint.h"
 #include "shoal/api/cluster/hub_tensors.h"
+#include "shoal/api/config_keys.h"
 #include "shoal/base/memory.h"
 #include "shoal/base/wording.h"
 #include "shoal/formats/model_weights.h"
+#include "shoal/train/divergence.h"
 #include "shoal/train/optimizer.h"
 
 namespace shoal {
@@ -49,6 +52,10 @@ class ModelOpener {
     if (!base_.empty())
       fail_input("{} is a whole model; --base and --adapter are for adapters", folder.string());
     ModelSource source{reference, reference, folder / "config.json", folder, {}, folder.string()};
+    const RunPaths run{local_reference(folder / "..").name};
+    const Path whole = local_reference(folder).name;
+    if ((whole == run.model() || whole == run.model_files()) && is_run_folder(run.root))
+      source.run = run.root;
     if (tensors != nullptr) {
       source.weights.tensors = *tensors;
     } else if (wants_weights()) {
@@ -138,9 +145,10 @@ class ModelOpener {
     } catch (const InputError& error) {
       fail_input("the base of {}: {}\n--base names another.", folder.string(), error.what());
     }
+    if (base_.empty() && wants_weights()) check_base(folder, source);
     source.reference = reference;
     source.quantized = read_base_quantization(folder);
-    if (has_tokenizer(folder)) source.text_folder = folder;
+    source.text_folder = TextFolders(folder).over(source.text_folder);
     if (tensors != nullptr) {
       source.adapter = make_adapter(config, *tensors, folder.string());
     } else if (wants_weights()) {
@@ -154,6 +162,7 @@ class ModelOpener {
   }
 
   ModelSource open_run(const RunPaths& run, const std::string& which) const {
+    if (which.empty() && wants_weights()) refuse_diverged(run);
     if (which.empty() && fs::exists(run.model()))
       return open_folder(run.model(), local_reference(run.model()));
     if (!wants_weights()) return open_folder(run.model_files(), {});
@@ -213,15 +222,23 @@ ModelSource open_recipe_model(const Recipe& recipe, HubFiles wanted, Reporter& r
     cluster::BlobCache(real_file_system(), cluster::weight_cache_folder())
         .trim(parse_size(recipe.cache_size, "--cache-size"));
   if (!recipe.tokenizer.empty()) {
-    source.text_folder = open_model(recipe.tokenizer, "", HubFiles::tokenizer, reporter, stop).text_folder;
-    if (!has_tokenizer(source.text_folder))
+    const TextFolders named =
+        open_model(recipe.tokenizer, "", HubFiles::tokenizer, reporter, stop).text_folder;
+    if (!has_tokenizer(named))
       fail_input("--tokenizer: {} has no tokenizer.json or vocab.json", recipe.tokenizer);
+    // The model's stop tokens and template mean nothing to an embedding that starts afresh.
+    source.text_folder = makes_new_model(recipe) ? named : named.over(source.text_folder);
   }
+  check_config_keys(recipe, source.config_file, reporter);
   return source;
 }
 
-bool has_tokenizer(const Path& folder) {
-  return !folder.empty() && (fs::exists(folder / "tokenizer.json") || fs::exists(folder / "vocab.json"));
+bool makes_new_model(const Recipe& recipe) {
+  return recipe.from_scratch || !recipe.init_from.empty() || !recipe.init_fresh.empty();
+}
+
+bool has_tokenizer(const TextFolders& folders) {
+  return !folders.folder_with({"tokenizer.json", "vocab.json"}).empty();
 }
 
 NamedTensors model_tensors(const NamedTensors& state) {

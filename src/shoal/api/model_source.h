@@ -8,6 +8,7 @@
 #include "shoal/api/recipe.h"
 #include "shoal/formats/peft.h"
 #include "shoal/hub/hub.h"
+#include "shoal/text/text_folders.h"
 #include "shoal/train/checkpoint.h"
 #include "shoal/train/run_folder.h"
 
@@ -25,11 +26,13 @@ struct ModelSource {
   ModelReference reference;  // of what was named; empty for a checkpoint, which may not last
   ModelReference base;       // of the weights: the same, unless an adapter was named
   Path config_file;          // may not exist, where only a tokenizer was wanted
-  Path text_folder;          // where the tokenizer, template and generation config are, if anywhere
-  StoredTensors weights;     // mapped, not read
+  TextFolders
+      text_folder;        // of the tokenizer, templates and generation config: an adapter's, then its base's
+  StoredTensors weights;  // mapped, not read
   std::string weights_origin;
   std::optional<Adapter> adapter;
   std::optional<DType> quantized;  // of the base, while the adapter trained
+  Path run;                        // the run that made the weights, if they are in one; not an adapter's
 };
 
 // `model` is a Hub id, a model or adapter folder, a config file, or a run (RUN, RUN@best, RUN@120). `base`,
@@ -50,7 +53,10 @@ HubFiles files_to_run(const Recipe& recipe);
 ModelSource open_recipe_model(const Recipe& recipe, HubFiles wanted, Reporter& reporter,
                               const std::atomic<bool>* stop = nullptr);
 
-bool has_tokenizer(const Path& folder);
+// Whether any of the weights come from elsewhere than the recipe's model.
+bool makes_new_model(const Recipe& recipe);
+
+bool has_tokenizer(const TextFolders& folders);
 
 // The tensors under kModelPrefix, without it.
 NamedTensors model_tensors(const NamedTensors& state);

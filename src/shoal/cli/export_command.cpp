@@ -16,7 +16,14 @@ int export_command(const Arguments& arguments, Console& console) {
   if (!bytes) return exit_status_after(stop.signal);
   const std::string out = arguments.exported.string();
   if (arguments.json) {
-    Stream::output().write_json({{"out", out}, {"format", recipe.format}, {"bytes", *bytes}});
+    const Rounding& rounding = job.rounding();
+    const std::optional<double> lost = rounding.change_lost();
+    Stream::output().write_json({{"out", out},
+                                 {"format", recipe.format},
+                                 {"bytes", *bytes},
+                                 {"type", rounding.type},
+                                 {"change_lost", lost ? Json(*lost) : Json()},
+                                 {"rounding_error", rounding.relative_error()}});
     return 0;
   }
   console.info(fmt::format("Wrote {}", human_bytes(*bytes)));

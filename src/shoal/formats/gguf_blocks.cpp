@@ -2,8 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
-
-#include "shoal/tensor/dtype.h"
+#include <limits>
 
 namespace shoal {
 namespace {
@@ -49,7 +48,20 @@ bool put_q4_0_block(std::span<const float> values, char* block) {
   return std::fabs(scale) < kF16Overflow;
 }
 
+int block_integer(GgufType type, const char* integers, size_t i) {
+  constexpr size_t kHalf = kGgufBlockSize / 2;
+  if (type == GgufType::q8_0) return static_cast<int8_t>(integers[i]);
+  const auto pair = static_cast<uint8_t>(integers[i % kHalf]);
+  return (i < kHalf ? pair & 15 : pair >> 4) - 8;
+}
+
 }  // namespace
+
+std::optional<DType> floating_type_of(GgufType type) {
+  if (has_blocks(type)) return std::nullopt;
+  if (type == GgufType::f32) return DType::f32;
+  return type == GgufType::f16 ? DType::f16 : DType::bf16;
+}
 
 GgufType gguf_type_for_rows(GgufType wanted, int64_t length) {
   return has_blocks(wanted) && length % kGgufBlockSize != 0 ? GgufType::f16 : wanted;
@@ -66,10 +78,9 @@ bool append_gguf_values(GgufType type, std::span<const float> values, std::strin
   const size_t start = bytes.size();
   bytes.resize(start + gguf_byte_size(type, std::ssize(values)));
   char* out = bytes.data() + start;
-  if (!has_blocks(type)) {
-    const bool is_f32 = type == GgufType::f32;
-    convert_elements(values.data(), DType::f32, out, is_f32 ? DType::f32 : DType::f16, values.size());
-    return is_f32 || std::fabs(farthest_from_zero(values)) < kF16Overflow;
+  if (const std::optional<DType> floating = floating_type_of(type)) {
+    convert_elements(values.data(), DType::f32, out, *floating, values.size());
+    return type != GgufType::f16 || std::fabs(farthest_from_zero(values)) < kF16Overflow;
   }
   const auto put_block = type == GgufType::q8_0 ? put_q8_0_block : put_q4_0_block;
   const uint64_t block_bytes = gguf_byte_size(type, kGgufBlockSize);
@@ -77,6 +88,24 @@ bool append_gguf_values(GgufType type, std::span<const float> values, std::strin
     if (!put_block(values.subspan(at, kGgufBlockSize), out)) return false;
   }
   return true;
+}
+
+double gguf_block_error(GgufType type, std::span<const float> values) {
+  std::string bytes;
+  if (!append_gguf_values(type, values, bytes)) return std::numeric_limits<double>::infinity();
+  double sum = 0;
+  const char* block = bytes.data();
+  for (size_t at = 0; at < values.size();
+       at += kGgufBlockSize, block += gguf_byte_size(type, kGgufBlockSize)) {
+    float scale = 0;
+    convert_elements(block, DType::f16, &scale, DType::f32, 1);
+    for (size_t i = 0; i < kGgufBlockSize; ++i) {
+      const double error =
+          values[at + i] - scale * static_cast<float>(block_integer(type, block + kBlockScaleBytes, i));
+      sum += error * error;
+    }
+  }
+  return sum;
 }
 
 }  // namespace shoal

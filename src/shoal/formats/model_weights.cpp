@@ -112,7 +112,8 @@ StoredTensors read_model_weights(const Path& folder) {
 }
 
 void write_model_weights(FileSystem& files, const Path& folder, std::vector<TensorSpec> specs,
-                         const TensorSource& source, uint64_t max_shard_bytes) {
+                         const TensorSource& source, uint64_t max_shard_bytes,
+                         const TensorMetadata& /*metadata*/) {
   const auto shards = split_into_shards(std::move(specs), max_shard_bytes);
   if (shards.size() == 1) {
     write_safetensors(files, folder / kWeightsFile, shards[0], source);

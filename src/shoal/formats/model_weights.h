@@ -24,6 +24,7 @@ std::map<std::string, std::string> read_shard_index(const Path& path);
 // Writes model.safetensors into a folder that holds no weights yet, or shards and their index if the tensors
 // exceed `max_shard_bytes`. Only one tensor from `source` is held at a time.
 void write_model_weights(FileSystem& files, const Path& folder, std::vector<TensorSpec> specs,
-                         const TensorSource& source, uint64_t max_shard_bytes = kMaxShardBytes);
+                         const TensorSource& source, uint64_t max_shard_bytes = kMaxShardBytes,
+                         const TensorMetadata& metadata = {});
 
 }  // namespace shoal

@@ -13,12 +13,14 @@
 
 namespace shoal {
 
+using TensorMetadata = std::map<std::string, std::string>;
+
 struct StoredTensors {
   NamedTensors tensors;
   // Name to dtype ("BOOL", "I64") of tensors that DType cannot describe. Most are mask buffers that no model
   // reads; a caller that needs one should refuse it by name.
   std::map<std::string, std::string> unsupported;
-  std::map<std::string, std::string> metadata;
+  TensorMetadata metadata;
 };
 
 // Maps the file and copies nothing: each tensor keeps the mapping alive. Throws InputError, naming the file,
@@ -58,7 +60,7 @@ std::vector<TensorSpec> specs_of(const NamedTensors& tensors);
 using TensorSource = std::function<HostTensor(const TensorSpec&)>;
 
 // Writes and syncs a file whose bytes do not depend on the order of `specs`. Every tensor is aligned to its
-// element size, and the metadata is `format: pt`, which transformers asks for. Not atomic.
+// element size, and the metadata gains `format: pt`, which transformers asks for. Not atomic.
 void write_safetensors(FileSystem& files, const Path& path, std::vector<TensorSpec> specs,
                        const TensorSource& source);
 

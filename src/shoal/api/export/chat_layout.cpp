@@ -1,5 +1,7 @@
 #include "shoal/api/export/chat_layout.h"
 
+#include <algorithm>
+
 #include "shoal/base/error.h"
 #include "shoal/base/json.h"
 
@@ -9,15 +11,17 @@ namespace {
 // Questions are the even turns. The text does not survive a template that escapes it or changes its case.
 std::string made_up_turn(int turn) { return fmt::format("Turn {} \"says\" & <ends> Here", turn); }
 
-// The texts before each of `turns` messages, and after the last. Empty if a message is not there as given.
-std::vector<std::string> texts_around_turns(const TextCodec& codec, bool with_system, int turns) {
+// The texts before each message from `first` up to `turns`, and after the last. Empty if a message is not
+// there as given.
+std::vector<std::string> texts_around_turns(const TextCodec& codec, bool with_system, int turns,
+                                            int first = 0) {
   Json messages = Json::array();
   if (with_system) messages.push_back({{"role", "system"}, {"content", kSystemPlaceholder}});
-  for (int turn = 0; turn < turns; ++turn)
+  for (int turn = first; turn < turns; ++turn)
     messages.push_back({{"role", turn % 2 == 0 ? "user" : "assistant"}, {"content", made_up_turn(turn)}});
   std::string rest = codec.render(messages, Json(), true);
   std::vector<std::string> texts;
-  for (int turn = 0; turn < turns; ++turn) {
+  for (int turn = first; turn < turns; ++turn) {
     const std::string content = made_up_turn(turn);
     const size_t at = rest.find(content);
     if (at == std::string::npos || at != rest.rfind(content)) return {};
@@ -38,6 +42,21 @@ std::vector<std::string> texts_expected(const ChatLayout& layout, int turns) {
   return texts;
 }
 
+// Nothing unless the rest of the conversation is laid out as usual, and the system message is kept.
+std::optional<std::string> text_before_greeting(const TextCodec& codec, bool with_system,
+                                                const ChatLayout& layout) try {
+  std::vector<std::string> texts = texts_around_turns(codec, with_system, 5, 1);
+  const std::vector<std::string> usual = texts_expected(layout, 5);
+  if (texts.empty() || !std::equal(texts.begin() + 1, texts.end(), usual.begin() + 2)) return std::nullopt;
+  const auto has_system = [](const std::string& text) {
+    return text.find(kSystemPlaceholder) != std::string::npos;
+  };
+  if (has_system(texts.front()) != has_system(layout.before_first_question)) return std::nullopt;
+  return texts.front();
+} catch (const InputError&) {
+  return std::nullopt;
+}
+
 }  // namespace
 
 std::optional<ChatLayout> find_chat_layout(const TextCodec& codec, bool with_system) {
@@ -48,6 +67,8 @@ std::optional<ChatLayout> find_chat_layout(const TextCodec& codec, bool with_sys
   for (const int turns : {1, 3, 5, 7}) {
     if (texts_around_turns(codec, with_system, turns) != texts_expected(layout, turns)) return std::nullopt;
   }
+  layout.before_greeting = text_before_greeting(codec, with_system, layout)
+                               .value_or(layout.before_first_question + layout.before_answer);
   return layout;
 }
 

@@ -20,6 +20,9 @@ struct ChatLayout {
   std::string before_later_question;
   std::string before_last_question;
   std::string ending;  // which opens the model's answer
+  // Before an answer that opens the conversation, as a greeting does or as cutting a long chat may leave.
+  // Where the template has no such conversations, it is that of an empty first question.
+  std::string before_greeting;
 };
 
 // For conversations that start with a system message, or that have none. Nothing if the template does more

@@ -25,14 +25,18 @@ ExportedModel::ExportedModel(Recipe asked, Reporter& reporter)
                name());
 }
 
-HostTensor ExportedModel::merged(const std::string& name) const {
+HostTensor ExportedModel::unmerged(const std::string& name) const {
   const HostTensor& stored = weights.at(name);
   HostTensor weight = stored;
   weight.owner = {stored.owner.get(), [stored](const void*) { release_pages(stored); }};
+  if (!quantized) return weight;
+  return as_quantized(*backend, *std::ranges::find(model.parameters().base, name, &Parameter::name), weight,
+                      quantized);
+}
+
+HostTensor ExportedModel::merged(const std::string& name) const {
+  HostTensor weight = unmerged(name);
   if (!adapter) return weight;
-  if (quantized)
-    weight = as_quantized(*backend, *std::ranges::find(model.parameters().base, name, &Parameter::name),
-                          weight, quantized);
   const std::deque<LinearSite>& sites = model.parameters().linears;
   const auto site = std::ranges::find_if(sites, [&](const auto& one) { return one.weight->name == name; });
   return site == sites.end() ? weight : merged_weight(*site, *adapter, weight);

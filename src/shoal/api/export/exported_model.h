@@ -4,14 +4,16 @@
 #include <functional>
 
 #include "shoal/api/model_description.h"
+#include "shoal/api/rounding.h"
 
 namespace shoal {
 
 struct ExportedModel {
   ExportedModel(Recipe asked, Reporter& reporter);
 
-  // One of `weights` as the adapter knows it, with the adapter's change added. Its memory is given back when
-  // the result is dropped.
+  // One of `weights` as the adapter knows it. Its memory is given back when the result is dropped.
+  HostTensor unmerged(const std::string& name) const;
+  // The same with the adapter's change added.
   HostTensor merged(const std::string& name) const;
 
   // As typed, for messages.
@@ -30,7 +32,13 @@ struct ExportedModel {
 // ExportedModel::merged, as the writers must call it: it also reports progress, and throws to stop them.
 using ExportReader = std::function<HostTensor(const std::string& name)>;
 
+// The weights are read twice: to see what a type would lose of them, and to write them.
+struct ExportPasses {
+  ExportReader measuring;
+  ExportReader writing;
+};
+
 // Writes and syncs a file, or the files of a folder that is empty.
-using ExportWriter = std::function<void(FileSystem&, const Path&, const ExportReader&)>;
+using ExportWriter = std::function<Rounding(FileSystem&, const Path&, const ExportPasses&)>;
 
 }  // namespace shoal

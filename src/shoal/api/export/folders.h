@@ -5,9 +5,10 @@
 
 namespace shoal {
 
-ExportWriter hf_writer(const ExportedModel& model);
+ExportWriter hf_writer(const ExportedModel& model, Reporter& reporter);
 
-// Throws InputError unless the model is an adapter on a base that it can name.
-ExportWriter peft_writer(const ExportedModel& model);
+// Names the base only if it is on the Hub. Throws InputError unless the model is an adapter on a lasting
+// base.
+ExportWriter peft_writer(const ExportedModel& model, Reporter& reporter);
 
 }  // namespace shoal

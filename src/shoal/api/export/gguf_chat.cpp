@@ -1,6 +1,5 @@
 #include "shoal/api/export/gguf_chat.h"
 
-#include "shoal/api/data_options.h"
 #include "shoal/base/error.h"
 #include "shoal/base/json.h"
 #include "shoal/text/chat/settings.h"
@@ -71,14 +70,15 @@ std::string gguf_template(const std::string& source, const chat::Settings& setti
 
 void add_gguf_templates(const ExportedModel& model, GgufMetadata& metadata) {
   const Tokenizer& tokenizer = model.description.codec->tokenizer();
-  const chat::Settings settings =
-      chat::read_settings(model.source.text_folder, tokenizer, chat_options(model.recipe));
+  const chat::Settings& settings = model.description.codec->settings();
+  std::vector<std::string> names;
   for (const auto& [name, source] : settings.templates) {
     const bool is_default = name == chat::kDefaultTemplate;
     metadata.add_text(is_default ? "tokenizer.chat_template" : "tokenizer.chat_template." + name,
                       gguf_template(source.text, settings, tokenizer));
-    if (!is_default) metadata.add_list("tokenizer.chat_templates", std::vector{name});
+    if (!is_default) names.push_back(name);
   }
+  if (!names.empty()) metadata.add_list("tokenizer.chat_templates", names);
 }
 
 bool gguf_adds_bos(const TextCodec& codec) {

@@ -22,9 +22,9 @@ class GgufSettingsBuilder {
     }
   }
 
-  GgufSettings build(GgufType type, Reporter& reporter) && {
+  GgufSettings build(Reporter& reporter) && {
     refuse_other_arithmetic();
-    add_general(type);
+    add_general();
     add_sizes(usable_context(reporter));
     if (config_.layers_with_experts() > 0) add_experts();
     if (config_.rotary) add_rotary();
@@ -59,12 +59,8 @@ class GgufSettingsBuilder {
     if (!config_.mixture.renormalize) refuse_for_gguf(model_, "norm_topk_prob turned off");
   }
 
-  // A window changes nothing until the text is longer than it.
   int64_t usable_context(Reporter& reporter) const {
-    int64_t context = config_.context;
-    for (const LayerConfig& layer : config_.layers) {
-      if (layer.window > 0) context = std::min(context, layer.window);
-    }
+    const int64_t context = gguf_context(config_);
     if (context < config_.context) {
       reporter.warn(fmt::format("llama.cpp has no sliding_window for {}, so the context is cut from {} to {}",
                                 config_.family, config_.context, context));
@@ -72,12 +68,9 @@ class GgufSettingsBuilder {
     return context;
   }
 
-  void add_general(GgufType type) {
-    // llama.cpp's numbers for files that are mostly Q8_0, Q4_0 and f16.
-    const int file_type = type == GgufType::q8_0 ? 7 : type == GgufType::q4_0 ? 2 : 1;
+  void add_general() {
     result_.metadata.add_text("general.architecture", result_.architecture);
     result_.metadata.add_text("general.type", "model");
-    result_.metadata.add_u32("general.file_type", file_type);
     result_.metadata.add_u32("general.quantization_version", 2);
   }
 
@@ -152,15 +145,22 @@ class GgufSettingsBuilder {
     }
   }
 
+  // llama.cpp samples unless told otherwise, and by default penalises only the last 64 tokens.
   void add_sampling() {
-    const Sampling sampling = read_generation_defaults(model_.source.text_folder).sampling;
-    if (sampling.repetition_penalty != 1)
-      result_.metadata.add_f32("general.sampling.penalty_repeat", sampling.repetition_penalty);
+    const Sampling sampling = own_generation_defaults(model_.source).sampling;
+    GgufMetadata& metadata = result_.metadata;
+    metadata.add_f32("general.sampling.temp", sampling.temperature);
+    if (sampling.repetition_penalty != 1) {
+      metadata.add_f32("general.sampling.penalty_repeat", sampling.repetition_penalty);
+      metadata.add_i32("general.sampling.penalty_last_n", -1);
+    }
     if (sampling.temperature == 0) return;
-    result_.metadata.add_f32("general.sampling.temp", sampling.temperature);
-    result_.metadata.add_i32("general.sampling.top_k", sampling.top_k);
-    result_.metadata.add_f32("general.sampling.top_p", sampling.top_p);
-    result_.metadata.add_f32("general.sampling.min_p", sampling.min_p);
+    // transformers' order. llama.cpp's own applies the temperature after the filters.
+    metadata.add_text("general.sampling.sequence",
+                      "penalties;dry;temperature;top_n_sigma;top_k;top_p;min_p;typ_p;xtc");
+    metadata.add_i32("general.sampling.top_k", sampling.top_k);
+    metadata.add_f32("general.sampling.top_p", sampling.top_p);
+    metadata.add_f32("general.sampling.min_p", sampling.min_p);
   }
 
   const ExportedModel& model_;
@@ -170,8 +170,24 @@ class GgufSettingsBuilder {
 
 }  // namespace
 
-GgufSettings gguf_settings(const ExportedModel& model, GgufType type, Reporter& reporter) {
-  return GgufSettingsBuilder(model).build(type, reporter);
+GgufSettings gguf_settings(const ExportedModel& model, Reporter& reporter) {
+  return GgufSettingsBuilder(model).build(reporter);
+}
+
+int64_t gguf_context(const ModelConfig& config) {
+  int64_t context = config.context;
+  for (const LayerConfig& layer : config.layers) {
+    if (layer.window > 0) context = std::min(context, layer.window);
+  }
+  return context;
+}
+
+void add_gguf_file_type(GgufType type, GgufMetadata& metadata) {
+  // llama.cpp numbers files as it does tensors, but for these two.
+  int file_type = static_cast<int>(type);
+  if (type == GgufType::q8_0) file_type = 7;
+  if (type == GgufType::bf16) file_type = 32;
+  metadata.add_u32("general.file_type", file_type);
 }
 
 void refuse_for_gguf(const ExportedModel& model, std::string_view feature) {

@@ -2,9 +2,9 @@
 
 #include <utf8proc.h>
 
-#include "shoal/api/data_options.h"
 #include "shoal/api/export/chat_layout.h"
 #include "shoal/api/export/gguf_chat.h"
+#include "shoal/api/export/gguf_settings.h"
 #include "shoal/base/error.h"
 #include "shoal/base/json.h"
 #include "shoal/text/chat/settings.h"
@@ -65,7 +65,8 @@ ChatLayout layout_for_ollama(const ExportedModel& model, bool with_system) {
   }
   if (gguf_adds_bos(codec)) {  // then Ollama adds it, and would make two
     const std::string_view bos = codec.tokenizer().token(*codec.tokenizer().bos_id());
-    for (std::string* start : {&layout->before_only_question, &layout->before_first_question}) {
+    for (std::string* start :
+         {&layout->before_only_question, &layout->before_first_question, &layout->before_greeting}) {
       if (start->starts_with(bos)) start->erase(0, bos.size());
     }
   }
@@ -74,17 +75,28 @@ ChatLayout layout_for_ollama(const ExportedModel& model, bool with_system) {
 
 bool takes_system_message(const TextCodec& codec) {
   try {
-    find_chat_layout(codec, true);
-    return true;
+    const Json messages = {{{"role", "system"}, {"content", kSystemPlaceholder}},
+                           {{"role", "user"}, {"content", "Hi"}}};
+    return codec.render(messages, Json(), true).find(kSystemPlaceholder) != std::string::npos;
   } catch (const InputError&) {
     return false;
   }
 }
 
+// Under a template that has no place for it, the system message opens the first question.
+ChatLayout layout_with_system(const ExportedModel& model) {
+  if (takes_system_message(*model.description.codec)) return layout_for_ollama(model, true);
+  ChatLayout layout = layout_for_ollama(model, false);
+  layout.before_greeting =
+      fmt::format("{}{}{}", layout.before_first_question, kSystemPlaceholder, layout.before_answer);
+  for (std::string* start : {&layout.before_only_question, &layout.before_first_question})
+    *start += fmt::format("{}\n\n", kSystemPlaceholder);
+  return layout;
+}
+
 std::string go_template(const ExportedModel& model) {
   const ChatLayout without = layout_for_ollama(model, false);
-  const ChatLayout with =
-      takes_system_message(*model.description.codec) ? layout_for_ollama(model, true) : without;
+  const ChatLayout with = layout_with_system(model);
   const auto text = [&](std::string ChatLayout::* part) {
     return go_choice("$.System", go_text(with.*part), go_text(without.*part));
   };
@@ -96,7 +108,7 @@ std::string go_template(const ExportedModel& model) {
                    question(&ChatLayout::before_last_question, &ChatLayout::before_later_question),
                    question(&ChatLayout::before_only_question, &ChatLayout::before_first_question)) +
          R"({{ .Content }}{{ $previous = .Role }}{{ else if eq .Role "assistant" }})" +
-         text(&ChatLayout::before_answer) +
+         go_choice("$previous", text(&ChatLayout::before_answer), text(&ChatLayout::before_greeting)) +
          R"({{ .Content }}{{ $previous = .Role }}{{ end }}{{ end }}{{ if eq $previous "user" }})" +
          text(&ChatLayout::ending) + "{{ end }}";
 }
@@ -105,8 +117,11 @@ std::string chat_instructions(const ExportedModel& model, Reporter& reporter) {
   const TextCodec& codec = *model.description.codec;
   if (!codec.has_template()) return "TEMPLATE \"\"\"{{ .Prompt }}\"\"\"\n";
   std::string text = fmt::format("TEMPLATE \"\"\"{}\"\"\"\n", go_template(model));
-  const chat::Settings settings =
-      chat::read_settings(model.source.text_folder, codec.tokenizer(), chat_options(model.recipe));
+  // When an answer fills the context, Ollama drops the oldest tokens but for this many.
+  const size_t opening =
+      codec.tokenizer().encode(layout_for_ollama(model, false).before_first_question, true).size();
+  text += fmt::format("PARAMETER num_keep {}\n", opening);
+  const chat::Settings& settings = codec.settings();
   // The template falls back on it anyway; this is for `ollama show`.
   if (settings.system && is_quotable(*settings.system))
     text += fmt::format("SYSTEM \"\"\"{}\"\"\"\n", *settings.system);
@@ -128,8 +143,14 @@ std::string parameter_instructions(const ExportedModel& model) {
     if (codec.tokenizer().is_special(id) && is_one_line && is_quotable(token))
       text += fmt::format("PARAMETER stop \"{}\"\n", token);
   }
+  // Ollama drops old messages only to fit num_ctx. If that is more than the model takes, it then drops the
+  // first tokens, and the system message with them. A long context is left to Ollama, for memory's sake.
+  constexpr int64_t kLongestStatedContext = 8192;
+  if (const int64_t context = gguf_context(model.description.config); context <= kLongestStatedContext)
+    text += fmt::format("PARAMETER num_ctx {}\n", context);
   // All of them, since Ollama's defaults are not transformers'.
-  const Sampling sampling = read_generation_defaults(model.source.text_folder).sampling;
+  const Sampling sampling = own_generation_defaults(model.source).sampling;
+  if (sampling.repetition_penalty != 1) text += "PARAMETER repeat_last_n -1\n";
   return text + fmt::format(
                     "PARAMETER temperature {}\nPARAMETER top_k {}\nPARAMETER top_p {}\nPARAMETER min_p {}\n"
                     "PARAMETER repeat_penalty {}\n",

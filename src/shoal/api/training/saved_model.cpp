@@ -1,11 +1,54 @@
 #include "shoal/api/training/saved_model.h"
 
+#include "shoal/api/cluster/hub_tensors.h"
+#include "shoal/api/config_spellings.h"
 #include "shoal/base/json.h"
 #include "shoal/base/json_fields.h"
 #include "shoal/formats/model_weights.h"
 #include "shoal/models/families.h"
+#include "shoal/text/chat/settings.h"
+#include "shoal/text/saved_tokenizer.h"
 
 namespace shoal {
+namespace {
+
+void write_model_config(FileSystem& files, const Path& folder, Json config, DType type) {
+  spell_for_all_versions(config, type);
+  chat::drop_local_paths(config);
+  write_atomically(files, folder / "config.json", dump_json(config, 2) + "\n");
+}
+
+void copy_model_files(FileSystem& files, const Path& from, const Path& to) {
+  files.make_folders(to);
+  for (const std::string& name : list_folder(from)) {
+    if (std::filesystem::is_directory(from / name)) {
+      copy_model_files(files, from / name, to / name);
+    } else {
+      write_atomically(files, to / name, read_file(from / name));
+    }
+  }
+}
+
+Tune reopened_tune(const RunPaths& run, bool may_fetch) {
+  const Recipe recipe = load_recipe({run.recipe()});
+  if (recipe.from_scratch && recipe.init_from.empty()) return {};
+  Reporter silent;  // the run said all of it when it began
+  const ModelSource source = recipe.init_from.empty()
+                                 ? open_model(recipe.model, recipe.base, files_to_run(recipe), silent)
+                                 : ModelSource{};
+  const auto model = std::make_shared<const Model>(
+      describe_model({}, {.config_file = run.model_files() / "config.json"}, {}).config);
+  const StartingWeights start = starting_weights(recipe, *model, source, false, silent);
+  if (!may_fetch && cluster::has_tensors_on_hub(start.base)) return {.change = 0};
+  const auto before = [model, weights = training_weights(*model, start)](const std::string& name) {
+    const auto stored = weights.stored->find(name);
+    if (stored == weights.stored->end()) return weights.computed ? weights.computed(name) : std::nullopt;
+    return weights.reader()(name, whole_region(stored->second.front().whole_shape));
+  };
+  return {before, recorded_change(source.weights.metadata)};
+}
+
+}  // namespace
 
 DType saved_type_for(const ModelDescription& description, const StartingWeights& start, DType precision) {
   if (precision == DType::f32) return DType::f32;
@@ -29,11 +72,15 @@ void write_model_files(FileSystem& files, const Path& folder, const ModelDescrip
     Json config = parse_json(description.config_json, "the config");
     config["model_type"] = description.config.family;
     config["architectures"] = Json::array({family_of(description.config).architecture});
-    // transformers 4 reads one key, and transformers 5 the other.
-    config["dtype"] = config["torch_dtype"] = torch_name_of(saved_type);
-    write_atomically(files, folder / "config.json", dump_json(config, 2) + "\n");
+    write_model_config(files, folder, std::move(config), saved_type);
   }
-  if (description.codec) description.codec->save(files, folder);
+  write_text_files(files, folder, description);
+}
+
+void write_text_files(FileSystem& files, const Path& folder, const ModelDescription& description) {
+  if (!description.codec) return;
+  description.codec->save(files, folder);
+  suit_saved_tokenizer(files, folder, description.codec->tokenizer(), description.config.family);
 }
 
 void follow_base(FileSystem& files, const RunPaths& run, const LoraConfig& lora) {
@@ -43,17 +90,31 @@ void follow_base(FileSystem& files, const RunPaths& run, const LoraConfig& lora)
   }
 }
 
-void write_model(FileSystem& files, const Path& folder, const Path& model_files,
-                 const std::vector<TensorSpec>& specs, const TensorSource& source) {
-  for (const auto& entry : std::filesystem::directory_iterator(model_files)) {
-    if (entry.is_regular_file())
-      write_atomically(files, folder / entry.path().filename(), read_file(entry.path()));
-  }
+Tune tune_of_run(const RunPaths& run, bool may_fetch, Reporter& reporter) try {
+  return reopened_tune(run, may_fetch);
+} catch (const Error& error) {
+  reporter.warn(
+      fmt::format("the change in the weights cannot be measured without the run's start: {}", error.what()));
+  return {.change = 0};
+}
+
+void write_model(FileSystem& files, const Path& folder, const RunPaths& run, std::vector<TensorSpec> specs,
+                 const TensorSource& source, Reporter& reporter) {
+  copy_model_files(files, run.model_files(), folder);
   if (std::filesystem::exists(folder / kAdapterConfigFile)) {
+    for (TensorSpec& spec : specs) spec.dtype = DType::f32;
     write_safetensors(files, folder / kAdapterWeightsFile, specs, source);
-  } else {
-    write_model_weights(files, folder, specs, source);
+    return;
   }
+  const DType narrowest = specs.front().dtype;
+  const Rounding rounding = choose_storage(specs, source, tune_of_run(run, narrowest != DType::f32, reporter),
+                                           types_from(narrowest));
+  const DType type = floating_type_named(rounding.type).value_or(DType::f32);
+  for (TensorSpec& spec : specs) spec.dtype = type;
+  write_model_config(files, folder, read_json_object(folder / "config.json"), type);
+  write_model_weights(files, folder, std::move(specs), source, kMaxShardBytes,
+                      change_metadata(rounding.change));
+  reporter.info("Saved in " + rounding.describe());
 }
 
 }  // namespace shoal

@@ -8,8 +8,8 @@ namespace shoal::bpe {
 namespace {
 
 constexpr std::string_view kGpt2Steps = R"({{
-  "pre_tokenizer": {{"type": "ByteLevel", "add_prefix_space": {}}},
-  "decoder": {{"type": "ByteLevel"}}}})";
+  "pre_tokenizer": {{"type": "ByteLevel", "add_prefix_space": {}, "trim_offsets": true}},
+  "decoder": {{"type": "ByteLevel", "add_prefix_space": true, "trim_offsets": true}}}})";
 
 constexpr std::string_view kQwen2Words =
     R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\\r\\n\\p{L}\\p{N}]?\\p{L}+|\\p{N}|)"
@@ -18,9 +18,9 @@ constexpr std::string_view kQwen2Words =
 constexpr std::string_view kQwen2Steps = R"({{
   "normalizer": {{"type": "NFC"}},
   "pre_tokenizer": {{"type": "Sequence", "pretokenizers": [
-    {{"type": "Split", "pattern": {{"Regex": "{}"}}}},
-    {{"type": "ByteLevel", "add_prefix_space": {}, "use_regex": false}}]}},
-  "decoder": {{"type": "ByteLevel"}}}})";
+    {{"type": "Split", "pattern": {{"Regex": "{}"}}, "behavior": "Isolated", "invert": false}},
+    {{"type": "ByteLevel", "add_prefix_space": {}, "trim_offsets": true, "use_regex": false}}]}},
+  "decoder": {{"type": "ByteLevel", "add_prefix_space": true, "trim_offsets": true}}}})";
 
 constexpr std::string_view kLlamaSteps = R"({{
   "pre_tokenizer": {{"type": "Metaspace", "replacement": "▁", "prepend_scheme": "{}", "split": false}},
@@ -29,7 +29,7 @@ constexpr std::string_view kLlamaSteps = R"({{
     {{"type": "Replace", "pattern": {{"String": "▁"}}, "content": " "}},
     {{"type": "ByteFallback"}},
     {{"type": "Fuse"}},
-    {{"type": "Strip", "content": " ", "start": {}}}]}}}})";
+    {{"type": "Strip", "content": " ", "start": {}, "stop": 0}}]}}}})";
 
 bool has_byte_level_step(const Setting& tokenizer_json) {
   return std::ranges::any_of(tokenizer_json["pre_tokenizer"].steps("pretokenizers"),
@@ -61,17 +61,28 @@ TokenizerClass choose_class(const Setting& config, const Setting& tokenizer_json
 
 Setting class_steps(TokenizerClass kind, const Setting& config, const Setting& tokenizer_json) {
   if (kind == TokenizerClass::generic) return tokenizer_json;
+  return Setting::parse(class_steps_json(kind, config), "tokenizer_class");
+}
+
+std::string class_steps_json(TokenizerClass kind, const Setting& config) {
   const bool prefix_space = config["add_prefix_space"].flag_or(kind == TokenizerClass::llama);
-  std::string steps;
-  if (kind == TokenizerClass::gpt2) {
-    steps = fmt::format(kGpt2Steps, prefix_space);
-  } else if (kind == TokenizerClass::qwen2) {
-    steps = fmt::format(kQwen2Steps, kQwen2Words, prefix_space);
-  } else {
-    const char* scheme = config["legacy"].flag_or(false) ? "always" : "first";
-    steps = fmt::format(kLlamaSteps, prefix_space ? scheme : "never", prefix_space ? 1 : 0);
-  }
-  return Setting::parse(steps, "tokenizer_class");
+  if (kind == TokenizerClass::gpt2) return fmt::format(kGpt2Steps, prefix_space);
+  if (kind == TokenizerClass::qwen2) return fmt::format(kQwen2Steps, kQwen2Words, prefix_space);
+  const char* scheme = config["legacy"].flag_or(false) ? "always" : "first";
+  return fmt::format(kLlamaSteps, prefix_space ? scheme : "never", prefix_space ? 1 : 0);
+}
+
+bool cuts_as_qwen2(const Setting& steps) {
+  const std::vector<Setting> cuts = steps["pre_tokenizer"].steps("pretokenizers");
+  const std::string words = Setting::parse(fmt::format("\"{}\"", kQwen2Words), "tokenizer_class").text();
+  return cuts.size() == 2 && cuts[0]["pattern"]["Regex"].text_or("") == words &&
+         cuts[1]["type"].text() == "ByteLevel" && !steps["model"]["ignore_merges"].flag_or(false);
+}
+
+std::string_view class_name(TokenizerClass kind) {
+  if (kind == TokenizerClass::gpt2) return "GPT2Tokenizer";
+  if (kind == TokenizerClass::qwen2) return "Qwen2Tokenizer";
+  return kind == TokenizerClass::llama ? "LlamaTokenizer" : "PreTrainedTokenizerFast";
 }
 
 std::map<std::string, std::string> default_named_tokens(TokenizerClass kind) {

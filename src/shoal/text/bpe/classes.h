@@ -20,6 +20,15 @@ TokenizerClass choose_class(const Setting& config, const Setting& tokenizer_json
 // The steps to use, in tokenizer.json's layout.
 Setting class_steps(TokenizerClass kind, const Setting& config, const Setting& tokenizer_json);
 
+// The steps of a class other than the generic one, complete enough for a tokenizer.json.
+std::string class_steps_json(TokenizerClass kind, const Setting& config);
+
+// Whether these steps cut text where Qwen2Tokenizer does.
+bool cuts_as_qwen2(const Setting& steps);
+
+// As tokenizer_class.
+std::string_view class_name(TokenizerClass kind);
+
 std::map<std::string, std::string> default_named_tokens(TokenizerClass kind);
 
 }  // namespace shoal::bpe

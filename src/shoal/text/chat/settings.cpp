@@ -145,14 +145,15 @@ void write_json_file(FileSystem& files, const Path& file, const Json& value) {
 void write_tokenizer(FileSystem& files, const Path& folder, const Tokenizer& tokenizer,
                      const Settings& settings) {
   Json config = Json::object();
-  for (const Path& file : tokenizer.files()) {
-    if (file.filename() == kTokenizerConfig) {
-      config = read_json_object(file);
+  for (const auto& [name, text] : tokenizer.saved_files()) {
+    if (name == kTokenizerConfig) {
+      config = parse_json(text, name);
     } else {
-      write_atomically(files, folder / file.filename(), read_file(file));
+      write_atomically(files, folder / name, text);
     }
   }
   config.erase("chat_template");
+  drop_local_paths(config);
   for (const auto& [key, value] : tokenizer.pinned_settings()) config[key] = value;
   // An adapter's folder has no config.json to fall back on, and templates ask the tokenizer.
   if (settings.eos && config["eos_token"].is_null()) config["eos_token"] = tokenizer.token(*settings.eos);
@@ -176,6 +177,13 @@ void write_options(FileSystem& files, const Path& file, const Settings& settings
 
 void Settings::add_stop_token(TokenId id) {
   if (std::ranges::count(stop_tokens, id) == 0) stop_tokens.push_back(id);
+}
+
+void drop_local_paths(Json& config) {
+  const Json all = config;
+  for (const auto& [key, value] : all.items()) {
+    if (key.ends_with("_path") || key.ends_with("_file") || key.ends_with("_dir")) config.erase(key);
+  }
 }
 
 void check_argument_name(const std::string& name) {
@@ -214,6 +222,7 @@ void write_settings(FileSystem& files, const Path& folder, const Tokenizer& toke
   write_options(files, folder / kOptionsFile, settings);
 
   Json generation = parse_json(settings.generation_config, kGenerationConfig);
+  drop_local_paths(generation);
   generation.erase("_from_model_config");  // it is no longer a copy of config.json's values
   if (!settings.stop_tokens.empty()) generation["eos_token_id"] = settings.stop_tokens;
   write_json_file(files, folder / kGenerationConfig, generation);

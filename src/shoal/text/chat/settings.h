@@ -31,6 +31,9 @@ Settings read_settings(const TextFolders& folders, const Tokenizer& tokenizer, c
 void write_settings(FileSystem& files, const Path& folder, const Tokenizer& tokenizer,
                     const Settings& settings);
 
+// Removes the keys, such as _name_or_path and vocab_file, in which transformers notes where it read a model.
+void drop_local_paths(Json& config);
+
 // Throws InputError unless a template could use this name and it is not one that the conversation sets.
 void check_argument_name(const std::string& name);
 
