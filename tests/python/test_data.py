@@ -189,7 +189,7 @@ def test_unknown_columns_are_listed_and_can_be_mapped(shoal, gpt2, tmp_path):
     ("name", "flags", "rows", "dropped"),
     [
         ("chat/drone_training.jsonl", [], 103, 0),
-        ("chat/glaive_toolcall_en_demo.json", [], 299, 1),  # one prompt has 5,866 tokens
+        ("chat/glaive_toolcall_en_demo.json", [], 300, 0),  # one prompt has 5,866 tokens
         ("chat/toy_chat_fine_tuning.jsonl", [], 5, 0),
         ("eval/gsm8k_test.jsonl", [], 1319, 0),
         ("eval/gsm8k_test.jsonl", ["--columns", "prompt=question,completion=answer"], 1319, 0),

@@ -31,6 +31,12 @@ void refuse_unless_scoring_fits(const JobSetup& setup, const plan::PaperModel& m
     std::vector<Remedy> found;
     const plan::Fit shorter = plan::scoring_fit(job, counts.longest, budget);
     if (shorter.fits()) found.push_back({"--micro-batch 1", shorter.needed});
+    for (int64_t length = counts.longest / 2; !shorter.fits() && length >= kShortestSuggested; length /= 2) {
+      const plan::Fit truncated = plan::scoring_fit(job, length, budget);
+      if (!truncated.fits()) continue;
+      found.push_back({fmt::format("--seq-len {} --micro-batch 1", length), truncated.needed});
+      break;
+    }
     for (const DType weights : {DType::int8, DType::int4}) {
       job.model.quantized = weights;
       const plan::Fit rounded = plan::scoring_fit(job, tokens, budget);

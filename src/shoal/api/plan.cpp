@@ -81,24 +81,29 @@ std::optional<Machines> other_machines(Recipe& recipe, const PlanOptions& option
   return machines;
 }
 
-// Also settles the steps, if the data says how many they are.
+// Also settles the length, and the steps if the data says how many they are.
 plan::ExampleSizes counted_examples(Recipe& recipe, const PlannedModel& model, Reporter& reporter) {
   const DataOptions options = data_options(recipe, model.description.config.context);
   try {
-    const Dataset data =
-        Dataset::for_training(options, data_context_for(recipe, model.description, reporter));
+    Dataset data = Dataset::for_training(options, data_context_for(recipe, model.description, reporter));
     const bool can_count = !data.is_stream() && data.bytes() <= kMostBytesCountedForPlan;
-    const DataScan scan = can_count ? data.scan().value_or(DataScan{}) : DataScan{};
+    DataScan scan;
+    if (can_count || options.finds_seq_len)
+      scan = data.scan(can_count ? ScanDepth::count : ScanDepth::check).value_or(scan);
+    const std::optional<Dataset> validation = data.given_validation();
+    if (validation) scan.make_room_for(validation->scan().value_or(DataScan{}));
+    data = settle_lengths(recipe, data, scan);
     if (scan.counted && !recipe.steps)
       recipe.steps = recipe.epochs.value_or(1) * scan.steps_per_epoch(recipe.batch_size);
-    if (!scan.counted)
+    if (!scan.counted) {
       reporter.info(
-          fmt::format("The data was not counted; rows are taken to have {} tokens", options.seq_len));
+          fmt::format("The data was not counted; rows are taken to have {} tokens", data.options().seq_len));
+    }
     return example_sizes_of(recipe, data, scan, recipe.steps.value_or(0));
   } catch (const InputError& error) {
     if (model.description.codec) throw;
-    reporter.warn(fmt::format("rows are taken to have {} tokens: {}", options.seq_len, error.what()));
-    return {options.seq_len, options.seq_len};
+    reporter.warn(fmt::format("rows are taken to have {} tokens: {}", options.window(), error.what()));
+    return {options.window(), options.window()};
   }
 }
 

@@ -17,4 +17,9 @@ DataCounts& DataCounts::operator+=(const DataCounts& other) {
   return *this;
 }
 
+void DataScan::make_room_for(const DataScan& validation) {
+  seq_len = std::max(seq_len, validation.seq_len);
+  has_windows = has_windows || validation.has_windows;
+}
+
 }  // namespace shoal

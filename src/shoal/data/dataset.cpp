@@ -6,6 +6,7 @@
 #include "shoal/data/pipeline/corpus.h"
 #include "shoal/data/pipeline/hold_out.h"
 #include "shoal/data/pipeline/scan.h"
+#include "shoal/data/pipeline/shuffler.h"
 #include "shoal/data/readers/data_files.h"
 #include "shoal/data/row_provider.h"
 
@@ -36,6 +37,24 @@ void add_source(Corpus& corpus, const DataSource& given, const std::vector<Path>
   source.rows = given.rows;
   source.is_stream =
       given.rows ? given.rows->extent() != RowProvider::Extent::finite : !can_reread(source.files);
+  if (source.is_stream || source.rows) return;
+  for (const Path& file : files) corpus.watch->add(file);
+}
+
+std::shared_ptr<Corpus> validation_corpus(const DataOptions& options, const DataContext& context,
+                                          const std::vector<Path>& paths) {
+  if (!can_reread(paths)) fail_input("--valid-data is read at every validation, so it cannot be a stream");
+  std::shared_ptr<Corpus> corpus = new_corpus(options, context, DataUse::evaluation);
+  add_source(*corpus, {paths.size() == 1 ? paths.front().string() : "the validation data"}, paths);
+  return corpus;
+}
+
+std::optional<DataScan> scan_unless_stopped(const Corpus& corpus, ScanDepth depth, LongRows long_rows) {
+  try {
+    return scan_corpus(corpus, depth, long_rows);
+  } catch (const PassStopped&) {
+    return std::nullopt;
+  }
 }
 
 ShownRow shown_row(const Example& example) {
@@ -79,21 +98,37 @@ Dataset Dataset::for_evaluation(const DataOptions& options, const DataContext& c
 
 bool Dataset::is_stream() const { return corpus_->is_stream(); }
 
-int64_t Dataset::seq_len() const { return corpus_->options.seq_len; }
+const DataOptions& Dataset::options() const { return corpus_->options; }
+
+Dataset Dataset::with_seq_len(int64_t seq_len) const {
+  const auto corpus = std::make_shared<Corpus>(*corpus_);
+  corpus->options.seq_len = seq_len;
+  corpus->options.finds_seq_len = false;
+  return Dataset(corpus);
+}
+
+int64_t Dataset::examples_held(int64_t tokens) const {
+  int64_t held = 0;
+  for (size_t index = 0; index < corpus_->sources.size() && corpus_->options.shuffle; ++index) {
+    const BlockSize size = block_size_of(SourcePass::of(*corpus_, index));
+    held += size.capacity() / size.load_of(tokens);
+  }
+  return held;
+}
 
 uint64_t Dataset::bytes() const { return stored_bytes(*corpus_); }
 
 uint64_t Dataset::fingerprint() const { return fingerprint_corpus(*corpus_, nullptr); }
 
 std::optional<DataScan> Dataset::scan(ScanDepth depth) const {
-  try {
-    return scan_corpus(*corpus_, depth);
-  } catch (const PassStopped&) {
-    return std::nullopt;
-  }
+  return scan_unless_stopped(*corpus_, depth, LongRows::warn);
 }
 
-std::optional<Dataset> Dataset::validation(FileSystem& files, const Path& held_out_path) const {
+std::optional<DataScan> Dataset::scan_for_new_run(ScanDepth depth) const {
+  return scan_unless_stopped(*corpus_, depth, LongRows::refuse_most);
+}
+
+std::optional<Dataset> Dataset::given_validation() const {
   DataOptions options = corpus_->options;
   if (options.valid_rows) {
     if (options.valid_rows->extent() == RowProvider::Extent::once)
@@ -107,22 +142,21 @@ std::optional<Dataset> Dataset::validation(FileSystem& files, const Path& held_o
     const std::vector<Path> found = find_validation_files(given, *corpus_->reporter);
     paths.insert(paths.end(), found.begin(), found.end());
   }
-  if (options.valid_fraction > 0) {
-    try {
-      write_held_out(*corpus_, files, held_out_path);
-    } catch (const PassStopped&) {
-      return std::nullopt;
-    }
-    paths = {held_out_path};
-    options.columns.clear();
-  }
-  if (paths.empty()) paths = corpus_->valid_files;
+  if (paths.empty() && options.valid_fraction == 0) paths = corpus_->valid_files;
   if (paths.empty()) return std::nullopt;
-  if (!can_reread(paths)) fail_input("--valid-data is read at every validation, so it cannot be a stream");
+  return Dataset(validation_corpus(options, corpus_->context, paths));
+}
 
-  const std::shared_ptr<Corpus> corpus = new_corpus(options, corpus_->context, DataUse::evaluation);
-  add_source(*corpus, {paths.size() == 1 ? paths.front().string() : "the validation data"}, paths);
-  return Dataset(corpus);
+std::optional<Dataset> Dataset::validation(FileSystem& files, const Path& held_out_path) const {
+  DataOptions options = corpus_->options;
+  if (options.valid_rows || options.valid_fraction == 0) return given_validation();
+  try {
+    write_held_out(*corpus_, files, held_out_path);
+  } catch (const PassStopped&) {
+    return std::nullopt;
+  }
+  options.columns.clear();
+  return Dataset(validation_corpus(options, corpus_->context, {held_out_path}));
 }
 
 TrainingStream Dataset::batches(int64_t batch_size, std::string_view position) const {

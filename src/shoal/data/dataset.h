@@ -6,7 +6,8 @@
 //   TrainingStream stream = data.batches(batch_size, saved_position);
 //   while (std::optional<DataBatch> batch = stream.next()) ...
 //
-// A broken row is an InputError that names its file and line, from whichever call meets it first.
+// A broken row is an InputError that names its file and line, from whichever call meets it first. So is a
+// file that has changed since the Dataset was made.
 #pragma once
 
 #include <cstdint>
@@ -16,6 +17,7 @@
 #include <string_view>
 #include <vector>
 
+#include "shoal/base/error.h"
 #include "shoal/base/files.h"
 #include "shoal/data/counts.h"
 #include "shoal/data/example.h"
@@ -24,6 +26,12 @@
 namespace shoal {
 
 struct Corpus;
+
+// The data does not give, at a saved position, the examples that it gave when that was saved.
+class OtherRows : public InputError {
+ public:
+  using InputError::InputError;
+};
 
 // The examples of one optimiser step. Each has at least one target.
 struct DataBatch {
@@ -89,7 +97,9 @@ struct DataPreview {
 
 enum class ScanDepth : uint8_t {
   count,  // tokenises everything
-  check,  // only reads the rows and checks their shape; much quicker, for a run with a given number of steps
+  // Checks each row's shape, and tokenises only a sample of the unpacked rows and, to find seq_len, those
+  // with enough bytes to be the longest. Much quicker, for a run with a given number of steps.
+  check,
 };
 
 // Immutable and cheap to copy. Its streams may outlive it.
@@ -103,8 +113,13 @@ class Dataset {
   // Whether a source is standard input, whose length is unknown: training then needs a number of steps.
   bool is_stream() const;
 
-  // The most inputs that an example may have.
-  int64_t seq_len() const;
+  const DataOptions& options() const;
+
+  // The same data with its length settled, which must be no less than a scan's seq_len.
+  Dataset with_seq_len(int64_t seq_len) const;
+
+  // About how many examples of this many tokens training keeps in memory.
+  int64_t examples_held(int64_t tokens) const;
 
   // The size of the files as stored, for choosing a ScanDepth.
   uint64_t bytes() const;
@@ -118,13 +133,19 @@ class Dataset {
   // has no example.
   std::optional<DataScan> scan(ScanDepth depth = ScanDepth::count) const;
 
+  // As scan(), for a new run: also throws InputError if a source would lose most of its rows as too long.
+  std::optional<DataScan> scan_for_new_run(ScanDepth depth) const;
+
+  // As validation(), but nothing under `valid_fraction`.
+  std::optional<Dataset> given_validation() const;
+
   // The data to validate on, as by for_evaluation(): `valid_data`, else the rows that `valid_fraction` holds
   // out, which this call writes to `held_out_path`, else the folders' valid files, else nothing.
   // Nothing, too, if stopped.
   std::optional<Dataset> validation(FileSystem& files, const Path& held_out_path) const;
 
   // From the start, or from a batch's position: the later batches are then the same as they were, on any
-  // machine. If the rows at the position have changed, next() throws InputError.
+  // machine. If the rows at the position have changed, next() throws OtherRows.
   TrainingStream batches(int64_t batch_size, std::string_view position = {}) const;
 
   ExampleStream examples() const;

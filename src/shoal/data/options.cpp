@@ -25,11 +25,11 @@ void check_data_options(const DataOptions& options) {
     }
   }
   if (options.seq_len < 1) fail_input("--seq-len must be at least 1, not {}", options.seq_len);
-  if (options.shuffle_buffer < 1) {
-    fail_input("--shuffle-buffer must be at least 1, not {}", options.shuffle_buffer);
+  if (options.shuffle_buffer.value_or(1) < 1) {
+    fail_input("--shuffle-buffer must be at least 1, not {}", *options.shuffle_buffer);
   }
-  if (options.stride < 0 || options.stride > options.seq_len) {
-    fail_input("--stride {} is not from 1 to the sequence length, {}", options.stride, options.seq_len);
+  if (options.stride < 0 || options.stride > options.window()) {
+    fail_input("--stride {} is not from 1 to the sequence length, {}", options.stride, options.window());
   }
   const double padding = options.max_padding_fraction;
   if (std::isnan(padding) || padding < 0 || padding > 1) {

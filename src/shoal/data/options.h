@@ -1,6 +1,7 @@
 // What to read and how to turn it into examples. docs/data.md describes each choice.
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <cstdint>
 #include <memory>
@@ -10,6 +11,7 @@
 #include <utility>
 #include <vector>
 
+#include "shoal/base/files.h"
 #include "shoal/base/reporter.h"
 #include "shoal/text/text_codec.h"
 
@@ -34,18 +36,24 @@ struct DataOptions {
   std::string completion_template;
   std::string encoding;
   int64_t seq_len = 2048;
-  bool truncate_text = false;  // in training, in place of further windows
+  // seq_len is then only the most that the model takes: a scan finds what the rows need, and a stream's rows
+  // are held to the window.
+  bool finds_seq_len = false;
+  std::optional<int64_t> window_len;  // of packed rows and windows of long text, if less than seq_len
+  bool truncate_text = false;         // in training, in place of further windows
   Packing pack = Packing::automatic;
   bool from_scratch = false;  // makes automatic packing apply to `text` rows too
   double max_padding_fraction = 1;
   bool shuffle = true;
-  int64_t shuffle_buffer = 10'000;
+  std::optional<int64_t> shuffle_buffer;  // without one, all but streams are shuffled whole
   uint64_t seed = 0;
   bool skip_bad_rows = false;
   std::vector<std::string> valid_data;
   double valid_fraction = 0;
   int64_t stride = 0;  // evaluation only; 0 for windows that do not overlap
   std::shared_ptr<RowProvider> valid_rows;
+
+  int64_t window() const { return std::min(seq_len, window_len.value_or(seq_len)); }
 };
 
 // What the pipeline needs from the model and from the process.
@@ -57,6 +65,9 @@ struct DataContext {
   // Both may be null, and must outlive the Dataset and its streams.
   Reporter* reporter = nullptr;
   const std::atomic<bool>* stop = nullptr;
+  // For the unnamed files that shuffling needs. If it is given, a scan also indexes the rows; if not, that is
+  // left to the first batch, and the files are in the system's temporary folder.
+  Path spill_folder;
 };
 
 // "off", "masked" or "unmasked"; "" and "auto" are automatic. Throws InputError for anything else.

@@ -58,7 +58,7 @@ TEST(Packing, IsAutomaticForPlainTextAndForTextRowsFromScratch) {
     return marked(Dataset::for_training(options, context).preview(1).value().rows.at(0));
   };
   EXPECT_EQ(first(options_for(dir.write("a.txt", "ab\ncd"))), "<e>[ab\ncd<e>]");
-  EXPECT_EQ(first(options_for(dir / "a.txt", 3, Packing::off)), "a[b\n]");
+  EXPECT_EQ(first(options_for(dir / "a.txt", 3, Packing::off)), "a[b\nc]");
 
   DataOptions rows = options_for(dir.write("rows.jsonl", "{\"text\":\"ab\"}\n{\"text\":\"cd\"}"));
   EXPECT_EQ(first(rows), "a[b<e>]");
@@ -93,6 +93,7 @@ TEST(Packing, ALargeTextFileIsOneDocument) {
   EXPECT_TRUE(spell(scored_tokens(all_examples(Dataset::for_training(options, context)))) ==
               "<b> " + text + "<e>");
   options.pack = Packing::off;
+  options.truncate_text = true;
   EXPECT_EQ(Dataset::for_training(options, context).scan().value().counts,
             (DataCounts{1, 1000, 999, 1, 0, 0, 1000}));
 }
@@ -109,7 +110,7 @@ TEST(LongExamples, AreCutOrDroppedAndCounted) {
   const Path rows = dir.write("rows.jsonl", hopeless + cut + exact);
   EXPECT_EQ(Dataset::for_training(options_for(rows, 32), context).scan().value().counts,
             (DataCounts{2, 64, 62, 1, 1, 0, 32}));
-  EXPECT_NE(log.text.find("1 of 2 examples lose their end"), std::string::npos) << log.text;
+  EXPECT_NE(log.text.find("1 of 2 examples are truncated"), std::string::npos) << log.text;
   EXPECT_NE(log.text.find("dropped 1 of 3"), std::string::npos) << log.text;
 
   const Dataset none = Dataset::for_training(options_for(dir.write("none.jsonl", hopeless), 32), context);

@@ -24,7 +24,7 @@ struct RandomCorpus {
     }
     options = options_for(dir.path(), pick(2, 7), pick(0, 1) == 0 ? Packing::off : Packing::masked);
     options.seed = pick(0, 1000);
-    options.shuffle_buffer = pick(1, 12);
+    if (pick(0, 1) == 0) options.shuffle_buffer = pick(1, 12);
   }
 
   // What evaluation must score: the packed stream, or each document after its first token.

@@ -16,7 +16,8 @@ TEST(Scan, NamesABrokenRowOrCountsIt) {
   const Dataset strict = Dataset::for_training(options, ids_context());
   EXPECT_INPUT_ERROR(strict.scan(), "rows.jsonl:3: `input_ids` must be a list");
   EXPECT_INPUT_ERROR(strict.scan(ScanDepth::check), "--skip-bad-rows");
-  EXPECT_INPUT_ERROR(strict.batches(1).next(), "rows.jsonl:3");
+  EXPECT_INPUT_ERROR(all_examples(strict), "rows.jsonl:3");
+  EXPECT_INPUT_ERROR(strict.batches(1).next(), "--skip-bad-rows");
 
   options.skip_bad_rows = true;
   const Dataset lenient = Dataset::for_training(options, ids_context());
@@ -26,7 +27,7 @@ TEST(Scan, NamesABrokenRowOrCountsIt) {
   EXPECT_EQ(checked.counts.bad_rows, 2);
 
   dir.write("rows.jsonl", "{\"a\":1}\n");
-  EXPECT_INPUT_ERROR(lenient.scan(), "found the columns a");
+  EXPECT_INPUT_ERROR(Dataset::for_training(options, ids_context()).scan(), "found the columns a");
 }
 
 TEST(Scan, FingerprintFollowsContentAndNotNames) {

@@ -1,6 +1,7 @@
 #include "data/pipeline/tiny_data.h"
 
 #include <fmt/format.h>
+#include <gtest/gtest.h>
 
 namespace shoal::test {
 namespace {
@@ -78,6 +79,14 @@ std::vector<DataBatch> take_batches(const Dataset& data, int64_t batch_size, siz
     batches.push_back(std::move(*batch));
   }
   return batches;
+}
+
+void expect_same_batches(std::span<const DataBatch> actual, std::span<const DataBatch> expected) {
+  ASSERT_EQ(actual.size(), expected.size());
+  for (size_t i = 0; i < actual.size(); ++i) {
+    EXPECT_EQ(actual[i].position, expected[i].position);
+    EXPECT_TRUE(actual[i].examples == expected[i].examples) << "batch " << i;
+  }
 }
 
 Ids first_inputs(const std::vector<DataBatch>& batches) {

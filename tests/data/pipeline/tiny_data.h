@@ -1,6 +1,7 @@
 // A tokenizer with one token for each byte, and short ways to run the pipeline.
 #pragma once
 
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -46,6 +47,7 @@ std::string numbered_rows(int count, int32_t first = 10);
 std::vector<Example> all_examples(const Dataset& data);
 std::vector<DataBatch> take_batches(const Dataset& data, int64_t batch_size, size_t count,
                                     std::string_view position = {});
+void expect_same_batches(std::span<const DataBatch> actual, std::span<const DataBatch> expected);
 // The first input of each example.
 Ids first_inputs(const std::vector<DataBatch>& batches);
 // Every target, in order.

@@ -33,14 +33,6 @@ class FilledPipe {
   std::array<int, 2> ends_{};
 };
 
-void expect_same_batches(std::span<const DataBatch> actual, std::span<const DataBatch> expected) {
-  ASSERT_EQ(actual.size(), expected.size());
-  for (size_t i = 0; i < actual.size(); ++i) {
-    EXPECT_EQ(actual[i].position, expected[i].position);
-    EXPECT_TRUE(actual[i].examples == expected[i].examples) << "batch " << i;
-  }
-}
-
 TEST(TrainingStream, WithoutShufflingKeepsFileOrderAndGoesRound) {
   const TempDir dir;
   dir.write("a.jsonl", numbered_rows(3));
@@ -55,6 +47,7 @@ TEST(TrainingStream, WithoutShufflingKeepsFileOrderAndGoesRound) {
 TEST(TrainingStream, OrderDependsOnSeedAndEpochAlone) {
   const TempDir dir;
   DataOptions options = options_for(dir.write("rows.jsonl", numbered_rows(8)));
+  options.shuffle_buffer = 10'000;
   const auto two_epochs = [&] {
     return first_inputs(take_batches(Dataset::for_training(options, ids_context()), 8, 2));
   };
@@ -118,7 +111,8 @@ TEST(TrainingStream, ResumeDoesNotReadEarlierBlocks) {
   const Dataset data = Dataset::for_training(options, ids_context());
   const std::vector<DataBatch> whole = take_batches(data, 2, 4);
   dir.write("rows.jsonl", rows.replace(rows.find("11"), 2, "!!"));
-  expect_same_batches(take_batches(data, 2, 1, whole[2].position), std::span(whole).subspan(3));
+  expect_same_batches(take_batches(Dataset::for_training(options, ids_context()), 2, 1, whole[2].position),
+                      std::span(whole).subspan(3));
 }
 
 TEST(TrainingStream, MixesSourcesByWeight) {

@@ -46,17 +46,17 @@ plan::PaperModel paper_model_of(const Recipe& recipe, const ModelSource& source,
 plan::ExampleSizes example_sizes_of(const Recipe& recipe, const Dataset& data, const DataScan& scan,
                                     int64_t steps) {
   const int64_t limit = recipe.seq_len.value_or(1);
-  const int64_t buffer = recipe.shuffle ? recipe.shuffle_buffer.value_or(10'000) : 0;
-  if (!scan.counted) return {.longest = limit, .typical = limit, .held = buffer};
+  if (!scan.counted) return {.longest = limit, .typical = limit, .held = data.examples_held(limit)};
   const DataCounts& counts = scan.counts;
   // Only an example's last token need be without a target.
   const bool has_all_targets = counts.targets + counts.examples >= counts.tokens;
   const bool is_uniform = counts.tokens == counts.longest * counts.examples;
   const double share = static_cast<double>(counts.targets) / static_cast<double>(counts.tokens);
+  const int64_t typical = (counts.tokens + counts.examples / 2) / counts.examples;
   plan::ExampleSizes sizes{.longest = counts.longest,
-                           .typical = (counts.tokens + counts.examples / 2) / counts.examples,
+                           .typical = typical,
                            .target_share = has_all_targets && is_uniform ? 1 : std::min(share, 0.999),
-                           .held = std::min(buffer, counts.examples)};
+                           .held = std::min(data.examples_held(typical), counts.examples)};
   if (is_uniform || recipe.data_rows ||
       steps > (kMostTokensReadAhead / sizes.typical - sizes.held) / recipe.batch_size)
     return sizes;

@@ -41,6 +41,8 @@ std::string budget_text(const Recipe& recipe, uint64_t allowed);
 std::vector<std::pair<std::string_view, uint64_t>> memory_kinds(const plan::MemoryUse& memory);
 std::string memory_text(const plan::MemoryUse& memory);
 
+constexpr int64_t kShortestSuggested = 128;  // as a --seq-len
+
 // Flags that would make a job fit, and what it would then take at the least.
 struct Remedy {
   std::string flags;

@@ -11,7 +11,6 @@ namespace shoal {
 namespace {
 
 constexpr int64_t kSuggestedRank = 16;
-constexpr int64_t kShortestSuggested = 128;
 
 class RemedyFinder {
  public:
@@ -103,8 +102,7 @@ plan::TrainingShape training_shape_of(Recipe& recipe, const PlannedModel& planne
   check_quantization(recipe);
   Model model(planned.description.config);
   const int64_t length =
-      data_options_for({.data = {"-"}, .seq_len = recipe.seq_len}, model.config(), reporter).seq_len;
-  recipe.seq_len = length;
+      data_options_for({.data = {"-"}, .seq_len = recipe.seq_len}, model.config(), reporter).window();
   recipe.precision = name_of(precision_of(recipe));
   plan::TrainingShape job{.model = paper_model_of(recipe, planned.source, planned.description),
                           .lean = recipe.optimizer == "lean",

@@ -5,7 +5,7 @@
 
 namespace shoal {
 
-// From the recipe alone, with every row as long as it may be. Settles the recipe's precision and seq_len.
+// From the recipe alone, with every row of seq_len tokens, or else of a window's. Settles the precision.
 plan::TrainingShape training_shape_of(Recipe& recipe, const PlannedModel& planned, const RankSource& ranks,
                                       Reporter& reporter);
 

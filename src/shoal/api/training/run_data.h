@@ -27,10 +27,19 @@ class RunData {
   std::optional<Dataset> validation(FileSystem& files, RunInputs& inputs) const;
 
  private:
+  std::optional<DataScan> scan_to_resume(const Recipe& recipe, std::string_view position) const;
+  // For a run that began when rows were read in another way. Throws InputError unless its own read as they
+  // did.
+  std::optional<DataScan> scan_and_compare(std::string_view position) const;
+  [[noreturn]] void refuse_other_reading(std::string_view change) const;
+  ScanDepth depth_for(const Recipe& recipe) const;
+
   const RunPaths& run_;
   const std::optional<RunInputs>& first_;
   const std::atomic<bool>& stop_;
   Dataset training_;
+  std::optional<Dataset> given_validation_;
+  uint64_t validation_fingerprint_ = 0;
 };
 
 }  // namespace shoal

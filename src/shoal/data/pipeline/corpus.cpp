@@ -31,13 +31,22 @@ Corpus::Corpus(const DataOptions& given_options, const DataContext& given_contex
       context(given_context),
       use(given_use),
       encoder(given_options, given_context, given_use == DataUse::evaluation),
-      reporter(std::make_unique<PassReporter>(given_context.reporter)) {
+      reporter(std::make_shared<PassReporter>(given_context.reporter)) {
   check_data_options(options);
   context.threads = std::max(context.threads, 1);
   reader_options = reader_options_for(options);
 }
 
 bool Corpus::is_stream() const { return std::ranges::any_of(sources, &CorpusSource::is_stream); }
+
+bool SourcePass::shuffles_whole() const {
+  return corpus->use == DataUse::training && options().shuffle && !options().shuffle_buffer &&
+         !source().is_stream;
+}
+
+int64_t SourcePass::row_limit() const {
+  return options().finds_seq_len && source().is_stream ? options().window() : options().seq_len;
+}
 
 uint64_t SourcePass::seed(Seed purpose) const {
   // Keeps these numbers apart from those that weights and dropout draw from the same seed.

@@ -14,6 +14,7 @@
 
 #include "shoal/base/files.h"
 #include "shoal/data/options.h"
+#include "shoal/data/pipeline/file_watch.h"
 #include "shoal/data/pipeline/row_encoder.h"
 #include "shoal/data/readers/record_reader.h"
 
@@ -37,6 +38,14 @@ class PassReporter : public Reporter {
   std::set<std::string, std::less<>> said_;
 };
 
+class RecordIndex;
+
+// Made by the scan, or else by the first training pass, and shared by all later ones.
+struct SharedIndex {
+  std::mutex mutex;
+  std::shared_ptr<const RecordIndex> index;
+};
+
 // Files that are read one after another. Sources given without weights are joined into one.
 struct CorpusSource {
   std::string name;  // as the user gave it
@@ -44,6 +53,7 @@ struct CorpusSource {
   double weight = 1;
   bool is_stream = false;
   std::shared_ptr<RowProvider> rows;  // if present, `files` has only its name
+  std::shared_ptr<SharedIndex> index = std::make_shared<SharedIndex>();
 };
 
 enum class DataUse : uint8_t { training, evaluation };
@@ -58,7 +68,8 @@ struct Corpus {
   DataUse use;
   ReaderOptions reader_options;
   RowEncoder encoder;
-  std::unique_ptr<PassReporter> reporter;
+  std::shared_ptr<PassReporter> reporter;
+  std::shared_ptr<FileWatch> watch = std::make_shared<FileWatch>();
   std::vector<CorpusSource> sources;
   std::vector<Path> valid_files;  // found beside the training files
 };
@@ -78,8 +89,13 @@ struct SourcePass {
   const CorpusSource& source() const { return corpus->sources[index]; }
   const DataOptions& options() const { return corpus->options; }
 
+  // Whether training draws the records from all over the source, rather than reading them in order.
+  bool shuffles_whole() const;
+  // The most inputs of a row that is neither packed nor cut into windows.
+  int64_t row_limit() const;
+
   // A seed for one purpose, different for each source.
-  enum class Seed : uint8_t { file_order, row_order, hold_out };
+  enum class Seed : uint8_t { file_order, row_order, hold_out, record_order };
   uint64_t seed(Seed purpose) const;
 
   // Throws PassStopped if the stop flag is set.

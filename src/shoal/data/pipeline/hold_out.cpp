@@ -65,6 +65,7 @@ bool append_held_out(const Corpus& corpus, WritableFile& file) {
       any = any || !lines.empty();
       if (lines.size() >= kWriteBytes) file.append(std::exchange(lines, ""));
     }
+    feed.check_files();
   }
   file.append(lines);
   return any;

@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <future>
+#include <utility>
 
 #include "shoal/base/error.h"
 #include "shoal/data/pipeline/hold_out.h"
+#include "shoal/data/pipeline/long_rows.h"
 
 namespace shoal {
 
@@ -21,11 +23,24 @@ std::optional<MarkedPiece> PieceReader::next() {
   while (true) {
     if (next_slot_ == slots_.size()) refill();
     if (slots_.empty()) return std::nullopt;
-    Slot& slot = slots_[next_slot_++];
-    if (!slot.fed.fault.empty()) refuse_or_skip(slot.fed);
+    Slot& slot = slots_[next_slot_];
+    const FedRecord& fed = slot.fed;
+    const bool opens = slot.piece.has_value();
+    if (!opens && slot.long_row) encode(slot);
+    const bool ends = !slot.long_row || !fed.fault.empty();
+    if (ends) ++next_slot_;
+    if (!fed.fault.empty()) refuse_or_skip(fed);
     if (!slot.piece) continue;
     any_good_row_ = true;
-    return MarkedPiece{std::move(*slot.piece), {slot.fed.record.address, slot.fed.row, slot.fed.bookmark}};
+    return MarkedPiece{.piece = *std::exchange(slot.piece, std::nullopt),
+                       .mark = {fed.record.address, fed.row, fed.bookmark},
+                       .file = fed.file,
+                       .bytes = fed.bytes,
+                       .opens_record = opens,
+                       .ends_record = ends,
+                       .opens_passage = opens && fed.opens_passage,
+                       .ends_passage = ends && fed.ends_passage,
+                       .is_held_out = !fed.record.plain_text && is_held_out(pass_, fed)};
   }
 }
 
@@ -44,12 +59,17 @@ void PieceReader::refill() {
     std::optional<FedRecord> fed = feed_.next();
     if (!fed) break;
     bytes += std::max(fed->bytes, sizeof(Slot));
-    slots_.push_back({std::move(*fed), std::nullopt});
+    slots_.push_back({std::move(*fed)});
   }
+  feed_.check_files();
 
   std::atomic<size_t> taken = 0;
   const auto work = [&] {
-    for (size_t i = taken++; i < slots_.size(); i = taken++) encode(slots_[i]);
+    for (size_t i = taken++; i < slots_.size(); i = taken++) {
+      encode(slots_[i]);
+      // The pass ends at this row, and the later ones may be as slow to fail.
+      if (!slots_[i].fed.fault.empty() && !pass_.options().skip_bad_rows) taken = slots_.size();
+    }
   };
   std::vector<std::future<void>> others(std::min<size_t>(threads_ - 1, bytes / kSmallBite));
   for (std::future<void>& other : others) other = std::async(std::launch::async, work);
@@ -60,24 +80,47 @@ void PieceReader::refill() {
 void PieceReader::encode(Slot& slot) const {
   FedRecord& fed = slot.fed;
   if (!fed.fault.empty()) return;
-  const Record& record = fed.record;
+  try {
+    slot.piece = slot.long_row ? encode_next_part(slot) : encode_row(slot);
+  } catch (const InputError& error) {
+    fed.fault = fmt::format("{}: {}", fed.record.place, error.what());
+  }
+}
+
+// A held-out row is encoded too, so that its faults are reported with its own file and line.
+Piece PieceReader::encode_row(Slot& slot) const {
+  Record& record = slot.fed.record;
   const RowEncoder& encoder = pass_.corpus->encoder;
   const DocumentPart part{record.plain_text, record.first, record.last};
-  try {
-    const RowContent row = parse_row(*record.columns, pass_.options(), encoder.has_template());
-    if (!tokenises_) {
-      slot.piece.emplace();
-    } else if (record.plain_text && pass_.options().valid_fraction > 0) {
-      const SplitText split = split_plain_text(pass_, fed, std::get<TextRow>(row).text);
-      slot.piece = encoder.encode(TextRow{split.kept}, part);
-    } else {
-      // A held-out row is encoded too, so that its faults are reported with its own file and line.
-      slot.piece = encoder.encode(row, part);
-    }
-    if (!record.plain_text && is_held_out(pass_, fed)) slot.piece.reset();
-  } catch (const InputError& error) {
-    fed.fault = fmt::format("{}: {}", record.place, error.what());
+  const auto parse = [&] { return parse_row(*record.columns, pass_.options(), encoder.has_template()); };
+  RowContent row = parse();
+  const Layout layout = encoder.layout_of(row, part);
+  if (wants_ && (layout != Layout::whole || !wants_(slot.fed))) return {.layout = layout};
+  if (record.plain_text && pass_.options().valid_fraction > 0) {
+    const SplitText split = split_plain_text(pass_, slot.fed, std::get<TextRow>(row).text);
+    return encoder.encode(TextRow{split.kept}, part);
   }
+  if (slot.fed.bytes < kLongRowBytes) return encoder.encode(row, part);
+  if (std::holds_alternative<TextRow>(row) && pass_.corpus->context.codec) {
+    slot.long_row = std::move(row);
+    return encode_next_part(slot);
+  }
+  if (layout != Layout::whole) return encoder.encode(row, part);
+  row = {};
+  record.columns = abridged_row(*record.columns, pass_.row_limit());
+  return encoder.encode(parse(), part);
+}
+
+Piece PieceReader::encode_next_part(Slot& slot) const {
+  pass_.check_stop();
+  const std::string_view rest =
+      std::string_view(std::get<TextRow>(*slot.long_row).text).substr(slot.encoded_bytes);
+  const std::string_view text = first_part(rest, pass_.corpus->context.codec->tokenizer());
+  const DocumentPart part{.first = slot.encoded_bytes == 0, .last = text.size() == rest.size()};
+  Piece piece = pass_.corpus->encoder.encode(TextRow{text}, part);
+  slot.encoded_bytes += text.size();
+  if (part.last) slot.long_row.reset();
+  return piece;
 }
 
 void PieceReader::refuse_or_skip(const FedRecord& fed) {
@@ -86,7 +129,7 @@ void PieceReader::refuse_or_skip(const FedRecord& fed) {
   if (!pass_.options().skip_bad_rows) {
     // A fault in the very first row is more likely to be one of the whole file.
     const bool hint = any_good_row_ || !fed.record.columns;
-    fail_input("{}{}", fed.fault, hint ? "\nMend the row, or pass --skip-bad-rows." : "");
+    throw InputError(hint ? fmt::format("{}\n{}", fed.fault, kBadRowAdvice) : fed.fault);
   }
   if (bad_rows_++ == 0) first_fault_ = fed.fault;
   if (bad_rows_ <= kMostWarnings) pass_.reporter->warn("skipping " + fed.fault);

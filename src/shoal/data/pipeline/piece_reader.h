@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
@@ -14,6 +15,14 @@ namespace shoal {
 struct MarkedPiece {
   Piece piece;
   RecordMark mark;
+  uint64_t file = 0;  // as the FedRecord's
+  size_t bytes = 0;
+  // Only a very long `text` row comes in several pieces.
+  bool opens_record = true;
+  bool ends_record = true;
+  bool opens_passage = true;
+  bool ends_passage = true;
+  bool is_held_out = false;
 };
 
 class PieceReader {
@@ -24,30 +33,35 @@ class PieceReader {
   void start(uint64_t epoch, const RecordMark& from);
 
   void set_threads(int threads) { threads_ = threads; }
-  // Rows are then checked for their shape only, and the pieces are empty.
-  void skip_tokenising() { tokenises_ = false; }
+  // Other rows are then checked for their shape only, and their pieces have no tokens. `wants` is asked about
+  // rows of Layout::whole, on many threads at once but only during next().
+  void tokenise_only(std::function<bool(const FedRecord&)> wants) { wants_ = std::move(wants); }
 
-  // Passes over held-out rows. Throws InputError for a bad row, or counts it under skip_bad_rows.
+  // Throws InputError for a bad row, or counts it under skip_bad_rows.
   std::optional<MarkedPiece> next();
 
   int64_t bad_rows() const { return bad_rows_; }
   const std::string& first_fault() const { return first_fault_; }
-  bool overflowed() const { return feed_.overflowed(); }
+  RecordFeed& feed() { return feed_; }
 
  private:
   struct Slot {
     FedRecord fed;
-    std::optional<Piece> piece;  // none if held out or at fault
+    std::optional<Piece> piece;          // none if at fault
+    std::optional<RowContent> long_row;  // a text that is encoded in parts
+    size_t encoded_bytes = 0;            // of it
   };
 
   void refill();
   void encode(Slot& slot) const;
+  Piece encode_row(Slot& slot) const;
+  Piece encode_next_part(Slot& slot) const;
   void refuse_or_skip(const FedRecord& fed);
 
   SourcePass pass_;
   RecordFeed feed_;
   int threads_;
-  bool tokenises_ = true;
+  std::function<bool(const FedRecord&)> wants_;
   std::vector<Slot> slots_;
   size_t next_slot_ = 0;
   bool any_good_row_ = false;

@@ -1,6 +1,7 @@
 #include "shoal/data/pipeline/record_feed.h"
 
 #include <numeric>
+#include <utility>
 
 #include "shoal/data/pipeline/permutation.h"
 #include "shoal/data/pipeline/row_kinds.h"
@@ -38,7 +39,10 @@ void RecordFeed::open(std::vector<uint64_t> order) {
 }
 
 void RecordFeed::start(uint64_t epoch, const RecordMark& from) {
-  if (provided_ && (!is_read_once() || (epoch == 0 && from.bookmark && from.row > 0))) {
+  if (pass_.shuffles_whole()) {
+    drawn_.reset();
+    drawn_.emplace(pass_, index_of(epoch), epoch, from.address);
+  } else if (provided_ && (!is_read_once() || (epoch == 0 && from.bookmark && from.row > 0))) {
     provided_->seek(epoch, from.address.offset, from.bookmark.get(), [this] { pass_.check_stop(); });
     overflowed_ = is_read_once();  // the rows before were not kept
   } else if (is_read_once()) {
@@ -54,20 +58,77 @@ void RecordFeed::start(uint64_t epoch, const RecordMark& from) {
   row_ = from.row;
 }
 
+std::shared_ptr<const RecordIndex> RecordFeed::index_of(uint64_t epoch) const {
+  SharedIndex& shared = *pass_.source().index;
+  // A provider may give other rows in each epoch.
+  const bool is_shared = !provided_ || epoch == 0;
+  if (const std::scoped_lock lock(shared.mutex); is_shared && shared.index) return shared.index;
+
+  RecordFeed feed(pass_);
+  if (provided_) feed.provided_->seek(epoch, 0, nullptr, [] {});
+  const auto index = std::make_shared<RecordIndex>(pass_);
+  while (const std::optional<FedRecord> fed = feed.next()) {
+    pass_.check_stop();
+    if (fed->fault.empty()) {
+      index->add(*fed, feed.reader_->can_jump());
+    } else if (!pass_.options().skip_bad_rows) {
+      feed.check_files();
+      fail_input("{}\n{}", fed->fault, kBadRowAdvice);
+    }
+  }
+  feed.check_files();
+  if (const std::scoped_lock lock(shared.mutex); is_shared) shared.index = index;
+  return index;
+}
+
 std::optional<FedRecord> RecordFeed::next() {
-  if (!replaying_) return read();
-  if (row_ >= kept_.size()) return std::nullopt;
-  return kept_[row_++];
+  if (replaying_) return row_ < kept_.size() ? std::optional(kept_[row_++]) : std::nullopt;
+  std::optional<FedRecord> fed = read();
+  if (new_index_ && !fed) {
+    SharedIndex& shared = *pass_.source().index;
+    const std::scoped_lock lock(shared.mutex);
+    shared.index = std::exchange(new_index_, nullptr);
+  } else if (new_index_ && fed->fault.empty()) {
+    new_index_->add(*fed, reader_->can_jump());
+  }
+  return fed;
+}
+
+void RecordFeed::check_files() {
+  for (const uint64_t file : std::exchange(unchecked_files_, {}))
+    pass_.corpus->watch->check(pass_.source().files[file]);
 }
 
 std::optional<FedRecord> RecordFeed::read() {
+  std::optional<FedRecord> fed;
+  try {
+    fed = drawn_ ? drawn_->next() : read_in_order();
+  } catch (const InputError&) {
+    // A file that has changed explains any fault in it.
+    for (const Path& file : pass_.source().files) pass_.corpus->watch->check(file);
+    throw;
+  }
+  if (!fed || !fed->fault.empty()) return fed;
+  unchecked_files_.insert(fed->file);
+  fed->bytes = sizeof(FedRecord) + memory_bytes(*fed->record.columns);
+  fed->opens_passage = fed->record.first || opens_passage(pass_, fed->row);
+  fed->ends_passage = fed->record.last || opens_passage(pass_, fed->row + 1);
+  if (is_read_once() && pass_.corpus->use == DataUse::training) keep(*fed);
+  return fed;
+}
+
+std::optional<FedRecord> RecordFeed::read_in_order() {
   FedRecord fed;
   try {
     std::optional<Record> record = provided_ ? provided_->next() : reader_->next();
-    if (!record) return std::nullopt;
+    if (!record) {
+      unchecked_files_.insert(order_.begin(), order_.end());
+      return std::nullopt;
+    }
     fed.record = std::move(*record);
   } catch (const BadRow& error) {
     fed.fault = error.what();
+    unchecked_files_.insert(order_[reader_->position().file]);
     return fed;
   }
   const bool is_stream = pass_.source().is_stream;
@@ -75,9 +136,7 @@ std::optional<FedRecord> RecordFeed::read() {
   file_ = fed.record.address.file;
   fed.file = order_[file_];
   fed.row = row_++;
-  fed.bytes = sizeof(FedRecord) + memory_bytes(*fed.record.columns);
   if (provided_) fed.bookmark = provided_->bookmark();
-  if (is_read_once() && pass_.corpus->use == DataUse::training) keep(fed);
   return fed;
 }
 

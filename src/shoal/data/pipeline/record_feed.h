@@ -4,11 +4,14 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
 #include "shoal/data/pipeline/corpus.h"
+#include "shoal/data/pipeline/fed_record.h"
 #include "shoal/data/pipeline/provided_records.h"
+#include "shoal/data/pipeline/record_index.h"
 #include "shoal/data/readers/record_reader.h"
 
 namespace shoal {
@@ -16,32 +19,25 @@ namespace shoal {
 // How much of a stream is kept in memory so that training can go round it again.
 constexpr size_t kMaxKeptStreamBytes = 64'000'000;
 
-// Where a record is found again within its epoch. The default is the epoch's start.
-struct RecordMark {
-  RecordPosition address;
-  uint64_t row = 0;  // readable records before it in its file, or in the whole of a stream
-  std::shared_ptr<const Bookmark> bookmark = nullptr;
-};
-
-struct FedRecord {
-  Record record;
-  uint64_t file = 0;  // index in CorpusSource::files, whatever the epoch's order
-  uint64_t row = 0;
-  size_t bytes = 0;   // roughly, in memory
-  std::string fault;  // why the row could not be read; nothing else is then set
-  std::shared_ptr<const Bookmark> bookmark;
-};
+constexpr std::string_view kBadRowAdvice = "Mend the row, or pass --skip-bad-rows.";
 
 class RecordFeed {
  public:
   // Starts in file order.
   explicit RecordFeed(const SourcePass& pass);
 
-  // Goes to a place in a training epoch, whose files come in a seeded order unless shuffling is off.
-  // A stream is read forward to the place.
+  // Goes to a place in a training epoch. Unless shuffling is off, the epoch has a seeded order of all the
+  // passages or, with a shuffle buffer, of the files. A stream is read forward to the place.
   void start(uint64_t epoch, const RecordMark& from);
 
   std::optional<FedRecord> next();
+
+  // Throws InputError if a file that has been read from since the last call has changed. Records must not be
+  // used before this has passed.
+  void check_files();
+
+  // Before the first record: a pass in file order then leaves the source's index for training to use.
+  void make_index() { new_index_ = std::make_shared<RecordIndex>(pass_); }
 
   // Whether this is a stream too large to go round again.
   bool overflowed() const { return overflowed_; }
@@ -49,7 +45,9 @@ class RecordFeed {
  private:
   void open(std::vector<uint64_t> order);
   bool is_read_once() const;
+  std::shared_ptr<const RecordIndex> index_of(uint64_t epoch) const;
   std::optional<FedRecord> read();
+  std::optional<FedRecord> read_in_order();
   void keep(const FedRecord& fed);
 
   SourcePass pass_;
@@ -58,6 +56,10 @@ class RecordFeed {
   std::unique_ptr<ProvidedRecords> provided_;  // in its place
   uint64_t file_ = 0;                          // index in order_
   uint64_t row_ = 0;
+  std::set<uint64_t> unchecked_files_;
+
+  std::optional<DrawnRecords> drawn_;  // in place of both
+  std::shared_ptr<RecordIndex> new_index_;
 
   std::vector<FedRecord> kept_;
   size_t kept_bytes_ = 0;

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <cmath>
+#include <string>
+#include <utility>
 
 #include "shoal/base/error.h"
 
@@ -15,29 +17,43 @@ size_t longest_dropped_row(const DataOptions& options) {
   // 10 x (1 - 0.9) is meant to be 1, and comes out just below.
   constexpr double kRounding = 1e-9;
   return static_cast<size_t>(
-      std::floor((static_cast<double>(options.seq_len) * (1 - options.max_padding_fraction)) + kRounding));
+      std::floor((static_cast<double>(options.window()) * (1 - options.max_padding_fraction)) + kRounding));
 }
 
 }  // namespace
 
 RowCutter::RowCutter(const SourcePass& pass)
-    : pass_(pass), seq_len_(pass.options().seq_len), stride_(seq_len_), pieces_(pass) {
+    : pass_(pass),
+      row_limit_(pass.row_limit()),
+      window_len_(pass.options().window()),
+      stride_(window_len_),
+      pieces_(pass) {
   if (pass.corpus->use == DataUse::evaluation && pass.options().stride > 0) stride_ = pass.options().stride;
 }
 
 void RowCutter::start(uint64_t epoch, const RowMark& from) {
   pieces_.start(epoch, from.record);
+  is_drawn_ = pass_.shuffles_whole();
   counts_ = {};
+  lengths_ = {};
   current_.mark = from.record;
+  earlier_ = 0;
   used_ = resume_token_ = from.token;
   piece_open_ = false;
-  window_.clear();
-  fresh_ = 0;
-  window_packed_ = from.lead >= 0;
-  if (window_packed_) window_.push_back({from.lead, kNoTarget, true});
+  document_ = {};
+  packed_ = {};
+  if (!from.unfinished.empty()) {
+    packed_ = {from.unfinished, from.unfinished.size() - 1};
+  } else if (from.lead >= 0) {
+    packed_.tokens.push_back({from.lead, kNoTarget, true});
+  }
 }
 
-RowMark RowCutter::mark() const { return {current_.mark, used_, window_.empty() ? -1 : window_.back().id}; }
+RowMark RowCutter::mark() const {
+  RowMark mark{current_.mark, earlier_ + used_, packed_.tokens.empty() ? -1 : packed_.tokens.back().id};
+  if (packed_.fresh > 0) mark.unfinished = packed_.tokens;
+  return mark;
+}
 
 DataCounts RowCutter::counts() const {
   DataCounts counts = counts_;
@@ -47,16 +63,19 @@ DataCounts RowCutter::counts() const {
 
 std::optional<Example> RowCutter::next() {
   while (true) {
-    if (!piece_open_ && !load_piece()) return flush();
+    if (!piece_open_ && !load_piece()) return flush(packed_);
     const Piece& piece = current_.piece;
-    const bool fits = is_single_record(piece) && piece.ids.size() <= seq_len_;
     std::optional<Example> example;
-    if (window_packed_ && piece.layout != Layout::packed) {
-      example = flush();
-    } else if (piece.layout == Layout::whole || (piece.layout == Layout::windows && fits)) {
+    if (piece.layout == Layout::packed) {
+      example = advance_packed();
+    } else if (!packed_.tokens.empty() && !pass_.shuffles_whole()) {
+      // Among shuffled rows the packed one waits instead, or nearly every one would be short.
+      example = flush(packed_);
+    } else if (piece.layout == Layout::whole ||
+               (is_single_record(piece) && piece.ids.size() <= window_len_)) {
       example = advance_whole();
     } else {
-      example = advance_window();
+      example = advance_windows();
     }
     if (example) return example;
   }
@@ -65,89 +84,122 @@ std::optional<Example> RowCutter::next() {
 bool RowCutter::load_piece() {
   while (std::optional<MarkedPiece> next = pieces_.next()) {
     const Piece& piece = next->piece;
+    note_length(piece);
+    if (next->is_held_out) continue;
     if (is_single_record(piece) && std::ranges::count(piece.labels, kNoTarget) == std::ssize(piece.labels)) {
       ++counts_.dropped;
       continue;
     }
     if (piece.omits_calls) ++counts_.omitted_calls;
     if (piece.omits_tools) ++counts_.omitted_tools;
+    earlier_ = next->opens_record ? 0 : earlier_ + current_.piece.ids.size();
     current_ = std::move(*next);
-    used_ = std::min(std::exchange(resume_token_, 0), current_.piece.ids.size());
+    used_ = std::min(resume_token_, current_.piece.ids.size());
+    resume_token_ = current_.ends_record ? 0 : resume_token_ - used_;
     piece_open_ = true;
     return true;
   }
   return false;
 }
 
+void RowCutter::note_length(const Piece& piece) {
+  const bool is_one_example =
+      piece.layout == Layout::whole ||
+      (piece.layout == Layout::windows && is_single_record(piece) && piece.ids.size() <= window_len_);
+  if (is_one_example) lengths_.longest = std::max(lengths_.longest, length_of(pass_, piece));
+  lengths_.has_windows = lengths_.has_windows || !is_one_example || piece.part.plain_text;
+}
+
 std::optional<Example> RowCutter::advance_whole() {
   const Piece& piece = current_.piece;
-  for (; used_ < piece.ids.size() && window_.size() < seq_len_; ++used_) {
-    window_.push_back({piece.ids[used_], piece.labels[used_], false});
-  }
-  lost_end_ = lost_end_ || used_ < piece.ids.size();
+  std::vector<RowToken>& tokens = document_.tokens;
+  for (; used_ < piece.ids.size() && tokens.size() < row_limit_; ++used_)
+    tokens.push_back({piece.ids[used_], piece.labels[used_], false});
+  is_truncated_ = is_truncated_ || used_ < piece.ids.size();
   used_ = piece.ids.size();
   piece_open_ = false;
-  if (!piece.part.last || window_.empty()) return std::nullopt;
+  if (!piece.part.last || tokens.empty()) return std::nullopt;
 
-  std::optional<Example> example = make_example(window_.size());
-  window_.clear();
-  if (std::exchange(lost_end_, false) && example) ++counts_.truncated;
+  std::optional<Example> example = make_example(tokens, tokens.size());
+  tokens.clear();
+  if (std::exchange(is_truncated_, false)) ++(example ? counts_.truncated : lengths_.too_long);
   if (!example) ++counts_.dropped;
   return example;
 }
 
-std::optional<Example> RowCutter::advance_window() {
+std::optional<Example> RowCutter::advance_windows() {
   const Piece& piece = current_.piece;
-  window_packed_ = piece.layout == Layout::packed;
-  const int32_t eos = window_packed_ ? pass_.corpus->encoder.eos() : -1;
-  const bool masked = window_packed_ && pass_.options().pack != Packing::unmasked;
-  if (window_packed_ && window_.empty()) window_.push_back({eos, kNoTarget, true});
+  std::vector<RowToken>& tokens = document_.tokens;
+  const bool has_passages = pass_.shuffles_whole();
+  if (used_ > 0 && document_.fresh == 0 && stride_ == window_len_) {
+    tokens = {{piece.ids[used_ - 1], kNoTarget, false}};  // as it was, unless the pass was resumed here
+  } else if (has_passages && used_ == 0 && current_.opens_passage && !piece.part.first) {
+    tokens = {{pass_.corpus->encoder.eos(), kNoTarget, false}};
+  }
+  while (used_ < piece.ids.size()) {
+    if (!tokens.empty()) ++document_.fresh;
+    tokens.push_back({piece.ids[used_], piece.labels[used_], false});
+    ++used_;
+    if (tokens.size() > window_len_) return cut(document_);
+  }
+  piece_open_ = false;
+  return piece.part.last || (has_passages && current_.ends_passage) ? flush(document_) : std::nullopt;
+}
+
+std::optional<Example> RowCutter::advance_packed() {
+  const Piece& piece = current_.piece;
+  std::vector<RowToken>& tokens = packed_.tokens;
+  const int32_t eos = pass_.corpus->encoder.eos();
+  const bool masked = pass_.options().pack != Packing::unmasked;
+  if (tokens.empty()) tokens.push_back({eos, kNoTarget, true});
+  // The end of a passage from elsewhere stays a target, but must not pass for what leads up to this one.
+  if (is_drawn_ && current_.opens_passage && used_ == 0) tokens.back() = {eos, tokens.back().label, masked};
 
   while (used_ < piece.ids.size()) {
     const int32_t id = piece.ids[used_];
     const bool separates = id == eos && (!piece.is_conversation || used_ + 1 == piece.ids.size());
-    if (!window_.empty()) ++fresh_;
-    window_.push_back({id, piece.labels[used_++], masked && separates});
-    if (window_.size() > seq_len_) return cut_window();
+    ++packed_.fresh;
+    tokens.push_back({id, piece.labels[used_++], masked && separates});
+    if (tokens.size() > window_len_) return cut(packed_);
   }
   piece_open_ = false;
-  return !window_packed_ && piece.part.last ? flush() : std::nullopt;
+  return std::nullopt;
 }
 
-std::optional<Example> RowCutter::cut_window() {
-  std::optional<Example> example = make_example(window_.size() - 1);
-  if (!example && window_packed_) ++counts_.dropped;
+std::optional<Example> RowCutter::cut(Window& window) {
+  std::vector<RowToken>& tokens = window.tokens;
+  std::optional<Example> example = make_example(tokens, tokens.size() - 1);
+  if (!example && &window == &packed_) ++counts_.dropped;
   // What stays is context for the next window, and has been scored.
-  window_.erase(window_.begin(), window_.begin() + static_cast<ptrdiff_t>(std::min(stride_, window_.size())));
-  for (Token& token : window_) token.label = kNoTarget;
-  fresh_ = 0;
+  tokens.erase(tokens.begin(), tokens.begin() + static_cast<ptrdiff_t>(std::min(stride_, tokens.size())));
+  for (RowToken& token : tokens) token.label = kNoTarget;
+  window.fresh = 0;
   return example;
 }
 
-std::optional<Example> RowCutter::flush() {
+std::optional<Example> RowCutter::flush(Window& window) {
   std::optional<Example> example;
-  if (fresh_ > 0 && window_packed_ && window_.size() - 1 <= longest_dropped_row(pass_.options())) {
+  if (window.fresh > 0 && &window == &packed_ &&
+      window.tokens.size() - 1 <= longest_dropped_row(pass_.options())) {
     ++counts_.dropped;
-  } else if (fresh_ > 0) {
-    example = cut_window();
+  } else if (window.fresh > 0) {
+    example = cut(window);
   }
-  window_.clear();
-  fresh_ = 0;
-  window_packed_ = false;
+  window = {};
   return example;
 }
 
-// Of the window's first tokens; nothing if none of them has a target.
-std::optional<Example> RowCutter::make_example(size_t inputs) {
+// Of the first tokens; nothing if none of them has a target.
+std::optional<Example> RowCutter::make_example(const std::vector<RowToken>& tokens, size_t inputs) {
   Example example;
   example.inputs.resize(inputs);
   example.targets.resize(inputs);
   example.positions.resize(inputs);
   int64_t targets = 0;
   for (size_t i = 0; i < inputs; ++i) {
-    example.inputs[i] = window_[i].id;
-    example.positions[i] = i == 0 || window_[i].opens_segment ? 0 : example.positions[i - 1] + 1;
-    example.targets[i] = i + 1 < window_.size() ? window_[i + 1].label : kNoTarget;
+    example.inputs[i] = tokens[i].id;
+    example.positions[i] = i == 0 || tokens[i].opens_segment ? 0 : example.positions[i - 1] + 1;
+    example.targets[i] = i + 1 < tokens.size() ? tokens[i + 1].label : kNoTarget;
     if (example.targets[i] == kNoTarget) continue;
     ++targets;
     example.target_bytes += pass_.corpus->encoder.target_bytes(example.targets[i]);
@@ -167,13 +219,14 @@ void RowCutter::fail_empty() const {
     fail_input(
         "{} is too short to fill one packed row of {} tokens; lower --seq-len or raise "
         "--max-padding-fraction",
-        name, seq_len_);
+        name, window_len_);
   }
+  refuse_if_mostly_too_long(pass_, lengths_, counts_.dropped);
   if (counts_.dropped > 0) {
     fail_input(
         "every example of {} was dropped ({} in all): none has a target within its first {} tokens.\n"
         "Raise --seq-len, or check that the rows have answers (in a chat, with the role `assistant`).",
-        name, counts_.dropped, seq_len_);
+        name, counts_.dropped, row_limit_);
   }
   if (pieces_.bad_rows() > 0) {
     fail_input("every row of {} is bad ({} in all). The first:\n{}", name, pieces_.bad_rows(),
@@ -183,6 +236,23 @@ void RowCutter::fail_empty() const {
     fail_input("{} has no rows left to train on; lower --valid-fraction", name);
   }
   fail_input("{} has no rows", name);
+}
+
+int64_t length_of(const SourcePass& pass, const Piece& piece) {
+  return is_single_record(piece) ? std::ssize(piece.ids) : pass.options().window();
+}
+
+void refuse_if_mostly_too_long(const SourcePass& pass, const RowLengths& lengths, int64_t rows) {
+  if (2 * lengths.too_long <= rows) return;
+  const bool is_models_limit = pass.options().finds_seq_len && !pass.source().is_stream;
+  const std::string advice =
+      is_models_limit ? fmt::format(
+                            "That is the model's context, and the longest row has {}; shorten the rows, or "
+                            "take a model with a longer one.",
+                            lengths.longest)
+                      : fmt::format("Raise --seq-len: --seq-len {} keeps them all whole.", lengths.longest);
+  fail_input("{}: {} of {} rows would be dropped, as their answers begin after the first {} tokens.\n{}",
+             pass.source().name, lengths.too_long, rows, pass.row_limit(), advice);
 }
 
 }  // namespace shoal

@@ -30,6 +30,14 @@ void each_field(DataScan& scan, const auto& field) {
   field("omitted_tools", scan.counts.omitted_tools);
 }
 
+// The scans of reading 1 lack these.
+void each_later_field(DataScan& scan, const auto& field) {
+  field("reading", scan.reading);
+  field("digest", Hex{&scan.digest});
+  field("seq_len", scan.seq_len);
+  field("has_windows", scan.has_windows);
+}
+
 void each_field(SourcePosition& position, const auto& field) {
   field("epoch", position.epoch);
   field("block", position.block);
@@ -86,13 +94,15 @@ std::string DataScan::to_json() const {
   Json saved = {{"version", kSavedStateVersion}};
   DataScan copy = *this;
   each_field(copy, FieldWriter{&saved});
+  each_later_field(copy, FieldWriter{&saved});
   return dump_json(saved);
 }
 
 DataScan DataScan::from_json(std::string_view text) {
   return read_saved_state(text, "the saved scan of the data", [](const Json& saved) {
-    DataScan scan;
+    DataScan scan{.reading = 1};
     each_field(scan, FieldReader{&saved});
+    if (saved.contains("reading")) each_later_field(scan, FieldReader{&saved});
     return scan;
   });
 }
@@ -101,6 +111,8 @@ std::string positions_to_json(const std::vector<SourcePosition>& positions) {
   Json sources = Json::array();
   for (SourcePosition position : positions) {
     each_field(position, FieldWriter{&sources.emplace_back()});
+    for (const RowToken& token : position.start.unfinished)
+      sources.back()["unfinished"].push_back({token.id, token.label, token.opens_segment});
     if (!position.start.record.bookmark) continue;
     Bookmark bookmark = *position.start.record.bookmark;
     each_field(bookmark, FieldWriter{&sources.back()["bookmark"]});
@@ -113,6 +125,10 @@ std::vector<SourcePosition> positions_from_json(std::string_view text) {
     std::vector<SourcePosition> positions;
     for (const Json& source : saved.at("sources")) {
       each_field(positions.emplace_back(), FieldReader{&source});
+      for (const Json& token : source.value("unfinished", Json::array())) {
+        positions.back().start.unfinished.push_back(
+            {token.at(0).get<int32_t>(), token.at(1).get<int32_t>(), token.at(2).get<bool>()});
+      }
       if (!source.contains("bookmark")) continue;
       const auto bookmark = std::make_shared<Bookmark>();
       each_field(*bookmark, FieldReader{&source.at("bookmark")});

@@ -47,30 +47,89 @@ class ScanProgress {
   uint64_t reported_ = 0;
 };
 
-DataCounts count_source(const SourcePass& pass, const std::function<void(const Example&)>& visit) {
-  ScanProgress progress(pass);
-  RowCutter cutter(pass);
-  while (const std::optional<Example> example = cutter.next()) {
-    if (visit) visit(*example);
-    progress.reach(cutter.mark().record.address);
-  }
-  progress.finish();
-  if (cutter.counts().examples == 0) cutter.fail_empty();
-  return cutter.counts();
+uint64_t digest_of_ids(const std::vector<int32_t>& ids, uint64_t digest) {
+  return checksum({reinterpret_cast<const char*>(ids.data()), ids.size() * sizeof(int32_t)}, digest);
 }
 
-DataCounts check_source(const SourcePass& pass) {
+struct SourceScan {
+  DataCounts counts;
+  RowLengths lengths;
+  int64_t measured = 0;  // the rows among which lengths.too_long were found
+  uint64_t digest = 0;
+};
+
+SourceScan count_source(const SourcePass& pass, bool indexes,
+                        const std::function<void(const Example&)>& visit) {
   ScanProgress progress(pass);
   RowCutter cutter(pass);
-  cutter.pieces().skip_tokenising();
+  if (indexes) cutter.pieces().feed().make_index();
+  uint64_t digest = 0;
+  while (const std::optional<Example> example = cutter.next()) {
+    if (visit) visit(*example);
+    digest = digest_of_ids(example->positions,
+                           digest_of_ids(example->targets, digest_of_ids(example->inputs, digest)));
+    progress.reach(cutter.address());
+  }
+  progress.finish();
+  const DataCounts counts = cutter.counts();
+  if (counts.examples == 0) cutter.fail_empty();
+  return {counts, cutter.lengths(), counts.examples + counts.dropped, digest};
+}
+
+// The first few, and one in 256 of all.
+bool is_sampled(uint64_t file, uint64_t row) {
+  return (file == 0 && row < 8) || random_bits(random_bits(0, file), row) % 256 == 0;
+}
+
+bool is_too_long(const Piece& piece, int64_t limit) {
+  const auto is_target = [](int32_t label) { return label != kNoTarget; };
+  const auto target = std::find_if(piece.labels.begin() + 1, piece.labels.end(), is_target);
+  return target != piece.labels.end() && target - piece.labels.begin() >= limit;
+}
+
+// Under finds_seq_len, lengths.longest is right if it is above the window.
+SourceScan check_source(const SourcePass& pass, bool indexes) {
+  ScanProgress progress(pass);
+  RowCutter cutter(pass);
+  if (indexes) cutter.pieces().feed().make_index();
+  SourceScan scan;
+  // A row has no more tokens than bytes, apart from what the template adds.
+  int64_t added_tokens = 0;
+  cutter.pieces().tokenise_only([&](const FedRecord& fed) {
+    const int64_t most_tokens = static_cast<int64_t>(fed.bytes) + added_tokens;
+    return is_sampled(fed.file, fed.row) ||
+           (pass.options().finds_seq_len &&
+            most_tokens > std::max(scan.lengths.longest, pass.options().window()));
+  });
   bool any = false;
-  while (const std::optional<MarkedPiece> piece = cutter.pieces().next()) {
-    any = true;
-    progress.reach(piece->mark.address);
+  while (const std::optional<MarkedPiece> marked = cutter.pieces().next()) {
+    const Piece& piece = marked->piece;
+    any = any || !marked->is_held_out;
+    progress.reach(marked->mark.address);
+    scan.lengths.has_windows = scan.lengths.has_windows || piece.layout != Layout::whole;
+    if (piece.ids.empty()) continue;
+    scan.lengths.longest = std::max(scan.lengths.longest, length_of(pass, piece));
+    added_tokens = std::max(added_tokens, std::ssize(piece.ids) - static_cast<int64_t>(marked->bytes));
+    if (!is_sampled(marked->file, marked->mark.row)) continue;
+    ++scan.measured;
+    if (is_too_long(piece, pass.row_limit())) ++scan.lengths.too_long;
+    scan.digest = digest_of_ids(piece.labels, digest_of_ids(piece.ids, scan.digest));
   }
   progress.finish();
   if (!any) cutter.fail_empty();
-  return cutter.counts();
+  scan.counts = cutter.counts();
+  return scan;
+}
+
+SourceScan scan_source(const SourcePass& pass, bool counts, LongRows long_rows) {
+  const bool indexes = pass.shuffles_whole() && !pass.corpus->context.spill_folder.empty();
+  const SourceScan scan = counts ? count_source(pass, indexes, nullptr) : check_source(pass, indexes);
+  if (long_rows == LongRows::refuse_most && 2 * scan.lengths.too_long > scan.measured) {
+    // A sample only raises the doubt.
+    const SourceScan all = counts ? scan : count_source(pass, false, nullptr);
+    refuse_if_mostly_too_long(pass, all.lengths, all.measured);
+  }
+  return scan;
 }
 
 void warn_of_omissions(const SourcePass& pass, const DataCounts& counts, std::string_view name) {
@@ -89,30 +148,19 @@ void warn_of_omissions(const SourcePass& pass, const DataCounts& counts, std::st
                   name, fmt::join(omissions, ", and ")));
 }
 
-uint64_t fingerprint_file(const SourcePass& pass, const Path& path, uint64_t digest) {
-  constexpr size_t kSlice = 4 << 20;
-  const MappedFile file(path);
-  for (size_t offset = 0; offset < file.bytes().size(); offset += kSlice) {
-    pass.check_stop();
-    const std::string_view slice = file.bytes().substr(offset, kSlice);
-    digest = checksum(slice, digest);
-    file.release(slice);
-  }
-  return random_bits(digest, file.bytes().size());
-}
-
 }  // namespace
 
 void warn_of_losses(const SourcePass& pass, const DataCounts& counts, std::string_view name) {
+  const int64_t limit = pass.row_limit();
+  const bool is_models_limit = pass.options().finds_seq_len && !pass.source().is_stream;
   if (counts.truncated > 0) {
-    pass.reporter->warn(
-        fmt::format("{}: {} of {} examples lose their end at {} tokens; --seq-len sets the limit", name,
-                    counts.truncated, counts.examples, pass.options().seq_len));
+    pass.reporter->warn(fmt::format(
+        "{}: {} of {} examples are truncated at {} tokens{}", name, counts.truncated, counts.examples, limit,
+        is_models_limit ? ", the model's context" : "; --seq-len sets the limit"));
   }
   if (counts.dropped > 0) {
     pass.reporter->warn(fmt::format("{}: dropped {} of {} examples, for having no target within {} tokens{}",
-                                    name, counts.dropped, counts.examples + counts.dropped,
-                                    pass.options().seq_len,
+                                    name, counts.dropped, counts.examples + counts.dropped, limit,
                                     pass.options().max_padding_fraction < 1 ? " or too much padding" : ""));
   }
   if (counts.bad_rows > 0)
@@ -135,21 +183,27 @@ uint64_t fingerprint_corpus(const Corpus& corpus, const std::atomic<bool>* stop)
     const SourcePass pass{&corpus, index, corpus.reporter.get(), stop};
     digest = checksum(fmt::format("{}", pass.source().weight), digest);
     if (pass.source().is_stream || pass.source().rows) continue;
-    for (const Path& file : pass.source().files) digest = fingerprint_file(pass, file, digest);
+    for (const Path& file : pass.source().files)
+      digest = corpus.watch->digest(file, digest, [&] { pass.check_stop(); });
   }
   return digest;
 }
 
-DataScan scan_corpus(const Corpus& corpus, ScanDepth depth) {
-  DataScan scan;
-  scan.counted = depth == ScanDepth::count && !corpus.is_stream();
+DataScan scan_corpus(const Corpus& corpus, ScanDepth depth, LongRows long_rows) {
+  DataScan scan{.counted = depth == ScanDepth::count && !corpus.is_stream(),
+                .has_windows = corpus.is_stream()};
   for (size_t index = 0; index < corpus.sources.size(); ++index) {
     const SourcePass pass = SourcePass::of(corpus, index);
     if (pass.source().is_stream) continue;
-    const DataCounts counts = scan.counted ? count_source(pass, nullptr) : check_source(pass);
-    warn_of_losses(pass, counts, pass.source().name);
-    scan.counts += counts;
+    const SourceScan found = scan_source(pass, scan.counted, long_rows);
+    warn_of_losses(pass, found.counts, pass.source().name);
+    scan.counts += found.counts;
+    scan.digest = random_bits(scan.digest, found.digest);
+    scan.seq_len =
+        std::max({scan.seq_len, found.counts.longest, std::min(found.lengths.longest, pass.row_limit())});
+    scan.has_windows = scan.has_windows || found.lengths.has_windows;
   }
+  if (scan.has_windows || !scan.counted) scan.seq_len = std::max(scan.seq_len, corpus.options.window());
   scan.fingerprint = fingerprint_corpus(corpus, corpus.context.stop);
   return scan;
 }
@@ -158,7 +212,7 @@ DataCounts count_corpus(const Corpus& corpus, const std::function<void(const Exa
   DataCounts counts;
   for (size_t index = 0; index < corpus.sources.size(); ++index) {
     const SourcePass pass = SourcePass::of(corpus, index);
-    const DataCounts found = count_source(pass, visit);
+    const DataCounts found = count_source(pass, false, visit).counts;
     warn_of_omissions(pass, found, pass.source().name);
     counts += found;
   }

@@ -2,22 +2,23 @@
 
 #include "shoal/base/error.h"
 #include "shoal/base/hash.h"
+#include "shoal/data/dataset.h"
 #include "shoal/data/pipeline/compact_example.h"
 #include "shoal/data/pipeline/permutation.h"
 
 namespace shoal {
-namespace {
 
-// Without shuffling, a block only decides how many examples a resume reads again and compares.
-constexpr size_t kUnshuffledBlock = 64;
-
-}  // namespace
+BlockSize block_size_of(const SourcePass& pass) {
+  // Without shuffling, a block only decides how many examples a resume reads again and compares.
+  constexpr int64_t kUnshuffledBlock = 64;
+  const DataOptions& options = pass.options();
+  if (pass.shuffles_whole()) return BlockSize::of_tokens();
+  return BlockSize::of_examples(options.shuffle ? options.shuffle_buffer.value_or(BlockSize::kUsualExamples)
+                                                : kUnshuffledBlock);
+}
 
 Shuffler::Shuffler(const SourcePass& pass, SourcePosition from)
-    : pass_(pass),
-      block_size_(pass.options().shuffle ? pass.options().shuffle_buffer : kUnshuffledBlock),
-      cutter_(pass),
-      position_(std::move(from)) {}
+    : pass_(pass), block_size_(block_size_of(pass)), cutter_(pass), position_(std::move(from)) {}
 
 std::optional<Example> Shuffler::next() {
   if (blocks_.empty()) resume();
@@ -25,15 +26,14 @@ std::optional<Example> Shuffler::next() {
     Block& block = blocks_.front();
     while (!block.complete) read_one();
     if (block.position.taken < block.examples.size()) {
-      const std::string bytes = std::move(block.examples[block.position.taken++]);
+      Example example = take(block, block.position.taken++);
       block.position.drawn = position_.drawn + 1;
       position_ = block.position;
-      --held_;
       read_ahead();
-      return expand_example(bytes);
+      return example;
     }
     const bool ends_epoch = block.ends_epoch;
-    exhausted_ = ends_epoch && cutter_.pieces().overflowed();
+    exhausted_ = ends_epoch && cutter_.pieces().feed().overflowed();
     if (exhausted_) break;
     if (blocks_.size() == 1) open_next_block();
     blocks_.pop_front();
@@ -52,12 +52,26 @@ void Shuffler::resume() {
 
   const uint64_t taken = position_.taken;
   if (taken > block.examples.size() || (taken > 0 && block.position.digest != position_.digest)) {
-    fail_input(
-        "{} does not give the rows that this run stopped at; resume with the same data, from its start",
-        pass_.source().name);
+    throw OtherRows(fmt::format(
+        "{} does not give the rows that this run stopped at; resume with the same data, from its start.\n"
+        "If the data is the same, this release reads it in another way: to train on, name the run as the "
+        "model "
+        "and give another --out.",
+        pass_.source().name));
   }
-  for (uint64_t i = 0; i < taken; ++i) std::string().swap(block.examples[i]);
-  held_ -= taken;
+  for (uint64_t i = 0; i < taken; ++i) take(block, i);
+  constexpr int64_t kRowsToJudge = 32;
+  // No scan has seen a stream's rows.
+  if (pass_.source().is_stream && position_.drawn == 0 &&
+      (block.ends_epoch || counts().dropped >= kRowsToJudge))
+    refuse_if_mostly_too_long(pass_, cutter_.lengths(), counts().examples + counts().dropped);
+}
+
+Example Shuffler::take(Block& block, uint64_t index) {
+  const std::string bytes = std::move(block.examples[index]);
+  Example example = expand_example(bytes);
+  held_ -= block_size_.load_of(std::ssize(example.inputs));
+  return example;
 }
 
 // Into the last block, which is incomplete.
@@ -67,13 +81,15 @@ void Shuffler::read_one() {
   if (const std::optional<Example> example = cutter_.next()) {
     block.examples.push_back(compact_example(*example));
     position.digest = checksum(block.examples.back(), position.digest);
-    ++held_;
+    const int64_t load = block_size_.load_of(std::ssize(example->inputs));
+    block.load += load;
+    held_ += load;
   } else {
     if (position.block == 0 && block.examples.empty()) cutter_.fail_empty();
     block.ends_epoch = true;
     first_epoch_ = counts();
   }
-  block.complete = block.ends_epoch || block.examples.size() == block_size_;
+  block.complete = block.ends_epoch || block.load >= block_size_.capacity();
   if (block.complete && pass_.options().shuffle) {
     const uint64_t epoch_seed = random_bits(pass_.seed(SourcePass::Seed::row_order), position.epoch);
     permute(block.examples, random_bits(epoch_seed, position.block));
@@ -97,9 +113,9 @@ void Shuffler::read_ahead() {
   constexpr int kPerExample = 2;
   // The current one, an epoch's short last one, and the next epoch's first.
   constexpr size_t kMostBlocks = 3;
-  for (int i = 0; i < kPerExample && held_ < block_size_; ++i) {
+  for (int i = 0; i < kPerExample && held_ < block_size_.capacity(); ++i) {
     if (blocks_.back().complete) {
-      const bool is_final = blocks_.back().ends_epoch && cutter_.pieces().overflowed();
+      const bool is_final = blocks_.back().ends_epoch && cutter_.pieces().feed().overflowed();
       if (is_final || blocks_.size() == kMostBlocks) return;
       open_next_block();
     }

@@ -1,8 +1,10 @@
 // One source's examples in training order, epoch after epoch.
 //
-// An epoch is cut into blocks of shuffle_buffer examples, and each block is permuted. So a position is just a
-// block's start and a count, and a resume tokenises one block, however far training has come. Later blocks
-// fill as the current one empties: memory stays at one block, and no step waits for a whole one.
+// An epoch is cut into blocks of examples, and each block is permuted. So a position is just a block's start
+// and a count, and a resume tokenises one block, however far training has come. Later blocks fill as the
+// current one empties: memory stays at one block, and no step waits for a whole one.
+//
+// Where the records are already drawn from all over the source, blocks part the examples of one passage.
 #pragma once
 
 #include <cstdint>
@@ -11,6 +13,7 @@
 #include <string>
 #include <vector>
 
+#include "shoal/data/block_size.h"
 #include "shoal/data/pipeline/row_cutter.h"
 
 namespace shoal {
@@ -23,6 +26,8 @@ struct SourcePosition {
   uint64_t digest = 0;  // of the block's examples, to notice other data; 0 before the first is taken
   uint64_t drawn = 0;   // examples taken in all epochs
 };
+
+BlockSize block_size_of(const SourcePass& pass);
 
 class Shuffler {
  public:
@@ -44,22 +49,24 @@ class Shuffler {
   struct Block {
     SourcePosition position;
     std::vector<std::string> examples;  // compact
+    int64_t load = 0;
     bool complete = false;
     bool ends_epoch = false;
   };
 
   void resume();
+  Example take(Block& block, uint64_t index);
   void read_one();
   void open_next_block();
   void read_ahead();
 
   SourcePass pass_;
-  size_t block_size_;
+  BlockSize block_size_;
   RowCutter cutter_;
   SourcePosition position_;
   std::deque<Block> blocks_;
   std::optional<DataCounts> first_epoch_;
-  size_t held_ = 0;
+  int64_t held_ = 0;  // the load of the examples not yet taken
   bool exhausted_ = false;
 };
 
