@@ -88,7 +88,7 @@ def test_the_default_length_is_the_longest_rows(shoal, model, job, tmp_path):
     assert step_metrics(tmp_path / "run", "tokens") == [3010 + 2 * CHAT_TOKENS]
     data = ("--data", tmp_path / "run.jsonl")
     assert shoal.json("data", model, *data)["truncated"] == 0
-    assert shoal.json("eval", model, *data)["tokens"] == 2905 + 2
+    assert shoal.json("eval", model, *data)["targets"] == 2905 + 2
 
 
 def test_a_longer_validation_row_is_not_truncated(shoal, job, tmp_path):
@@ -113,6 +113,12 @@ def test_a_row_that_memory_cannot_take_is_refused_and_the_plan_agrees(shoal, mod
     assert re.search(r"would fit with .*--seq-len \d+", said)
     plan = shoal.json("plan", "train", model, "--data", tmp_path / "run.jsonl", *wide, status=None)
     assert not plan["fits"]
+
+
+def test_a_validation_row_that_memory_cannot_take_is_refused(shoal, job, tmp_path):
+    wide = ("--from-scratch", "--set", "config.intermediate_size=4096", "--memory", "150MB")
+    valid = write_jsonl(tmp_path / "valid.jsonl", [chat(5, 16_000)])
+    assert "--seq-len" in shoal.refuses(*job([chat(5, 5)], *wide, "--valid-data", valid))
 
 
 def test_a_run_that_would_drop_most_rows_is_refused_with_the_length_that_would_do(shoal, job, tmp_path):
@@ -158,8 +164,8 @@ def test_a_row_of_ten_megabytes_stays_within_the_budget(shoal, job, column):
 def test_a_template_that_loops_fails_at_the_first_row(shoal, job, tmp_path):
     template = tmp_path / "loops.jinja"
     template.write_text(
-        "{% if 'qqq' in messages[0].content %}{% for a in range(99999) %}{% for b in range(99999) %}"
-        "{% endfor %}{% endfor %}{% endif %}" + (BASE / "chat_template.jinja").read_text()
+        "{% if 'qqq' in messages[0].content %}{% for a in range(300) %}{% for b in range(1000) %}{% endfor %}"
+        "{% endfor %}{{ raise_exception('gave up') }}{% endif %}" + (BASE / "chat_template.jinja").read_text()
     )
 
     def seconds(count):

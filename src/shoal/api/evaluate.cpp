@@ -9,6 +9,7 @@
 #include "shoal/data/dataset.h"
 #include "shoal/models/weights.h"
 #include "shoal/plan/scoring.h"
+#include "shoal/train/divergence.h"
 
 namespace shoal {
 namespace {
@@ -92,6 +93,8 @@ Evaluation evaluate(const Recipe& recipe, Reporter& reporter, const RankSource& 
   } else {
     attempt(ranks);
   }
+  if (result.scores.targets > 0)
+    check_evaluated_loss(recipe.model, result.scores.loss(), model.config().vocabulary);
   return result;
 }
 

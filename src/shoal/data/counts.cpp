@@ -11,8 +11,7 @@ DataCounts& DataCounts::operator+=(const DataCounts& other) {
   truncated += other.truncated;
   dropped += other.dropped;
   bad_rows += other.bad_rows;
-  omitted_calls += other.omitted_calls;
-  omitted_tools += other.omitted_tools;
+  labelled_bad += other.labelled_bad;
   longest = std::max(longest, other.longest);
   return *this;
 }

@@ -11,13 +11,11 @@ struct DataCounts {
   int64_t examples = 0;  // packed rows and evaluation windows count one each
   int64_t tokens = 0;    // inputs
   int64_t targets = 0;
-  int64_t truncated = 0;  // examples that were cut at seq_len and kept
-  int64_t dropped = 0;    // left without a target, or a last packed row that was too short
-  int64_t bad_rows = 0;   // skipped under skip_bad_rows
-  int64_t longest = 0;    // the most inputs in one example
-  // Rows with something that the chat template does not write.
-  int64_t omitted_calls = 0;
-  int64_t omitted_tools = 0;
+  int64_t truncated = 0;     // examples that were cut at seq_len and kept
+  int64_t dropped = 0;       // left without a target, or a last packed row that was too short
+  int64_t bad_rows = 0;      // skipped under skip_bad_rows
+  int64_t longest = 0;       // the most inputs in one example
+  int64_t labelled_bad = 0;  // rows that are left out, as their own label says not to learn them
 
   DataCounts& operator+=(const DataCounts& other);
   bool operator==(const DataCounts&) const = default;

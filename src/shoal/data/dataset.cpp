@@ -156,6 +156,7 @@ std::optional<Dataset> Dataset::validation(FileSystem& files, const Path& held_o
     return std::nullopt;
   }
   options.columns.clear();
+  options.prompt_template = options.completion_template = options.encoding = "";
   return Dataset(validation_corpus(options, corpus_->context, {held_out_path}));
 }
 
@@ -174,6 +175,8 @@ std::optional<DataPreview> Dataset::preview(int64_t rows) const {
   } catch (const PassStopped&) {
     return std::nullopt;
   }
+  preview.kind = corpus_->survey->kind();
+  preview.unused_columns = corpus_->survey->unused_columns();
   return preview;
 }
 

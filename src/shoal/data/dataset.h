@@ -93,6 +93,8 @@ struct ShownRow {
 struct DataPreview {
   DataCounts counts;
   std::vector<ShownRow> rows;
+  std::string kind;  // of row, or "mixed"
+  std::vector<std::string> unused_columns;
 };
 
 enum class ScanDepth : uint8_t {

@@ -53,7 +53,8 @@ TEST(WholeShuffle, TheOrderIsTheSameInEveryRelease) {
   const TempDir dir;
   const Dataset data =
       Dataset::for_training(options_for(dir.write("rows.jsonl", numbered_rows(8))), ids_context());
-  EXPECT_EQ(first_inputs(take_batches(data, 8, 2)), (Ids{12, 11, 10, 17, 16, 15, 13, 14, 13, 15, 11, 12, 10, 16, 14, 17}));
+  EXPECT_EQ(first_inputs(take_batches(data, 8, 2)),
+            (Ids{12, 11, 10, 17, 16, 15, 13, 14, 13, 15, 11, 12, 10, 16, 14, 17}));
 }
 
 TEST(WholeShuffle, TheFirstBatchIsFromAllOverWhereverAndHoweverTheRowsAreStored) {

@@ -57,6 +57,12 @@ plan::ExampleSizes example_sizes_of(const Recipe& recipe, const Dataset& data, c
                            .typical = typical,
                            .target_share = has_all_targets && is_uniform ? 1 : std::min(share, 0.999),
                            .held = std::min(data.examples_held(typical), counts.examples)};
+  // A validation row far beyond every training row is planned for as if it trained, which takes more.
+  const int64_t window = scan.has_windows ? data.options().window() : 0;
+  if (scan.seq_len > std::max({counts.longest, window, kDefaultWindowLen})) {
+    sizes.longest = scan.seq_len;
+    return sizes;
+  }
   if (is_uniform || recipe.data_rows ||
       steps > (kMostTokensReadAhead / sizes.typical - sizes.held) / recipe.batch_size)
     return sizes;

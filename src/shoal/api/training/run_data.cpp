@@ -47,6 +47,7 @@ std::string changes_between(const DataScan& before, const DataScan& now) {
   compare(&DataCounts::targets, "targets");
   compare(&DataCounts::truncated, "truncated");
   compare(&DataCounts::dropped, "dropped");
+  compare(&DataCounts::labelled_bad, "rows left out as labelled bad");
   // A quick scan finds only some of them.
   if (before.counted) compare(&DataCounts::bad_rows, "bad rows");
   if (changes.empty() && before.digest != 0 && before.digest != now.digest) return "other tokens or targets";
@@ -135,7 +136,7 @@ std::optional<Dataset> RunData::validation(FileSystem& files, RunInputs& inputs)
     return given_validation_;
   }
   // These rows are the training data's, so its fingerprint stands for them too.
-  std::optional<Dataset> held_out = training_.validation(files, run_.root / "valid.jsonl");
+  std::optional<Dataset> held_out = training_.validation(files, run_.held_out());
   if (const std::optional<DataScan> scan = held_out ? held_out->scan() : std::nullopt)
     inputs.validation = scan->fingerprint;
   return held_out;

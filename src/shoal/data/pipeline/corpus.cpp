@@ -31,10 +31,10 @@ Corpus::Corpus(const DataOptions& given_options, const DataContext& given_contex
       context(given_context),
       use(given_use),
       encoder(given_options, given_context, given_use == DataUse::evaluation),
+      rows(given_options, {.has_template = encoder.has_template(), .codec = given_context.codec}),
       reporter(std::make_shared<PassReporter>(given_context.reporter)) {
   check_data_options(options);
   context.threads = std::max(context.threads, 1);
-  reader_options = reader_options_for(options);
 }
 
 bool Corpus::is_stream() const { return std::ranges::any_of(sources, &CorpusSource::is_stream); }

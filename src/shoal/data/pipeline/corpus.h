@@ -17,6 +17,8 @@
 #include "shoal/data/pipeline/file_watch.h"
 #include "shoal/data/pipeline/row_encoder.h"
 #include "shoal/data/readers/record_reader.h"
+#include "shoal/data/rows/row_reader.h"
+#include "shoal/data/rows/survey.h"
 
 namespace shoal {
 
@@ -66,8 +68,9 @@ struct Corpus {
   DataOptions options;
   DataContext context;
   DataUse use;
-  ReaderOptions reader_options;
   RowEncoder encoder;
+  RowReader rows;
+  std::shared_ptr<RowSurvey> survey = std::make_shared<RowSurvey>();
   std::shared_ptr<PassReporter> reporter;
   std::shared_ptr<FileWatch> watch = std::make_shared<FileWatch>();
   std::vector<CorpusSource> sources;

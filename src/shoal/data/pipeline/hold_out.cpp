@@ -39,10 +39,12 @@ std::string held_out_lines(const SourcePass& pass, const FedRecord& fed) {
   const Json& columns = *fed.record.columns;
   if (!fed.record.plain_text && !is_held_out(pass, fed)) return "";
   try {
-    const RowContent row = parse_row(columns, pass.options(), pass.corpus->encoder.has_template());
-    if (!fed.record.plain_text) return row_as_json(columns, pass.options()) + "\n";
+    const Row row = pass.corpus->rows.read(columns);
+    if (row.is_labelled_bad) return "";
+    if (!fed.record.plain_text) return pass.corpus->rows.standard_line(columns) + "\n";
     std::string lines;
-    for (const std::string_view passage : split_plain_text(pass, fed, std::get<TextRow>(row).text).held_out) {
+    for (const std::string_view passage :
+         split_plain_text(pass, fed, std::get<TextRow>(row.content).text).held_out) {
       lines += text_row_as_json(passage) + "\n";
     }
     return lines;

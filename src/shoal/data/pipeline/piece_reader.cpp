@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <future>
+#include <span>
 #include <utility>
 
 #include "shoal/base/error.h"
@@ -29,9 +30,17 @@ std::optional<MarkedPiece> PieceReader::next() {
     if (!opens && slot.long_row) encode(slot);
     const bool ends = !slot.long_row || !fed.fault.empty();
     if (ends) ++next_slot_;
-    if (!fed.fault.empty()) refuse_or_skip(fed);
-    if (!slot.piece) continue;
+    if (!fed.fault.empty()) {
+      refuse_or_skip(slot);
+      continue;
+    }
     any_good_row_ = true;
+    pass_.corpus->survey->add(slot.reading, slot.piece ? slot.piece->notes : std::span<const std::string>(),
+                              pass_.source().name, *pass_.reporter);
+    if (!slot.piece) {
+      ++labelled_bad_;
+      continue;
+    }
     return MarkedPiece{.piece = *std::exchange(slot.piece, std::nullopt),
                        .mark = {fed.record.address, fed.row, fed.bookmark},
                        .file = fed.file,
@@ -67,8 +76,8 @@ void PieceReader::refill() {
   const auto work = [&] {
     for (size_t i = taken++; i < slots_.size(); i = taken++) {
       encode(slots_[i]);
-      // The pass ends at this row, and the later ones may be as slow to fail.
-      if (!slots_[i].fed.fault.empty() && !pass_.options().skip_bad_rows) taken = slots_.size();
+      // The later rows may be as slow to fail.
+      if (ends_pass(slots_[i])) taken = slots_.size();
     }
   };
   std::vector<std::future<void>> others(std::min<size_t>(threads_ - 1, bytes / kSmallBite));
@@ -84,37 +93,51 @@ void PieceReader::encode(Slot& slot) const {
     slot.piece = slot.long_row ? encode_next_part(slot) : encode_row(slot);
   } catch (const InputError& error) {
     fed.fault = fmt::format("{}: {}", fed.record.place, error.what());
+    slot.is_ambiguous = dynamic_cast<const AmbiguousRow*>(&error) != nullptr;
   }
 }
 
+// Reading a row copies its text several times, so a long one that will be truncated is abridged first.
+Row PieceReader::read_row(FedRecord& fed) const {
+  const Corpus& corpus = *pass_.corpus;
+  if (fed.bytes >= kLongRowBytes) {
+    try {
+      std::shared_ptr<Json> abridged = abridged_row(*fed.record.columns, pass_.row_limit());
+      Row row = corpus.rows.read(*abridged);
+      if (!std::holds_alternative<TextRow>(row.content) &&
+          corpus.encoder.layout_of(row.content, {}) == Layout::whole) {
+        fed.record.columns = std::move(abridged);
+        return row;
+      }
+    } catch (const InputError&) {
+      return corpus.rows.read(*fed.record.columns);  // abridging may be what broke it
+    }
+  }
+  return corpus.rows.read(*fed.record.columns);
+}
+
 // A held-out row is encoded too, so that its faults are reported with its own file and line.
-Piece PieceReader::encode_row(Slot& slot) const {
-  Record& record = slot.fed.record;
+std::optional<Piece> PieceReader::encode_row(Slot& slot) const {
+  const Record& record = slot.fed.record;
   const RowEncoder& encoder = pass_.corpus->encoder;
   const DocumentPart part{record.plain_text, record.first, record.last};
-  const auto parse = [&] { return parse_row(*record.columns, pass_.options(), encoder.has_template()); };
-  RowContent row = parse();
-  const Layout layout = encoder.layout_of(row, part);
-  if (wants_ && (layout != Layout::whole || !wants_(slot.fed))) return {.layout = layout};
-  if (record.plain_text && pass_.options().valid_fraction > 0) {
-    const SplitText split = split_plain_text(pass_, slot.fed, std::get<TextRow>(row).text);
-    return encoder.encode(TextRow{split.kept}, part);
-  }
-  if (slot.fed.bytes < kLongRowBytes) return encoder.encode(row, part);
-  if (std::holds_alternative<TextRow>(row) && pass_.corpus->context.codec) {
-    slot.long_row = std::move(row);
-    return encode_next_part(slot);
-  }
-  if (layout != Layout::whole) return encoder.encode(row, part);
-  row = {};
-  record.columns = abridged_row(*record.columns, pass_.row_limit());
-  return encoder.encode(parse(), part);
+  Row row = read_row(slot.fed);
+  slot.reading = std::move(row.reading);
+  if (row.is_labelled_bad) return std::nullopt;
+  const Layout layout = encoder.layout_of(row.content, part);
+  if (wants_ && (layout != Layout::whole || !wants_(slot.fed))) return Piece{.layout = layout};
+  const auto* text = std::get_if<TextRow>(&row.content);
+  if (text != nullptr && record.plain_text && pass_.options().valid_fraction > 0)
+    return encoder.encode(TextRow{split_plain_text(pass_, slot.fed, text->text).kept}, part);
+  if (text == nullptr || slot.fed.bytes < kLongRowBytes || !pass_.corpus->context.codec)
+    return encoder.encode(row.content, part);
+  slot.long_row = text->text;
+  return encode_next_part(slot);
 }
 
 Piece PieceReader::encode_next_part(Slot& slot) const {
   pass_.check_stop();
-  const std::string_view rest =
-      std::string_view(std::get<TextRow>(*slot.long_row).text).substr(slot.encoded_bytes);
+  const std::string_view rest = slot.long_row->substr(slot.encoded_bytes);
   const std::string_view text = first_part(rest, pass_.corpus->context.codec->tokenizer());
   const DocumentPart part{.first = slot.encoded_bytes == 0, .last = text.size() == rest.size()};
   Piece piece = pass_.corpus->encoder.encode(TextRow{text}, part);
@@ -123,12 +146,17 @@ Piece PieceReader::encode_next_part(Slot& slot) const {
   return piece;
 }
 
-void PieceReader::refuse_or_skip(const FedRecord& fed) {
+bool PieceReader::ends_pass(const Slot& slot) const {
+  return !slot.fed.fault.empty() &&
+         (slot.fed.record.plain_text || slot.is_ambiguous || !pass_.options().skip_bad_rows);
+}
+
+void PieceReader::refuse_or_skip(const Slot& slot) {
+  const FedRecord& fed = slot.fed;
   constexpr int64_t kMostWarnings = 3;
-  if (fed.record.plain_text) throw InputError(fed.fault);
-  if (!pass_.options().skip_bad_rows) {
+  if (ends_pass(slot)) {
     // A fault in the very first row is more likely to be one of the whole file.
-    const bool hint = any_good_row_ || !fed.record.columns;
+    const bool hint = !fed.record.plain_text && !slot.is_ambiguous && (any_good_row_ || !fed.record.columns);
     throw InputError(hint ? fmt::format("{}\n{}", fed.fault, kBadRowAdvice) : fed.fault);
   }
   if (bad_rows_++ == 0) first_fault_ = fed.fault;

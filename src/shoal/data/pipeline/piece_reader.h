@@ -41,22 +41,27 @@ class PieceReader {
   std::optional<MarkedPiece> next();
 
   int64_t bad_rows() const { return bad_rows_; }
+  int64_t labelled_bad() const { return labelled_bad_; }
   const std::string& first_fault() const { return first_fault_; }
   RecordFeed& feed() { return feed_; }
 
  private:
   struct Slot {
     FedRecord fed;
-    std::optional<Piece> piece;          // none if at fault
-    std::optional<RowContent> long_row;  // a text that is encoded in parts
-    size_t encoded_bytes = 0;            // of it
+    std::optional<Piece> piece;  // none if at fault or labelled bad
+    RowReading reading;
+    bool is_ambiguous = false;
+    std::optional<std::string_view> long_row;  // a text that is encoded in parts
+    size_t encoded_bytes = 0;                  // of it
   };
 
   void refill();
   void encode(Slot& slot) const;
-  Piece encode_row(Slot& slot) const;
+  Row read_row(FedRecord& fed) const;
+  std::optional<Piece> encode_row(Slot& slot) const;
   Piece encode_next_part(Slot& slot) const;
-  void refuse_or_skip(const FedRecord& fed);
+  bool ends_pass(const Slot& slot) const;
+  void refuse_or_skip(const Slot& slot);
 
   SourcePass pass_;
   RecordFeed feed_;
@@ -66,6 +71,7 @@ class PieceReader {
   size_t next_slot_ = 0;
   bool any_good_row_ = false;
   int64_t bad_rows_ = 0;
+  int64_t labelled_bad_ = 0;
   std::string first_fault_;
 };
 

@@ -3,8 +3,8 @@
 #include <numeric>
 #include <utility>
 
+#include "shoal/base/json.h"
 #include "shoal/data/pipeline/permutation.h"
-#include "shoal/data/pipeline/row_kinds.h"
 
 namespace shoal {
 namespace {
@@ -15,14 +15,24 @@ std::vector<uint64_t> plain_file_order(const CorpusSource& source) {
   return order;
 }
 
+// Roughly what a value takes in memory.
+size_t held_bytes(const Json& value) {
+  constexpr size_t kPerValue = 64;
+  if (value.is_string()) return kPerValue + value.get_ref<const std::string&>().size();
+  if (!value.is_structured()) return sizeof(Json);
+  size_t bytes = kPerValue;
+  for (const Json& item : value) bytes += held_bytes(item);
+  return bytes;
+}
+
 }  // namespace
 
 RecordFeed::RecordFeed(const SourcePass& pass) : pass_(pass) {
   const CorpusSource& source = pass.source();
   open(plain_file_order(source));
   if (source.rows) {
-    provided_ = std::make_unique<ProvidedRecords>(*source.rows, source.name, pass.corpus->reader_options,
-                                                  *pass.reporter);
+    provided_ = std::make_unique<ProvidedRecords>(*source.rows, source.name,
+                                                  pass.corpus->rows.reader_options(), *pass.reporter);
   }
 }
 
@@ -35,7 +45,8 @@ void RecordFeed::open(std::vector<uint64_t> order) {
   std::vector<Path> files;
   files.reserve(order_.size());
   for (const uint64_t file : order_) files.push_back(pass_.source().files[file]);
-  reader_ = std::make_unique<RecordReader>(std::move(files), pass_.corpus->reader_options, *pass_.reporter);
+  reader_ =
+      std::make_unique<RecordReader>(std::move(files), pass_.corpus->rows.reader_options(), *pass_.reporter);
 }
 
 void RecordFeed::start(uint64_t epoch, const RecordMark& from) {
@@ -110,7 +121,7 @@ std::optional<FedRecord> RecordFeed::read() {
   }
   if (!fed || !fed->fault.empty()) return fed;
   unchecked_files_.insert(fed->file);
-  fed->bytes = sizeof(FedRecord) + memory_bytes(*fed->record.columns);
+  fed->bytes = sizeof(FedRecord) + held_bytes(*fed->record.columns);
   fed->opens_passage = fed->record.first || opens_passage(pass_, fed->row);
   fed->ends_passage = fed->record.last || opens_passage(pass_, fed->row + 1);
   if (is_read_once() && pass_.corpus->use == DataUse::training) keep(*fed);

@@ -101,8 +101,8 @@ Record DrawnRecords::read_in_place() {
   const Path& path = pass_.source().files[entry_.file];
   OpenFile& open = open_files_[entry_.file % open_files_.size()];
   if (!open.reader || open.file != entry_.file) {
-    open = {entry_.file,
-            std::make_unique<RecordReader>(std::vector{path}, pass_.corpus->reader_options, *pass_.reporter)};
+    open = {entry_.file, std::make_unique<RecordReader>(
+                             std::vector{path}, pass_.corpus->rows.reader_options(), *pass_.reporter)};
   }
   if (position_.line == 0) open.reader->seek({0, entry_.offset, entry_.line});
   std::optional<Record> record = open.reader->next();

@@ -58,6 +58,7 @@ RowMark RowCutter::mark() const {
 DataCounts RowCutter::counts() const {
   DataCounts counts = counts_;
   counts.bad_rows = pieces_.bad_rows();
+  counts.labelled_bad = pieces_.labelled_bad();
   return counts;
 }
 
@@ -90,8 +91,6 @@ bool RowCutter::load_piece() {
       ++counts_.dropped;
       continue;
     }
-    if (piece.omits_calls) ++counts_.omitted_calls;
-    if (piece.omits_tools) ++counts_.omitted_tools;
     earlier_ = next->opens_record ? 0 : earlier_ + current_.piece.ids.size();
     current_ = std::move(*next);
     used_ = std::min(resume_token_, current_.piece.ids.size());
@@ -227,6 +226,10 @@ void RowCutter::fail_empty() const {
         "every example of {} was dropped ({} in all): none has a target within its first {} tokens.\n"
         "Raise --seq-len, or check that the rows have answers (in a chat, with the role `assistant`).",
         name, counts_.dropped, row_limit_);
+  }
+  if (pieces_.labelled_bad() > 0) {
+    fail_input("{} has nothing to learn from: {} rows are labelled bad, and none is good", name,
+               pieces_.labelled_bad());
   }
   if (pieces_.bad_rows() > 0) {
     fail_input("every row of {} is bad ({} in all). The first:\n{}", name, pieces_.bad_rows(),

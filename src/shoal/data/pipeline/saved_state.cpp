@@ -26,14 +26,13 @@ void each_field(DataScan& scan, const auto& field) {
   field("dropped", scan.counts.dropped);
   field("bad_rows", scan.counts.bad_rows);
   field("longest", scan.counts.longest);
-  field("omitted_calls", scan.counts.omitted_calls);
-  field("omitted_tools", scan.counts.omitted_tools);
 }
 
 // The scans of reading 1 lack these.
 void each_later_field(DataScan& scan, const auto& field) {
   field("reading", scan.reading);
   field("digest", Hex{&scan.digest});
+  field("labelled_bad", scan.counts.labelled_bad);
   field("seq_len", scan.seq_len);
   field("has_windows", scan.has_windows);
 }

@@ -132,20 +132,10 @@ SourceScan scan_source(const SourcePass& pass, bool counts, LongRows long_rows) 
   return scan;
 }
 
-void warn_of_omissions(const SourcePass& pass, const DataCounts& counts, std::string_view name) {
-  if (counts.omitted_calls == 0 && counts.omitted_tools == 0) return;
-  std::vector<std::string> omissions;
-  if (counts.omitted_calls > 0) {
-    omissions.push_back(fmt::format(
-        "the tool calls in {} of the rows, so an answer that is only a call is empty", counts.omitted_calls));
-  }
-  if (counts.omitted_tools > 0)
-    omissions.push_back(fmt::format("the `tools` in {} of the rows", counts.omitted_tools));
-  pass.reporter->warn(
-      fmt::format("{}: the chat template leaves out {}.\nTo teach tool use, give --chat-template one that "
-                  "writes them, such as "
-                  "shoal's examples/chatml-tools.jinja.",
-                  name, fmt::join(omissions, ", and ")));
+void warn_of_labelled_bad(const SourcePass& pass, const DataCounts& counts, std::string_view name) {
+  if (counts.labelled_bad == 0) return;
+  pass.reporter->warn(fmt::format("{}: {} {} labelled bad and left out", name, counts.labelled_bad,
+                                  counts.labelled_bad == 1 ? "row is" : "rows are"));
 }
 
 }  // namespace
@@ -165,7 +155,7 @@ void warn_of_losses(const SourcePass& pass, const DataCounts& counts, std::strin
   }
   if (counts.bad_rows > 0)
     pass.reporter->warn(fmt::format("{}: bad rows skipped: {}", name, counts.bad_rows));
-  warn_of_omissions(pass, counts, name);
+  warn_of_labelled_bad(pass, counts, name);
 }
 
 uint64_t stored_bytes(const Corpus& corpus) {
@@ -213,7 +203,7 @@ DataCounts count_corpus(const Corpus& corpus, const std::function<void(const Exa
   for (size_t index = 0; index < corpus.sources.size(); ++index) {
     const SourcePass pass = SourcePass::of(corpus, index);
     const DataCounts found = count_source(pass, false, visit).counts;
-    warn_of_omissions(pass, found, pass.source().name);
+    warn_of_labelled_bad(pass, found, pass.source().name);
     counts += found;
   }
   return counts;

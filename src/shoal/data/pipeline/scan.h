@@ -21,7 +21,7 @@ DataScan scan_corpus(const Corpus& corpus, ScanDepth depth, LongRows long_rows);
 // Shows every example, in file order, to `visit`. Reads streams too.
 DataCounts count_corpus(const Corpus& corpus, const std::function<void(const Example&)>& visit);
 
-// Warns of the examples that were cut, dropped or skipped, and of what the chat template left out.
+// Warns of the examples that were truncated, dropped, skipped or left out.
 void warn_of_losses(const SourcePass& pass, const DataCounts& counts, std::string_view name);
 
 }  // namespace shoal
