@@ -27,6 +27,15 @@ TEST(CsvRows, RowsPassedOverAreReported) {
             "d.csv:6: the header is repeated here, and is not read as a row\n");
 }
 
+TEST(CsvRows, AHeaderAmongTheDataIsRefused) {
+  EXPECT_INPUT_ERROR(read_saved("d.csv", "a,b\r\nc,d\r\nprompt,completion\r\nx,y\r\n"),
+                     "d.csv:3: this looks like the header, but the 2 rows above it look like data");
+  EXPECT_EQ(read_saved("d.csv", "By,me\r\nYear,2024\r\n\r\nprompt,completion\r\nx,y\r\n").rows.size(), 1);
+  EXPECT_INPUT_ERROR(read_saved("d.csv", "prompt,completion\na,b\ncompletion,prompt\nd,c\n"),
+                     "d.csv:3: the header is repeated here in another order");
+  EXPECT_EQ(read_saved("d.csv", "prompt,completion\na,b\nPrompt,Completion\nc,d\n").rows.size(), 2);
+}
+
 TEST(CsvRows, AColumnWithoutANameIsNamedByItsNumber) {
   EXPECT_EQ(read_saved("d.csv", ",text,,id\n0,a,note,7\n").rows,
             Lines{R"-({"(column 1)":"0","text":"a","(column 3)":"note","id":"7"})-"});

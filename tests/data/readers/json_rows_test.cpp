@@ -102,9 +102,9 @@ TEST(JsonRows, ALongRowKeepsOnlyTheNamesOfUnwantedColumns) {
 }
 
 TEST(JsonRows, KeysBesideTheListOfRowsAreReported) {
-  EXPECT_EQ(read_saved("d.json", R"({"persona": "x", "data": [{"text": "a"}], "tags": []})").messages,
+  EXPECT_EQ(read_saved("d.json", R"({"context": "x", "data": [{"text": "a"}], "tags": []})").messages,
             "d.json: reading the list under 'data'\n"
-            "d.json: not read, as outside the list of rows: persona\n"
+            "d.json: not read, as outside the list of rows: context\n"
             "d.json: not read, as outside the list of rows: tags\n");
 }
 
@@ -139,13 +139,13 @@ TEST(Columns, RenamesReplaceTheStandardColumns) {
   const ReaderOptions options{.renames = parse_column_renames("prompt=Question, completion = output")};
   const FileContents read =
       read_saved("d.jsonl", "{\"prompt\":0,\"question\":\"q\",\"output\":\"a\"}\n{\"questoin\":1}", options);
-  EXPECT_EQ(read.rows, Lines{R"({"prompt":"q","completion":"a"})"});
+  EXPECT_EQ(read.rows, Lines{R"-({"prompt (the file's own)":0,"prompt":"q","completion":"a"})-"});
   EXPECT_EQ(read.bad_rows, Lines{"d.jsonl:2: --columns names 'Question', but the columns here are questoin; "
                                  "did you mean 'questoin'?"});
 }
 
 TEST(Columns, MistakenRenamesAreExplained) {
-  EXPECT_INPUT_ERROR(parse_column_renames("question=prompt"), "write prompt=question");
+  EXPECT_INPUT_ERROR(parse_column_renames("query=prompt"), "write prompt=query");
   EXPECT_INPUT_ERROR(parse_column_renames("promt=q"), "did you mean 'prompt'");
   EXPECT_INPUT_ERROR(parse_column_renames("prompt"), "takes pairs");
   EXPECT_INPUT_ERROR(parse_column_renames("text=a,text=b"), "twice");

@@ -50,6 +50,7 @@ TEST(PlainText, StaysTextWhenItLooksLikeRows) {
   EXPECT_EQ(read.rows, Lines{R"({"text":"{\"a\":1}"})"});
   EXPECT_TRUE(read.messages.ends_with("name it .jsonl\n"));
   EXPECT_EQ(read_saved("d", "[Enter]\nInput\n").rows, Lines{R"({"text":"[Enter]\nInput\n"})"});
+  EXPECT_EQ(read_saved("d", "Summary\nAll well.").rows, Lines{R"({"text":"Summary\nAll well."})"});
 }
 
 TEST(Compression, ReadsEveryMemberAndRefusesDamage) {

@@ -35,6 +35,18 @@ Json list_in_cell(std::string cell, const std::string& column, const std::string
   return parse_cell_json(text, column, place);
 }
 
+// How many rows directly above the header fill as many cells as it does.
+size_t table_rows_above(std::string_view head, const CsvLayout& layout) {
+  size_t count = 0;
+  for (size_t at = 0; at < layout.header_offset;) {
+    const std::string_view rest = head.substr(at, layout.header_offset - at);
+    const CsvRow row = scan_csv_row(rest, layout.separator, true);
+    count = layout.named_columns > 1 && row.filled_cells() == layout.named_columns ? count + 1 : 0;
+    at += row.size + (rest.substr(row.size).starts_with("\r\n") ? 2 : 1);
+  }
+  return count;
+}
+
 class CsvRows final : public TextRowSource {
  public:
   CsvRows(TextInput input, const ColumnMap& columns, char usual_separator) : TextRowSource(std::move(input)) {
@@ -42,7 +54,16 @@ class CsvRows final : public TextRowSource {
     const CsvLayout layout = find_csv_layout(head, columns, usual_separator);
     separator_ = layout.separator;
     fenced_ = head.starts_with(kMarkdownFence);
+    const size_t rows_above = table_rows_above(head, layout);
     input_.consume(head.substr(0, layout.header_offset));
+    // One such row can be a title that holds a comma.
+    if (rows_above > 1) {
+      fail_input(
+          "{}: this looks like the header, but the {} rows above it look like data; put the header first, or "
+          "a "
+          "blank line after a title. If the header is another row, name its columns with --columns",
+          input_.place(input_.line()), rows_above);
+    }
     try {
       read_header(columns);
     } catch (const BadRow& error) {
@@ -114,11 +135,20 @@ class CsvRows final : public TextRowSource {
 
   // As where files were joined. With one column it could as well be data.
   bool repeats_header(const Cells& cells) const {
-    return header_.size() > 1 && cells.size() >= header_.size() &&
-           std::equal(header_.begin(), header_.end(), cells.begin(),
-                      [](const Column& column, const auto& cell) {
-                        return cell && column.name == strip_blanks(*cell);
-                      });
+    if (header_.size() < 2 || cells.size() < header_.size()) return false;
+    const auto names = [](const std::optional<std::string>& cell, const Column& column) {
+      return cell && strip_blanks(*cell).size() == column.name.size() &&
+             fold_name(*cell) == fold_name(column.name);
+    };
+    if (std::equal(cells.begin(), cells.begin() + std::ssize(header_), header_.begin(), names)) return true;
+    const auto is_named = [&](const Column& column) {
+      return std::ranges::any_of(cells, [&](const auto& cell) { return names(cell, column); });
+    };
+    if (std::ranges::all_of(header_, is_named)) {
+      fail_input("{}: the header is repeated here in another order; save each table as its own file",
+                 input_.place(row_line_));
+    }
+    return false;
   }
 
   static bool is_blank(const std::optional<std::string>& cell) { return cell && strip_blanks(*cell).empty(); }

@@ -75,7 +75,7 @@ std::vector<HeaderCandidate> first_csv_rows(std::string_view head, size_t at, co
       row = {.size = first_line_length(head.substr(at)), .cells = {{"?"}}};
     if (row.filled_cells() > 0) {
       const size_t wanted =
-          std::ranges::count_if(row.cells, [&](const auto& cell) { return columns.wants(cell.raw); });
+          std::ranges::count_if(row.cells, [&](const auto& cell) { return columns.marks_a_row(cell.raw); });
       rows.push_back({{separator, at, rows.size(), wanted, row.filled_cells()}, row.cells.size()});
     }
     at += row.size + 1;

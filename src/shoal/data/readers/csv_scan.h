@@ -47,8 +47,8 @@ struct CsvLayout {
   size_t named_columns = 0;
 };
 
-// The header is the row near the top that names the most wanted columns; without one, the first row of the
-// commonest width.
+// The header is the row near the top that names the most columns that mark a row; without one, the first row
+// of the commonest width.
 CsvLayout find_csv_layout(std::string_view head, const ColumnMap& columns, char usual_separator);
 
 }  // namespace shoal

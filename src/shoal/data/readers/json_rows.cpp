@@ -76,7 +76,8 @@ class JsonRows final : public TextRowSource {
     if (whole.status == JsonExtent::Status::complete && json_space_length(rest) < rest.size())
       return std::nullopt;
     const std::vector<JsonMember> members = scan_json_members(head);
-    if (std::ranges::any_of(members, [&](const JsonMember& member) { return columns.wants(member.key); })) {
+    if (std::ranges::any_of(members,
+                            [&](const JsonMember& member) { return columns.marks_a_row(member.key); })) {
       return std::nullopt;
     }
     const auto list = std::ranges::find_if(members, &JsonMember::holds_objects);
