@@ -117,6 +117,9 @@ def test_what_shoal_lacks_is_refused_with_a_way_out(shoal, folder, plain, tmp_pa
     shoal("train", folder, "--data", data, "--out", tmp_path / "run", "--threads", 1)
     shoal("export", tmp_path / "run", "--format", "hf", "--out", tmp_path / "hf")
     assert json.loads((tmp_path / "hf/generation_config.json").read_text())["num_beams"] == 4
+    configure(folder, num_beams=4, suppress_tokens=[5], min_length=0)
+    said = shoal("export", folder, "--format", "gguf", "--out", tmp_path / "model.gguf").stderr
+    assert "num_beams, suppress_tokens" in said and "min_length" not in said
 
 
 def test_every_key_of_transformers_is_accounted_for(shoal, folder, plain):

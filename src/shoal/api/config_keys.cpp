@@ -4,6 +4,7 @@
 #include <array>
 #include <map>
 
+#include "shoal/api/config_spellings.h"
 #include "shoal/base/error.h"
 #include "shoal/base/json.h"
 #include "shoal/base/wording.h"
@@ -50,7 +51,7 @@ void check_config_keys(const Recipe& recipe, const Path& config_file, Reporter& 
   Json config = path_exists(config_file) ? read_json_object(config_file) : Json::object();
   const std::map<std::string, Json> present = config_leaves(config);
   const Json given = parse_json(recipe.config, "the recipe's [config]");
-  config.update(given, true);
+  change_config(config, given);
   const std::optional<std::vector<std::string>> read = keys_read_from(config);
   if (!read) return;  // the config's own fault is reported where it is parsed
   for (const auto& [path, value] : config_leaves(given)) {
