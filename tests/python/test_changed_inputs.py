@@ -17,13 +17,13 @@ PIPES = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subproce
 
 
 @pytest.fixture
-def base(tiny_model, tmp_path):
-    return shutil.copytree(tiny_model(), tmp_path / "base")
+def run(tmp_path):
+    return tmp_path / "run"
 
 
 @pytest.fixture
-def run(tmp_path):
-    return tmp_path / "run"
+def base(tiny_model, tmp_path):
+    return shutil.copytree(tiny_model(), tmp_path / "base")
 
 
 @pytest.fixture

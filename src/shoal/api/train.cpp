@@ -158,8 +158,9 @@ class TrainingJob {
     if (finished && (loop.state().step > result.resumed_step || !folder_.has_model())) {
       folder_.publish_model([&](const Path& into) {
         write_model(
-            files_, into, run_.model_files(), weight_specs(specs, inputs.saved_type),
-            [&](const TensorSpec& spec) { return tensor_from(crew, std::string(kModelPrefix) + spec.name); });
+            files_, into, run_, weight_specs(specs, inputs.saved_type),
+            [&](const TensorSpec& spec) { return tensor_from(crew, std::string(kModelPrefix) + spec.name); },
+            reporter_);
       });
     }
     return {plan.recipe, result.resumed_step,     loop.state().step, loop.state().skipped,
@@ -221,7 +222,8 @@ class TrainingJob {
   // All but the validation data's fingerprint.
   RunInputs gather_inputs(const DataScan& scan) const {
     RunInputs inputs = first_inputs_.value_or(
-        RunInputs{.saved_type = saved_type_for(description_, start_, precision_of(recipe_))});
+        RunInputs{.saved_type = saved_type_for(description_, start_,
+                                               recipe_.precision == "f32" ? DType::f32 : DType::bf16)});
     inputs.scan = scan;
     if (std::filesystem::is_regular_file(recipe_.chat_template))
       inputs.chat_template = checksum(read_file(recipe_.chat_template));
