@@ -138,7 +138,7 @@ def test_every_template_renders_as_in_transformers(ask, peer, templates):
             if "refusal" in reply:
                 assert "does not write" in reply["refusal"], name
                 assert "weather" not in expected.split("Weather?")[-1], (name, reply)
-            elif prompt and expected is not None and not ("SmolLM3" in name and TOOL_USE[1] in messages):
+            elif prompt and expected is not None:
                 assert reply["ids"] == peer.encode(expected, add_special_tokens=False), name
 
 
@@ -150,20 +150,23 @@ def test_targets_are_the_answers_and_follow_the_serving_prompt(ask, peer, templa
     del as_sent[1]["content"]
     as_sent[1]["tool_calls"][0]["function"]["arguments"] = json.dumps(ARGUMENTS)
     for name, source in templates.items():
-        shown_call = call if "tool_call" in source else ""
         for messages, answers in [
             (ROUNDS, ["<b>One", "Two"]),
-            (as_sent, [shown_call, "Fine"]),
-            (as_sent[:2], [shown_call]),
-            ([*as_sent, *as_sent], [shown_call, "Fine"] * 2),
+            (as_sent, [call, "Fine"]),
+            (as_sent[:2], [call]),
+            ([*as_sent, *as_sent], [call, "Fine"] * 2),
         ]:
             if "gemma" in name and len(messages) > 2 and messages[2]["role"] == "tool":
                 continue  # it has no tool role
+            tools = TOOLS if "tools" in re.findall(r"\w+", source) else None
             loaded, trained, served = ask(
                 {"load": peer.name_or_path, "template": source},
-                {"messages": messages, "tools": TOOLS},
-                {"messages": messages[:-1], "tools": TOOLS, "prompt": True},
+                {"messages": messages, "tools": tools},
+                {"messages": messages[:-1], "tools": tools, "prompt": True},
             )
+            if messages is not ROUNDS and "tool_calls" not in source:
+                assert "does not write the call" in trained["refusal"], name
+                continue
             found = targets(peer, trained)
             assert len(found) == len(answers), (name, found)
             for text, answer in zip(found, answers, strict=True):

@@ -13,12 +13,14 @@ namespace {
 constexpr std::string_view kQuestionProbe = R"([{"role": "user", "content": "Hello"}])";
 constexpr std::string_view kAnswerProbe =
     R"([{"role": "user", "content": "Hello"}, {"role": "assistant", "content": "Hi"}])";
+constexpr std::string_view kReasoningProbe = R"([{"role": "user", "content": "Hello"},
+  {"role": "assistant", "reasoning_content": "Hm", "content": "Hi"}])";
 constexpr std::string_view kRoundsProbe = R"([{"role": "user", "content": "Hello"},
   {"role": "assistant", "content": "Hi"}, {"role": "user", "content": "Hello"}])";
 constexpr std::string_view kSystemProbe =
     R"([{"role": "system", "content": "probe_text"}, {"role": "user", "content": "Hello"}])";
 constexpr std::string_view kCallProbe = R"([{"role": "user", "content": "Hello"}, {"role": "assistant",
-  "content": "probe_text", "tool_calls": [{"id": "abcdefghi", "name": "probe_call", "arguments": {"x": "y"}}]}])";
+  "content": "probe_text", "tool_calls": [{"id": "abcdefghi", "name": "probe_call", "arguments": {"x": "probe_value"}}]}])";
 constexpr std::string_view kResultProbe = R"([{"role": "user", "content": "Hello"},
   {"role": "function_call", "content": {"name": "probe_call", "arguments": {}}}, {"role": "tool", "content": "1"}])";
 constexpr std::string_view kToolsProbe = R"([{"name": "probe_call", "description": "Probes.", "parameters": {
@@ -86,15 +88,22 @@ Style::Style(const Renderer& renderer, const Tokenizer& tokenizer, std::span<con
   habits.knows_reasoning = std::ranges::any_of(habits.spelling.strings, is_about_reasoning);
   const jinja::Text call = renderer.probe(kCallProbe, false, kToolsProbe);
   habits.writes_text_beside_calls = has(call, "probe_text");
-  const auto is_call = [](const jinja::Foreign& text) { return text.source == 3; };  // after the two texts
-  wants_calls_as_text = has(call, kHermesOpen) && std::ranges::none_of(call.foreign(), is_call);
+  wants_calls_as_text = has(call, kHermesOpen) && !has(call, "probe_value");
   const jinja::Text with_system = renderer.probe(kSystemProbe, true);
   writes_system = has(with_system, "probe_text");
   turn_markers = find_turn_markers(renderer, tokenizer, stop_tokens, with_system);
 }
 
 std::optional<TokenId> find_end_of_turn(const Renderer& renderer, const Tokenizer& tokenizer) {
-  return closing_token(tokenizer, renderer.probe(kAnswerProbe, false));
+  const std::vector<TokenId> closing = closing_tokens(tokenizer, renderer.probe(kAnswerProbe, false));
+  if (closing.empty()) return std::nullopt;
+  if (closing.size() == 1) return closing[0];
+  // Inkling ends the reasoning and the answer alike, and then the turn.
+  const jinja::Text thought = renderer.probe(kReasoningProbe, false);
+  const std::vector<jinja::Foreign>& texts = thought.foreign();
+  const bool ends_reasoning_too =
+      texts.size() == 3 && has(thought.slice(texts[1].end, texts[2].begin), tokenizer.token(closing[0]));
+  return closing[ends_reasoning_too ? 1 : 0];
 }
 
 }  // namespace shoal::chat

@@ -96,16 +96,16 @@ std::optional<TokenId> quoted_marker(const Tokenizer& tokenizer, std::span<const
   return std::nullopt;
 }
 
-std::optional<TokenId> closing_token(const Tokenizer& tokenizer, const jinja::Text& text) {
-  if (text.foreign().empty()) return std::nullopt;
+std::vector<TokenId> closing_tokens(const Tokenizer& tokenizer, const jinja::Text& text) {
+  if (text.foreign().empty()) return {};
   const Encoding encoding = encode_rendered(tokenizer, {}, text);
-  const size_t i = after_blank_tokens(tokenizer, encoding.ids,
-                                      first_token_from(tokenizer, encoding, text.foreign().back().end));
-  if (i == encoding.ids.size() ||
-      std::ranges::count(tokenizer.added_tokens(), encoding.ids[i], &AddedToken::id) == 0) {
-    return std::nullopt;
+  std::vector<TokenId> closing;
+  for (size_t i = first_token_from(tokenizer, encoding, text.foreign().back().end);; ++i) {
+    i = after_blank_tokens(tokenizer, encoding.ids, i);
+    if (i == encoding.ids.size() || std::ranges::count(tokenizer.added_tokens(), encoding.ids[i], &AddedToken::id) == 0)
+      return closing;
+    closing.push_back(encoding.ids[i]);
   }
-  return encoding.ids[i];
 }
 
 }  // namespace shoal::chat

@@ -22,7 +22,7 @@ void end_last_answer(TrainingTokens& tokens, std::span<const TokenId> stop_token
 std::optional<TokenId> quoted_marker(const Tokenizer& tokenizer, std::span<const TokenId> turn_markers,
                                      const jinja::Text& text);
 
-// The added token that the template wrote right after the last foreign text, white space apart.
-std::optional<TokenId> closing_token(const Tokenizer& tokenizer, const jinja::Text& text);
+// The added tokens that the template wrote right after the last foreign text, white space apart.
+std::vector<TokenId> closing_tokens(const Tokenizer& tokenizer, const jinja::Text& text);
 
 }  // namespace shoal::chat
