@@ -112,10 +112,14 @@ def test_f16_is_passed_over_where_a_weight_overflows_it(base, train, export, tmp
     assert export(large, "model.gguf", "gguf")["type"] == "bf16"
 
 
-def test_a_tune_whose_start_is_gone_is_kept_exactly(base, train, export, tmp_path):
-    run, _ = train(shutil.copytree(base, tmp_path / "base"), RATES["bf16"])
-    shutil.rmtree(tmp_path / "base")
-    assert export(f"{run}@1", "hf", "hf")["type"] == "f32"
+def test_a_tune_whose_start_is_changed_or_gone_is_kept_exactly(base, train, export, tmp_path):
+    start = shutil.copytree(base, tmp_path / "base")
+    run, _ = train(start, RATES["f32"])
+    shutil.rmtree(start)
+    assert export(f"{run}@1", "gone", "hf")["type"] == "f32"
+    # Measured against this one, the change would seem large.
+    copy_model(base, start, weights=lambda old: {name: 2 * tensor for name, tensor in old.items()})
+    assert export(f"{run}@1", "changed", "hf")["type"] == "f32"
 
 
 def test_a_type_that_is_asked_for_says_what_it_loses(base, train, export):

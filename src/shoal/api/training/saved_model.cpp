@@ -1,5 +1,6 @@
 #include "shoal/api/training/saved_model.h"
 
+#include "shoal/api/base_fingerprint.h"
 #include "shoal/api/cluster/hub_tensors.h"
 #include "shoal/api/config_spellings.h"
 #include "shoal/base/json.h"
@@ -36,6 +37,9 @@ Tune reopened_tune(const RunPaths& run, bool may_fetch) {
   const ModelSource source = recipe.init_from.empty()
                                  ? open_model(recipe.model, recipe.base, files_to_run(recipe), silent)
                                  : ModelSource{};
+  if (const std::string difference = recipe.init_from.empty() ? base_difference(run.root, source) : "";
+      !difference.empty())
+    fail_input("{} is no longer the model that it was: {}", recipe.model, difference);
   const auto model = std::make_shared<const Model>(
       describe_model({}, {.config_file = run.model_files() / "config.json"}, {}).config);
   const StartingWeights start = starting_weights(recipe, *model, source, false, silent);
