@@ -2,6 +2,7 @@
 
 #include "shoal/api/data_options.h"
 #include "shoal/api/model_description.h"
+#include "shoal/api/training/added_tokens.h"
 
 namespace shoal {
 
@@ -15,9 +16,9 @@ DataInspection inspect_data(const Recipe& recipe, int64_t rows, Reporter& report
   const ModelSource source = open_recipe_model(recipe, HubFiles::tokenizer, reporter);
   ModelDescription description;
   if (std::filesystem::exists(source.config_file) || !recipe.config.empty()) {
-    description = describe_model(recipe, source, chat_options(recipe));
+    description = describe_model_to_train(recipe, source, chat_options(recipe));
   } else {
-    description.codec = TextCodec::load(source.text_folder, chat_options(recipe));
+    description.codec = codec_to_train(recipe, source, chat_options(recipe));
     description.config.vocabulary = description.codec->tokenizer().size();
   }
   const Dataset data = Dataset::for_training(data_options(recipe, description.config.context),

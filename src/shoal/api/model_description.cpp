@@ -10,6 +10,7 @@
 #include "shoal/base/json.h"
 #include "shoal/base/json_fields.h"
 #include "shoal/infer/generation_config.h"
+#include "shoal/models/tables.h"
 #include "shoal/models/weights.h"
 #include "shoal/text/saved_tokenizer.h"
 
@@ -59,6 +60,7 @@ ModelDescription describe_model(const Recipe& recipe, const ModelSource& source,
       adopt_tokenizer(description.codec->tokenizer(), config);
   }
   description.config = parse_model_config(config, where);
+  if (source.adapter) fit_config_to_adapter(*source.adapter, config, description.config);
   if (description.codec && makes_new_model(recipe))
     check_tokenizer_suits(source.text_folder, description.config.family);
   description.config_json = dump_json(config);
@@ -87,7 +89,9 @@ NamedTensors checked_weights(const Model& model, const ModelSource& source) {
   NamedTensors weights =
       canonical_weights(model, source.weights, source.weights_origin, cluster::have_equal_bytes);
   check_weights(model, weights, source.weights_origin);
-  return weights;
+  const std::optional<Adapter> adapter =
+      source.adapter ? std::optional(canonical_adapter(model, *source.adapter)) : std::nullopt;
+  return with_fitted_tables(model, std::move(weights), adapter ? &*adapter : nullptr, cluster::fetched);
 }
 
 Path generation_folder(const ModelSource& source) {

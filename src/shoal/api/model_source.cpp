@@ -8,6 +8,7 @@
 #include "shoal/base/memory.h"
 #include "shoal/base/wording.h"
 #include "shoal/formats/model_weights.h"
+#include "shoal/formats/peft_layout.h"
 #include "shoal/train/divergence.h"
 #include "shoal/train/optimizer.h"
 
@@ -150,7 +151,7 @@ class ModelOpener {
     source.quantized = read_base_quantization(folder);
     source.text_folder = TextFolders(folder).over(source.text_folder);
     if (tensors != nullptr) {
-      source.adapter = make_adapter(config, *tensors, folder.string());
+      source.adapter = make_adapter(config, with_frozen_tables(folder, *tensors), folder.string());
     } else if (wants_weights()) {
       const Path file = folder / kAdapterWeightsFile;
       const StoredTensors stored = read_safetensors(file);

@@ -1,9 +1,11 @@
 #include "shoal/api/serving_job.h"
 
+#include "shoal/api/cluster/hub_tensors.h"
 #include "shoal/api/cluster/jobs.h"
 #include "shoal/api/data_options.h"
 #include "shoal/api/planning/serving_fit.h"
 #include "shoal/api/ranks/serving_ranks.h"
+#include "shoal/models/tables.h"
 #include "shoal/models/weights.h"
 
 namespace shoal {
@@ -50,8 +52,13 @@ const TextCodec& ServingJob::codec() const {
 }
 
 void ServingJob::add_adapter(const Adapter& stored) {
+  if (!source_.adapter || !setup_.adapters.empty()) {
+    const NamedTensors base =
+        canonical_weights(model_, source_.weights, source_.weights_origin, cluster::have_equal_bytes);
+    if (source_.adapter) check_shares_base(model_, base, *source_.adapter, cluster::fetched);
+    check_shares_base(model_, base, stored, cluster::fetched);
+  }
   const Adapter adapter = canonical_adapter(model_, stored);
-  check_adapter_fits(model_.parameters(), adapter);
   weights_.merge(adapter_tensors(adapter, setup_.adapters.size()));
   setup_.adapters.push_back(outline_of(adapter));
 }

@@ -8,6 +8,7 @@
 #include "shoal/api/data_options.h"
 #include "shoal/api/ranks/leader.h"
 #include "shoal/api/setting_needs.h"
+#include "shoal/api/training/added_tokens.h"
 #include "shoal/api/training/loop.h"
 #include "shoal/api/training/run_data.h"
 #include "shoal/api/training/run_inputs.h"
@@ -106,7 +107,7 @@ class TrainingJob {
         source_(open_source()),
         // A checkpoint's files already have the recipe's config and chat options in them.
         description_(checkpoint_ ? describe_model({}, source_, {})
-                                 : describe_model(recipe_, source_, chat_options(recipe_))),
+                                 : describe_model_to_train(recipe_, source_, chat_options(recipe_))),
         model_(description_.config),
         start_(starting_weights(recipe_, model_, source_, checkpoint_.has_value(), reporter, &stop)),
         data_(recipe_, description_, run_, first_inputs_, reporter, stop) {}
@@ -116,6 +117,8 @@ class TrainingJob {
     TrainResult result{recipe_, state.step, state.step, state.skipped};
     const std::optional<DataScan> scan = data_.scan(recipe_, state.data_position);
     if (!scan) return result;
+    if (!checkpoint_)
+      start_tokens({recipe_, source_, description_, model_, data_.training()}, start_, reporter_);
     RunInputs inputs = gather_inputs(*scan);
     if (checkpoint_ && start_.lora) check_resumed_base();
     TrainingPlan plan = plan_training(recipe_,

@@ -26,21 +26,55 @@ struct LoraConfig {
   // Exceptions to rank and alpha, each for the layers whose paths end in its name. The first match counts.
   std::vector<std::pair<std::string, double>> ranks, alphas;
 
+  bool dora = false;
+  double dropout = 0;
+  // Endings of paths: of parameters that are adapted, such as fused experts, and of modules that train whole.
+  std::vector<std::string> target_parameters, modules_to_save;
+  // trainable_token_indices, by the ending of a table's path; "" stands for the tokens' embedding.
+  std::map<std::string, std::vector<int32_t>> tokens;
+  bool ensures_tying = false;  // a tied head shares the embedding's pair, or its saved table
+  std::string stored_json;     // what it was read from, whose other keys are written back
+
   int64_t rank_of(const std::string& path) const;
   float scale_of(const std::string& path) const;
+  bool targets_parameter(const std::string& name) const;
+  bool saves(const std::string& name) const;  // whether the parameter is in one of modules_to_save
+  std::vector<int32_t> tokens_of(const std::string& path) const;
 };
 
+// The paths of the layers whose tensors a layer uses in place of its own; empty where it does not.
+struct SharedTensors {
+  std::string a, b, rows;
+};
+
+// The weight becomes W + scale * B A, with any rows replaced in W first; DoRA then gives each output the
+// norm in `magnitudes`. An embedding counts as [out, in] with a row for each token, like the head, so its
+// pair is PEFT's transposed, and its magnitudes are those of its columns. Each tensor may be absent.
 struct AdapterLayer {
   HostTensor a;  // [rank, in]
   HostTensor b;  // [out, rank]
   float scale = 1;
+  HostTensor magnitudes;
+  HostTensor rows;  // [tokens, in]
+  std::vector<int32_t> tokens;
+  SharedTensors shares;
 };
+
+inline bool is_given(const HostTensor& tensor) { return !tensor.shape.empty(); }
 
 struct Adapter {
   std::string origin;  // for messages
   LoraConfig config;
   std::map<std::string, AdapterLayer> layers;  // by the path of the layer adapted
+  // Weights that replace the base's, under their names: those that train, and tables that do not.
+  NamedTensors saved, frozen;
+  NamedTensors tensors;  // all of the above, as make_adapter was given them
 };
+
+// Whether the ending is whole components of the path, as PEFT matches names.
+bool has_ending(std::string_view path, std::string_view ending);
+constexpr const char* kHeadPath = "lm_head";
+bool is_token_embedding(std::string_view path);
 
 // Throws InputError, naming it, for an option that would change the result and is not supported.
 LoraConfig read_lora_config(const Path& file);
@@ -51,10 +85,19 @@ std::string lora_config_json(const LoraConfig& config);
 std::optional<DType> read_base_quantization(const Path& folder);
 void write_base_quantization(FileSystem& files, const Path& folder, std::optional<DType> dtype);
 
-// Pairs up the matrices. Throws InputError for a tensor that is not half of such a pair.
+// From the tensors of PEFT's file, or of a checkpoint. Throws InputError for one of an unknown kind.
 Adapter make_adapter(const LoraConfig& config, const NamedTensors& tensors, const std::string& origin);
 
+// The names of an adapter's parameters, and so of a checkpoint's tensors. formats/peft_layout.h turns them
+// into PEFT's where those differ.
+constexpr std::string_view kPeftPrefix = "base_model.model.";
+constexpr std::string_view kSavedPrefix = "modules_to_save.";  // before a name in the base
+constexpr std::string_view kLoraASuffix = ".lora_A.weight";
+constexpr std::string_view kLoraBSuffix = ".lora_B.weight";
 std::string lora_a_name(const std::string& path);
 std::string lora_b_name(const std::string& path);
+std::string magnitudes_name(const std::string& path);
+std::string token_rows_name(const std::string& path);
+std::string saved_weight_name(const std::string& name);
 
 }  // namespace shoal

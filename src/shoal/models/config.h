@@ -17,6 +17,12 @@ struct LayerConfig {
   bool has_experts = false;
 };
 
+// The embedding and head in a model's weights files.
+struct StoredTables {
+  int64_t vocabulary = 0;
+  bool tied = false;
+};
+
 struct ModelConfig {
   std::string family;  // the model_type
   int64_t vocabulary = 0;
@@ -38,6 +44,9 @@ struct ModelConfig {
   std::string mixture_name = "mlp";
   double balance_coefficient = 0;
 
+  std::optional<StoredTables> stored_tables;  // where an adapter or added tokens have changed them
+
+  StoredTables tables_as_stored() const { return stored_tables.value_or(StoredTables{vocabulary, tied}); }
   int64_t layers_with_experts() const;
 };
 

@@ -18,6 +18,11 @@ Var run_branch(Pass& pass, const Branch& branch, const Var& stream) {
   });
 }
 
+nn::Head make_head(const ModelConfig& config, const Scope& scope) {
+  return {scope, config.tied ? *scope.set().tables.front().weight
+                             : scope.matrix(config.vocabulary, config.width, Parameter::Role::table)};
+}
+
 }  // namespace
 
 Block pre_norm_block(const Scope& scope, BlockParts parts) {
@@ -32,13 +37,10 @@ Block pre_norm_block(const Scope& scope, BlockParts parts) {
            std::move(parts.feed_forward), nn::Residual(scope / "feed_forward")}};
 }
 
-Model::Model(ModelConfig config) : config_(std::move(config)) {
-  const Scope root(parameters_, "", config_.init_stddev);
-  network_ = family_of(config_).build(config_, root);
-  head_ = config_.tied
-              ? network_.token_table
-              : &(root / "lm_head").matrix(config_.vocabulary, config_.width, Parameter::Role::table);
-}
+Model::Model(ModelConfig config)
+    : config_(std::move(config)),
+      network_(family_of(config_).build(config_, {parameters_, "", config_.init_stddev})),
+      head_(make_head(config_, {parameters_, "lm_head", config_.init_stddev})) {}
 
 Var Model::run_blocks(Pass& pass, Var stream, int64_t first, int64_t end) const {
   for (int64_t index = first; index < end; ++index) {
@@ -52,15 +54,14 @@ Var Model::run_blocks(Pass& pass, Var stream, int64_t first, int64_t end) const 
 }
 
 ops::TokenScores Model::loss(Pass& pass, const Var& stream, const Tensor& target_weight) const {
-  return ops::head_loss(pass.tape, network_.final_norm(pass, stream), head_->var, pass.batch.targets,
-                        target_weight);
+  return head_.loss(pass, network_.final_norm(pass, stream), target_weight);
 }
 
 Tensor Model::logits(Pass& pass, const Var& stream, const Tensor& rows) const {
   const Var chosen = rows ? ops::take_rows(pass.tape, stream, rows, DType::f32) : stream;
-  return ops::linear(pass.tape, network_.final_norm(pass, chosen), {{.weights = {head_->var.value}}}, {},
-                     DType::f32)
-      .value;
+  Tensor adapters = head_.has_adapters() ? pass.batch.adapters : Tensor{};
+  if (adapters && rows) adapters = ops::take_rows(pass.tape, {adapters}, rows, DType::i32).value;
+  return head_.logits(pass, network_.final_norm(pass, chosen), adapters);
 }
 
 }  // namespace shoal

@@ -46,7 +46,7 @@ class Model {
   const ParameterSet& parameters() const { return parameters_; }
   const Parameter& token_table() const { return *network_.token_table; }
 
-  const Parameter& head() const { return *head_; }
+  const Parameter& head() const { return head_.table(); }
   const std::vector<Block>& blocks() const { return network_.blocks; }
 
   // The parts, any of which runs alone. Each takes or gives the residual stream, f32 [T, width].
@@ -55,6 +55,11 @@ class Model {
   Var final_norm(Pass& pass, const Var& stream) const { return network_.final_norm(pass, stream); }
   // Against pass.batch.targets; see ops::head_loss.
   ops::TokenScores loss(Pass& pass, const Var& stream, const Tensor& target_weight = {}) const;
+  // The same from the normed stream, where the group's members share the vocabulary.
+  ops::TokenScores head_loss(Pass& pass, const Var& normed, const Tensor& target_weight,
+                             const Group& group) const {
+    return head_.loss(pass, normed, target_weight, group);
+  }
   // f32 [rows, vocabulary], for the rows listed (i32) or else for all.
   Tensor logits(Pass& pass, const Var& stream, const Tensor& rows = {}) const;
 
@@ -65,7 +70,7 @@ class Model {
   ModelConfig config_;
   ParameterSet parameters_;
   Network network_;
-  const Parameter* head_;
+  nn::Head head_;
 };
 
 }  // namespace shoal

@@ -3,6 +3,7 @@
 #include <set>
 
 #include "shoal/base/error.h"
+#include "shoal/models/tables.h"
 #include "shoal/nn/lora.h"
 
 namespace shoal {
@@ -70,6 +71,7 @@ HostTensor every_nth_column(const HostTensor& matrix, int64_t first, int64_t ste
 // columns of B alternate.
 bool unstack_adapter(const ModelConfig& config, const std::string& path, const AdapterLayer& layer,
                      Adapter& adapter) {
+  if (!is_given(layer.a) || !is_given(layer.b) || is_given(layer.magnitudes)) return false;
   if (!path.ends_with(kStackMarker) && !path.ends_with(".experts.base_layer")) return false;
   const bool is_gate_up =
       layer.b.shape[0] == stack_shape(config, true)[1] && layer.a.shape[1] == config.width;
@@ -83,6 +85,7 @@ bool unstack_adapter(const ModelConfig& config, const std::string& path, const A
     adapter.layers[paths[i]] = {part_of_rows(layer.a, i / each, experts),
                                 every_nth_column(part_of_rows(layer.b, i % each, each), i / each, experts),
                                 adapter.config.scale_of(name)};
+    if (i % each == 1) adapter.layers[paths[i]].shares.a = paths[i - 1];
   }
   return true;
 }
@@ -91,6 +94,34 @@ bool unstack_adapter(const ModelConfig& config, const std::string& path, const A
 std::string with_router_renamed(const ModelConfig& config, std::string name) {
   const size_t at = (name + ".").find(".mlp.gate.");
   return at == std::string::npos ? name : name.replace(at + 1, 3, config.mixture_name);
+}
+
+// The name by which the adapter's config knows a layer: that of a parameter, if it targets one.
+std::string name_in_config(const ModelConfig& config, const LoraConfig& lora, const std::string& path) {
+  const std::string mixture = "." + config.mixture_name + ".";
+  const size_t at = path.find(mixture);
+  std::string parameter = path + ".weight";
+  if (at != std::string::npos && path.find(".experts.") != std::string::npos) {
+    parameter = fmt::format("{}{}.{}", path.substr(0, at), kStackMarker,
+                            has_ending(path, config.mixture.expert.down_name) ? "down_proj" : "gate_up_proj");
+  } else if (at != std::string::npos) {
+    parameter.replace(at, mixture.size(), ".mlp.");
+  }
+  return lora.targets_parameter(parameter) ? parameter : path;
+}
+
+// A checkpoint holds the A of a fused gate and up once, as the gate's.
+void share_fused_inputs(const ModelConfig& config, const Adapter& stored, const std::string& path,
+                        AdapterLayer& layer) {
+  const nn::GatedConfig& expert = config.mixture.expert;
+  if (is_given(layer.a) || !has_ending(path, expert.up_name) ||
+      name_in_config(config, stored.config, path) == path)
+    return;
+  const auto gate =
+      stored.layers.find(path.substr(0, path.size() - expert.up_name.size()) + expert.gate_name);
+  if (gate == stored.layers.end()) return;
+  layer.a = gate->second.a;
+  layer.shares.a = gate->first;
 }
 
 // "model." or "transformer."
@@ -132,22 +163,24 @@ NamedTensors canonical_weights(const Model& model, const StoredTensors& stored, 
     if (!unstack_weights(model.config(), name, tensor, weights))
       weights[with_router_renamed(model.config(), name)] = tensor;
   }
-  if (model.config().tied) drop_tied_head(model, weights, where, are_equal);
+  if (model.config().tables_as_stored().tied) drop_tied_head(model, weights, where, are_equal);
   return weights;
 }
 
 void check_weights(const Model& model, const NamedTensors& weights, const std::string& where) {
   std::set<std::string_view> expected;
   for (const Parameter& parameter : model.parameters().base) {
+    const Shape shape = stored_shape(model, parameter);
+    if (shape.empty()) continue;
     expected.insert(parameter.name);
     const auto found = weights.find(parameter.name);
     if (found == weights.end()) {
       fail_input("{}: the weights lack {}, which the config calls for{}", where, parameter.name,
                  parameter.name == kHeadName ? " as tie_word_embeddings is false" : "");
     }
-    if (found->second.shape != parameter.shape) {
+    if (found->second.shape != shape) {
       fail_input("{}: {} has shape {}, but the config calls for {}", where, parameter.name,
-                 to_string(found->second.shape), to_string(parameter.shape));
+                 to_string(found->second.shape), to_string(shape));
     }
   }
   for (const auto& [name, tensor] : weights) {
@@ -158,17 +191,27 @@ void check_weights(const Model& model, const NamedTensors& weights, const std::s
 
 Adapter canonical_adapter(const Model& model, const Adapter& stored) {
   const std::string prefix = base_prefix(model);
+  const ModelConfig& config = model.config();
+  const auto prefixed = [&](const std::string& path) {
+    return path.starts_with(prefix) || path.starts_with(kHeadPath) ? path : prefix + path;
+  };
   Adapter adapter{stored.origin, stored.config};
-  for (const auto& [stored_path, layer] : stored.layers) {
-    const std::string path =
-        stored_path.starts_with(prefix) || stored_path == "lm_head" ? stored_path : prefix + stored_path;
-    if (unstack_adapter(model.config(), path, layer, adapter)) continue;
-    if (layer.a.shape[0] != stored.config.rank_of(stored_path)) {
+  for (auto [stored_path, layer] : stored.layers) {
+    const std::string path = prefixed(stored_path);
+    if (unstack_adapter(config, path, layer, adapter)) continue;
+    share_fused_inputs(config, stored, path, layer);
+    const std::string name = name_in_config(config, stored.config, stored_path);
+    if (is_given(layer.a) && layer.a.shape[0] != stored.config.rank_of(name)) {
       fail_input("{}: the matrices for '{}' have rank {}, but the adapter's config says {}", stored.origin,
-                 path, layer.a.shape[0], stored.config.rank_of(stored_path));
+                 path, layer.a.shape[0], stored.config.rank_of(name));
     }
-    adapter.layers[with_router_renamed(model.config(), path)] = layer;
+    layer.scale = stored.config.scale_of(name);
+    adapter.layers[with_router_renamed(config, path)] = std::move(layer);
   }
+  for (const auto& [name, weight] : stored.saved)
+    adapter.saved[with_router_renamed(config, prefixed(name))] = weight;
+  for (const auto& [name, table] : stored.frozen) adapter.frozen[prefixed(name)] = table;
+  settle_adapter_tables(model, adapter);
   check_adapter_fits(model.parameters(), adapter);
   return adapter;
 }

@@ -14,7 +14,7 @@ namespace shoal {
 NamedTensors canonical_weights(const Model& model, const StoredTensors& stored, const std::string& where,
                                bool (*are_equal)(const HostTensor&, const HostTensor&) = nullptr);
 
-// Throws InputError unless the tensors are exactly the model's parameters, in their shapes.
+// Throws InputError unless the tensors are exactly the model's parameters, in their stored shapes.
 void check_weights(const Model& model, const NamedTensors& weights, const std::string& where);
 
 // The same renaming for an adapter, which is then checked against its own config and the model.

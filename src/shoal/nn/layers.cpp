@@ -1,6 +1,7 @@
 #include "shoal/nn/layers.h"
 
 #include "shoal/base/hash.h"
+#include "shoal/ops/adapters.h"
 #include "shoal/ops/basic.h"
 
 namespace shoal::nn {
@@ -8,10 +9,138 @@ namespace {
 
 Var var_of(const Parameter* parameter) { return parameter != nullptr ? parameter->var : Var{}; }
 
+ops::LinearParameters parameters_of(const LinearSite& site) {
+  const Var bias = site.skips_bias ? Var{} : var_of(site.bias);
+  ops::LinearParameters result{{site.weight->var.value, bias.value, site.transposed()},
+                               {site.weight->var.accumulator(), bias.accumulator()}};
+  for (const LoraParameters& adapter : site.adapters) {
+    result.weights.adapters.push_back({var_of(adapter.a).value, var_of(adapter.b).value, adapter.scale});
+  }
+  if (!site.adapters.empty()) {
+    result.grads.lora_a = var_of(site.adapters[0].a).accumulator();
+    result.grads.lora_b = var_of(site.adapters[0].b).accumulator();
+  }
+  return result;
+}
+
+// Calls body(adapter, its rows) for each adapter that the rows may use.
+template <class Body>
+void for_each_adapter(const LinearSite& site, const Tensor& row_adapters, const Body& body) {
+  for (int32_t index = 0; index < std::ssize(site.adapters) && (index == 0 || row_adapters); ++index)
+    body(site.adapters[index], op::AdapterRows{row_adapters, index});
+}
+
+Tensor squared_norms_of(Backend& backend, const LinearSite& site, const LoraParameters& adapter) {
+  if (adapter.squared_norms) return adapter.squared_norms;
+  Tensor squares = backend.empty_like(adapter.magnitudes->var.value);
+  backend.run(op::SquaredNorms{site.weight->var.value,
+                               site.transposed(),
+                               {adapter.a->var.value, adapter.b->var.value, adapter.scale},
+                               site.is_embedding,
+                               squares});
+  if (site.summed_over.size() > 1) backend.run(op::AllReduce{site.summed_over, {squares}});
+  if (!adapter.magnitudes->trains()) adapter.squared_norms = squares;
+  return squares;
+}
+
+// DoRA, on the output of a layer with its low-rank change.
+Var with_magnitudes(Tape& tape, const LinearSite& site, Var y, const Tensor& row_adapters) {
+  for_each_adapter(site, row_adapters, [&](const LoraParameters& adapter, const op::AdapterRows& rows) {
+    if (adapter.magnitudes == nullptr) return;
+    y = ops::rescale(tape, y, adapter.magnitudes->var, squared_norms_of(tape.backend(), site, adapter),
+                     site.skips_bias ? Tensor{} : var_of(site.bias).value, rows);
+  });
+  return y;
+}
+
+// How an adapter's rows differ from the table's. As an addition they need no writable copy of the table, and
+// no gradient of its size.
+struct RowChanges {
+  RowChanges(Backend& backend, const LinearSite& site, const LoraParameters& adapter) {
+    const Tensor& table = site.weight->var.value;
+    std::vector<int32_t> own;
+    own.reserve(adapter.tokens.size());
+    for (const int32_t token : adapter.tokens) {
+      const int64_t row = token - site.first_row;
+      own.push_back(row >= 0 && row < table.rows() ? static_cast<int32_t>(row) : -1);
+    }
+    ids = backend.upload_ints(own);
+    const Var& rows = adapter.rows->var;
+    const Tensor replaced = backend.empty_like(rows.value);
+    backend.run(op::TakeRows{table, ids, replaced});
+    values = {backend.empty_like(rows.value), rows.grad};
+    backend.run(op::AddScaled{.a = rows.value, .b = replaced, .scale = -1, .y = values.value});
+  }
+
+  Tensor ids;  // in this rank's part of the table; negative outside it
+  Var values;
+};
+
+Var times(Tape& tape, const Var& x, const Var& matrix, bool transposed) {
+  return ops::linear(tape, x, {{{.weight = matrix.value, .transposed = transposed}, {matrix.accumulator()}}},
+                     {}, DType::f32);
+}
+
+ops::ExtraLogits extra_logits(Tape& tape, const LinearSite& site, const LoraParameters& adapter,
+                              const Var& x) {
+  if (adapter.rows == nullptr) return {};
+  const RowChanges changes(tape.backend(), site, adapter);
+  return {changes.ids, times(tape, x, changes.values, false)};
+}
+
+Var low_rank_logits(Tape& tape, const LinearSite& site, const Var& x, const Tensor& adapters) {
+  return with_magnitudes(
+      tape, site, ops::linear(tape, x, {parameters_of(site)}, {.adapters = adapters}, DType::f32), adapters);
+}
+
 }  // namespace
 
+Embedding::Embedding(const Scope& scope, int64_t count, int64_t width)
+    : site_(&scope.set().tables.emplace_back(
+          LinearSite{.path = scope.path(),
+                     .weight = &scope.matrix(count, width, Parameter::Role::table),
+                     .is_embedding = true})) {}
+
 Var Embedding::operator()(Pass& pass, const Tensor& ids) const {
-  return ops::take_rows(pass.tape, table_->var, ids, DType::f32);
+  Tape& tape = pass.tape;
+  Var y = ops::take_rows(tape, site_->weight->var, ids, DType::f32);
+  for_each_adapter(
+      *site_, pass.batch.adapters, [&](const LoraParameters& adapter, const op::AdapterRows& rows) {
+        if (adapter.a != nullptr) {
+          const Var low_rank = ops::take_rows(tape, adapter.b->var, ids, adapter.b->var.value.dtype());
+          y = ops::add_scaled(tape, y, times(tape, low_rank, adapter.a->var, true), adapter.scale, rows);
+        }
+        if (adapter.rows != nullptr) {
+          const RowChanges changes(tape.backend(), *site_, adapter);
+          const Tensor places = tape.backend().empty(DType::i32, {ids.size()});
+          tape.backend().run(op::FindIds{ids, changes.ids, places});
+          y = ops::add_scaled(tape, y, ops::take_rows(tape, changes.values, places, DType::f32), 1, rows);
+        }
+      });
+  return with_magnitudes(tape, *site_, y, pass.batch.adapters);
+}
+
+Head::Head(const Scope& scope, Parameter& table)
+    : site_(&scope.set().tables.emplace_back(LinearSite{scope.path(), &table})) {}
+
+Tensor Head::logits(Pass& pass, const Var& x, const Tensor& adapters) const {
+  Tensor y = low_rank_logits(pass.tape, *site_, x, adapters).value;
+  for_each_adapter(*site_, adapters, [&](const LoraParameters& adapter, const op::AdapterRows& rows) {
+    const ops::ExtraLogits extra = extra_logits(pass.tape, *site_, adapter, x);
+    if (extra.ids) pass.tape.backend().run(op::AddColumns{extra.values.value, extra.ids, rows, y});
+  });
+  return y;
+}
+
+// Only a low-rank change to the head needs all of a pass's logits at once.
+ops::TokenScores Head::loss(Pass& pass, const Var& x, const Tensor& target_weight, const Group& group) const {
+  Tape& tape = pass.tape;
+  const ops::ExtraLogits extra =
+      has_adapters() ? extra_logits(tape, *site_, site_->adapters[0], x) : ops::ExtraLogits{};
+  const bool is_low_rank = has_adapters() && site_->adapters[0].a != nullptr;
+  return ops::head_loss(tape, is_low_rank ? low_rank_logits(tape, *site_, x, {}) : x,
+                        is_low_rank ? Var{} : site_->weight->var, pass.batch.targets, target_weight, group,
+                        site_->first_row, extra);
 }
 
 Linear::Linear(const Scope& scope, int64_t inputs, int64_t outputs, LinearOptions options) {
@@ -22,20 +151,6 @@ Linear::Linear(const Scope& scope, int64_t inputs, int64_t outputs, LinearOption
   site_ = &scope.set().linears.emplace_back(LinearSite{scope.path(), &weight, bias});
 }
 
-ops::LinearParameters Linear::parameters() const {
-  const Var bias = site_->skips_bias ? Var{} : var_of(site_->bias);
-  ops::LinearParameters result{{site_->weight->var.value, bias.value, site_->transposed()},
-                               {site_->weight->var.accumulator(), bias.accumulator()}};
-  for (const LoraParameters& adapter : site_->adapters) {
-    result.weights.adapters.push_back({var_of(adapter.a).value, var_of(adapter.b).value, adapter.scale});
-  }
-  if (!site_->adapters.empty()) {
-    result.grads.lora_a = var_of(site_->adapters[0].a).accumulator();
-    result.grads.lora_b = var_of(site_->adapters[0].b).accumulator();
-  }
-  return result;
-}
-
 Var Linear::operator()(Pass& pass, const Var& x) const {
   return grouped(pass, {this, 1}, x, {.adapters = pass.batch.adapters});
 }
@@ -44,9 +159,11 @@ Var Linear::grouped(Pass& pass, std::span<const Linear> layers, const Var& x,
                     const ops::RowAssignment& rows) {
   std::vector<ops::LinearParameters> groups;
   groups.reserve(layers.size());
-  for (const Linear& layer : layers) groups.push_back(layer.parameters());
-  return ops::linear(pass.tape, x, std::move(groups), rows,
-                     layers[0].site_->is_router() ? DType::f32 : pass.precision);
+  for (const Linear& layer : layers) groups.push_back(parameters_of(*layer.site_));
+  const LinearSite& first = *layers[0].site_;
+  const Var y =
+      ops::linear(pass.tape, x, std::move(groups), rows, first.is_router() ? DType::f32 : pass.precision);
+  return with_magnitudes(pass.tape, first, y, rows.adapters);  // experts have none
 }
 
 Norm::Norm(const Scope& scope, Kind kind, int64_t width, float epsilon)

@@ -11,14 +11,30 @@ namespace shoal::nn {
 
 class Embedding {
  public:
-  Embedding(const Scope& scope, int64_t count, int64_t width)
-      : table_(&scope.matrix(count, width, Parameter::Role::table)) {}
+  Embedding(const Scope& scope, int64_t count, int64_t width);
 
   Var operator()(Pass& pass, const Tensor& ids) const;
-  const Parameter& table() const { return *table_; }
+  const Parameter& table() const { return *site_->weight; }
 
  private:
-  const Parameter* table_;
+  const LinearSite* site_;
+};
+
+// From the normed stream to the logits of this rank's part of the vocabulary.
+class Head {
+ public:
+  // `table` is its own, or the embedding's.
+  Head(const Scope& scope, Parameter& table);
+
+  // f32. `adapters` is as a batch's, for the rows of x.
+  Tensor logits(Pass& pass, const Var& x, const Tensor& adapters) const;
+  // Against pass.batch.targets; see ops::head_loss.
+  ops::TokenScores loss(Pass& pass, const Var& x, const Tensor& target_weight, const Group& group = {}) const;
+  const Parameter& table() const { return *site_->weight; }
+  bool has_adapters() const { return !site_->adapters.empty(); }
+
+ private:
+  const LinearSite* site_;
 };
 
 struct LinearOptions {
@@ -39,8 +55,6 @@ class Linear {
                      const ops::RowAssignment& rows);
 
  private:
-  ops::LinearParameters parameters() const;
-
   const LinearSite* site_;
 };
 

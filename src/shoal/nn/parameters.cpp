@@ -1,5 +1,7 @@
 #include "shoal/nn/parameters.h"
 
+#include <algorithm>
+
 #include "shoal/base/hash.h"
 #include "shoal/formats/safetensors.h"
 #include "shoal/nn/quantization.h"
@@ -24,6 +26,15 @@ void place(Backend& backend, Parameter& parameter, const Tensor& exact, Placemen
 
 DType master_type(const Parameter& parameter, Placement placement) {
   return placement.lean ? working_type(parameter, placement) : DType::f32;
+}
+
+bool ParameterSet::is_tied(const Parameter& parameter) const {
+  const auto uses = [&](const LinearSite& site) {
+    return site.weight == &parameter || std::ranges::any_of(site.adapters, [&](const LoraParameters& own) {
+             return own.a == &parameter || own.b == &parameter || own.rows == &parameter;
+           });
+  };
+  return uses(tables.front()) && uses(tables.back());
 }
 
 Scope Scope::operator/(std::string_view name) const {

@@ -25,6 +25,8 @@ struct Parameter {
   float init_mean = 0;
   float init_stddev = 0;
   Role role = Role::matrix;
+  // One of the base's, of which the adapter has its own version: its name is then a saved_weight_name.
+  bool is_replaced = false;
 
   std::optional<Region> region;  // the part that this rank loads, if not all
   Var held;                      // that part
@@ -37,19 +39,28 @@ struct Parameter {
   bool trains() const { return static_cast<bool>(master); }
 };
 
+// What one adapter does to a layer: see AdapterLayer. Those that it lacks are null. Layers may share them.
 struct LoraParameters {
-  Parameter* a = nullptr;  // null where this adapter leaves the layer alone
+  Parameter* a = nullptr;
   Parameter* b = nullptr;
   float scale = 1;
+  Parameter* magnitudes = nullptr;
+  Parameter* rows = nullptr;
+  std::vector<int32_t> tokens;  // whose rows those are
+
+  mutable Tensor squared_norms;  // DoRA's, kept from the first pass if the adapter is frozen
 };
 
-// A linear layer as adapters see it.
+// A linear layer, an embedding or the head, as adapters see it. Tables count as [outputs, inputs].
 struct LinearSite {
   std::string path;
   Parameter* weight = nullptr;
   Parameter* bias = nullptr;
   std::vector<LoraParameters> adapters;
   bool skips_bias = false;  // its outputs are summed with others that have the bias in them
+  bool is_embedding = false;
+  Group summed_over;      // the ranks that each have a term of its outputs, if there are several
+  int64_t first_row = 0;  // of this rank's part of a table
 
   bool transposed() const { return weight->role == Parameter::Role::transposed; }
   bool is_router() const { return weight->role == Parameter::Role::exact; }
@@ -62,7 +73,11 @@ struct ParameterSet {
   std::deque<Parameter> base;
   std::deque<Parameter> adapters;
   std::deque<LinearSite> linears;
+  std::deque<LinearSite> tables;  // the tokens' embedding first, and the head last
   size_t adapter_count = 0;
+
+  // Whether both the tokens' embedding and the head use it.
+  bool is_tied(const Parameter& parameter) const;
 };
 
 // A place in the tree of parameter names.

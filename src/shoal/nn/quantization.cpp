@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "shoal/formats/safetensors.h"
+#include "shoal/tensor/host_matrix.h"
 
 namespace shoal {
 namespace {
@@ -51,13 +52,7 @@ HostTensor as_quantized(Backend& backend, const Parameter& parameter, const Host
   std::iota(every_row.begin(), every_row.end(), 0);
   const Tensor rows = backend.empty(DType::f32, table.shape());
   backend.run(op::TakeRows{table, backend.upload_ints(every_row), rows});
-  if (!transposed) return backend.download(rows);
-
-  const std::vector<float> found = backend.download_floats(rows);
-  const auto turned = std::make_shared<std::vector<float>>(found.size());
-  for (int64_t i = 0; i < std::ssize(found); ++i) (*turned)[i % inputs * outputs + i / inputs] = found[i];
-  return {
-      DType::f32, values.shape, {reinterpret_cast<const char*>(turned->data()), rows.byte_size()}, turned};
+  return transposed ? transpose_of(backend.download(rows)) : backend.download(rows);
 }
 
 }  // namespace shoal

@@ -53,20 +53,26 @@ Var linear(Tape& tape, const Var& x, std::vector<LinearParameters> groups, const
 }
 
 TokenScores head_loss(Tape& tape, const Var& x, const Var& weight, const Tensor& targets,
-                      const Tensor& target_weight, const Group& group, int64_t first_row) {
+                      const Tensor& target_weight, const Group& group, int64_t first_row,
+                      const ExtraLogits& extra) {
   Backend& backend = tape.backend();
-  const op::HeadLoss loss{.x = x.value,
-                          .weight = weight.value,
-                          .targets = targets,
-                          .target_weight = target_weight,
-                          .losses = backend.empty(DType::f32, targets.shape()),
-                          .correct = backend.empty(DType::i32, targets.shape()),
-                          .dx = tape.tracks(x) ? backend.empty_like(x.value) : Tensor{},
-                          .dweight = tape.tracks(weight) ? weight.accumulator() : Tensor{},
-                          .group = group,
-                          .first_row = first_row};
+  const op::HeadLoss loss{
+      .x = x.value,
+      .weight = weight.value,
+      .targets = targets,
+      .target_weight = target_weight,
+      .losses = backend.empty(DType::f32, targets.shape()),
+      .correct = backend.empty(DType::i32, targets.shape()),
+      .dx = tape.tracks(x) ? backend.empty_like(x.value) : Tensor{},
+      .dweight = tape.tracks(weight) ? weight.accumulator() : Tensor{},
+      .group = group,
+      .first_row = first_row,
+      .extra_ids = extra.ids,
+      .extra = extra.values.value,
+      .dextra = tape.tracks(extra.values) ? backend.empty_like(extra.values.value) : Tensor{}};
   backend.run(loss);
   tape.seed(x, loss.dx);
+  tape.seed(extra.values, loss.dextra);
   return {loss.losses, loss.correct};
 }
 

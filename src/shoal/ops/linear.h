@@ -25,9 +25,16 @@ struct TokenScores {
   Tensor correct;  // i32 [T]
 };
 
+// Added to some tokens' logits: see op::HeadLoss.
+struct ExtraLogits {
+  Tensor ids;
+  Var values;
+};
+
 // While the tape records, this also seeds it with the gradient of target_weight times the summed losses.
-// The last two are op::HeadLoss's.
+// The rest are op::HeadLoss's.
 TokenScores head_loss(Tape& tape, const Var& x, const Var& weight, const Tensor& targets,
-                      const Tensor& target_weight, const Group& group = {}, int64_t first_row = 0);
+                      const Tensor& target_weight, const Group& group = {}, int64_t first_row = 0,
+                      const ExtraLogits& extra = {});
 
 }  // namespace shoal::ops

@@ -8,13 +8,13 @@ constexpr size_t kBucketBytes = 8 << 20;
 
 }  // namespace
 
-void GradientReducer::adopt(const Holding& holding, int64_t block, bool is_tied_table) {
+void GradientReducer::adopt(const Holding& holding, int64_t block, bool is_tied) {
   const Tensor gradient = holding.parameter->held.accumulator();
   if (!gradient) return;
-  if (is_tied_table && rank_.size_along("pipeline") > 1) {
+  if (is_tied && rank_.size_along("pipeline") > 1) {
     const std::vector<int> stages = rank_.mesh.ranks_along({"pipeline"}, rank_.number);
     tied_.sum.group = {rank_.links, {stages.front(), stages.back()}, rank_.number, Channel::background};
-    tied_gradient_ = gradient;
+    tied_gradients_.push_back(gradient);
   }
   if (holding.summed_axes.empty()) return;
   const auto [bucket, is_new] = buckets_.try_emplace(holding.summed_axes);
@@ -38,7 +38,7 @@ void GradientReducer::send_off(Bucket& bucket) {
 
 void GradientReducer::finish() {
   for (auto& [axes, bucket] : buckets_) send_off(bucket);
-  if (tied_gradient_) tied_.sum.tensors = {tied_gradient_};
+  tied_.sum.tensors = tied_gradients_;
   send_off(tied_);
   backend_.finish(std::exchange(last_, 0));
 }

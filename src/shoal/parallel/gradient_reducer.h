@@ -12,8 +12,8 @@ class GradientReducer {
  public:
   GradientReducer(Backend& backend, const Rank& rank) : backend_(backend), rank_(rank) {}
 
-  // For a parameter that has been loaded. A tied table is also summed between the first and the last stage.
-  void adopt(const Holding& holding, int64_t block, bool is_tied_table);
+  // For a parameter that has been loaded. A tied one is also summed between the first and the last stage.
+  void adopt(const Holding& holding, int64_t block, bool is_tied);
 
   // The block's gradients are complete for this step. They are summed once they fill a bucket.
   void add_block(int64_t block);
@@ -33,7 +33,7 @@ class GradientReducer {
   std::map<AxisNames, Bucket> buckets_;
   std::map<int64_t, std::vector<std::pair<Bucket*, Tensor>>> gradients_;
   Bucket tied_;
-  Tensor tied_gradient_;
+  std::vector<Tensor> tied_gradients_;
   Backend::Ticket last_ = 0;
 };
 

@@ -60,7 +60,7 @@ class HoldingMaker {
                                                                    : is_within(rule.block, result_.layers);
       if (is_here && (rule.expert < 0 || is_within(rule.expert, result_.experts))) {
         result_.parameters.push_back(holding_for(rule));
-      } else if (is_last && rule.parameter == &model_.head()) {
+      } else if (is_last && model_.parameters().is_tied(*rule.parameter)) {
         Holding& copy = result_.parameters.emplace_back(holding_for(rule));
         copy.block = after_last;
         copy.is_owner = false;
@@ -109,6 +109,7 @@ class HoldingMaker {
   // Whether what it gives is summed over `model`.
   bool is_in_split_part(const ParameterRule& rule) const {
     if (rule.branch != nullptr) return result_.split_branches.contains(rule.branch->path);
+    if (rule.adapts_head) return result_.splits_head;
     return rule.block == ParameterRule::kEmbedding && result_.splits_embedding;
   }
 

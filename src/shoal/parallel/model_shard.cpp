@@ -37,7 +37,7 @@ void ModelShard::load(const WeightReader& reader, Placement base, Placement adap
   for (const Parameter& parameter : model_.parameters().adapters) of_adapters.insert(&parameter);
   for (const Holding& holding : holdings_.parameters) {
     Parameter& parameter = *holding.parameter;
-    const Placement placement = of_adapters.contains(&parameter) ? adapters : base;
+    const Placement placement = parameter.is_replaced || of_adapters.contains(&parameter) ? adapters : base;
     const bool is_rounded =
         placement.quantized && !placement.trains && parameter.role != Parameter::Role::exact;
     const Region& region = is_rounded ? holding.used : holding.held;
@@ -49,12 +49,19 @@ void ModelShard::load(const WeightReader& reader, Placement base, Placement adap
     }
     const int64_t block = holding.block == std::ssize(model_.blocks()) ? head_block_ : holding.block;
     gatherer_.adopt(holding, block);
-    reducer_.adopt(holding, block, model_.config().tied && &parameter == &model_.head());
+    reducer_.adopt(holding, block, model_.parameters().is_tied(parameter));
   }
   for (LinearSite& site : model_.parameters().linears) {
-    if (site.bias == nullptr || !site.weight->var.value) continue;
     const Tensor& weight = site.weight->var.value;
-    site.skips_bias = model_ranks_.index() > 0 && weight.shape()[site.transposed() ? 0 : 1] != site.inputs();
+    if (!weight || weight.shape()[site.transposed() ? 0 : 1] == site.inputs()) continue;
+    site.summed_over = model_ranks_;
+    site.skips_bias = model_ranks_.index() > 0;
+  }
+  for (LinearSite& site : model_.parameters().tables) {
+    const Tensor& table = site.weight->var.value;
+    if (!table || table.rows() == site.outputs()) continue;
+    site.first_row = holding_of(*site.weight).used[0].front().first;
+    if (site.is_embedding) site.summed_over = model_ranks_;
   }
 }
 
@@ -150,9 +157,8 @@ ops::TokenScores ModelShard::loss(Pass& pass, const Var& stream, const Tensor& t
   if (tape.is_recording()) gatherer_.open_gradients(head_block_);
   ops::TokenScores scores;
   tape.nested([&] {
-    scores = ops::head_loss(tape, ops::fan_out(tape, vocabulary, model_.final_norm(pass, stream)),
-                            model_.head().var, pass.batch.targets, target_weight, vocabulary,
-                            holding_of(model_.head()).used[0].front().first);
+    scores = model_.head_loss(pass, ops::fan_out(tape, vocabulary, model_.final_norm(pass, stream)),
+                              target_weight, vocabulary);
   });
   gatherer_.drop(head_block_);
   if (tape.is_recording()) gatherer_.scatter_gradients(head_block_);

@@ -6,6 +6,7 @@
 
 #include "shoal/base/error.h"
 #include "shoal/base/path_pattern.h"
+#include "shoal/nn/lora.h"
 
 namespace shoal {
 namespace {
@@ -59,6 +60,7 @@ class RuleMaker {
       if (rule.parameter->role == Parameter::Role::table) rule_table(rule);
     }
     for (const LinearSite& site : set.linears) rule_layer(site);
+    for (const LinearSite& site : set.tables) rule_table_adapters(site);
     for (const Parameter& parameter : set.base) {
       if (parameter.shape.size() == 1) override(rule_of(&parameter));
     }
@@ -79,7 +81,7 @@ class RuleMaker {
     const std::vector<Block>& blocks = model_.blocks();
     int64_t at = ParameterRule::kEmbedding;
     for (const Parameter& parameter : model_.parameters().base) {
-      const std::string& name = parameter.name;
+      const std::string name = name_in_base(parameter);
       const auto is_in = [&](int64_t block) {
         return block < std::ssize(blocks) && lies_under(name, blocks[block].path);
       };
@@ -127,16 +129,44 @@ class RuleMaker {
         weight.divides == Divides::kv_heads && model_.config().kv_heads < mesh_.size_along({"model"});
     rule_matrix(weight, weight.divides != Divides::nothing && !is_scarce);
 
-    if (site.bias != nullptr) {
-      follow(rule_of(site.bias), 0, weight, outputs);
-      std::erase_if(rule_of(site.bias).spec.dimensions[0],
-                    [](const std::string& axis) { return axis != "model"; });
-    }
+    follow_outputs(site.bias, weight, outputs);
     for (const LoraParameters& adapter : site.adapters) {
       if (adapter.a == nullptr) continue;
       follow(rule_of(adapter.a), 1, weight, 1 - outputs);
       follow(rule_of(adapter.b), 0, weight, outputs);
+      follow_outputs(adapter.magnitudes, weight, outputs);
     }
+  }
+
+  // They are never gathered, so the embedding and the head can share them wherever their tables lie.
+  void rule_table_adapters(const LinearSite& site) {
+    const ParameterRule& table = rule_of(site.weight);
+    for (const LoraParameters& adapter : site.adapters) {
+      follow_outputs(adapter.b, table, 0);
+      if (!site.is_embedding) follow_outputs(adapter.magnitudes, table, 0);
+      for (const Parameter* parameter : {adapter.a, adapter.b, adapter.magnitudes, adapter.rows}) {
+        if (parameter == nullptr) continue;
+        const bool is_tied = model_.parameters().is_tied(*parameter);
+        if (is_tied && is_split(model_.token_table()) != is_split(model_.head()))
+          fail_input(
+              "--shard: the adapter ties the head to the embedding, so `model` must split both or neither");
+        rule_of(parameter).block =
+            site.is_embedding || is_tied ? ParameterRule::kEmbedding : std::ssize(model_.blocks());
+        rule_of(parameter).adapts_head = !site.is_embedding;
+      }
+    }
+  }
+
+  bool is_split(const Parameter& parameter) {
+    return std::ranges::count(rule_of(&parameter).spec.all_axes(), "model") > 0;
+  }
+
+  // Its first dimension is split by `model` as the weight's outputs are, and by nothing else.
+  void follow_outputs(const Parameter* parameter, const ParameterRule& weight, int outputs) {
+    if (parameter == nullptr) return;
+    follow(rule_of(parameter), 0, weight, outputs);
+    std::erase_if(rule_of(parameter).spec.dimensions[0],
+                  [](const std::string& axis) { return axis != "model"; });
   }
 
   // Splits one of its dimensions as the weight's of the same size is split.
@@ -151,7 +181,8 @@ class RuleMaker {
   }
 
   void override(ParameterRule& rule) {
-    const std::string_view name = rule.parameter->name;
+    const std::string whole_name = name_in_base(*rule.parameter);
+    const std::string_view name = whole_name;
     const std::string_view layer = name.ends_with(".weight") ? name.substr(0, name.rfind('.')) : name;
     const SpecOverrides::value_type* best = nullptr;
     for (const auto& entry : overrides_) {

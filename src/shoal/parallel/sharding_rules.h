@@ -20,6 +20,7 @@ struct ParameterRule {
   int64_t expert = -1;             // `expert` places whole experts, so it is in no spec
   Divides divides = Divides::nothing;
   int model_dimension = -1;  // where the families' rules put `model`
+  bool adapts_head = false;
 };
 
 // In the order of the base's parameters, then the adapters', which follow the layers that they adapt. Throws

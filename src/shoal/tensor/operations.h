@@ -20,6 +20,13 @@ struct Grad {
   bool accumulate = false;
 };
 
+// The rows that an adapter's operation changes: those for which `adapters` (i32 [rows]) holds its index, or
+// without that, all.
+struct AdapterRows {
+  Tensor adapters;
+  int32_t index = 0;
+};
+
 // ---- Making and moving values
 
 // y = mean + stddev * N(0, 1), each element a function of `key` and its index alone.
@@ -36,6 +43,30 @@ struct Fill {
 struct Add {
   static constexpr auto kName = "add";
   Tensor a, b;
+  Tensor y;
+};
+
+// y = a + scale * b in those rows, and a in the others. Without a, it counts as zeros.
+struct AddScaled {
+  static constexpr auto kName = "add_scaled";
+  Tensor a, b;
+  float scale = 1;
+  AdapterRows rows;
+  Tensor y;
+};
+
+// In those rows, column ids[i] of y gains column i of `columns`, unless that id is negative. Both are f32.
+struct AddColumns {
+  static constexpr auto kName = "add_columns";
+  Tensor columns, ids;
+  AdapterRows rows;
+  Tensor y;  // updated
+};
+
+// y[i] is the place of ids[i] in `among`, or -1 if it is negative or not there. All are i32.
+struct FindIds {
+  static constexpr auto kName = "find_ids";
+  Tensor ids, among;
   Tensor y;
 };
 
@@ -138,6 +169,40 @@ struct LinearBackward {
   Tensor dy;
   Grad dx;  // optional
   std::vector<LinearGrads> dgroups;
+};
+
+// DoRA's squared norms: those of the rows of W + scale * B A, taken as [out, in], or else of its columns.
+struct SquaredNorms {
+  static constexpr auto kName = "squared_norms";
+  Tensor weight;
+  bool transposed = false;
+  Lora lora;
+  bool of_columns = false;
+  Tensor y;  // f32
+};
+
+// What DoRA does to each column of a layer's output. All are f32, and the bias is optional.
+struct Magnitudes {
+  Tensor wanted, squared_norms, bias;
+};
+
+// y = (x - bias) * wanted / norm + bias in those rows, and x in the others. A norm of 0 gives a factor of 0.
+struct Rescale {
+  static constexpr auto kName = "rescale";
+  Tensor x;
+  Magnitudes magnitudes;
+  AdapterRows rows;
+  Tensor y;
+};
+
+// For a Rescale of all rows. The norms count as constants.
+struct RescaleBackward {
+  static constexpr auto kName = "rescale_backward";
+  Tensor x;
+  Magnitudes magnitudes;
+  Tensor dy;
+  Tensor dx;
+  Tensor dwanted;  // optional
 };
 
 // RMS norm, or layer norm if `centered`, over each run of weight.size() elements: a row, or one head of it.
@@ -298,7 +363,7 @@ struct CombineBackward {
 struct HeadLoss {
   static constexpr auto kName = "head_loss";
   Tensor x;
-  Tensor weight;         // [vocabulary, width]
+  Tensor weight;         // [vocabulary, width]; without it, x is the logits, and f32
   Tensor targets;        // i32 [T]; negative for none
   Tensor target_weight;  // f32 [1]: the gradients are those of this times the summed losses
   Tensor losses;         // f32 [T]
@@ -308,6 +373,12 @@ struct HeadLoss {
   // sum.
   Group group;
   int64_t first_row = 0;
+  // Optional: added to the logits as by AddColumns. Ids count from `first_row`.
+  Tensor extra_ids;
+  Tensor extra;   // f32 [T, ids]
+  Tensor dextra;  // optional
+
+  int64_t vocabulary() const { return weight ? weight.rows() : x.columns(); }
 };
 
 // The columns of Sample::settings. Temperature 0 takes the first largest logit; top_k 0 is off; `uniform`,
@@ -367,9 +438,10 @@ struct AdamW {
 };
 
 using Operation =
-    std::variant<Fill, Add, TakeRows, TakeRowsBackward, PutRows, SplitColumns, JoinColumns, Dropout, Quantize,
-                 Linear, LinearBackward, Norm, NormBackward, Activation, ActivationBackward, RotaryTable,
-                 Rotary, Attention, AttentionBackward, CachedAttention, Route, RouteBackward, Combine,
+    std::variant<Fill, Add, AddScaled, AddColumns, FindIds, SquaredNorms, Rescale, RescaleBackward, TakeRows,
+                 TakeRowsBackward, PutRows, SplitColumns, JoinColumns, Dropout, Quantize, Linear,
+                 LinearBackward, Norm, NormBackward, Activation, ActivationBackward, RotaryTable, Rotary,
+                 Attention, AttentionBackward, CachedAttention, Route, RouteBackward, Combine,
                  CombineBackward, HeadLoss, Sample, GradNorm, AdamW, AllReduce, AllGather, ReduceScatter,
                  Exchange, CountExpertRows, MoveExpertRows, OwnIds, Offload, Reload>;
 

@@ -73,6 +73,7 @@ const std::vector<AddedToken>& Tokenizer::added_tokens() const { return pipeline
 std::optional<TokenId> Tokenizer::bos_id() const { return named_token_id(*this, "bos_token"); }
 std::optional<TokenId> Tokenizer::eos_id() const { return named_token_id(*this, "eos_token"); }
 const std::map<std::string, std::string>& Tokenizer::named_tokens() const { return pipeline_->named; }
+bool Tokenizer::has_new_tokens() const { return pipeline_->has_new_tokens; }
 const std::vector<Path>& Tokenizer::files() const { return pipeline_->files; }
 std::map<std::string, std::string> Tokenizer::saved_files() const { return bpe::saved_files(*pipeline_); }
 

@@ -95,6 +95,9 @@ class Tokenizer {
   // {"bos_token": "<s>", ...} as chat templates see them; a token that is not set is absent.
   const std::map<std::string, std::string>& named_tokens() const;
 
+  // Whether load() added any that the files lack.
+  bool has_new_tokens() const;
+
   // The files that load() read, but for config.json.
   const std::vector<Path>& files() const;
   // By name, the text of files that load as the same tokenizer beside that one: those, with any new tokens.

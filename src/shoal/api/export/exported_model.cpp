@@ -37,9 +37,7 @@ HostTensor ExportedModel::unmerged(const std::string& name) const {
 HostTensor ExportedModel::merged(const std::string& name) const {
   HostTensor weight = unmerged(name);
   if (!adapter) return weight;
-  const std::deque<LinearSite>& sites = model.parameters().linears;
-  const auto site = std::ranges::find_if(sites, [&](const auto& one) { return one.weight->name == name; });
-  return site == sites.end() ? weight : merged_weight(*site, *adapter, weight);
+  return merged_weight(model.parameters(), *adapter, name, weight);
 }
 
 }  // namespace shoal

@@ -9,6 +9,7 @@
 #include "shoal/base/error.h"
 #include "shoal/base/json.h"
 #include "shoal/formats/model_weights.h"
+#include "shoal/formats/peft_layout.h"
 #include "shoal/text/chat/settings.h"
 
 namespace shoal {
@@ -93,11 +94,7 @@ ExportWriter peft_writer(const ExportedModel& model, Reporter& reporter) {
     fail_input("an adapter cannot name a checkpoint or a changed config as its base; use --format hf");
   const std::string config = dump_json(adapter_config_on_base(model.source, reporter), 2) + "\n";
   return [&model, config](FileSystem& files, const Path& folder, const ExportPasses&) {
-    NamedTensors tensors;
-    for (const auto& [path, layer] : model.source.adapter->layers) {
-      tensors[lora_a_name(path)] = layer.a;
-      tensors[lora_b_name(path)] = layer.b;
-    }
+    const NamedTensors tensors = peft_tensors(model.source.adapter->config, model.source.adapter->tensors);
     write_atomically(files, folder / kAdapterConfigFile, config);
     write_base_quantization(files, folder, model.quantized);
     write_atomically(files, folder / kBaseFingerprintFile, base_fingerprint(model.source));

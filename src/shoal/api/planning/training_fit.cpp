@@ -112,9 +112,11 @@ plan::TrainingShape training_shape_of(Recipe& recipe, const PlannedModel& planne
                           .examples = {length, length},
                           .rounds_gradients = !recipe.exact_gradients};
   if (recipe.lora == 0) return job;
-  const std::vector<std::string> targets =
-      recipe.lora_targets.empty() ? default_lora_targets(model.parameters()) : recipe.lora_targets;
-  job.adapter = outline_of(model.parameters(), {.rank = recipe.lora, .targets = targets});
+  const std::vector<std::string> targets = recipe.lora_targets.empty()
+                                               ? default_lora_targets(model.parameters(), recipe.dora)
+                                               : recipe.lora_targets;
+  job.adapter =
+      outline_of(model.parameters(), {.rank = recipe.lora, .targets = targets, .dora = recipe.dora});
   return job;
 }
 

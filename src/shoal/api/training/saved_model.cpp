@@ -6,6 +6,7 @@
 #include "shoal/base/json.h"
 #include "shoal/base/json_fields.h"
 #include "shoal/formats/model_weights.h"
+#include "shoal/formats/peft_layout.h"
 #include "shoal/models/families.h"
 #include "shoal/text/chat/settings.h"
 #include "shoal/text/saved_tokenizer.h"
@@ -40,8 +41,12 @@ Tune reopened_tune(const RunPaths& run, bool may_fetch) {
   if (const std::string difference = recipe.init_from.empty() ? base_difference(run.root, source) : "";
       !difference.empty())
     fail_input("{} is no longer the model that it was: {}", recipe.model, difference);
-  const auto model = std::make_shared<const Model>(
-      describe_model({}, {.config_file = run.model_files() / "config.json"}, {}).config);
+  ModelConfig config = describe_model({}, {.config_file = run.model_files() / "config.json"}, {}).config;
+  // The run may have grown the embedding, or untied the head.
+  if (!source.config_file.empty())
+    config.stored_tables =
+        describe_model(recipe, {.config_file = source.config_file}, {}).config.tables_as_stored();
+  const auto model = std::make_shared<const Model>(std::move(config));
   const StartingWeights start = starting_weights(recipe, *model, source, false, silent);
   if (!may_fetch && cluster::has_tensors_on_hub(start.base)) return {.change = 0};
   const auto before = [model, weights = training_weights(*model, start)](const std::string& name) {
@@ -72,6 +77,7 @@ void write_model_files(FileSystem& files, const Path& folder, const ModelDescrip
   if (start.lora) {
     write_atomically(files, folder / kAdapterConfigFile, lora_config_json(*start.lora));
     write_base_quantization(files, folder, start.quantized);
+    write_frozen_tables(files, folder, start.frozen_tables);
   } else {
     Json config = parse_json(description.config_json, "the config");
     config["model_type"] = description.config.family;
@@ -107,7 +113,7 @@ void write_model(FileSystem& files, const Path& folder, const RunPaths& run, std
   copy_model_files(files, run.model_files(), folder);
   if (std::filesystem::exists(folder / kAdapterConfigFile)) {
     for (TensorSpec& spec : specs) spec.dtype = DType::f32;
-    write_safetensors(files, folder / kAdapterWeightsFile, specs, source);
+    write_trained_adapter(files, folder, specs, source);
     return;
   }
   const DType narrowest = specs.front().dtype;

@@ -7,9 +7,11 @@
 #include "shoal/api/model_description.h"
 #include "shoal/backends/cpu/cpu_backend.h"
 #include "shoal/base/wording.h"
+#include "shoal/models/tables.h"
 #include "shoal/models/weights.h"
 #include "shoal/nn/lora.h"
 #include "shoal/nn/quantization.h"
+#include "shoal/tensor/host_matrix.h"
 
 namespace shoal {
 namespace {
@@ -58,7 +60,8 @@ NamedTensors borrowed_weights(const Recipe& recipe, const Model& model, const Mo
     std::erase_if(unused_prefixes, covers);
     auto found = offered.extract(parameter.name);
     if (std::ranges::any_of(recipe.init_fresh, covers)) continue;
-    expected.push_back({parameter.name, found ? found.mapped().dtype : DType::f32, parameter.shape});
+    expected.push_back(
+        {parameter.name, found ? found.mapped().dtype : DType::f32, stored_shape(model, parameter)});
     taken.insert(std::move(found));
   }
   if (!unused_prefixes.empty())
@@ -75,16 +78,25 @@ NamedTensors borrowed_weights(const Recipe& recipe, const Model& model, const Mo
   return taken;
 }
 
-LoraConfig continued_lora(const Recipe& recipe, const LoraConfig& stored) {
+LoraConfig continued_lora(const Recipe& recipe, const Model& model, LoraConfig stored, Reporter& reporter) {
+  const auto spelt_out = [&](const std::vector<std::string>& targets) {
+    return spelt_out_targets(model.parameters(), {.targets = targets, .dora = stored.dora});
+  };
   const bool same_targets =
-      recipe.lora_targets.empty() || std::ranges::is_permutation(recipe.lora_targets, stored.targets);
+      recipe.lora_targets.empty() ||
+      std::ranges::is_permutation(spelt_out(recipe.lora_targets), spelt_out(stored.targets));
   if (recipe.lora != stored.rank || recipe.lora_alpha.value_or(stored.alpha) != stored.alpha ||
-      !same_targets || (recipe.lora_rslora && !stored.rslora)) {
+      !same_targets || (recipe.lora_rslora && !stored.rslora) || (recipe.dora && !stored.dora)) {
     fail_input(
-        "{} is an adapter of rank {} and alpha {} on {}.\nTrain it further with just --lora {}, or leave "
+        "{} is a {} adapter of rank {} and alpha {} on {}.\nTrain it further with just --lora {}, or leave "
         "--lora out to merge it and train every weight.",
-        recipe.model, stored.rank, stored.alpha, comma_list(stored.targets), stored.rank);
+        recipe.model, stored.dora ? "DoRA" : "LoRA", stored.rank, stored.alpha, comma_list(stored.targets),
+        stored.rank);
   }
+  if (stored.dropout > 0)
+    reporter.warn(fmt::format("{} has a lora_dropout of {}; it trains on, and is saved, with none",
+                              recipe.model, stored.dropout));
+  stored.dropout = 0;
   return stored;
 }
 
@@ -93,8 +105,10 @@ LoraConfig new_lora(const Recipe& recipe, const Model& model, Reporter& reporter
       .rank = recipe.lora,
       .alpha = recipe.lora_alpha.value_or(2 * recipe.lora),
       .rslora = recipe.lora_rslora,
-      .targets = recipe.lora_targets.empty() ? default_lora_targets(model.parameters()) : recipe.lora_targets,
-      .transposed = model.parameters().linears.front().transposed()};
+      .targets = recipe.lora_targets.empty() ? std::vector<std::string>{"all-linear"} : recipe.lora_targets,
+      .transposed = model.parameters().linears.front().transposed(),
+      .dora = recipe.dora};
+  lora.targets = spelt_out_targets(model.parameters(), lora);
   if (model.config().layers_with_experts() == 0) return lora;
   // PEFT joins each expert's gate and up into one adapter of twice the rank, for which rsLoRA's scale would
   // be wrong. The same scale as a plain alpha survives that.
@@ -109,19 +123,60 @@ LoraConfig new_lora(const Recipe& recipe, const Model& model, Reporter& reporter
   return lora;
 }
 
+HostTensor as_computed_with(const Parameter& parameter, const HostTensor& weight,
+                            std::optional<DType> quantized) {
+  return as_quantized(*make_cpu_backend(1), parameter, cluster::fetched(weight), quantized);
+}
+
+bool is_token_table(const Model& model, const std::string& name) {
+  return name == model.token_table().name || name == model.head().name;
+}
+
 // The base as its adapter knew it, with the adapter's change added.
 auto merging_reader(const Model& model, const StartingWeights& start) {
-  return [&set = model.parameters(), start](const std::string& name) -> std::optional<HostTensor> {
+  return [&model, start,
+          base = fitted_base(model, start)](const std::string& name) -> std::optional<HostTensor> {
+    const ParameterSet& set = model.parameters();
     const HostTensor weight =
-        as_quantized(*make_cpu_backend(1), *std::ranges::find(set.base, name, &Parameter::name),
-                     cluster::fetched(start.base.at(name)), start.quantized);
-    const auto site =
-        std::ranges::find_if(set.linears, [&](const LinearSite& one) { return one.weight->name == name; });
-    return site == set.linears.end() ? weight : merged_weight(*site, *start.adapter, weight);
+        merged_weight(set, *start.adapter, name,
+                      as_computed_with(*std::ranges::find(set.base, name, &Parameter::name), base.at(name),
+                                       start.quantized));
+    return is_token_table(model, name) ? with_row_starts(weight, start.row_starts) : weight;
   };
 }
 
+auto fresh_magnitudes_reader(const Model& model, NamedTensors base, std::optional<DType> quantized) {
+  return [&set = model.parameters(), base = std::move(base),
+          quantized](const std::string& name) -> std::optional<HostTensor> {
+    for (const LinearSite* site : sites_of(set)) {
+      if (name == magnitudes_name(site->path))
+        return magnitudes_of(*site, as_computed_with(*site->weight, base.at(site->weight->name), quantized));
+    }
+    return std::nullopt;
+  };
+}
+
+NamedTensors stored_base(const Model& model, const ModelSource& source) {
+  NamedTensors weights =
+      canonical_weights(model, source.weights, source.weights_origin, cluster::have_equal_bytes);
+  check_weights(model, weights, source.weights_origin);
+  return weights;
+}
+
 }  // namespace
+
+HostTensor with_row_starts(const HostTensor& table, const RowStarts& starts) {
+  if (starts.empty()) return table;
+  const HostTensor readable = cluster::fetched(table);
+  HostTensor started = with_row_count(readable, table.shape[0]);
+  for (const auto& [token, sources] : starts) overwrite_row(started, token, mean_of_rows(readable, sources));
+  release_pages(readable);
+  return started;
+}
+
+NamedTensors fitted_base(const Model& model, const StartingWeights& start) {
+  return with_fitted_tables(model, start.base, start.adapter ? &*start.adapter : nullptr, cluster::fetched);
+}
 
 void check_quantization(const Recipe& recipe) {
   if (recipe.lora == 0 && !recipe.quantize.empty() && recipe.quantize != "none") {
@@ -146,7 +201,7 @@ StartingWeights starting_weights(const Recipe& recipe, const Model& model, const
     start.base = borrowed_weights(recipe, model, donor, reporter);
   } else if (is_resume || !recipe.from_scratch) {
     start.base = !is_resume && borrows ? borrowed_weights(recipe, model, source, reporter)
-                                       : checked_weights(model, source);
+                                       : stored_base(model, source);
     if (source.adapter) start.adapter = canonical_adapter(model, *source.adapter);
   }
   if (recipe.lora == 0) return start;
@@ -154,17 +209,16 @@ StartingWeights starting_weights(const Recipe& recipe, const Model& model, const
   if (!start.adapter) {
     start.lora = new_lora(recipe, model, reporter);
   } else {
-    start.lora = is_resume ? start.adapter->config : continued_lora(recipe, start.adapter->config);
+    start.lora =
+        is_resume ? start.adapter->config : continued_lora(recipe, model, start.adapter->config, reporter);
   }
   start.lora->base = source.base.name;
   start.lora->revision = source.base.commit;
+  start.outline = start.adapter ? outline_of(*start.adapter) : outline_of(model.parameters(), *start.lora);
   return start;
 }
 
-AdapterOutline trained_adapter(const Model& model, const StartingWeights& start) {
-  if (!start.lora) return {};
-  return start.adapter ? outline_of(*start.adapter) : outline_of(model.parameters(), *start.lora);
-}
+AdapterOutline trained_adapter(const Model& /*model*/, const StartingWeights& start) { return start.outline; }
 
 JobSetup training_setup(const Recipe& recipe, const Model& model, std::string config_json,
                         const StartingWeights& start, Layout layout, const Checkpoint* checkpoint) {
@@ -184,8 +238,15 @@ JobSetup training_setup(const Recipe& recipe, const Model& model, std::string co
 
 JobWeights training_weights(const Model& model, const StartingWeights& start, const Checkpoint* checkpoint) {
   if (start.adapter && !start.lora) return {std::make_shared<NamedPieces>(), merging_reader(model, start)};
-  const auto stored = std::make_shared<NamedPieces>(whole_pieces(start.base));
-  if (start.adapter) stored->merge(whole_pieces(adapter_tensors(*start.adapter, 0)));
+  NamedTensors weights = start.token_values;
+  weights.merge(fitted_base(model, start));
+  for (auto& [name, weight] : weights) {
+    if (is_token_table(model, name)) weight = with_row_starts(weight, start.row_starts);
+  }
+  if (start.adapter) weights.merge(adapter_tensors(*start.adapter, 0));
+  const auto stored = std::make_shared<NamedPieces>(whole_pieces(weights));
+  if (start.lora && start.lora->dora && !start.adapter)
+    return {stored, fresh_magnitudes_reader(model, std::move(weights), start.quantized)};
   if (checkpoint == nullptr) return {stored};
   for (const auto& [name, pieces] : checkpoint->tensors)
     (*stored)[name.substr(name.starts_with(kModelPrefix) ? kModelPrefix.size() : 0)] = pieces;
@@ -196,8 +257,9 @@ std::vector<TensorSpec> training_state_specs(const JobSetup& setup) {
   const std::unique_ptr<Model> model = declare_model(setup);
   if (setup.base.trains)
     return training_state_specs(model->parameters().base, setup.base, setup.recipe.sync_every > 0);
-  return training_state_specs(model->parameters().adapters, setup.adapter_placement(),
-                              setup.recipe.sync_every > 0);
+  std::deque<Parameter> trained = model->parameters().adapters;
+  std::ranges::copy_if(model->parameters().base, std::back_inserter(trained), &Parameter::is_replaced);
+  return training_state_specs(trained, setup.adapter_placement(), setup.recipe.sync_every > 0);
 }
 
 }  // namespace shoal

@@ -126,14 +126,22 @@ class WorkCounter {
     into_gradient(unit, rows.used, rows.each, op.dgroups.front().lora_b);
   }
 
+  void operator()(const op::AddColumns& op) { work_.push_back({.bytes = 3 * bytes_in(op.columns)}); }
+
+  void operator()(const op::SquaredNorms& op) {
+    work_.push_back(products(floating_unit(op.lora.b, op.lora.a), 1, real(op.lora.b.rows()),
+                             real(op.lora.a.columns()), real(op.lora.a.rows())));
+    work_.back().bytes = bytes_in(op);
+  }
+
   void operator()(const op::HeadLoss& op) {
     const double targets = std::max(1.0, real(op.x.rows()) * expected_.target_share);
     const double chunks = std::ceil(targets / cpu::kHeadChunkRows);
-    by_weight(forward_unit(op.x, op.weight), chunks, targets / chunks, op.weight);
-    if (op.dx) back_by_weight(op.x, chunks, targets / chunks, op.weight);
+    if (op.weight) by_weight(forward_unit(op.x, op.weight), chunks, targets / chunks, op.weight);
+    if (op.weight && op.dx) back_by_weight(op.x, chunks, targets / chunks, op.weight);
     into_gradient(floating_unit(op.x, op.weight), chunks, targets / chunks, op.dweight);
     sending(op.group, 16 * targets * (op.group.size() - 1), static_cast<int>(chunks));
-    work_.back().bytes = 3 * targets * real(op.weight.rows()) * sizeof(float);
+    work_.back().bytes = 3 * targets * real(op.vocabulary()) * sizeof(float);
   }
 
   void operator()(const op::Attention& op) { in_tiles(op.q, op.spec, 4, 4); }
@@ -215,8 +223,8 @@ std::vector<size_t> head_scratch(const op::HeadLoss& op, const Expected& expecte
   const int64_t chunks = cpu::ceil_div(std::max<int64_t>(op.x.rows(), 1), cpu::kHeadChunkRows);
   const int64_t rows = expected.target_share < 1 ? std::min(op.x.rows(), cpu::kHeadChunkRows)
                                                  : cpu::ceil_div(op.x.rows(), chunks);
-  const size_t logits = rows * op.weight.rows();
-  const bool has_copy = op.x.dtype() == DType::bf16 && (op.dx || op.dweight);
+  const size_t logits = rows * op.vocabulary();
+  const bool has_copy = op.x.dtype() == DType::bf16 && (op.dx || op.dweight || op.dextra);
   return {byte_size_of(op.x.dtype(), {rows, op.x.columns()}), 4 * logits, has_copy ? 2 * logits : 0,
           rounded_input_bytes(rows, op.x.columns(), op.weight)};
 }

@@ -18,7 +18,7 @@ void check_rows(const Tensor& ids, const Tensor& table) {
 }
 
 void check_targets(const op::HeadLoss& op) {
-  const int64_t vocabulary = op.weight.rows();
+  const int64_t vocabulary = op.vocabulary();
   for (const int32_t target : known_ids(op.targets)) {
     if (target >= vocabulary) fail("head_loss: target {} is outside a vocabulary of {}", target, vocabulary);
   }

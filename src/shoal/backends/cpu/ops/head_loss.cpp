@@ -11,12 +11,14 @@
 namespace shoal::cpu {
 namespace {
 
+bool wants_gradients(const op::HeadLoss& op) { return op.dx || op.dweight || op.dextra; }
+
 std::vector<int64_t> rows_with_targets(const op::HeadLoss& op) {
   std::vector<int64_t> rows;
   for (int64_t row = 0; row < op.targets.size(); ++row) {
     const int32_t target = data<int32_t>(op.targets)[row];
-    if (op.group.index() + 1 == op.group.size() && target >= op.first_row + op.weight.rows())
-      fail("head_loss: target {} is outside a vocabulary of {}", target, op.first_row + op.weight.rows());
+    if (op.group.index() + 1 == op.group.size() && target >= op.first_row + op.vocabulary())
+      fail("head_loss: target {} is outside a vocabulary of {}", target, op.first_row + op.vocabulary());
     if (target >= 0) rows.push_back(row);
   }
   return rows;
@@ -33,20 +35,20 @@ struct RowSummary {
 // Negative if the target is another member's.
 int64_t own_target(const op::HeadLoss& op, int64_t row) {
   const int64_t target = data<int32_t>(op.targets)[row] - op.first_row;
-  return target < op.weight.rows() ? target : -1;
+  return target < op.vocabulary() ? target : -1;
 }
 
 // If gradients are wanted, leaves exp(logit - maximum) in place of the logits.
 RowSummary summarize_row(const Kernels& kernels, const op::HeadLoss& op, int64_t row, float* logits) {
   const int64_t target = own_target(op, row);
-  RowSummary summary{kernels.max(logits, op.weight.rows())};
+  RowSummary summary{kernels.max(logits, op.vocabulary())};
   if (target >= 0) {
     summary.target_logit = logits[target];
     summary.is_first_largest = logits[target] == summary.maximum &&
                                std::find(logits, logits + target, summary.maximum) == logits + target;
   }
-  summary.sum = kernels.exp_sum(logits, summary.maximum, op.dx || op.dweight ? f32_at(logits) : Floats{},
-                                op.weight.rows());
+  summary.sum = kernels.exp_sum(logits, summary.maximum, wants_gradients(op) ? f32_at(logits) : Floats{},
+                                op.vocabulary());
   return summary;
 }
 
@@ -67,7 +69,7 @@ void score_row(const Kernels& kernels, const op::HeadLoss& op, int64_t row,
   const float rescale = std::exp(summaries[op.group.index()].maximum - best.maximum);
   const int64_t target = own_target(op, row);
   const float at_target = target >= 0 ? exponentials[target] * rescale - sum : 0;
-  kernels.scale_add(weight * rescale / sum, f32_at(exponentials), {}, dlogits, op.weight.rows());
+  kernels.scale_add(weight * rescale / sum, f32_at(exponentials), {}, dlogits, op.vocabulary());
   if (target >= 0) kernels.scale_add(weight / sum, f32_at(&at_target), {}, dlogits + target, 1);
 }
 
@@ -95,29 +97,53 @@ void score_rows(Device& device, const op::HeadLoss& op, std::span<const int64_t>
   });
 }
 
+// Calls body(row of the chunk, token, place in op.extra) for each of the extra logits.
+template <class Body>
+void for_each_extra(Device& device, const op::HeadLoss& op, std::span<const int64_t> rows, const Body& body) {
+  const int32_t* ids = data<int32_t>(op.extra_ids);
+  const int64_t count = op.extra_ids.size();
+  device.for_each_row(std::ssize(rows), count, [&](int64_t row) {
+    for (int64_t i = 0; i < count; ++i) {
+      if (ids[i] >= 0) body(row, ids[i], rows[row] * count + i);
+    }
+  });
+}
+
 void score_chunk(Device& device, const op::HeadLoss& op, std::span<const int64_t> rows) {
   const Kernels& kernels = device.kernels();
   const int64_t count = std::ssize(rows);
   const int64_t width = op.x.columns();
-  const int64_t vocabulary = op.weight.rows();
+  const int64_t vocabulary = op.vocabulary();
   // An odd number of cache lines in a row keeps a tile's rows off the same cache sets.
   const int64_t stride = (ceil_div(vocabulary, 32) | 1) * 32;
-  const Tensor x = device.empty(op.x.dtype(), {count, width});
   const Tensor logits = device.empty(DType::f32, {count, stride + 16});
+  const Tensor x = op.weight ? device.empty(op.x.dtype(), {count, width}) : logits;
   Tensor dlogits;
-  if (op.dx || op.dweight)
+  if (wants_gradients(op))
     dlogits = x.dtype() == DType::f32 ? logits : device.empty(x.dtype(), {count, stride});
 
   device.for_each_row(count, width, [&](int64_t i) {
     kernels.scale_add(1, matrix(op.x).at(rows[i]), {}, matrix(x).at(i), width);
   });
-  multiply_by_weight(device,
-                     {.rows = count,
-                      .columns = vocabulary,
-                      .term = {matrix(x), matrix(op.weight).transposed(), width},
-                      .out = matrix(logits)},
-                     op.weight);
+  if (op.weight) {
+    multiply_by_weight(device,
+                       {.rows = count,
+                        .columns = vocabulary,
+                        .term = {matrix(x), matrix(op.weight).transposed(), width},
+                        .out = matrix(logits)},
+                       op.weight);
+  }
+  if (op.extra) {
+    for_each_extra(device, op, rows, [&](int64_t row, int32_t token, int64_t place) {
+      data<float>(logits)[row * logits.columns() + token] += data<float>(op.extra)[place];
+    });
+  }
   score_rows(device, op, rows, logits, dlogits);
+  if (op.dextra) {
+    for_each_extra(device, op, rows, [&](int64_t row, int32_t token, int64_t place) {
+      kernels.scale_add(1, matrix(dlogits).at(row, token), {}, floats(op.dextra) + place, 1);
+    });
+  }
   if (op.dweight) {
     device.multiply({.rows = vocabulary,
                      .columns = width,
@@ -125,13 +151,15 @@ void score_chunk(Device& device, const op::HeadLoss& op, std::span<const int64_t
                      .start = matrix(op.dweight),
                      .out = matrix(op.dweight)});
   }
-  if (op.dx) {
+  if (op.dx && op.weight) {
     multiply_back_by_weight(device,
                             {.rows = count,
                              .columns = width,
                              .term = {matrix(dlogits), matrix(op.weight), vocabulary},
                              .out = matrix(x)},
                             op.weight);
+  }
+  if (op.dx) {
     device.for_each_row(count, width, [&](int64_t i) {
       kernels.scale_add(1, matrix(x).at(i), {}, matrix(op.dx).at(rows[i]), width);
     });
@@ -142,7 +170,7 @@ void score_chunk(Device& device, const op::HeadLoss& op, std::span<const int64_t
 
 void execute(Device& device, const op::HeadLoss& op) {
   const std::vector<int64_t> rows = rows_with_targets(op);
-  for (const Tensor& output : {op.losses, op.correct, op.dx}) {
+  for (const Tensor& output : {op.losses, op.correct, op.dx, op.dextra}) {
     if (output) device.zero(floats(output), output.size());
   }
   const int64_t count = std::ssize(rows);
