@@ -156,8 +156,8 @@ TEST(ReplyFormatTest, PublishedTemplates) {
     SCOPED_TRACE(name);
     const TextCodec codec = TextCodec::load(
         folder.path(), {.template_text = read_file(test::shared_data() / "templates" / (name + ".jinja"))});
-    const ToolSupport support = find_tool_support(codec);
-    EXPECT_EQ(support.style, style);
+
+    EXPECT_EQ(find_tool_style(codec), style);
     if (style == ToolStyle::kNone) continue;
     const std::string answer =
         codec.render(answered, tools, false).substr(codec.render(question, tools, true).size());
@@ -170,7 +170,7 @@ TEST(ReplyFormatTest, ATemplateMayAskForCallsThatItCannotWrite) {
   const test::TempDir folder;
   folder.write("tokenizer.json", test::byte_level_tokenizer().json());
   const auto style_of = [&](const char* text) {
-    return find_tool_support(TextCodec::load(folder.path(), {.template_text = text})).style;
+    return find_tool_style(TextCodec::load(folder.path(), {.template_text = text}));
   };
   EXPECT_EQ(style_of("{{ tools | tojson }} Use <tool_call>."), ToolStyle::kHermes);
   EXPECT_EQ(style_of("{{ tools | tojson }}"), ToolStyle::kNone);

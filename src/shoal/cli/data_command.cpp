@@ -18,8 +18,15 @@ Json preview_json(const DataPreview& preview) {
   for (const ShownRow& row : preview.rows)
     rows.push_back({{"input_ids", row.input_ids}, {"labels", row.labels}});
   const DataCounts& counts = preview.counts;
-  return {{"examples", counts.examples},   {"tokens", counts.tokens},   {"targets", counts.targets},
-          {"truncated", counts.truncated}, {"dropped", counts.dropped}, {"bad_rows", counts.bad_rows},
+  return {{"kind", preview.kind},
+          {"unused_columns", preview.unused_columns},
+          {"examples", counts.examples},
+          {"tokens", counts.tokens},
+          {"targets", counts.targets},
+          {"truncated", counts.truncated},
+          {"dropped", counts.dropped},
+          {"bad_rows", counts.bad_rows},
+          {"labelled_bad", counts.labelled_bad},
           {"rows", std::move(rows)}};
 }
 
@@ -82,10 +89,13 @@ int data_command(const Arguments& arguments, Console& console) {
   }
   const DataCounts& counts = preview.counts;
   out.write(fmt::format(
-      "{} examples, {} tokens, {} targets; {} truncated, {} dropped{}\n", with_commas(counts.examples),
+      "{} examples, {} tokens, {} targets; {} truncated, {} dropped{}{}\n", with_commas(counts.examples),
       with_commas(counts.tokens), with_commas(counts.targets), with_commas(counts.truncated),
       with_commas(counts.dropped),
-      counts.bad_rows > 0 ? fmt::format(", {} bad rows skipped", with_commas(counts.bad_rows)) : ""));
+      counts.bad_rows > 0 ? fmt::format(", {} bad rows skipped", with_commas(counts.bad_rows)) : "",
+      counts.labelled_bad > 0
+          ? fmt::format(", {} labelled bad and left out", with_commas(counts.labelled_bad))
+          : ""));
   return 0;
 }
 

@@ -11,8 +11,7 @@ namespace shoal::openai {
 // Usable from many threads at once.
 class ChatReader {
  public:
-  explicit ChatReader(const Served& served)
-      : served_(served), style_(find_tool_support(served.codec).style) {}
+  explicit ChatReader(const Served& served) : served_(served), style_(find_tool_style(served.codec)) {}
 
   Job read(Parameters& parameters) const;
 

@@ -44,18 +44,15 @@ std::string_view call_opener(ToolStyle style) {
   return style == ToolStyle::kMistral ? kMistralOpen : "";
 }
 
-ToolSupport find_tool_support(const TextCodec& codec) {
-  const std::string prompt = render_probe(codec, kProbeQuestion, true);
+ToolStyle find_tool_style(const TextCodec& codec) {
   const std::string answered = render_probe(codec, kProbeCall, false);
-  const size_t name = answered.find("probe_call");
-  ToolSupport support{.renders_tools = prompt.find("probe_tool") != std::string::npos,
-                      .renders_calls = name != std::string::npos};
-  if (support.renders_calls) {
-    support.style = style_that_reads(answered, name);
-  } else if (support.renders_tools && prompt.find(kHermesOpen) != std::string::npos) {
-    support.style = ToolStyle::kHermes;  // SmolLM3's asks for calls, and expects them back as content
-  }
-  return support;
+  if (const size_t name = answered.find("probe_call"); name != std::string::npos)
+    return style_that_reads(answered, name);
+  // SmolLM3's asks for calls, and expects them back as content.
+  const std::string prompt = render_probe(codec, kProbeQuestion, true);
+  const bool asks =
+      prompt.find("probe_tool") != std::string::npos && prompt.find(kHermesOpen) != std::string::npos;
+  return asks ? ToolStyle::kHermes : ToolStyle::kNone;
 }
 
 Reasoning find_reasoning(const Tokenizer& tokenizer, std::string_view prompt) {

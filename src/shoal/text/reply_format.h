@@ -32,15 +32,8 @@ constexpr size_t kCallIdSize = 9;
 // The marker before a call; "" for kNone.
 std::string_view call_opener(ToolStyle style);
 
-struct ToolSupport {
-  bool renders_tools = false;  // whether the model gets to see a request's `tools`
-  bool renders_calls = false;  // whether an answer's `tool_calls` are written, in whatever style
-  ToolStyle style = ToolStyle::kNone;
-};
-
-// Renders a few probe conversations, so call it once for a model. No template, or a broken one, supports
-// nothing.
-ToolSupport find_tool_support(const TextCodec& codec);
+// Renders a few probe conversations, so call it once for a model. kNone with no template, or a broken one.
+ToolStyle find_tool_style(const TextCodec& codec);
 
 // For the reply to `prompt`, the rendered text; only its end matters. A model thinks if <think> is one of its
 // tokens, unless the prompt ends with a closed block, as Qwen3's does with `enable_thinking` off.

@@ -29,10 +29,5 @@ Tune tune_of_run(const RunPaths& run, bool may_fetch, Reporter& reporter);
 // a whole model in the first of the specs' type, f16 and f32 that keeps the tune; the reporter is told which.
 void write_model(FileSystem& files, const Path& folder, const RunPaths& run, std::vector<TensorSpec> specs,
                  const TensorSource& source, Reporter& reporter);
-inline void write_model(FileSystem& files, const Path& folder, const Path& model_files,
-                        const std::vector<TensorSpec>& specs, const TensorSource& source) {
-  Reporter silent;
-  write_model(files, folder, {model_files.parent_path()}, specs, source, silent);
-}
 
 }  // namespace shoal

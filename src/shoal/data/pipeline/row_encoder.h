@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "shoal/data/options.h"
-#include "shoal/data/pipeline/row_kinds.h"
+#include "shoal/data/rows/row.h"
 
 namespace shoal {
 
@@ -34,9 +34,6 @@ struct Piece {
   // A conversation's turns may end in an EOS, which must not hide a question from its answer.
   bool is_conversation = false;
   std::vector<std::string> notes;  // see RowSurvey
-  // The row has these, and the chat template does not write them.
-  bool omits_calls = false;
-  bool omits_tools = false;
 };
 
 // Usable from many threads at once.

@@ -91,6 +91,17 @@ void refuse_blank_answers(const Json& messages) {
   }
 }
 
+// A conversation may open with an answer, as a greeting, but not with a question that says nothing.
+void refuse_blank_question(const Json& messages) {
+  bool is_asked = false;
+  for (const Json& message : messages) {
+    if (message["role"] == "assistant") break;
+    if (!strip_blanks(chat::text_of(message)).empty()) return;
+    is_asked |= message["role"] == "user";
+  }
+  if (is_asked) fail_input("the prompt is blank, so the answer would be learnt as the answer to nothing");
+}
+
 // People end answers with the EOS by habit, and the template writes its own.
 std::string without_end_token(std::string answer, const TextCodec& codec) {
   const std::string_view trimmed = std::string_view(answer).substr(0, answer.find_last_not_of(" \n") + 1);
@@ -131,7 +142,10 @@ class RowReader::Exchange {
     }
     Json messages = conversation(std::move(history));
     add_system(system, messages);
-    if (purpose_.needs_answer && !row_.is_labelled_bad) refuse_blank_answers(messages);
+    if (purpose_.needs_answer && !row_.is_labelled_bad) {
+      refuse_blank_answers(messages);
+      refuse_blank_question(messages);
+    }
     row_.content = ChatRow{std::make_shared<const Json>(std::move(messages)),
                            std::make_shared<const Json>(std::move(tools)),
                            read_template_args(cells_.use("chat_template_kwargs"))};

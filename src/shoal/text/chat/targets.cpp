@@ -102,7 +102,8 @@ std::vector<TokenId> closing_tokens(const Tokenizer& tokenizer, const jinja::Tex
   std::vector<TokenId> closing;
   for (size_t i = first_token_from(tokenizer, encoding, text.foreign().back().end);; ++i) {
     i = after_blank_tokens(tokenizer, encoding.ids, i);
-    if (i == encoding.ids.size() || std::ranges::count(tokenizer.added_tokens(), encoding.ids[i], &AddedToken::id) == 0)
+    if (i == encoding.ids.size() ||
+        std::ranges::count(tokenizer.added_tokens(), encoding.ids[i], &AddedToken::id) == 0)
       return closing;
     closing.push_back(encoding.ids[i]);
   }

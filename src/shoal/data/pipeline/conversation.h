@@ -1,4 +1,0 @@
-// Moved to base/json_members.h.
-#pragma once
-
-#include "shoal/base/json_members.h"
