@@ -58,19 +58,21 @@ TEST(Encodings, TheFlagLeavesUtf8AndMarkedFilesAlone) {
   EXPECT_INPUT_ERROR(read_saved("d.csv", ascii + "\xbf\n"), "--encoding");
 }
 
-TEST(Encodings, AStrayByteInUtf8IsABadRowWithOrWithoutTheFlag) {
-  for (const char* flag : {"", "cp1252"}) {
-    const FileContents read = read_saved("d.csv", "text\ncaf\xe9\ncafé\nok\n", {.encoding = flag});
+TEST(Encodings, AStrayByteIsABadRowOnceTheEncodingIsNamed) {
+  const std::string bytes = "text\ncaf\xe9\ncafé\nok\n";
+  EXPECT_INPUT_ERROR(read_saved("d.csv", bytes), "d.csv:2: the text is not valid UTF-8 (byte 0xe9)");
+  for (const FileContents& read :
+       {read_saved("d.csv", bytes, {.encoding = "UTF-8"}), read_saved("d.csv", "\ufeff" + bytes)}) {
     EXPECT_EQ(read.rows, (Lines{text_row("café"), text_row("ok")}));
     ASSERT_EQ(read.bad_rows.size(), 1);
-    EXPECT_TRUE(read.bad_rows[0].starts_with("d.csv:2: the text is not valid UTF-8 (byte 0xe9)"));
+    EXPECT_TRUE(read.bad_rows[0].starts_with("d.csv:2: the text is not valid UTF-8"));
   }
 }
 
 TEST(Encodings, AWrongFlagIsRefused) {
   for (const char* flag : {"ascii", "utf-8", "cp1252"}) {
-    EXPECT_INPUT_ERROR(read_saved("d.csv", "text\nok\na\x81\n", {.encoding = flag}),
-                       fmt::format("d.csv:3: the text is not valid {}; check --encoding", flag));
+    EXPECT_EQ(read_saved("d.csv", "text\nok\na\x81\n", {.encoding = flag}).bad_rows,
+              Lines{fmt::format("d.csv:3: the text is not valid {}; check --encoding", flag)});
   }
   for (const char* flag : {"klingon", "ascii//IGNORE", " "})
     EXPECT_INPUT_ERROR(read_saved("d.csv", "text\nok\n", {.encoding = flag}), "is no encoding known here");

@@ -28,11 +28,6 @@ size_t skip_ascii(std::string_view bytes, size_t at) {
   return at;
 }
 
-size_t plain_ascii_length(std::string_view bytes) {
-  const std::string_view ascii = bytes.substr(0, skip_ascii(bytes, 0));
-  return std::min({ascii.size(), ascii.find('\0'), ascii.find("\x1b$")});
-}
-
 class ConvertedBytes final : public ByteSource {
  public:
   ConvertedBytes(ByteInput input, const TextEncoding& encoding, std::string name)
@@ -85,22 +80,16 @@ size_t find_invalid_utf8(std::string_view bytes) {
   return std::string_view::npos;
 }
 
-std::optional<bool> is_utf8(std::string_view bytes) {
-  int64_t characters = 0;
-  int64_t strays = 0;
-  for (size_t at = 0; at < bytes.size();) {
-    const size_t length = utf8_sequence_length(bytes.substr(at));
-    characters += length > 1 ? 1 : 0;
-    strays += length == 0 || bytes[at] == '\0' || bytes.substr(at).starts_with("\x1b$") ? 1 : 0;
-    at += std::max<size_t>(length, 1);
-  }
-  return characters + strays == 0 ? std::nullopt : std::optional(strays <= characters);
-}
-
 bool is_utf8_file(const Path& path) {
   ByteInput input = decompressed(open_stored_bytes(path), data_file_name(path));
-  while (const size_t ascii = plain_ascii_length(input.peek(kEncodingWindowBytes))) input.consume(ascii);
-  return is_utf8(input.peek(kEncodingWindowBytes)).value_or(true);
+  while (true) {
+    const std::string_view window = input.peek(kEncodingWindowBytes);
+    // A character that the window's end cuts is at the start of the next.
+    const size_t valid =
+        std::min({window.size(), find_invalid_utf8(window), window.find('\0'), window.find("\x1b$")});
+    if (valid == 0) return window.empty();
+    input.consume(valid);
+  }
 }
 
 bool is_single_byte(const std::string& encoding) {

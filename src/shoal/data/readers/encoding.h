@@ -1,7 +1,6 @@
 // Which files --encoding is for, and converting a file as it is read.
 #pragma once
 
-#include <optional>
 #include <string>
 #include <string_view>
 
@@ -13,11 +12,7 @@ namespace shoal {
 // The offset of the first byte that is not UTF-8, or npos.
 size_t find_invalid_utf8(std::string_view bytes);
 
-// Whether the bytes are UTF-8 but for stray bytes, of which there are no more than characters beyond ASCII.
-// Nothing if they are all ASCII. Zero bytes and ISO 2022's escapes are stray, as other encodings use them.
-std::optional<bool> is_utf8(std::string_view bytes);
-
-// The same of a file, going by the stretch that starts where plain ASCII ends. A file of ASCII is UTF-8.
+// Whether all of it is. A zero byte or an escape of ISO 2022 is not, as other encodings are known by them.
 bool is_utf8_file(const Path& path);
 
 // Whether each byte is a character of its own and ASCII means itself, so that rows can be found unconverted.

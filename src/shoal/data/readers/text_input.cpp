@@ -12,16 +12,15 @@ size_t first_line_length(std::string_view text) {
   return std::min(line.find('\r'), line.size());
 }
 
-TextInput::TextInput(ByteInput bytes, Path path, const std::string& encoding, Reporter& reporter)
-    : bytes_(std::move(bytes)), path_(std::move(path)), name_(data_file_name(path_)), reporter_(&reporter) {
-  starts_as_utf8_ = !can_reread({path_}) && is_utf8(peek(kHeadBytes)).value_or(false);
+TextInput::TextInput(ByteInput bytes, const Path& path, const std::string& encoding, Reporter& reporter)
+    : bytes_(std::move(bytes)), name_(data_file_name(path)), reporter_(&reporter) {
   if (const std::optional<TextEncoding> marked = marked_encoding(peek(4))) {
     encoding_ = marked->name;
-    certain_ = true;
+    named_by_ = NamedBy::mark;
     if (marked->unit_bytes > 1) bytes_ = converted_to_utf8(std::move(bytes_), *marked, name_);
-  } else if (!encoding.empty() && !holds_utf8()) {
+  } else if (!encoding.empty() && !(can_reread({path}) && is_utf8_file(path))) {
     encoding_ = encoding;
-    by_flag_ = true;
+    named_by_ = NamedBy::flag;
     if (is_single_byte(encoding)) {
       single_byte_.emplace(encoding);
     } else {
@@ -31,8 +30,6 @@ TextInput::TextInput(ByteInput bytes, Path path, const std::string& encoding, Re
   while (peek(kUtf8ByteOrderMark.size()) == kUtf8ByteOrderMark) bytes_.consume(kUtf8ByteOrderMark.size());
   start_ = bytes_.offset();
 }
-
-bool TextInput::holds_utf8() const { return can_reread({path_}) ? is_utf8_file(path_) : starts_as_utf8_; }
 
 void TextInput::consume(std::string_view raw) {
   const bool ends_in_return = raw.ends_with('\r');
@@ -60,13 +57,15 @@ size_t TextInput::find_undecodable(std::string_view raw) {
 void TextInput::check(std::string_view raw, uint64_t line) {
   const size_t invalid = find_undecodable(raw);
   if (invalid == std::string_view::npos) return;
-  std::string fault = fmt::format("{}: the text is not valid {}",
-                                  place(line + count_line_ends(raw.substr(0, invalid))), encoding_);
-  if (by_flag_) fail_input("{}; check --encoding", fault);
-  if (encoding_ == "UTF-8") fault += fmt::format(" (byte 0x{:02x})", static_cast<uint8_t>(raw[invalid]));
-  certain_ = certain_ || holds_utf8();
-  if (certain_) throw BadRow(fault + ", though the text around it is, so --encoding does not apply");
-  fail_input("{}; name the file's encoding, as in --encoding windows-1252, or save it as UTF-8", fault);
+  const std::string fault = fmt::format("{}: the text is not valid {}",
+                                        place(line + count_line_ends(raw.substr(0, invalid))), encoding_);
+  if (named_by_ == NamedBy::mark) throw BadRow(fault);
+  if (named_by_ == NamedBy::flag) throw BadRow(fault + "; check --encoding");
+  fail_input(
+      "{} (byte 0x{:02x}); name the file's encoding, as in --encoding windows-1252, or save it as UTF-8. If "
+      "it is "
+      "UTF-8 but for a few bytes, --encoding utf-8 --skip-bad-rows leaves their rows out",
+      fault, static_cast<uint8_t>(raw[invalid]));
 }
 
 std::string TextInput::decode(std::string_view raw) {

@@ -26,7 +26,7 @@ class TextInput {
   static constexpr size_t kLongRowBytes = size_t{256} << 10;
 
   // `bytes` are those of `path`, decompressed. `encoding` is what --encoding says, if anything.
-  TextInput(ByteInput bytes, Path path, const std::string& encoding, Reporter& reporter);
+  TextInput(ByteInput bytes, const Path& path, const std::string& encoding, Reporter& reporter);
 
   std::string_view peek(size_t count) { return bytes_.peek(count); }
   // Takes the start of what peek returned.
@@ -48,8 +48,8 @@ class TextInput {
     }
   }
 
-  // Throws unless `raw`, which starts in `line`, can be decoded: BadRow for a stray byte, and InputError if
-  // the file is in another encoding, where skipping would lose every row with an accent.
+  // Throws unless `raw`, which starts in `line`, can be decoded: BadRow if a mark or the flag has named the
+  // encoding, and else InputError, since skipping could lose every row with an accent.
   void check(std::string_view raw, uint64_t line);
   // Checked bytes, as UTF-8 with LF line ends.
   std::string decode(std::string_view raw);
@@ -66,20 +66,17 @@ class TextInput {
   Reporter& reporter() const { return *reporter_; }
 
  private:
-  // A pipe cannot be read ahead, so its start must tell; ASCII there leaves it to --encoding.
-  bool holds_utf8() const;
+  enum class NamedBy : uint8_t { nothing, mark, flag };
+
   size_t find_undecodable(std::string_view raw);
 
   ByteInput bytes_;
-  Path path_;
   std::string name_;
   Reporter* reporter_;
   uint64_t start_ = 0;
   uint64_t lines_passed_ = 0;
-  bool starts_as_utf8_ = false;
   std::string encoding_ = "UTF-8";
-  bool by_flag_ = false;
-  bool certain_ = false;  // of the encoding, so that what does not fit it is a stray byte
+  NamedBy named_by_ = NamedBy::nothing;
   std::optional<TextDecoder> single_byte_;
 };
 

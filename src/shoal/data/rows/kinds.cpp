@@ -13,12 +13,12 @@
 namespace shoal {
 namespace {
 
-constexpr ColumnNames kChatColumns = {"messages", "conversations"};
-constexpr ColumnNames kPromptColumns = {"prompt", "instruction", "question"};
-constexpr ColumnNames kAnswerColumns = {"completion", "output", "response", "answer"};
+const ColumnNames kChatColumns = {"messages", "conversations"};
+const ColumnNames kPromptColumns = {"prompt", "instruction", "question"};
+const ColumnNames kAnswerColumns = {"completion", "output", "response", "answer"};
 // Beside `text`, these suggest a task rather than a corpus.
-constexpr ColumnNames kLabelColumns = {"label_text", "label",     "labels",  "class",      "intent",
-                                       "target",     "sentiment", "summary", "translation"};
+const ColumnNames kLabelColumns = {"label_text", "label",     "labels",  "class",      "intent",
+                                   "target",     "sentiment", "summary", "translation"};
 
 struct UsualPair {
   std::string_view kind;

@@ -9,8 +9,8 @@
 namespace shoal {
 namespace {
 
-constexpr ColumnNames kPassageColumns = {"context", "contexts", "passage", "paragraph", "article"};
-constexpr ColumnNames kChoiceColumns = {"choices", "options"};
+const ColumnNames kPassageColumns = {"context", "contexts", "passage", "paragraph", "article"};
+const ColumnNames kChoiceColumns = {"choices", "options"};
 
 std::string cell_text(const Json& cell) {
   return cell.is_string() ? cell.get<std::string>() : dump_json(cell);

@@ -327,9 +327,9 @@ std::string RowReader::standard_line(const Json& columns) const {
   }
   std::vector<std::string> names = row.reading.used_columns;
   // A stored run is resumed only if this line is the same, so the order of these is fixed.
-  static constexpr ColumnNames kOrder = {"messages", "conversations", "prompt",    "instruction",
-                                         "question", "completion",    "output",    "answer",
-                                         "system",   "tools",         "functions", "input"};
+  static const ColumnNames kOrder = {"messages", "conversations", "prompt",    "instruction",
+                                     "question", "completion",    "output",    "answer",
+                                     "system",   "tools",         "functions", "input"};
   std::ranges::stable_sort(names, {},
                            [&](const std::string& name) { return std::ranges::find(kOrder, name); });
   const bool is_text = row.reading.kind == "text";
