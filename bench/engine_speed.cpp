@@ -4,9 +4,9 @@
 
 #include <span>
 
-#include "shoal/api/serving_job.h"
 #include "shoal/base/hash.h"
 #include "shoal/base/stopwatch.h"
+#include "shoal/jobs/serving_job.h"
 
 namespace shoal {
 namespace {

@@ -5,8 +5,8 @@ include(GNUInstallDirs)
 find_package(fmt REQUIRED)
 
 # These folders have public functions that nothing else in the library calls.
-add_library(shoal_shared SHARED $<TARGET_OBJECTS:shoal_api> $<TARGET_OBJECTS:shoal_parallel>
-  $<TARGET_OBJECTS:shoal_tensor> $<TARGET_OBJECTS:shoal_base>)
+add_library(shoal_shared SHARED $<TARGET_OBJECTS:shoal_api> $<TARGET_OBJECTS:shoal_recipe>
+  $<TARGET_OBJECTS:shoal_parallel> $<TARGET_OBJECTS:shoal_tensor> $<TARGET_OBJECTS:shoal_base>)
 target_link_libraries(shoal_shared PRIVATE shoal_api PUBLIC fmt::fmt)
 target_compile_features(shoal_shared PUBLIC cxx_std_20)
 set_target_properties(shoal_shared PROPERTIES OUTPUT_NAME shoal EXPORT_NAME shoal LINKER_LANGUAGE CXX

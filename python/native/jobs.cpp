@@ -1,6 +1,6 @@
 // Recipes, their providers of rows, and the jobs other than training.
 #include "bindings.h"
-#include "shoal/api/setting_needs.h"
+#include "shoal/recipe/setting_needs.h"
 
 namespace shoal::python {
 namespace {

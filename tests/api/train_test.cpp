@@ -1,8 +1,8 @@
 // Whole runs of train() on a file system that goes wrong.
-#include "shoal/api/train.h"
+#include "shoal/jobs/train.h"
 
 #include "shoal/api/training_run.h"
-#include "shoal/train/checkpoint.h"
+#include "shoal/checkpoints/checkpoint.h"
 #include "shoal/train/metrics.h"
 #include "support/errors.h"
 #include "support/faulty_files.h"

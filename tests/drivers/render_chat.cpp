@@ -8,8 +8,8 @@
 #include <iostream>
 
 #include "shoal/base/json.h"
-#include "shoal/text/jinja/from_json.h"
-#include "shoal/text/jinja/template.h"
+#include "shoal/jinja/from_json.h"
+#include "shoal/jinja/template.h"
 #include "shoal/text/text_codec.h"
 
 namespace shoal {

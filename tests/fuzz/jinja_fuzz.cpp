@@ -1,7 +1,7 @@
 #include <cstdlib>
 
-#include "shoal/text/jinja/from_json.h"
-#include "shoal/text/jinja/template.h"
+#include "shoal/jinja/from_json.h"
+#include "shoal/jinja/template.h"
 
 namespace {
 

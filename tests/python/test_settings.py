@@ -1,4 +1,4 @@
-"""A setting is honoured or refused. tests/api/setting_needs_test.cpp goes through what each one needs."""
+"""A setting is honoured or refused. tests/recipe/setting_needs_test.cpp goes through what each one needs."""
 
 import json
 import logging

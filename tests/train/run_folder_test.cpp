@@ -1,4 +1,4 @@
-#include "shoal/train/run_folder.h"
+#include "shoal/checkpoints/run_folder.h"
 
 #include <unistd.h>
 

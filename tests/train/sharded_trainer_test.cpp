@@ -4,9 +4,9 @@
 #include <future>
 
 #include "shoal/backends/cpu/cpu_backend.h"
+#include "shoal/checkpoints/checkpoint.h"
 #include "shoal/eval/evaluator.h"
 #include "shoal/nn/lora.h"
-#include "shoal/train/checkpoint.h"
 #include "shoal/train/trainer.h"
 #include "support/errors.h"
 #include "support/tiny_config.h"
@@ -208,7 +208,7 @@ TEST(ShardedTrainer, SpecsMayBeOverridden) {
 TEST(ShardedTrainer, WhatCannotRunIsRefusedByName) {
   const auto try_layout = [](const Layout& layout) {
     Model model(tiny_config(kDenseJob.family, kDenseJob.config));
-    holdings_of(model, settled_layout(layout, model.config()), 0);
+    rank_shards(model, settled_layout(layout, model.config()), 0);
   };
   EXPECT_INPUT_ERROR(try_layout(layout_on("model=7")), "the sizes that work are 1 to 6");
   EXPECT_INPUT_ERROR(try_layout(layout_on("expert=2")), "has no experts");
@@ -229,8 +229,8 @@ TEST(ShardedTrainer, InBf16WithTheLeanOptimiser) {
   EXPECT_NEAR(train_on(job, layout_on("fsdp=2,seq=2,model=3")).scores.loss(), alone, 0.002 * alone);
 }
 
-TEST(Keeping, RecomputationAndOffloadChangeNoBit) {
-  const std::vector<KeepingRules> all_rules = {
+TEST(ActivationPolicy, RecomputationAndOffloadChangeNoBit) {
+  const std::vector<ActivationRules> all_rules = {
       {{"full"}},
       {{"light"}},
       {{}, {"all"}},
@@ -239,19 +239,19 @@ TEST(Keeping, RecomputationAndOffloadChangeNoBit) {
   for (auto [job, mesh] : {std::pair(kDenseJob, ""), std::pair(with_lora(mixture_job()), ""),
                            std::pair(mixture_job(), "pipeline=2,expert=2,fsdp=2,model=2")}) {
     const Outcome kept = train_on(job, layout_on(mesh));
-    for (const KeepingRules& rules : all_rules) {
+    for (const ActivationRules& rules : all_rules) {
       job.settings.keeping = rules;
       expect_same(train_on(job, layout_on(mesh)), kept, 0);
     }
   }
 }
 
-TEST(Keeping, BadRulesAreRefused) {
+TEST(ActivationPolicy, BadRulesAreRefused) {
   const Model model(tiny_config("llama", ""));
-  EXPECT_INPUT_ERROR(plan_keeping(model, {{"most"}}), "off, light or full");
-  EXPECT_INPUT_ERROR(plan_keeping(model, {{"layers.7=full"}}),
+  EXPECT_INPUT_ERROR(plan_activations(model, {{"most"}}), "off, light or full");
+  EXPECT_INPUT_ERROR(plan_activations(model, {{"layers.7=full"}}),
                      "like model.layers.0, model.layers.0.self_attn");
-  EXPECT_INPUT_ERROR(plan_keeping(model, {{}, {"ffn"}}), "--offload: 'ffn' names no module");
+  EXPECT_INPUT_ERROR(plan_activations(model, {{}, {"ffn"}}), "--offload: 'ffn' names no module");
 }
 
 }  // namespace

@@ -1,6 +1,6 @@
 #include "shoal/api/distribute.h"
 
-#include "shoal/api/model_description.h"
+#include "shoal/loading/model_description.h"
 
 namespace shoal {
 namespace {

@@ -3,8 +3,8 @@
 
 #include <functional>
 
-#include "shoal/api/recipe.h"
 #include "shoal/parallel/partition_spec.h"
+#include "shoal/recipe/recipe.h"
 
 namespace shoal {
 

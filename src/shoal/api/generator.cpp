@@ -1,8 +1,8 @@
 #include "shoal/api/generator.h"
 
-#include "shoal/api/serving_job.h"
 #include "shoal/base/json.h"
 #include "shoal/base/stopwatch.h"
+#include "shoal/jobs/serving_job.h"
 #include "shoal/text/tokenizer.h"
 
 namespace shoal {

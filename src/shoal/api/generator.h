@@ -7,8 +7,8 @@
 #include <string_view>
 #include <vector>
 
-#include "shoal/api/ranks/rank_source.h"
 #include "shoal/base/reporter.h"
+#include "shoal/runtime/rank_source.h"
 
 namespace shoal {
 

@@ -1,10 +1,10 @@
 #include "shoal/api/jobs.h"
 
-#include "shoal/api/evaluate.h"
-#include "shoal/api/export.h"
-#include "shoal/api/plan.h"
-#include "shoal/api/setting_needs.h"
 #include "shoal/base/json.h"
+#include "shoal/export/export.h"
+#include "shoal/jobs/evaluate.h"
+#include "shoal/jobs/plan.h"
+#include "shoal/recipe/setting_needs.h"
 
 namespace shoal {
 

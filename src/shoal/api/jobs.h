@@ -1,8 +1,8 @@
 // The jobs that are one call. Each throws InputError if the recipe, the model or the data is at fault.
 #pragma once
 
-#include "shoal/api/recipe.h"
 #include "shoal/base/reporter.h"
+#include "shoal/recipe/recipe.h"
 
 namespace shoal {
 

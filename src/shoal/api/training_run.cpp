@@ -4,10 +4,10 @@
 #include <set>
 #include <thread>
 
-#include "shoal/api/embedding/caller_link.h"
-#include "shoal/api/setting_needs.h"
-#include "shoal/api/train.h"
 #include "shoal/comm/launch/environment.h"
+#include "shoal/hooks/caller_link.h"
+#include "shoal/jobs/train.h"
+#include "shoal/recipe/setting_needs.h"
 
 namespace shoal {
 namespace {

@@ -4,9 +4,9 @@
 
 #include <memory>
 
-#include "shoal/api/auxiliary_loss.h"
-#include "shoal/api/recipe.h"
 #include "shoal/base/reporter.h"
+#include "shoal/hooks/auxiliary_loss.h"
+#include "shoal/recipe/recipe.h"
 #include "shoal/train/step_record.h"
 
 namespace shoal {

@@ -6,9 +6,9 @@
 #include <CLI/Formatter.hpp>
 #include <algorithm>
 
-#include "shoal/api/settings.h"
 #include "shoal/base/error.h"
 #include "shoal/cli/printable.h"
+#include "shoal/recipe/settings.h"
 
 namespace shoal {
 namespace {

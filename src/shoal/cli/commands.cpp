@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <array>
 
-#include "shoal/api/settings.h"
 #include "shoal/base/error.h"
 #include "shoal/base/wording.h"
 #include "shoal/cli/arguments.h"
 #include "shoal/cli/launched.h"
+#include "shoal/recipe/settings.h"
 
 namespace shoal {
 namespace {

@@ -8,11 +8,11 @@
 #include <string_view>
 #include <vector>
 
-#include "shoal/api/plan.h"
-#include "shoal/api/ranks/rank_source.h"
-#include "shoal/api/recipe.h"
-#include "shoal/api/score_files.h"
 #include "shoal/cli/console.h"
+#include "shoal/jobs/plan.h"
+#include "shoal/jobs/score_files.h"
+#include "shoal/recipe/recipe.h"
+#include "shoal/runtime/rank_source.h"
 
 namespace shoal {
 

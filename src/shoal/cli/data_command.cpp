@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <utility>
 
-#include "shoal/api/inspect_data.h"
 #include "shoal/base/error.h"
 #include "shoal/base/json.h"
 #include "shoal/cli/commands.h"
 #include "shoal/cli/printable.h"
+#include "shoal/jobs/inspect_data.h"
 #include "shoal/report/series.h"
 
 namespace shoal {

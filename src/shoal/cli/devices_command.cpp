@@ -1,8 +1,8 @@
-#include "shoal/api/devices.h"
 #include "shoal/base/error.h"
 #include "shoal/base/json.h"
 #include "shoal/base/wording.h"
 #include "shoal/cli/commands.h"
+#include "shoal/runtime/devices.h"
 
 namespace shoal {
 namespace {

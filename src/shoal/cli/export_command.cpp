@@ -1,9 +1,9 @@
-#include "shoal/api/export.h"
 #include "shoal/base/error.h"
 #include "shoal/base/json.h"
 #include "shoal/base/wording.h"
 #include "shoal/cli/commands.h"
 #include "shoal/cli/signals.h"
+#include "shoal/export/export.h"
 
 namespace shoal {
 

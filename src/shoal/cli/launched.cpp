@@ -5,8 +5,8 @@
 #include <condition_variable>
 #include <thread>
 
-#include "shoal/api/launched_rank.h"
 #include "shoal/cli/signals.h"
+#include "shoal/runtime/launched_rank.h"
 
 namespace shoal {
 namespace {

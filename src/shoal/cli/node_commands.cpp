@@ -1,11 +1,11 @@
 #include <algorithm>
 
-#include "shoal/api/cluster/nodes.h"
 #include "shoal/base/error.h"
 #include "shoal/base/json.h"
 #include "shoal/base/wording.h"
 #include "shoal/cli/commands.h"
 #include "shoal/cli/signals.h"
+#include "shoal/elastic/nodes.h"
 
 namespace shoal {
 namespace {

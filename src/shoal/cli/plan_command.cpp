@@ -1,10 +1,10 @@
 #include <fmt/format.h>
 
-#include "shoal/api/plan.h"
 #include "shoal/base/json.h"
 #include "shoal/base/wording.h"
 #include "shoal/cli/commands.h"
 #include "shoal/cli/printable.h"
+#include "shoal/jobs/plan.h"
 #include "shoal/report/series.h"
 
 namespace shoal {

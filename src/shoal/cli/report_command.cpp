@@ -1,7 +1,7 @@
-#include "shoal/api/compare_runs.h"
 #include "shoal/base/error.h"
 #include "shoal/base/json.h"
 #include "shoal/cli/commands.h"
+#include "shoal/jobs/compare_runs.h"
 
 namespace shoal {
 

@@ -1,9 +1,9 @@
 #include "shoal/api/generator.h"
-#include "shoal/api/job_profile.h"
 #include "shoal/base/error.h"
 #include "shoal/base/json.h"
 #include "shoal/cli/commands.h"
 #include "shoal/cli/profile_table.h"
+#include "shoal/runtime/job_profile.h"
 
 namespace shoal {
 namespace {

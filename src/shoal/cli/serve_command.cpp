@@ -1,8 +1,8 @@
-#include "shoal/api/serve.h"
 #include "shoal/base/json.h"
 #include "shoal/base/wording.h"
 #include "shoal/cli/commands.h"
 #include "shoal/cli/signals.h"
+#include "shoal/jobs/serve.h"
 
 namespace shoal {
 

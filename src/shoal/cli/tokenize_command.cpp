@@ -4,9 +4,9 @@
 #include <future>
 #include <utility>
 
-#include "shoal/api/inspect_data.h"
-#include "shoal/api/model_description.h"
 #include "shoal/cli/commands.h"
+#include "shoal/jobs/inspect_data.h"
+#include "shoal/loading/model_description.h"
 
 namespace shoal {
 namespace {

@@ -1,18 +1,18 @@
 #include <algorithm>
 #include <cmath>
 
-#include "shoal/api/job_profile.h"
-#include "shoal/api/train.h"
 #include "shoal/base/error.h"
 #include "shoal/base/json.h"
+#include "shoal/checkpoints/checkpoint.h"
 #include "shoal/cli/commands.h"
 #include "shoal/cli/loss_curve.h"
 #include "shoal/cli/printable.h"
 #include "shoal/cli/profile_table.h"
 #include "shoal/cli/signals.h"
 #include "shoal/cli/wandb_link.h"
+#include "shoal/jobs/train.h"
 #include "shoal/report/series.h"
-#include "shoal/train/checkpoint.h"
+#include "shoal/runtime/job_profile.h"
 
 namespace shoal {
 namespace {

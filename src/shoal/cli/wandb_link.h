@@ -3,8 +3,8 @@
 
 #include <sys/types.h>
 
-#include "shoal/api/training/observer.h"
 #include "shoal/base/reporter.h"
+#include "shoal/jobs/training/observer.h"
 
 namespace shoal {
 

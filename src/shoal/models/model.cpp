@@ -14,7 +14,7 @@ std::string child_path(const std::string& block, const LinearSite& layer) {
 
 Var run_branch(Pass& pass, const Branch& branch, const Var& stream) {
   return pass.run_module(branch.path, stream, [&pass, &branch](const Var& x) {
-    return branch.add(pass, x, pass.wrappers->branch(pass, branch.path, branch.layer, branch.norm(pass, x)));
+    return branch.add(pass, x, pass.hooks->branch(pass, branch.path, branch.layer, branch.norm(pass, x)));
   });
 }
 

@@ -16,7 +16,7 @@ Var rotate(Pass& pass, const RotaryConfig& config, const Var& x) {
 
 Var attend(Pass& pass, int64_t layer, const op::AttentionSpec& spec, const Var& q, const Var& k,
            const Var& v) {
-  return pass.wrappers->attend(pass, layer, spec, q, k, v);
+  return pass.hooks->attend(pass, layer, spec, q, k, v);
 }
 
 }  // namespace shoal::nn

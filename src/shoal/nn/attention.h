@@ -13,7 +13,7 @@ struct RotaryConfig {
 // All layers of a model must use one config, since the pass keeps the table made from it.
 Var rotate(Pass& pass, const RotaryConfig& config, const Var& x);
 
-// Over the pass's cache if it has one, otherwise over the batch's own segments. See Wrappers::attend.
+// Over the pass's cache if it has one, otherwise over the batch's own segments. See ParallelHooks::attend.
 Var attend(Pass& pass, int64_t layer, const op::AttentionSpec& spec, const Var& q, const Var& k,
            const Var& v);
 

@@ -44,7 +44,7 @@ Var MixtureOfExperts::operator()(Pass& pass, const Var& x) const {
   Tape& tape = pass.tape;
   const Var logits = router_(pass, x);
   pass.offer(router_.path(), logits);
-  const ops::Routed routed = pass.wrappers->route(pass, logits, top_k_, renormalize_);
+  const ops::Routed routed = pass.hooks->route(pass, logits, top_k_, renormalize_);
   if (routed.statistics) pass.router_statistics.push_back(routed.statistics);
 
   const Tensor& sources = routed.routing.sources;
@@ -55,7 +55,7 @@ Var MixtureOfExperts::operator()(Pass& pass, const Var& x) const {
   const auto run = [&](const Var& input, const ops::RowAssignment& assignment, Range which) {
     return experts_.grouped(pass, input, assignment, which);
   };
-  return ops::combine(tape, pass.wrappers->experts(pass, sorted, rows, run), routed);
+  return ops::combine(tape, pass.hooks->experts(pass, sorted, rows, run), routed);
 }
 
 }  // namespace shoal::nn

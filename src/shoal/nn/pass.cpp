@@ -18,7 +18,7 @@ void Pass::offer(const std::string& name, const Var& activation) {
 
 Var Pass::run_module(const std::string& path, const Var& x, const std::function<Var(const Var&)>& run) {
   if (keeping == nullptr || !keeping->contains(path)) return run(x);
-  return ops::run_keeping(tape, keeping->at(path), last_offloaded, x, run);
+  return ops::run_with_policy(tape, keeping->at(path), last_offloaded, x, run);
 }
 
 }  // namespace shoal

@@ -6,13 +6,13 @@
 
 #include "shoal/nn/batch.h"
 #include "shoal/nn/kv_cache.h"
-#include "shoal/nn/wrappers.h"
+#include "shoal/nn/parallel_hooks.h"
 #include "shoal/ops/recompute.h"
 
 namespace shoal {
 
 // By the path of a block or of a branch. Those that are absent keep everything.
-using KeepingPlan = std::map<std::string, ops::Keeping>;
+using ActivationPlan = std::map<std::string, ops::ActivationPolicy>;
 
 // It must last until the backward pass is over.
 struct Pass {
@@ -32,8 +32,8 @@ struct Pass {
   // router's for its logits. Gradients can then be supplied for them with Tape::seed.
   std::map<std::string, Var> taps;
 
-  const KeepingPlan* keeping = nullptr;
-  const nn::Wrappers* wrappers = &nn::Wrappers::none();
+  const ActivationPlan* keeping = nullptr;
+  const nn::ParallelHooks* hooks = &nn::ParallelHooks::none();
 
   // Filled in by the layers.
   Tensor rotary_table;

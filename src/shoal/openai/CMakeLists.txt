@@ -1,1 +1,1 @@
-shoal_library(openai PUBLIC shoal_infer shoal_text)
+shoal_library(openai PUBLIC shoal_grammar shoal_text)

@@ -3,7 +3,7 @@
 
 #include <mutex>
 
-#include "shoal/infer/grammar/grammar.h"
+#include "shoal/grammar/grammar.h"
 #include "shoal/openai/job.h"
 
 namespace shoal::openai {

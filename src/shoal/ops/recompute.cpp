@@ -71,8 +71,8 @@ std::vector<Tensor> still_needed(std::vector<Tensor> made, const Tensor& result)
 
 }  // namespace
 
-Var run_keeping(Tape& tape, Keeping keeping, std::shared_ptr<Offloaded>& last, const Var& x,
-                const std::function<Var(const Var&)>& run) {
+Var run_with_policy(Tape& tape, ActivationPolicy keeping, std::shared_ptr<Offloaded>& last, const Var& x,
+                    const std::function<Var(const Var&)>& run) {
   if (!tape.is_recording() || tape.is_replaying()) return run(x);
   if (!keeping.offload) return recomputed(tape, keeping.keep, x, run);
   Var y;

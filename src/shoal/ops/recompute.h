@@ -12,7 +12,7 @@ enum class Keep : uint8_t {
   inputs,    // only the input
 };
 
-struct Keeping {
+struct ActivationPolicy {
   Keep keep = Keep::all;
   bool offload = false;  // what is kept leaves memory, and is fetched back one part ahead
 };
@@ -22,7 +22,7 @@ class Offloaded;
 
 // run(x), keeping only what `keeping` says. `run` must be callable until the backward pass is over, and under
 // offload nothing but it may read x afterwards. `last` starts as null in each pass.
-Var run_keeping(Tape& tape, Keeping keeping, std::shared_ptr<Offloaded>& last, const Var& x,
-                const std::function<Var(const Var&)>& run);
+Var run_with_policy(Tape& tape, ActivationPolicy keeping, std::shared_ptr<Offloaded>& last, const Var& x,
+                    const std::function<Var(const Var&)>& run);
 
 }  // namespace shoal::ops

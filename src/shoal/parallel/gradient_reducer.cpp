@@ -8,7 +8,7 @@ constexpr size_t kBucketBytes = 8 << 20;
 
 }  // namespace
 
-void GradientReducer::adopt(const Holding& holding, int64_t block, bool is_tied) {
+void GradientReducer::adopt(const ParameterShard& holding, int64_t block, bool is_tied) {
   const Tensor gradient = holding.parameter->held.accumulator();
   if (!gradient) return;
   if (is_tied && rank_.size_along("pipeline") > 1) {

@@ -3,8 +3,8 @@
 
 #include <map>
 
-#include "shoal/parallel/holdings.h"
 #include "shoal/parallel/rank.h"
+#include "shoal/parallel/rank_shards.h"
 
 namespace shoal {
 
@@ -13,7 +13,7 @@ class GradientReducer {
   GradientReducer(Backend& backend, const Rank& rank) : backend_(backend), rank_(rank) {}
 
   // For a parameter that has been loaded. A tied one is also summed between the first and the last stage.
-  void adopt(const Holding& holding, int64_t block, bool is_tied);
+  void adopt(const ParameterShard& holding, int64_t block, bool is_tied);
 
   // The block's gradients are complete for this step. They are summed once they fill a bucket.
   void add_block(int64_t block);

@@ -23,8 +23,8 @@ ModelShard::ModelShard(Backend& backend, Model& model, const Layout& layout, int
       model_(model),
       layout_(settled_layout(layout, model.config())),
       rank_{layout.mesh, rank, std::move(links)},
-      holdings_(holdings_of(model, layout_, rank)),
-      wrappers_(model.config(), holdings_, rank_),
+      shards_(rank_shards(model, layout_, rank)),
+      hooks_(model.config(), shards_, rank_),
       everyone_(rank_.group(layout.mesh.names())),
       stages_(rank_.group({"pipeline"}, Channel::stages)),
       model_ranks_(rank_.group({"model"})),
@@ -35,7 +35,7 @@ ModelShard::ModelShard(Backend& backend, Model& model, const Layout& layout, int
 void ModelShard::load(const WeightReader& reader, Placement base, Placement adapters, uint64_t seed) {
   std::set<const Parameter*> of_adapters;
   for (const Parameter& parameter : model_.parameters().adapters) of_adapters.insert(&parameter);
-  for (const Holding& holding : holdings_.parameters) {
+  for (const ParameterShard& holding : shards_.parameters) {
     Parameter& parameter = *holding.parameter;
     const Placement placement = parameter.is_replaced || of_adapters.contains(&parameter) ? adapters : base;
     const bool is_rounded =
@@ -60,13 +60,13 @@ void ModelShard::load(const WeightReader& reader, Placement base, Placement adap
   for (LinearSite& site : model_.parameters().tables) {
     const Tensor& table = site.weight->var.value;
     if (!table || table.rows() == site.outputs()) continue;
-    site.first_row = holding_of(*site.weight).used[0].front().first;
+    site.first_row = shard_of(*site.weight).used[0].front().first;
     if (site.is_embedding) site.summed_over = model_ranks_;
   }
 }
 
-const Holding& ModelShard::holding_of(const Parameter& parameter) const {
-  return *std::ranges::find(holdings_.parameters, &parameter, &Holding::parameter);
+const ParameterShard& ModelShard::shard_of(const Parameter& parameter) const {
+  return *std::ranges::find(shards_.parameters, &parameter, &ParameterShard::parameter);
 }
 
 std::vector<PassShare> ModelShard::passes(std::span<const Example> examples,
@@ -77,7 +77,7 @@ std::vector<PassShare> ModelShard::passes(std::span<const Example> examples,
                      compilation->pass_tokens * compilation->shards);
   }
   return share_batch(layout_, rank_.number, examples, micro_batch,
-                     holdings_.gathers || rank_.size_along("expert") > 1);
+                     shards_.gathers || rank_.size_along("expert") > 1);
 }
 
 TokenBatch ModelShard::upload(std::span<const Example> examples, int64_t padded_tokens) const {
@@ -88,9 +88,9 @@ TokenBatch ModelShard::upload(std::span<const Example> examples, int64_t padded_
 }
 
 Var ModelShard::embed(Pass& pass) const {
-  if (!holdings_.splits_embedding) return model_.embed(pass);
+  if (!shards_.splits_embedding) return model_.embed(pass);
   const TokenBatch batch = pass.batch;
-  pass.batch.tokens = own_ids(backend_, batch.tokens, holding_of(model_.token_table()).used[0].front());
+  pass.batch.tokens = own_ids(backend_, batch.tokens, shard_of(model_.token_table()).used[0].front());
   // Learned positions must come into the sum once.
   if (model_ranks_.index() > 0) pass.batch.positions = own_ids(backend_, batch.positions, {});
   const Var share = model_.embed(pass);
@@ -117,7 +117,7 @@ void ModelShard::send_stream(Pass& pass, const Var& stream) const {
 
 // A block's weights are gathered while the one before it runs, in both directions.
 Var ModelShard::run_block(Pass& pass, int64_t block, const Var& stream, bool is_last_pass) {
-  const Range layers = holdings_.layers;
+  const Range layers = shards_.layers;
   const int64_t next = block == kEmbedding ? layers.first : block + 1;
   pass.tape.on_backward([=, this] {
     gatherer_.drop(block);
@@ -137,11 +137,11 @@ Var ModelShard::run_block(Pass& pass, int64_t block, const Var& stream, bool is_
 }
 
 std::optional<Var> ModelShard::forward(Pass& pass, bool is_last_pass) {
-  if (pass.wrappers == &nn::Wrappers::none()) pass.wrappers = &wrappers_;
+  if (pass.hooks == &nn::ParallelHooks::none()) pass.hooks = &hooks_;
   Var stream = is_first_stage() ? run_block(pass, kEmbedding, {}, is_last_pass) : receive_stream(pass);
   // Ranks must agree on which gradients are wanted, whatever each of them trains.
   if (!stream.grad && everyone_.size() > 1) stream = pass.tape.watch(stream.value);
-  for (int64_t block = holdings_.layers.first; block < holdings_.layers.end(); ++block)
+  for (int64_t block = shards_.layers.first; block < shards_.layers.end(); ++block)
     stream = run_block(pass, block, stream, is_last_pass);
   if (is_last_stage()) return stream;
   send_stream(pass, stream);
@@ -152,7 +152,7 @@ std::optional<Var> ModelShard::forward(Pass& pass, bool is_last_pass) {
 ops::TokenScores ModelShard::loss(Pass& pass, const Var& stream, const Tensor& target_weight,
                                   bool is_last_pass) {
   Tape& tape = pass.tape;
-  const Group vocabulary = holdings_.splits_head ? model_ranks_ : Group();
+  const Group vocabulary = shards_.splits_head ? model_ranks_ : Group();
   gatherer_.need(head_block_);
   if (tape.is_recording()) gatherer_.open_gradients(head_block_);
   ops::TokenScores scores;
@@ -170,7 +170,7 @@ Tensor ModelShard::logits(Pass& pass, const Var& stream, const Tensor& rows) {
   gatherer_.need(head_block_);
   Tensor own = model_.logits(pass, stream, rows);
   gatherer_.drop(head_block_);
-  if (!holdings_.splits_head) return own;
+  if (!shards_.splits_head) return own;
   std::vector<Range> columns;
   columns.reserve(model_ranks_.size());
   for (int member = 0; member < model_ranks_.size(); ++member)

@@ -3,7 +3,7 @@
 
 #include "shoal/parallel/batch_share.h"
 #include "shoal/parallel/gradient_reducer.h"
-#include "shoal/parallel/mesh_wrappers.h"
+#include "shoal/parallel/mesh_hooks.h"
 #include "shoal/parallel/weight_gatherer.h"
 
 namespace shoal {
@@ -28,8 +28,8 @@ class ModelShard {
   const Model& model() const { return model_; }
   const Layout& layout() const { return layout_; }
   const Rank& rank() const { return rank_; }
-  const Holdings& holdings() const { return holdings_; }
-  const MeshWrappers& wrappers() const { return wrappers_; }
+  const RankShards& shards() const { return shards_; }
+  const MeshHooks& hooks() const { return hooks_; }
   bool is_first_stage() const { return stages_.index() == 0; }
   bool is_last_stage() const { return stages_.index() + 1 == stages_.size(); }
   // All the mesh's ranks.
@@ -41,7 +41,7 @@ class ModelShard {
 
   // This stage's layers, from the embedding or the stage before, and on to the next. Gives the stream on the
   // last stage. The tape's backward pass returns the same way; after that of a step's last pass, call
-  // finish_gradients. Wrappers that the pass already has are kept.
+  // finish_gradients. ParallelHooks that the pass already has are kept.
   std::optional<Var> forward(Pass& pass, bool is_last_pass = false);
   // As the model's, on the last stage. All the ranks along `model` get the same.
   ops::TokenScores loss(Pass& pass, const Var& stream, const Tensor& target_weight = {},
@@ -56,14 +56,14 @@ class ModelShard {
   Var receive_stream(Pass& pass) const;
   void send_stream(Pass& pass, const Var& stream) const;
   Var run_block(Pass& pass, int64_t block, const Var& stream, bool is_last_pass);
-  const Holding& holding_of(const Parameter& parameter) const;
+  const ParameterShard& shard_of(const Parameter& parameter) const;
 
   Backend& backend_;
   Model& model_;
   Layout layout_;
   Rank rank_;
-  Holdings holdings_;
-  MeshWrappers wrappers_;
+  RankShards shards_;
+  MeshHooks hooks_;
   Group everyone_, stages_, model_ranks_;
   // The number under which the head's parameters are gathered: the embedding's, if they share its table.
   int64_t head_block_;

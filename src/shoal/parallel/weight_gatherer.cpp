@@ -19,7 +19,7 @@ Tensor own_words(Backend& backend, const Tensor& quantized, const Group& group) 
 
 }  // namespace
 
-void WeightGatherer::adopt(const Holding& holding, int64_t block) {
+void WeightGatherer::adopt(const ParameterShard& holding, int64_t block) {
   if (holding.gather_axes.empty()) return;
   const auto [entry, is_new] = units_[block].bundles.try_emplace(holding.gather_axes);
   Bundle& bundle = entry->second;

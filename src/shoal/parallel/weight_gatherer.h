@@ -3,18 +3,18 @@
 
 #include <map>
 
-#include "shoal/parallel/holdings.h"
 #include "shoal/parallel/rank.h"
+#include "shoal/parallel/rank_shards.h"
 
 namespace shoal {
 
-// Blocks are numbered as in Holding. For a block with nothing to gather, every call does nothing.
+// Blocks are numbered as in ParameterShard. For a block with nothing to gather, every call does nothing.
 class WeightGatherer {
  public:
   WeightGatherer(Backend& backend, const Rank& rank) : backend_(backend), rank_(rank) {}
 
   // Takes over a parameter that has just been loaded; a quantised one as all of its `used` region.
-  void adopt(const Holding& holding, int64_t block);
+  void adopt(const ParameterShard& holding, int64_t block);
 
   // Begins to gather, unless that has been done. Then waits for it. Then lets the memory go.
   void prefetch(int64_t block);

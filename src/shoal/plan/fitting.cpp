@@ -45,9 +45,9 @@ class Fitter {
   }
 
  private:
-  Fit attempt(const KeepingRules& keeping, int64_t micro_batch) {
+  Fit attempt(const ActivationRules& keeping, int64_t micro_batch) {
     for (const Fit& fit : tried_) {
-      const KeepingRules& other = fit.settings.keeping;
+      const ActivationRules& other = fit.settings.keeping;
       if (fit.settings.micro_batch == micro_batch && other.recompute == keeping.recompute &&
           other.offload == keeping.offload)
         return fit;
@@ -58,7 +58,7 @@ class Fitter {
   }
 
   // Memory is nearly linear in the micro-batch, and below in the blocks, so a first guess is rarely wrong.
-  Fit with_largest_micro_batch(const KeepingRules& keeping) {
+  Fit with_largest_micro_batch(const ActivationRules& keeping) {
     Fit largest = attempt(keeping, fastest_);
     if (largest.fits()) return largest;
     const double room = room_between(attempt(keeping, least_), largest);
@@ -76,7 +76,8 @@ class Fitter {
     const double room = room_between(attempt(ladder_[2], least_), attempt(ladder_[1], least_));
     for (auto light = static_cast<int64_t>(room * static_cast<double>(blocks)); light > 0;
          light -= 1 + light / 8) {
-      const KeepingRules mixed{{"light", fmt::format("0-{}=full", blocks - light - 1)}, ladder_[2].offload};
+      const ActivationRules mixed{{"light", fmt::format("0-{}=full", blocks - light - 1)},
+                                  ladder_[2].offload};
       if (Fit fit = attempt(mixed, least_); fit.fits()) return fit;
     }
     return attempt(ladder_[2], least_);
@@ -85,7 +86,7 @@ class Fitter {
   TrainingShape job_;
   const Budget& budget_;
   OpenChoices open_;
-  std::vector<KeepingRules> ladder_;
+  std::vector<ActivationRules> ladder_;
   int64_t fastest_;
   int64_t least_;
   std::vector<Fit> tried_;
@@ -142,9 +143,9 @@ int64_t fastest_micro_batch(const TrainingShape& job) {
   return parts_of(examples, std::max<int64_t>(parts_of(tokens, enough), for_pipeline));
 }
 
-std::vector<KeepingRules> keeping_ladder(const KeepingRules& given, OpenChoices open,
-                                         const ModelConfig& config) {
-  std::vector<KeepingRules> ladder = {
+std::vector<ActivationRules> keeping_ladder(const ActivationRules& given, OpenChoices open,
+                                            const ModelConfig& config) {
+  std::vector<ActivationRules> ladder = {
       {given.recompute, open.offload ? std::vector<std::string>{"off"} : given.offload}};
   if (open.recompute) {
     ladder.resize(3, ladder.front());

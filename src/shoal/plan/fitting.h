@@ -37,8 +37,8 @@ struct Fit {
 };
 
 // From the least recomputation and offload to the most, as far as they are open.
-std::vector<KeepingRules> keeping_ladder(const KeepingRules& given, OpenChoices open,
-                                         const ModelConfig& config);
+std::vector<ActivationRules> keeping_ladder(const ActivationRules& given, OpenChoices open,
+                                            const ModelConfig& config);
 
 // When memory is no object.
 int64_t fastest_micro_batch(const TrainingShape& job);

@@ -9,7 +9,7 @@ MemoryUse scoring_memory(const TrainingShape& job, int64_t tokens, int rank) {
   Model model(job.model.config);
   if (!job.adapter.empty()) declare_adapter(model.parameters(), job.adapter);
   ModelShard shard(backend, model, job.layout, rank);
-  shard.load(paper_reader(model, job.model.stored), {precision, false, job.model.quantized}, {precision});
+  shard.load(shape_reader(model, job.model.stored), {precision, false, job.model.quantized}, {precision});
   const uint64_t weights = backend.live_bytes();
   Tape tape(backend, Tape::Mode::forward_only);
   Pass pass{tape, shard.upload({}, tokens), precision};

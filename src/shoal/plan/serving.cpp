@@ -8,7 +8,7 @@ std::pair<MemoryUse, ServingStage> rehearse_serving(const ServingShape& job, int
   ShapeBackend backend(Expected{});
   Model model(job.model.config);
   ModelShard shard(backend, model, job.layout, rank);
-  shard.load(paper_reader(model, job.model.stored), {options.precision, false, job.model.quantized}, {});
+  shard.load(shape_reader(model, job.model.stored), {options.precision, false, job.model.quantized}, {});
   const uint64_t weights = backend.live_bytes();
   const KvLayout layout = cache_layout(model.config(), options);
   const int64_t pages = cache_pages(model.config(), options);

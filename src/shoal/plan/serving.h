@@ -10,7 +10,7 @@ namespace shoal::plan {
 constexpr int64_t kPlannedPromptTokens = 256;
 
 struct ServingShape {
-  PaperModel model;
+  ModelSpec model;
   SchedulerOptions scheduler;  // for one pool of the cache
   Layout layout;               // settled
   KvShard kv_shard = KvShard::heads;

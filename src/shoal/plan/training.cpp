@@ -31,14 +31,14 @@ class Rehearsal {
         model_(job.model.config),
         shard_(backend_, with_adapter(), job.layout, rank) {
     const DType precision = job.settings.precision;
-    shard_.load(paper_reader(model_, job.model.stored),
+    shard_.load(shape_reader(model_, job.model.stored),
                 {precision, job.adapter.empty(), job.model.quantized, job.lean}, {precision, true});
     trainer_.emplace(shard_, job.settings);
 
     const std::vector<int64_t> counts = example_counts(job);
     const Mesh& mesh = job.layout.mesh;
     examples_ = counts[mesh.index_along(batch_axes(), rank)];
-    const bool is_in_step = shard_.holdings().gathers || mesh.size_along({"expert"}) > 1;
+    const bool is_in_step = shard_.shards().gathers || mesh.size_along({"expert"}) > 1;
     const int64_t most = std::max<int64_t>(is_in_step ? std::ranges::max(counts) : examples_, 1);
     passes_ = (most + job.settings.micro_batch - 1) / job.settings.micro_batch;
   }
@@ -86,7 +86,7 @@ class Rehearsal {
     const DType master = job_.lean ? DType::bf16 : DType::f32;
     const DType saved = job_.settings.precision == DType::f32 ? DType::f32 : job_.model.stored;
     const auto has_whole = [&](const Parameter& table) {
-      return std::ranges::any_of(shard_.holdings().parameters, [&](const Holding& holding) {
+      return std::ranges::any_of(shard_.shards().parameters, [&](const ParameterShard& holding) {
         return holding.parameter == &table && holding.is_owner && !table.region;
       });
     };

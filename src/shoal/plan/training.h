@@ -4,14 +4,14 @@
 #include "shoal/nn/lora.h"
 #include "shoal/plan/cost.h"
 #include "shoal/plan/example_sizes.h"
-#include "shoal/plan/paper_model.h"
+#include "shoal/plan/model_spec.h"
 #include "shoal/train/trainer.h"
 
 namespace shoal::plan {
 
 // All that bears on a training job's memory and time.
 struct TrainingShape {
-  PaperModel model;
+  ModelSpec model;
   AdapterOutline adapter;  // what trains; if it is empty, every weight does
   bool lean = false;
   TrainerSettings settings;

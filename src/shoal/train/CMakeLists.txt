@@ -1,1 +1,1 @@
-shoal_library(train PUBLIC shoal_formats shoal_parallel)
+shoal_library(train PUBLIC shoal_checkpoints shoal_parallel)

@@ -9,7 +9,7 @@
 #include "shoal/base/error.h"
 #include "shoal/base/json.h"
 #include "shoal/base/json_fields.h"
-#include "shoal/train/checkpoint.h"
+#include "shoal/checkpoints/checkpoint.h"
 
 namespace shoal {
 namespace {

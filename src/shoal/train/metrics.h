@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "shoal/base/reporter.h"
-#include "shoal/train/run_folder.h"
+#include "shoal/checkpoints/run_folder.h"
 #include "shoal/train/step_record.h"
 
 namespace shoal {

@@ -15,7 +15,7 @@ constexpr std::array<std::string_view, 5> kPartPrefixes = {
 constexpr size_t kInnerParts = 3;
 constexpr const char* kUpdatesName = "optimizer/updates";
 
-std::vector<TensorPiece> held_pieces(Backend& backend, const Holding& holding, const Tensor& tensor) {
+std::vector<TensorPiece> held_pieces(Backend& backend, const ParameterShard& holding, const Tensor& tensor) {
   if (!holding.is_owner) return {};
   return pieces_of_region(holding.parameter->shape, holding.held, backend.download(tensor));
 }
@@ -42,11 +42,11 @@ Optimizer::Optimizer(ModelShard& shard, const OptimizerSettings& settings)
               .clip = static_cast<float>(settings.clip),
               .updates = shard.backend().upload_ints({0})} {
   Backend& backend = shard.backend();
-  for (const Holding& holding : shard.holdings().parameters) {
+  for (const ParameterShard& holding : shard.shards().parameters) {
     const Parameter& parameter = *holding.parameter;
     if (!parameter.trains()) continue;
     const Tensor& master = parameter.master;
-    holdings_.push_back(&holding);
+    shards_.push_back(&holding);
     update_.slots.push_back(
         {.master = master,
          .grad = parameter.held.accumulator(),
@@ -66,8 +66,8 @@ Tensor Optimizer::step(const Tensor& learning_rate) {
   const bool is_apart = shard_.layout().has_replicas_apart;
   op::GradNorm measure{.norm = backend.empty(DType::f32, {1}),
                        .group = is_apart ? Group() : shard_.everyone()};
-  for (size_t i = 0; i < holdings_.size(); ++i) {
-    if (is_apart || holdings_[i]->is_owner) measure.grads.push_back(update_.slots[i].grad);
+  for (size_t i = 0; i < shards_.size(); ++i) {
+    if (is_apart || shards_[i]->is_owner) measure.grads.push_back(update_.slots[i].grad);
   }
   backend.run(measure);
   update_.learning_rate = learning_rate;
@@ -122,11 +122,11 @@ std::vector<Tensor> Optimizer::parts_of(size_t slot) const {
 
 NamedPieces Optimizer::state() const {
   NamedPieces pieces = {{kUpdatesName, state(kUpdatesName)}};
-  for (size_t i = 0; i < holdings_.size(); ++i) {
+  for (size_t i = 0; i < shards_.size(); ++i) {
     const std::vector<Tensor> parts = parts_of(i);
     for (size_t part = 0; part < parts.size(); ++part)
-      pieces[std::string(kPartPrefixes[part]) + holdings_[i]->parameter->name] =
-          held_pieces(shard_.backend(), *holdings_[i], parts[part]);
+      pieces[std::string(kPartPrefixes[part]) + shards_[i]->parameter->name] =
+          held_pieces(shard_.backend(), *shards_[i], parts[part]);
   }
   std::erase_if(pieces, [](const auto& entry) { return entry.second.empty(); });
   return pieces;
@@ -136,9 +136,9 @@ std::vector<TensorPiece> Optimizer::state(const std::string& name) const {
   if (name == kUpdatesName && shard_.everyone().index() == 0)
     return {{{1}, {0}, shard_.backend().download(update_.updates)}};
   for (size_t part = 0; part < kPartPrefixes.size(); ++part) {
-    for (size_t i = 0; name.starts_with(kPartPrefixes[part]) && i < holdings_.size(); ++i) {
-      if (std::string_view(name).substr(kPartPrefixes[part].size()) == holdings_[i]->parameter->name)
-        return held_pieces(shard_.backend(), *holdings_[i], parts_of(i).at(part));
+    for (size_t i = 0; name.starts_with(kPartPrefixes[part]) && i < shards_.size(); ++i) {
+      if (std::string_view(name).substr(kPartPrefixes[part].size()) == shards_[i]->parameter->name)
+        return held_pieces(shard_.backend(), *shards_[i], parts_of(i).at(part));
     }
   }
   return {};
@@ -154,11 +154,11 @@ void Optimizer::restore(const WeightReader& saved) {
     release_pages(*values);
   };
   load(kUpdatesName, whole_region({1}), update_.updates);
-  for (size_t i = 0; i < holdings_.size(); ++i) {
+  for (size_t i = 0; i < shards_.size(); ++i) {
     std::vector<Tensor*> parts = {&update_.slots[i].mean, &update_.slots[i].variance};
     if (!outer_.empty()) parts.insert(parts.end(), {&outer_[i].anchor, &outer_[i].momentum});
     for (size_t part = 0; part < parts.size(); ++part)
-      load(std::string(kPartPrefixes[part + 1]) + holdings_[i]->parameter->name, holdings_[i]->held,
+      load(std::string(kPartPrefixes[part + 1]) + shards_[i]->parameter->name, shards_[i]->held,
            *parts[part]);
   }
 }

@@ -51,7 +51,7 @@ class Optimizer {
   void merge_slots(size_t first, size_t end, float strength);
 
   ModelShard& shard_;
-  std::vector<const Holding*> holdings_;  // one for each slot
+  std::vector<const ParameterShard*> shards_;  // one for each slot
   op::AdamW update_;
   std::vector<Outer> outer_;  // one for each slot, if there is an outer step
 };

@@ -55,7 +55,7 @@ Trainer::Trainer(ModelShard& shard, const TrainerSettings& settings)
     : shard_(shard),
       backend_(shard.backend()),
       settings_(settings),
-      keeping_(plan_keeping(shard.model(), settings.keeping)),
+      keeping_(plan_activations(shard.model(), settings.keeping)),
       optimizer_(shard, settings.optimizer) {
   const Layout& layout = shard.layout();
   const bool are_replicas = layout.mesh.size() > 1 && layout.mesh.size_along({"data"}) == layout.mesh.size();
@@ -167,8 +167,8 @@ void Trainer::add_metrics(const Outputs& outputs, StepRecord& record) const {
   const auto routers_before = [&](int64_t layer) {
     return std::ranges::count(std::span(config.layers).first(layer), true, &LayerConfig::has_experts);
   };
-  const int64_t first_router = routers_before(shard_.holdings().layers.first);
-  const int64_t own_routers = routers_before(shard_.holdings().layers.end()) - first_router;
+  const int64_t first_router = routers_before(shard_.shards().layers.first);
+  const int64_t own_routers = routers_before(shard_.shards().layers.end()) - first_router;
 
   // Each router's count for each expert, then the loss and the balance loss.
   std::vector<double> sums(routers * experts + 2);

@@ -1,7 +1,7 @@
 // One rank's training step: forward and backward over its micro-batches, then one update.
 #pragma once
 
-#include "shoal/models/keeping.h"
+#include "shoal/models/activation_plan.h"
 #include "shoal/parallel/batch_balancer.h"
 #include "shoal/train/metrics.h"
 #include "shoal/train/optimizer.h"
@@ -19,7 +19,7 @@ struct TrainerSettings {
   double z_loss_coefficient = 0;
   double capacity_factor = 0;
   OptimizerSettings optimizer;
-  KeepingRules keeping;
+  ActivationRules keeping;
   int64_t sync_every = 0;  // steps between the optimiser's outer steps, of which one also follows `last_step`
   int64_t last_step = 0;
   double peak_rate = 0;            // an outer step fades as the learning rate falls below this
@@ -66,7 +66,7 @@ class Trainer {
   ModelShard& shard_;
   Backend& backend_;
   TrainerSettings settings_;
-  KeepingPlan keeping_;
+  ActivationPlan keeping_;
   Optimizer optimizer_;
   std::optional<BatchBalancer> balancer_;
   std::unique_ptr<StepExtension> extension_;

@@ -1,4 +1,4 @@
-// Keeping a row of many megabytes from being tokenised all at once.
+// ActivationPolicy a row of many megabytes from being tokenised all at once.
 #pragma once
 
 #include <cstdint>

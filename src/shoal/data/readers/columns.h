@@ -15,7 +15,7 @@ class ColumnMap {
 
   bool wants(std::string_view name) const;
 
-  // Whether a file that has this name is likely to be a table of rows. Prose and wrappers have a `context`
+  // Whether a file that has this name is likely to be a table of rows. Prose and hooks have a `context`
   // too.
   bool marks_a_row(std::string_view name) const;
 

@@ -6,7 +6,7 @@
 #include "shoal/base/json.h"
 #include "shoal/base/json_members.h"
 #include "shoal/data/readers/names.h"
-#include "shoal/text/jinja/text.h"
+#include "shoal/jinja/text.h"
 
 namespace shoal {
 namespace {

@@ -9,14 +9,14 @@ namespace shoal {
 namespace {
 
 std::vector<int64_t> cached_heads(const ModelShard& shard, KvShard kv_shard) {
-  if (kv_shard == KvShard::heads) return shard.wrappers().attended_heads(0);
+  if (kv_shard == KvShard::heads) return shard.hooks().attended_heads(0);
   std::vector<int64_t> heads(shard.model().config().kv_heads);
   std::iota(heads.begin(), heads.end(), 0);
   return heads;
 }
 
 KvLayout own_layout(KvLayout layout, const ModelShard& shard, const std::vector<int64_t>& heads) {
-  layout.layers = shard.holdings().layers.count;
+  layout.layers = shard.shards().layers.count;
   layout.kv_heads = std::ssize(heads);
   return layout;
 }
@@ -43,19 +43,19 @@ void check_servable(Model& model, const Layout& layout, KvShard shard) {
         "mesh {}={}: that axis is for training; a model is served over model, pipeline, expert and data",
         axis, mesh.size_along({axis}));
   }
-  const Holdings holdings = holdings_of(model, layout, mesh.ranks().front());
-  if (holdings.gathers) fail_input("--shard: in serving, only `model` can split a weight");
-  const auto is_unlike = [&](const HeadShare& heads) { return heads.queries != holdings.heads[0].queries; };
-  if (shard == KvShard::heads && std::ranges::any_of(holdings.heads, is_unlike))
+  const RankShards shards = rank_shards(model, layout, mesh.ranks().front());
+  if (shards.gathers) fail_input("--shard: in serving, only `model` can split a weight");
+  const auto is_unlike = [&](const HeadShare& heads) { return heads.queries != shards.heads[0].queries; };
+  if (shard == KvShard::heads && std::ranges::any_of(shards.heads, is_unlike))
     fail_input("--shard splits the heads of some layers and not of others, which needs --kv-shard batch");
 }
 
 // For one step. With the cache split by batch, the ranks along `model` trade their heads of all the rows for
 // all the heads of their own rows, attend, and trade back.
-class ShardDecoder::Attention final : public MeshWrappers {
+class ShardDecoder::Attention final : public MeshHooks {
  public:
   Attention(const ShardDecoder& decoder, const Pass& pass, std::span<const SequenceStep> sequences)
-      : MeshWrappers(decoder.shard_.wrappers()),
+      : MeshHooks(decoder.shard_.hooks()),
         shard_(decoder.shard_),
         group_(decoder.is_by_batch_ ? shard_.rank().group({"model"}) : Group()),
         is_idle_(sequences.empty()),
@@ -74,10 +74,10 @@ class ShardDecoder::Attention final : public MeshWrappers {
   Var attend(Pass& pass, int64_t layer, const op::AttentionSpec& spec, const Var& q, const Var& k,
              const Var& v) const override {
     if (is_idle_) return q;
-    if (group_.size() == 1) return MeshWrappers::attend(pass, layer, spec, q, k, v);
+    if (group_.size() == 1) return MeshHooks::attend(pass, layer, spec, q, k, v);
     Backend& backend = shard_.backend();
     const ModelConfig& config = shard_.model().config();
-    const HeadShare& own = shard_.holdings().heads[layer];
+    const HeadShare& own = shard_.shards().heads[layer];
     const bool splits_keys = own.keys.count < config.kv_heads;
     const std::vector<Range> key_columns = columns_of(config.kv_heads, config.kv_heads, splits_keys);
     const std::vector<Range> query_columns = columns_of(
@@ -87,7 +87,7 @@ class ShardDecoder::Attention final : public MeshWrappers {
     const Tensor keys = to_own_rows(k.value, key_columns);
     const Tensor values = to_own_rows(v.value, key_columns);
     op::Exchange back{.group = group_, .x = backend.empty_like(queries), .y = backend.empty_like(q.value)};
-    const KvCache::Pools& pools = pass.cache->pools(layer - shard_.holdings().layers.first);
+    const KvCache::Pools& pools = pass.cache->pools(layer - shard_.shards().layers.first);
     if (own_rows().count > 0) {
       backend.run(op::CachedAttention{queries, keys, values, segments_, positions_, pass.page_table, spec,
                                       pools.keys, pools.values, back.x});
@@ -147,9 +147,9 @@ ShardDecoder::ShardDecoder(ModelShard& shard, const MeshCache& cache, std::vecto
 
 std::optional<Var> ShardDecoder::forward(Pass& pass, std::span<const SequenceStep> sequences) {
   const Attention attention(*this, pass, sequences);
-  const nn::Wrappers* before = std::exchange(pass.wrappers, &attention);
+  const nn::ParallelHooks* before = std::exchange(pass.hooks, &attention);
   std::optional<Var> stream = shard_.forward(pass);
-  pass.wrappers = before;
+  pass.hooks = before;
   return stream;
 }
 

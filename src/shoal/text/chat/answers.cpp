@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <array>
 
-#include "shoal/text/jinja/printing.h"
+#include "shoal/jinja/printing.h"
 #include "shoal/text/reply_format.h"
 
 namespace shoal::chat {

@@ -4,8 +4,8 @@
 #include <functional>
 #include <span>
 
+#include "shoal/jinja/template.h"
 #include "shoal/text/chat/conversation.h"
-#include "shoal/text/jinja/template.h"
 
 namespace shoal::chat {
 

@@ -4,9 +4,9 @@
 
 #include "shoal/base/json.h"
 #include "shoal/base/json_members.h"
+#include "shoal/jinja/from_json.h"
+#include "shoal/jinja/printing.h"
 #include "shoal/text/chat/messages.h"
-#include "shoal/text/jinja/from_json.h"
-#include "shoal/text/jinja/printing.h"
 #include "shoal/text/reply_format.h"
 
 namespace shoal::chat {

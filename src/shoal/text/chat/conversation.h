@@ -4,7 +4,7 @@
 #include <optional>
 
 #include "shoal/base/json_fwd.h"
-#include "shoal/text/jinja/value.h"
+#include "shoal/jinja/value.h"
 
 namespace shoal::chat {
 

@@ -4,8 +4,8 @@
 
 #include "shoal/base/json.h"
 #include "shoal/base/json_members.h"
+#include "shoal/jinja/from_json.h"
 #include "shoal/text/chat/messages.h"
-#include "shoal/text/jinja/from_json.h"
 
 namespace shoal::chat {
 namespace {

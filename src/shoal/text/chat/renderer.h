@@ -4,9 +4,9 @@
 #include <map>
 #include <span>
 
+#include "shoal/jinja/template.h"
 #include "shoal/text/chat/conversation.h"
 #include "shoal/text/chat/settings.h"
-#include "shoal/text/jinja/template.h"
 
 namespace shoal::chat {
 

@@ -4,9 +4,9 @@
 #include <limits>
 
 #include "shoal/base/json.h"
-#include "shoal/text/jinja/from_json.h"
-#include "shoal/text/jinja/lexer.h"
-#include "shoal/text/jinja/printing.h"
+#include "shoal/jinja/from_json.h"
+#include "shoal/jinja/lexer.h"
+#include "shoal/jinja/printing.h"
 
 namespace shoal::chat {
 namespace {

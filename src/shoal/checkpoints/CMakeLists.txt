@@ -1,0 +1,1 @@
+shoal_library(checkpoints PUBLIC shoal_formats)

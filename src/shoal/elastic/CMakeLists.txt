@@ -1,0 +1,1 @@
+shoal_library(elastic PUBLIC shoal_fit)

@@ -1,0 +1,365 @@
+#include "shoal/elastic/cluster.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "shoal/base/json.h"
+#include "shoal/base/wording.h"
+#include "shoal/loading/model_description.h"
+
+namespace shoal::cluster {
+namespace {
+
+constexpr double kDefaultPeerWait = 60;
+constexpr auto kLookInterval = std::chrono::seconds(1);
+
+Demands demands_of(const Recipe& recipe) {
+  if (!recipe.stage_layers.empty() || !recipe.shard.empty() || !recipe.host_mesh.empty())
+    fail_input("--stage-layers, --shard and --host-mesh are not for --cluster, which has --layer-split");
+  Demands demands{LayerSplit::parse(recipe.layer_split)};
+  const bool has_mesh = !recipe.mesh.empty() && recipe.mesh != "auto";
+  if (!recipe.prefill_nodes.empty() && (has_mesh || demands.split.kind != LayerSplit::Kind::speed))
+    fail_input("with --prefill-nodes each side is placed by speed; leave out --mesh and --layer-split");
+  if (has_mesh) {
+    // A -1 stands for every machine. Any multiple of the other sizes does for parsing it.
+    constexpr int64_t kAll = 720;
+    const Mesh mesh = Mesh::parse(recipe.mesh, kAll);
+    if (mesh.size_along({"pipeline"}) == mesh.size()) {
+      demands.stages = mesh.size();
+    } else if (mesh.size_along({"data"}) == mesh.size()) {
+      demands.replicas = mesh.size();
+    } else {
+      fail_input(
+          "with --cluster, --mesh may be pipeline=N or data=N; leave it out to have the fastest chosen");
+    }
+  }
+  if (recipe.sync_every > 0 && demands.replicas == 0) demands.replicas = Demands::kSeveral;
+  if (demands.replicas != 0 && (demands.stages != 0 || demands.split.kind != LayerSplit::Kind::speed))
+    fail_input(
+        "replicas hold every layer, so --sync-every and --mesh data=N do not go with a split of the layers");
+  return demands;
+}
+
+std::vector<Candidate> candidates_of(const std::vector<Member>& machines) {
+  std::vector<Candidate> candidates;
+  candidates.reserve(machines.size());
+  for (const Member& member : machines)
+    candidates.push_back({member.status.id, member.status.memory, member.route.speed});
+  return candidates;
+}
+
+// A later way is taken where it is clearly faster, as when it saves a slow machine from being needed.
+ClusterPlan fastest_way(ClusterPlan plan, const std::vector<Candidate>& candidates,
+                        const std::vector<Workload>& ways, const Demands& demands) {
+  double best = INFINITY;
+  for (size_t way = 0; way < ways.size(); ++way) {
+    ArrangementChoice choice = choose_arrangement(candidates, ways[way], demands);
+    const bool fits = choice.chosen && choice.chosen->fits;
+    const double seconds = fits ? choice.chosen->seconds * ways[way].reluctance : INFINITY;
+    if (plan.fits && seconds >= best) continue;
+    best = seconds;
+    plan = {std::move(plan.machines), way, {}, fits, std::move(choice.why), choice.bytes_alone};
+    if (choice.chosen) plan.arrangements = {*choice.chosen};
+    if (fits && !choice.is_held_back_by_memory) break;
+  }
+  return plan;
+}
+
+ClusterPlan with_prefill_apart(ClusterPlan plan, const std::vector<Candidate>& all,
+                               const std::vector<Workload>& ways, const Recipe& recipe) {
+  for (size_t way = 0; way < ways.size() && !plan.fits; ++way) {
+    plan.way = way;
+    plan.arrangements.clear();
+    plan.why = "prefill apart from decoding";
+    for (const bool prefills : {false, true}) {
+      std::vector<Candidate> candidates = all;
+      for (Candidate& candidate : candidates) {
+        if ((std::ranges::count(recipe.prefill_nodes, candidate.id) > 0) != prefills) candidate.memory = 0;
+      }
+      const ArrangementChoice choice = choose_arrangement(candidates, ways[plan.way], {});
+      if (choice.chosen) plan.arrangements.push_back(*choice.chosen);
+      plan.why += fmt::format("\n{}: {}", prefills ? "Prefill" : "Decoding", choice.why);
+    }
+    plan.fits = plan.arrangements.size() == 2;
+  }
+  if (!plan.fits) plan.arrangements.clear();
+  return plan;
+}
+
+}  // namespace
+
+Layout ClusterPlan::layout(size_t arrangement) const {
+  Layout result;
+  std::vector<int> ranks;
+  int nodes = 0;
+  for (const Part& part : arrangements[arrangement].parts) {
+    ranks.push_back(part.machine == 0 ? 0 : ++nodes);
+    if (part.has_replicas) result.batch_shares.push_back(static_cast<double>(part.examples));
+    if (!part.has_replicas || ranks.size() == 1) result.stage_layers.push_back(part.layers.count);
+  }
+  if (result.batch_shares.empty()) result.batch_shares = {1};
+  const Mesh shape = Mesh::parse(
+      fmt::format("pipeline={},data={}", result.stage_layers.size(), result.batch_shares.size()), 0);
+  result.mesh = Mesh(shape.sizes(), shape.names(), std::move(ranks));
+  return result;
+}
+
+Cluster::Cluster(const Recipe& recipe, std::string_view command, Reporter& reporter)
+    : recipe_(recipe),
+      task_(fmt::format("{} {}", command, recipe.model)),
+      reporter_(reporter),
+      demands_(demands_of(recipe)),
+      peers_(peers_of(recipe)),
+      self_{NodeStatus::of_this_process(recipe.node_id, threads_of(recipe))},
+      network_(find_cluster_secret(recipe.key_file, reporter)),
+      roster_(network_, peers_, self_.status) {}
+
+Cluster::~Cluster() = default;
+
+ClusterPlan Cluster::first_plan(const WaysOf& ways) {
+  const double seconds = recipe_.peer_wait.value_or(kDefaultPeerWait);
+  bool has_told = false;
+  const auto is_enough = [&](const Attendance& seen) {
+    check_stop();
+    if (peers_.is_given()) return seen.absentees.empty();
+    // Nobody has said how many nodes there are, so they are enough when the job can start.
+    const ClusterPlan plan = arrange(seen, ways);
+    const std::string missing = missing_name(plan.machines);
+    if (!plan.arrangements.empty() && missing.empty()) return true;
+    if (seconds > 0 && !std::exchange(has_told, true)) {
+      reporter_.info(fmt::format("Waiting up to {:g} s for more nodes: {}", seconds,
+                                 missing.empty() ? plan.why : "none is called " + missing));
+    }
+    return false;
+  };
+  const Attendance attendance =
+      wait_for_nodes([&] { return look(); }, peers_.is_given(), seconds, is_enough, reporter_);
+  ClusterPlan plan = arrange(attendance, ways);
+  for (const Absentee& absentee : attendance.absentees) {
+    if (!absentee.is_refusal)
+      reporter_.warn(fmt::format("going on without {}: {}", absentee.address, absentee.why));
+  }
+  std::vector<std::string> ids;
+  for (const Member& member : attendance.members) {
+    ids.push_back(member.status.id);
+    if (member.status.duty)
+      reporter_.warn(fmt::format("{} is busy with a job of {}", ids.back(), member.status.duty->leader));
+  }
+  if (ids.empty() && !peers_.is_given())
+    reporter_.warn("no node was found; one that is started later can still join");
+  ids.push_back(self_.status.id);
+  const std::string missing = missing_name(plan.machines);
+  if (missing.empty()) return plan;
+  if (peers_.is_given() && attendance.absentees.empty() && std::ranges::count(ids, missing) == 0)
+    fail_input("no machine is called {}; they are {}{}", missing, comma_list(ids),
+               did_you_mean(missing, ids));
+  reporter_.warn(fmt::format("{} is not there, so the job is placed by speed", missing));
+  return plan;
+}
+
+Assembly Cluster::assemble(const WaysOf& ways) {
+  for (;;) {
+    links_.clear();
+    watcher_ = {};
+    duties_.clear();
+    if (has_lost_) node_links_.clear();
+    has_lost_ = has_better_ = false;
+    const ClusterPlan plan = has_begun_ ? wait_for_plan(ways) : fitting_first_plan(ways);
+    has_begun_ = true;
+    reporter_.info("Cluster: " + plan.why);
+    try {
+      for (const Arrangement& arrangement : plan.arrangements) enlist_for(plan, arrangement);
+    } catch (const RankLost&) {
+      continue;
+    }
+    show(plan.machines, plan.why.substr(0, plan.why.find_first_of(",\n")));
+    watcher_ = std::jthread([this, ways, plan](const std::stop_token& stop) { watch(stop, ways, plan); });
+    return {plan, links_};
+  }
+}
+
+Json Cluster::picture() const {
+  const std::lock_guard lock(mutex_);
+  Json nodes = Json::array();
+  for (const Member& member : shown_) nodes.push_back(describe_member(member));
+  return {{"state", state_}, {"nodes", nodes}};
+}
+
+Attendance Cluster::look(const std::set<std::string>& in_use) {
+  const auto time_self = [&] {
+    if (self_.figures.empty()) self_.figures = measure_figures(recipe_);
+  };
+  Attendance attendance = roster_.look(in_use, time_self);
+  time_self();
+  if (in_use.empty()) self_.status.memory = usable_memory(memory_limit_of(recipe_));
+  std::erase_if(attendance.members, [&](const Member& member) {
+    if (roster_.is_self(member) && recipe_.memory.empty()) self_.status.memory = member.status.memory;
+    return roster_.is_self(member);
+  });
+  return attendance;
+}
+
+bool Cluster::is_available(const Member& member) {
+  const NodeStatus& status = member.status;
+  // One that worked for us may not have heard yet that that is over.
+  const bool is_busy =
+      status.duty && !(ever_enlisted_.contains(status.instance) && status.duty->leader == self_.status.id);
+  const std::lock_guard lock(mutex_);
+  return !is_busy && Clock::now() >= failures_[status.instance].rests_until;
+}
+
+// Timing every link between nodes would take long, so only those that the best plan so far relies on are.
+ClusterPlan Cluster::arrange(const Attendance& attendance, const WaysOf& ways) {
+  ClusterPlan open{{self_}};
+  for (const Member& member : attendance.members) {
+    if (is_available(member)) open.machines.push_back(member);
+  }
+  const std::vector<Workload> workloads = ways(open.machines);
+  for (std::vector<Candidate> candidates = candidates_of(open.machines);;) {
+    ClusterPlan plan = choose(open, candidates, workloads);
+    bool has_learnt = false;
+    for (const Arrangement& arrangement : plan.arrangements) {
+      for (const auto& [later, earlier] : links_between_nodes(arrangement, workloads[plan.way])) {
+        if (candidates[later].node_links.contains(earlier)) continue;
+        candidates[later].node_links[earlier] = link_between(open.machines[later], open.machines[earlier]);
+        has_learnt = true;
+      }
+    }
+    if (!has_learnt) return plan;
+  }
+}
+
+// A link that is down is tried again for the next plan.
+LinkSpeed Cluster::link_between(const Member& caller, const Member& called) {
+  const std::pair<std::string, std::string> ends =
+      std::minmax(caller.status.instance, called.status.instance);
+  if (const auto known = node_links_.find(ends); known != node_links_.end()) return known->second;
+  const LinkSpeed speed = time_link_between(network_, caller, called);
+  if (std::isfinite(speed.latency)) node_links_[ends] = speed;
+  return speed;
+}
+
+ClusterPlan Cluster::choose(const ClusterPlan& open, const std::vector<Candidate>& candidates,
+                            const std::vector<Workload>& ways) const {
+  const bool has_prefill_apart = !recipe_.prefill_nodes.empty() && missing_name(open.machines).empty();
+  ClusterPlan plan = has_prefill_apart ? with_prefill_apart(open, candidates, ways, recipe_)
+                                       : fastest_way(open, candidates, ways, demands_);
+  if (recipe_.force && plan.arrangements.empty())
+    plan = fastest_way(open, candidates, ways, {{LayerSplit::Kind::memory}});
+  plan.fits = plan.fits || recipe_.force;
+  // Going on matters more than how the job was asked to be placed.
+  return plan.fits || !has_begun_ ? plan : fastest_way(open, candidates, ways, {});
+}
+
+std::string Cluster::missing_name(const std::vector<Member>& machines) const {
+  std::vector<std::string> names = recipe_.prefill_nodes;
+  for (const auto& [name, layers] : demands_.split.manual) {
+    if (layers > 0) names.push_back(name);
+  }
+  for (const Member& member : machines) std::erase(names, member.status.id);
+  return names.empty() ? "" : names.front();
+}
+
+ClusterPlan Cluster::fitting_first_plan(const WaysOf& ways) {
+  ClusterPlan plan = first_plan(ways);
+  if (plan.fits) return plan;
+  if (!plan.arrangements.empty())
+    fail_input("this --layer-split does not fit: {}\nChange it, or add --force.", plan.why);
+  fail_input("{}.\nAdd a node, raise a --memory, or make the job smaller, as --quantize does.", plan.why);
+}
+
+ClusterPlan Cluster::wait_for_plan(const WaysOf& ways) {
+  for (size_t told_of = 0;; std::this_thread::sleep_for(kLookInterval / 2)) {
+    check_stop();
+    ClusterPlan plan = arrange(look(), ways);
+    if (plan.fits) return plan;
+    show(plan.machines, "waiting for a node");
+    if (std::exchange(told_of, plan.machines.size()) != plan.machines.size())
+      reporter_.warn(plan.why + ".\nWaiting for a node to join.");
+  }
+}
+
+void Cluster::enlist_for(const ClusterPlan& plan, const Arrangement& arrangement) {
+  std::vector<Member> members;
+  std::vector<Duty> duties;
+  std::vector<std::string> instances = {self_.status.instance};
+  for (const Part& part : arrangement.parts) {
+    const Member& member = plan.machines[part.machine];
+    const Duty& duty =
+        duties_[member.status.instance] = {self_.status.id, task_, part.layers.first, part.layers.end()};
+    if (part.machine == 0) continue;
+    members.push_back(member);
+    duties.push_back(duty);
+    instances.push_back(member.status.instance);
+    ever_enlisted_.insert(member.status.instance);
+  }
+  links_.push_back(
+      enlist(network_, self_.status, members, duties, recipe_.node_timeout,
+             [this, instances](const RankLost& lost) { note_loss(instances[lost.rank()], lost); }));
+}
+
+void Cluster::note_loss(const std::string& instance, const RankLost& lost) {
+  reporter_.warn(fmt::format("{}. Planning again.", lost.what()));
+  const std::lock_guard lock(mutex_);
+  state_ = lost.what();
+  has_lost_ = true;
+  Failures& failures = failures_[instance];
+  const Clock::time_point now = Clock::now();
+  if (now > failures.rests_until + std::chrono::minutes(1)) failures.count = 0;
+  // The first failure may have been a pause, or another machine's fault.
+  failures.rests_until = now + std::chrono::seconds((1 << std::min(failures.count++, 8)) - 1) * 4;
+}
+
+// Plans again only when a machine appears that the last plan did not have.
+void Cluster::watch(const std::stop_token& stop, const WaysOf& ways, const ClusterPlan& plan) {
+  std::set<std::string> in_use = {self_.status.instance};
+  for (const auto& [instance, duty] : duties_) in_use.insert(instance);
+  std::set<std::string> considered;
+  for (const Member& member : plan.machines) considered.insert(member.status.instance);
+  std::string last_complaint;
+  std::mutex unshared;
+  std::unique_lock lock(unshared);
+  std::condition_variable_any sleep;
+  while (!sleep.wait_for(lock, stop, kLookInterval, [&] { return stop.stop_requested() || has_lost_; })) {
+    try {
+      const Attendance attendance = look(in_use);
+      std::vector<Member> machines = {self_};
+      bool has_news = false;
+      for (const Member& member : attendance.members) {
+        machines.push_back(member);
+        has_news = (is_available(member) && considered.insert(member.status.instance).second) || has_news;
+      }
+      show(machines, "");
+      if (!has_news || has_better_) continue;
+      const ClusterPlan other = arrange(attendance, ways);
+      for (const Arrangement& arrangement : other.arrangements) {
+        for (const Part& part : arrangement.parts) {
+          const NodeStatus& status = other.machines[part.machine].status;
+          if (!other.fits || in_use.contains(status.instance)) continue;
+          reporter_.info(status.id + " has joined, and will be used from the next safe point");
+          has_better_ = true;
+        }
+      }
+    } catch (const std::exception& error) {
+      // As when a peers file is being edited. The job itself is sound.
+      if (std::exchange(last_complaint, error.what()) != error.what())
+        reporter_.warn("cannot look for new nodes: " + last_complaint);
+    }
+  }
+}
+
+void Cluster::show(const std::vector<Member>& machines, std::string state) {
+  const std::lock_guard lock(mutex_);
+  shown_ = machines;
+  for (Member& member : shown_) {
+    if (duties_.contains(member.status.instance)) member.status.duty = duties_[member.status.instance];
+  }
+  if (!state.empty()) state_ = std::move(state);
+}
+
+void Cluster::check_stop() const {
+  const std::atomic<bool>* stop = stop_;
+  if (stop != nullptr && *stop) throw WaitStopped("stopped while waiting for a node");
+}
+
+}  // namespace shoal::cluster

@@ -1,0 +1,12 @@
+// The type that an export's weights are stored in.
+#pragma once
+
+#include "shoal/export/exported_model.h"
+
+namespace shoal {
+
+// As choose_storage, for the change that the adapter, or the run behind the weights, made.
+Rounding choose_export_storage(const ExportedModel& model, std::span<const StorageType> types,
+                               const ExportReader& read, Reporter& reporter);
+
+}  // namespace shoal

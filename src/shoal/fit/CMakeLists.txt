@@ -1,0 +1,1 @@
+shoal_library(fit PUBLIC shoal_runtime)

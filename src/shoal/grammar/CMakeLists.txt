@@ -1,0 +1,1 @@
+shoal_library(grammar PUBLIC shoal_infer)

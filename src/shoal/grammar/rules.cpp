@@ -1,0 +1,198 @@
+#include "shoal/grammar/rules.h"
+
+#include <algorithm>
+#include <deque>
+#include <map>
+
+#include "shoal/base/error.h"
+
+namespace shoal::grammar {
+namespace {
+
+Symbol symbol_of(char byte) { return static_cast<unsigned char>(byte); }
+
+// The length of the byte, class or group that starts the pattern.
+size_t atom_size(std::string_view source) {
+  if (source.front() == '[') return source.find(']') + 1;
+  if (source.front() != '(') return 1;
+  size_t size = 1;
+  while (source[size] != ')') size += atom_size(source.substr(size));
+  return size + 1;
+}
+
+StateId add_atom(Rules& rules, std::string_view atom, StateId next) {
+  if (atom.size() == 1) return rules.literal(atom, next);
+  const std::string_view inside = atom.substr(1, atom.size() - 2);
+  if (atom.front() == '(') return rules.pattern(inside, next);
+  const StateId state = rules.add_state();
+  for (size_t i = 0; i < inside.size(); ++i) {
+    const char first = inside[i];
+    if (i + 2 < inside.size() && inside[i + 1] == '-') i += 2;
+    rules.add_edge(state, symbol_of(first), symbol_of(inside[i]), next);
+  }
+  return state;
+}
+
+StateId add_sequence(Rules& rules, std::string_view source, StateId next) {
+  if (source.empty()) return next;
+  const std::string_view atom = source.substr(0, atom_size(source));
+  source.remove_prefix(atom.size());
+  int fewest = 1;
+  int most = 1;
+  if (source.starts_with('?')) {
+    fewest = 0;
+    source.remove_prefix(1);
+  } else if (source.starts_with('{')) {
+    const std::string counts(source.substr(1, source.find('}') - 1));
+    fewest = std::stoi(counts);
+    most = std::stoi(counts.substr(counts.find(',') + 1));
+    source.remove_prefix(counts.size() + 2);
+  }
+  const StateId rest = add_sequence(rules, source, next);
+  StateId state = rest;
+  for (int count = most; count > 0; --count) {
+    state = add_atom(rules, atom, state);
+    if (count > fewest) state = rules.either(state, rest);
+  }
+  return state;
+}
+
+uint32_t least_nesting(const std::vector<State>& states, const State& state) {
+  uint32_t least = state.nesting;
+  for (const Edge& edge : state.edges) least = std::min(least, states[edge.target].nesting);
+  for (const Link& link : state.links) {
+    const uint32_t inside = link.callee == kNoState ? 0 : states[link.callee].nesting + 1;
+    least = std::min(least, std::max(inside, states[link.target].nesting));
+  }
+  return least;
+}
+
+void find_nesting(std::vector<State>& states) {
+  std::vector<std::vector<StateId>> users(states.size());
+  for (StateId id = 0; id < states.size(); ++id) {
+    for (const Edge& edge : states[id].edges) users[edge.target].push_back(id);
+    for (const Link& link : states[id].links) {
+      users[link.target].push_back(id);
+      if (link.callee != kNoState) users[link.callee].push_back(id);
+    }
+  }
+  states[kReturn].nesting = 0;
+  for (std::deque<StateId> lowered = {kReturn}; !lowered.empty(); lowered.pop_front()) {
+    for (const StateId user : users[lowered.front()]) {
+      const uint32_t nesting = least_nesting(states, states[user]);
+      if (nesting < states[user].nesting) lowered.push_back(user);
+      states[user].nesting = nesting;
+    }
+  }
+}
+
+void check_choices(const std::vector<State>& states) {
+  constexpr size_t kMaxLinkedStates = 8 * kMaxChoices;
+  std::vector<StateId> seen_from(states.size(), kNoState);
+  std::vector<StateId> reached;
+  for (StateId origin = 0; origin < states.size(); ++origin) {
+    size_t choices = 0;
+    reached.assign(1, origin);
+    for (size_t i = 0; i < reached.size(); ++i) {
+      const State& state = states[reached[i]];
+      choices += state.edges.empty() ? 0 : 1;
+      if (choices > kMaxChoices || reached.size() > kMaxLinkedStates) {
+        fail_input("the schema has more than {} alternatives or optional properties in one place",
+                   kMaxChoices);
+      }
+      for (const Link& link : state.links) {
+        const StateId next = link.callee == kNoState ? link.target : link.callee;
+        if (std::exchange(seen_from[next], origin) != origin) reached.push_back(next);
+      }
+    }
+  }
+}
+
+}  // namespace
+
+Symbol marker_symbol(std::string_view text) {
+  return static_cast<Symbol>(kFirstMarker + (std::ranges::find(kMarkers, text) - kMarkers.begin()));
+}
+
+StateId Rules::add_state() {
+  if (states.size() == kMaxStates)
+    fail_input("the schema is too large to enforce; shorten its names and values");
+  states.emplace_back();
+  return static_cast<StateId>(states.size() - 1);
+}
+
+void Rules::add_edge(StateId from, Symbol first, Symbol last, StateId target) {
+  std::vector<Edge>& edges = states[from].edges;
+  if (!edges.empty() && edges.back().target == target && edges.back().last + 1 == first) {
+    edges.back().last = last;
+  } else {
+    edges.push_back({.first = first, .last = last, .target = target});
+  }
+}
+
+void Rules::add_link(StateId from, Link link) { states[from].links.push_back(link); }
+
+StateId Rules::link(Link link) {
+  const StateId state = add_state();
+  add_link(state, link);
+  return state;
+}
+
+StateId Rules::either(StateId one, StateId other) {
+  const StateId state = link({one});
+  add_link(state, {other});
+  return state;
+}
+
+StateId Rules::literal(std::string_view text, StateId next) {
+  for (size_t i = text.size(); i-- > 0;) {
+    const StateId state = add_state();
+    add_edge(state, symbol_of(text[i]), symbol_of(text[i]), next);
+    next = state;
+  }
+  return next;
+}
+
+StateId Rules::marker(std::string_view text, StateId next) {
+  const StateId state = literal(text, next);
+  add_edge(state, marker_symbol(text), marker_symbol(text), next);
+  return state;
+}
+
+StateId Rules::one_of(std::span<const std::pair<std::string, StateId>> choices) {
+  const StateId root = add_state();
+  std::map<std::pair<StateId, char>, StateId> children;
+  for (const auto& [text, next] : choices) {
+    StateId state = root;
+    for (const char byte : text) {
+      const auto [child, is_new] = children.try_emplace({state, byte});
+      if (is_new) {
+        child->second = add_state();
+        add_edge(state, symbol_of(byte), symbol_of(byte), child->second);
+      }
+      state = child->second;
+    }
+    if (std::ranges::count(states[state].links, next, &Link::target) == 0) add_link(state, {next});
+  }
+  return root;
+}
+
+StateId Rules::pattern(std::string_view source, StateId next) {
+  size_t bar = 0;
+  while (bar < source.size() && source[bar] != '|') bar += atom_size(source.substr(bar));
+  const StateId first = add_sequence(*this, source.substr(0, bar), next);
+  return bar == source.size() ? first : either(first, pattern(source.substr(bar + 1), next));
+}
+
+void Rules::finish(StateId first) {
+  start = first;
+  check_choices(states);
+  find_nesting(states);
+  if (states[start].nesting > kMaxNesting) {
+    fail_input(
+        "no JSON value satisfies the schema within {} levels; look for limits that contradict each other",
+        kMaxNesting);
+  }
+}
+
+}  // namespace shoal::grammar

@@ -1,0 +1,151 @@
+#include "shoal/grammar/strings.h"
+
+#include <algorithm>
+#include <map>
+
+namespace shoal::grammar {
+namespace {
+
+// No overlong forms, no surrogates, nothing past U+10FFFF.
+constexpr std::string_view kWideCharacter =
+    "([\xC2-\xDF]|\xE0[\xA0-\xBF]|\xED[\x80-\x9F]|"
+    "([\xE1-\xEC\xEE\xEF]|\xF0[\x90-\xBF]|[\xF1-\xF3][\x80-\xBF]|\xF4[\x80-\x8F])[\x80-\xBF])[\x80-\xBF]";
+// Surrogates come only in pairs.
+constexpr std::string_view kEscape =
+    R"(\(["\/bfnrt]|u([0-9a-cefA-CEF][0-9a-fA-F]|[dD]([0-7]|[89abAB][0-9a-fA-F]{2}\u[dD][c-fC-F]))[0-9a-fA-F]{2}))";
+constexpr Symbol kLastAscii = 0x7F;
+
+bool needs_no_escape(Symbol byte) { return byte >= ' ' && byte <= kLastAscii && byte != '"' && byte != '\\'; }
+
+// Gives `state` the edges of all that `source` links to, so that a reader is in one place, not many.
+void copy_edges(Rules& rules, StateId source, StateId state) {
+  for (const Edge& edge : rules.states[source].edges)
+    rules.add_edge(state, edge.first, edge.last, edge.target);
+  for (const Link& link : rules.states[source].links) copy_edges(rules, link.target, state);
+}
+
+// What follows the opening quote.
+StateId add_string_body(Rules& rules, CountRange length) {
+  const StateId body = rules.add_state();
+  if (length.fewest > length.most) return body;
+  const StateId character = rules.add_state();
+  for (Symbol byte = 0; byte <= kLastAscii; ++byte) {
+    if (needs_no_escape(byte)) rules.add_edge(character, byte, byte, body);
+  }
+  copy_edges(rules, rules.pattern(kEscape, body), character);
+  copy_edges(rules, rules.pattern(kWideCharacter, body), character);
+  rules.states[character].text_limit = length.most;
+  rules.add_link(body, length.one_more(character));
+  rules.add_link(body, length.enough(rules.literal("\"", kReturn)));
+  return body;
+}
+
+std::vector<StringFormat> make_formats() {
+  const std::string date =
+      "([1-9][0-9]{3}-((0[1-9]|1[0-2])-(0[1-9]|1[0-9]|2[0-8])|(0[13-9]|1[0-2])-(29|30)|(0[13578]|1[02])-31)|"
+      "([1-9][0-9](0[48]|[2468][048]|[13579][26])|([2468][048]|[13579][26])00)-02-29)";
+  const std::string minute = "([01][0-9]|2[0-3]):[0-5][0-9]";
+  const std::string time = minute + ":[0-5][0-9](.[0-9]{1,6})?(Z|[-+]" + minute + ")";
+  const std::string clock =
+      "T([0-9]{1,4}H([0-9]{1,4}M([0-9]{1,4}S)?)?|[0-9]{1,4}M([0-9]{1,4}S)?|[0-9]{1,4}S)";
+  const std::string hex = "[0-9a-fA-F]";
+  const auto uuid = [&](const std::string& version, const std::string& variant) {
+    return hex + "{8}-" + hex + "{4}-" + version + hex + "{3}-" + variant + hex + "{3}-" + hex + "{12}";
+  };
+  const std::string octet = "(25[0-5]|2[0-4][0-9]|1[0-9]{2}|[1-9]?[0-9])";
+  const std::string host = "([a-z0-9](-?[a-z0-9]){0,23}.){1,3}[a-z]{2,12}";
+  return {
+      {"date", date, {10, 10}},
+      {"time", time, {9, 21}},
+      {"date-time", date + "T" + time, {20, 32}},
+      {"duration", "P([0-9]{1,4}D(" + clock + ")?|" + clock + ")", {3, 22}},
+      {"uuid", uuid(hex, hex), {36, 36}},
+      {"uuid4", uuid("4", "[89abAB]"), {36, 36}},
+      {"ipv4", "(" + octet + ".){3}" + octet, {7, 15}},
+      {"email", "[a-zA-Z0-9]([-._+]?[a-zA-Z0-9]){0,31}@" + host, {6, 220}},
+      {"uri",
+       "https?://" + host + "(:[1-9][0-9]{0,3})?(/([-a-zA-Z0-9._~/?=&+:@,]|%" + hex + "{2}){0,200})?",
+       {11, 770}},
+  };
+}
+
+}  // namespace
+
+const StringFormat* find_format(std::string_view name) {
+  static const std::vector<StringFormat> kFormats = make_formats();
+  const auto found = std::ranges::find(kFormats, name, &StringFormat::name);
+  return found == kFormats.end() ? nullptr : &*found;
+}
+
+StateId add_string(Rules& rules, CountRange length) {
+  return rules.literal("\"", add_string_body(rules, length));
+}
+
+StateId add_formatted_string(Rules& rules, const StringFormat& format) {
+  return rules.pattern('"' + format.pattern + '"', kReturn);
+}
+
+// A string follows the names' ASCII starts, and is free once it departs from all of them by a character that
+// is written as itself.
+StateId add_string_other_than(Rules& rules, const std::vector<std::string>& names) {
+  struct Prefix {
+    std::map<Symbol, StateId> next;
+    bool is_name = false;
+    bool goes_on_wide = false;
+  };
+  const StateId root = rules.add_state();
+  std::map<StateId, Prefix> prefixes = {{root, {}}};
+  for (const std::string& name : names) {
+    StateId state = root;
+    size_t size = 0;
+    for (; size < name.size() && needs_no_escape(static_cast<unsigned char>(name[size])); ++size) {
+      const auto [child, is_new] = prefixes[state].next.try_emplace(static_cast<unsigned char>(name[size]));
+      if (is_new) child->second = rules.add_state();
+      state = child->second;
+    }
+    (size == name.size() ? prefixes[state].is_name : prefixes[state].goes_on_wide) = true;
+  }
+  const StateId free = add_string_body(rules, {});
+  const StateId wide = rules.pattern(kWideCharacter, free);
+  for (const auto& [state, prefix] : prefixes) {
+    for (Symbol byte = 0; byte <= kLastAscii; ++byte) {
+      const auto child = prefix.next.find(byte);
+      if (needs_no_escape(byte))
+        rules.add_edge(state, byte, byte, child == prefix.next.end() ? free : child->second);
+    }
+    if (!prefix.is_name) rules.add_edge(state, '"', '"', kReturn);
+    if (!prefix.goes_on_wide) rules.add_link(state, {wide});
+  }
+  return rules.literal("\"", root);
+}
+
+StateId add_text_until(Rules& rules, std::string_view marker, StateId next, bool may_return) {
+  std::vector<StateId> matched(marker.size());
+  std::ranges::generate(matched, [&] { return rules.add_state(); });
+  matched.push_back(next);
+  const StateId wide = rules.pattern(kWideCharacter, matched[0]);
+  for (size_t size = 0; size < marker.size(); ++size) {
+    for (Symbol byte = 0; byte <= kLastAscii; ++byte) {
+      const size_t afresh = byte == marker.front() ? 1 : 0;
+      rules.add_edge(matched[size], byte, byte, matched[byte == marker[size] ? size + 1 : afresh]);
+    }
+    rules.add_edge(matched[size], marker_symbol(marker), marker_symbol(marker), next);
+    copy_edges(rules, wide, matched[size]);
+    if (may_return) rules.add_link(matched[size], {kReturn});
+  }
+  rules.states[matched[0]].text_limit = kUnlimited;
+  return matched[0];
+}
+
+StateId add_text_not_starting(Rules& rules, StateId text, std::string_view characters) {
+  const StateId state = rules.add_state();
+  for (const Edge& edge : rules.states[text].edges) {
+    for (Symbol symbol = edge.first; symbol <= edge.last; ++symbol) {
+      if (symbol > kLastAscii || characters.find(static_cast<char>(symbol)) == std::string_view::npos)
+        rules.add_edge(state, symbol, symbol, edge.target);
+    }
+  }
+  return state;
+}
+
+}  // namespace shoal::grammar

@@ -1,0 +1,48 @@
+// Rules for JSON strings and for free text. All of them read only valid UTF-8.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "shoal/grammar/rules.h"
+
+namespace shoal::grammar {
+
+// How many characters or items; both ends are included.
+struct CountRange {
+  uint32_t fewest = 0;
+  uint32_t most = kUnlimited;
+
+  // The link before each one. With no upper limit the counter stops early, so that positions recur.
+  Link one_more(StateId target) const {
+    return {.target = target, .below = most, .counts_up_to = most == kUnlimited ? fewest : most};
+  }
+  Link enough(StateId target) const { return {.target = target, .at_least = fewest}; }
+
+  auto operator<=>(const CountRange&) const = default;
+};
+
+struct StringFormat {
+  std::string_view name;
+  std::string pattern;
+  CountRange length;  // of what the pattern reads
+};
+
+// Null for a format that is only an annotation here.
+const StringFormat* find_format(std::string_view name);
+
+// These three read a string with its quotes, and return.
+StateId add_string(Rules& rules, CountRange length);
+StateId add_formatted_string(Rules& rules, const StringFormat& format);
+StateId add_string_other_than(Rules& rules, const std::vector<std::string>& names);
+
+// Any text, up to and including the first `marker`, whose first character does not come in it again.
+// With `may_return`, the text may also end without one.
+StateId add_text_until(Rules& rules, std::string_view marker, StateId next, bool may_return = false);
+
+// What `text`, which add_text_until() gave, reads if it starts with none of these ASCII characters.
+StateId add_text_not_starting(Rules& rules, StateId text, std::string_view characters);
+
+}  // namespace shoal::grammar

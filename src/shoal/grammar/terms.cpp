@@ -1,0 +1,344 @@
+#include "shoal/grammar/terms.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "shoal/base/error.h"
+#include "shoal/base/json.h"
+
+namespace shoal::grammar {
+namespace {
+
+// As the standard says, a keyword in neither list is an annotation.
+constexpr auto kEnforced = std::to_array<std::string_view>({"type",
+                                                            "enum",
+                                                            "const",
+                                                            "minimum",
+                                                            "maximum",
+                                                            "exclusiveMinimum",
+                                                            "exclusiveMaximum",
+                                                            "minLength",
+                                                            "maxLength",
+                                                            "format",
+                                                            "minItems",
+                                                            "maxItems",
+                                                            "prefixItems",
+                                                            "items",
+                                                            "properties",
+                                                            "additionalProperties",
+                                                            "required",
+                                                            "anyOf",
+                                                            "oneOf",
+                                                            "allOf",
+                                                            "$ref",
+                                                            "nullable"});
+constexpr auto kRefused = std::to_array<std::string_view>(
+    {"pattern", "multipleOf", "uniqueItems", "contains", "unevaluatedItems", "patternProperties",
+     "propertyNames", "minProperties", "maxProperties", "unevaluatedProperties", "dependentRequired",
+     "dependentSchemas", "dependencies", "not", "if", "$dynamicRef", "$recursiveRef"});
+
+bool is_among(std::span<const std::string_view> keywords, std::string_view key) {
+  return std::ranges::find(keywords, key) != keywords.end();
+}
+
+// Null if it is absent or null.
+const Json* keyword(const Json& schema, const char* name, bool (Json::*is_right)() const noexcept,
+                    const char* kind) {
+  const auto found = schema.find(name);
+  if (found == schema.end() || found->is_null()) return nullptr;
+  if (is_right != nullptr && !((*found).*is_right)()) fail_input("`{}` must be {}", name, kind);
+  return &*found;
+}
+
+const Json* any_keyword(const Json& schema, const char* name) { return keyword(schema, name, nullptr, ""); }
+const Json* list_keyword(const Json& schema, const char* name) {
+  return keyword(schema, name, &Json::is_array, "an array");
+}
+const Json* number_keyword(const Json& schema, const char* name) {
+  return keyword(schema, name, &Json::is_number, "a number");
+}
+const Json* string_keyword(const Json& schema, const char* name) {
+  return keyword(schema, name, &Json::is_string, "a string");
+}
+
+Types type_named(const Json& name) {
+  constexpr auto kNames = std::to_array<std::pair<const char*, Types>>({{"null", kNull},
+                                                                        {"boolean", kBoolean},
+                                                                        {"integer", kInteger},
+                                                                        {"number", kInteger | kFraction},
+                                                                        {"string", kString},
+                                                                        {"array", kArray},
+                                                                        {"object", kObject}});
+  for (const auto& [known, types] : kNames) {
+    if (name == known) return types;
+  }
+  fail_input("`type` {:.40} is none of null, boolean, integer, number, string, array and object",
+             dump_json(name));
+}
+
+Types type_of(const Json& value) {
+  if (!value.is_number()) return type_named(value.type_name());
+  return value.get<double>() == std::floor(value.get<double>()) ? kInteger : kFraction;
+}
+
+void add_types(const Json& schema, Terms& terms) {
+  const Json* type = any_keyword(schema, "type");
+  if (type == nullptr) return;
+  Types types = 0;
+  for (const Json& name : type->is_array() ? *type : Json::array({*type})) types |= type_named(name);
+  terms.types &= types;
+}
+
+void add_bounds(const Json& schema, NumberRange& range) {
+  if (const Json* bound = number_keyword(schema, "minimum")) range.raise_low(*bound, false);
+  if (const Json* bound = number_keyword(schema, "exclusiveMinimum")) range.raise_low(*bound, true);
+  if (const Json* bound = number_keyword(schema, "maximum")) range.lower_high(*bound, false);
+  if (const Json* bound = number_keyword(schema, "exclusiveMaximum")) range.lower_high(*bound, true);
+}
+
+uint32_t count_keyword(const Json& schema, const char* name, uint32_t absent) {
+  const Json* count = number_keyword(schema, name);
+  if (count == nullptr) return absent;
+  if (type_of(*count) != kInteger || count->get<double>() < 0)
+    fail_input("`{}` must be a whole number", name);
+  return static_cast<uint32_t>(std::min<double>(count->get<double>(), kUnlimited - 1));
+}
+
+void add_counts(const Json& schema, const char* fewest, const char* most, CountRange& counts) {
+  counts.fewest = std::max(counts.fewest, count_keyword(schema, fewest, 0));
+  counts.most = std::min(counts.most, count_keyword(schema, most, kUnlimited));
+}
+
+void add_format(const Json& schema, Terms& terms) {
+  const Json* name = string_keyword(schema, "format");
+  const StringFormat* format = name != nullptr ? find_format(name->get<std::string>()) : nullptr;
+  if (format == nullptr) return;
+  if (terms.format != nullptr && terms.format != format)
+    fail_input("two values of `format` apply to one string");
+  terms.format = format;
+}
+
+void add_members(const Json& schema, Terms& terms) {
+  // The second of each pair is about what the first leaves out, so pairs cannot be merged.
+  const auto add_pair = [](const char* name, const Json* named, const Json* rest, const Json*& to_named,
+                           const Json*& to_rest) {
+    if (named == nullptr && rest == nullptr) return;
+    if (to_named != nullptr || to_rest != nullptr) {
+      fail_input("`{}` cannot be merged across `allOf`, `anyOf`, `oneOf` or `$ref`; give them in one schema",
+                 name);
+    }
+    to_named = named;
+    to_rest = rest;
+  };
+  const Json* items = any_keyword(schema, "items");
+  if (items != nullptr && items->is_array())
+    fail_input("`items` must be one schema; use `prefixItems` for a tuple");
+  add_pair("items", list_keyword(schema, "prefixItems"), items, terms.prefix_items, terms.items);
+  add_pair("properties", keyword(schema, "properties", &Json::is_object, "an object"),
+           any_keyword(schema, "additionalProperties"), terms.properties, terms.additional);
+}
+
+void add_required(const Json& schema, Terms& terms, Budget& budget) {
+  const auto require = [&](const Json& name) {
+    if (!name.is_string()) fail_input("`required` must be an array of strings");
+    budget.spend(1 + name.get_ref<const std::string&>().size());
+    terms.required.insert(name.get<std::string>());
+  };
+  if (const Json* names = list_keyword(schema, "required")) std::ranges::for_each(*names, require);
+  // pydantic needs the tag of a union even where it has a default.
+  const Json* discriminator = any_keyword(schema, "discriminator");
+  if (discriminator == nullptr || !schema.contains("oneOf")) return;
+  if (const Json* tag = string_keyword(*discriminator, "propertyName")) require(*tag);
+}
+
+size_t character_count(const std::string& text) {
+  return std::ranges::count_if(text, [](unsigned char byte) { return (byte & 0xC0) != 0x80; });
+}
+
+bool keeps_terms(const Json& value, const Terms& terms) {
+  if ((type_of(value) & terms.types) == 0) return false;
+  if (value.is_number()) return terms.range.contains(value);
+  if (value.is_string()) {
+    const size_t length = character_count(value.get_ref<const std::string&>());
+    return length >= terms.length.fewest && length <= terms.length.most;
+  }
+  const bool limits_arrays =
+      terms.items != nullptr || terms.prefix_items != nullptr || terms.item_count != CountRange();
+  const bool limits_objects =
+      terms.properties != nullptr || terms.additional != nullptr || !terms.required.empty();
+  if ((value.is_array() && limits_arrays) || (value.is_object() && limits_objects)) {
+    fail_input("an {} in `enum` or `const` cannot be combined with other limits on it", value.type_name());
+  }
+  return true;
+}
+
+// Values that the standard calls equal have one key: 1 and 1.0, and objects in any order.
+nlohmann::json value_key(const Json& value, Budget& budget) {
+  budget.spend(dump_json(value).size());
+  return value;
+}
+
+std::set<nlohmann::json> value_keys(const std::vector<const Json*>& values, Budget& budget) {
+  std::set<nlohmann::json> keys;
+  for (const Json* value : values) keys.insert(value_key(*value, budget));
+  return keys;
+}
+
+const Json* property_of(const Terms& terms, const std::string& key) {
+  if (terms.properties == nullptr) return nullptr;
+  const auto found = terms.properties->find(key);
+  return found == terms.properties->end() ? nullptr : &*found;
+}
+
+}  // namespace
+
+std::vector<const Json*> Terms::allowed_values() const {
+  std::vector<const Json*> allowed = values.value_or(std::vector<const Json*>());
+  std::erase_if(allowed, [&](const Json* value) { return !keeps_terms(*value, *this); });
+  return allowed;
+}
+
+bool Terms::writes_only_named_keys() const {
+  return additional == nullptr ? properties != nullptr : *additional == false;
+}
+
+void Budget::spend(size_t steps) {
+  constexpr size_t kMaxSteps = 1'000'000;
+  spent_ += steps;
+  if (spent_ > kMaxSteps) fail_input("the schema is too large, or has too many combinations of alternatives");
+}
+
+void TermReader::add(const Json& schema, Terms& terms, int depth) {
+  constexpr int kMaxChain = 32;
+  constexpr size_t kStepsForASchema = 20;
+  if (depth > kMaxChain)
+    fail_input("`$ref` and `allOf` go round in a circle, or more than {} deep", kMaxChain);
+  budget_->spend(kStepsForASchema + schema.size());
+  if (schema == true) return;
+  if (schema == false) {
+    terms.types = 0;
+    terms.is_narrowed = true;
+    return;
+  }
+  if (!schema.is_object()) fail_input("a schema must be an object or a boolean, not {}", schema.type_name());
+  for (const auto& [key, value] : schema.items()) {
+    if (is_among(kRefused, key) && (key != "uniqueItems" || value != false)) {
+      fail_input("`{}` cannot be enforced; remove it, or say it in `description`", key);
+    }
+    const bool only_leads_on = key == "anyOf" || key == "oneOf" || key == "allOf" || key == "$ref";
+    terms.is_narrowed = terms.is_narrowed || (is_among(kEnforced, key) && !only_leads_on);
+  }
+  add_types(schema, terms);
+  add_bounds(schema, terms.range);
+  add_counts(schema, "minLength", "maxLength", terms.length);
+  add_counts(schema, "minItems", "maxItems", terms.item_count);
+  add_format(schema, terms);
+  add_members(schema, terms);
+  add_required(schema, terms, *budget_);
+  if (schema.contains("const")) add_values({&schema["const"]}, terms);
+  if (const Json* listed = list_keyword(schema, "enum")) {
+    std::vector<const Json*> values;
+    for (const Json& value : *listed) values.push_back(&value);
+    add_values(std::move(values), terms);
+  }
+  add_subschemas(schema, terms, depth);
+}
+
+void TermReader::add_subschemas(const Json& schema, Terms& terms, int depth) {
+  if (const Json* branches = list_keyword(schema, "anyOf")) terms.any_of.push_back(branches);
+  if (const Json* branches = list_keyword(schema, "oneOf")) {
+    terms.any_of.push_back(branches);
+    terms.one_of.push_back(branches);
+  }
+  if (const Json* reference = string_keyword(schema, "$ref")) add(resolve(*reference), terms, depth + 1);
+  if (const Json* parts = list_keyword(schema, "allOf")) {
+    for (const Json& part : *parts) add(part, terms, depth + 1);
+  }
+  const Json* nullable = keyword(schema, "nullable", &Json::is_boolean, "true or false");
+  if (nullable != nullptr && depth == 0) terms.is_nullable = nullable->get<bool>();
+}
+
+void TermReader::add_values(std::vector<const Json*> values, Terms& terms) {
+  budget_->spend(values.size());
+  if (terms.values) {
+    const std::set<nlohmann::json> before = value_keys(*terms.values, *budget_);
+    std::erase_if(values, [&](const Json* value) { return !before.contains(value_key(*value, *budget_)); });
+  }
+  terms.values = std::move(values);
+}
+
+const Json* TermReader::alias(const Json& schema) {
+  if (!schema.is_object() || string_keyword(schema, "$ref") == nullptr) return nullptr;
+  for (const auto& [key, value] : schema.items()) {
+    if (key != "$ref" && (is_among(kEnforced, key) || is_among(kRefused, key))) return nullptr;
+  }
+  return &resolve(schema["$ref"]);
+}
+
+const Json& TermReader::resolve(const Json& reference) {
+  const auto& text = reference.get_ref<const std::string&>();
+  budget_->spend(text.size());
+  if (!text.starts_with('#'))
+    fail_input("`$ref` {:.80} must start with #, and point into the same schema", quote_json(text));
+  try {
+    return root_->at(Json::json_pointer(text.substr(1)));
+  } catch (const Json::exception&) {
+    fail_input("`$ref` {:.80} points at nothing", quote_json(text));
+  }
+}
+
+void TermReader::check_exclusive(const Json& branches, const Terms& shared) {
+  std::vector<Terms> all(branches.size(), shared);
+  for (size_t i = 0; i < all.size(); ++i) add(branches[i], all[i]);
+  for (size_t i = 0; i < all.size(); ++i) {
+    for (size_t j = 0; j < all.size(); ++j) {
+      if (i == j || never_matches(all[i], all[j], 0)) continue;
+      fail_input(
+          "branches {} and {} of `oneOf` may overlap; use `anyOf`, or give each a required `const` property",
+          i, j);
+    }
+  }
+}
+
+// False when in doubt.
+bool TermReader::never_matches(const Terms& written, const Terms& other, int depth) {
+  budget_->spend(1);
+  if (written.is_nullable && (other.is_nullable || (other.types & kNull) != 0)) return false;
+  const Types common = written.types & (other.types | (other.is_nullable ? kNull : 0));
+  if (common == 0) return true;
+  if (written.values) {
+    const std::set<nlohmann::json> listed = value_keys(other.values.value_or(*written.values), *budget_);
+    return std::ranges::none_of(*written.values, [&](const Json* value) {
+      if (value->is_null() && other.is_nullable) return true;
+      return (type_of(*value) & common) != 0 && listed.contains(value_key(*value, *budget_));
+    });
+  }
+  const auto is_common = [&](const Json* value) { return (type_of(*value) & common) != 0; };
+  if (other.values && !other.is_nullable && std::ranges::none_of(*other.values, is_common)) return true;
+  if ((common & ~(kInteger | kFraction)) == 0) {
+    return written.range.is_bounded && other.range.is_bounded &&
+           (written.range.high < other.range.low || written.range.low > other.range.high);
+  }
+  if (common != kObject || depth > 0) return false;
+  const auto differs = [&](const std::string& key) { return differ_in(key, written, other, depth); };
+  return std::ranges::any_of(other.required, differs) || std::ranges::any_of(written.required, differs);
+}
+
+// For a key that at least one of them requires.
+bool TermReader::differ_in(const std::string& key, const Terms& written, const Terms& other, int depth) {
+  budget_->spend(1 + (written.properties != nullptr ? written.properties->size() : 0));
+  const Json* mine = property_of(written, key);
+  const Json* theirs = property_of(other, key);
+  if (mine == nullptr && !written.required.contains(key))
+    return written.writes_only_named_keys() && written.any_of.empty();
+  if (theirs == nullptr)
+    return written.required.contains(key) && other.additional != nullptr && *other.additional == false;
+  if (mine == nullptr) return false;
+  Terms my_value;
+  Terms their_value;
+  add(*mine, my_value);
+  add(*theirs, their_value);
+  return never_matches(my_value, their_value, depth + 1);
+}
+
+}  // namespace shoal::grammar

@@ -1,0 +1,1 @@
+shoal_library(hooks PUBLIC shoal_jobs)

@@ -1,0 +1,1 @@
+shoal_library(jobs PUBLIC shoal_elastic shoal_export shoal_server shoal_report shoal_score)

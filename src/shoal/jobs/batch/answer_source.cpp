@@ -1,0 +1,49 @@
+#include "shoal/jobs/batch/answer_source.h"
+
+#include "shoal/base/hash.h"
+#include "shoal/loading/data_options.h"
+#include "shoal/loading/hub_tensors.h"
+#include "shoal/loading/model_description.h"
+#include "shoal/recipe/settings.h"
+
+namespace shoal::batch {
+namespace {
+
+// Tells a run that has been trained further from its earlier self, and lets a model move. Training changes
+// the start of nearly every tensor, so the rest need not be read. Weights that are still on the Hub are
+// known by their commit.
+std::string weights_fingerprint(const ModelSource& source, bool by_commit) {
+  uint64_t hash = by_commit ? checksum(source.base.pinned()) : 0;
+  const auto add = [&](const HostTensor& tensor) { hash = checksum(tensor.bytes.substr(0, 4096), hash); };
+  if (!by_commit) {
+    for (const auto& [name, tensor] : source.weights.tensors) add(tensor);
+  }
+  if (source.adapter) {
+    for (const auto& [path, layer] : source.adapter->layers) add(layer.b);
+  }
+  return fmt::format("weights {:016x}", hash);
+}
+
+}  // namespace
+
+AnswerSource describe_answer_source(const Recipe& recipe, Reporter& reporter) {
+  AnswerSource answers{.settings = {{"MODEL", recipe.model}}, .has_template = !recipe.raw};
+  for (const char* key : {"config", "template_arg", "system", "max_tokens", "temperature", "top_k", "top_p",
+                          "generation_config", "seed", "adapter", "quantize"})
+    answers.settings[flag_name(key)] = find_setting(key)->get(recipe);
+  if (!recipe.endpoint.empty()) return answers;
+
+  const ModelSource source = open_recipe_model(recipe, files_to_run(recipe), reporter);
+  const ChatOptions chat = chat_options(recipe);
+  answers.codec = describe_model(recipe, source, chat).codec;
+  answers.settings["MODEL"] =
+      weights_fingerprint(source, cluster::has_tensors_on_hub(source.weights.tensors));
+  answers.synonyms["MODEL"] = weights_fingerprint(source, true);
+  answers.settings["--chat-template"] =
+      chat.template_text ? Json(fmt::format("template {:016x}", checksum(*chat.template_text))) : Json();
+  answers.has_template = answers.has_template && answers.codec && answers.codec->has_template();
+  answers.answer_tokens = generation_defaults(recipe, source).max_tokens;
+  return answers;
+}
+
+}  // namespace shoal::batch

@@ -1,0 +1,242 @@
+#include "shoal/jobs/plan.h"
+
+#include "shoal/base/json.h"
+#include "shoal/base/wording.h"
+#include "shoal/elastic/jobs.h"
+#include "shoal/fit/choices.h"
+#include "shoal/fit/device_plan.h"
+#include "shoal/fit/machines.h"
+#include "shoal/fit/serving_fit.h"
+#include "shoal/fit/training_fit.h"
+#include "shoal/loading/data_options.h"
+#include "shoal/runtime/devices.h"
+
+namespace shoal {
+namespace {
+
+// Counting more would take over a second.
+constexpr uint64_t kMostBytesCountedForPlan = 24 << 20;
+
+Json memory_json(const plan::MemoryUse& memory) {
+  Json json = Json::object();
+  for (const auto& [kind, bytes] : memory_kinds(memory)) json[kind] = bytes;
+  return json;
+}
+
+Json rank_kind_json(const std::vector<int>& ranks, int64_t layers, const plan::MemoryUse& memory,
+                    const plan::Totals& step) {
+  return {{"ranks", ranks},
+          {"layers", layers},
+          {"peak_bytes", memory.peak()},
+          {"memory", memory_json(memory)},
+          {"operations", step.operations},
+          {"sent_bytes", std::llround(step.sent_bytes)},
+          {"offloaded_bytes", std::llround(step.file_bytes / 2)},
+          {"seconds", step.seconds},
+          {"waiting_seconds", step.waiting}};
+}
+
+// The keys that all plans have.
+Json plan_json(const Recipe& recipe, const PlanOptions& options, const ModelConfig& config, const Mesh& mesh,
+               const Machines& machines, const plan::Fit& fit, const std::vector<Remedy>& found) {
+  const Model model(config);
+  int64_t parameters = 0;
+  for (const Parameter& parameter : model.parameters().base) parameters += element_count(parameter.shape);
+  const bool fits = fit.fits();
+  const bool is_described = !options.topology.empty() && recipe.memory.empty();
+  const std::string text = fmt::format(
+      "{}: {} {}, and {}.{}", fits ? "fits" : "does not fit",
+      fit.needed > fit.largest().peak() ? "its ranks together need" : "it needs", human_bytes(fit.needed),
+      is_described ? "a rank has " + human_bytes(fit.allowed) : budget_text(recipe, fit.allowed),
+      fits ? "" : " " + remedies_text(found));
+  Json remedies = Json::array();
+  for (const auto& [flags, bytes] : found) remedies.push_back({{"flags", flags}, {"bytes", bytes}});
+  return {{"peak_bytes", fit.largest().peak()},
+          {"fits", fits},
+          {"tokens_per_second", 0},
+          {"ranks", mesh.size()},
+          {"mesh", mesh.to_string()},
+          {"process_bytes", fit.process_bytes(mesh, machines.threads)},
+          {"memory", memory_json(fit.largest())},
+          {"budget_bytes", fit.allowed},
+          {"verdict", text},
+          {"remedies", remedies},
+          {"family", config.family},
+          {"parameters", parameters},
+          {"precision", name_of(precision_of(recipe))},
+          {"topology", machines.topology.name},
+          {"machine", machines.topology.hosts.front().machine.to_json()}};
+}
+
+// Those of the topology file, if there is one. They then decide the default precision, as this machine would.
+std::optional<Machines> other_machines(Recipe& recipe, const PlanOptions& options, Reporter& reporter) {
+  if (std::exchange(recipe.device, "cpu") != "cpu" && options.topology.empty())
+    reporter.warn(
+        "this plan is for the CPU; describe other devices with --topology, or in training add --compile");
+  if (options.topology.empty()) return std::nullopt;
+  Machines machines = described_machines(recipe, options.topology);
+  const plan::Machine& first = machines.topology.hosts.front().machine;
+  if (recipe.precision.empty())
+    recipe.precision = first.rate_of(Unit::bf16) > 1.25 * first.rate_of(Unit::f32) ? "bf16" : "f32";
+  return machines;
+}
+
+// Also settles the length, and the steps if the data says how many they are.
+plan::ExampleSizes counted_examples(Recipe& recipe, const PlannedModel& model, Reporter& reporter) {
+  const DataOptions options = data_options(recipe, model.description.config.context);
+  try {
+    Dataset data = Dataset::for_training(options, data_context_for(recipe, model.description, reporter));
+    const bool can_count = !data.is_stream() && data.bytes() <= kMostBytesCountedForPlan;
+    DataScan scan;
+    if (can_count || options.finds_seq_len)
+      scan = data.scan(can_count ? ScanDepth::count : ScanDepth::check).value_or(scan);
+    const std::optional<Dataset> validation = data.given_validation();
+    if (validation) scan.make_room_for(validation->scan().value_or(DataScan{}));
+    data = settle_lengths(recipe, data, scan);
+    if (scan.counted && !recipe.steps)
+      recipe.steps = recipe.epochs.value_or(1) * scan.steps_per_epoch(recipe.batch_size);
+    if (!scan.counted) {
+      reporter.info(
+          fmt::format("The data was not counted; rows are taken to have {} tokens", data.options().seq_len));
+    }
+    return example_sizes_of(recipe, data, scan, recipe.steps.value_or(0));
+  } catch (const InputError& error) {
+    if (model.description.codec) throw;
+    reporter.warn(fmt::format("rows are taken to have {} tokens: {}", options.window(), error.what()));
+    return {options.window(), options.window()};
+  }
+}
+
+// A mesh that is spelt out may leave some of the topology's ranks unused.
+RankSource ranks_of(const Recipe& recipe, const PlanOptions& options, const plan::Topology& topology) {
+  const auto hosts = static_cast<int>(topology.host_count());
+  const int size =
+      Mesh::parse(recipe.mesh == "auto" ? "" : recipe.mesh, topology.ranks(), recipe.host_mesh, hosts).size();
+  if (size > topology.ranks())
+    fail_input("--mesh {} has {} ranks, and {} has {}", recipe.mesh, size, options.topology.string(),
+               topology.ranks());
+  return {.count = size, .hosts = hosts};
+}
+
+// Such a save works on a copy, if there is room for one.
+bool saves_before_the_end(const Recipe& recipe, double seconds) {
+  const auto is_due = [&](int64_t interval) { return interval > 0 && interval < recipe.steps.value_or(0); };
+  const auto has_splits = [](const std::string& path) { return path_exists(Path(path) / "."); };
+  const bool validates = recipe.valid_fraction > 0 || !recipe.valid_data.empty() || recipe.valid_rows ||
+                         std::ranges::any_of(recipe.data, has_splits);
+  return is_due(recipe.save_every) ||
+         (validates && is_due(eval_interval(recipe, recipe.steps.value_or(0)))) ||
+         (recipe.save_minutes > 0 && seconds > 60 * recipe.save_minutes);
+}
+
+}  // namespace
+
+Json plan_train(Recipe recipe, const PlanOptions& options, Reporter& reporter) {
+  const bool asks_xla = options.compile || !options.emit.empty();
+  if (asks_xla && !uses_xla(recipe)) fail_input("--compile and --emit need --device cuda, tpu or xla-cpu");
+  const std::optional<Machines> described =
+      asks_xla ? std::nullopt : other_machines(recipe, options, reporter);
+  const bool has_data = !recipe.data.empty() || recipe.data_rows;
+  const PlannedModel model(recipe, has_data, reporter);
+  const RankSource ranks = described ? ranks_of(recipe, options, described->topology) : RankSource();
+  plan::TrainingShape job = training_shape_of(recipe, model, ranks, reporter);
+  if (has_data) job.examples = counted_examples(recipe, model, reporter);
+  if (recipe.cluster) return cluster::plan_training_on(recipe, job, reporter);
+  if (asks_xla) return plan_on_devices(recipe, model.description.config_json, job, options, reporter);
+  if (described) {
+    // Eight bytes travel for each weight, which a token takes six operations of.
+    const plan::Hosts& hosts = described->topology.hosts.front();
+    const double rate = hosts.machine.rate_of(job.settings.precision == DType::bf16 ? Unit::bf16 : Unit::f32);
+    job.gathering_tokens =
+        std::llround(std::clamp(2 * rate / hosts.across.rate, double{kFastPassTokens}, 1e6));
+    job.threads = described->threads;
+  }
+  if (recipe.mesh == "auto") {
+    job.layout =
+        described
+            ? plan::choose_mesh(job, open_choices_of(recipe), described->budget, described->topology).layout
+            : choose_mesh_here(recipe, job, ranks, reporter).layout;
+  }
+  const Machines machines =
+      described ? *described : local_machines(recipe, job.layout.mesh.size(), reporter, options.calibrate);
+  job.threads = machines.threads;
+  plan::Fit fit = plan::fit_training(job, open_choices_of(recipe), machines.budget);
+  const std::vector<Remedy> remedies =
+      fit.fits() ? std::vector<Remedy>() : training_remedies(recipe, job, machines.budget);
+
+  job.settings = fit.settings;
+  const plan::RankKinds kinds = plan::kinds_on(job, machines.topology);
+  const std::vector<plan::RankStep> steps = plan::rank_steps(job, kinds, machines.topology);
+  const plan::StepTime time = plan::step_time(steps);
+  const double seconds = time.seconds * static_cast<double>(recipe.steps.value_or(0));
+  if (saves_before_the_end(recipe, seconds))
+    fit = plan::with_checkpoint_copy(job, machines.budget, fit).value_or(fit);
+
+  Json json = plan_json(recipe, options, job.model.config, job.layout.mesh, machines, fit, remedies);
+  double operations = 0;
+  for (size_t i = 0; i < kinds.size(); ++i) {
+    json["rank_kinds"].push_back(rank_kind_json(kinds[i], job.layout.stage_layers[steps[i].stage],
+                                                fit.memory_of(kinds[i].front()), steps[i].whole));
+    operations += static_cast<double>(kinds[i].size()) * steps[i].whole.operations;
+  }
+  const int64_t tokens = job.batch_size * job.examples.typical;
+  json.update({{"tokens_per_second", static_cast<double>(tokens) / time.seconds},
+               {"flags", choice_flags(fit.settings)},
+               {"micro_batch", fit.settings.micro_batch},
+               {"recompute", fit.settings.keeping.recompute},
+               {"offload", fit.settings.keeping.offload},
+               {"tokens_per_step", tokens},
+               {"operations_per_step", operations},
+               {"seconds_per_step", time.seconds},
+               {"idle_share", time.idle_share},
+               {"steps", recipe.steps ? Json(*recipe.steps) : Json()},
+               {"seconds", recipe.steps ? Json(seconds) : Json()}});
+  return json;
+}
+
+Json plan_serve(Recipe recipe, const PlanOptions& options, Reporter& reporter) {
+  if (recipe.mesh == "auto")
+    fail_input("--mesh auto is for training; name the axes to serve on, as in model=2");
+  const std::optional<Machines> described = other_machines(recipe, options, reporter);
+  const PlannedModel model(recipe, false, reporter);
+  plan::ServingShape job =
+      serving_shape_of(recipe, model.source, model.description,
+                       described ? ranks_of(recipe, options, described->topology) : RankSource());
+  if (recipe.cluster) return cluster::plan_serving_on(recipe, job, reporter);
+  const Mesh& mesh = job.layout.mesh;
+  const Machines machines =
+      described ? *described : local_machines(recipe, mesh.size(), reporter, options.calibrate);
+  job.threads = machines.threads;
+  const ServingFit fitted = fit_serving(recipe, job, machines.budget);
+  const plan::Fit& fit = fitted.cost.fit;
+  Json json = plan_json(recipe, options, job.model.config, mesh, machines, fit,
+                        fit.fits() ? std::vector<Remedy>() : serving_remedies(recipe, job, machines.budget));
+
+  // One stream goes through the stages in turn; many keep them all busy.
+  double token_seconds = 0;
+  double prompt_seconds = 0;
+  double batch_seconds = 0;
+  for (size_t i = 0; i < fit.kinds.size(); ++i) {
+    const auto totals = [&](const plan::ServingStep& step) {
+      return plan::totals_of(step.work, machines.topology.hosts_of(fit.kinds[i].front()).machine,
+                             [&](const Work& work) { return machines.topology.link_of(work); });
+    };
+    const plan::ServingStage& stage = fitted.cost.stages[i];
+    json["rank_kinds"].push_back(
+        rank_kind_json(fit.kinds[i], job.layout.stage_layers[i], fit.memory[i], totals(stage.one_stream)));
+    token_seconds += totals(stage.one_stream).seconds;
+    prompt_seconds += totals(stage.prefill).seconds;
+    batch_seconds = std::max(batch_seconds, totals(stage.full_batch).seconds);
+  }
+  const plan::ServingStage& first = fitted.cost.stages.front();
+  const int64_t batch = first.full_batch.tokens * mesh.size_along(batch_axes());
+  json.update({{"tokens_per_second", 1 / token_seconds},
+               {"prefill_tokens_per_second", static_cast<double>(first.prefill.tokens) / prompt_seconds},
+               {"batch_tokens_per_second", static_cast<double>(batch) / batch_seconds},
+               {"batch", batch},
+               {"cache_tokens", fitted.cache_tokens},
+               {"flags", fmt::format("--cache-tokens {}", fitted.cache_tokens)}});
+  return json;
+}
+
+}  // namespace shoal

@@ -1,0 +1,37 @@
+// From a recipe to a scheduler whose steps run on the job's ranks. One process is the mesh of one rank.
+#pragma once
+
+#include "shoal/infer/scheduler.h"
+#include "shoal/loading/model_description.h"
+#include "shoal/runtime/job_setup.h"
+#include "shoal/runtime/rank_source.h"
+
+namespace shoal {
+
+// The recipe's model, frozen, with its adapter if it has one. No weight is read before start().
+class ServingJob {
+ public:
+  ServingJob(const Recipe& recipe, Reporter& reporter, RankSource ranks = {});
+
+  const ModelSource& source() const { return source_; }
+  const ModelConfig& config() const { return description_.config; }
+  // Throws InputError if the model has no tokenizer.
+  const TextCodec& codec() const;
+  const NamedTensors& weights() const { return weights_; }
+
+  // After the others. Throws InputError if it does not fit the model.
+  void add_adapter(const Adapter& stored);
+
+  // Loads the ranks, which the scheduler then owns. It may outlive this object, but not the reporter.
+  Scheduler start(int64_t step_tokens = SchedulerOptions().step_tokens) const;
+
+ private:
+  RankSource ranks_;
+  ModelSource source_;
+  ModelDescription description_;
+  Model model_;  // without values
+  NamedTensors weights_;
+  JobSetup setup_;
+};
+
+}  // namespace shoal

@@ -1,0 +1,366 @@
+#include "shoal/jobs/train.h"
+
+#include <algorithm>
+
+#include "shoal/base/watched_file.h"
+#include "shoal/elastic/jobs.h"
+#include "shoal/jobs/training/loop.h"
+#include "shoal/jobs/training/run_data.h"
+#include "shoal/jobs/training/run_inputs.h"
+#include "shoal/loading/added_tokens.h"
+#include "shoal/loading/base_fingerprint.h"
+#include "shoal/loading/data_options.h"
+#include "shoal/loading/saved_model.h"
+#include "shoal/nn/lora.h"
+#include "shoal/recipe/setting_needs.h"
+#include "shoal/report/series.h"
+#include "shoal/runtime/compiled_step.h"
+#include "shoal/runtime/leader.h"
+
+namespace shoal {
+namespace {
+
+// Until a step is recorded there is nothing to lose, so a failed start does not bind the next command.
+bool has_begun(const RunPaths& run) {
+  const bool has_steps = std::filesystem::exists(run.metrics()) && !std::filesystem::is_empty(run.metrics());
+  return std::filesystem::exists(run.recipe()) && (has_steps || !checkpoint_steps(run.checkpoints()).empty());
+}
+
+// The weights among the training state, under their own names.
+std::vector<TensorSpec> weight_specs(const std::vector<TensorSpec>& state, DType dtype) {
+  std::vector<TensorSpec> weights;
+  for (const TensorSpec& spec : state) {
+    if (spec.name.starts_with(kModelPrefix))
+      weights.push_back({spec.name.substr(kModelPrefix.size()), dtype, spec.shape});
+  }
+  std::ranges::sort(weights, {}, &TensorSpec::name);
+  return weights;
+}
+
+uint64_t checkpoint_bytes(const std::vector<TensorSpec>& state) {
+  constexpr uint64_t kListingBytes = 300;  // of a tensor, in its file's header and in the index
+  uint64_t bytes = 0;
+  for (const TensorSpec& spec : state) bytes += spec.byte_size() + kListingBytes;
+  return bytes;
+}
+
+// "1 step", "1,000 steps"
+std::string count_of(int64_t count, std::string_view noun) {
+  return fmt::format("{} {}{}", with_commas(count), noun, count == 1 ? "" : "s");
+}
+
+std::vector<int64_t> planned_saves(const TrainingPlan& plan, int64_t first_step) {
+  std::vector<int64_t> steps;
+  const int64_t every = plan.recipe.save_every;
+  constexpr size_t kEnoughToJudge = 100'000;
+  for (int64_t step = first_step + 1; every > 0 && step < plan.steps && steps.size() < kEnoughToJudge;
+       ++step) {
+    if (step % every == 0) steps.push_back(step);
+  }
+  steps.push_back(plan.steps);
+  return steps;
+}
+
+// The steps that were added to a run keep their schedule, unless a longer decay takes its place.
+Recipe with_restarts_of(const Recipe& saved, Recipe resumed) {
+  resumed.lr_restarts.insert(resumed.lr_restarts.end(), saved.lr_restarts.begin(), saved.lr_restarts.end());
+  if (resumed.decay_steps != saved.decay_steps) {
+    const auto end = static_cast<double>(resumed.decay_steps.value_or(0));
+    std::erase_if(resumed.lr_restarts, [&](double step) { return step < end; });
+  }
+  return resumed;
+}
+
+// "The 10 steps after step 20 ..."
+std::string added_steps_text(const TrainingPlan& plan, int64_t steps_before) {
+  const Schedule& schedule = plan.schedule;
+  const bool restarts = !schedule.restarts.empty() && schedule.restarts.back() >= steps_before;
+  if (!restarts) {
+    return fmt::format("After step {} the schedule goes on, from the rate {:.3g} to {:.3g}",
+                       with_commas(steps_before), schedule.rate(steps_before + 1), schedule.rate(plan.steps));
+  }
+  const int64_t added = plan.steps - schedule.restarts.back();
+  return fmt::format(
+      "After step {} the schedule restarts: {} of warm-up to the rate {:.3g}, then {} decay to step {}",
+      with_commas(schedule.restarts.back()), count_of(Schedule::usual_warmup(schedule.decay, added), "step"),
+      schedule.peak, plan.recipe.schedule, with_commas(plan.steps));
+}
+
+// Everything that can be refused is checked before anything in the run folder changes.
+class TrainingJob {
+ public:
+  TrainingJob(const Recipe& asked, RunFolder& folder, FileSystem& files, Reporter& reporter,
+              const std::atomic<bool>& stop, const RankSource& ranks)
+      : folder_(folder),
+        run_(folder.paths()),
+        files_(files),
+        reporter_(reporter),
+        stop_(stop),
+        ranks_(ranks),
+        first_inputs_(has_begun(run_) ? std::optional(RunInputs::read(run_)) : std::nullopt),
+        saved_(first_inputs_ ? load_recipe({run_.recipe()}) : Recipe()),
+        recipe_(first_inputs_ ? with_restarts_of(saved_, resume_recipe(saved_, asked)) : asked),
+        is_base_named_(!asked.base.empty()),
+        has_saved_micro_batch_(recipe_.micro_batch != asked.micro_batch),
+        checkpoints_(files, reporter, run_.checkpoints(), {recipe_.keep_last, recipe_.keep_every}),
+        checkpoint_(load_newest_checkpoint(run_.checkpoints(), reporter)),
+        source_(open_source()),
+        // A checkpoint's files already have the recipe's config and chat options in them.
+        description_(checkpoint_ ? describe_model({}, source_, {})
+                                 : describe_model_to_train(recipe_, source_, chat_options(recipe_))),
+        model_(description_.config),
+        start_(starting_weights(recipe_, model_, source_, checkpoint_.has_value(), reporter, &stop)),
+        data_(recipe_, description_, run_, first_inputs_, reporter, stop) {}
+
+  TrainResult run(const RunObserver& observer) {
+    LoopState state = checkpoint_ ? LoopState::of(*checkpoint_) : LoopState{};
+    TrainResult result{recipe_, state.step, state.step, state.skipped};
+    const std::optional<DataScan> scan = data_.scan(recipe_, state.data_position);
+    if (!scan) return result;
+    if (!checkpoint_)
+      start_tokens({recipe_, source_, description_, model_, data_.training()}, start_, reporter_);
+    RunInputs inputs = gather_inputs(*scan);
+    if (checkpoint_ && start_.lora) check_resumed_base();
+    TrainingPlan plan = plan_training(recipe_,
+                                      {source_, description_, model_, start_, data_.training(), *scan,
+                                       has_saved_micro_batch_, saved_.steps},
+                                      ranks_, reporter_);
+    if (plan.steps < state.step) {
+      fail_input("cannot resume {}: --epochs {} makes {}, and it has done {}", run_.root.string(),
+                 recipe_.epochs.value_or(1), count_of(plan.steps, "step"), with_commas(state.step));
+    }
+    if (state.step < plan.steps || !folder_.has_model()) folder_.check_replaceable(run_.model());
+    if (!checkpoint_) folder_.check_replaceable(run_.model_files());
+    const std::optional<Dataset> validation = open_validation(inputs);
+    check_settings_used(recipe_,
+                        {.has_experts = model_.config().layers_with_experts() > 0,
+                         .has_quantized_base = start_.lora && start_.quantized,
+                         .has_replicas = recipe_.cluster || plan.layout.mesh.size_along({"data"}) > 1,
+                         .validates = validation.has_value()},
+                        reporter_);
+    const std::string fingerprint = start_.lora ? base_fingerprint(source_) : "";
+
+    const Checkpoint* resumed = checkpoint_ ? &*checkpoint_ : nullptr;
+    JobSetup setup = training_setup(plan.recipe, description_.config_json, start_, plan.layout, resumed);
+    if (uses_xla(recipe_)) plan.recipe = settle_on_devices(setup, *scan, reporter_);
+    RankGroup group(std::move(setup), training_weights(model_, start_, resumed), ranks_, files_);
+    const std::vector<TensorSpec> specs = training_state_specs(group.setup());
+    if (stop_) return result;
+    check_sources();
+
+    prepare_folder(plan, inputs, fingerprint, state.step);
+    announce(plan, group.setup(), specs, state.step, validation.has_value());
+    let_go_of_sources();
+    MetricsLog metrics(files_, reporter_, run_, state.step);
+    LossHistory history(model_.config().vocabulary, read_metrics(run_.metrics()), state.step);
+    TrainingLoop loop({plan, group, files_, run_, data_.training(), validation, checkpoints_, metrics,
+                       reporter_, stop_, ranks_.has_better},
+                      std::move(state), std::move(history));
+    const bool finished = loop.run(observer);
+    if (finished && (loop.state().step > result.resumed_step || !folder_.has_model())) {
+      folder_.publish_model([&](const Path& into) {
+        write_model(
+            files_, into, run_, weight_specs(specs, inputs.saved_type),
+            [&](const TensorSpec& spec) { return tensor_from(group, std::string(kModelPrefix) + spec.name); },
+            reporter_);
+      });
+    }
+    return {plan.recipe, result.resumed_step,     loop.state().step, loop.state().skipped,
+            finished,    loop.data_wait_seconds()};
+  }
+
+ private:
+  ModelSource open_source() {
+    if (checkpoint_ && !first_inputs_) {
+      fail_input("{} has checkpoints but no recipe.toml; each checkpoint's index holds a copy",
+                 run_.root.string());
+    }
+    if (!checkpoint_ && folder_.has_model()) {
+      fail_input(
+          "{} is finished and has no checkpoint to go on from; to train its model further, name it as the "
+          "model and give another --out",
+          run_.root.string());
+    }
+    // What --base names may have changed since the run began, and only its bytes can tell.
+    const bool is_base_unpinned = first_inputs_ && !recipe_.base.empty();
+    const HubFiles wanted = is_base_unpinned ? HubFiles::weights : files_to_run(recipe_);
+    if (checkpoint_) return open_checkpoint(run_, *checkpoint_, named_base(), wanted, reporter_, &stop_);
+    const bool needs_weights = !recipe_.from_scratch && recipe_.init_from.empty();
+    if (needs_weights) refuse_hopeless_download(recipe_, ranks_);
+    ModelSource source =
+        open_recipe_model(recipe_, needs_weights ? wanted : HubFiles::tokenizer, reporter_, &stop_);
+    if (source.config_file.empty() && recipe_.config.empty())
+      fail_input("no model given; name a Hub id, a folder or a config file");
+    if (!source.reference.commit.empty() && recipe_.model == source.reference.name)
+      recipe_.model = source.reference.pinned();
+    return source;
+  }
+
+  // Where a LoRA run's base is now, if the recipe says. A local one may have moved since the run began.
+  std::string named_base() const {
+    if (recipe_.lora == 0) return "";
+    const Path model = recipe_.model;
+    const bool is_local_base = !model.empty() && std::filesystem::exists(model / "config.json") &&
+                               !std::filesystem::exists(model / kAdapterConfigFile);
+    return recipe_.base.empty() && is_local_base ? recipe_.model : recipe_.base;
+  }
+
+  // Only --base lets a run go on over a base that has changed, and then only over the one in the old place:
+  // any other folder is taken to be that one, moved.
+  void check_resumed_base() const {
+    const std::string difference = base_difference(run_.model_files(), source_);
+    if (difference.empty()) return;
+    const bool is_in_place =
+        read_lora_config(run_.model_files() / kAdapterConfigFile).base == source_.base.name;
+    if (!is_base_named_ || !is_in_place) {
+      fail_input("cannot resume {}: the base model is not what the run began with: {}.\nRestore it, or {}.",
+                 run_.root.string(), difference,
+                 is_in_place ? fmt::format("add --base {} to train on over it as it is", source_.base.name)
+                             : "name this run as the model, with that --base and another --out");
+    }
+    reporter_.warn(fmt::format("the base has changed since the run began: {}", difference));
+  }
+
+  // All but the validation data's fingerprint.
+  RunInputs gather_inputs(const DataScan& scan) const {
+    RunInputs inputs = first_inputs_.value_or(
+        RunInputs{.saved_type = saved_type_for(description_, start_,
+                                               recipe_.precision == "f32" ? DType::f32 : DType::bf16)});
+    inputs.scan = scan;
+    if (std::filesystem::is_regular_file(recipe_.chat_template))
+      inputs.chat_template = checksum(read_file(recipe_.chat_template));
+    if (first_inputs_) inputs.check_same_as(*first_inputs_, run_);
+    return inputs;
+  }
+
+  std::optional<Dataset> open_validation(RunInputs& inputs) {
+    std::optional<Dataset> validation;
+    const auto open = [&] { validation = data_.validation(files_, inputs); };
+    if (recipe_.valid_fraction > 0) {
+      folder_.rewrite(run_.held_out(), open);
+    } else {
+      open();
+    }
+    return validation;
+  }
+
+  // Also those that an adapter was merged from, which the group never saw.
+  void check_sources() const {
+    WatchedFiles sources;
+    sources.add_all(source_.weights.tensors);
+    if (start_.adapter) sources.add_all(adapter_tensors(*start_.adapter, 0));
+    sources.check();
+  }
+
+  // The record of the base follows the one that the next steps train over.
+  void note_base(const std::string& fingerprint, bool trains) {
+    const auto amend_both = [&](const std::function<void()>& change) {
+      folder_.amend(run_.model_files(), [&] { folder_.amend(run_.model(), change); });
+    };
+    if (read_lora_config(run_.model_files() / kAdapterConfigFile).base != source_.base.name)
+      amend_both([&] { follow_base(files_, run_, start_.lora.value()); });
+    if (!trains && path_exists(run_.model_files() / kBaseFingerprintFile)) return;
+    amend_both([&] {
+      for (const Path& folder : {run_.model(), run_.model_files()}) {
+        if (path_exists(folder)) write_atomically(files_, folder / kBaseFingerprintFile, fingerprint);
+      }
+    });
+  }
+
+  void prepare_folder(const TrainingPlan& plan, const RunInputs& inputs, const std::string& fingerprint,
+                      int64_t first_step) {
+    if (first_step < plan.steps) {
+      folder_.retire_model();
+      if (path_exists(run_.divergence())) files_.remove_all(run_.divergence());
+    }
+    if (checkpoint_ && start_.lora) note_base(fingerprint, first_step < plan.steps);
+    // The recipe goes first, as it is what marks the folder as a run.
+    write_atomically(files_, run_.recipe(), to_toml(plan.recipe));
+    inputs.write(files_, run_);
+    if (checkpoint_) return;
+    folder_.publish_model_files([&](const Path& into) {
+      write_model_files(files_, into, description_, start_, inputs.saved_type);
+      if (start_.lora) write_atomically(files_, into / kBaseFingerprintFile, fingerprint);
+    });
+  }
+
+  void announce(const TrainingPlan& plan, const JobSetup& setup, const std::vector<TensorSpec>& specs,
+                int64_t first_step, bool validates) {
+    if (first_step >= plan.steps) return;
+    int64_t trained = 0;
+    for (const TensorSpec& spec : weight_specs(specs, DType::f32)) trained += element_count(spec.shape);
+    const Mesh& mesh = setup.layout.mesh;
+    const std::string where =
+        uses_xla(recipe_)  ? devices_text(xla_options(recipe_, model_.config(), true, nullptr))
+        : mesh.size() == 1 ? count_of(threads_of(recipe_), "thread")
+                           : fmt::format("{} ({})", count_of(mesh.size(), "rank"), mesh.to_string());
+    reporter_.info(fmt::format(
+        "Training {}{} for {} of {}, {} at a time, in {} on {}", count_of(trained, "parameter"),
+        start_.lora ? " (LoRA)" : "", count_of(plan.steps, "step"), count_of(recipe_.batch_size, "example"),
+        std::min(setup.recipe.micro_batch.value_or(1), recipe_.batch_size), plan.recipe.precision, where));
+    if (first_step > 0) reporter_.info("Resuming after step " + with_commas(first_step));
+    if (saved_.steps && plan.steps > *saved_.steps) reporter_.info(added_steps_text(plan, *saved_.steps));
+    checkpoints_.warn_if_disk_is_short(checkpoint_bytes(specs), planned_saves(plan, first_step), validates);
+  }
+
+  // While its files are mapped, deleting the checkpoint that was resumed from would free no space.
+  void let_go_of_sources() {
+    checkpoint_.reset();
+    source_ = {};
+    start_ = {};
+  }
+
+  RunFolder& folder_;
+  const RunPaths& run_;
+  FileSystem& files_;
+  Reporter& reporter_;
+  const std::atomic<bool>& stop_;
+  const RankSource& ranks_;
+  std::optional<RunInputs> first_inputs_;  // present if the run has begun
+  Recipe saved_;                           // by the command before, if it has
+  Recipe recipe_;
+  bool is_base_named_;
+  bool has_saved_micro_batch_;
+  CheckpointStore checkpoints_;
+  std::optional<Checkpoint> checkpoint_;
+  ModelSource source_;
+  ModelDescription description_;
+  Model model_;
+  StartingWeights start_;
+  RunData data_;
+};
+
+}  // namespace
+
+TrainResult train(const Recipe& recipe, Reporter& reporter, const std::atomic<bool>& stop, FileSystem& files,
+                  const RankSource& ranks, const RunObserver& observer) {
+  if (recipe.out.empty()) fail_input("no run folder given; add --out RUN");
+  RunFolder folder(files, recipe.out);
+  const auto attempt = [&](const RankSource& source) {
+    return TrainingJob(recipe, folder, files, reporter, stop, source).run(observer);
+  };
+  const auto saved_step = [&] {
+    const std::vector<int64_t> steps = checkpoint_steps(folder.paths().checkpoints());
+    return steps.empty() ? 0 : std::ranges::max(steps);
+  };
+  try {
+    if (!recipe.cluster || ranks.count > 0 || ranks.extend) return attempt(ranks);
+    const int64_t first_step = saved_step();
+    TrainResult result;
+    cluster::train_on(recipe, reporter, stop, [&](const RankSource& source) {
+      result = attempt(source);
+      return result.finished;
+    });
+    result.resumed_step = std::min(result.resumed_step, first_step);
+    return result;
+  } catch (const cluster::WaitStopped&) {
+    return {.recipe = recipe, .step = saved_step()};
+  } catch (const DownloadStopped&) {
+    return {recipe};
+  } catch (const InputError&) {
+    if (!has_begun(folder.paths())) folder.remove_if_new();
+    throw;
+  }
+}
+
+}  // namespace shoal

@@ -1,0 +1,214 @@
+#include "shoal/jobs/training/loop.h"
+
+#include <cmath>
+
+#include "shoal/base/json.h"
+#include "shoal/base/json_fields.h"
+#include "shoal/runtime/leader.h"
+
+namespace shoal {
+namespace {
+
+std::string state_json(const LoopState& state, const TrainingPlan& plan) {
+  return dump_json({{"data_position", state.data_position},
+                    {"skipped", state.skipped},
+                    {"skipped_in_a_row", state.skipped_in_a_row},
+                    {"best_valid_loss", state.best_valid_loss ? Json(*state.best_valid_loss) : Json()},
+                    {"recipe", to_toml(plan.recipe)}});
+}
+
+}  // namespace
+
+LoopState LoopState::of(const Checkpoint& checkpoint) {
+  const std::string where = checkpoint_name(checkpoint.step);
+  const Json json = parse_json(checkpoint.state, where);
+  const JsonFields fields(json, where);
+  LoopState state{checkpoint.step, fields.text("data_position"), fields.integer("skipped"),
+                  fields.integer("skipped_in_a_row"), checkpoint.valid_loss};
+  if (fields.has("best_valid_loss")) state.best_valid_loss = fields.number("best_valid_loss");
+  return state;
+}
+
+TrainingLoop::TrainingLoop(Parts parts, LoopState state, LossHistory history)
+    : parts_(std::move(parts)),
+      state_(std::move(state)),
+      history_(std::move(history)),
+      saved_step_(state_.step) {}
+
+bool TrainingLoop::run(const RunObserver& observer) {
+  const int64_t first_step = state_.step;
+  const TrainingPlan& plan = parts_.plan;
+  const Recipe& recipe = plan.recipe;
+  TrainingStream batches = parts_.data.batches(recipe.batch_size, state_.data_position);
+  for (bool is_last = state_.step >= plan.steps;;) {
+    // A resumed run starts here too, in case it was stopped during this step's validation.
+    const bool is_best = (is_last || is_multiple_of(plan.eval_every)) && validate();
+    if (observer && show_to(observer, is_last)) is_last = true;
+    const bool is_stopped = parts_.stop || (!is_last && parts_.has_better && parts_.has_better());
+    save_if_due(is_best, is_last || is_stopped);
+    if (!plan.is_data_counted && (is_last || is_stopped || state_.step == first_step + 1))
+      batches.warn_of_losses();
+    if (is_last || is_stopped) {
+      parts_.checkpoints.wait();
+      if (!is_stopped) check_not_diverged();
+      return !is_stopped;
+    }
+
+    const Stopwatch since_start;
+    std::optional<DataBatch> batch = next_batch(batches);
+    if (state_.step > first_step) data_wait_seconds_ += since_start.seconds();
+    if (batch) take_step(std::move(*batch), since_start);
+    is_last = batch ? state_.step >= plan.steps : !parts_.stop;
+  }
+}
+
+std::optional<DataBatch> TrainingLoop::next_batch(TrainingStream& batches) {
+  try {
+    return batches.next();
+  } catch (const Error&) {
+    save_and_rethrow();
+  }
+}
+
+void TrainingLoop::save_and_rethrow() {
+  if (state_.step != saved_step_) save(false);
+  parts_.checkpoints.wait();
+  if (state_.step > 0) parts_.reporter.info(fmt::format("The run is saved at step {}.", state_.step));
+  throw;
+}
+
+void TrainingLoop::take_step(DataBatch batch, const Stopwatch& since_start) {
+  parts_.checkpoints.check();
+  before_step_ = state_;
+  const int64_t step = ++state_.step;
+  std::function<StepRecord()> started =
+      start_on(parts_.group, step, batch.examples, parts_.plan.schedule.rate(step));
+  state_.data_position = std::move(batch.position);
+  last_example_ = std::move(batch.examples.back());
+  state_.valid_loss.reset();
+  // A device already has the next step when the host waits for the one before.
+  const double starting_seconds = since_start.seconds();
+  finish_step();
+  step_under_way_ = std::move(started);
+  starting_seconds_ = starting_seconds;
+  if (parts_.group.compilation()) return;
+  finish_step();
+  if (state_.step == step || parts_.stop) return;
+  try {
+    parts_.group.fail_for_changed_weights();  // the one other reason to give a step up
+  } catch (const FileChanged&) {
+    save_and_rethrow();
+  }
+}
+
+void TrainingLoop::finish_step() {
+  if (!step_under_way_) return;
+  const Stopwatch waiting;
+  StepRecord record = std::exchange(step_under_way_, {})();
+  const int64_t step = record.step;
+  if (step == 0) {  // given up, with the weights as they were
+    state_ = before_step_;
+    return;
+  }
+  record.seconds = starting_seconds_ + waiting.seconds();
+  parts_.metrics.append(record);
+  history_.add(record);
+  news_.record = record;
+  state_.skipped_in_a_row = record.skipped ? state_.skipped_in_a_row + 1 : 0;
+  if (!record.skipped) {
+    show_progress(record);
+    return;
+  }
+  ++state_.skipped;
+  parts_.reporter.warn(fmt::format("step {} was skipped: its gradient is not finite", step));
+  if (state_.skipped_in_a_row < parts_.plan.recipe.max_skipped_steps && state_.skipped < parts_.plan.steps)
+    return;
+  parts_.checkpoints.wait();
+  fail(
+      "stopped at step {}: {} steps in a row had gradients that are not finite. {}\n"
+      "A new run with a lower --lr usually helps.",
+      step, state_.skipped_in_a_row, last_good_advice(parts_.run, history_));
+}
+
+void TrainingLoop::show_progress(const StepRecord& record) {
+  // Averages over roughly the last five steps.
+  const auto blend = [](double& sum, double value) { sum = 0.8 * sum + value; };
+  blend(recent_loss_, record.loss);
+  blend(recent_tokens_, static_cast<double>(record.tokens));
+  blend(recent_seconds_, record.seconds);
+  blend(recent_steps_, 1);
+  const std::string detail = fmt::format("loss {:.3f}, {:.0f} tok/s", recent_loss_ / recent_steps_,
+                                         recent_tokens_ / recent_seconds_);
+  parts_.reporter.progress({"train", record.step, parts_.plan.steps, detail});
+}
+
+bool TrainingLoop::validate() {
+  if (!parts_.validation || state_.step == 0 || state_.valid_loss) return false;
+  finish_step();
+  Evaluator evaluator = evaluator_on(parts_.group);
+  double loss = 0;
+  try {
+    ExampleStream examples = parts_.validation->examples();
+    while (std::optional<Example> example = examples.next()) evaluator.add(std::move(*example));
+    if (parts_.stop) return false;
+    loss = evaluator.finish().loss();
+  } catch (const InputError&) {
+    save_and_rethrow();
+  } catch (const FileChanged&) {
+    save_and_rethrow();
+  }
+  parts_.metrics.append(ValidationRecord{state_.step, loss});
+  parts_.reporter.info(fmt::format("Step {}: validation loss {:.4f}", state_.step, loss));
+  state_.valid_loss = news_.valid_loss = loss;
+  if (!std::isfinite(loss) || loss >= state_.best_valid_loss.value_or(INFINITY)) return false;
+  state_.best_valid_loss = loss;
+  return true;
+}
+
+void TrainingLoop::check_not_diverged() {
+  std::optional<std::string> cause = history_.divergence();
+  // No step has tried what the last update left. On a device, that would cost a compilation.
+  std::optional<double> loss = state_.valid_loss;
+  if (!cause && !loss && last_example_ && !parts_.group.compilation()) {
+    Evaluator evaluator = evaluator_on(parts_.group);
+    evaluator.add(*last_example_);
+    if (const EvalScores& scores = evaluator.finish(); scores.targets > 0) loss = scores.loss();
+  }
+  if (!cause && !std::isfinite(loss.value_or(0))) cause = "its last weights give a loss that is not finite";
+  if (cause) fail_as_diverged(parts_.files, parts_.run, history_, state_.step, *cause);
+  refuse_diverged(parts_.run);
+}
+
+bool TrainingLoop::show_to(const RunObserver& observer, bool is_last) {
+  finish_step();
+  news_.recipe = &parts_.plan.recipe;
+  news_.step = state_.step;
+  news_.is_last = is_last;
+  return observer(std::exchange(news_, {}));
+}
+
+void TrainingLoop::save_if_due(bool is_best, bool ends) {
+  const Recipe& recipe = parts_.plan.recipe;
+  const bool is_time = is_multiple_of(recipe.save_every) ||
+                       (recipe.save_minutes > 0 && since_save_.seconds() >= 60 * recipe.save_minutes);
+  if (is_time || ends) finish_step();
+  // Weights that give no finite step must not push good checkpoints out.
+  const bool is_due = ends || (is_time && state_.skipped_in_a_row == 0);
+  if (is_best || (is_due && state_.step != saved_step_)) save(!ends && parts_.plan.may_copy_state);
+}
+
+void TrainingLoop::save(bool goes_on) {
+  finish_step();
+  parts_.metrics.sync();
+  // The checkpoints of a run that is diverging must not push out its last good one.
+  parts_.checkpoints.wait();
+  parts_.checkpoints.spare(history_.is_good(state_.step)
+                               ? std::nullopt
+                               : history_.last_good(checkpoint_steps(parts_.run.checkpoints())));
+  save_from(parts_.group, parts_.checkpoints, parts_.files,
+            {state_.step, state_.valid_loss, state_json(state_, parts_.plan)}, goes_on);
+  saved_step_ = state_.step;
+  since_save_ = {};
+}
+
+}  // namespace shoal

@@ -1,0 +1,89 @@
+// The steps of a run, with the validations and checkpoints between them.
+#pragma once
+
+#include <atomic>
+
+#include "shoal/base/stopwatch.h"
+#include "shoal/checkpoints/checkpoint_store.h"
+#include "shoal/data/dataset.h"
+#include "shoal/fit/choices.h"
+#include "shoal/jobs/training/observer.h"
+#include "shoal/runtime/rank_group.h"
+#include "shoal/train/divergence.h"
+
+namespace shoal {
+
+// What a checkpoint holds besides its tensors.
+struct LoopState {
+  int64_t step = 0;
+  std::string data_position;
+  int64_t skipped = 0;
+  int64_t skipped_in_a_row = 0;
+  std::optional<double> valid_loss;  // at this step
+  std::optional<double> best_valid_loss;
+
+  static LoopState of(const Checkpoint& checkpoint);
+};
+
+class TrainingLoop {
+ public:
+  struct Parts {
+    const TrainingPlan& plan;
+    RankGroup& group;
+    FileSystem& files;
+    const RunPaths& run;
+    const Dataset& data;
+    const std::optional<Dataset>& validation;
+    CheckpointStore& checkpoints;
+    MetricsLog& metrics;
+    Reporter& reporter;
+    const std::atomic<bool>& stop;
+    std::function<bool()> has_better;  // see RankSource
+  };
+
+  TrainingLoop(Parts parts, LoopState state, LossHistory history);
+
+  // Returns true at the run's end and false if stopped; either way the last step is in a durable checkpoint.
+  // Throws Error after too many steps in a row that were not finite; and, having saved, if the run ends
+  // diverged, for a fault in the data, or if frozen weights have changed.
+  bool run(const RunObserver& observer = {});
+
+  const LoopState& state() const { return state_; }
+  double data_wait_seconds() const { return data_wait_seconds_; }
+
+ private:
+  std::optional<DataBatch> next_batch(TrainingStream& batches);
+  // For use in a handler: a fault in the inputs must not cost the steps before it.
+  [[noreturn]] void save_and_rethrow();
+  void take_step(DataBatch batch, const Stopwatch& since_start);
+  // Waits for the step that is under way, if one is, and records it.
+  void finish_step();
+  void show_progress(const StepRecord& record);
+  bool is_multiple_of(int64_t interval) const { return interval > 0 && state_.step % interval == 0; }
+  // Returns whether the loss is the best so far.
+  bool validate();
+  void check_not_diverged();
+  // Returns whether the observer ends the run.
+  bool show_to(const RunObserver& observer, bool is_last);
+  void save_if_due(bool is_best, bool ends);
+  // A save that is waited for at once need not copy the state.
+  void save(bool goes_on);
+
+  Parts parts_;
+  LoopState state_;
+  LossHistory history_;
+  std::optional<Example> last_example_;  // of those trained on
+  int64_t saved_step_;
+  Stopwatch since_save_;
+  std::function<StepRecord()> step_under_way_;
+  double starting_seconds_ = 0;  // of that step: reading its batch, and any compiling
+  LoopState before_step_;
+  RunAtRest news_;  // that the observer has not been shown
+  double data_wait_seconds_ = 0;
+  double recent_loss_ = 0;
+  double recent_tokens_ = 0;
+  double recent_seconds_ = 0;
+  double recent_steps_ = 0;
+};
+
+}  // namespace shoal

@@ -1,0 +1,45 @@
+#include "shoal/jobs/training/run_inputs.h"
+
+#include "shoal/base/json.h"
+#include "shoal/base/json_fields.h"
+
+namespace shoal {
+namespace {
+
+// As text, since not every reader of JSON keeps 64 bits.
+std::string fingerprint_text(uint64_t value) { return fmt::format("{:016x}", value); }
+
+}  // namespace
+
+RunInputs RunInputs::read(const RunPaths& run) {
+  const Json json = read_json_object(run.inputs());
+  const JsonFields fields(json, run.inputs().string());
+  const auto fingerprint = [&](const char* key) {
+    return std::strtoull(fields.text(key).c_str(), nullptr, 16);
+  };
+  return {DataScan::from_json(dump_json(json.value("data", Json()))), fingerprint("validation"),
+          fingerprint("chat_template"), floating_type_named(fields.text("saved_type")).value_or(DType::f32)};
+}
+
+void RunInputs::write(FileSystem& files, const RunPaths& run) const {
+  const Json json = {{"data", parse_json(scan.to_json(), "the data scan")},
+                     {"validation", fingerprint_text(validation)},
+                     {"chat_template", fingerprint_text(chat_template)},
+                     {"saved_type", name_of(saved_type)}};
+  write_atomically(files, run.inputs(), dump_json(json, 2) + "\n");
+}
+
+void RunInputs::check_same_as(const RunInputs& first, const RunPaths& run) const {
+  const auto check = [&](uint64_t now, uint64_t before, std::string_view what) {
+    if (now == before) return;
+    fail_input(
+        "cannot resume {}: {} not what the run began with.\nRestore it, or start a new run with another "
+        "--out.",
+        run.root.string(), what);
+  };
+  check(scan.fingerprint, first.scan.fingerprint, "the content of the training data (--data) is");
+  check(validation, first.validation, "the content of the validation data is");
+  check(chat_template, first.chat_template, "the text of --chat-template is");
+}
+
+}  // namespace shoal

@@ -1,0 +1,54 @@
+#include "shoal/loading/data_options.h"
+
+#include <algorithm>
+#include <limits>
+
+#include "shoal/base/error.h"
+
+namespace shoal {
+
+DataOptions data_options(const Recipe& recipe, int64_t max_positions) {
+  if (recipe.data.empty() && !recipe.data_rows) fail_input("no data given; add --data PATH");
+  const int64_t context = max_positions > 0 ? max_positions : std::numeric_limits<int32_t>::max();
+  DataOptions options = {
+      .split = recipe.data_split,
+      .columns = recipe.columns,
+      .prompt_template = recipe.prompt_template,
+      .completion_template = recipe.completion_template,
+      .encoding = recipe.encoding,
+      .seq_len = recipe.seq_len.value_or(context),
+      .finds_seq_len = !recipe.seq_len,
+      .window_len = recipe.window_len.value_or(recipe.seq_len.value_or(kDefaultWindowLen)),
+      .truncate_text = recipe.long_text == "truncate",
+      .pack = parse_packing(recipe.pack),
+      .from_scratch = recipe.from_scratch,
+      .max_padding_fraction = recipe.max_padding_fraction,
+      .shuffle = recipe.shuffle,
+      .shuffle_buffer = recipe.shuffle_buffer,
+      .seed = static_cast<uint64_t>(recipe.seed.value_or(0)),
+      .skip_bad_rows = recipe.skip_bad_rows,
+      .valid_data = recipe.valid_data,
+      .valid_fraction = recipe.valid_fraction,
+      .stride = recipe.stride.value_or(0),
+      .valid_rows = recipe.valid_rows,
+  };
+  if (recipe.data_rows) {
+    options.sources.push_back({.path = "the data", .rows = recipe.data_rows});
+    return options;
+  }
+  for (size_t i = 0; i < recipe.data.size(); ++i) {
+    options.sources.push_back({recipe.data[i]});
+    if (i < recipe.data_weights.size()) options.sources.back().weight = recipe.data_weights[i];
+  }
+  return options;
+}
+
+Dataset settle_lengths(Recipe& recipe, const Dataset& data, const DataScan& scan) {
+  if (recipe.seq_len) return data;
+  recipe.seq_len = std::max<int64_t>({scan.seq_len, recipe.stride.value_or(0), 2});
+  const int64_t window = data.options().window();
+  if (scan.has_windows && window < recipe.seq_len) recipe.window_len = window;
+  return data.with_seq_len(*recipe.seq_len);
+}
+
+}  // namespace shoal

@@ -1,0 +1,22 @@
+// A recipe's settings in the terms of the data pipeline and the text codec.
+#pragma once
+
+#include "shoal/data/dataset.h"
+#include "shoal/recipe/recipe.h"
+
+namespace shoal {
+
+constexpr int64_t kDefaultWindowLen = 2048;
+
+// `max_positions` is the model's limit, or 0 if unknown; without a seq_len, rows may be that long.
+// Throws InputError if the recipe names no data.
+DataOptions data_options(const Recipe& recipe, int64_t max_positions);
+
+// Records the lengths that the scan found, where the recipe leaves them open, and gives the data with them. A
+// job that is given the recipe then has the same examples.
+Dataset settle_lengths(Recipe& recipe, const Dataset& data, const DataScan& scan);
+
+// Reads the template file, if the recipe names one.
+ChatOptions chat_options(const Recipe& recipe);
+
+}  // namespace shoal

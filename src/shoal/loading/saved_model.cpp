@@ -1,0 +1,130 @@
+#include "shoal/loading/saved_model.h"
+
+#include "shoal/base/json.h"
+#include "shoal/base/json_fields.h"
+#include "shoal/formats/model_weights.h"
+#include "shoal/formats/peft_layout.h"
+#include "shoal/loading/base_fingerprint.h"
+#include "shoal/loading/hub_tensors.h"
+#include "shoal/models/config_spellings.h"
+#include "shoal/models/families.h"
+#include "shoal/text/chat/settings.h"
+#include "shoal/text/saved_tokenizer.h"
+
+namespace shoal {
+namespace {
+
+void write_model_config(FileSystem& files, const Path& folder, Json config, DType type) {
+  spell_for_all_versions(config, type);
+  chat::drop_local_paths(config);
+  write_atomically(files, folder / "config.json", dump_json(config, 2) + "\n");
+}
+
+void copy_model_files(FileSystem& files, const Path& from, const Path& to) {
+  files.make_folders(to);
+  for (const std::string& name : list_folder(from)) {
+    if (std::filesystem::is_directory(from / name)) {
+      copy_model_files(files, from / name, to / name);
+    } else {
+      write_atomically(files, to / name, read_file(from / name));
+    }
+  }
+}
+
+Tune reopened_tune(const RunPaths& run, bool may_fetch) {
+  const Recipe recipe = load_recipe({run.recipe()});
+  if (recipe.from_scratch && recipe.init_from.empty()) return {};
+  Reporter silent;  // the run said all of it when it began
+  const ModelSource source = recipe.init_from.empty()
+                                 ? open_model(recipe.model, recipe.base, files_to_run(recipe), silent)
+                                 : ModelSource{};
+  if (const std::string difference = recipe.init_from.empty() ? base_difference(run.root, source) : "";
+      !difference.empty())
+    fail_input("{} is no longer the model that it was: {}", recipe.model, difference);
+  ModelConfig config = describe_model({}, {.config_file = run.model_files() / "config.json"}, {}).config;
+  // The run may have grown the embedding, or untied the head.
+  if (!source.config_file.empty())
+    config.stored_tables =
+        describe_model(recipe, {.config_file = source.config_file}, {}).config.tables_as_stored();
+  const auto model = std::make_shared<const Model>(std::move(config));
+  const StartingWeights start = starting_weights(recipe, *model, source, false, silent);
+  if (!may_fetch && cluster::has_tensors_on_hub(start.base)) return {.change = 0};
+  const auto before = [model, weights = training_weights(*model, start)](const std::string& name) {
+    const auto stored = weights.stored->find(name);
+    if (stored == weights.stored->end()) return weights.computed ? weights.computed(name) : std::nullopt;
+    return weights.reader()(name, whole_region(stored->second.front().whole_shape));
+  };
+  return {before, recorded_change(source.weights.metadata)};
+}
+
+}  // namespace
+
+DType saved_type_for(const ModelDescription& description, const StartingWeights& start, DType precision) {
+  if (precision == DType::f32) return DType::f32;
+  if (!start.base.empty()) {
+    const auto is_smaller = [](const auto& a, const auto& b) {
+      return a.second.bytes.size() < b.second.bytes.size();
+    };
+    return std::ranges::max_element(start.base, is_smaller)->second.dtype;
+  }
+  const Json config = parse_json(description.config_json, "the config");
+  const JsonFields fields(config, "the config");
+  return floating_type_named(fields.text("dtype", fields.text("torch_dtype", ""))).value_or(DType::f32);
+}
+
+void write_model_files(FileSystem& files, const Path& folder, const ModelDescription& description,
+                       const StartingWeights& start, DType saved_type) {
+  if (start.lora) {
+    write_atomically(files, folder / kAdapterConfigFile, lora_config_json(*start.lora));
+    write_base_quantization(files, folder, start.quantized);
+    write_frozen_tables(files, folder, start.frozen_tables);
+  } else {
+    Json config = parse_json(description.config_json, "the config");
+    config["model_type"] = description.config.family;
+    config["architectures"] = Json::array({family_of(description.config).architecture});
+    write_model_config(files, folder, std::move(config), saved_type);
+  }
+  write_text_files(files, folder, description);
+}
+
+void write_text_files(FileSystem& files, const Path& folder, const ModelDescription& description) {
+  if (!description.codec) return;
+  description.codec->save(files, folder);
+  suit_saved_tokenizer(files, folder, description.codec->tokenizer(), description.config.family);
+}
+
+void follow_base(FileSystem& files, const RunPaths& run, const LoraConfig& lora) {
+  for (const Path& file : {run.model_files() / kAdapterConfigFile, run.model() / kAdapterConfigFile}) {
+    if (std::filesystem::exists(file) && read_lora_config(file).base != lora.base)
+      write_atomically(files, file, lora_config_json(lora));
+  }
+}
+
+Tune tune_of_run(const RunPaths& run, bool may_fetch, Reporter& reporter) try {
+  return reopened_tune(run, may_fetch);
+} catch (const Error& error) {
+  reporter.warn(
+      fmt::format("the change in the weights cannot be measured without the run's start: {}", error.what()));
+  return {.change = 0};
+}
+
+void write_model(FileSystem& files, const Path& folder, const RunPaths& run, std::vector<TensorSpec> specs,
+                 const TensorSource& source, Reporter& reporter) {
+  copy_model_files(files, run.model_files(), folder);
+  if (std::filesystem::exists(folder / kAdapterConfigFile)) {
+    for (TensorSpec& spec : specs) spec.dtype = DType::f32;
+    write_trained_adapter(files, folder, specs, source);
+    return;
+  }
+  const DType narrowest = specs.front().dtype;
+  const Rounding rounding = choose_storage(specs, source, tune_of_run(run, narrowest != DType::f32, reporter),
+                                           types_from(narrowest));
+  const DType type = floating_type_named(rounding.type).value_or(DType::f32);
+  for (TensorSpec& spec : specs) spec.dtype = type;
+  write_model_config(files, folder, read_json_object(folder / "config.json"), type);
+  write_model_weights(files, folder, std::move(specs), source, kMaxShardBytes,
+                      change_metadata(rounding.change));
+  reporter.info("Saved in " + rounding.describe());
+}
+
+}  // namespace shoal

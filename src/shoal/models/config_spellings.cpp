@@ -1,0 +1,57 @@
+#include "shoal/models/config_spellings.h"
+
+#include "shoal/base/json.h"
+
+namespace shoal {
+namespace {
+
+// transformers 5 has all in rope_parameters; transformers 4 has rope_theta, and the rest in rope_scaling.
+// Where a config has both, rope_scaling wins, but a theta inside either object wins over rope_theta.
+Json rope_in_force(const Json& config) {
+  const Json scaling = config.value("rope_scaling", Json());
+  Json rope = scaling.empty() ? config.value("rope_parameters", Json()) : scaling;
+  if (!rope.is_object()) rope = Json::object();
+  if (!rope.contains("rope_theta") && config.contains("rope_theta"))
+    rope["rope_theta"] = config["rope_theta"];
+  return rope;
+}
+
+void spell_rope_as_before(Json& config, Json rope) {
+  if (rope.contains("rope_theta")) config["rope_theta"] = rope["rope_theta"];
+  rope.erase("rope_theta");
+  const bool is_plain = rope.value("rope_type", rope.value("type", Json("default"))) == "default";
+  config["rope_scaling"] = is_plain ? Json() : rope;
+}
+
+}  // namespace
+
+void change_config(Json& config, const Json& changes) {
+  if (changes.contains("rope_parameters")) {
+    config["rope_parameters"] = rope_in_force(config);
+    config.erase("rope_scaling");
+  } else if (config.contains("rope_parameters") &&
+             (changes.contains("rope_theta") || changes.contains("rope_scaling"))) {
+    spell_rope_as_before(config, rope_in_force(config));
+    config.erase("rope_parameters");
+  }
+  if (changes.contains("num_experts") || changes.contains("num_local_experts")) {
+    config.erase("num_experts");
+    config.erase("num_local_experts");
+  }
+  config.update(changes, true);
+}
+
+void spell_for_all_versions(Json& config, DType type) {
+  for (const char* key : {"dtype", "torch_dtype"}) config[key] = torch_name_of(type);
+  if (config.value("rope_parameters", Json()).is_object()) {
+    Json rope = rope_in_force(config);
+    spell_rope_as_before(config, rope);
+    config["rope_parameters"] = std::move(rope);
+  }
+  // transformers 4 knows only the first of these for Qwen3-MoE, and only the second for Mixtral.
+  const Json experts = config.value("num_experts", config.value("num_local_experts", Json()));
+  if (!experts.is_null())
+    config[config["model_type"] == "mixtral" ? "num_local_experts" : "num_experts"] = experts;
+}
+
+}  // namespace shoal

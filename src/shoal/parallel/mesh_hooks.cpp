@@ -1,0 +1,80 @@
+#include "shoal/parallel/mesh_hooks.h"
+
+#include "shoal/ops/basic.h"
+#include "shoal/ops/collectives.h"
+
+namespace shoal {
+namespace {
+
+// `x` has the heads `present`.
+Var pick_heads(Tape& tape, const Var& x, Range present, const std::vector<int64_t>& wanted) {
+  if (std::ssize(wanted) == present.count && wanted.front() == present.first &&
+      wanted.back() + 1 == present.end() && std::ranges::adjacent_find(wanted) == wanted.end()) {
+    return x;
+  }
+  const std::vector<Var> heads = ops::split_columns(tape, x, present.count);
+  std::vector<Var> picked;
+  picked.reserve(wanted.size());
+  for (const int64_t head : wanted) picked.push_back(heads[head - present.first]);
+  return ops::join_columns(tape, picked);
+}
+
+}  // namespace
+
+MeshHooks::MeshHooks(const ModelConfig& config, const RankShards& shards, const Rank& rank)
+    : shards_(shards),
+      queries_per_key_(config.heads / config.kv_heads),
+      model_(rank.group({"model"})),
+      sequence_(rank.group({"seq"})),
+      experts_(rank.group({"expert"})) {
+  for (int member = 0; member < experts_.size(); ++member)
+    expert_shares_.push_back(even_share(config.mixture.experts, experts_.size(), member));
+}
+
+Var MeshHooks::branch(Pass& pass, const std::string& path, const Layer& layer, const Var& x) const {
+  if (!shards_.split_branches.contains(path)) return layer(pass, x);
+  // A router's gradient is summed over the ranks like the rest, so only one of them adds its own losses.
+  const ops::RouterTraining router = pass.router;
+  if (model_.index() > 0) pass.router.balance = pass.router.z = 0;
+  const Var share = layer(pass, ops::fan_out(pass.tape, model_, x));
+  pass.router = router;
+  return ops::sum_over(pass.tape, model_, share);
+}
+
+std::vector<int64_t> MeshHooks::attended_heads(int64_t layer) const {
+  const Range queries = shards_.heads[layer].queries;
+  std::vector<int64_t> each;
+  for (int64_t head = queries.first; head < queries.end(); ++head) each.push_back(head / queries_per_key_);
+  std::vector<int64_t> distinct = each;
+  distinct.erase(std::ranges::unique(distinct).begin(), distinct.end());
+  const bool is_even = distinct.size() == 1 || std::ssize(distinct) * queries_per_key_ == queries.count;
+  return is_even && std::ssize(distinct) >= sequence_.size() ? distinct : each;
+}
+
+Var MeshHooks::attend(Pass& pass, int64_t layer, const op::AttentionSpec& spec, const Var& q, const Var& k,
+                      const Var& v) const {
+  const std::vector<int64_t> wanted = attended_heads(layer);
+  const Var keys = pick_heads(pass.tape, k, shards_.heads[layer].keys, wanted);
+  const Var values = pick_heads(pass.tape, v, shards_.heads[layer].keys, wanted);
+  if (pass.cache != nullptr)
+    return ParallelHooks::attend(pass, layer - shards_.layers.first, spec, q, keys, values);
+  return ops::attention_over(pass.tape, sequence_, q, keys, values, pass.batch.segments, spec);
+}
+
+ops::Routed MeshHooks::route(Pass& pass, const Var& logits, int64_t top_k, bool renormalize) const {
+  return ops::route(pass.tape, logits, pass.batch.examples, top_k, renormalize, pass.router, sequence_);
+}
+
+Var MeshHooks::experts(Pass& pass, const Var& sorted, const ops::RowAssignment& rows,
+                       const RunExperts& run) const {
+  if (experts_.size() == 1) return ParallelHooks::experts(pass, sorted, rows, run);
+  Tape& tape = pass.tape;
+  const op::ExpertTraffic traffic =
+      ops::count_expert_rows(tape.backend(), experts_, expert_shares_, rows.group_offsets);
+  ops::RowAssignment own{traffic.own_offsets};
+  if (rows.adapters) own.adapters = ops::to_experts(tape, traffic, {rows.adapters}).value;
+  const Var results = run(ops::to_experts(tape, traffic, sorted), own, shards_.experts);
+  return ops::from_experts(tape, traffic, results, sorted.value.rows());
+}
+
+}  // namespace shoal

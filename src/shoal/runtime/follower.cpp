@@ -1,0 +1,74 @@
+#include "shoal/runtime/follower.h"
+
+#include "shoal/eval/evaluator.h"
+#include "shoal/runtime/commands.h"
+#include "shoal/runtime/rank_saves.h"
+#include "shoal/runtime/serving_ranks.h"
+#include "shoal/runtime/weight_transfer.h"
+#include "shoal/tensor/wire_values.h"
+
+namespace shoal {
+namespace {
+
+// False after the last command.
+bool obey(Links& links, RankJob& job, DType precision, PartSaver& saver) {
+  const Message message = links.receive(0, Channel::control);
+  WireReader wire(message);
+  const auto reply_if_first = [&](const auto& result) {
+    if (job.shard.everyone().index() == 0) links.send(0, Channel::control, pack(result));
+  };
+  switch (next_value<RankCommand>(wire)) {
+    case RankCommand::end:
+      return false;
+    case RankCommand::step: {
+      const auto number = next_value<int64_t>(wire);
+      const auto rate = next_value<double>(wire);
+      reply_if_first(job.trainer.value().step(number, next_value<std::vector<Example>>(wire), rate));
+      break;
+    }
+    case RankCommand::score: {
+      const auto micro_batch = next_value<std::optional<int64_t>>(wire);
+      reply_if_first(job.score(precision, next_value<std::vector<Example>>(wire), micro_batch));
+      break;
+    }
+    case RankCommand::save:
+      saver.save(job.trainer.value().optimizer().state(), next_value<bool>(wire));
+      break;
+    case RankCommand::tensor:
+      links.send(0, Channel::control,
+                 pack(job.trainer.value().optimizer().state(next_value<std::string>(wire))));
+      break;
+  }
+  return true;
+}
+
+}  // namespace
+
+void follow(const std::shared_ptr<Links>& links, RankResources resources) {
+  // These may be waiting on the links, so they must outlast the abandoning of those.
+  std::optional<RankJob> job;
+  PartSaver saver(links, resources);
+  try {
+    const JobSetup setup = decode_setup(links->receive(0, Channel::control));
+    if (!resources.reader) resources.reader = remote_reader(links, resources.files != nullptr);
+    job.emplace(setup, links->rank(), links, resources);
+    resources.reader = nullptr;
+    end_weight_requests(*links);
+    if (setup.kind == JobKind::serve) {
+      follow_steps(job->shard, mesh_cache_of(setup, job->model->config()),
+                   [&files = job->weight_files] { files.check_often(); });
+    }
+    while (obey(*links, *job, setup.base.precision, saver)) {
+    }
+  } catch (const RankLost&) {
+    throw;
+  } catch (const std::bad_alloc&) {
+    links->abandon(fmt::format("rank {} ran out of memory", links->rank()));
+    throw;
+  } catch (const std::exception& error) {
+    links->abandon(fmt::format("rank {} failed: {}", links->rank(), error.what()));
+    throw;
+  }
+}
+
+}  // namespace shoal

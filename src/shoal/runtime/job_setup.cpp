@@ -1,0 +1,96 @@
+#include "shoal/runtime/job_setup.h"
+
+#include "shoal/base/json.h"
+#include "shoal/loading/model_description.h"
+#include "shoal/recipe/settings.h"
+#include "shoal/tensor/wire_values.h"
+
+namespace shoal {
+namespace {
+
+// In one order for writing and for reading.
+template <class Wire, class Setup>
+void carry_setup(Wire& wire, Setup& setup) {
+  for (const Setting* setting : all_settings()) {
+    if (setting->key != "api_key")
+      std::visit([&](auto field) { carry(wire, setup.recipe.*field); }, setting->member);
+  }
+  carry(wire, setup.kind, setup.config_json, setup.adapters, setup.resumes);
+  carry(wire, setup.base.precision, setup.base.trains, setup.base.quantized, setup.base.lean);
+  carry(wire, setup.layout.stage_layers, setup.layout.batch_shares, setup.layout.specs, setup.layout.schedule,
+        setup.layout.has_replicas_apart);
+}
+
+}  // namespace
+
+std::unique_ptr<Model> declare_model(const JobSetup& setup) {
+  auto model =
+      std::make_unique<Model>(parse_model_config(parse_json(setup.config_json, "the config"), "the config"));
+  for (const AdapterOutline& adapter : setup.adapters) declare_adapter(model->parameters(), adapter);
+  return model;
+}
+
+JobSetup training_setup(const Recipe& recipe, std::string config_json, const StartingWeights& start,
+                        Layout layout, const Checkpoint* checkpoint) {
+  JobSetup setup{.kind = JobKind::train,
+                 .recipe = recipe,
+                 .config_json = std::move(config_json),
+                 .base = {precision_of(recipe), !start.lora, start.quantized, start.lean},
+                 .layout = std::move(layout),
+                 .resumes = checkpoint != nullptr};
+  if (start.lora) setup.adapters = {start.outline};
+  if (checkpoint == nullptr) return setup;
+  const std::string differences =
+      tensor_differences(training_state_specs(setup), whole_shapes(checkpoint->tensors));
+  if (!differences.empty()) fail_input("the checkpoint does not fit this run:\n{}", differences);
+  return setup;
+}
+
+std::vector<TensorSpec> training_state_specs(const JobSetup& setup) {
+  const std::unique_ptr<Model> model = declare_model(setup);
+  if (setup.base.trains)
+    return training_state_specs(model->parameters().base, setup.base, setup.recipe.sync_every > 0);
+  std::deque<Parameter> trained = model->parameters().adapters;
+  std::ranges::copy_if(model->parameters().base, std::back_inserter(trained), &Parameter::is_replaced);
+  return training_state_specs(trained, setup.adapter_placement(), setup.recipe.sync_every > 0);
+}
+
+TrainerSettings trainer_settings(const Recipe& recipe) {
+  const auto seed = static_cast<uint64_t>(recipe.seed.value_or(0));
+  return {.precision = floating_type_named(recipe.precision).value_or(DType::f32),
+          .micro_batch = recipe.micro_batch.value_or(1),
+          .seed = seed,
+          .dropout = recipe.dropout,
+          .balance_coefficient = recipe.balance_coef.value_or(0),
+          .z_loss_coefficient = recipe.z_loss,
+          .capacity_factor = recipe.capacity_factor,
+          .optimizer = {recipe.adam_beta1, recipe.adam_beta2, recipe.adam_eps, recipe.weight_decay,
+                        recipe.clip, seed, recipe.sync_every > 0},
+          .keeping = {recipe.recompute, recipe.offload},
+          .sync_every = recipe.sync_every,
+          .last_step = recipe.steps.value_or(0),
+          .peak_rate = recipe.lr.value_or(0),
+          .balances_replicas = recipe.cluster};
+}
+
+Message encode_setup(const JobSetup& setup) {
+  WireWriter wire;
+  carry_setup(wire, setup);
+  const Mesh& mesh = setup.layout.mesh;
+  carry(wire, mesh.sizes(), mesh.names(), mesh.ranks());
+  return wire.take();
+}
+
+JobSetup decode_setup(std::string_view message) {
+  WireReader wire(message);
+  JobSetup setup;
+  carry_setup(wire, setup);
+  Shape sizes;
+  AxisNames names;
+  std::vector<int> ranks;
+  carry(wire, sizes, names, ranks);
+  setup.layout.mesh = {sizes, names, ranks};
+  return setup;
+}
+
+}  // namespace shoal

@@ -1,0 +1,45 @@
+// All that a rank must know to build its part of a job. It refers to no file.
+#pragma once
+
+#include "shoal/base/reporter.h"
+#include "shoal/loading/starting_weights.h"
+#include "shoal/nn/lora.h"
+#include "shoal/train/trainer.h"
+
+namespace shoal {
+
+enum class JobKind : uint8_t { train, evaluate, serve };
+
+struct JobSetup {
+  JobKind kind = JobKind::evaluate;
+  Recipe recipe;  // with the job's choices filled in
+  std::string config_json;
+  std::vector<AdapterOutline> adapters;
+  Placement base;  // of the model's own weights; in training, adapters train if these do not
+  Layout layout;
+  bool resumes = false;  // the optimiser's state is among the weights to read
+
+  Reporter* reporter = nullptr;  // the leader's own, for what its devices have to say
+
+  Placement adapter_placement() const { return {base.precision, kind == JobKind::train}; }
+};
+
+// Declared, with its adapters, and without values.
+std::unique_ptr<Model> declare_model(const JobSetup& setup);
+
+// The recipe has nothing left open. Throws InputError, listing the differences, unless a checkpoint's
+// names, shapes and types are those of the run.
+JobSetup training_setup(const Recipe& recipe, std::string config_json, const StartingWeights& start,
+                        Layout layout, const Checkpoint* checkpoint = nullptr);
+
+// What a checkpoint of the job holds.
+std::vector<TensorSpec> training_state_specs(const JobSetup& setup);
+
+// Of a recipe with nothing left open.
+TrainerSettings trainer_settings(const Recipe& recipe);
+
+// Secrets in the recipe are left out.
+Message encode_setup(const JobSetup& setup);
+JobSetup decode_setup(std::string_view message);
+
+}  // namespace shoal

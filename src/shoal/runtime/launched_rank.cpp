@@ -1,0 +1,64 @@
+#include "shoal/runtime/launched_rank.h"
+
+#include <algorithm>
+#include <set>
+
+#include "shoal/base/wording.h"
+#include "shoal/loading/model_description.h"
+#include "shoal/runtime/follower.h"
+
+namespace shoal {
+namespace {
+
+ProcessOptions with_timeouts(ProcessOptions options, const Recipe& recipe) {
+  options.join_seconds = recipe.join_timeout;
+  options.silent_seconds = recipe.rank_timeout;
+  return options;
+}
+
+// Ranks that may run on the same cores share them, unless told how many to take.
+int own_threads(const ProcessLinks& links, const Recipe& recipe) {
+  if (recipe.threads) return threads_of(recipe);
+  const std::vector<RankPlace>& places = links.places();
+  const auto is_rival = [&](const RankPlace& place) { return place.shares_cores_with(places[links.rank()]); };
+  const int64_t rivals = std::max<int64_t>(std::ranges::count_if(places, is_rival), 1);
+  return static_cast<int>(std::max<int64_t>(threads_of(recipe) / rivals, 1));
+}
+
+std::string host_of(const RankPlace& place) { return fmt::format("{} ({})", place.host, place.address); }
+
+}  // namespace
+
+LaunchedRank::LaunchedRank(const LaunchEnvironment& launch, const Recipe& recipe, ProcessOptions options)
+    : links_(link_processes(launch, with_timeouts(std::move(options), recipe))),
+      threads_(own_threads(*links_, recipe)) {}
+
+RankSource LaunchedRank::source() const {
+  std::set<std::string> hosts;
+  for (const RankPlace& place : links_->places()) hosts.insert(host_of(place));
+  return {.count = links_->size(),
+          .hosts = static_cast<int>(hosts.size()),
+          .threads = threads_,
+          .recruit = [links = links_](JobSetup&) { return links; }};
+}
+
+std::string LaunchedRank::roll() const {
+  const std::vector<RankPlace>& places = links_->places();
+  std::vector<std::string> runs;
+  for (size_t first = 0, last = 0; first < places.size(); first = ++last) {
+    while (last + 1 < places.size() && host_of(places[last + 1]) == host_of(places[first])) ++last;
+    runs.push_back(fmt::format("{}{} on {}", first, last > first ? fmt::format("-{}", last) : "",
+                               host_of(places[first])));
+  }
+  return "Ranks: " + comma_list(runs);
+}
+
+void LaunchedRank::follow_leader() const {
+  const std::vector<RankPlace>& places = links_->places();
+  const auto neighbours = std::ranges::count(places, places[links_->rank()].machine, &RankPlace::machine);
+  follow(links_, {.threads = threads_, .files = &real_file_system(), .spare_memory = [neighbours] {
+                    return available_memory() / neighbours;
+                  }});
+}
+
+}  // namespace shoal

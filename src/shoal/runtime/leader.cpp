@@ -1,0 +1,68 @@
+#include "shoal/runtime/leader.h"
+
+#include "shoal/runtime/commands.h"
+#include "shoal/runtime/rank_saves.h"
+#include "shoal/tensor/wire_values.h"
+
+namespace shoal {
+namespace {
+
+// What the mesh's first rank gets from a command that all its ranks carry out.
+template <class Result, class Own>
+Result carried_out(RankGroup& group, const Message& command, const Own& own) {
+  group.tell_followers(command);
+  Result result = group.own_job() != nullptr ? own(*group.own_job()) : Result{};
+  const int first = group.setup().layout.mesh.ranks().front();
+  return first == 0 ? result : unpack<Result>(group.links()->receive(first, Channel::control));
+}
+
+}  // namespace
+
+StepRecord step_on(RankGroup& group, int64_t number, const std::vector<Example>& examples,
+                   double learning_rate) {
+  return carried_out<StepRecord>(
+      group, pack(RankCommand::step, number, learning_rate, examples),
+      [&](RankJob& job) { return job.trainer.value().step(number, examples, learning_rate); });
+}
+
+std::function<StepRecord()> start_on(RankGroup& group, int64_t number, const std::vector<Example>& examples,
+                                     double learning_rate) {
+  if (group.compilation()) return group.own_job()->trainer.value().start(number, examples, learning_rate);
+  return [record = step_on(group, number, examples, learning_rate)] { return record; };
+}
+
+Evaluator evaluator_on(RankGroup& group, std::optional<int64_t> micro_batch) {
+  const auto score = [&group, micro_batch](std::span<const Example> examples) {
+    const auto scores = carried_out<std::optional<EvalScores>>(
+        group, pack(RankCommand::score, micro_batch, examples),
+        [&](RankJob& job) { return job.score(group.setup().base.precision, examples, micro_batch); });
+    if (!scores) group.fail_for_changed_weights();
+    group.weight_files().check();
+    return *scores;
+  };
+  return {score, group.setup().layout.mesh, micro_batch, group.compilation()};
+}
+
+void save_from(RankGroup& group, CheckpointStore& store, FileSystem& files, Checkpoint checkpoint,
+               bool may_copy) {
+  store.wait();
+  group.tell_followers(pack(RankCommand::save, may_copy));
+  if (group.own_job() != nullptr) checkpoint.tensors = group.own_job()->trainer.value().optimizer().state();
+  store.save(checkpoint, may_copy,
+             group.followers().empty() ? OtherParts()
+                                       : parts_from_followers(group.links(), group.followers(), files));
+}
+
+HostTensor tensor_from(RankGroup& group, const std::string& name) {
+  group.tell_followers(pack(RankCommand::tensor, name));
+  std::vector<TensorPiece> pieces;
+  if (group.own_job() != nullptr) pieces = group.own_job()->trainer.value().optimizer().state(name);
+  for (const int rank : group.followers()) {
+    std::ranges::move(unpack<std::vector<TensorPiece>>(group.links()->receive(rank, Channel::control)),
+                      std::back_inserter(pieces));
+  }
+  if (pieces.empty()) fail("no rank holds {}", name);
+  return read_region(pieces, whole_region(pieces.front().whole_shape));
+}
+
+}  // namespace shoal

@@ -1,0 +1,86 @@
+#include "shoal/runtime/rank_job.h"
+
+#include "shoal/runtime/devices.h"
+
+namespace shoal {
+namespace {
+
+// The folder for temporary files is often in memory, so the run's is better.
+Path offload_folder_for(const Recipe& recipe, const RankResources& resources) {
+  if (resources.offload_folder) return *resources.offload_folder;
+  if (resources.files == nullptr) return {};
+  return !recipe.offload_dir.empty() || !path_exists(recipe.out) ? recipe.offload_dir : recipe.out;
+}
+
+std::unique_ptr<Backend> backend_for(const JobSetup& setup, const RankResources& resources) {
+  const Recipe& recipe = setup.recipe;
+  if (!uses_xla(recipe)) {
+    return make_cpu_backend(resources.threads, {.offload_folder = offload_folder_for(recipe, resources),
+                                                .rounds_gradients = !recipe.exact_gradients,
+                                                .watch = resources.watch});
+  }
+  return make_xla_backend(
+      xla_options(recipe, declare_model(setup)->config(), setup.kind == JobKind::train, setup.reporter));
+}
+
+// Gives up a step whose gradients came from frozen weights that have changed, so that the state stays sound.
+class FrozenWeightsGuard final : public StepExtension {
+ public:
+  FrozenWeightsGuard(const RankJob& job, std::unique_ptr<StepExtension> inner)
+      : job_(job), inner_(std::move(inner)) {}
+
+  void before_forward(Pass& pass) override {
+    if (inner_) inner_->before_forward(pass);
+  }
+  void after_forward(Pass& pass, double share) override {
+    if (inner_) inner_->after_forward(pass, share);
+  }
+  bool before_update() override {
+    return !job_.have_weights_changed() && (!inner_ || inner_->before_update());
+  }
+  void add_metrics(StepRecord& record) override {
+    if (inner_) inner_->add_metrics(record);
+  }
+
+ private:
+  const RankJob& job_;
+  std::unique_ptr<StepExtension> inner_;
+};
+
+}  // namespace
+
+RankJob::RankJob(const JobSetup& setup, int rank, const std::shared_ptr<Links>& links,
+                 const RankResources& resources)
+    : backend(backend_for(setup, resources)),
+      model(declare_model(setup)),
+      shard(*backend, *model, setup.layout, rank, links) {
+  const WeightReader watching_reader = [&](const std::string& name, const Region& region) {
+    std::optional<HostTensor> values = resources.reader(name, region);
+    if (values) weight_files.add(values->owner);
+    return values;
+  };
+  shard.load(watching_reader, setup.base, setup.adapter_placement(), setup.recipe.seed.value_or(0));
+  place_parameters(*backend, *model, setup.recipe);
+  backend->submit();
+  if (setup.kind != JobKind::train) return;
+  trainer.emplace(shard, trainer_settings(setup.recipe));
+  backend->submit();
+  if (setup.resumes) trainer->optimizer().restore(resources.reader);
+  std::unique_ptr<StepExtension> extension = resources.extend ? resources.extend(shard) : nullptr;
+  // Weights that train, or that are on a device, are copies.
+  if (!setup.base.trains && !backend->compilation())
+    extension = std::make_unique<FrozenWeightsGuard>(*this, std::move(extension));
+  trainer->extend(std::move(extension));
+}
+
+bool RankJob::have_weights_changed() const {
+  return shard.everyone().sum({weight_files.change() ? 1.0 : 0.0}).front() > 0;
+}
+
+std::optional<EvalScores> RankJob::score(DType precision, std::span<const Example> examples,
+                                         std::optional<int64_t> micro_batch) {
+  const EvalScores scores = score_examples(shard, precision, examples, micro_batch);
+  return have_weights_changed() ? std::nullopt : std::optional(scores);
+}
+
+}  // namespace shoal

@@ -1,0 +1,42 @@
+// One rank's part of a job, the leader's or a follower's: its backend, its shard, and its trainer.
+#pragma once
+
+#include "shoal/backends/cpu/cpu_backend.h"
+#include "shoal/base/memory.h"
+#include "shoal/base/watched_file.h"
+#include "shoal/eval/evaluator.h"
+#include "shoal/runtime/job_setup.h"
+
+namespace shoal {
+
+// What a rank has on its own machine.
+struct RankResources {
+  int threads = 1;
+  WeightReader reader;          // a follower without one asks the leader
+  FileSystem* files = nullptr;  // without one it neither reads the leader's files nor writes checkpoints
+  std::optional<Path> offload_folder;  // by default the recipe's, if the rank has files and that exists
+  std::function<uint64_t()> spare_memory = available_memory;  // for a copy of its state while that is saved
+  StepExtensionMaker extend;
+  OperationWatcher watch;
+};
+
+// If the rank fails, abandon its links before destroying this: its backend may be waiting on them.
+struct RankJob {
+  // Loads the rank's weights. No other rank is waited for.
+  RankJob(const JobSetup& setup, int rank, const std::shared_ptr<Links>& links,
+          const RankResources& resources);
+
+  // Every rank of the mesh must call it, and all get the same answer.
+  bool have_weights_changed() const;
+  // As score_examples, but nothing if they have.
+  std::optional<EvalScores> score(DType precision, std::span<const Example> examples,
+                                  std::optional<int64_t> micro_batch);
+
+  WatchedFiles weight_files;  // that its weights are mapped from
+  std::unique_ptr<Backend> backend;
+  std::unique_ptr<Model> model;
+  ModelShard shard;
+  std::optional<Trainer> trainer;  // in training
+};
+
+}  // namespace shoal

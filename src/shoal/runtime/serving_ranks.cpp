@@ -1,0 +1,124 @@
+#include "shoal/runtime/serving_ranks.h"
+
+#include "shoal/runtime/devices.h"
+
+namespace shoal {
+namespace {
+
+// For ranks that no plan has covered: as if they all shared this machine's memory.
+void settle_cache(JobSetup& setup, const ModelConfig& config) {
+  if (setup.recipe.cache_tokens) return;
+  const int64_t pools = pool_count(setup.layout.mesh, mesh_cache_of(setup, config).shard);
+  SchedulerOptions options = serving_options_of(setup);
+  options.max_running = (options.max_running + pools - 1) / pools;
+  setup.recipe.cache_tokens = cache_tokens_within(
+      uses_xla(setup.recipe) ? room_for_cache(setup.recipe, config, setup.base) : available_memory() / pools,
+      config, options);
+}
+
+RankGroup serving_crew(JobSetup setup, const ModelConfig& config, const JobWeights& weights,
+                       RankSource source) {
+  source.recruit = [&config, recruit = std::move(source.recruit)](JobSetup& open) {
+    std::shared_ptr<Links> links = recruit ? recruit(open) : nullptr;
+    settle_cache(open, config);
+    return links;
+  };
+  return {std::move(setup), weights, source};
+}
+
+class CrewRunner final : public StepRunner {
+ public:
+  CrewRunner(const JobSetup& setup, const ModelConfig& config, const JobWeights& weights,
+             const RankSource& source)
+      : group_(serving_crew(setup, config, weights, source)),
+        steps_(lead_steps(group_.links(), group_.setup().layout, mesh_cache_of(group_.setup(), config),
+                          group_.own_job() != nullptr ? &group_.own_job()->shard : nullptr)) {}
+
+  const JobSetup& setup() const { return group_.setup(); }
+
+  Capacity capacity() const override { return steps_->capacity(); }
+  void start(std::span<const SequenceStep> sequences) override { steps_->start(sequences); }
+  std::vector<StepResult> finish() override {
+    std::vector<StepResult> results = steps_->finish();
+    group_.weight_files().check_often();
+    return results;
+  }
+  KvPages read(int32_t pool, const std::vector<int32_t>& pages) override { return steps_->read(pool, pages); }
+  void write(int32_t pool, const KvPages& copies, const std::vector<int32_t>& pages) override {
+    steps_->write(pool, copies, pages);
+  }
+
+ private:
+  RankGroup group_;
+  std::unique_ptr<StepRunner> steps_;
+};
+
+class CrewMaker {
+ public:
+  CrewMaker(JobSetup setup, ModelConfig config, JobWeights weights, RankSource source)
+      : setup_(std::move(setup)),
+        config_(std::move(config)),
+        weights_(std::move(weights)),
+        source_(std::move(source)),
+        first_(std::make_unique<CrewRunner>(setup_, config_, weights_, source_)),
+        options_(serving_options_of(first_->setup())) {
+    setup_.recipe.context = longest_context(config_, options_);
+  }
+
+  const SchedulerOptions& options() const { return options_; }
+
+  std::unique_ptr<StepRunner> make(const RankLost* lost) {
+    if (first_) return std::move(first_);
+    // What made a thread fail would do so again, so its requests are given up first.
+    if (lost != nullptr && (source_.recruit || !std::exchange(has_given_up_, true))) throw RankLost(*lost);
+    has_given_up_ = false;
+    return std::make_unique<CrewRunner>(setup_, config_, weights_, source_);
+  }
+
+ private:
+  JobSetup setup_;
+  ModelConfig config_;
+  JobWeights weights_;
+  RankSource source_;
+  std::unique_ptr<CrewRunner> first_;
+  SchedulerOptions options_;
+  bool has_given_up_ = false;
+};
+
+}  // namespace
+
+SchedulerOptions serving_options_of(const JobSetup& setup) {
+  const Recipe& recipe = setup.recipe;
+  return {.precision = setup.base.precision,
+          .cache = cache_type_named(recipe.kv_dtype),
+          .cache_tokens = recipe.cache_tokens.value_or(0),
+          .context = recipe.context.value_or(0),
+          .max_running = recipe.max_batch};
+}
+
+MeshCache mesh_cache_of(const JobSetup& setup, const ModelConfig& config) {
+  const SchedulerOptions options = serving_options_of(setup);
+  const std::string& asked = setup.recipe.kv_shard;
+  return {options.precision, cache_layout(config, options), cache_pages(config, options),
+          asked.empty()      ? default_kv_shard(config, setup.layout.mesh)
+          : asked == "batch" ? KvShard::batch
+                             : KvShard::heads};
+}
+
+MeshCache checked_cache_of(const JobSetup& setup, Model& model) {
+  const ModelConfig& config = model.config();
+  if (setup.recipe.context > config.context)
+    fail_input("--context {} is more than the model's {} positions", setup.recipe.context.value_or(0),
+               config.context);
+  const MeshCache cache = mesh_cache_of(setup, config);
+  check_servable(model, setup.layout, cache.shard);
+  return cache;
+}
+
+ServingRanks start_serving_ranks(JobSetup setup, const ModelConfig& config, const JobWeights& weights,
+                                 const RankSource& source) {
+  const auto maker = std::make_shared<CrewMaker>(std::move(setup), config, weights, source);
+  return {{[maker](const RankLost* lost) { return maker->make(lost); }}, maker->options()};
+}
+
+}  // namespace shoal

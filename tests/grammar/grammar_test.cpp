@@ -1,0 +1,201 @@
+#include "shoal/grammar/grammar.h"
+
+#include <random>
+
+#include "shoal/base/json.h"
+#include "shoal/infer/sampling.h"
+#include "shoal/text/reply_parser.h"
+#include "support/errors.h"
+#include "text/small_tokenizers.h"
+
+namespace shoal {
+namespace {
+
+using Texts = std::initializer_list<std::string_view>;
+
+class GrammarTest : public ::testing::Test {
+ protected:
+  static constexpr TokenId kStop = 261;
+  static constexpr TokenId kOtherSpecial = 262;
+
+  // Has tokens that cross the borders between the parts of a JSON text.
+  static Tokenizer make_tokenizer() {
+    test::SmallTokenizer small = test::byte_level_tokenizer();
+    small.added =
+        R"({"id": 261, "content": "</s>", "special": true}, {"id": 262, "content": "<s>", "special": true},
+        {"id": 263, "content": "[TOOL_CALLS]", "special": true}, {"id": 264, "content": "<tool_call>"},
+        {"id": 265, "content": "\": \""}, {"id": 266, "content": "\"}"}, {"id": 267, "content": "1,"},
+        {"id": 268, "content": "</think>"}, {"id": 269, "content": "<|python_tag|>", "special": true})";
+    return small.load();
+  }
+
+  static Json json(std::string_view text) { return parse_json(text, "test"); }
+  static Grammar of(std::string_view schema) { return Grammar::json_schema(json(schema), Reasoning::kNever); }
+
+  std::vector<TokenId> allowed_by(TokenConstraint& constraint) const {
+    std::vector<uint32_t> mask(mask_words(tokenizer.size()));
+    constraint.allow(mask);
+    std::vector<TokenId> tokens;
+    for (TokenId token = 0; token < tokenizer.size(); ++token) {
+      if ((mask[token / 32] >> (token % 32) & 1) != 0) tokens.push_back(token);
+    }
+    return tokens;
+  }
+
+  bool takes(const Grammar& grammar, std::vector<TokenId> tokens) const {
+    const auto constraint = vocabulary.constrain(grammar);
+    tokens.push_back(kStop);
+    return std::ranges::all_of(tokens, [&](TokenId token) {
+      if (!std::ranges::binary_search(allowed_by(*constraint), token)) return false;
+      if (token != kStop) constraint->accept(token);
+      return true;
+    });
+  }
+
+  // In the tokenizer's own tokens, and byte by byte.
+  void expect(const Grammar& grammar, Texts good, Texts bad) const {
+    for (const bool is_good : {true, false}) {
+      for (const std::string_view text : is_good ? good : bad) {
+        std::vector<TokenId> bytes;
+        for (const unsigned char byte : text) bytes.push_back(byte);
+        EXPECT_EQ(takes(grammar, bytes), is_good) << text;
+        EXPECT_EQ(takes(grammar, tokenizer.encode(text, false)), is_good) << text;
+      }
+    }
+  }
+
+  std::string random_reply(const Grammar& grammar) {
+    const auto constraint = vocabulary.constrain(grammar);
+    std::string text;
+    for (std::vector<TokenId> tokens; !(tokens = allowed_by(*constraint)).empty();) {
+      const TokenId token = tokens[random() % tokens.size()];
+      if (token == kStop) return text;
+      constraint->accept(token);
+      text += tokenizer.token_bytes(token);
+    }
+    ADD_FAILURE() << "nothing may follow " << text;
+    return text;
+  }
+
+  Tokenizer tokenizer = make_tokenizer();
+  GrammarVocabulary vocabulary{tokenizer, std::vector{kStop}};
+  std::mt19937 random{1};
+  Json tools = json(R"([{"name": "ping"}, {"type": "function", "function": {"name": "tide", "parameters":
+      {"properties": {"port": {"type": "string", "maxLength": 3}}, "required": ["port"]}}}])");
+};
+
+TEST_F(GrammarTest, AnyJson) {
+  expect(of("{}"), {"null", "-0.5e+10", R"({"a": [1, {"b": "c"}], "": true})", "[\n  1,\n  2\n]"},
+         {"", "nul", "01", "1.", "+1", "[1,]", R"({"a"})", "{a: 1}", "1 1", "[   1]", "'a'"});
+  const auto nested = [](int depth) { return std::string(depth, '[') + std::string(depth, ']'); };
+  expect(of("true"), {nested(60)}, {nested(70)});
+}
+
+TEST_F(GrammarTest, StringsAreValidUnicodeAndCountCharacters) {
+  expect(of(R"({"type": "string"})"), {R"("é😀\n\u00e9\ud83d\ude00<")"},
+         {"\"\n\"", R"("\x")", R"("\ud83d")", R"("\ude00")", "\"\xC3\"", "\"\xED\xA0\x80\"", "\"\xC0\x80\""});
+  expect(of(R"({"type": "string", "minLength": 2, "maxLength": 3})"), {R"("😀😀😀")", R"("\n\ud83d\ude00")"},
+         {R"("😀")", R"("aaaa")", R"("\ud83d\ude00")"});
+  EXPECT_FALSE(takes(of("{}"), {'"', kOtherSpecial, '"'}));
+  expect(of(R"({"type": "string", "format": "date"})"), {R"("2024-02-29")", R"("2000-02-29")"},
+         {R"("2023-02-29")", R"("1900-02-29")", R"("2024-04-31")", R"("2024-13-01")"});
+}
+
+TEST_F(GrammarTest, NumbersKeepTheirBounds) {
+  const Grammar whole = of(R"({"type": "integer", "minimum": -12, "exclusiveMaximum": 105})");
+  for (int number = -30; number < 130; ++number) {
+    EXPECT_EQ(takes(whole, tokenizer.encode(std::to_string(number), false)), number >= -12 && number < 105)
+        << number;
+  }
+  expect(whole, {}, {"1.5", "1e1", "-0"});
+  expect(of(R"({"type": "number", "exclusiveMinimum": 0, "maximum": 2.5})"), {"0.001", "2", "2.50"},
+         {"0", "0.0", "2.51", "-1", "1e3"});
+}
+
+TEST_F(GrammarTest, ArraysAndObjects) {
+  expect(of(R"({"type": "array", "prefixItems": [{"type": "null"}], "items": {"type": "integer"},
+                "minItems": 2, "maxItems": 3})"),
+         {"[null, 1]", "[null,1,2]"}, {"[null]", "[1, 1]", "[null, 1, 2, 3]", "[null, null]"});
+  expect(
+      of(R"({"type": "object", "properties": {"a": {"const": 1}, "b": {"enum": ["x", null]}}, "required": ["b"]})"),
+      {R"({"a": 1, "b": "x"})", R"({"b":null})"},
+      {"{}", R"({"a": 1})", R"({"b": "y"})", R"({"b": "x", "c": 1})"});
+  expect(
+      of(R"({"type": "object", "properties": {"ab": {"type": "null"}}, "additionalProperties": {"const": 1}})"),
+      {R"({"ab": null, "a": 1, "abc": 1})"}, {R"({"ab": 1})", R"({"a\u0062": 1})", R"({"c": 2})"});
+}
+
+TEST_F(GrammarTest, ReferencesAndAlternatives) {
+  expect(of(R"({"anyOf": [{"type": "null"}, {"type": "array", "items": {"$ref": "#"}}]})"), {"[[null], []]"},
+         {"[[1]]"});
+  expect(
+      of(R"({"$defs": {"n": {"type": "integer", "minimum": 2}}, "allOf": [{"$ref": "#/$defs/n"}, {"maximum": 3}]})"),
+      {"2", "3"}, {"1", "4"});
+  expect(of(R"({"oneOf": [{"type": "boolean"}, {"enum": [1, 2]}]})"), {"true", "2"}, {"3"});
+}
+
+TEST_F(GrammarTest, WhatCannotBeEnforcedIsRefusedByName) {
+  EXPECT_INPUT_ERROR(of(R"({"properties": {"a": {"pattern": "x"}}})"), "#/properties/a: `pattern`");
+  EXPECT_INPUT_ERROR(of(R"({"type": "integer", "minimum": 2, "maximum": 1})"), "no JSON value satisfies");
+  EXPECT_INPUT_ERROR(of(R"({"type": "object", "properties": {"a": {"$ref": "#"}}, "required": ["a"]})"),
+                     "no JSON value");
+  EXPECT_INPUT_ERROR(of(R"({"oneOf": [{"type": "integer"}, {"type": "number"}]})"), "may overlap");
+  EXPECT_INPUT_ERROR(of(R"({"allOf": [{"$ref": "#"}]})"), "circle");
+  EXPECT_INPUT_ERROR(of(R"({"$ref": "other.json"})"), "must start with #");
+  EXPECT_INPUT_ERROR(of(R"({"$ref": "#/$defs/gone"})"), "points at nothing");
+  EXPECT_INPUT_ERROR(of(R"({"type": "text"})"), "`type` \"text\"");
+  EXPECT_INPUT_ERROR(of("[]"), "an object or a boolean");
+  EXPECT_INPUT_ERROR(Grammar::json_schema({{"const", std::string(300'000, 'a')}}, Reasoning::kNever),
+                     "too large");
+}
+
+TEST_F(GrammarTest, ReasoningIsFreeAndComesFirst) {
+  const Json schema = json(R"({"const": 1})");
+  expect(Grammar::json_schema(schema, Reasoning::kOptional), {"1", "<think>\"<{</thin</think>\n\n1"},
+         {"<think>1", "<think></think>2", "1<think></think>"});
+  expect(Grammar::json_schema(schema, Reasoning::kOpen), {"so</think>1"}, {"1", "</think></think>1"});
+}
+
+TEST_F(GrammarTest, EveryRequiredCallIsOneThatTheParserReads) {
+  for (const ToolStyle style : {ToolStyle::kHermes, ToolStyle::kLlama3, ToolStyle::kMistral}) {
+    for (const bool several : {false, true}) {
+      const Grammar grammar = Grammar::calls({tools, style, several}, Reasoning::kNever);
+      size_t most_calls = 0;
+      for (int round = 0; round < 12; ++round) {
+        const std::string text = random_reply(grammar);
+        const Reply reply = parse_reply(text, {.style = style});
+        EXPECT_TRUE(reply.content.empty() && !reply.calls.empty()) << text;
+        for (const ToolCall& call : reply.calls)
+          EXPECT_EQ(json(call.arguments).contains("port"), call.name == "tide") << text;
+        most_calls = std::max(most_calls, reply.calls.size());
+      }
+      EXPECT_EQ(most_calls > 1, several && style != ToolStyle::kLlama3);
+    }
+  }
+}
+
+TEST_F(GrammarTest, AnOptionalCallMustBeValidOnceBegun) {
+  const auto optional = [&](ToolStyle style) {
+    return Grammar::calls_or_text({tools, style, true}, Reasoning::kNever);
+  };
+  expect(optional(ToolStyle::kHermes),
+         {"", "a <tool", R"(So: <tool_call>{"name": "ping", "arguments": {}}</tool_call>)"},
+         {"<tool_call>", R"(a<<tool_call>{"name": "tide", "arguments": {}}</tool_call>)"});
+  expect(optional(ToolStyle::kLlama3), {"<b>{}", R"({"name": "ping", "parameters": {}})"},
+         {R"({"name": "pong", "parameters": {}})", "\t{}", "<|python_tag|>1"});
+  expect(optional(ToolStyle::kMistral), {"[1]", R"([TOOL_CALLS][{"name": "ping", "arguments": {}}])"},
+         {"a[TOOL_CALLS][]"});
+  expect(
+      Grammar::calls_or_json({tools, ToolStyle::kHermes, false}, json(R"({"const": 1})"), Reasoning::kNever),
+      {"1", R"(<tool_call>{"name": "ping", "arguments": {}}</tool_call>)"}, {"2", "text"});
+}
+
+TEST_F(GrammarTest, ALongReplyOutlivesTheAutomatonsMemory) {
+  const std::string longest = '"' + std::string(1200, 'x') + '"';
+  const Grammar grammar = of(R"({"type": "string", "maxLength": 1200})");
+  EXPECT_TRUE(takes(grammar, tokenizer.encode(longest, false)));
+  EXPECT_FALSE(takes(grammar, tokenizer.encode("\"x" + longest.substr(1), false)));
+}
+
+}  // namespace
+}  // namespace shoal
