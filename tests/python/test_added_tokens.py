@@ -8,7 +8,7 @@ import reference
 import tiny_models
 import torch
 import transformers
-from command import step_metrics
+from command import step_metrics, write_jsonl
 from reference import copy_model, load, mean_loss, shoal_loss
 from safetensors.torch import load_file
 from tiny_models import END_OF_TURN, EOS, START_OF_TURN, VOCABULARY
@@ -126,6 +126,38 @@ def test_an_end_of_turn_that_was_never_trained_is_learnt(shoal, tiny_model, tmp_
     assert adapter_config(run)["trainable_token_indices"]["lm_head"] == [START_OF_TURN, END_OF_TURN]
     answer = shoal.json("run", run, "Sky?", "--temperature", 0, "--max-tokens", 20)
     assert (answer["text"], answer["token_ids"][-1]) == ("Blue", END_OF_TURN)
+
+
+def test_untrained_tags_that_answers_hold_are_learnt_too(shoal, tiny_model, tmp_path):
+    def twins(weights):
+        for name in ("model.embed_tokens.weight", "lm_head.weight"):
+            weights[name][END_OF_TURN] = weights[name][VOCABULARY:] = weights[name][START_OF_TURN].clone()
+        return weights
+
+    base = copy_model(tiny_model(vocab_size=VOCABULARY + 3), tmp_path / "base", weights=twins)
+    tokenizer = tiny_models.byte_tokenizer()
+    tokenizer.add_tokens(["<unused>", "<cite>", "</cite>"])
+    tokenizer.save_pretrained(base)
+    chat = [{"role": "user", "content": "Who?"}, {"role": "assistant", "content": "<cite>A</cite>"}]
+    run = train(shoal, base, [{"messages": chat}], tmp_path / "run", "--lora", 8, "--steps", 60, "--lr", 0.01)
+    learnt = adapter_config(run)["trainable_token_indices"]["lm_head"]
+    assert learnt == [START_OF_TURN, END_OF_TURN, VOCABULARY + 1, VOCABULARY + 2]
+    assert shoal.json("run", run, "Who?", "--max-tokens", 20)["text"] == "<cite>A</cite>"
+
+
+def test_a_text_that_spells_a_byte_cannot_be_a_token(shoal, tiny_model, tmp_path):
+    data = write_jsonl(tmp_path / "rows.jsonl", TEXTS)
+    assert '"é"' in shoal.refuses("data", tiny_model(), "--data", data, "--add-tokens", "café,é")
+    shoal("data", tiny_model(), "--data", data, "--add-tokens", "café,e")
+
+
+def test_a_tied_head_that_trains_whole_gains_tokens(shoal, tiny_model, tmp_path):
+    config = peft.LoraConfig(r=4, target_modules=["q_proj"], modules_to_save=["lm_head"])
+    peft.get_peft_model(load(tiny_model(tie_word_embeddings=True)), config).save_pretrained(tmp_path / "first")
+    run = train(shoal, tmp_path / "first", TEXTS, tmp_path / "run", *ADD, "--lora", 4, "--steps", 2)
+    rows = [{"input_ids": [5, VOCABULARY, 9, VOCABULARY + 1, 7]}]
+    model = peft.AutoPeftModelForCausalLM.from_pretrained(run / "model").eval()
+    assert shoal_loss(shoal, run, rows, tmp_path) == pytest.approx(mean_loss(model, rows), abs=1e-4)
 
 
 def test_nothing_is_added_or_learnt_without_need(shoal, tiny_model, tmp_path):

@@ -48,6 +48,13 @@ NewTokens tokens_to_add(const Recipe& recipe, const TextCodec& codec, const Mode
     bpe::append_repaired(repaired, token);
     if (token.find_first_not_of(" \t\r\n") == std::string::npos || repaired != token)
       fail_input("--add-tokens: {} is blank, or is not UTF-8", quote_json(token));
+    // A vocabulary spells the byte 0xE9 as "é". Every library gives an added token the id of that spelling.
+    const Tokenizer& tokenizer = codec.tokenizer();
+    if (const std::optional<TokenId> id = tokenizer.token_id(token);
+        id && !is_added_token(tokenizer, token) && tokenizer.decode({&*id, 1}, false) != token) {
+      fail_input("--add-tokens: {} is how the vocabulary spells token {}, which is other text; leave it out",
+                 quote_json(token), *id);
+    }
     (std::ranges::count(markers, token) > 0 ? tokens.special : tokens.ordinary).push_back(token);
   }
   return tokens;
@@ -96,16 +103,18 @@ struct RowLikeness {
   double size = 1;    // its norm over their mean norm
 };
 
-bool teaches_token(const Dataset& data, TokenId token) {
+// Those of the first examples. A stream cannot be looked into.
+std::set<TokenId> sampled_targets(const Dataset& data) {
   constexpr int kExamplesSampled = 200;
-  if (data.is_stream()) return true;
+  std::set<TokenId> targets;
+  if (data.is_stream()) return targets;
   ExampleStream examples = data.examples();
   for (int i = 0; i < kExamplesSampled; ++i) {
     const std::optional<Example> example = examples.next();
     if (!example) break;
-    if (std::ranges::count(example->targets, token) > 0) return true;
+    targets.insert(example->targets.begin(), example->targets.end());
   }
-  return false;
+  return targets;
 }
 
 class TokenStarter {
@@ -148,23 +157,30 @@ class TokenStarter {
  private:
   // Those that the tokenizer lacked, and any for which the tables have grown.
   void find_new_tokens() {
-    const int64_t stored = model_.config().tables_as_stored().vocabulary;
-    const int64_t had_rows =
-        learning_.source.adapter ? vocabulary_under(*learning_.source.adapter, stored) : stored;
+    const int64_t had_rows = rows_before();
     if (!tokenizer_.has_new_tokens() && had_rows >= model_.config().vocabulary) return;
     const Tokenizer old = Tokenizer::load(learning_.source.text_folder);
     new_count_ = tokenizer_.size() - old.size();
     for (auto id = static_cast<TokenId>(std::min<int64_t>(old.size(), had_rows)); id < tokenizer_.size();
          ++id) {
       learnt_.insert(id);
-      const std::string_view text = tokenizer_.token(id);
-      const ByteRange whole{0, text.size()};
-      const std::array<TokenId, 1> itself = {id};
-      std::vector<TokenId> pieces =
-          old.encode_with_offsets(text, {.literal = {&whole, 1}, .literal_tokens = itself}).ids;
-      std::erase_if(pieces, [&](TokenId piece) { return piece >= had_rows; });
-      if (!pieces.empty()) starts_[id] = std::move(pieces);
+      start_as_spelt(id, old);
     }
+  }
+
+  int64_t rows_before() const {
+    const int64_t stored = model_.config().tables_as_stored().vocabulary;
+    return learning_.source.adapter ? vocabulary_under(*learning_.source.adapter, stored) : stored;
+  }
+
+  void start_as_spelt(TokenId id, const Tokenizer& speller) {
+    const std::string_view text = tokenizer_.token(id);
+    const ByteRange whole{0, text.size()};
+    const std::array<TokenId, 1> itself = {id};
+    std::vector<TokenId> pieces =
+        speller.encode_with_offsets(text, {.literal = {&whole, 1}, .literal_tokens = itself}).ids;
+    std::erase_if(pieces, [rows = rows_before()](TokenId piece) { return piece >= rows; });
+    if (!pieces.empty()) starts_[id] = std::move(pieces);
   }
 
   // With the added tokens and a sample of the rest, but not the stops, of which it may have begun as a copy.
@@ -193,15 +209,28 @@ class TokenStarter {
       const RowLikeness row = likeness_of(head->second, closing);
       starts_afresh = row.is_untrained() && !is_stop(closing) && !start_.adapter;
       const bool needs_learning = is_stop(closing) ? row.is_untrained() : row.is_indistinct();
-      if (!needs_learning || (!starts_afresh && !start_.lora) || !teaches_token(learning_.data, closing))
-        return;
+      if (!needs_learning || (!starts_afresh && !start_.lora)) return;
     }
+    const std::set<TokenId> targets = sampled_targets(learning_.data);
+    if (!starts_.contains(closing) && !targets.contains(closing) && !learning_.data.is_stream()) return;
     if (starts_afresh && !stops_.empty()) starts_[closing] = {static_cast<TokenId>(stops_.front())};
     for (const std::string& marker : markers_.all) {
       const TokenId id = tokenizer_.token_id(marker).value_or(0);
       const bool is_known = id != closing && (id == tokenizer_.bos_id() || is_stop(id));
       if (is_added_token(tokenizer_, marker) && !is_known && id < model_.config().vocabulary)
         learnt_.insert(id);
+    }
+    if (start_.lora) find_untrained_tags(head->second, targets);
+  }
+
+  // A model that never learnt to end a turn may not have learnt <think> or <tool_call> either.
+  void find_untrained_tags(const HostTensor& head, const std::set<TokenId>& targets) {
+    for (const AddedToken& token : tokenizer_.added_tokens()) {
+      const TokenId id = token.id;
+      if (!targets.contains(id) || learnt_.contains(id) || is_stop(id) || id >= head.shape[0]) continue;
+      const RowLikeness row = likeness_of(head, id);
+      if (row.is_indistinct()) learnt_.insert(id);
+      if (row.is_untrained() && !start_.adapter) start_as_spelt(id, tokenizer_);
     }
   }
 
@@ -210,7 +239,8 @@ class TokenStarter {
     return found == start_.outline.layers.end() ? LayerOutline{} : found->second;
   }
 
-  // The embedding comes first. PEFT allows no rows under a table's own pair, which then does the learning.
+  // The embedding comes first. PEFT allows no rows under a table's own pair, nor under a tied head that has
+  // DoRA or trains whole; those then do the learning.
   void learn_in(const LinearSite& site) {
     const std::string& name = site.weight->name;
     const std::string& embedding = model_.parameters().tables.front().path;
@@ -222,10 +252,12 @@ class TokenStarter {
     const LayerOutline own = outline_at(site.path);
     const LayerOutline of_embedding = outline_at(embedding);
     const bool has_own_rows = !own.tokens.empty() && own.shares.rows.empty();
+    const bool head_takes_no_rows = outline_at(kHeadPath).has_magnitudes ||
+                                    (start_.adapter && start_.adapter->saved.contains(model_.head().name));
     if (!site.is_embedding && is_tied && !of_embedding.tokens.empty() && !has_own_rows) {
       start_.outline.layers[site.path].tokens = of_embedding.tokens;
       start_.outline.layers[site.path].shares.rows = embedding;
-    } else if (own.rank == 0 && !(is_tied && outline_at(kHeadPath).has_magnitudes)) {
+    } else if (own.rank == 0 && !(is_tied && head_takes_no_rows)) {
       add_rows(site);
     } else if (!starts_.empty()) {
       start_.token_values[name] = with_row_starts(base_.at(name), starts_);

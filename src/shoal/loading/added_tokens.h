@@ -23,7 +23,8 @@ struct TokenLearning {
 
 // For a run that begins. New tokens start as the mean of the tokens that spelt them, and a marker that ends
 // answers and was never trained starts as the EOS. Under LoRA their rows train, as do those of all the
-// markers if the data teaches that one and the head cannot tell it from other tokens.
+// markers if the data teaches that one and the head cannot tell it from other tokens, and then of any other
+// added token of which the same holds.
 void start_tokens(const TokenLearning& learning, StartingWeights& start, Reporter& reporter);
 
 }  // namespace shoal
