@@ -33,7 +33,7 @@ def test_a_run_that_diverges_fails_and_keeps_its_last_good_checkpoint(shoal, job
     words = job("--lr", 30, "--steps", 20, "--warmup", 200, "--save-every", 1)
     said = shoal(*words, status=1)
     losses = step_metrics(run)
-    limit = 2 * np.mean(losses[:2])
+    limit = 2 * min(losses[0], np.mean(losses[:2]))
     good = max(step for step in range(1, 20) if max(losses[step], np.mean(losses[: step + 1][-10:])) <= limit)
     assert saved_steps(run) == [good, 19, 20]
     named = f"The last good checkpoint is of step {good}, as {run}@{good}."
@@ -49,6 +49,12 @@ def test_a_run_that_diverges_fails_and_keeps_its_last_good_checkpoint(shoal, job
 
 def test_a_diverged_run_without_a_good_checkpoint_says_so(shoal, job):
     assert "no good checkpoint" in shoal(*job("--lr", 30, "--steps", 10, "--save-every", 1), status=1).stderr
+
+
+def test_a_run_that_is_ruined_within_its_first_tenth_fails(shoal, job, run):
+    assert "diverged" in shoal(*job("--lr", 30, "--steps", 40), status=1).stderr
+    losses = step_metrics(run)
+    assert 10 * losses[0] < np.mean(losses[-4:]) < 2 * np.mean(losses[:4])
 
 
 def test_a_loss_that_rises_but_beats_guessing_has_not_diverged(shoal, job, run, tmp_path):

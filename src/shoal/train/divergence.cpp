@@ -60,14 +60,17 @@ double LossHistory::mean_of_tenth(bool last) const {
 }
 
 bool LossHistory::is_excessive(double loss) const {
-  return is_worse_than_guessing(loss) && loss > 2 * mean_of_tenth(false);
+  return is_worse_than_guessing(loss) && loss > 2 * starting_loss();
 }
+
+// A rate that is far too high ruins the weights within the first tenth.
+double LossHistory::starting_loss() const { return std::fmin(mean_of_tenth(false), entries_.front().loss); }
 
 std::optional<std::string> LossHistory::divergence() const {
   if (entries_.empty()) return std::nullopt;
   if (!std::isfinite(entries_.back().loss)) return "its last step is not finite";
   if (!is_excessive(mean_of_tenth(true))) return std::nullopt;
-  return fmt::format("its loss rose from {:.4g} to {:.4g}, where guessing gives {:.4g}", mean_of_tenth(false),
+  return fmt::format("its loss rose from {:.4g} to {:.4g}, where guessing gives {:.4g}", starting_loss(),
                      mean_of_tenth(true), guessing_);
 }
 

@@ -17,7 +17,7 @@ class LossHistory {
   void add(const StepRecord& record);
 
   // Why a run that ends here has diverged, or nothing: its last step is not finite, or the mean loss of its
-  // last tenth is over twice the first tenth's and over that of guessing.
+  // last tenth is over twice that of its first tenth or first step, and over that of guessing.
   std::optional<std::string> divergence() const;
 
   bool is_worse_than_guessing(double loss) const { return loss > guessing_; }
@@ -34,6 +34,7 @@ class LossHistory {
 
   // Of the finite losses.
   double mean_of_tenth(bool last) const;
+  double starting_loss() const;
   bool is_excessive(double loss) const;
 
   double guessing_;
