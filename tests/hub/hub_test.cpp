@@ -311,6 +311,7 @@ TEST_F(Hub, FetchesEveryFileThatAFolderIsReadFor) {
                        "added_tokens.json",
                        "additional_chat_templates/rag.jinja",
                        "additional_chat_templates/tool_use.jinja",
+                       "base_fingerprint.json",
                        "base_quantization.json",
                        "chat_options.json",
                        "chat_template.json"};

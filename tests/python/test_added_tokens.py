@@ -153,7 +153,9 @@ def test_a_text_that_spells_a_byte_cannot_be_a_token(shoal, tiny_model, tmp_path
 
 def test_a_tied_head_that_trains_whole_gains_tokens(shoal, tiny_model, tmp_path):
     config = peft.LoraConfig(r=4, target_modules=["q_proj"], modules_to_save=["lm_head"])
-    peft.get_peft_model(load(tiny_model(tie_word_embeddings=True)), config).save_pretrained(tmp_path / "first")
+    peft.get_peft_model(load(tiny_model(tie_word_embeddings=True)), config).save_pretrained(
+        tmp_path / "first"
+    )
     run = train(shoal, tmp_path / "first", TEXTS, tmp_path / "run", *ADD, "--lora", 4, "--steps", 2)
     rows = [{"input_ids": [5, VOCABULARY, 9, VOCABULARY + 1, 7]}]
     model = peft.AutoPeftModelForCausalLM.from_pretrained(run / "model").eval()

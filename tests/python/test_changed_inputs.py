@@ -84,6 +84,17 @@ def test_an_adapter_is_refused_over_a_base_that_changed(shoal, job, base, run, r
     shoal.refuses(*job("--steps", 3))
 
 
+def test_an_export_knows_its_base_and_a_checkpoint_can_be_it(shoal, base, rows, run, tmp_path):
+    full, exported = tmp_path / "full", tmp_path / "exported"
+    usual = ("--data", rows, "--threads", 1, "--precision", "f32")
+    shoal("train", base, *usual, "--out", full, "--steps", 1)
+    shoal("train", full, *usual, "--out", run, "--steps", 1, "--lora", 2)
+    shoal("train", base, *usual, "--out", full, "--steps", 2)
+    shoal("export", run, "--base", f"{full}@1", "--format", "peft", "--out", exported)
+    assert "warning" not in shoal("eval", exported, *usual, "--base", f"{full}@1").stderr
+    assert "its weights differ" in shoal("eval", exported, *usual, "--base", full).stderr
+
+
 def test_a_base_that_was_only_saved_again_is_the_same(shoal, job, base, run, rows):
     shoal(*job("--steps", 1))
     loss = shoal.json("eval", run, "--data", rows)["loss"]

@@ -90,8 +90,7 @@ ExportWriter hf_writer(const ExportedModel& model, Reporter& reporter) {
 ExportWriter peft_writer(const ExportedModel& model, Reporter& reporter) {
   if (!model.source.adapter)
     fail_input("{} has no adapter, so it cannot be exported as peft; use --format hf", model.name());
-  if (model.source.base.name.empty() || !model.recipe.config.empty())
-    fail_input("an adapter cannot name a checkpoint or a changed config as its base; use --format hf");
+  if (!model.recipe.config.empty()) fail_input("an adapter cannot change its base's config; use --format hf");
   const std::string config = dump_json(adapter_config_on_base(model.source, reporter), 2) + "\n";
   return [&model, config](FileSystem& files, const Path& folder, const ExportPasses&) {
     const NamedTensors tensors = peft_tensors(model.source.adapter->config, model.source.adapter->tensors);

@@ -32,6 +32,7 @@ std::string SnapshotBuilder::gather_files(HubFiles wanted) {
   const bool tokenizer = gather_tokenizer();
   if (wanted == HubFiles::tokenizer) return tokenizer || adapter ? "" : "tokenizer.json";
   if (!model && !adapter) return "config.json";
+  if (adapter) obtain("base_fingerprint.json", Kind::rare);
   if (adapter && obtain("adapter_model.safetensors")) return "";
   if (!model) return "adapter_model.safetensors";
   // Weights may come without a tokenizer too, but only the Hub can say that they do.

@@ -222,6 +222,14 @@ ModelSource open_recipe_model(const Recipe& recipe, HubFiles wanted, Reporter& r
   if (cluster::has_tensors_on_hub(source.weights.tensors))
     cluster::BlobCache(real_file_system(), cluster::weight_cache_folder())
         .trim(parse_size(recipe.cache_size, "--cache-size"));
+  if (!recipe.base.empty() && source.adapter) {
+    // An export over a local base always needs --base, so the flag alone does not show that a change is
+    // meant.
+    if (const std::string difference = base_difference(source.text_folder.all().front(), source);
+        !difference.empty())
+      reporter.warn(fmt::format("{} is not the base that {} was trained on: {}", recipe.base, recipe.model,
+                                difference));
+  }
   if (!recipe.tokenizer.empty()) {
     const TextFolders named =
         open_model(recipe.tokenizer, "", HubFiles::tokenizer, reporter, stop).text_folder;
