@@ -229,8 +229,10 @@ Node ExpressionParser::test(Node input) {
 Node ExpressionParser::with_arguments(Node node) {
   if (!accept("(")) return node;
   while (!at(")")) {
-    if (at("*") || at("**")) refuse(fmt::format("'{}' before an argument is not supported", peek().text));
-    if (peek().kind == Lexeme::Kind::name && at("=", 1)) {
+    if (at("*")) refuse("'*' before an argument is not supported");
+    if (accept("**")) {
+      adopt(node, make(Kind::keywords, "", expression()));
+    } else if (peek().kind == Lexeme::Kind::name && at("=", 1)) {
       const std::string& name = take().text;
       take();
       adopt(node, make(Kind::named, name, expression()));

@@ -21,6 +21,7 @@ struct Node {
     filter,       // input, arguments
     test,         // input, arguments
     named,        // value: a keyword argument, a macro's parameter, or a comparison's operator and right side
+    keywords,     // dict: **kwargs among arguments
     negation,     // operand
     sign,         // operand
     logical,      // left, right

@@ -274,6 +274,13 @@ class Evaluator {
       const Node& argument = node.children[i];
       if (argument.kind == Kind::named) {
         add_entry(call.keywords, Value::string(argument.name), operand(argument, 0));
+      } else if (argument.kind == Kind::keywords) {
+        const Value given = operand(argument, 0);
+        if (!given.is(Type::dict)) fail_input("an argument after ** must be a dict");
+        for (const auto& [key, value] : given.dict().entries) {
+          if (!key.is(Type::text)) fail_input("keywords must be strings");
+          add_entry(call.keywords, key, value);
+        }
       } else {
         call.arguments.push_back(evaluate(argument));
       }
