@@ -81,6 +81,9 @@ TEST(WholeShuffle, TheFirstBatchIsFromAllOverWhereverAndHoweverTheRowsAreStored)
                 30);
   EXPECT_EQ(first_batch(dir.write("rows.jsonl", rows)), batch);
   EXPECT_EQ(first_batch(dir / "parts"), batch);
+  DataOptions encoded = options_for(dir / "parts");
+  encoded.encoding = "latin1";
+  EXPECT_EQ(first_inputs(take_batches(Dataset::for_training(encoded, context), 400, 1)), batch);
   EXPECT_EQ(list_folder(context.spill_folder), Lines{"kept"});
 }
 

@@ -37,11 +37,13 @@ bool opens_passage(const SourcePass& pass, uint64_t chunk) {
 RecordIndex::RecordIndex(const SourcePass& pass)
     : entries_(pass.corpus->context.spill_folder),
       copies_(pass.corpus->context.spill_folder),
-      is_copied_(pass.source().files.size()) {}
+      is_copied_(pass.source().files.size()),
+      // Under --encoding, opening a file reads it through, and so many would be opened for nearly every row.
+      copies_all_(!pass.options().encoding.empty() && is_copied_.size() > kMostOpenFiles) {}
 
 void RecordIndex::add(const FedRecord& fed, bool is_readable_in_place) {
   const Record& record = fed.record;
-  if (fed.row == 0) is_copied_[fed.file] = !is_readable_in_place;
+  if (fed.row == 0) is_copied_[fed.file] = copies_all_ || !is_readable_in_place;
   const bool is_copied = is_copied_[fed.file];
   if (fed.opens_passage) {
     append_plain(entries_, Entry{fed.file, fed.row, is_copied ? copies_.size() : record.address.offset,

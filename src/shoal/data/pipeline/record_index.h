@@ -25,6 +25,8 @@ class RecordIndex {
  private:
   friend class DrawnRecords;
 
+  static constexpr size_t kMostOpenFiles = 16;
+
   struct Entry {
     uint64_t file;
     uint64_t row;
@@ -35,6 +37,7 @@ class RecordIndex {
   SpillFile entries_;
   SpillFile copies_;
   std::vector<bool> is_copied_;  // of each file
+  bool copies_all_;
 };
 
 // One epoch of an index's passages, in a seeded order.
@@ -61,7 +64,7 @@ class DrawnRecords {
   uint64_t seed_;
   RecordPosition position_;
   RecordIndex::Entry entry_{};  // of the next record, once its passage is begun
-  std::array<OpenFile, 16> open_files_;
+  std::array<OpenFile, RecordIndex::kMostOpenFiles> open_files_;
 };
 
 // Whether the chunk with this many before it in its file is the first of a passage.
