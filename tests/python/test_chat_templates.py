@@ -37,7 +37,7 @@ THINKING = [
     turn("user", "Hi"),
     turn("assistant", "<think>\nHm\n</think>\n\nOne"),
     turn("user", "More"),
-    turn("assistant", "Two", reasoning_content="So"),
+    turn("assistant", "Two", reasoning_content="Surely"),
 ]
 CONVERSATIONS = [
     ROUNDS[:1],
@@ -47,6 +47,8 @@ CONVERSATIONS = [
     TOOL_USE,
     THINKING,
 ]
+# Of each sort that a template may leave out of those conversations.
+PIECES = {"reasoning": "Surely", "tool": "Looks up", "call": "[1, 2.5]", "text": '"sky"'}
 ENDS = ["<|im_end|>", "<|eot_id|>", "<end_of_turn>", "<|end|>", "<｜end▁of▁sentence｜>", "</s>"]
 
 
@@ -136,8 +138,8 @@ def test_every_template_renders_as_in_transformers(ask, peer, templates):
             expected = text_or_none(peer.apply_chat_template, messages, tokenize=False, **options)
             assert reply.get("text") == expected, (name, messages, reply)
             if "refusal" in reply:
-                assert "does not write" in reply["refusal"], name
-                assert "weather" not in expected.split("Weather?")[-1], (name, reply)
+                lost = re.search("does not write the (reasoning|tool|call|text)", reply["refusal"])[1]
+                assert PIECES[lost] not in expected, (name, reply)
             elif prompt and expected is not None:
                 assert reply["ids"] == peer.encode(expected, add_special_tokens=False), name
 
@@ -181,9 +183,9 @@ def test_targets_are_the_answers_and_follow_the_serving_prompt(ask, peer, templa
 @pytest.mark.parametrize(
     ("name", "thinking", "last"),
     [
-        ("Qwen-Qwen3-0.6B", "true", "<think>\nSo\n</think>\n\nTwo"),
+        ("Qwen-Qwen3-0.6B", "true", "<think>\nSurely\n</think>\n\nTwo"),
         ("Qwen-Qwen3-0.6B", "false", "Two"),
-        ("deepseek-ai-DeepSeek-R1-Distill-Qwen-32B", "true", "So\n</think>\n\nTwo"),
+        ("deepseek-ai-DeepSeek-R1-Distill-Qwen-32B", "true", "Surely\n</think>\n\nTwo"),
         ("deepseek-ai-DeepSeek-R1-Distill-Qwen-32B", "false", "Two"),
     ],
 )

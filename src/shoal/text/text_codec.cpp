@@ -175,7 +175,10 @@ bool TextCodec::is_templated(std::string_view prompt) const {
   const std::string& opener = state_->style().answer_opener;
   prompt = without_blanks(prompt);
   if (opener.empty() || prompt.find(opener) == std::string::npos) return false;
-  const auto starts_prompt = [&](TokenId id) { return prompt.starts_with(tokenizer().token(id)); };
+  // Text that starts by closing a turn has no turn of its own around it.
+  const auto starts_prompt = [&](TokenId id) {
+    return (id != state_->end_of_turn || id == tokenizer().bos_id()) && prompt.starts_with(tokenizer().token(id));
+  };
   return prompt.ends_with(opener) || std::ranges::any_of(turn_markers(), starts_prompt);
 }
 
@@ -199,9 +202,11 @@ TrainingTokens TextCodec::encode_for_training(const Json& messages, const Json& 
   WrittenChat written = state_->write(State::Use::training, messages, tools, extra_args);
   TrainingTokens tokens = chat::mark_targets(tokenizer(), turn_markers(), stop_tokens(), written.text);
   const std::optional<TokenId>& eos = state_->settings.eos;
-  if (!state_->end_of_turn && eos) chat::end_last_answer(tokens, stop_tokens(), *eos);
+  const bool is_cut = !state_->end_of_turn && eos && chat::end_last_answer(tokens, stop_tokens(), *eos);
 
   tokens.notes = std::move(written.account.notes);
+  if (is_cut && written.conversation.answers.back() + 1 < written.conversation.messages.size())
+    tokens.notes.emplace_back(chat::kLaterMessagesNote);
   if (const auto marker = chat::quoted_marker(tokenizer(), turn_markers(), written.text.text))
     tokens.notes.push_back(fmt::format("{} inside a message stays text", tokenizer().token(*marker)));
   for (const auto& [name, value] : extra_args) {

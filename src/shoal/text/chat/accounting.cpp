@@ -151,7 +151,7 @@ Account account_for_training(const Conversation& conversation, const jinja::Text
   Ledger ledger(conversation, text, habits);
   return ledger.run([&](const Source& source, Reach reach) {
     if (source.kind == Kind::tool) return false;
-    if (source.message > last) return ledger.excuse("messages after the last answer are left out");
+    if (source.message > last) return ledger.excuse(kLaterMessagesNote);
     if (source.kind == Kind::key) return ledger.excuse_key(source);
     const bool is_earlier = source.message < last && ledger.is_assistants(source);
     if (source.kind == Kind::reasoning) {

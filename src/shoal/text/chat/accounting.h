@@ -9,6 +9,8 @@
 
 namespace shoal::chat {
 
+constexpr const char* kLaterMessagesNote = "messages after the last answer are left out";
+
 // What a template leaves out by design.
 struct TemplateHabits {
   jinja::Spelling spelling;

@@ -46,6 +46,7 @@ class ConversationMaker {
     for (const auto& [key, value] : message.items()) {
       if (key == "role") {
         put(entries, key, role_value(value));
+        if (!message.contains("content")) put(entries, "content", Value::string(""));
       } else if (key == "content") {
         put(entries, key, content_of(message));
       } else if (key == "tool_calls") {
@@ -60,7 +61,6 @@ class ConversationMaker {
         entries.emplace_back(Value(Text::from_outside(key)), follow(Source::Kind::key, value, key));
       }
     }
-    if (!message.contains("content")) put(entries, "content", Value::string(""));
     if (calls_as_text_ && message.contains("tool_calls")) move_calls_into_text(entries);
     result.messages.emplace_back(std::move(entries), static_cast<int>(result.messages.size()));
   }

@@ -337,7 +337,14 @@ Json standard_tools(const Json& given) {
   Json tools = parsed_if_text(given, "tools");
   if (tools.is_null()) return tools;
   if (!tools.is_array()) fail_input("tools must be a list, not {}", tools.type_name());
-  for (Json& tool : tools) tool = wrapped_function(std::move(tool), "tools");
+  for (Json& tool : tools) {
+    tool = wrapped_function(std::move(tool), "tools");
+    // Anthropic's name for them, which templates do not know.
+    const Json& function = member(tool, "function");
+    if (!function.contains("input_schema") || function.contains("parameters")) continue;
+    Json schema = take(tool["function"], {"input_schema"});
+    tool["function"]["parameters"] = std::move(schema);
+  }
   return tools;
 }
 

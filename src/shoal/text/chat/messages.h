@@ -9,9 +9,8 @@ namespace shoal::chat {
 // Each message then has a `role`, which is system, user, assistant or tool wherever it means one of them, and
 // may have:
 //
-//   content             text; any JSON, in a tool's result; or, if only some of it is to be trained, a list
-//   of
-//                       {"text", "weight"}
+//   content             text; any JSON, in a tool's result; or, if only some of it is to be trained,
+//                       a list of {"text", "weight"}
 //   reasoning_content   text
 //   tool_calls          a list of {"type": "function", "function": {"name", "arguments"}}
 //   weight              0 or 1

@@ -75,14 +75,15 @@ TrainingTokens mark_targets(const Tokenizer& tokenizer, std::span<const TokenId>
   return {.ids = ids, .is_target = std::move(is_target)};
 }
 
-void end_last_answer(TrainingTokens& tokens, std::span<const TokenId> stop_tokens, TokenId eos) {
+bool end_last_answer(TrainingTokens& tokens, std::span<const TokenId> stop_tokens, TokenId eos) {
   size_t end = tokens.ids.size();
   while (end > 0 && !tokens.is_target[end - 1]) --end;
-  if (end == 0 || std::ranges::count(stop_tokens, tokens.ids[end - 1]) > 0) return;
+  if (end == 0 || std::ranges::count(stop_tokens, tokens.ids[end - 1]) > 0) return false;
   tokens.ids.resize(end);
   tokens.is_target.resize(end);
   tokens.ids.push_back(eos);
   tokens.is_target.push_back(true);
+  return true;
 }
 
 std::optional<TokenId> quoted_marker(const Tokenizer& tokenizer, std::span<const TokenId> turn_markers,

@@ -16,7 +16,8 @@ TrainingTokens mark_targets(const Tokenizer& tokenizer, std::span<const TokenId>
 
 // Unless the last target is a stop token, puts `eos` after it as one more, in place of whatever followed.
 // Earlier answers stay as they are, since serving shows them to the model as the template writes them.
-void end_last_answer(TrainingTokens& tokens, std::span<const TokenId> stop_tokens, TokenId eos);
+// Returns whether it did.
+bool end_last_answer(TrainingTokens& tokens, std::span<const TokenId> stop_tokens, TokenId eos);
 
 // A turn marker that is spelt inside foreign text.
 std::optional<TokenId> quoted_marker(const Tokenizer& tokenizer, std::span<const TokenId> turn_markers,
