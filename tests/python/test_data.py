@@ -65,29 +65,25 @@ def test_real_chats_match_transformers(shoal, smol, shared_data):
     path = shared_data / "chat/toy_chat_fine_tuning.jsonl"
     tokenizer = reference(smol)
     result = shown(shoal, smol, path)
-    assert (result["truncated"], result["dropped"]) == (1, 0)
+    assert (result["truncated"], result["dropped"]) == (0, 0)
     for row, source in zip(result["rows"], read_jsonl(path), strict=True):
-        assert row["input_ids"] == chat_ids(tokenizer, source["messages"])[:2048]
-    for row, source in zip(result["rows"][:-1], read_jsonl(path), strict=False):
+        assert row["input_ids"] == chat_ids(tokenizer, source["messages"])
         answers = [
             turn["content"] + "<|im_end|>" for turn in source["messages"] if turn["role"] == "assistant"
         ]
         assert tokenizer.decode(targets(row)) == "".join(answers)
 
 
-def test_tools_that_the_template_leaves_out_are_counted(shoal, smol, shared_data):
-    said = shoal("data", smol, "--data", shared_data / "chat/drone_training.jsonl").stderr
-    assert "the tool calls in 103 of the rows" in said
-    assert "the `tools` in 103 of the rows" in said
-    assert "--chat-template" in said
-    assert f"examples/{TOOL_TEMPLATE.name}" in said
-    assert not shoal("data", smol, "--data", shared_data / "chat/toy_chat_fine_tuning.jsonl").stderr
+def test_calls_that_the_template_leaves_out_are_refused(shoal, smol, shared_data):
+    said = shoal.refuses("data", smol, "--data", shared_data / "chat/drone_training.jsonl")
+    assert "drone_training.jsonl:1: the chat template does not write the call of 'takeoff_drone'" in said
+    assert "--chat-template chatml-tools" in said
 
 
 def test_the_example_template_trains_on_tool_calls(shoal, smol, shared_data):
     path = shared_data / "chat/drone_training.jsonl"
     done = shoal("data", smol, "--data", path, "--chat-template", TOOL_TEMPLATE, "--json")
-    assert not done.stderr
+    assert "warning" not in done.stderr
     row, source, tokenizer = json.loads(done.stdout)["rows"][0], read_jsonl(path)[0], reference(smol)
     call = {"name": "takeoff_drone", "arguments": {"altitude": 100}}
     assert tokenizer.decode(targets(row)) == f"<tool_call>{json.dumps(call)}</tool_call><|im_end|>"
@@ -165,7 +161,8 @@ def test_files_as_people_save_them_give_the_clean_files_rows(shoal, gpt2, tmp_pa
     clean = shown(shoal, gpt2, write_jsonl(tmp_path / "clean.jsonl", rows))
     for name, content in saved.items():
         (tmp_path / name).write_bytes(content)
-        assert shown(shoal, gpt2, tmp_path / name) == clean, name
+        unused = ["id"] if name == "sheet.csv" else []
+        assert shown(shoal, gpt2, tmp_path / name) == {**clean, "unused_columns": unused}, name
     assert shown(shoal, gpt2, "-", input="\n".join(lines)) == clean
 
 
@@ -188,8 +185,8 @@ def test_unknown_columns_are_listed_and_can_be_mapped(shoal, gpt2, tmp_path):
 @pytest.mark.parametrize(
     ("name", "flags", "rows", "dropped"),
     [
-        ("chat/drone_training.jsonl", [], 103, 0),
-        ("chat/glaive_toolcall_en_demo.json", [], 300, 0),  # one prompt has 5,866 tokens
+        ("chat/drone_training.jsonl", ["--chat-template", "chatml-tools"], 103, 0),
+        ("chat/glaive_toolcall_en_demo.json", ["--chat-template", "chatml-tools"], 300, 0),
         ("chat/toy_chat_fine_tuning.jsonl", [], 5, 0),
         ("eval/gsm8k_test.jsonl", [], 1319, 0),
         ("eval/gsm8k_test.jsonl", ["--columns", "prompt=question,completion=answer"], 1319, 0),

@@ -163,7 +163,7 @@ def test_parquet_shards(seen, clean, tmp_path, string, codec):
         path = folder / f"train-0000{index}-of-00003.parquet"
         pq.write_table(shard, path, row_group_size=150, compression=codec)
     pq.write_table(table[:1], folder / "test-00000-of-00001.parquet")
-    assert seen(folder.parent) == clean(PAIRS)
+    assert seen(folder.parent) == {**clean(PAIRS), "unused_columns": ["image"]}
 
 
 @pytest.mark.usefixtures("arrow")

@@ -361,6 +361,12 @@ def test_parts_are_joined_by_a_line_break_and_images_refused(data):
     assert "message 3: content has a part of type 'image_url'" in data.refusal([row])
 
 
+def test_a_template_that_unpacks_keywords(data):
+    shown = data("function-call.jsonl", template=trl_template("deepseekv4_1_flash"))
+    assert "Tide height" in shown.texts[0]
+    assert "Brest" in shown.targets[0][0]
+
+
 def test_another_models_template(data, shared_data, tmp_path):
     other = small_tokenizer(shared_data)
     other.chat_template = (data.templates / f"{QWEN3}.jinja").read_text()
@@ -369,3 +375,94 @@ def test_another_models_template(data, shared_data, tmp_path):
         data("reasoning-dropped.jsonl", "--chat-template", tmp_path).ids
         == data("reasoning-dropped.jsonl", template=QWEN3).ids
     )
+
+
+def test_passages_and_choices_under_other_names_are_in_the_prompt(data):
+    asked = {"question": "Which?", "answer": "B"}
+    shown = data(
+        [
+            {**asked, "documents": ["It rained.", "It froze."]},
+            {**asked, "schema": "CREATE TABLE t"},
+            {**asked, "A": "red", "B": "blue", "C": 3},
+            {**asked, "option_a": "red", "option_b": "blue"},
+            {"question": "2 + 3?", "answer": "5", "a": 2, "b": 3},
+        ]
+    )
+    assert [text.split("user\n")[1].split(END)[0] for text in shown.texts] == [
+        "It rained.\n\nIt froze.\n\nWhich?",
+        "CREATE TABLE t\n\nWhich?",
+        "Which?\n\nA. red\nB. blue\nC. 3",
+        "Which?\n\nA. red\nB. blue",
+        "2 + 3?",
+    ]
+    from_one = [{**asked, "choices": ["red", "blue"], "answer": answer} for answer in (1, 2)]
+    assert "numbered from 0" in data.refusal(from_one, "--skip-bad-rows")
+
+
+def test_a_column_that_only_overlaps_another_is_not_dropped(data):
+    passage, opening = "Ada has kept the light on Gull Rock since May.", "Answer with care. " * 4
+    asked = {"question": "Who keeps it?", "answer": "Ada"}
+    fuller = {**asked, "prompt": f"Context: {passage}\nQuestion: Who keeps it?\nAnswer:"}
+    assert passage in data([fuller], *suggested_flags(data.refusal([fuller]))[2]).texts[0]
+    assert data([{**fuller, "context": passage}]).texts[0].count(passage) == 1
+    alike = {"instruction": opening + "Be brief.", "question": opening + "Who?", "answer": "Ada"}
+    assert "two prompts" in data.refusal([alike])
+    chat = [turn("system", opening), turn("user", "Hi"), turn("assistant", "Yes")]
+    assert "another system message" in data.refusal([{"messages": chat, "system": opening + "Be brief."}])
+
+
+def test_a_worked_solution_and_a_label_of_minus_one_are_second_readings(data):
+    worked = [{"question": "12 x 12?", "solution": THOUGHT, "answer": "144"}]
+    assert [data(worked, *flags).targets for flags in suggested_flags(data.refusal(worked))] == [
+        [["144" + END]],
+        [[THOUGHT + END]],
+    ]
+    rated = [{"prompt": "Hi", "completion": text, "label": label} for text, label in [("No", -1), ("Yes", 1)]]
+    assert data(rated, *suggested_flags(data.refusal(rated))[1]).targets == [["Yes" + END]]
+
+
+def test_lists_that_pandas_wrote_are_not_trained_as_text(data):
+    for row in [
+        {"prompt": str([turn("user", "Hi")]), "completion": "Yes"},
+        {"prompt": "Hi", "completion": str([{"content": "Yes", "role": "assistant"}])},
+        {"question": "Which?", "choices": str(["red", "blue"]), "answer": "B"},
+    ]:
+        assert "Python's notation" in data.refusal([row])
+
+
+def test_tools_and_calls_as_public_data_sets_have_them(data):
+    schema = {"type": "object", "properties": {"port": {"type": "string"}}}
+    tool = {"name": "tide_at", "description": "Tide height", "parameters": schema}
+    calls = [{"name": "tide_at", "arguments": {"port": "Brest"}}]
+    xlam = {"query": "Tide?", "answers": json.dumps(calls), "tools": json.dumps([tool])}
+    shown = data([xlam], "--columns", "prompt=query,completion=answers")
+    assert shown.targets == [[CALL + END]]
+    assert "prompt from query, answer from answers" in shown.log
+
+    chat = [turn("user", "Tide?"), turn("assistant", CALL)]
+    hermes = {"messages": [turn("system", f"<tools>{[tool]}</tools>"), *chat], "tools": [tool]}
+    assert data([hermes]).texts[0].count("Tide height") == 1
+
+    openai = {"system": "Be brief.", "messages": chat, "tools": [tool]}
+    anthropic = {
+        "system": [{"type": "text", "text": "Be brief."}],
+        "messages": chat,
+        "tools": [{"name": "tide_at", "description": "Tide height", "input_schema": schema}],
+    }
+    first, second = data([openai, anthropic]).texts
+    assert first == second
+
+
+def test_a_row_of_no_known_kind_is_told_the_flag_that_it_needs(data):
+    chat = [turn("user", "Hi"), turn("assistant", "Yes")]
+    assert "--columns messages=conversation" in data.refusal([{"conversation": chat}] * 2)
+    assert "Only the prompt is missing" in data.refusal([{"query": "Hi", "response": "Yes"}])
+    assert "Only the answer is missing" in data.refusal([{"question": "Hi", "reply": "Yes"}])
+    for output, part, targets in [
+        ({"name": "Ada"}, "name", ['{"name":"Ada"}', "Ada"]),
+        (["Ada", "Bob"], "0", ['["Ada","Bob"]', "Ada"]),
+    ]:
+        rows = [{"instruction": "Who?", "output": output}]
+        for template, target in zip(["{output}", f"{{output.{part}}}"], targets, strict=True):
+            assert f"--completion-template '{template}'" in data.refusal(rows)
+            assert data(rows, "--completion-template", template).targets == [[target + END]]

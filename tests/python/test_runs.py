@@ -189,7 +189,7 @@ def test_what_is_cut_from_a_stream_is_counted(shoal, tiny_model, tmp_path):
     stream = "".join(json.dumps({"prompt": "q" * p, "completion": "a" * c}) + "\n" for p, c in lengths)
     flags = ("--seq-len", 32, "--steps", 3, "--threads", 1, "--out", tmp_path / "run")
     said = shoal("train", tiny_model(), "--data", "-", *flags, input=stream).stderr
-    assert said.count("1 of 2 examples lose their end") == said.count("dropped 2 of 4 examples") == 1
+    assert said.count("1 of 2 examples are truncated") == said.count("dropped 2 of 4 examples") == 1
 
 
 def test_a_model_tuned_under_a_template_with_no_end_token_stops(shoal, train, tmp_path):

@@ -177,7 +177,8 @@ bool TextCodec::is_templated(std::string_view prompt) const {
   if (opener.empty() || prompt.find(opener) == std::string::npos) return false;
   // Text that starts by closing a turn has no turn of its own around it.
   const auto starts_prompt = [&](TokenId id) {
-    return (id != state_->end_of_turn || id == tokenizer().bos_id()) && prompt.starts_with(tokenizer().token(id));
+    return (id != state_->end_of_turn || id == tokenizer().bos_id()) &&
+           prompt.starts_with(tokenizer().token(id));
   };
   return prompt.ends_with(opener) || std::ranges::any_of(turn_markers(), starts_prompt);
 }

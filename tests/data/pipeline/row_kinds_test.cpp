@@ -66,7 +66,7 @@ TEST(RowKinds, ShareGptHasSystemToolsAndCalls) {
 TEST(RowKinds, ColumnsChooseTheKind) {
   EXPECT_EQ(first_row_marked(R"({"prompt":"p","completion":"c","body":"ab"})", {}, {{"text", "body"}}),
             "a[b<e>]");
-  EXPECT_INPUT_ERROR(first_row_marked(R"({"a":"b"})", {}, {{"promt", "a"}}), "did you mean 'prompt'");
+  EXPECT_INPUT_ERROR(first_row_marked(R"({"x":"b"})", {}, {{"promt", "x"}}), "did you mean 'prompt'");
 }
 
 TEST(RowKinds, InputIdsNeedNoTokenizerAndGetNothingAdded) {

@@ -96,9 +96,9 @@ TEST(JsonRows, ARepeatedKeyIsRefusedWhereItWouldLoseText) {
 
 TEST(JsonRows, ALongRowKeepsOnlyTheNamesOfUnwantedColumns) {
   const std::string list = "[" + repeated_text("1, ", 100'000) + R"("]}"])";
-  EXPECT_EQ(read_saved("d.jsonl", R"({"a": )" + list + R"(, "t\u0065xt": "x", "n": 1 })").rows,
-            Lines{R"({"a":null,"text":"x","n":null})"});
-  EXPECT_EQ(read_saved("d.jsonl", R"({"a": )" + list + R"( "text": "x"})").bad_rows.size(), 1);
+  EXPECT_EQ(read_saved("d.jsonl", R"({"v": )" + list + R"(, "t\u0065xt": "x", "n": 1 })").rows,
+            Lines{R"({"v":null,"text":"x","n":null})"});
+  EXPECT_EQ(read_saved("d.jsonl", R"({"v": )" + list + R"( "text": "x"})").bad_rows.size(), 1);
 }
 
 TEST(JsonRows, KeysBesideTheListOfRowsAreReported) {

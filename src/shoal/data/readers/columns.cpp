@@ -11,35 +11,18 @@ namespace shoal {
 namespace {
 
 // Columns that rows/ reads, or takes as a sign of a second reading, and that never make a row by themselves.
-constexpr auto kSideColumns = std::to_array<std::string_view>({"response",
-                                                               "context",
-                                                               "contexts",
-                                                               "passage",
-                                                               "paragraph",
-                                                               "article",
-                                                               "choices",
-                                                               "options",
-                                                               "system_prompt",
-                                                               "system_message",
-                                                               "chat_template_kwargs",
-                                                               "chosen",
-                                                               "label",
-                                                               "kto_tag",
-                                                               "desirable",
-                                                               "is_correct",
-                                                               "correct",
-                                                               "attention_mask",
-                                                               "assistant_masks",
-                                                               "assistant_mask",
-                                                               "completion_mask",
-                                                               "loss_mask",
-                                                               "label_text",
-                                                               "class",
-                                                               "intent",
-                                                               "target",
-                                                               "sentiment",
-                                                               "summary",
-                                                               "translation"});
+// clang-format off
+constexpr auto kSideColumns = std::to_array<std::string_view>({
+    "response", "solution", "chosen", "system_prompt", "system_message", "chat_template_kwargs",
+    "context", "contexts", "passage", "passages", "paragraph", "article", "story", "document", "documents",
+    "schema", "table",
+    "choices", "options", "a", "b", "c", "d", "e",
+    "option_a", "option_b", "option_c", "option_d", "option_e",
+    "choice_a", "choice_b", "choice_c", "choice_d", "choice_e",
+    "label", "kto_tag", "desirable", "is_correct", "correct",
+    "attention_mask", "assistant_masks", "assistant_mask", "completion_mask", "loss_mask",
+    "label_text", "class", "intent", "target", "sentiment", "emotion", "summary", "translation"});
+// clang-format on
 
 // The index of the column that `source` means, or the number of columns.
 size_t find_source_column(const std::vector<std::string>& names, const std::vector<std::string>& folded_names,

@@ -63,8 +63,7 @@ void TextInput::check(std::string_view raw, uint64_t line) {
   if (named_by_ == NamedBy::flag) throw BadRow(fault + "; check --encoding");
   fail_input(
       "{} (byte 0x{:02x}); name the file's encoding, as in --encoding windows-1252, or save it as UTF-8. If "
-      "it is "
-      "UTF-8 but for a few bytes, --encoding utf-8 --skip-bad-rows leaves their rows out",
+      "it is UTF-8 but for a few bytes, --encoding utf-8 --skip-bad-rows leaves their rows out",
       fault, static_cast<uint8_t>(raw[invalid]));
 }
 

@@ -63,6 +63,13 @@ std::string_view Cells::first_chosen(ColumnNames names) const {
   return "";
 }
 
+std::string_view Cells::given_name(std::string_view name) const {
+  for (const auto& [ours, theirs] : choices_) {
+    if (fold_name(ours) == name) return strip_blanks(theirs);
+  }
+  return name;
+}
+
 bool Cells::is_used(std::string_view name) const { return std::ranges::count(used_, name) > 0; }
 
 std::vector<std::string> Cells::unused() const {
@@ -81,6 +88,13 @@ std::string bare_text(const Json& cell) {
   return text;
 }
 
+bool is_part_of(const Json& cell, std::string_view whole) {
+  std::vector<std::string> strings;
+  add_bare_strings(cell, strings);
+  return std::ranges::all_of(
+      strings, [&](const std::string& text) { return jinja::find_text(whole, text) != std::string::npos; });
+}
+
 bool is_repeated_in(const Json& cell, std::string_view whole) {
   // A flattened copy may have lost its end, or have escapes further on.
   constexpr size_t kCompared = 48;
@@ -88,6 +102,17 @@ bool is_repeated_in(const Json& cell, std::string_view whole) {
   add_bare_strings(cell, strings);
   const std::string_view longest = *std::ranges::max_element(strings, {}, &std::string::size);
   return jinja::find_text(whole, longest.substr(0, kCompared)) != std::string::npos;
+}
+
+Json parsed_if_json(const Json& cell) {
+  if (!cell.is_string()) return cell;
+  const auto& text = cell.get_ref<const std::string&>();
+  const bool is_json = (text.starts_with('[') || text.starts_with('{')) && Json::accept(text);
+  return is_json ? parse_json(text, "a cell") : cell;
+}
+
+bool is_turn(const Json& value) {
+  return member(value, "role").is_string() || member(value, "from").is_string();
 }
 
 }  // namespace shoal

@@ -34,6 +34,9 @@ class Cells {
   // The first that --columns gives a column for; else "".
   std::string_view first_chosen(ColumnNames names) const;
 
+  // What the file calls it.
+  std::string_view given_name(std::string_view name) const;
+
   bool is_used(std::string_view name) const;
   const std::vector<std::string>& used() const { return used_; }
   std::vector<std::string> unused() const;
@@ -47,7 +50,16 @@ class Cells {
 // The text in a cell, for finding it in another: without white space, and without the roles of messages.
 std::string bare_text(const Json& cell);
 
-// Whether `whole`, a bare text, has the cell's text, going by the start of the longest string in it.
+// Whether `whole`, a bare text, has every string in the cell, so that nothing is lost with the cell.
+bool is_part_of(const Json& cell, std::string_view whole);
+
+// Whether `whole` looks like a copy of the cell, going by the start of the longest string in it.
 bool is_repeated_in(const Json& cell, std::string_view whole);
+
+// A table holds lists and objects as JSON. Any other cell is returned as it is.
+Json parsed_if_json(const Json& cell);
+
+// Whether it has the `role` or the `from` of a message.
+bool is_turn(const Json& value);
 
 }  // namespace shoal

@@ -8,6 +8,7 @@
 #include "shoal/base/wording.h"
 #include "shoal/data/readers/names.h"
 #include "shoal/data/readers/record_reader.h"
+#include "shoal/data/rows/prompt_text.h"
 #include "shoal/data/rows/row.h"
 
 namespace shoal {
@@ -17,8 +18,8 @@ const ColumnNames kChatColumns = {"messages", "conversations"};
 const ColumnNames kPromptColumns = {"prompt", "instruction", "question"};
 const ColumnNames kAnswerColumns = {"completion", "output", "response", "answer"};
 // Beside `text`, these suggest a task rather than a corpus.
-const ColumnNames kLabelColumns = {"label_text", "label",     "labels",  "class",      "intent",
-                                   "target",     "sentiment", "summary", "translation"};
+const ColumnNames kLabelColumns = {"label_text", "label",     "labels",  "class",   "intent",
+                                   "target",     "sentiment", "emotion", "summary", "translation"};
 
 struct UsualPair {
   std::string_view kind;
@@ -29,12 +30,24 @@ constexpr auto kUsualPairs = std::to_array<UsualPair>({{"completion", "prompt", 
                                                        {"alpaca", "instruction", "output"},
                                                        {"question", "question", "answer"}});
 
-[[noreturn]] void fail_unknown_columns(const Json& columns) {
+// The flag that this row needs, as far as can be told; or nothing.
+std::string missing_flag(const Cells& cells, const RowKind& kind) {
+  for (const auto& [name, cell] : cells.all().items()) {
+    if (cell.is_array() && cell.size() > 1 && std::ranges::all_of(cell, is_turn))
+      return fmt::format("\n`{0:.40}` holds messages: add --columns messages={0:.40}", name);
+  }
+  const bool has_prompt = cells.is_filled(kind.prompt);
+  if (has_prompt == cells.is_filled(kind.answer)) return "";
+  return fmt::format("\nOnly the {0} is missing: add --columns {1}=NAME, or --{1}-template '{{NAME}}'",
+                     has_prompt ? "answer" : "prompt", has_prompt ? "completion" : "prompt");
+}
+
+[[noreturn]] void fail_unknown_columns(const Cells& cells, const RowKind& kind) {
   constexpr size_t kMostListed = 12;
   constexpr size_t kLongestName = 40;
   const std::vector<std::string> known = standard_columns();
   std::vector<std::string> found;
-  for (const auto& [name, value] : columns.items()) {
+  for (const auto& [name, value] : cells.all().items()) {
     if (found.size() == kMostListed) {
       found.emplace_back("...");
       break;
@@ -45,8 +58,8 @@ constexpr auto kUsualPairs = std::to_array<UsualPair>({{"completion", "prompt", 
   fail_input(
       "found {}, but a row needs text, prompt + completion, messages, conversations, instruction + output or "
       "input_ids; map other names with --columns, as in --columns prompt=NAME,completion=NAME or --columns "
-      "text=NAME, or join several with --prompt-template and --completion-template",
-      found.empty() ? "no columns" : "the columns " + comma_list(found));
+      "text=NAME, or join several with --prompt-template and --completion-template{}",
+      found.empty() ? "no columns" : "the columns " + comma_list(found), missing_flag(cells, kind));
 }
 
 // Each reading is a flag and what it does.
@@ -95,13 +108,10 @@ class SecondReadings {
   }
 
   // A shorter one is taken for the gist of the answer, which data sets keep for scoring.
-  void refuse_for_answer() const {
+  void refuse_for_answer(bool needs_answer) const {
     if (kind_.answer.empty() || holds_conversation(kind_.prompt)) return;
-    for (const std::string_view other : kAnswerColumns) {
-      if (other == kind_.answer || !cells_.is_filled(other)) continue;
-      if (bare_text(cells_[other]).size() > bare_text(cells_[kind_.answer]).size())
-        fail_between(fmt::format("`{}` with `{}`", kind_.prompt, other), pair_flag(kind_.prompt, other));
-    }
+    for (const std::string_view other : kAnswerColumns) refuse_answer(other);
+    if (needs_answer && kind_.answer == "answer") refuse_answer("solution");
   }
 
  private:
@@ -135,9 +145,27 @@ class SecondReadings {
                     {"--columns text=text", "reads only the text"}});
   }
 
+  void refuse_answer(std::string_view other) const {
+    if (other == kind_.answer || !cells_.is_filled(other)) return;
+    if (bare_text(cells_[other]).size() > bare_text(cells_[kind_.answer]).size())
+      fail_between(fmt::format("`{}` with `{}`", kind_.prompt, other), pair_flag(kind_.prompt, other));
+  }
+
+  // Whether a bare text is the row's prompt in a template, and not the prompt with a passage of its own.
+  bool only_wraps_prompt(const std::string& text) const {
+    if (!is_part_of(cells_[kind_.prompt], text)) return false;
+    if (kind_.prompt == "instruction") return true;  // in Alpaca's long preamble
+    if (cells_.is_filled(kind_.answer) && text.ends_with(bare_text(cells_[kind_.answer]))) return true;
+    constexpr size_t kHeadings = std::string_view("Context:Question:Answer:").size();
+    Cells scratch = cells_;
+    return !cells_[kind_.prompt].is_structured() &&
+           text.size() <=
+               bare_text(prompt_with_context(scratch, kind_.prompt, cells_[kind_.answer])).size() + kHeadings;
+  }
+
   void refuse_prompt(std::string_view other) {
-    if (other == kind_.prompt || !cells_.is_filled(other) || is_repeated_in(cells_[other], own_text()) ||
-        is_repeated_in(cells_[kind_.prompt], bare_text(cells_[other]))) {
+    if (other == kind_.prompt || !cells_.is_filled(other) || is_part_of(cells_[other], own_text()) ||
+        only_wraps_prompt(bare_text(cells_[other]))) {
       return;
     }
     const bool leads = other == "instruction" || kind_.prompt == "question";
@@ -240,10 +268,10 @@ RowKind find_row_kind(const Cells& cells, const KindOptions& options) {
     refuse_labelled_text(cells);
     return {"text"};
   }
-  if (!has_prompt || !has_answer) fail_unknown_columns(cells.all());
+  if (!has_prompt || !has_answer) fail_unknown_columns(cells, kind);
   SecondReadings others(cells, kind);
   if (!is_prompt_chosen) others.refuse_for_prompt();
-  if (!kind.is_answer_chosen && !kind.prompt.empty()) others.refuse_for_answer();
+  if (!kind.is_answer_chosen && !kind.prompt.empty()) others.refuse_for_answer(options.needs_answer);
   return kind;
 }
 
@@ -254,7 +282,7 @@ bool is_labelled_bad(Cells& cells, const RowKind& kind, std::string_view answer)
     if (label == fold_name(answer)) continue;
     const bool is_verdict =
         label == "true" || label == "false" || name != "label" || !cells.first_chosen({name}).empty();
-    const std::optional<bool> truth = truth_of(cells[name]);
+    const std::optional<bool> truth = label == "-1" ? std::optional(false) : truth_of(cells[name]);
     if (truth && is_verdict) {
       cells.use(name);
       if (!*truth) return true;
@@ -263,9 +291,9 @@ bool is_labelled_bad(Cells& cells, const RowKind& kind, std::string_view answer)
       cells.use(name);
       return true;
     } else if (truth == false && !kind.is_answer_chosen) {
-      fail_ambiguous(fmt::format("`{}` is 0, which may be a class or may mark a bad answer", name),
-                     {{"--columns label=", "trains on every row"},
-                      {"--columns label=label", "leaves out the rows with 0"}});
+      fail_ambiguous(
+          fmt::format("`{}` is {}, which may be a class or may mark a bad answer", name, label),
+          {{"--columns label=", "trains on every row"}, {"--columns label=label", "leaves out such rows"}});
     }
   }
   return false;

@@ -4,24 +4,20 @@
 
 #include "shoal/base/json.h"
 #include "shoal/base/json_members.h"
+#include "shoal/data/readers/names.h"
 #include "shoal/data/rows/row.h"
 
 namespace shoal {
 namespace {
 
-const ColumnNames kPassageColumns = {"context", "contexts", "passage", "paragraph", "article"};
+const ColumnNames kPassageColumns = {"context", "contexts", "passage",  "passages", "paragraph",
+                                     "article", "story",    "document", "documents"};
+// Beside a conversation these are for checking its answer, and are rarely spelt as they are in it.
+const ColumnNames kTableColumns = {"schema", "table"};
 const ColumnNames kChoiceColumns = {"choices", "options"};
 
 std::string cell_text(const Json& cell) {
   return cell.is_string() ? cell.get<std::string>() : dump_json(cell);
-}
-
-// A table holds a list as JSON, and a passage may merely start with a bracket.
-Json list_if_written_as_one(const Json& cell) {
-  if (!cell.is_string()) return cell;
-  const auto& text = cell.get_ref<const std::string&>();
-  const bool may_be_json = (text.starts_with('[') || text.starts_with('{')) && Json::accept(text);
-  return may_be_json ? parse_json(text, "a list") : cell;
 }
 
 std::string passage_text(const Json& cell) {
@@ -37,9 +33,13 @@ bool is_labelled(const std::string& choice) {
                              [&](std::string_view label) { return choice.starts_with(label); });
 }
 
-std::string choices_text(const Json& cell, const Json& answer) {
-  const Json given = list_if_written_as_one(cell);
-  if (!given.is_structured()) return cell_text(given);
+std::string choices_text(const Json& given, const Json& answer) {
+  if (!given.is_structured()) {
+    std::string text = cell_text(given);
+    if (text.starts_with("['") || text.starts_with("{'"))
+      fail_input("the choices are in Python's notation, not JSON; write them with json.dumps");
+    return text;
+  }
   const Json& labels = member(given, "label");  // ARC's form
   const Json& choices =
       labels.is_array() && member(given, "text").size() == labels.size() ? given["text"] : given;
@@ -53,9 +53,9 @@ std::string choices_text(const Json& cell, const Json& answer) {
       labels.is_array() || choices.is_object() || (!choices.empty() && is_labelled(cell_text(choices[0])));
   if (is_index && !has_labels && std::stoul(answer_text) >= choices.size() &&
       std::ranges::none_of(choices, is_answer)) {
-    fail_input(
+    throw AmbiguousRow(fmt::format(
         "the answer is {}, but the {} choices are numbered from 0; lay them out with --prompt-template",
-        answer_text, choices.size());
+        answer_text, choices.size()));
   }
   std::string text;
   size_t index = 0;
@@ -70,10 +70,20 @@ std::string choices_text(const Json& cell, const Json& answer) {
   return text;
 }
 
-// Of every string in it, and not just of the longest: a question may well mention one of its choices.
-bool is_part_of(const Json& cell, const std::string& bare_prompt) {
-  if (!cell.is_structured()) return bare_prompt.find(bare_text(cell)) != std::string::npos;
-  return std::ranges::all_of(cell, [&](const Json& item) { return is_part_of(item, bare_prompt); });
+// Choices that have a column each, as `A`, `B`, ... or `option_a`, `option_b`, ...
+Json lettered_choices(Cells& cells, const Json& answer) {
+  // Without a prefix they may as well be the terms of a sum.
+  const std::string key = fold_name(cell_text(answer));
+  const bool are_letters_choices =
+      answer.is_null() ? cells.is_filled("d") : key.size() == 1 && cells.is_filled(key);
+  for (const std::string prefix : {"option_", "choice_", ""}) {
+    if (!cells.is_filled(prefix + 'b') || (prefix.empty() && !are_letters_choices)) continue;
+    Json choices = Json::array();
+    for (char letter = 'a'; letter <= 'e' && cells.is_filled(prefix + letter); ++letter)
+      choices.push_back(cells.use(prefix + letter));
+    return choices;
+  }
+  return nullptr;
 }
 
 }  // namespace
@@ -92,29 +102,30 @@ std::string prompt_with_context(Cells& cells, std::string_view column, const Jso
   if (column == "instruction" ? !cells.use("input").is_null() : column != "input" && is_new("input"))
     prompt = paragraphs(prompt, passage_text(cells["input"]));
   std::string passages;
-  for (const std::string_view name : kPassageColumns) {
-    if (is_new(name)) passages = paragraphs(passages, passage_text(cells[name]));
+  for (const ColumnNames& names : {kPassageColumns, kTableColumns}) {
+    for (const std::string_view name : names) {
+      if (is_new(name)) passages = paragraphs(passages, passage_text(cells[name]));
+    }
   }
-  for (const std::string_view name : kChoiceColumns) {
+  const auto add_choices = [&](const Json& choices) {
     // The labels are needed even if the question happens to name every choice.
-    if (cells.use(name).is_null() || !cells.is_filled(name)) continue;
-    const std::string choices = choices_text(cells[name], answer);
-    const bool is_laid_out = prompt.find('\n') != std::string::npos &&
-                             is_part_of(list_if_written_as_one(cells[name]), bare_text(prompt));
-    if (!is_laid_out) prompt = paragraphs(prompt, choices);
+    const bool is_laid_out = prompt.find('\n') != std::string::npos && is_part_of(choices, bare_text(prompt));
+    if (!is_laid_out) prompt = paragraphs(prompt, choices_text(choices, answer));
+  };
+  for (const std::string_view name : kChoiceColumns) {
+    if (!cells.use(name).is_null() && cells.is_filled(name)) add_choices(parsed_if_json(cells[name]));
   }
+  if (const Json choices = lettered_choices(cells, answer); !choices.empty()) add_choices(choices);
   return paragraphs(passages, prompt);
 }
 
 void check_has_context(const Cells& cells, std::string_view column, const Json& prompt) {
   for (const ColumnNames& names : {kPassageColumns, kChoiceColumns}) {
     for (const std::string_view name : names) {
-      if (!cells.is_filled(name) || is_repeated_in(list_if_written_as_one(cells[name]), bare_text(prompt)))
-        continue;
+      if (!cells.is_filled(name) || is_repeated_in(parsed_if_json(cells[name]), bare_text(prompt))) continue;
       throw AmbiguousRow(
           fmt::format("`{0}` is not in the text of `{1}`, and cannot be given a place there. Put it into a "
-                      "message, or add "
-                      "--columns {0}= to leave it out.",
+                      "message, or add --columns {0}= to leave it out.",
                       name, column));
     }
   }

@@ -22,17 +22,36 @@ Json plain_turn(std::string_view role, std::string content) {
   return {{"role", role}, {"content", std::move(content)}};
 }
 
-bool is_turn(const Json& value) {
-  return member(value, "role").is_string() || member(value, "from").is_string();
-}
-
 // Whether a prompt or an answer is messages rather than text. A table holds those as JSON.
-bool is_turns(const Json& cell) {
-  if (!cell.is_string()) return cell.is_array() || is_turn(cell);
+bool is_turns(const Json& cell, std::string_view column) {
+  if (!cell.is_string()) return is_turn(cell) || (cell.is_array() && std::ranges::any_of(cell, is_turn));
   const auto& text = cell.get_ref<const std::string&>();
+  if (text.starts_with("[{'role': '") || (text.starts_with("[{'content': ") && text.ends_with("'}]")))
+    fail_input("`{}` holds messages in Python's notation, not JSON; write them with json.dumps", column);
   if (!text.starts_with("[{") || !Json::accept(text)) return false;
   const auto is_message = [](const Json& turn) { return turn.contains("role") && turn.contains("content"); };
   return std::ranges::all_of(parse_json(text, "messages"), is_message);
+}
+
+// Whether an answer is one or more calls, as xLAM's are.
+bool is_calls(const Json& cell) {
+  const auto is_call = [](const Json& call) {
+    return member(call, "name").is_string() && call.contains("arguments");
+  };
+  const Json calls = parsed_if_json(cell);
+  return is_call(calls) || (calls.is_array() && !calls.empty() && std::ranges::all_of(calls, is_call));
+}
+
+// Hermes' rows list their tools in the system message too, and write their calls as text.
+bool spells_its_tools(const Json& messages, const Json& tools) {
+  const auto has_calls = [](const Json& message) { return message.contains("tool_calls"); };
+  if (tools.empty() || messages[0]["role"] != "system" || std::ranges::any_of(messages, has_calls))
+    return false;
+  std::string system = bare_text(messages[0]);
+  std::ranges::replace(system, '\'', '"');
+  return std::ranges::all_of(tools, [&](const Json& tool) {
+    return is_part_of(R"("name":)" + dump_json(member(member(tool, "function"), "name")), system);
+  });
 }
 
 Json read_turns(const Json& cell, std::string_view column) {
@@ -74,32 +93,38 @@ TemplateArgs read_template_args(const Json& cell) {
   return args;
 }
 
+// Where the text of a blank message may be, as the end of an error.
+std::string other_keys_of(const Json& message) {
+  std::vector<std::string> others;
+  for (const auto& [key, value] : message.items()) {
+    if (!chat::is_standard_key(key)) others.push_back(fmt::format("`{:.40}`", key));
+  }
+  if (others.empty()) return "";
+  return fmt::format("; it has {:.200}, but its text belongs under `content`", comma_list(others));
+}
+
 void refuse_blank_answers(const Json& messages) {
   for (size_t i = 0; i < messages.size(); ++i) {
     const Json& message = messages[i];
     if (!chat::is_answer(message) || message.contains("tool_calls") ||
         !strip_blanks(chat::text_of(message)).empty())
       continue;
-    std::vector<std::string> others;
-    for (const auto& [key, value] : message.items()) {
-      if (!chat::is_standard_key(key)) others.push_back(fmt::format("`{:.40}`", key));
-    }
     fail_input("message {}: the answer is blank, which would teach the model to say nothing{}", i + 1,
-               others.empty() ? ""
-                              : fmt::format("; it has {:.200}, but its text belongs under `content`",
-                                            comma_list(others)));
+               other_keys_of(message));
   }
 }
 
 // A conversation may open with an answer, as a greeting, but not with a question that says nothing.
 void refuse_blank_question(const Json& messages) {
-  bool is_asked = false;
+  const Json* question = nullptr;
   for (const Json& message : messages) {
     if (message["role"] == "assistant") break;
     if (!strip_blanks(chat::text_of(message)).empty()) return;
-    is_asked |= message["role"] == "user";
+    if (message["role"] == "user") question = &message;
   }
-  if (is_asked) fail_input("the prompt is blank, so the answer would be learnt as the answer to nothing");
+  if (question == nullptr) return;
+  fail_input("the prompt is blank, so the answer would be learnt as the answer to nothing{}",
+             other_keys_of(*question));
 }
 
 // People end answers with the EOS by habit, and the template writes its own.
@@ -134,7 +159,7 @@ class RowReader::Exchange {
     }
     const std::string system = read_system();
     Json history = holds_conversation(kind_.prompt) ? Json::array() : read_history(cells_.use("history"));
-    Json tools = chat::standard_tools(cells_.use(cells_.first_of({"tools", "functions"})));
+    Json tools = chat::standard_tools(cells_.use(tools_column()));
     if (!purpose_.has_template && asked_.is_null() && answered_.is_null() && history.empty() &&
         tools.empty()) {
       row_.content = PairRow{paragraphs(system, prompt_), std::move(answer_)};
@@ -142,6 +167,7 @@ class RowReader::Exchange {
     }
     Json messages = conversation(std::move(history));
     add_system(system, messages);
+    if (spells_its_tools(messages, tools)) tools = nullptr;
     if (purpose_.needs_answer && !row_.is_labelled_bad) {
       refuse_blank_answers(messages);
       refuse_blank_question(messages);
@@ -158,6 +184,19 @@ class RowReader::Exchange {
     return text.fill(cells_.all());
   }
 
+  std::string_view tools_column() const { return cells_.first_of({"tools", "functions"}); }
+
+  // A list may be the answer, or may be several to choose from, so it is not written as JSON unasked.
+  std::string text_in(std::string_view column, std::string_view flag) const {
+    const Json& cell = cells_[column];
+    if (!cell.is_structured()) return cell.is_null() ? "" : text_member(cells_.all(), column);
+    const std::string_view name = cells_.given_name(column);
+    fail_input(
+        "`{0}` must be a string or messages, not {1}. {2} '{{{0}}}' writes it as JSON, and "
+        "{2} '{{{0}.{3:.40}}}' takes a part of it",
+        name, cell.type_name(), flag, cell.is_object() && !cell.empty() ? cell.begin().key() : "0");
+  }
+
   bool is_templated(const std::string& prompt) const {
     return purpose_.has_template && purpose_.codec && purpose_.codec->is_templated(prompt);
   }
@@ -167,10 +206,10 @@ class RowReader::Exchange {
       prompt_ = fill(*reader_.prompt_template_);
       // A cell cannot make it so, or a row about chat templates would be taken for one.
       is_templated_ = reader_.is_prompt_templated_;
-    } else if (holds_conversation(kind_.prompt) || is_turns(cells_[kind_.prompt])) {
+    } else if (holds_conversation(kind_.prompt) || is_turns(cells_[kind_.prompt], kind_.prompt)) {
       asked_ = read_turns(cells_.use(kind_.prompt), kind_.prompt);
       check_has_context(cells_, kind_.prompt, asked_);
-    } else if (is_templated(text_member(cells_.all(), kind_.prompt))) {
+    } else if (is_templated(text_in(kind_.prompt, "--prompt-template"))) {
       prompt_ = cells_.use(kind_.prompt);
       is_templated_ = true;
       check_has_context(cells_, kind_.prompt, prompt_);
@@ -188,11 +227,14 @@ class RowReader::Exchange {
     has_answer_column_ = true;
     if (reader_.completion_template_) {
       answer_ = fill(*reader_.completion_template_);
-    } else if (is_turns(cells_.use(kind_.answer)) && !is_templated_) {
+    } else if (is_turns(cells_.use(kind_.answer), kind_.answer) && !is_templated_) {
       answered_ = read_turns(cells_[kind_.answer], kind_.answer);
       return;
-    } else if (!cells_[kind_.answer].is_null()) {
-      answer_ = text_member(cells_.all(), kind_.answer);
+    } else if (cells_.is_filled(tools_column()) && is_calls(cells_[kind_.answer]) && !is_templated_) {
+      answered_ = read_turns({{"role", "function_call"}, {"content", cells_[kind_.answer]}}, kind_.answer);
+      return;
+    } else {
+      answer_ = text_in(kind_.answer, "--completion-template");
     }
     if (purpose_.has_template && purpose_.codec)
       answer_ = without_end_token(std::move(answer_), *purpose_.codec);
@@ -213,9 +255,10 @@ class RowReader::Exchange {
   }
 
   std::string layout(ptrdiff_t prompt_columns) const {
-    const std::vector<std::string>& used = cells_.used();
+    std::vector<std::string_view> used;
+    for (const std::string& name : cells_.used()) used.push_back(cells_.given_name(name));
     const auto split = used.begin() + prompt_columns;
-    if (!has_answer_column_) return fmt::format("messages from {}", kind_.prompt);
+    if (!has_answer_column_) return fmt::format("the conversation in `{}`", cells_.given_name(kind_.prompt));
     std::string text = fmt::format("prompt from {}{}", fmt::join(used.begin(), split, " + "),
                                    is_templated_ ? " (templated already)" : "");
     return split == used.end() ? text
@@ -225,7 +268,10 @@ class RowReader::Exchange {
   std::string read_system() {
     std::string system;
     for (const std::string_view name : {"system", "system_prompt", "system_message"}) {
-      const std::string text = cells_.use(name).is_null() ? "" : text_member(cells_.all(), name);
+      if (cells_.use(name).is_null()) continue;
+      // Anthropic's may be a list of parts.
+      const std::string text =
+          chat::text_of(read_turns({{"role", "system"}, {"content", cells_[name]}}, name)[0]);
       if (text != system) system = paragraphs(system, text);
     }
     return system;
@@ -250,7 +296,7 @@ class RowReader::Exchange {
     if (strip_blanks(system).empty()) return;
     if (messages[0]["role"] != "system") {
       messages.insert(messages.begin(), plain_turn("system", system));
-    } else if (!is_repeated_in(system, bare_text(messages[0]))) {
+    } else if (!is_part_of(system, bare_text(messages[0]))) {
       throw AmbiguousRow(
           "the row has a system column, and its conversation has another system message. Join them, or add "
           "--columns system=,system_prompt=,system_message= to keep only the message.");
