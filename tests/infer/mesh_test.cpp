@@ -36,7 +36,13 @@ class ThreadRanks {
     Model model(config);
     ModelShard shard(*backend, model, layout_, rank, links_[rank]);
     shard.load(test::nothing_stored, {}, {}, 1);
-    follow_steps(shard, cache_);
+    DecodingRank decoding(shard, cache_);
+    for (auto command = RankCommand::open_cache; command != RankCommand::close_cache;) {
+      const Message message = links_[rank]->receive(0, Channel::control);
+      WireReader wire(message);
+      command = wire.get<RankCommand>();
+      decoding.obey(command, wire);
+    }
   } catch (const RankLost& lost) {
     EXPECT_STREQ(lost.what(), "it has died");
   }

@@ -7,7 +7,7 @@
 #include "shoal/cluster/address.h"
 #include "shoal/cluster/connection.h"
 #include "shoal/cluster/key.h"
-#include "shoal/cluster/link_speed.h"
+#include "shoal/comm/link_speed.h"
 
 namespace shoal::cluster {
 

@@ -13,12 +13,12 @@ namespace {
 constexpr double kDefaultPeerWait = 60;
 constexpr auto kLookInterval = std::chrono::seconds(1);
 
-Demands demands_of(const Recipe& recipe) {
+plan::Demands demands_of(const Recipe& recipe) {
   if (!recipe.stage_layers.empty() || !recipe.shard.empty() || !recipe.host_mesh.empty())
     fail_input("--stage-layers, --shard and --host-mesh are not for --cluster, which has --layer-split");
-  Demands demands{LayerSplit::parse(recipe.layer_split)};
+  plan::Demands demands{plan::LayerSplit::parse(recipe.layer_split)};
   const bool has_mesh = !recipe.mesh.empty() && recipe.mesh != "auto";
-  if (!recipe.prefill_nodes.empty() && (has_mesh || demands.split.kind != LayerSplit::Kind::speed))
+  if (!recipe.prefill_nodes.empty() && (has_mesh || demands.split.kind != plan::LayerSplit::Kind::speed))
     fail_input("with --prefill-nodes each side is placed by speed; leave out --mesh and --layer-split");
   if (has_mesh) {
     // A -1 stands for every machine. Any multiple of the other sizes does for parsing it.
@@ -33,15 +33,15 @@ Demands demands_of(const Recipe& recipe) {
           "with --cluster, --mesh may be pipeline=N or data=N; leave it out to have the fastest chosen");
     }
   }
-  if (recipe.sync_every > 0 && demands.replicas == 0) demands.replicas = Demands::kSeveral;
-  if (demands.replicas != 0 && (demands.stages != 0 || demands.split.kind != LayerSplit::Kind::speed))
+  if (recipe.sync_every > 0 && demands.replicas == 0) demands.replicas = plan::Demands::kSeveral;
+  if (demands.replicas != 0 && (demands.stages != 0 || demands.split.kind != plan::LayerSplit::Kind::speed))
     fail_input(
         "replicas hold every layer, so --sync-every and --mesh data=N do not go with a split of the layers");
   return demands;
 }
 
-std::vector<Candidate> candidates_of(const std::vector<Member>& machines) {
-  std::vector<Candidate> candidates;
+std::vector<plan::Candidate> candidates_of(const std::vector<Member>& machines) {
+  std::vector<plan::Candidate> candidates;
   candidates.reserve(machines.size());
   for (const Member& member : machines)
     candidates.push_back({member.status.id, member.status.memory, member.route.speed});
@@ -49,11 +49,11 @@ std::vector<Candidate> candidates_of(const std::vector<Member>& machines) {
 }
 
 // A later way is taken where it is clearly faster, as when it saves a slow machine from being needed.
-ClusterPlan fastest_way(ClusterPlan plan, const std::vector<Candidate>& candidates,
-                        const std::vector<Workload>& ways, const Demands& demands) {
+ClusterPlan fastest_way(ClusterPlan plan, const std::vector<plan::Candidate>& candidates,
+                        const std::vector<plan::Workload>& ways, const plan::Demands& demands) {
   double best = INFINITY;
   for (size_t way = 0; way < ways.size(); ++way) {
-    ArrangementChoice choice = choose_arrangement(candidates, ways[way], demands);
+    plan::ArrangementChoice choice = choose_arrangement(candidates, ways[way], demands);
     const bool fits = choice.chosen && choice.chosen->fits;
     const double seconds = fits ? choice.chosen->seconds * ways[way].reluctance : INFINITY;
     if (plan.fits && seconds >= best) continue;
@@ -65,18 +65,18 @@ ClusterPlan fastest_way(ClusterPlan plan, const std::vector<Candidate>& candidat
   return plan;
 }
 
-ClusterPlan with_prefill_apart(ClusterPlan plan, const std::vector<Candidate>& all,
-                               const std::vector<Workload>& ways, const Recipe& recipe) {
+ClusterPlan with_prefill_apart(ClusterPlan plan, const std::vector<plan::Candidate>& all,
+                               const std::vector<plan::Workload>& ways, const Recipe& recipe) {
   for (size_t way = 0; way < ways.size() && !plan.fits; ++way) {
     plan.way = way;
     plan.arrangements.clear();
     plan.why = "prefill apart from decoding";
     for (const bool prefills : {false, true}) {
-      std::vector<Candidate> candidates = all;
-      for (Candidate& candidate : candidates) {
+      std::vector<plan::Candidate> candidates = all;
+      for (plan::Candidate& candidate : candidates) {
         if ((std::ranges::count(recipe.prefill_nodes, candidate.id) > 0) != prefills) candidate.memory = 0;
       }
-      const ArrangementChoice choice = choose_arrangement(candidates, ways[plan.way], {});
+      const plan::ArrangementChoice choice = choose_arrangement(candidates, ways[plan.way], {});
       if (choice.chosen) plan.arrangements.push_back(*choice.chosen);
       plan.why += fmt::format("\n{}: {}", prefills ? "Prefill" : "Decoding", choice.why);
     }
@@ -92,7 +92,7 @@ Layout ClusterPlan::layout(size_t arrangement) const {
   Layout result;
   std::vector<int> ranks;
   int nodes = 0;
-  for (const Part& part : arrangements[arrangement].parts) {
+  for (const plan::Part& part : arrangements[arrangement].parts) {
     ranks.push_back(part.machine == 0 ? 0 : ++nodes);
     if (part.has_replicas) result.batch_shares.push_back(static_cast<double>(part.examples));
     if (!part.has_replicas || ranks.size() == 1) result.stage_layers.push_back(part.layers.count);
@@ -168,7 +168,7 @@ Assembly Cluster::assemble(const WaysOf& ways) {
     has_begun_ = true;
     reporter_.info("Cluster: " + plan.why);
     try {
-      for (const Arrangement& arrangement : plan.arrangements) enlist_for(plan, arrangement);
+      for (const plan::Arrangement& arrangement : plan.arrangements) enlist_for(plan, arrangement);
     } catch (const RankLost&) {
       continue;
     }
@@ -214,11 +214,11 @@ ClusterPlan Cluster::arrange(const Attendance& attendance, const WaysOf& ways) {
   for (const Member& member : attendance.members) {
     if (is_available(member)) open.machines.push_back(member);
   }
-  const std::vector<Workload> workloads = ways(open.machines);
-  for (std::vector<Candidate> candidates = candidates_of(open.machines);;) {
+  const std::vector<plan::Workload> workloads = ways(open.machines);
+  for (std::vector<plan::Candidate> candidates = candidates_of(open.machines);;) {
     ClusterPlan plan = choose(open, candidates, workloads);
     bool has_learnt = false;
-    for (const Arrangement& arrangement : plan.arrangements) {
+    for (const plan::Arrangement& arrangement : plan.arrangements) {
       for (const auto& [later, earlier] : links_between_nodes(arrangement, workloads[plan.way])) {
         if (candidates[later].node_links.contains(earlier)) continue;
         candidates[later].node_links[earlier] = link_between(open.machines[later], open.machines[earlier]);
@@ -239,13 +239,13 @@ LinkSpeed Cluster::link_between(const Member& caller, const Member& called) {
   return speed;
 }
 
-ClusterPlan Cluster::choose(const ClusterPlan& open, const std::vector<Candidate>& candidates,
-                            const std::vector<Workload>& ways) const {
+ClusterPlan Cluster::choose(const ClusterPlan& open, const std::vector<plan::Candidate>& candidates,
+                            const std::vector<plan::Workload>& ways) const {
   const bool has_prefill_apart = !recipe_.prefill_nodes.empty() && missing_name(open.machines).empty();
   ClusterPlan plan = has_prefill_apart ? with_prefill_apart(open, candidates, ways, recipe_)
                                        : fastest_way(open, candidates, ways, demands_);
   if (recipe_.force && plan.arrangements.empty())
-    plan = fastest_way(open, candidates, ways, {{LayerSplit::Kind::memory}});
+    plan = fastest_way(open, candidates, ways, {{plan::LayerSplit::Kind::memory}});
   plan.fits = plan.fits || recipe_.force;
   // Going on matters more than how the job was asked to be placed.
   return plan.fits || !has_begun_ ? plan : fastest_way(open, candidates, ways, {});
@@ -279,11 +279,11 @@ ClusterPlan Cluster::wait_for_plan(const WaysOf& ways) {
   }
 }
 
-void Cluster::enlist_for(const ClusterPlan& plan, const Arrangement& arrangement) {
+void Cluster::enlist_for(const ClusterPlan& plan, const plan::Arrangement& arrangement) {
   std::vector<Member> members;
   std::vector<Duty> duties;
   std::vector<std::string> instances = {self_.status.instance};
-  for (const Part& part : arrangement.parts) {
+  for (const plan::Part& part : arrangement.parts) {
     const Member& member = plan.machines[part.machine];
     const Duty& duty =
         duties_[member.status.instance] = {self_.status.id, task_, part.layers.first, part.layers.end()};
@@ -332,8 +332,8 @@ void Cluster::watch(const std::stop_token& stop, const WaysOf& ways, const Clust
       show(machines, "");
       if (!has_news || has_better_) continue;
       const ClusterPlan other = arrange(attendance, ways);
-      for (const Arrangement& arrangement : other.arrangements) {
-        for (const Part& part : arrangement.parts) {
+      for (const plan::Arrangement& arrangement : other.arrangements) {
+        for (const plan::Part& part : arrangement.parts) {
           const NodeStatus& status = other.machines[part.machine].status;
           if (!other.fits || in_use.contains(status.instance)) continue;
           reporter_.info(status.id + " has joined, and will be used from the next safe point");

@@ -1,21 +1,21 @@
 // The machines of one job, which come and go while it runs.
 #pragma once
 
-#include "shoal/cluster/arrangement.h"
 #include "shoal/elastic/machines.h"
 #include "shoal/parallel/layout.h"
+#include "shoal/plan/arrangement.h"
 
 namespace shoal::cluster {
 
 // The ways in which a job can be done on these machines, of which the first is this one. Each way takes less
 // memory than the one before. It is also called on a thread of the cluster's, for as long as that lives.
-using WaysOf = std::function<std::vector<Workload>(const std::vector<Member>&)>;
+using WaysOf = std::function<std::vector<plan::Workload>(const std::vector<Member>&)>;
 
 struct ClusterPlan {
   std::vector<Member> machines;
   size_t way = 0;
   // One; or with --prefill-nodes, that for decoding and then that for prefill. None if nothing fits.
-  std::vector<Arrangement> arrangements;
+  std::vector<plan::Arrangement> arrangements;
   bool fits = false;  // a --layer-split is arranged even if it does not
   std::string why;
   uint64_t bytes_alone = 0;  // what one machine would need
@@ -68,13 +68,13 @@ class Cluster {
   Attendance look(const std::set<std::string>& in_use = {});
   bool is_available(const Member& member);
   ClusterPlan arrange(const Attendance& attendance, const WaysOf& ways);
-  ClusterPlan choose(const ClusterPlan& open, const std::vector<Candidate>& candidates,
-                     const std::vector<Workload>& ways) const;
+  ClusterPlan choose(const ClusterPlan& open, const std::vector<plan::Candidate>& candidates,
+                     const std::vector<plan::Workload>& ways) const;
   LinkSpeed link_between(const Member& caller, const Member& called);
   std::string missing_name(const std::vector<Member>& machines) const;
   ClusterPlan fitting_first_plan(const WaysOf& ways);
   ClusterPlan wait_for_plan(const WaysOf& ways);
-  void enlist_for(const ClusterPlan& plan, const Arrangement& arrangement);
+  void enlist_for(const ClusterPlan& plan, const plan::Arrangement& arrangement);
   void note_loss(const std::string& instance, const RankLost& lost);
   void watch(const std::stop_token& stop, const WaysOf& ways, const ClusterPlan& plan);
   void show(const std::vector<Member>& machines, std::string state);
@@ -84,7 +84,7 @@ class Cluster {
   std::string task_;
   Reporter& reporter_;
   std::atomic<const std::atomic<bool>*> stop_ = nullptr;
-  Demands demands_;
+  plan::Demands demands_;
   PeerList peers_;
   Member self_;
   Network network_;

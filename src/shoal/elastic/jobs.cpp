@@ -88,9 +88,9 @@ class ClusterRunners {
 Json cluster_plan_json(const ClusterPlan& plan, int64_t step_tokens) {
   Json machines = Json::array();
   uint64_t peak = 0;
-  for (const Arrangement& arrangement : plan.arrangements) {
+  for (const plan::Arrangement& arrangement : plan.arrangements) {
     for (size_t place = 0; place < arrangement.parts.size(); ++place) {
-      const Part& part = arrangement.parts[place];
+      const plan::Part& part = arrangement.parts[place];
       Json machine = describe_member(plan.machines[part.machine]);
       machine["layers"] = Json::array({part.layers.first, part.layers.end() - 1});
       machine["peak_bytes"] = arrangement.peak_bytes[place];

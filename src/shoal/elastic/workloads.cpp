@@ -8,6 +8,9 @@
 #include "shoal/plan/step_time.h"
 
 namespace shoal::cluster {
+
+using plan::Arrangement, plan::Part, plan::PartCost, plan::Workload;
+
 namespace {
 
 // gRPC's code, threads and buffers, and a slice of weights on its way.

@@ -12,14 +12,14 @@ class TrainingWays {
  public:
   TrainingWays(const Recipe& asked, const plan::TrainingShape& job);
 
-  std::vector<Workload> operator()(const std::vector<Member>& machines) const;
+  std::vector<plan::Workload> operator()(const std::vector<Member>& machines) const;
   // Gives the job the plan's layout and settings.
   void apply(const ClusterPlan& plan, plan::TrainingShape& job) const;
 
  private:
   class Costs;
 
-  Workload outline_;
+  plan::Workload outline_;
   std::vector<std::shared_ptr<Costs>> ways_;
 };
 
@@ -30,7 +30,7 @@ class ForwardWays {
 
   ForwardWays(const plan::ServingShape& job, Aim aim, bool allows_replicas);
 
-  std::vector<Workload> operator()(const std::vector<Member>& machines) const;
+  std::vector<plan::Workload> operator()(const std::vector<Member>& machines) const;
   // The way's cache, grown into the memory that every machine has to spare.
   int64_t cache_tokens(const ClusterPlan& plan) const;
   // Of a step of the workloads.
@@ -40,7 +40,7 @@ class ForwardWays {
   class Costs;
 
   plan::ServingShape job_;
-  Workload outline_;
+  plan::Workload outline_;
   std::vector<std::shared_ptr<Costs>> ways_;
 };
 

@@ -74,11 +74,8 @@ int64_t fit_on_devices(JobSetup& setup, int64_t typical_length, int64_t longest,
     const bool can_halve = may_halve && *recipe.micro_batch > 1;
     try {
       needed = peak_bytes_of(step_programs(setup, longest, true, nullptr));
-    } catch (const Error& error) {
-      // A TPU's compiler refuses a program that does not fit.
-      if (std::string_view(error.what()).find("memory") == std::string_view::npos ||
-          (!can_halve && !may_recompute))
-        throw;
+    } catch (const DeviceOutOfMemory&) {
+      if (!can_halve && !may_recompute) throw;
     }
     if (needed <= *budget || (!can_halve && !may_recompute)) return needed;
     if (can_halve) {

@@ -1,7 +1,7 @@
 #include "shoal/runtime/follower.h"
 
+#include "shoal/comm/commands.h"
 #include "shoal/eval/evaluator.h"
-#include "shoal/runtime/commands.h"
 #include "shoal/runtime/rank_saves.h"
 #include "shoal/runtime/serving_ranks.h"
 #include "shoal/runtime/weight_transfer.h"
@@ -11,13 +11,13 @@ namespace shoal {
 namespace {
 
 // False after the last command.
-bool obey(Links& links, RankJob& job, DType precision, PartSaver& saver) {
+bool obey(Links& links, RankJob& job, DType precision, PartSaver& saver, DecodingRank& decoding) {
   const Message message = links.receive(0, Channel::control);
   WireReader wire(message);
   const auto reply_if_first = [&](const auto& result) {
     if (job.shard.everyone().index() == 0) links.send(0, Channel::control, pack(result));
   };
-  switch (next_value<RankCommand>(wire)) {
+  switch (const auto command = next_value<RankCommand>(wire)) {
     case RankCommand::end:
       return false;
     case RankCommand::step: {
@@ -38,6 +38,9 @@ bool obey(Links& links, RankJob& job, DType precision, PartSaver& saver) {
       links.send(0, Channel::control,
                  pack(job.trainer.value().optimizer().state(next_value<std::string>(wire))));
       break;
+    default:
+      if (command == RankCommand::decode) job.weight_files.check_often();
+      decoding.obey(command, wire);
   }
   return true;
 }
@@ -47,6 +50,7 @@ bool obey(Links& links, RankJob& job, DType precision, PartSaver& saver) {
 void follow(const std::shared_ptr<Links>& links, RankResources resources) {
   // These may be waiting on the links, so they must outlast the abandoning of those.
   std::optional<RankJob> job;
+  std::optional<DecodingRank> decoding;
   PartSaver saver(links, resources);
   try {
     const JobSetup setup = decode_setup(links->receive(0, Channel::control));
@@ -54,11 +58,8 @@ void follow(const std::shared_ptr<Links>& links, RankResources resources) {
     job.emplace(setup, links->rank(), links, resources);
     resources.reader = nullptr;
     end_weight_requests(*links);
-    if (setup.kind == JobKind::serve) {
-      follow_steps(job->shard, mesh_cache_of(setup, job->model->config()),
-                   [&files = job->weight_files] { files.check_often(); });
-    }
-    while (obey(*links, *job, setup.base.precision, saver)) {
+    decoding.emplace(job->shard, mesh_cache_of(setup, job->model->config()));
+    while (obey(*links, *job, setup.base.precision, saver, *decoding)) {
     }
   } catch (const RankLost&) {
     throw;

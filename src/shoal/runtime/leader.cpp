@@ -1,7 +1,8 @@
 #include "shoal/runtime/leader.h"
 
-#include "shoal/runtime/commands.h"
+#include "shoal/comm/commands.h"
 #include "shoal/runtime/rank_saves.h"
+#include "shoal/runtime/serving_ranks.h"
 #include "shoal/tensor/wire_values.h"
 
 namespace shoal {
@@ -41,6 +42,13 @@ Evaluator evaluator_on(RankGroup& group, std::optional<int64_t> micro_batch) {
     return *scores;
   };
   return {score, group.setup().layout.mesh, micro_batch, group.compilation()};
+}
+
+std::unique_ptr<StepRunner> runner_on(const std::shared_ptr<RankGroup>& group) {
+  const JobSetup& setup = group->setup();
+  return lead_steps(group->links(), setup.layout, mesh_cache_of(setup, declare_model(setup)->config()),
+                    group->own_job() != nullptr ? &group->own_job()->shard : nullptr,
+                    [group] { group->weight_files().check_often(); });
 }
 
 void save_from(RankGroup& group, CheckpointStore& store, FileSystem& files, Checkpoint checkpoint,

@@ -1,8 +1,9 @@
-// Training and scoring on all of a group's ranks.
+// Training, scoring and decoding on all of a group's ranks.
 #pragma once
 
 #include "shoal/checkpoints/checkpoint_store.h"
 #include "shoal/eval/evaluator.h"
+#include "shoal/infer/step_runner.h"
 #include "shoal/runtime/rank_group.h"
 
 namespace shoal {
@@ -17,6 +18,11 @@ std::function<StepRecord()> start_on(RankGroup& group, int64_t number, const std
 // The group must outlive it. It throws FileChanged, with the ranks still sound, if their weights have
 // changed.
 Evaluator evaluator_on(RankGroup& group, std::optional<int64_t> micro_batch = {});
+
+// For a scheduler, with the KV cache that the group's recipe asks for. A group that trains decodes with its
+// weights as they are, and may take other commands whenever no step of the runner's is in flight. The layout
+// must be one that check_servable takes.
+std::unique_ptr<StepRunner> runner_on(const std::shared_ptr<RankGroup>& group);
 
 // Gives `checkpoint` the ranks' tensors. The group must last until the store has been waited for.
 void save_from(RankGroup& group, CheckpointStore& store, FileSystem& files, Checkpoint checkpoint,

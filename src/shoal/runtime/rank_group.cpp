@@ -1,9 +1,9 @@
 #include "shoal/runtime/rank_group.h"
 
 #include "shoal/backends/cpu/cpu_backend.h"
+#include "shoal/comm/commands.h"
 #include "shoal/loading/model_description.h"
 #include "shoal/plan/profile.h"
-#include "shoal/runtime/commands.h"
 #include "shoal/runtime/follower.h"
 #include "shoal/tensor/wire_values.h"
 

@@ -1,6 +1,7 @@
 #include "shoal/runtime/serving_ranks.h"
 
 #include "shoal/runtime/devices.h"
+#include "shoal/runtime/leader.h"
 
 namespace shoal {
 namespace {
@@ -16,42 +17,15 @@ void settle_cache(JobSetup& setup, const ModelConfig& config) {
       config, options);
 }
 
-RankGroup serving_crew(JobSetup setup, const ModelConfig& config, const JobWeights& weights,
-                       RankSource source) {
+std::shared_ptr<RankGroup> serving_crew(JobSetup setup, const ModelConfig& config, const JobWeights& weights,
+                                        RankSource source) {
   source.recruit = [&config, recruit = std::move(source.recruit)](JobSetup& open) {
     std::shared_ptr<Links> links = recruit ? recruit(open) : nullptr;
     settle_cache(open, config);
     return links;
   };
-  return {std::move(setup), weights, source};
+  return std::make_shared<RankGroup>(std::move(setup), weights, source);
 }
-
-class CrewRunner final : public StepRunner {
- public:
-  CrewRunner(const JobSetup& setup, const ModelConfig& config, const JobWeights& weights,
-             const RankSource& source)
-      : group_(serving_crew(setup, config, weights, source)),
-        steps_(lead_steps(group_.links(), group_.setup().layout, mesh_cache_of(group_.setup(), config),
-                          group_.own_job() != nullptr ? &group_.own_job()->shard : nullptr)) {}
-
-  const JobSetup& setup() const { return group_.setup(); }
-
-  Capacity capacity() const override { return steps_->capacity(); }
-  void start(std::span<const SequenceStep> sequences) override { steps_->start(sequences); }
-  std::vector<StepResult> finish() override {
-    std::vector<StepResult> results = steps_->finish();
-    group_.weight_files().check_often();
-    return results;
-  }
-  KvPages read(int32_t pool, const std::vector<int32_t>& pages) override { return steps_->read(pool, pages); }
-  void write(int32_t pool, const KvPages& copies, const std::vector<int32_t>& pages) override {
-    steps_->write(pool, copies, pages);
-  }
-
- private:
-  RankGroup group_;
-  std::unique_ptr<StepRunner> steps_;
-};
 
 class CrewMaker {
  public:
@@ -60,7 +34,7 @@ class CrewMaker {
         config_(std::move(config)),
         weights_(std::move(weights)),
         source_(std::move(source)),
-        first_(std::make_unique<CrewRunner>(setup_, config_, weights_, source_)),
+        first_(serving_crew(setup_, config_, weights_, source_)),
         options_(serving_options_of(first_->setup())) {
     setup_.recipe.context = longest_context(config_, options_);
   }
@@ -68,11 +42,11 @@ class CrewMaker {
   const SchedulerOptions& options() const { return options_; }
 
   std::unique_ptr<StepRunner> make(const RankLost* lost) {
-    if (first_) return std::move(first_);
+    if (first_) return runner_on(std::exchange(first_, nullptr));
     // What made a thread fail would do so again, so its requests are given up first.
     if (lost != nullptr && (source_.recruit || !std::exchange(has_given_up_, true))) throw RankLost(*lost);
     has_given_up_ = false;
-    return std::make_unique<CrewRunner>(setup_, config_, weights_, source_);
+    return runner_on(serving_crew(setup_, config_, weights_, source_));
   }
 
  private:
@@ -80,7 +54,7 @@ class CrewMaker {
   ModelConfig config_;
   JobWeights weights_;
   RankSource source_;
-  std::unique_ptr<CrewRunner> first_;
+  std::shared_ptr<RankGroup> first_;
   SchedulerOptions options_;
   bool has_given_up_ = false;
 };

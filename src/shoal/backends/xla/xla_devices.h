@@ -4,11 +4,18 @@
 #include <array>
 #include <optional>
 
+#include "shoal/base/error.h"
 #include "shoal/base/files.h"
 
 namespace shoal {
 
 constexpr std::array<std::string_view, 3> kXlaDevices = {"cuda", "tpu", "xla-cpu"};
+
+// A plugin's call gave the status RESOURCE_EXHAUSTED. A TPU's compiler does so for a program that cannot fit.
+class DeviceOutOfMemory : public Error {
+ public:
+  using Error::Error;
+};
 
 struct XlaPlatform {
   Path plugin;

@@ -1,14 +1,14 @@
 #include "shoal/infer/mesh/mesh_runner.h"
 
 #include <algorithm>
+#include <deque>
 #include <numeric>
 
 #include "shoal/infer/mesh/step_wire.h"
+#include "shoal/tensor/wire_values.h"
 
 namespace shoal {
 namespace {
-
-enum class Order : uint8_t { step, read, write, end };
 
 // Pages that are read must not queue behind the results of steps in flight.
 constexpr Channel kPagesChannel = Channel::saving;
@@ -29,76 +29,28 @@ bool is_sampler(const Mesh& mesh, int rank) {
          mesh.index_along({"pipeline"}, rank) + 1 == mesh.size_along({"pipeline"});
 }
 
-// Does what rank 0 orders, also on rank 0.
-class StepFollower {
- public:
-  StepFollower(ModelShard& shard, const MeshCache& cache)
-      : shard_(shard), links_(*shard.rank().links), whole_(cache.layout), decoder_(shard, cache) {}
-
-  // False after the last.
-  bool obey(const Message& message) {
-    WireReader reader(message);
-    const auto order = reader.get<Order>();
-    if (order == Order::step) step(reader);
-    if (order == Order::read) read(reader.list<int32_t>());
-    if (order == Order::write) write(reader);
-    return order != Order::end;
-  }
-
- private:
-  void step(WireReader& reader) {
-    const ReceivedSteps received(reader);
-    const std::vector<StepResult> results = decoder_.step(received.steps(), {.tokens = 1});
-    if (results.empty() || !is_sampler(shard_.rank().mesh, links_.rank())) return;
-    WireWriter writer;
-    for (const StepResult& result : results) put_result(writer, result);
-    links_.send(0, Channel::control, writer.take());
-  }
-
-  void read(const std::vector<int32_t>& pages) {
-    WireWriter writer;
-    writer.put(decoder_.heads());
-    for (const HostTensor& pool : decoder_.cache().read(pages).pools) writer.put(pool.bytes);
-    links_.send(0, kPagesChannel, writer.take());
-  }
-
-  void write(WireReader& reader) {
-    const std::vector<int32_t> pages = reader.list<int32_t>();
-    const KvLayout& layout = decoder_.cache().layout();
-    std::vector<std::string> pools = KvPages::blank_pools(layout, std::ssize(pages));
-    for (std::string& pool : pools) {
-      const std::string_view all = reader.bytes();
-      for_each_head(whole_, decoder_.heads(), std::ssize(pages),
-                    [&](size_t from, size_t to, size_t bytes) { all.copy(&pool[to], bytes, from); });
-    }
-    decoder_.cache().write(KvPages::of(layout, std::ssize(pages), std::move(pools)), pages);
-  }
-
-  ModelShard& shard_;
-  Links& links_;
-  KvLayout whole_;
-  ShardDecoder decoder_;
-};
-
 class MeshRunner final : public StepRunner {
  public:
-  MeshRunner(std::shared_ptr<Links> links, Layout layout, const MeshCache& cache, ModelShard* own)
-      : links_(std::move(links)),
+  MeshRunner(std::shared_ptr<Links> links, Layout layout, const MeshCache& cache, ModelShard* own,
+             std::function<void()> check)
+      : check_(std::move(check)),
+        links_(std::move(links)),
         layout_(std::move(layout)),
         mesh_(layout_.mesh),
         cache_(cache),
         replica_pools_(pools_of_replica(mesh_, cache.shard)),
         samplers_(mesh_.size_along(batch_axes())) {
     if (own != nullptr) own_.emplace(*own, cache);
+    tell([](int) { return pack(RankCommand::open_cache); });
     for (const int rank : mesh_.ranks()) {
       if (is_sampler(mesh_, rank)) samplers_[replica_of(rank)] = rank;
-      if (rank != 0) links_->receive(rank, Channel::control);
+      links_->receive(rank, Channel::control);
     }
   }
 
   ~MeshRunner() override {
     try {
-      order([](int) { return WireWriter().put(Order::end).take(); });
+      tell([](int) { return pack(RankCommand::close_cache); });
     } catch (const RankLost&) {  // NOLINT(bugprone-empty-catch): that has ended them all
     }
   }
@@ -118,14 +70,13 @@ class MeshRunner final : public StepRunner {
       shares[replica].push_back(index);
       is_busy[mesh_.index_along({"data"}, samplers_[replica])] = true;
     }
-    order([&](int rank) {
+    tell([&](int rank) {
       if (!is_busy[mesh_.index_along({"data"}, rank)]) return Message();
       const int64_t replica = replica_of(rank);
-      WireWriter writer;
-      writer.put(Order::step).put(shares[replica].size());
+      std::vector<SentStep> steps;
       for (const size_t index : shares[replica])
-        put_step(writer, sequences[index], rank == samplers_[replica]);
-      return writer.take();
+        steps.push_back(SentStep::of(sequences[index], rank == samplers_[replica]));
+      return pack(RankCommand::decode, steps);
     });
   }
 
@@ -138,15 +89,14 @@ class MeshRunner final : public StepRunner {
       if (shares[replica].empty()) continue;
       const Message reply = links_->receive(samplers_[replica], Channel::control);
       WireReader reader(reply);
-      for (const size_t index : shares[replica]) results[index] = get_result(reader);
+      for (const size_t index : shares[replica]) results[index] = next_value<StepResult>(reader);
     }
+    if (check_) check_();
     return results;
   }
 
   KvPages read(int32_t pool, const std::vector<int32_t>& pages) override {
-    order([&](int rank) {
-      return holds(rank, pool) ? WireWriter().put(Order::read).put(pages).take() : Message();
-    });
+    tell([&](int rank) { return holds(rank, pool) ? pack(RankCommand::read_pages, pages) : Message(); });
     std::vector<std::string> pools = KvPages::blank_pools(cache_.layout, std::ssize(pages));
     for (const int rank : mesh_.ranks()) {
       if (!holds(rank, pool)) continue;
@@ -163,10 +113,10 @@ class MeshRunner final : public StepRunner {
   }
 
   void write(int32_t pool, const KvPages& copies, const std::vector<int32_t>& pages) override {
-    order([&](int rank) {
+    tell([&](int rank) {
       if (!holds(rank, pool)) return Message();
       WireWriter writer;
-      writer.put(Order::write).put(pages);
+      writer.put(RankCommand::write_pages).put(pages);
       for (const HostTensor& all : of_stage(std::span(copies.pools), rank)) writer.put(all.bytes);
       return writer.take();
     });
@@ -191,14 +141,16 @@ class MeshRunner final : public StepRunner {
   }
 
   // Each rank gets its message, unless that is empty. This one goes last, as it obeys at once.
-  void order(const std::function<Message(int rank)>& message_for) {
+  void tell(const std::function<Message(int rank)>& message_for) {
     try {
       for (const int rank : mesh_.ranks()) {
         if (rank == 0) continue;
         if (Message message = message_for(rank); !message.empty())
           links_->send(rank, Channel::control, std::move(message));
       }
-      if (const Message message = own_ ? message_for(0) : Message(); !message.empty()) own_->obey(message);
+      if (!own_) return;
+      const Message message = message_for(0);
+      if (WireReader wire(message); !message.empty()) own_->obey(wire.get<RankCommand>(), wire);
     } catch (const RankLost&) {
       throw;
     } catch (const std::exception& error) {
@@ -209,32 +161,64 @@ class MeshRunner final : public StepRunner {
     }
   }
 
+  std::function<void()> check_;  // first, as it may keep the ranks alive
   std::shared_ptr<Links> links_;
   Layout layout_;
   const Mesh& mesh_;
   MeshCache cache_;
   int64_t replica_pools_;
   std::vector<int> samplers_;  // by replica
-  std::optional<StepFollower> own_;
+  std::optional<DecodingRank> own_;
   std::deque<Shares> flights_;
 };
 
 }  // namespace
 
-std::unique_ptr<StepRunner> lead_steps(std::shared_ptr<Links> links, const Layout& layout,
-                                       const MeshCache& cache, ModelShard* own) {
-  return std::make_unique<MeshRunner>(std::move(links), layout, cache, own);
+void DecodingRank::obey(RankCommand command, WireReader& arguments) {
+  if (command == RankCommand::open_cache) {
+    decoder_.emplace(shard_, cache_);
+    shard_.rank().links->send(0, Channel::control, "ready");
+  }
+  if (!decoder_) fail("rank 0 gave a command to decode with no cache open");
+  if (command == RankCommand::decode) decode(*decoder_, arguments);
+  if (command == RankCommand::read_pages) read(*decoder_, arguments.list<int32_t>());
+  if (command == RankCommand::write_pages) write(*decoder_, arguments);
+  if (command == RankCommand::close_cache) decoder_.reset();
 }
 
-void follow_steps(ModelShard& shard, const MeshCache& cache, const std::function<void()>& check) {
-  StepFollower follower(shard, cache);
-  Links& links = *shard.rank().links;
-  links.send(0, Channel::control, "ready");
-  for (bool goes_on = true; goes_on;) {
-    const Message order = links.receive(0, Channel::control);
-    if (check) check();
-    goes_on = follower.obey(order);
+void DecodingRank::decode(ShardDecoder& decoder, WireReader& arguments) const {
+  const auto sent = next_value<std::vector<SentStep>>(arguments);
+  std::vector<SequenceStep> steps(sent.size());
+  std::ranges::transform(sent, steps.begin(), &SentStep::view);
+  const std::vector<StepResult> results = decoder.step(steps, {.tokens = 1});
+  if (results.empty() || !is_sampler(shard_.rank().mesh, shard_.rank().number)) return;
+  WireWriter writer;
+  for (const StepResult& result : results) carry(writer, result);
+  shard_.rank().links->send(0, Channel::control, writer.take());
+}
+
+void DecodingRank::read(ShardDecoder& decoder, const std::vector<int32_t>& pages) const {
+  WireWriter writer;
+  writer.put(decoder.heads());
+  for (const HostTensor& pool : decoder.cache().read(pages).pools) writer.put(pool.bytes);
+  shard_.rank().links->send(0, kPagesChannel, writer.take());
+}
+
+void DecodingRank::write(ShardDecoder& decoder, WireReader& arguments) const {
+  const std::vector<int32_t> pages = arguments.list<int32_t>();
+  const KvLayout& layout = decoder.cache().layout();
+  std::vector<std::string> pools = KvPages::blank_pools(layout, std::ssize(pages));
+  for (std::string& pool : pools) {
+    const std::string_view all = arguments.bytes();
+    for_each_head(cache_.layout, decoder.heads(), std::ssize(pages),
+                  [&](size_t from, size_t to, size_t bytes) { all.copy(&pool[to], bytes, from); });
   }
+  decoder.cache().write(KvPages::of(layout, std::ssize(pages), std::move(pools)), pages);
+}
+
+std::unique_ptr<StepRunner> lead_steps(std::shared_ptr<Links> links, const Layout& layout,
+                                       const MeshCache& cache, ModelShard* own, std::function<void()> check) {
+  return std::make_unique<MeshRunner>(std::move(links), layout, cache, own, std::move(check));
 }
 
 }  // namespace shoal

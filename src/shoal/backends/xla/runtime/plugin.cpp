@@ -5,7 +5,7 @@
 #include <cstdlib>
 
 #include "shoal/backends/xla/runtime/plugin_search.h"
-#include "shoal/base/error.h"
+#include "shoal/backends/xla/xla_devices.h"
 
 namespace shoal::xla {
 namespace {
@@ -48,7 +48,12 @@ void Plugin::await(PJRT_Event* event) const {
 }
 
 void Plugin::check(PJRT_Error* error) const {
-  if (error != nullptr) fail("XLA: {}", take_message(error));
+  if (error == nullptr) return;
+  auto status = SHOAL_PJRT_ARGS(Error_GetCode, .error = error);
+  take_message(api_->PJRT_Error_GetCode(&status));
+  const std::string message = "XLA: " + take_message(error);
+  if (status.code == PJRT_Error_Code_RESOURCE_EXHAUSTED) throw DeviceOutOfMemory(message);
+  throw Error(message);
 }
 
 std::string Plugin::take_message(PJRT_Error* error) const {

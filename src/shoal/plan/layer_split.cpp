@@ -1,4 +1,4 @@
-#include "shoal/cluster/layer_split.h"
+#include "shoal/plan/layer_split.h"
 
 #include <algorithm>
 #include <charconv>
@@ -9,7 +9,7 @@
 #include "shoal/base/error.h"
 #include "shoal/base/wording.h"
 
-namespace shoal::cluster {
+namespace shoal::plan {
 namespace {
 
 struct PartialSplit {
@@ -94,4 +94,4 @@ std::vector<int64_t> cheapest_split(size_t machines, int64_t layers, double slow
   return best == reached[layers].end() ? std::vector<int64_t>() : best->counts;
 }
 
-}  // namespace shoal::cluster
+}  // namespace shoal::plan

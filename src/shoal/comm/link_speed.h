@@ -3,7 +3,7 @@
 
 #include <cmath>
 
-namespace shoal::cluster {
+namespace shoal {
 
 struct LinkSpeed {
   double latency = 0;  // seconds, one way
@@ -15,4 +15,4 @@ struct LinkSpeed {
 // Between machines that cannot reach each other.
 constexpr LinkSpeed kNoLink = {INFINITY, 1};
 
-}  // namespace shoal::cluster
+}  // namespace shoal

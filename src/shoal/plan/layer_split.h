@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-namespace shoal::cluster {
+namespace shoal::plan {
 
 // A --layer-split.
 struct LayerSplit {
@@ -31,4 +31,4 @@ using StageCost = std::function<double(size_t machine, int64_t first, int64_t en
 std::vector<int64_t> cheapest_split(size_t machines, int64_t layers, double slowest_weight,
                                     const StageCost& cost);
 
-}  // namespace shoal::cluster
+}  // namespace shoal::plan

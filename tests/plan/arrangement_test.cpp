@@ -1,10 +1,10 @@
-#include "shoal/cluster/arrangement.h"
+#include "shoal/plan/arrangement.h"
 
 #include <gtest/gtest.h>
 
 #include "support/errors.h"
 
-namespace shoal::cluster {
+namespace shoal::plan {
 namespace {
 
 constexpr LinkSpeed kFastLink = {1e-5, 1e10};
@@ -122,4 +122,4 @@ TEST_F(ArrangementTest, ASplitByMemoryOrByHandIsObeyed) {
 }
 
 }  // namespace
-}  // namespace shoal::cluster
+}  // namespace shoal::plan

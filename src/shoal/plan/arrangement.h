@@ -5,11 +5,11 @@
 #include <optional>
 #include <set>
 
-#include "shoal/cluster/layer_split.h"
-#include "shoal/cluster/link_speed.h"
+#include "shoal/comm/link_speed.h"
+#include "shoal/plan/layer_split.h"
 #include "shoal/tensor/region.h"
 
-namespace shoal::cluster {
+namespace shoal::plan {
 
 struct Candidate {
   std::string id;
@@ -87,4 +87,4 @@ std::set<std::pair<size_t, size_t>> links_between_nodes(const Arrangement& arran
 ArrangementChoice choose_arrangement(const std::vector<Candidate>& machines, const Workload& work,
                                      const Demands& demands);
 
-}  // namespace shoal::cluster
+}  // namespace shoal::plan

@@ -1,4 +1,4 @@
-#include "shoal/cluster/arrangement.h"
+#include "shoal/plan/arrangement.h"
 
 #include <algorithm>
 #include <array>
@@ -11,7 +11,7 @@
 #include "shoal/base/error.h"
 #include "shoal/base/wording.h"
 
-namespace shoal::cluster {
+namespace shoal::plan {
 namespace {
 
 using Machines = std::vector<size_t>;  // indices of candidates
@@ -400,4 +400,4 @@ ArrangementChoice choose_arrangement(const std::vector<Candidate>& machines, con
   return choice;
 }
 
-}  // namespace shoal::cluster
+}  // namespace shoal::plan
