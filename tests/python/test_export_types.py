@@ -95,6 +95,11 @@ def test_a_merge_has_the_narrowest_type_that_keeps_it(base, train, export, kind,
     assert export(run, "ollama", "ollama")["type"] == ("f32" if kind == "f32" else "f16")
 
 
+def test_the_rows_of_new_tokens_do_not_hide_a_small_merge(base, train, export):
+    run, _ = train(base, 2e-5, "--lora", 4, "--add-tokens", "<cite>")
+    assert export(run, "hf", "hf")["type"] == export(run, "model.gguf", "gguf")["type"] == "f32"
+
+
 def test_a_small_tune_over_a_quantised_base_is_kept(base, train, export):
     run, _ = train(base, 2e-5, "--lora", 4, "--quantize", "int4")
     assert export(run, "hf", "hf")["type"] == export(run, "model.gguf", "gguf")["type"] == "f32"

@@ -113,17 +113,17 @@ StoredTensors read_model_weights(const Path& folder) {
 
 void write_model_weights(FileSystem& files, const Path& folder, std::vector<TensorSpec> specs,
                          const TensorSource& source, uint64_t max_shard_bytes,
-                         const TensorMetadata& /*metadata*/) {
+                         const TensorMetadata& metadata) {
   const auto shards = split_into_shards(std::move(specs), max_shard_bytes);
   if (shards.size() == 1) {
-    write_safetensors(files, folder / kWeightsFile, shards[0], source);
+    write_safetensors(files, folder / kWeightsFile, shards[0], source, metadata);
     return;
   }
   std::string weight_map;
   uint64_t total_size = 0;
   for (size_t i = 0; i < shards.size(); ++i) {
     const std::string shard = fmt::format("model-{:05}-of-{:05}.safetensors", i + 1, shards.size());
-    write_safetensors(files, folder / shard, shards[i], source);
+    write_safetensors(files, folder / shard, shards[i], source, metadata);
     for (const TensorSpec& spec : shards[i]) {
       weight_map +=
           fmt::format("{}\n    {}: \"{}\"", weight_map.empty() ? "" : ",", quote_json(spec.name), shard);

@@ -146,8 +146,11 @@ void add_entry(const HeaderEntry& entry, std::string_view data, std::string_view
 }
 
 // With the length in front, and padded with spaces so that the data after it is aligned.
-std::string header_for(const std::vector<TensorSpec>& specs) {
-  std::string header = std::string(kLengthBytes, '\0') + R"({"__metadata__":{"format":"pt"})";
+std::string header_for(const std::vector<TensorSpec>& specs, const TensorMetadata& metadata) {
+  std::string header = std::string(kLengthBytes, '\0') + R"({"__metadata__":{"format":"pt")";
+  for (const auto& [key, value] : metadata)
+    header += fmt::format(",{}:{}", quote_json(key), quote_json(value));
+  header += '}';
   uint64_t offset = 0;
   for (const TensorSpec& spec : specs) {
     header +=
@@ -226,7 +229,7 @@ std::vector<TensorSpec> specs_of(const NamedTensors& tensors) {
 }
 
 void write_safetensors(FileSystem& files, const Path& path, std::vector<TensorSpec> specs,
-                       const TensorSource& source) {
+                       const TensorSource& source, const TensorMetadata& metadata) {
   std::ranges::sort(specs, {}, &TensorSpec::name);
   if (const auto twice = std::ranges::adjacent_find(specs, {}, &TensorSpec::name); twice != specs.end()) {
     fail("cannot write {}: two tensors are named '{}'", path.string(), twice->name);
@@ -235,7 +238,7 @@ void write_safetensors(FileSystem& files, const Path& path, std::vector<TensorSp
   std::ranges::stable_partition(specs, [](const TensorSpec& spec) { return size_of(spec.dtype) == 4; });
 
   const auto file = files.create(path);
-  file->append(header_for(specs));
+  file->append(header_for(specs, metadata));
   for (const TensorSpec& spec : specs) {
     HostTensor tensor = source(spec);
     if (tensor.shape != spec.shape ||

@@ -62,6 +62,6 @@ using TensorSource = std::function<HostTensor(const TensorSpec&)>;
 // Writes and syncs a file whose bytes do not depend on the order of `specs`. Every tensor is aligned to its
 // element size, and the metadata gains `format: pt`, which transformers asks for. Not atomic.
 void write_safetensors(FileSystem& files, const Path& path, std::vector<TensorSpec> specs,
-                       const TensorSource& source);
+                       const TensorSource& source, const TensorMetadata& metadata = {});
 
 }  // namespace shoal

@@ -7,6 +7,8 @@
 #include <charconv>
 #include <cmath>
 
+#include "shoal/tensor/host_matrix.h"
+
 namespace shoal {
 namespace {
 
@@ -16,9 +18,10 @@ constexpr const char* kChangeKey = "squared_change";
 // Values are compared this many at a time, so that no tensor is ever whole in f32.
 using FloatRun = std::array<float, 4096>;
 
-// The sum of squares of the first `count` values, less what fill(start, run, other) puts beside each run.
+// The sum of squares of the values, less what fill(start, run, other) puts beside each run.
 template <class Fill>
-double squared_distance(const HostTensor& tensor, size_t count, const Fill& fill) {
+double squared_distance(const HostTensor& tensor, const Fill& fill) {
+  const size_t count = element_count(tensor.shape);
   FloatRun run{};
   FloatRun other{};
   double sum = 0;
@@ -36,16 +39,23 @@ double squared_distance(const HostTensor& tensor, size_t count, const Fill& fill
 }
 
 double squared_size(const HostTensor& values) {
-  return squared_distance(values, element_count(values.shape), [](size_t, std::span<const float>, float*) {});
+  return squared_distance(values, [](size_t, std::span<const float>, float*) {});
 }
 
-// Rows that the tune added are left out: their size would hide what is lost of the rest.
 double squared_change(const HostTensor& values, const HostTensor& before) {
-  const size_t count = std::min(element_count(values.shape), element_count(before.shape));
-  return squared_distance(values, count, [&](size_t start, std::span<const float> run, float* other) {
+  return squared_distance(values, [&](size_t start, std::span<const float> run, float* other) {
     convert_elements(before.bytes.data() + start * size_of(before.dtype), before.dtype, other, DType::f32,
                      run.size());
   });
+}
+
+double squared_change(const HostTensor& values, const HostTensor& before,
+                      const std::set<int64_t>& rows_left_out) {
+  double sum = 0;
+  for (int64_t row = 0; row < values.shape[0]; ++row) {
+    if (!rows_left_out.contains(row)) sum += squared_change(row_of(values, row), row_of(before, row));
+  }
+  return sum;
 }
 
 }  // namespace
@@ -82,11 +92,10 @@ std::string Rounding::describe() const {
 double rounding_error(const HostTensor& values, DType type) {
   if (type == DType::f32 || type == values.dtype) return 0;
   std::vector<uint16_t> narrow(FloatRun().size());
-  return squared_distance(values, element_count(values.shape),
-                          [&](size_t, std::span<const float> run, float* other) {
-                            convert_elements(run.data(), DType::f32, narrow.data(), type, run.size());
-                            convert_elements(narrow.data(), type, other, DType::f32, run.size());
-                          });
+  return squared_distance(values, [&](size_t, std::span<const float> run, float* other) {
+    convert_elements(run.data(), DType::f32, narrow.data(), type, run.size());
+    convert_elements(narrow.data(), type, other, DType::f32, run.size());
+  });
 }
 
 StorageType storage_as(DType type) {
@@ -109,8 +118,13 @@ Rounding choose_storage(const std::vector<TensorSpec>& specs, const TensorSource
     const HostTensor values = source(spec);
     rounding.size += squared_size(values);
     for (size_t i = 0; i < types.size(); ++i) errors[i] += types[i].error_of(spec.name, values);
-    if (const std::optional<HostTensor> before = tune.before ? tune.before(spec.name) : std::nullopt)
-      rounding.change = rounding.change.value_or(0) + squared_change(values, *before);
+    const std::optional<HostTensor> before = tune.before ? tune.before(spec.name) : std::nullopt;
+    if (!before || before->shape != values.shape) continue;
+    const auto fresh = tune.fresh_rows.find(spec.name);
+    rounding.change = rounding.change.value_or(0) + (fresh == tune.fresh_rows.end()
+                                                         ? squared_change(values, *before)
+                                                         : squared_change(values, *before, fresh->second));
+    release_pages(*before);
   }
   if (tune.change) rounding.change = std::min(*tune.change, rounding.change.value_or(*tune.change));
   for (size_t i = 0; i < types.size(); ++i) {

@@ -2,7 +2,9 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <optional>
+#include <set>
 #include <span>
 #include <string>
 #include <vector>
@@ -40,13 +42,16 @@ StorageType storage_as(DType type);
 std::vector<StorageType> types_from(DType base);
 double rounding_error(const HostTensor& values, DType type);
 
-// A weight before the tune; nothing for one that started fresh. It may have fewer rows than it has now.
+// A weight before the tune; nothing for one that started fresh.
 using EarlierWeights = std::function<std::optional<HostTensor>(const std::string& name)>;
 
 struct Tune {
   EarlierWeights before;  // may be empty
   // As Rounding::change. Beside `before`, that of an earlier tune, and the smaller of the two counts.
   std::optional<double> change;
+  // By weight, the rows of tokens that were started afresh. They are left out of the change, since their size
+  // would hide what is lost of the rest.
+  std::map<std::string, std::set<int64_t>> fresh_rows;
 };
 
 // The first of the types that keeps 98% of the change, or else the last. Holds one weight at a time.
