@@ -130,6 +130,13 @@ def test_a_model_may_move_but_not_change(shoal, tiny_model, job, tmp_path):
     shoal(*job("a", tiny_model()), *flags)
     assert shoal.json(*job("ab", shutil.copytree(tiny_model(), tmp_path / "moved")), *flags)["resumed"] == 1
     assert "MODEL: was" in shoal.refuses(*job("ab", tiny_model("qwen2")), *flags)
+    for name, text in [
+        ("chat_template.jinja", "{{ messages[0].content }}"),
+        ("generation_config.json", "{}"),
+    ]:
+        edited = shutil.copytree(tiny_model(), tmp_path / name)
+        (edited / name).write_text(text)
+        assert "templates and generation config" in shoal.refuses(*job("abc", edited), *flags)
 
 
 def test_pairs_without_a_template_are_continued(shoal, tiny_model, job, out, tmp_path):
@@ -280,7 +287,8 @@ def test_retry_after_holds_back_every_request(shoal, remote, server, form, retri
         return 429, {"Retry-After": 1 if form == "seconds" else formatdate(until[0], usegmt=True)}, {}
 
     server.answer = answer
-    assert shoal.json(*remote("ab"), "--concurrency", 1, "--retries", retries)["answered"] == 1 + retries
+    done = shoal(*remote("ab"), "--concurrency", 1, "--retries", retries, "--json", status=1 - retries)
+    assert json.loads(done.stdout)["answered"] == 1 + retries and "HTTP 429" in done.stderr
     assert server.prompts() == list(sent) and server.seen[1].time >= until[0]
 
 

@@ -5,6 +5,7 @@
 #include "shoal/loading/hub_tensors.h"
 #include "shoal/loading/model_description.h"
 #include "shoal/recipe/settings.h"
+#include "shoal/text/chat/settings.h"
 
 namespace shoal::batch {
 namespace {
@@ -24,6 +25,18 @@ std::string weights_fingerprint(const ModelSource& source, bool by_commit) {
   return fmt::format("weights {:016x}", hash);
 }
 
+// Without what the flags replace or add, which is compared under their names.
+std::string text_files_fingerprint(const ModelSource& source, const Tokenizer& tokenizer,
+                                   bool has_other_template) {
+  ChatOptions options;
+  if (has_other_template) options.template_text = "";
+  const chat::Settings settings = chat::read_settings(source.text_folder, tokenizer, options);
+  Json all = {settings.generation_config, settings.stop_tokens, settings.template_args,
+              settings.system ? Json(*settings.system) : Json()};
+  for (const auto& [name, own] : settings.templates) all.push_back(checksum(own.text, checksum(name)));
+  return fmt::format("{:016x}", checksum(dump_json(all)));
+}
+
 }  // namespace
 
 AnswerSource describe_answer_source(const Recipe& recipe, Reporter& reporter) {
@@ -41,6 +54,12 @@ AnswerSource describe_answer_source(const Recipe& recipe, Reporter& reporter) {
   answers.synonyms["MODEL"] = weights_fingerprint(source, true);
   answers.settings["--chat-template"] =
       chat.template_text ? Json(fmt::format("template {:016x}", checksum(*chat.template_text))) : Json();
+  if (answers.codec) {
+    constexpr const char* kName = "MODEL's templates and generation config";
+    answers.settings[kName] =
+        text_files_fingerprint(source, answers.codec->tokenizer(), chat.template_text.has_value());
+    answers.synonyms[kName] = nullptr;  // where none was recorded, there is nothing to compare
+  }
   answers.has_template = answers.has_template && answers.codec && answers.codec->has_template();
   answers.answer_tokens = generation_defaults(recipe, source).max_tokens;
   return answers;

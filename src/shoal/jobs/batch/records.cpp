@@ -48,10 +48,11 @@ Json record_of_outcome(const Request& request, const Outcome& outcome) {
   // Some gateways send their errors with status 200.
   if (outcome.status / 100 != 2 || !member(body, "error").is_null()) {
     const Json& code = member(member(body, "error"), "code");
+    const bool is_explained = member(member(body, "error"), "message").is_string();
     return make_record(
         request, std::move(response),
         error(code.is_string() ? code.get<std::string>() : fmt::format("http_{}", outcome.status),
-              message_in(outcome.body)));
+              (is_explained ? "" : fmt::format("HTTP {}: ", outcome.status)) + message_in(outcome.body)));
   }
   if (!body.is_null() && !lacks_answer(request, body))
     return make_record(request, std::move(response), nullptr);
