@@ -358,7 +358,8 @@ TEST(Scheduler, LogitsThatAreNotNumbersEndOneRequestAndLeaveNoTrace) {
 }
 
 TEST(SchedulerOptions, TheCacheTakesWhatIsUsefulOrHalfOfWhatIsFree) {
-  const ModelConfig config{.context = 1000, .kv_heads = 3, .head_dim = 64, .layers = {{}, {}}};
+  ModelConfig config{{.context = 1000}};
+  config.layers.assign(2, {{.kv_heads = 3, .head_dim = 64}});
   EXPECT_EQ(cache_layout(config, {.precision = DType::bf16}).bytes_per_token(), 2 * 2 * 3 * 128);
   EXPECT_EQ(cache_layout(config, {.cache = CacheType::int8}).bytes_per_token(), 2 * 2 * 3 * 68);
   EXPECT_EQ(cache_tokens_within(uint64_t{1} << 40, config, {.max_running = 4}), 4 * 1024);

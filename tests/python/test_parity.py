@@ -36,14 +36,14 @@ VARIANTS = {
     "llama tied": case("llama", {"tie_word_embeddings": True}),
     "llama biases": case("llama", {"attention_bias": True, "mlp_bias": True}),
     "llama one wide kv head": case("llama", {"head_dim": 20, "num_key_value_heads": 1}),
-    "rope_parameters linear": new_rope(rope_type="linear", **LINEAR),
-    "rope_parameters llama3": new_rope(rope_type="llama3", **LLAMA3),
-    "rope_parameters yarn": new_rope(rope_type="yarn", **YARN),
-    "rope_parameters tuned yarn": new_rope(rope_type="yarn", **YARN, **YARN_TUNING),
-    "rope_scaling null": old_rope(None),
-    "rope_scaling linear": old_rope({"type": "linear", **LINEAR}),
-    "rope_scaling llama3": old_rope({"rope_type": "llama3", **LLAMA3}),
-    "rope_scaling yarn": old_rope({"type": "yarn", **YARN}),
+    "llama rope_parameters linear": new_rope(rope_type="linear", **LINEAR),
+    "llama rope_parameters llama3": new_rope(rope_type="llama3", **LLAMA3),
+    "llama rope_parameters yarn": new_rope(rope_type="yarn", **YARN),
+    "llama rope_parameters tuned yarn": new_rope(rope_type="yarn", **YARN, **YARN_TUNING),
+    "llama rope_scaling null": old_rope(None),
+    "llama rope_scaling linear": old_rope({"type": "linear", **LINEAR}),
+    "llama rope_scaling llama3": old_rope({"rope_type": "llama3", **LLAMA3}),
+    "llama rope_scaling yarn": old_rope({"type": "yarn", **YARN}),
     "mistral window": case("mistral", sliding_window=4),
     "qwen2 max_window_layers": case("qwen2", drop=["layer_types"], max_window_layers=1, **WINDOW),
     "qwen2 window not in use": case("qwen2", drop=["layer_types"], max_window_layers=1, sliding_window=4),
@@ -54,8 +54,33 @@ VARIANTS = {
     "qwen3_moe norm_topk_prob": case("qwen3_moe", norm_topk_prob=True, num_experts_per_tok=3),
     "qwen3_moe mlp_only_layers": case("qwen3_moe", {"mlp_only_layers": [1]}),
     "qwen3_moe decoder_sparse_step": case("qwen3_moe", {"decoder_sparse_step": 2}),
+    "granite tied with biases": case(
+        "granite", {"tie_word_embeddings": True, "attention_bias": True, "mlp_bias": True}
+    ),
+    "granitemoehybrid experts without rope": case(
+        "granitemoehybrid", {"num_local_experts": 3}, position_embedding_type="nope"
+    ),
+    "granitemoehybrid as published": case("granitemoehybrid", layer_types=["attention"] * 2),
+    "gemma3_text untied and rescaled": case(
+        "gemma3_text", {"tie_word_embeddings": False}, query_pre_attn_scalar=9
+    ),
+    "gemma3_text rope_parameters": case(
+        "gemma3_text",
+        rope_parameters={
+            "full_attention": {"rope_type": "linear", "rope_theta": 500.0, **LINEAR},
+            "sliding_attention": {"rope_type": "default", "rope_theta": 20.0},
+        },
+    ),
+    "gemma3_text as published": case(
+        "gemma3_text",
+        drop=["rope_parameters", "layer_types"],
+        rope_theta=500.0,
+        rope_local_base_freq=20.0,
+        rope_scaling={"rope_type": "linear", **LINEAR},
+        sliding_window_pattern=2,
+    ),
 }
-MIXTURES = ["mixtral", "qwen3_moe"]
+MIXTURES = ["mixtral", "qwen3_moe", "granitemoe"]
 
 
 @pytest.fixture(scope="module", params=VARIANTS)

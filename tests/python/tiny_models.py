@@ -24,6 +24,12 @@ DECODER = {
     "max_position_embeddings": 256,
 }
 EXPERTS = {"num_experts_per_tok": 2, "router_aux_loss_coef": 0.0}
+MULTIPLIERS = {
+    "embedding_multiplier": 3.0,
+    "attention_multiplier": 0.2,
+    "residual_multiplier": 0.6,
+    "logits_scaling": 1.5,
+}
 FAMILIES = {
     "gpt2": {"n_embd": 48, "n_layer": 2, "n_head": 4, "n_positions": 256},
     "llama": DECODER,
@@ -32,6 +38,26 @@ FAMILIES = {
     "qwen3": {**DECODER, "head_dim": 16},
     "mixtral": {**DECODER, **EXPERTS, "num_local_experts": 4},
     "qwen3_moe": {**DECODER, **EXPERTS, "head_dim": 16, "num_experts": 5, "moe_intermediate_size": 40},
+    "granite": {**DECODER, **MULTIPLIERS},
+    "granitemoe": {**DECODER, **MULTIPLIERS, **EXPERTS, "num_local_experts": 4},
+    "granitemoehybrid": {
+        **DECODER,
+        **MULTIPLIERS,
+        **EXPERTS,
+        "num_local_experts": 0,
+        "shared_intermediate_size": 64,
+        "layer_types": ["full_attention"] * 2,
+        "position_embedding_type": "rope",
+        "mamba_n_heads": 2,
+    },
+    "gemma3_text": {
+        **DECODER,
+        "head_dim": 16,
+        "query_pre_attn_scalar": 16,
+        "sliding_window": 6,
+        "layer_types": ["sliding_attention", "full_attention"],
+        "pad_token_id": None,
+    },
 }
 
 

@@ -42,7 +42,7 @@ Layout layout_around(bool is_first, int64_t later_stages, int64_t count, int64_t
 constexpr int64_t kUsualSteps = 1000;
 
 double stored_bytes(const plan::ModelSpec& model) {
-  return static_cast<double>(plan::weight_counts(model.config).all * size_of(model.stored));
+  return static_cast<double>(model.config.weights().all * size_of(model.stored));
 }
 
 // The arrangement adds the links' time.
@@ -118,10 +118,8 @@ class TrainingWays::Costs {
     plan::MemoryUse memory = plan::training_memory(job, rank);
     // A tensor that is saved through the leader is copied into a message.
     const ModelConfig& config = job.model.config;
-    const int64_t rows =
-        std::max({is_first || is_last ? config.vocabulary : 0, config.feed_forward.inner, config.width});
-    if (job.adapter.empty())
-      memory.writing = std::max<uint64_t>(memory.writing, 2 * sizeof(float) * rows * config.width);
+    const int64_t largest = (is_first || is_last ? config.weights() : config.layers.back().weights).largest;
+    if (job.adapter.empty()) memory.writing = std::max<uint64_t>(memory.writing, 2 * sizeof(float) * largest);
     return entry->second = {plan::training_work(job, rank), memory.peak()};
   }
 

@@ -26,8 +26,8 @@ void check_export_flags(const Recipe& recipe) {
 }
 
 ExportWriter gguf_writer(const ExportedModel& model, Reporter& reporter) {
-  GgufSettings settings = gguf_settings(model, reporter);
-  add_gguf_tokenizer(model, settings.metadata, reporter);
+  GgufMetadata settings = gguf_settings(model, reporter);
+  add_gguf_tokenizer(model, settings, reporter);
   if (const auto lost = keys_beyond_defaults(generation_folder(model.source)); !lost.empty())
     reporter.warn(fmt::format(
         "a GGUF file has no place for these keys of generation_config.json, so its answers may differ: {}",
@@ -35,9 +35,9 @@ ExportWriter gguf_writer(const ExportedModel& model, Reporter& reporter) {
   return [&model, &reporter, settings](FileSystem& files, const Path& file, const ExportPasses& read) {
     Rounding rounding = choose_export_storage(model, gguf_storage_types(model), read.measuring, reporter);
     const GgufType type = gguf_type_named(rounding.type);
-    GgufMetadata metadata = settings.metadata;
+    GgufMetadata metadata = settings;
     add_gguf_file_type(type, metadata);
-    write_gguf(files, file, metadata, gguf_tensors(model, settings, type, read.writing));
+    write_gguf(files, file, metadata, gguf_tensors(model, type, read.writing));
     return rounding;
   };
 }

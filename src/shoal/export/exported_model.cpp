@@ -5,6 +5,7 @@
 #include "shoal/backends/cpu/cpu_backend.h"
 #include "shoal/base/error.h"
 #include "shoal/loading/data_options.h"
+#include "shoal/models/peft_layout.h"
 #include "shoal/models/weights.h"
 #include "shoal/nn/lora.h"
 #include "shoal/nn/quantization.h"

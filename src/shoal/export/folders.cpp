@@ -6,10 +6,10 @@
 #include "shoal/base/error.h"
 #include "shoal/base/json.h"
 #include "shoal/export/storage.h"
-#include "shoal/formats/model_weights.h"
-#include "shoal/formats/peft_layout.h"
 #include "shoal/loading/base_fingerprint.h"
 #include "shoal/loading/saved_model.h"
+#include "shoal/models/peft_layout.h"
+#include "shoal/models/weights.h"
 #include "shoal/text/chat/settings.h"
 
 namespace shoal {
@@ -79,10 +79,9 @@ ExportWriter hf_writer(const ExportedModel& model, Reporter& reporter) {
     const Path generation = model.source.text_folder.find("generation_config.json");
     if (!model.description.codec && !generation.empty())
       write_atomically(files, folder / generation.filename(), read_file(generation));
-    write_model_weights(
-        files, folder, specs_as(model.weights, type),
-        [&](const TensorSpec& spec) { return read.writing(spec.name); }, kMaxShardBytes,
-        change_metadata(rounding.change));
+    write_stored_weights(
+        files, folder, model.model, type, [&](const TensorSpec& spec) { return read.writing(spec.name); },
+        carried_weights(model.model, model.source.weights), change_metadata(rounding.change));
     return rounding;
   };
 }
@@ -93,7 +92,8 @@ ExportWriter peft_writer(const ExportedModel& model, Reporter& reporter) {
   if (!model.recipe.config.empty()) fail_input("an adapter cannot change its base's config; use --format hf");
   const std::string config = dump_json(adapter_config_on_base(model.source, reporter), 2) + "\n";
   return [&model, config](FileSystem& files, const Path& folder, const ExportPasses&) {
-    const NamedTensors tensors = peft_tensors(model.source.adapter->config, model.source.adapter->tensors);
+    const NamedTensors tensors =
+        peft_tensors(model.model, model.source.adapter->config, model.source.adapter->tensors);
     write_atomically(files, folder / kAdapterConfigFile, config);
     write_base_quantization(files, folder, model.quantized);
     write_atomically(files, folder / kBaseFingerprintFile, base_fingerprint(model.source));

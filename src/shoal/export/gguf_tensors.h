@@ -12,7 +12,6 @@ GgufType gguf_type_named(std::string_view name);
 std::vector<StorageType> gguf_storage_types(const ExportedModel& model);
 
 // Nothing is read until the tensors are written, so the arguments must last until then.
-std::vector<GgufTensor> gguf_tensors(const ExportedModel& model, const GgufSettings& settings, GgufType type,
-                                     const ExportReader& read);
+std::vector<GgufTensor> gguf_tensors(const ExportedModel& model, GgufType type, const ExportReader& read);
 
 }  // namespace shoal

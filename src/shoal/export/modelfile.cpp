@@ -146,7 +146,7 @@ std::string parameter_instructions(const ExportedModel& model) {
   // Ollama drops old messages only to fit num_ctx. If that is more than the model takes, it then drops the
   // first tokens, and the system message with them. A long context is left to Ollama, for memory's sake.
   constexpr int64_t kLongestStatedContext = 8192;
-  if (const int64_t context = gguf_context(model.description.config); context <= kLongestStatedContext)
+  if (const int64_t context = gguf_form_of(model).context; context <= kLongestStatedContext)
     text += fmt::format("PARAMETER num_ctx {}\n", context);
   // All of them, since Ollama's defaults are not transformers'.
   const Sampling sampling = own_generation_defaults(model.source).sampling;

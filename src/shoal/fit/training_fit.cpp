@@ -65,7 +65,7 @@ class RemedyFinder {
                     .targets = default_lora_targets(model.parameters())};
     std::string flags = fmt::format("--lora {}{}", lora.rank, job_.lean ? " --optimizer adamw" : "");
     if (job.model.config.layers_with_experts() > 0) {
-      lora.targets = {"q_proj", "k_proj", "v_proj", "o_proj"};
+      lora.targets = attention_targets(model.parameters());
       flags += fmt::format(" --lora-targets {}", fmt::join(lora.targets, ","));
     }
     job.adapter = outline_of(model.parameters(), lora);

@@ -85,15 +85,18 @@ std::map<std::string, std::vector<int32_t>> read_trainable_tokens(const Json& js
 Json new_config_json(const LoraConfig& config) {
   const Json alpha =
       config.alpha == std::floor(config.alpha) ? Json(std::llround(config.alpha)) : Json(config.alpha);
-  return {{"peft_type", "LORA"},
-          {"r", config.rank},
-          {"lora_alpha", alpha},
-          {"use_rslora", config.rslora},
-          {"use_dora", config.dora},
-          {"target_modules", config.targets},
-          {"fan_in_fan_out", config.transposed},
-          {"bias", "none"},
-          {"inference_mode", true}};
+  Json json = {{"peft_type", "LORA"},
+               {"r", config.rank},
+               {"lora_alpha", alpha},
+               {"use_rslora", config.rslora},
+               {"use_dora", config.dora},
+               {"target_modules", config.targets},
+               {"fan_in_fan_out", config.transposed},
+               {"bias", "none"},
+               {"inference_mode", true}};
+  if (!config.target_parameters.empty()) json["target_parameters"] = config.target_parameters;
+  if (!config.excluded.empty()) json["exclude_modules"] = config.excluded;
+  return json;
 }
 
 // Without the modules that PEFT wraps around a layer.
@@ -131,7 +134,7 @@ bool add_to_adapter(Adapter& adapter, const std::string& name, const HostTensor&
     // Beside a saved table PEFT may store it again, and the one that it replaces.
   } else if (adapter.config.saves(in_base)) {
     adapter.saved[in_base] = tensor;
-  } else if (is_a(".weight", 2) && (unwrapped(path) == kHeadPath || is_token_embedding(unwrapped(path)))) {
+  } else if (is_a(".weight", 2)) {
     adapter.frozen[in_base] = tensor;
   } else {
     return false;
@@ -146,10 +149,6 @@ bool has_ending(std::string_view path, std::string_view ending) {
          (path.size() == ending.size() || path[path.size() - ending.size() - 1] == '.');
 }
 
-bool is_token_embedding(std::string_view path) {
-  return has_ending(path, "embed_tokens") || has_ending(path, "wte");
-}
-
 bool LoraConfig::targets_parameter(const std::string& name) const {
   return std::ranges::any_of(target_parameters,
                              [&](const std::string& ending) { return has_ending(name, ending); });
@@ -161,9 +160,9 @@ bool LoraConfig::saves(const std::string& name) const {
   });
 }
 
-std::vector<int32_t> LoraConfig::tokens_of(const std::string& path) const {
+std::vector<int32_t> LoraConfig::tokens_of(const std::string& path, bool embeds_tokens) const {
   for (const auto& [ending, ids] : tokens) {
-    if (ending.empty() ? is_token_embedding(path) : has_ending(path, ending)) return ids;
+    if (ending.empty() ? embeds_tokens : has_ending(path, ending)) return ids;
   }
   return {};
 }
@@ -231,6 +230,11 @@ void write_base_quantization(FileSystem& files, const Path& folder, std::optiona
   if (dtype)
     write_atomically(files, folder / kBaseQuantizationFile,
                      dump_json({{"quantize", name_of(*dtype)}}, 2) + "\n");
+}
+
+std::string frozen_table_name(const std::string& path, bool has_pair, bool has_rows) {
+  return fmt::format("{}{}{}{}.weight", kPeftPrefix, path, has_pair ? ".base_layer" : "",
+                     has_rows ? ".token_adapter.base_layer" : "");
 }
 
 Adapter make_adapter(const LoraConfig& config, const NamedTensors& tensors, const std::string& origin) {

@@ -33,13 +33,14 @@ struct LoraConfig {
   // trainable_token_indices, by the ending of a table's path; "" stands for the tokens' embedding.
   std::map<std::string, std::vector<int32_t>> tokens;
   bool ensures_tying = false;  // a tied head shares the embedding's pair, or its saved table
+  std::string excluded;        // a regular expression, for a new config's exclude_modules
   std::string stored_json;     // what it was read from, whose other keys are written back
 
   int64_t rank_of(const std::string& path) const;
   float scale_of(const std::string& path) const;
   bool targets_parameter(const std::string& name) const;
   bool saves(const std::string& name) const;  // whether the parameter is in one of modules_to_save
-  std::vector<int32_t> tokens_of(const std::string& path) const;
+  std::vector<int32_t> tokens_of(const std::string& path, bool embeds_tokens) const;
 };
 
 // The paths of the layers whose tensors a layer uses in place of its own; empty where it does not.
@@ -73,8 +74,6 @@ struct Adapter {
 
 // Whether the ending is whole components of the path, as PEFT matches names.
 bool has_ending(std::string_view path, std::string_view ending);
-constexpr const char* kHeadPath = "lm_head";
-bool is_token_embedding(std::string_view path);
 
 // Throws InputError, naming it, for an option that would change the result and is not supported.
 LoraConfig read_lora_config(const Path& file);
@@ -88,7 +87,7 @@ void write_base_quantization(FileSystem& files, const Path& folder, std::optiona
 // From the tensors of PEFT's file, or of a checkpoint. Throws InputError for one of an unknown kind.
 Adapter make_adapter(const LoraConfig& config, const NamedTensors& tensors, const std::string& origin);
 
-// The names of an adapter's parameters, and so of a checkpoint's tensors. formats/peft_layout.h turns them
+// The names of an adapter's parameters, and so of a checkpoint's tensors. models/peft_layout.h turns them
 // into PEFT's where those differ.
 constexpr std::string_view kPeftPrefix = "base_model.model.";
 constexpr std::string_view kSavedPrefix = "modules_to_save.";  // before a name in the base
@@ -99,5 +98,7 @@ std::string lora_b_name(const std::string& path);
 std::string magnitudes_name(const std::string& path);
 std::string token_rows_name(const std::string& path);
 std::string saved_weight_name(const std::string& name);
+// The name in PEFT's file of a table that does not train itself, under a pair or some rows that do.
+std::string frozen_table_name(const std::string& path, bool has_pair, bool has_rows);
 
 }  // namespace shoal

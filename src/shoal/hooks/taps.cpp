@@ -20,10 +20,10 @@ std::vector<int64_t> tapped_layers(const std::string& name, bool of_routers, con
   const int64_t count = std::ssize(config.layers);
   std::vector<int64_t> layers;
   for (int64_t layer = 0; layer < count; ++layer) {
-    if (!of_routers || config.layers[layer].has_experts) layers.push_back(layer);
+    if (!of_routers || config.layers[layer].has_experts()) layers.push_back(layer);
   }
   if (layers.empty())
-    fail_input("{} asks for {}, and this {} model has no experts", where, name, config.family);
+    fail_input("{} asks for {}, and this {} model has no experts", where, name, config.model_type);
   const size_t dot = name.find('.');
   if (dot == std::string::npos) return layers;
 
@@ -47,9 +47,9 @@ Tap layer_tap(size_t asked, Tap::Kind kind, int64_t layer, const ModelShard& sha
   const Block& block = shard.model().blocks()[layer];
   if (kind == Tap::Kind::hidden_states) return {asked, kind, layer, block.path};
   // Inside a branch that `model` splits, the ranks' gradients are summed.
-  const bool is_summed = shard.shards().split_branches.contains(block.feed_forward.path);
-  return {asked, kind, layer, block.feed_forward.path + ".gate",
-          !is_summed || shard.rank().index_along("model") == 0};
+  const std::string& router = shard.model().config().layers[layer].router;
+  const bool is_summed = shard.shards().split_branches.contains(block.branch_with(router)->path());
+  return {asked, kind, layer, router, !is_summed || shard.rank().index_along("model") == 0};
 }
 
 }  // namespace

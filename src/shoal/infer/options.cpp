@@ -6,8 +6,8 @@ namespace shoal {
 
 KvLayout cache_layout(const ModelConfig& config, const SchedulerOptions& options) {
   const CacheType like_activations = options.precision == DType::bf16 ? CacheType::bf16 : CacheType::f32;
-  return {std::ssize(config.layers), config.kv_heads, config.head_dim, options.page_size,
-          options.cache.value_or(like_activations)};
+  return {std::ssize(config.layers), config.layers[0].attention.kv_heads, config.layers[0].attention.head_dim,
+          options.page_size, options.cache.value_or(like_activations)};
 }
 
 int64_t longest_context(const ModelConfig& config, const SchedulerOptions& options) {

@@ -6,7 +6,7 @@
 #include "shoal/fit/serving_fit.h"
 #include "shoal/loading/data_options.h"
 #include "shoal/loading/model_description.h"
-#include "shoal/models/weights.h"
+#include "shoal/models/peft_layout.h"
 #include "shoal/plan/scoring.h"
 #include "shoal/runtime/leader.h"
 #include "shoal/train/divergence.h"

@@ -61,7 +61,7 @@ Json plan_json(const Recipe& recipe, const PlanOptions& options, const ModelConf
           {"budget_bytes", fit.allowed},
           {"verdict", text},
           {"remedies", remedies},
-          {"family", config.family},
+          {"family", config.model_type},
           {"parameters", parameters},
           {"precision", name_of(precision_of(recipe))},
           {"topology", machines.topology.name},

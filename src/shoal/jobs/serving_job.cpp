@@ -4,6 +4,7 @@
 #include "shoal/fit/serving_fit.h"
 #include "shoal/loading/data_options.h"
 #include "shoal/loading/hub_tensors.h"
+#include "shoal/models/peft_layout.h"
 #include "shoal/models/tables.h"
 #include "shoal/models/weights.h"
 #include "shoal/runtime/serving_ranks.h"

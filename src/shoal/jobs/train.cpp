@@ -160,7 +160,7 @@ class TrainingJob {
     if (finished && (loop.state().step > result.resumed_step || !folder_.has_model())) {
       folder_.publish_model([&](const Path& into) {
         write_model(
-            files_, into, run_, weight_specs(specs, inputs.saved_type),
+            files_, into, run_, model_, weight_specs(specs, inputs.saved_type),
             [&](const TensorSpec& spec) { return tensor_from(group, std::string(kModelPrefix) + spec.name); },
             reporter_);
       });

@@ -21,30 +21,15 @@ ModelConfig base_config(const ModelSource& source) {
   return parse_model_config(read_json_object(source.config_file), source.config_file.string());
 }
 
-// What the config means, however it is spelt. Sizes are left to the weights' shapes. Numbers that are
-// computed are rounded, so that other machines agree.
+// What the config means, however it is spelt. Sizes are left to the weights' shapes.
 Json config_facts(const ModelConfig& config) {
-  std::string windows;
-  std::string scales;
-  for (const LayerConfig& layer : config.layers) {
-    windows += fmt::format("{},", layer.window);
-    scales += fmt::format("{:.4g},", layer.attention_scale);
-  }
-  const std::string rotary =
-      config.rotary
-          ? fmt::format("{:.4g};{:.4g}", fmt::join(config.rotary->frequencies, ","), config.rotary->scale)
-          : "";
-  return {{"model type", config.family},
-          {"layers", config.layers.size()},
-          {"heads", fmt::format("{},{},{}", config.heads, config.kv_heads, config.head_dim)},
-          {"positions", config.context},
-          {"rope", digest_text(checksum(rotary))},
-          {"sliding windows", digest_text(checksum(windows))},
-          {"attention scale", digest_text(checksum(scales))},
-          {"norm epsilon", fmt::format("{:.4g}", config.norm_epsilon)},
-          {"activation", static_cast<int>(config.feed_forward.function)},
-          {"tied embeddings", config.tied},
-          {"routing", fmt::format("{},{}", config.mixture.top_k, config.mixture.renormalize)}};
+  Json facts = {{"model type", config.model_type},
+                {"layers", config.layers.size()},
+                {"positions", config.context},
+                {"tied embeddings", config.tied}};
+  const Model model(config);
+  for (const auto& [name, sum] : model.parameters().constants) facts[name] = digest_text(sum);
+  return facts;
 }
 
 // Under the model's names, so that saving the same weights in other shards or spellings changes nothing.

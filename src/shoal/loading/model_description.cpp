@@ -9,6 +9,7 @@
 #include "shoal/loading/data_options.h"
 #include "shoal/loading/hub_tensors.h"
 #include "shoal/models/config_spellings.h"
+#include "shoal/models/peft_layout.h"
 #include "shoal/models/tables.h"
 #include "shoal/models/weights.h"
 #include "shoal/text/saved_tokenizer.h"
@@ -61,7 +62,7 @@ ModelDescription describe_model(const Recipe& recipe, const ModelSource& source,
   description.config = parse_model_config(config, where);
   if (source.adapter) fit_config_to_adapter(*source.adapter, config, description.config);
   if (description.codec && makes_new_model(recipe))
-    check_tokenizer_suits(source.text_folder, description.config.family);
+    check_tokenizer_suits(source.text_folder, description.config.model_type);
   description.config_json = dump_json(config);
   const std::vector<int64_t> eos_ids = JsonFields(config, where).integers("eos_token_id");
   if (!eos_ids.empty()) description.eos_id = static_cast<int32_t>(eos_ids.front());
@@ -73,7 +74,7 @@ DataOptions data_options_for(const Recipe& recipe, const ModelConfig& config, Re
   if (options.seq_len > config.context) {
     const std::string fact =
         fmt::format("--seq-len {} is more than the model's {} positions", options.seq_len, config.context);
-    if (!config.rotary) fail_input("{}", fact);
+    if (config.has_learned_positions) fail_input("{}", fact);
     reporter.warn(fact);
   }
   return options;

@@ -5,7 +5,6 @@
 #include "shoal/base/memory.h"
 #include "shoal/base/wording.h"
 #include "shoal/formats/model_weights.h"
-#include "shoal/formats/peft_layout.h"
 #include "shoal/loading/base_fingerprint.h"
 #include "shoal/loading/hub_tensors.h"
 #include "shoal/recipe/config_keys.h"
@@ -58,7 +57,7 @@ class ModelOpener {
     if ((whole == run.model() || whole == run.model_files()) && is_run_folder(run.root))
       source.run = run.root;
     if (tensors != nullptr) {
-      source.weights.tensors = *tensors;
+      source.weights.tensors = with_frozen_tensors(folder, *tensors);
     } else if (wants_weights()) {
       if (!fs::exists(source.config_file)) {
         fail_input("{} is not a model: it has no config.json or adapter_config.json, and is not a run",
@@ -151,7 +150,7 @@ class ModelOpener {
     source.quantized = read_base_quantization(folder);
     source.text_folder = TextFolders(folder).over(source.text_folder);
     if (tensors != nullptr) {
-      source.adapter = make_adapter(config, with_frozen_tables(folder, *tensors), folder.string());
+      source.adapter = make_adapter(config, with_frozen_tensors(folder, *tensors), folder.string());
     } else if (wants_weights()) {
       const Path file = folder / kAdapterWeightsFile;
       const StoredTensors stored = read_safetensors(file);
@@ -196,6 +195,12 @@ class ModelOpener {
 };
 
 }  // namespace
+
+NamedTensors with_frozen_tensors(const Path& folder, NamedTensors trained) {
+  if (path_exists(folder / kFrozenTensorsFile))
+    trained.merge(read_safetensors(folder / kFrozenTensorsFile).tensors);
+  return trained;
+}
 
 ModelSource open_model(const std::string& model, const std::string& base, HubFiles wanted, Reporter& reporter,
                        const std::atomic<bool>* stop) {

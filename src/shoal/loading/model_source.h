@@ -14,6 +14,11 @@
 
 namespace shoal {
 
+// Checkpoints hold only what trains. A run keeps the other tensors that its model must have once, in this
+// file among its model files: an adapter's frozen tables, or the weights that a whole model carries.
+constexpr std::string_view kFrozenTensorsFile = "frozen_tensors.safetensors";
+NamedTensors with_frozen_tensors(const Path& folder, NamedTensors trained);
+
 // A model that others can be pointed to: a Hub repository at a commit, or an absolute path.
 struct ModelReference {
   std::string name;

@@ -2,22 +2,27 @@
 
 #include "shoal/base/json.h"
 #include "shoal/base/json_fields.h"
-#include "shoal/formats/model_weights.h"
-#include "shoal/formats/peft_layout.h"
 #include "shoal/loading/base_fingerprint.h"
 #include "shoal/loading/hub_tensors.h"
 #include "shoal/models/config_spellings.h"
-#include "shoal/models/families.h"
+#include "shoal/models/peft_layout.h"
+#include "shoal/models/weights.h"
 #include "shoal/text/chat/settings.h"
 #include "shoal/text/saved_tokenizer.h"
 
 namespace shoal {
 namespace {
 
-void write_model_config(FileSystem& files, const Path& folder, Json config, DType type) {
-  spell_for_all_versions(config, type);
+void write_model_config(FileSystem& files, const Path& folder, Json config, const ModelConfig& model,
+                        DType type) {
+  spell_for_all_versions(config, model, type);
   chat::drop_local_paths(config);
   write_atomically(files, folder / "config.json", dump_json(config, 2) + "\n");
+}
+
+void write_tensors(FileSystem& files, const Path& file, const NamedTensors& tensors) {
+  write_safetensors(files, file, specs_of(tensors),
+                    [&](const TensorSpec& spec) { return cluster::fetched(tensors.at(spec.name)); });
 }
 
 void copy_model_files(FileSystem& files, const Path& from, const Path& to) {
@@ -25,7 +30,7 @@ void copy_model_files(FileSystem& files, const Path& from, const Path& to) {
   for (const std::string& name : list_folder(from)) {
     if (std::filesystem::is_directory(from / name)) {
       copy_model_files(files, from / name, to / name);
-    } else {
+    } else if (name != kFrozenTensorsFile) {
       write_atomically(files, to / name, read_file(from / name));
     }
   }
@@ -77,20 +82,19 @@ void write_model_files(FileSystem& files, const Path& folder, const ModelDescrip
   if (start.lora) {
     write_atomically(files, folder / kAdapterConfigFile, lora_config_json(*start.lora));
     write_base_quantization(files, folder, start.quantized);
-    write_frozen_tables(files, folder, start.frozen_tables);
   } else {
-    Json config = parse_json(description.config_json, "the config");
-    config["model_type"] = description.config.family;
-    config["architectures"] = Json::array({family_of(description.config).architecture});
-    write_model_config(files, folder, std::move(config), saved_type);
+    write_model_config(files, folder, parse_json(description.config_json, "the config"), description.config,
+                       saved_type);
   }
+  if (const NamedTensors& frozen = start.lora ? start.frozen_tables : start.carried; !frozen.empty())
+    write_tensors(files, folder / kFrozenTensorsFile, frozen);
   write_text_files(files, folder, description);
 }
 
 void write_text_files(FileSystem& files, const Path& folder, const ModelDescription& description) {
   if (!description.codec) return;
   description.codec->save(files, folder);
-  suit_saved_tokenizer(files, folder, description.codec->tokenizer(), description.config.family);
+  suit_saved_tokenizer(files, folder, description.codec->tokenizer(), description.config.model_type);
 }
 
 void follow_base(FileSystem& files, const RunPaths& run, const LoraConfig& lora) {
@@ -108,22 +112,23 @@ Tune tune_of_run(const RunPaths& run, bool may_fetch, Reporter& reporter) try {
   return {.change = 0};
 }
 
-void write_model(FileSystem& files, const Path& folder, const RunPaths& run, std::vector<TensorSpec> specs,
-                 const TensorSource& source, Reporter& reporter) {
+void write_model(FileSystem& files, const Path& folder, const RunPaths& run, const Model& model,
+                 const std::vector<TensorSpec>& specs, const TensorSource& source, Reporter& reporter) {
   copy_model_files(files, run.model_files(), folder);
+  NamedTensors others = with_frozen_tensors(run.model_files(), {});
   if (std::filesystem::exists(folder / kAdapterConfigFile)) {
-    for (TensorSpec& spec : specs) spec.dtype = DType::f32;
-    write_trained_adapter(files, folder, specs, source);
+    for (const TensorSpec& spec : specs)
+      others[spec.name] = source({spec.name, DType::f32, spec.shape}).copied_as(DType::f32);
+    write_tensors(files, folder / kAdapterWeightsFile,
+                  peft_tensors(model, read_lora_config(folder / kAdapterConfigFile), others));
     return;
   }
   const DType narrowest = specs.front().dtype;
   const Rounding rounding = choose_storage(specs, source, tune_of_run(run, narrowest != DType::f32, reporter),
                                            types_from(narrowest));
   const DType type = floating_type_named(rounding.type).value_or(DType::f32);
-  for (TensorSpec& spec : specs) spec.dtype = type;
-  write_model_config(files, folder, read_json_object(folder / "config.json"), type);
-  write_model_weights(files, folder, std::move(specs), source, kMaxShardBytes,
-                      change_metadata(rounding.change));
+  write_model_config(files, folder, read_json_object(folder / "config.json"), model.config(), type);
+  write_stored_weights(files, folder, model, type, source, others, change_metadata(rounding.change));
   reporter.info("Saved in " + rounding.describe());
 }
 

@@ -27,7 +27,7 @@ Tune tune_of_run(const RunPaths& run, bool may_fetch, Reporter& reporter);
 
 // The run's model files, and the weights, which are asked for one at a time. An adapter is saved in f32, and
 // a whole model in the first of the specs' type, f16 and f32 that keeps the tune; the reporter is told which.
-void write_model(FileSystem& files, const Path& folder, const RunPaths& run, std::vector<TensorSpec> specs,
-                 const TensorSource& source, Reporter& reporter);
+void write_model(FileSystem& files, const Path& folder, const RunPaths& run, const Model& model,
+                 const std::vector<TensorSpec>& specs, const TensorSource& source, Reporter& reporter);
 
 }  // namespace shoal

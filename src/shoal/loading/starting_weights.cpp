@@ -1,12 +1,12 @@
 #include "shoal/loading/starting_weights.h"
 
 #include <algorithm>
-#include <cmath>
 
 #include "shoal/backends/cpu/cpu_backend.h"
 #include "shoal/base/wording.h"
 #include "shoal/loading/hub_tensors.h"
 #include "shoal/loading/model_description.h"
+#include "shoal/models/peft_layout.h"
 #include "shoal/models/tables.h"
 #include "shoal/models/weights.h"
 #include "shoal/nn/lora.h"
@@ -100,27 +100,13 @@ LoraConfig continued_lora(const Recipe& recipe, const Model& model, LoraConfig s
   return stored;
 }
 
-LoraConfig new_lora(const Recipe& recipe, const Model& model, Reporter& reporter) {
-  LoraConfig lora{
+LoraConfig new_lora(const Recipe& recipe) {
+  return {
       .rank = recipe.lora,
       .alpha = recipe.lora_alpha.value_or(2 * recipe.lora),
       .rslora = recipe.lora_rslora,
       .targets = recipe.lora_targets.empty() ? std::vector<std::string>{"all-linear"} : recipe.lora_targets,
-      .transposed = model.parameters().linears.front().transposed(),
       .dora = recipe.dora};
-  lora.targets = spelt_out_targets(model.parameters(), lora);
-  if (model.config().layers_with_experts() == 0) return lora;
-  // PEFT joins each expert's gate and up into one adapter of twice the rank, for which rsLoRA's scale would
-  // be wrong. The same scale as a plain alpha survives that.
-  if (lora.rslora) lora.alpha *= std::sqrt(lora.rank);
-  lora.rslora = false;
-  const nn::GatedConfig& expert = model.config().mixture.expert;
-  if (std::ranges::count(lora.targets, expert.gate_name) !=
-      std::ranges::count(lora.targets, expert.up_name)) {
-    reporter.warn(fmt::format("PEFT loads adapters on experts only if they cover both {} and {}",
-                              expert.gate_name, expert.up_name));
-  }
-  return lora;
 }
 
 HostTensor as_computed_with(const Parameter& parameter, const HostTensor& weight,
@@ -199,22 +185,25 @@ StartingWeights starting_weights(const Recipe& recipe, const Model& model, const
   if (!is_resume && !recipe.init_from.empty()) {
     const ModelSource donor = open_model(recipe.init_from, "", HubFiles::weights, reporter, stop);
     start.base = borrowed_weights(recipe, model, donor, reporter);
+    start.carried = carried_weights(model, donor.weights);
   } else if (is_resume || !recipe.from_scratch) {
     start.base = !is_resume && borrows ? borrowed_weights(recipe, model, source, reporter)
                                        : stored_base(model, source);
+    start.carried = carried_weights(model, source.weights);
     if (source.adapter) start.adapter = canonical_adapter(model, *source.adapter);
   }
   if (recipe.lora == 0) return start;
 
   if (!start.adapter) {
-    start.lora = new_lora(recipe, model, reporter);
+    start.lora = new_lora(recipe);
   } else {
     start.lora =
         is_resume ? start.adapter->config : continued_lora(recipe, model, start.adapter->config, reporter);
   }
   start.lora->base = source.base.name;
   start.lora->revision = source.base.commit;
-  start.outline = start.adapter ? outline_of(*start.adapter) : outline_of(model.parameters(), *start.lora);
+  start.outline =
+      start.adapter ? outline_of(*start.adapter) : settle_new_adapter(model, *start.lora, reporter);
   return start;
 }
 

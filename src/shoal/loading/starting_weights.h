@@ -21,6 +21,7 @@ struct StartingWeights {
   RowStarts row_starts;            // for the embedding and the head, if every weight trains
   NamedTensors token_values;   // under LoRA, by parameter: what the tokens to be learnt change at the start
   NamedTensors frozen_tables;  // under LoRA, by PEFT's names: those that the adapter must bring
+  NamedTensors carried;        // see carried_weights
 };
 
 // Throws InputError if the recipe would train quantised weights.

@@ -22,7 +22,7 @@ std::vector<ops::ActivationPolicy*> modules_named(ActivationPlan& plan, const st
   }
   if (named.empty()) {
     fail_input("{}: '{}' names no module; they are like {}, {} and {}", flag, pattern, example.path,
-               example.attention.path, example.feed_forward.path);
+               example.branches.front().path(), example.branches.back().path());
   }
   return named;
 }
@@ -32,8 +32,8 @@ std::vector<ops::ActivationPolicy*> modules_named(ActivationPlan& plan, const st
 ActivationPlan plan_activations(const Model& model, const ActivationRules& rules) {
   ActivationPlan plan;
   for (const Block& block : model.blocks()) {
-    for (const std::string& path : {block.path, block.attention.path, block.feed_forward.path})
-      plan[path] = {};
+    plan[block.path] = {};
+    for (const Branch& branch : block.branches) plan[branch.path()] = {};
   }
   const Block& example = model.blocks().front();
   for (const std::string& rule : rules.recompute) {
@@ -51,7 +51,8 @@ ActivationPlan plan_activations(const Model& model, const ActivationRules& rules
   }
   for (const Block& block : model.blocks()) {
     ops::ActivationPolicy& whole = plan[block.path];
-    for (ops::ActivationPolicy* layer : {&plan[block.attention.path], &plan[block.feed_forward.path]}) {
+    for (const Branch& branch : block.branches) {
+      ops::ActivationPolicy* layer = &plan[branch.path()];
       if (whole.keep != ops::Keep::all) {
         whole.offload = whole.offload || layer->offload;
         *layer = {};

@@ -1,20 +1,45 @@
-// What a config.json says about a model, in one form for every family.
+// What the rest of shoal may know of a model without building it. Its structure is its family's own.
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "shoal/base/json_fwd.h"
-#include "shoal/nn/attention.h"
-#include "shoal/nn/feed_forward.h"
+#include "shoal/nn/parameters.h"
 
 namespace shoal {
 
-struct LayerConfig {
-  int64_t window = 0;  // 0 for full attention
-  float attention_scale = 1;
-  bool has_experts = false;
+class Family;
+
+// What every family reads from its config.
+struct ModelSizes {
+  int64_t vocabulary = 0;
+  int64_t width = 0;
+  int64_t context = 0;
+  bool tied = false;
+  bool has_learned_positions = false;  // so nothing can be longer than the context
+  double balance_coefficient = 0;
+};
+
+// Of the matrices alone, so a little under the count of parameters.
+struct WeightCounts {
+  int64_t all = 0;
+  int64_t experts = 0;
+  int64_t active = 0;   // that a token is multiplied by
+  int64_t largest = 0;  // in one tensor
+
+  void operator+=(const WeightCounts& other);
+};
+
+// What a block's layers have declared.
+struct BlockOutline {
+  AttentionSite attention;
+  std::string router;  // its path; empty without experts
+  WeightCounts weights;
+
+  bool has_experts() const { return !router.empty(); }
 };
 
 // The embedding and head in a model's weights files.
@@ -23,35 +48,29 @@ struct StoredTables {
   bool tied = false;
 };
 
-struct ModelConfig {
-  std::string family;  // the model_type
-  int64_t vocabulary = 0;
-  int64_t width = 0;
-  int64_t context = 0;
-  int64_t heads = 0;
-  int64_t kv_heads = 0;
-  int64_t head_dim = 0;
-  std::vector<LayerConfig> layers;
-  float norm_epsilon = 0;
-  float init_stddev = 0;
-  bool tied = false;
-  bool qkv_bias = false;
-  bool output_bias = false;
-  bool qk_norm = false;
-  std::optional<nn::RotaryConfig> rotary;  // without it positions are learned, and end at `context`
-  nn::GatedConfig feed_forward;
-  nn::MixtureConfig mixture;
-  std::string mixture_name = "mlp";
-  double balance_coefficient = 0;
-
+struct ModelConfig : ModelSizes {
+  std::string model_type;
+  std::shared_ptr<const Family> family;
+  std::vector<BlockOutline> layers;
+  // Of each layer that has experts; 0 if none has.
+  int64_t experts = 0;
+  int64_t top_k = 0;
   std::optional<StoredTables> stored_tables;  // where an adapter or added tokens have changed them
 
   StoredTables tables_as_stored() const { return stored_tables.value_or(StoredTables{vocabulary, tied}); }
   int64_t layers_with_experts() const;
+  // The fewest of any layer, which is what limits tensor parallelism.
+  int64_t heads() const;
+  int64_t kv_heads() const;
+  // Of the blocks, the tokens' embedding and the head.
+  WeightCounts weights() const;
 };
 
 // Absent keys take transformers' defaults. Throws InputError, starting with `where`, for an unknown
 // architecture, an unsupported option that would change the result, or sizes that do not fit together.
 ModelConfig parse_model_config(const Json& config, const std::string& where);
+
+// The keys that the config's family looks for, as JsonFields lists them. Nothing if the config is refused.
+std::optional<std::vector<std::string>> keys_read_from(const Json& config);
 
 }  // namespace shoal

@@ -1,6 +1,7 @@
 #include "shoal/models/config_spellings.h"
 
 #include "shoal/base/json.h"
+#include "shoal/models/families.h"
 
 namespace shoal {
 namespace {
@@ -16,6 +17,8 @@ Json rope_in_force(const Json& config) {
   return rope;
 }
 
+}  // namespace
+
 void spell_rope_as_before(Json& config, Json rope) {
   if (rope.contains("rope_theta")) config["rope_theta"] = rope["rope_theta"];
   rope.erase("rope_theta");
@@ -23,13 +26,15 @@ void spell_rope_as_before(Json& config, Json rope) {
   config["rope_scaling"] = is_plain ? Json() : rope;
 }
 
-}  // namespace
+Json& text_config_of(Json& config) { return config.contains("text_config") ? config["text_config"] : config; }
 
 void change_config(Json& config, const Json& changes) {
-  if (changes.contains("rope_parameters")) {
+  const Json::json_pointer by_layer("/rope_parameters/full_attention");
+  const bool has_one_rope = !config.contains(by_layer) && !changes.contains(by_layer);
+  if (has_one_rope && changes.contains("rope_parameters")) {
     config["rope_parameters"] = rope_in_force(config);
     config.erase("rope_scaling");
-  } else if (config.contains("rope_parameters") &&
+  } else if (has_one_rope && config.contains("rope_parameters") &&
              (changes.contains("rope_theta") || changes.contains("rope_scaling"))) {
     spell_rope_as_before(config, rope_in_force(config));
     config.erase("rope_parameters");
@@ -41,17 +46,25 @@ void change_config(Json& config, const Json& changes) {
   config.update(changes, true);
 }
 
-void spell_for_all_versions(Json& config, DType type) {
-  for (const char* key : {"dtype", "torch_dtype"}) config[key] = torch_name_of(type);
-  if (config.value("rope_parameters", Json()).is_object()) {
-    Json rope = rope_in_force(config);
-    spell_rope_as_before(config, rope);
-    config["rope_parameters"] = std::move(rope);
-  }
-  // transformers 4 knows only the first of these for Qwen3-MoE, and only the second for Mixtral.
+void spell_rope_both_ways(Json& config) {
+  if (!config.value("rope_parameters", Json()).is_object()) return;
+  Json rope = rope_in_force(config);
+  spell_rope_as_before(config, rope);
+  config["rope_parameters"] = std::move(rope);
+}
+
+void spell_expert_count(Json& config, const char* key) {
   const Json experts = config.value("num_experts", config.value("num_local_experts", Json()));
-  if (!experts.is_null())
-    config[config["model_type"] == "mixtral" ? "num_local_experts" : "num_experts"] = experts;
+  if (!experts.is_null()) config[key] = experts;
+}
+
+void spell_for_all_versions(Json& json, const ModelConfig& config, DType type) {
+  for (const char* key : {"dtype", "torch_dtype"})
+    json[key] = text_config_of(json)[key] = torch_name_of(type);
+  json["model_type"] = config.model_type;
+  json["architectures"] = {
+      std::ranges::find(kFamilies, config.model_type, &FamilyEntry::model_type)->architecture};
+  config.family->spell_for_transformers_4(json);
 }
 
 }  // namespace shoal

@@ -1,28 +1,26 @@
 // Mistral is Llama with a sliding window. Mixtral also has experts in every layer.
 #include "shoal/models/families.h"
+#include "shoal/models/llama.h"
 
 namespace shoal {
 
-ModelConfig mistral_config(const JsonFields& fields) {
-  ModelConfig config = read_llama_like(fields, {.context = 131072, .kv_heads = 8});
-  read_windows(fields, read_window_size(fields, 4096), 0, config);
-  return config;
+std::unique_ptr<Family> read_mistral(const JsonFields& fields) {
+  auto model = std::make_unique<Llama>(fields, LlamaDefaults{.context = 131072, .kv_heads = 8});
+  model->read_layer_types(fields, Llama::read_window(fields, 4096), [](int64_t) { return true; });
+  return model;
 }
 
-ModelConfig mixtral_config(const JsonFields& fields) {
-  ModelConfig config =
-      read_llama_like(fields, {.context = 131072, .kv_heads = 8, .norm_epsilon = 1e-5, .rope_theta = 1e6});
-  read_mixture(fields, 8, 2, config);
-  config.mixture_name = "block_sparse_moe";
-  config.mixture.renormalize = true;
-  config.mixture.expert.gate_name = "w1";
-  config.mixture.expert.down_name = "w2";
-  config.mixture.expert.up_name = "w3";
-  for (LayerConfig& layer : config.layers) {
-    layer.window = read_window_size(fields, 0);
-    layer.has_experts = true;
-  }
-  return config;
+std::unique_ptr<Family> read_mixtral(const JsonFields& fields) {
+  auto model = std::make_unique<Llama>(
+      fields, LlamaDefaults{.context = 131072, .kv_heads = 8, .norm_epsilon = 1e-5, .rope_theta = 1e6});
+  model->read_mixture(fields, 8, 2);
+  model->mixture_name = "block_sparse_moe";
+  model->names.in_modules = {{".block_sparse_moe.", ".mlp."}};
+  model->mixture.expert.gate_name = "w1";
+  model->mixture.expert.down_name = "w2";
+  model->mixture.expert.up_name = "w3";
+  for (Llama::LayerSettings& layer : model->layers) layer.attention.window = Llama::read_window(fields, 0);
+  return model;
 }
 
 }  // namespace shoal

@@ -4,35 +4,46 @@
 #include <functional>
 
 #include "shoal/models/config.h"
+#include "shoal/nn/layers.h"
 
 namespace shoal {
 
-// x += layer(norm(x)). Its path is the layer's.
+constexpr const char* kHeadPath = "lm_head";
+
+// x += norm_after(layer(norm(x))). Either norm may be absent.
 struct Branch {
-  std::string path;
-  Layer norm, layer;
+  // The paths of what `layer` is made of, which tensor parallelism splits together. The first is the
+  // branch's.
+  std::vector<std::string> modules;
+  Layer norm, layer, norm_after;
   nn::Residual add;
+
+  const std::string& path() const { return modules.front(); }
 };
 
+// It has one attention layer, and at most one mixture.
 struct Block {
   std::string path;
-  Branch attention, feed_forward;
+  std::vector<Branch> branches;
+
+  // The one whose layer has that parameter or module; null if none has.
+  const Branch* branch_with(const std::string& name) const;
 };
 
-struct BlockParts {
-  Layer attention_norm, attention, feed_forward_norm, feed_forward;
-};
-
-// x += attention(norm(x)); x += feed_forward(norm(x)).
-Block pre_norm_block(const Scope& scope, BlockParts parts);
-
-// What a family builds.
+// What a family builds. The tokens' embedding must be the first table that it declares, and the head the
+// last.
 struct Network {
-  std::function<Var(Pass&)> embed;
+  Layer embed;  // from token ids
   std::vector<Block> blocks;
   Layer final_norm;
-  const Parameter* token_table = nullptr;
+  nn::Head head;
 };
+
+// With the embedding's table if it is tied.
+nn::Head make_head(const ModelSizes& tables, ParameterSet& parameters, float init_stddev);
+
+// Whether the name goes on from the path.
+bool lies_under(const std::string& name, const std::string& path);
 
 // Building one only declares its parameters; models/weights.h gives them values.
 class Model {
@@ -44,13 +55,13 @@ class Model {
   const ModelConfig& config() const { return config_; }
   ParameterSet& parameters() { return parameters_; }
   const ParameterSet& parameters() const { return parameters_; }
-  const Parameter& token_table() const { return *network_.token_table; }
+  const Parameter& token_table() const { return *parameters_.tables.front().weight; }
 
-  const Parameter& head() const { return head_.table(); }
+  const Parameter& head() const { return network_.head.table(); }
   const std::vector<Block>& blocks() const { return network_.blocks; }
 
   // The parts, any of which runs alone. Each takes or gives the residual stream, f32 [T, width].
-  Var embed(Pass& pass) const { return network_.embed(pass); }
+  Var embed(Pass& pass) const { return network_.embed(pass, {pass.batch.tokens}); }
   Var run_blocks(Pass& pass, Var stream, int64_t first, int64_t end) const;
   Var final_norm(Pass& pass, const Var& stream) const { return network_.final_norm(pass, stream); }
   // Against pass.batch.targets; see ops::head_loss.
@@ -58,7 +69,7 @@ class Model {
   // The same from the normed stream, where the group's members share the vocabulary.
   ops::TokenScores head_loss(Pass& pass, const Var& normed, const Tensor& target_weight,
                              const Group& group) const {
-    return head_.loss(pass, normed, target_weight, group);
+    return network_.head.loss(pass, normed, target_weight, group);
   }
   // f32 [rows, vocabulary], for the rows listed (i32) or else for all.
   Tensor logits(Pass& pass, const Var& stream, const Tensor& rows = {}) const;
@@ -70,7 +81,6 @@ class Model {
   ModelConfig config_;
   ParameterSet parameters_;
   Network network_;
-  nn::Head head_;
 };
 
 }  // namespace shoal

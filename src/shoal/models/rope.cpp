@@ -1,9 +1,8 @@
-// The rotary frequencies that a config asks for.
+#include "shoal/models/rope.h"
+
 #include <algorithm>
 #include <cmath>
 #include <numbers>
-
-#include "shoal/models/families.h"
 
 namespace shoal {
 namespace {
@@ -29,9 +28,8 @@ void scale_as_llama3(const JsonFields& rope, double original_context, nn::Rotary
 }
 
 // The same idea, but blended by index, and with the attention logits sharpened to match.
-void scale_as_yarn(const JsonFields& rope, double original_context, double context, double theta,
+void scale_as_yarn(const JsonFields& rope, double original_context, double factor, double theta,
                    nn::RotaryConfig& rotary) {
-  const double factor = rope.positive("factor", context / original_context);
   const auto pairs = static_cast<double>(rotary.frequencies.size());
   const auto index_with_turns = [&](const char* key, double fallback) {
     const double turns = rope.is_set(key) ? rope.positive(key) : fallback;
@@ -59,8 +57,8 @@ void scale_as_yarn(const JsonFields& rope, double original_context, double conte
 
 }  // namespace
 
-nn::RotaryConfig read_rotary(const JsonFields& fields, const ModelConfig& config, double default_theta) {
-  const JsonFields rope = fields.object(fields.is_set("rope_scaling") ? "rope_scaling" : "rope_parameters");
+Rope read_rope(const JsonFields& fields, const JsonFields& rope, double default_theta, int64_t head_dim,
+               int64_t context) {
   for (const JsonFields* holder : {&fields, &rope}) {
     if (holder->number("partial_rotary_factor", 1) != 1)
       holder->refuse("partial_rotary_factor", "only 1 is supported");
@@ -69,29 +67,61 @@ nn::RotaryConfig read_rotary(const JsonFields& fields, const ModelConfig& config
     if (rope.has(key)) rope.refuse(key, "only one rotary embedding for all layers is supported");
   }
 
-  const double theta = rope.positive("rope_theta", fields.positive("rope_theta", default_theta));
+  const double theta = rope.positive("rope_theta", default_theta);
   nn::RotaryConfig rotary;
-  for (int64_t i = 0; i < config.head_dim; i += 2) {
+  for (int64_t i = 0; i < head_dim; i += 2) {
     // In f32, as the models were trained: far positions magnify the last bit.
-    const float exponent = static_cast<float>(i) / static_cast<float>(config.head_dim);
+    const float exponent = static_cast<float>(i) / static_cast<float>(head_dim);
     rotary.frequencies.push_back(1 / std::pow(static_cast<float>(theta), exponent));
   }
 
   const std::string kind_key = rope.has("rope_type") ? "rope_type" : "type";
   const std::string kind = rope.text(kind_key, "default");
-  const auto context = static_cast<double>(config.context);
   const std::string original_key = "original_max_position_embeddings";
-  const double original_context = fields.positive(original_key, rope.positive(original_key, context));
+  const double original = fields.positive(original_key, rope.positive(original_key, context));
+  Rope result{.kind = kind, .theta = theta, .original_context = original, .is_tuned = kind == "llama3"};
   if (kind == "linear") {
-    for (float& frequency : rotary.frequencies) frequency = blend(frequency, rope.positive("factor"), 1);
+    result.factor = rope.positive("factor");
+    for (float& frequency : rotary.frequencies) frequency = blend(frequency, result.factor, 1);
   } else if (kind == "llama3") {
-    scale_as_llama3(rope, original_context, rotary);
+    scale_as_llama3(rope, original, rotary);
   } else if (kind == "yarn") {
-    scale_as_yarn(rope, original_context, context, theta, rotary);
+    result.factor = rope.positive("factor", static_cast<double>(context) / original);
+    scale_as_yarn(rope, original, result.factor, theta, rotary);
+    const auto is_usual = [&](const char* key, double usual) {
+      return !rope.is_set(key) || rope.number(key) == usual;
+    };
+    result.is_tuned = !is_usual("beta_fast", 32) || !is_usual("beta_slow", 1) || !rope.flag("truncate", true);
   } else if (kind != "default") {
     rope.refuse(kind_key, "the supported kinds are default, linear, llama3 and yarn");
   }
-  return rotary;
+  result.rotary = std::make_shared<const nn::RotaryConfig>(std::move(rotary));
+  return result;
+}
+
+std::string Rope::description() const {
+  return kind + " rope scaling" +
+         (kind == "yarn" && is_tuned ? " with beta_fast, beta_slow or truncate" : "");
+}
+
+void Rope::describe(GgufForm& form) const {
+  const auto pairs = std::ssize(rotary->frequencies);
+  form.settings.insert({{"rope.dimension_count", 2 * pairs}, {"rope.freq_base", theta}});
+  double implied_scale = 1;
+  if (is_tuned) {
+    for (int64_t i = 0; i < pairs; ++i) {
+      const double unscaled = std::pow(theta, -static_cast<double>(i) / static_cast<double>(pairs));
+      form.frequency_divisors.push_back(static_cast<float>(unscaled / rotary->frequencies[i]));
+    }
+  } else if (kind != "default") {
+    form.settings.insert({{"rope.scaling.type", kind}, {"rope.scaling.factor", factor}});
+  }
+  if (kind == "yarn" && !is_tuned) {
+    form.settings["rope.scaling.original_context_length"] = int64_t{std::llround(original_context)};
+    implied_scale += 0.1 * std::log(std::max(factor, 1.0));
+  }
+  if (static_cast<float>(implied_scale) != rotary->scale)
+    form.settings["rope.scaling.attn_factor"] = rotary->scale / implied_scale;
 }
 
 }  // namespace shoal

@@ -6,6 +6,7 @@
 #include "shoal/base/error.h"
 #include "shoal/base/json.h"
 #include "shoal/formats/safetensors.h"
+#include "shoal/models/config_spellings.h"
 #include "shoal/tensor/host_matrix.h"
 
 namespace shoal {
@@ -27,10 +28,10 @@ struct TableChanges {
       if (path != kHeadPath && !is_token_embedding(path)) continue;
       AdapterLayer& table = path == kHeadPath ? head : embedding;
       table = layer;
-      table.tokens = adapter.config.tokens_of(path);
+      table.tokens = adapter.config.tokens_of(path, path != kHeadPath);
     }
     const bool saves_head = adapter.saved.contains(kHeadWeight);
-    const std::vector<int32_t> of_head = adapter.config.tokens_of(kHeadPath);
+    const std::vector<int32_t> of_head = adapter.config.tokens_of(kHeadPath, false);
     share_table = adapter.config.ensures_tying && saves_embedding;
     share_pair = adapter.config.ensures_tying && is_given(embedding.a);
     share_rows = is_given(embedding.rows) && !saves_head && (of_head.empty() || of_head == embedding.tokens);
@@ -46,8 +47,8 @@ struct TableChanges {
 void change_tables(StoredTables wanted, Json& json, ModelConfig& config) {
   if (wanted.vocabulary == config.vocabulary && wanted.tied == config.tied) return;
   config.stored_tables = config.tables_as_stored();
-  json["vocab_size"] = config.vocabulary = wanted.vocabulary;
-  json["tie_word_embeddings"] = config.tied = wanted.tied;
+  text_config_of(json)["vocab_size"] = config.vocabulary = wanted.vocabulary;
+  json["tie_word_embeddings"] = text_config_of(json)["tie_word_embeddings"] = config.tied = wanted.tied;
 }
 
 HostTensor resized_table(const HostTensor& table, int64_t rows) {
@@ -119,6 +120,10 @@ bool have_equal_values(const HostTensor& one, const HostTensor& other) {
 
 }  // namespace
 
+bool is_token_embedding(std::string_view path) {
+  return has_ending(path, "embed_tokens") || has_ending(path, "wte");
+}
+
 int64_t vocabulary_under(const Adapter& adapter, int64_t of_base) {
   for (const NamedTensors* weights : {&adapter.saved, &adapter.frozen}) {
     for (const auto& [name, weight] : *weights) {
@@ -167,8 +172,13 @@ void settle_adapter_tables(const Model& model, Adapter& adapter) {
   const bool is_tied = model.config().tables_as_stored().tied;
   adapter.config.ensures_tying = adapter.config.ensures_tying && is_tied;
   for (const LinearSite& table : model.parameters().tables) {
-    if (std::vector<int32_t> tokens = adapter.config.tokens_of(table.path); !tokens.empty())
+    if (std::vector<int32_t> tokens = adapter.config.tokens_of(table.path, is_token_embedding(table.path));
+        !tokens.empty())
       adapter.layers[table.path].tokens = std::move(tokens);
+  }
+  for (const auto& [name, weight] : adapter.frozen) {
+    if (name != kHeadWeight && !is_embedding_weight(name))
+      fail_input("{}: {} is not a LoRA matrix, an embedding or one of modules_to_save", adapter.origin, name);
   }
   grow_adapter_tables(model, adapter);
   if (is_tied) tie_adapter_tables(model, adapter);

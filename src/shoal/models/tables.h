@@ -6,6 +6,9 @@
 
 namespace shoal {
 
+// Under any family's name for it, so that an adapter can be read before its model.
+bool is_token_embedding(std::string_view path);
+
 // The rows of the tables that the adapter holds, or else the base's with the trainable tokens that follow on
 // from it.
 int64_t vocabulary_under(const Adapter& adapter, int64_t of_base);

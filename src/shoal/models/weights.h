@@ -1,7 +1,6 @@
-// Matching stored tensors to a model's parameters.
+// Between a model's parameters and the tensors in its files.
 #pragma once
 
-#include "shoal/formats/peft.h"
 #include "shoal/formats/safetensors.h"
 #include "shoal/models/model.h"
 
@@ -17,7 +16,13 @@ NamedTensors canonical_weights(const Model& model, const StoredTensors& stored, 
 // Throws InputError unless the tensors are exactly the model's parameters, in their stored shapes.
 void check_weights(const Model& model, const NamedTensors& weights, const std::string& where);
 
-// The same renaming for an adapter, which is then checked against its own config and the model.
-Adapter canonical_adapter(const Model& model, const Adapter& stored);
+// Those of the other models in a checkpoint, such as a vision tower, under their stored names.
+NamedTensors carried_weights(const Model& model, const StoredTensors& stored);
+
+// As write_model_weights, in the names and layout that the family is published in. `source` is asked for each
+// parameter once; `carried` keep their own types.
+void write_stored_weights(FileSystem& files, const Path& folder, const Model& model, DType type,
+                          const TensorSource& source, const NamedTensors& carried,
+                          const TensorMetadata& metadata);
 
 }  // namespace shoal

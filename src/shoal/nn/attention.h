@@ -1,6 +1,7 @@
 // Position encoding and attention, the same in training, prefill and decoding.
 #pragma once
 
+#include "shoal/nn/parameters.h"
 #include "shoal/nn/pass.h"
 
 namespace shoal::nn {
@@ -10,11 +11,30 @@ struct RotaryConfig {
   float scale = 1;
 };
 
-// All layers of a model must use one config, since the pass keeps the table made from it.
-Var rotate(Pass& pass, const RotaryConfig& config, const Var& x);
+struct AttentionConfig {
+  int64_t heads = 0;
+  int64_t kv_heads = 0;
+  int64_t head_dim = 0;
+  float scale = 1;
+  int64_t window = 0;
+  // Null for none. Layers that share one share the table that a pass makes from it.
+  std::shared_ptr<const RotaryConfig> rotary;
+};
 
-// Over the pass's cache if it has one, otherwise over the batch's own segments. See ParallelHooks::attend.
-Var attend(Pass& pass, int64_t layer, const op::AttentionSpec& spec, const Var& q, const Var& k,
-           const Var& v);
+// What lies between an attention layer's projections. Constructing one declares its heads and its state.
+class Attention {
+ public:
+  Attention(const Scope& scope, const AttentionConfig& config);
+
+  // Over the pass's cache if it has one, otherwise over the batch's own segments.
+  Var operator()(Pass& pass, Var q, Var k, const Var& v) const;
+
+ private:
+  Var rotated(Pass& pass, const Var& x) const;
+
+  int64_t layer_;
+  op::AttentionSpec spec_;
+  std::shared_ptr<const RotaryConfig> rotary_;
+};
 
 }  // namespace shoal::nn

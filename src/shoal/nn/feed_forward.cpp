@@ -1,26 +1,23 @@
 #include "shoal/nn/feed_forward.h"
 
+#include <algorithm>
+
 #include "shoal/ops/basic.h"
 
 namespace shoal::nn {
-namespace {
 
-std::vector<Scope> numbered_scopes(const Scope& scope, int64_t count) {
-  std::vector<Scope> scopes;
-  scopes.reserve(count);
-  for (int64_t index = 0; index < count; ++index) scopes.push_back(scope / index);
-  return scopes;
-}
-
-}  // namespace
-
-GatedFeedForward::GatedFeedForward(const std::vector<Scope>& scopes, const GatedConfig& config)
+GatedFeedForward::GatedFeedForward(const Scope& scope, const GatedConfig& config, int64_t experts)
     : function_(config.function) {
-  const LinearOptions options{.bias = config.bias};
-  for (const Scope& scope : scopes) {
-    gate_.emplace_back(scope / config.gate_name, config.width, config.inner, options);
-    up_.emplace_back(scope / config.up_name, config.width, config.inner, options);
-    down_.emplace_back(scope / config.down_name, config.inner, config.width, options);
+  scope.declare_constant("activation", {static_cast<float>(config.function)});
+  const int64_t fused = config.up_name.empty() ? 2 : 1;
+  for (int64_t expert = experts > 0 ? 0 : -1; expert < experts; ++expert) {
+    const Scope own = expert < 0 ? scope : scope / expert;
+    LinearOptions options{
+        .split = {Divides::inner_width, false, fused}, .bias = config.bias, .expert = expert};
+    gate_.emplace_back(own / config.gate_name, config.width, fused * config.inner, options);
+    if (fused == 1) up_.emplace_back(own / config.up_name, config.width, config.inner, options);
+    options.split = {Divides::inner_width, true};
+    down_.emplace_back(own / config.down_name, config.inner, config.width, options);
   }
 }
 
@@ -29,21 +26,30 @@ Var GatedFeedForward::grouped(Pass& pass, const Var& x, const ops::RowAssignment
   const auto apply = [&](std::span<const Linear> layers, const Var& input) {
     return Linear::grouped(pass, layers.subspan(networks.first, networks.count), input, rows);
   };
-  const Var gate = apply(gate_, x);
-  const Var up = apply(up_, x);
-  return apply(down_, ops::activation(pass.tape, function_, gate, up));
+  const std::vector<Var> parts = up_.empty() ? ops::split_columns(pass.tape, apply(gate_, x), 2)
+                                             : std::vector{apply(gate_, x), apply(up_, x)};
+  return apply(down_, ops::activation(pass.tape, function_, parts[0], parts[1]));
 }
 
 MixtureOfExperts::MixtureOfExperts(const Scope& scope, const MixtureConfig& config)
-    : router_(scope / "gate", config.expert.width, config.experts, {.is_router = true}),
-      experts_(numbered_scopes(scope / "experts", config.experts), config.expert),
+    : router_(scope / config.router_name, config.expert.width, config.experts, {.is_router = true}),
+      experts_(scope / config.experts_name, config.expert, config.experts),
       top_k_(config.top_k),
-      renormalize_(config.renormalize) {}
+      renormalize_(config.renormalize) {
+  scope.declare_constant("routing", {static_cast<float>(top_k_), renormalize_ ? 1.F : 0.F});
+  const auto sites = [](const std::vector<Linear>& layers) {
+    std::vector<const LinearSite*> result(layers.size());
+    std::ranges::transform(layers, result.begin(), [](const Linear& layer) { return &layer.site(); });
+    return result;
+  };
+  scope.set().mixtures.push_back({(scope / config.experts_name).path(), &router_.site(), top_k_,
+                                  sites(experts_.gate_), sites(experts_.up_), sites(experts_.down_)});
+}
 
 Var MixtureOfExperts::operator()(Pass& pass, const Var& x) const {
   Tape& tape = pass.tape;
   const Var logits = router_(pass, x);
-  pass.offer(router_.path(), logits);
+  pass.offer(router_.site().path, logits);
   const ops::Routed routed = pass.hooks->route(pass, logits, top_k_, renormalize_);
   if (routed.statistics) pass.router_statistics.push_back(routed.statistics);
 

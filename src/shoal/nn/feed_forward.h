@@ -6,31 +6,35 @@
 namespace shoal::nn {
 
 struct GatedConfig {
+  // Without a name for `up`, the gate's layer is fused: the second half of its outputs is up's.
+  std::string gate_name, up_name, down_name;
   int64_t width = 0;
   int64_t inner = 0;
   op::Nonlinearity function = op::Nonlinearity::silu;
   bool bias = false;
-  std::string gate_name = "gate_proj";
-  std::string up_name = "up_proj";
-  std::string down_name = "down_proj";
 };
 
 // down(f(gate(x)) * up(x)), for one network or for several that each take a run of the rows.
 class GatedFeedForward {
  public:
-  GatedFeedForward(const std::vector<Scope>& scopes, const GatedConfig& config);
+  // Experts are numbered below the scope.
+  GatedFeedForward(const Scope& scope, const GatedConfig& config, int64_t experts = 0);
 
   Var operator()(Pass& pass, const Var& x) const {
     return grouped(pass, x, {.adapters = pass.batch.adapters}, {0, 1});
   }
-  Var grouped(Pass& pass, const Var& x, const ops::RowAssignment& rows, Range networks) const;
 
  private:
+  friend class MixtureOfExperts;
+
+  Var grouped(Pass& pass, const Var& x, const ops::RowAssignment& rows, Range networks) const;
+
   std::vector<Linear> gate_, up_, down_;
   op::Nonlinearity function_;
 };
 
 struct MixtureConfig {
+  std::string router_name, experts_name;
   int64_t experts = 0;
   int64_t top_k = 0;
   bool renormalize = false;

@@ -148,7 +148,8 @@ Linear::Linear(const Scope& scope, int64_t inputs, int64_t outputs, LinearOption
   Parameter& weight = options.transposed ? scope.matrix(inputs, outputs, transposed)
                                          : scope.matrix(outputs, inputs, options.is_router ? exact : matrix);
   Parameter* bias = options.bias ? &scope.vector("bias", outputs, 0) : nullptr;
-  site_ = &scope.set().linears.emplace_back(LinearSite{scope.path(), &weight, bias});
+  site_ = &scope.set().linears.emplace_back(
+      LinearSite{scope.path(), &weight, bias, options.split, options.expert});
 }
 
 Var Linear::operator()(Pass& pass, const Var& x) const {
@@ -167,20 +168,43 @@ Var Linear::grouped(Pass& pass, std::span<const Linear> layers, const Var& x,
 }
 
 Norm::Norm(const Scope& scope, Kind kind, int64_t width, float epsilon)
-    : weight_(&scope.vector("weight", width, 1)),
+    : weight_(&scope.vector("weight", width, kind == Kind::rms_around_one ? 0 : 1)),
       bias_(kind == Kind::layer ? &scope.vector("bias", width, 0) : nullptr),
-      epsilon_(epsilon) {}
-
-Var Norm::operator()(Pass& pass, const Var& x) const {
-  return ops::norm(pass.tape, x, {weight_->var, var_of(bias_), epsilon_, bias_ != nullptr}, pass.precision);
+      epsilon_(epsilon),
+      kind_(kind) {
+  scope.declare_constant("norm epsilon", {epsilon});
 }
 
-Residual::Residual(const Scope& scope) : site_(checksum(scope.path())) {}
+Var Norm::operator()(Pass& pass, const Var& x) const {
+  Var weight = weight_->var;
+  if (kind_ == Kind::rms_around_one) {
+    Backend& backend = pass.tape.backend();
+    const Tensor ones = backend.empty_like(weight.value);
+    backend.run(op::Fill{.mean = 1, .y = ones});
+    weight.value = backend.empty_like(ones);
+    backend.run(op::Add{weight_->var.value, ones, weight.value});
+  }
+  return ops::norm(pass.tape, x, {weight, var_of(bias_), epsilon_, kind_ == Kind::layer}, pass.precision);
+}
+
+Layer scaled(const Scope& scope, Layer layer, float factor) {
+  if (factor == 1) return layer;
+  scope.declare_constant("multipliers", {factor});
+  return [layer = std::move(layer), factor](Pass& pass, const Var& x) {
+    return ops::add_scaled(pass.tape, {}, layer(pass, x), factor, {});
+  };
+}
+
+Residual::Residual(const Scope& scope, float scale) : site_(checksum(scope.path())), scale_(scale) {
+  scope.declare_constant("multipliers", {scale});
+}
 
 Var Residual::operator()(Pass& pass, const Var& stream, const Var& branch) const {
-  if (pass.dropout == 0) return ops::add(pass.tape, stream, branch);
-  return ops::add(pass.tape, stream,
-                  ops::dropout(pass.tape, branch, pass.batch.token_keys, site_, pass.dropout));
+  const Var kept = pass.dropout == 0
+                       ? branch
+                       : ops::dropout(pass.tape, branch, pass.batch.token_keys, site_, pass.dropout);
+  return scale_ == 1 ? ops::add(pass.tape, stream, kept)
+                     : ops::add_scaled(pass.tape, stream, kept, scale_, {});
 }
 
 }  // namespace shoal::nn

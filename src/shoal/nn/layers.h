@@ -38,9 +38,11 @@ class Head {
 };
 
 struct LinearOptions {
+  Split split;
   bool bias = false;
   bool transposed = false;  // stored as [in, out], like GPT-2's
   bool is_router = false;   // kept in f32, and not given an adapter unless named
+  int64_t expert = -1;
 };
 
 class Linear {
@@ -48,7 +50,7 @@ class Linear {
   Linear(const Scope& scope, int64_t inputs, int64_t outputs, LinearOptions options = {});
 
   Var operator()(Pass& pass, const Var& x) const;
-  const std::string& path() const { return site_->path; }
+  const LinearSite& site() const { return *site_; }
 
   // Each layer takes its own run of the rows.
   static Var grouped(Pass& pass, std::span<const Linear> layers, const Var& x,
@@ -60,7 +62,8 @@ class Linear {
 
 class Norm {
  public:
-  enum class Kind : uint8_t { rms, layer };
+  // rms_around_one multiplies by 1 + weight.
+  enum class Kind : uint8_t { rms, rms_around_one, layer };
 
   Norm(const Scope& scope, Kind kind, int64_t width, float epsilon);
 
@@ -70,17 +73,22 @@ class Norm {
   const Parameter* weight_;
   const Parameter* bias_;
   float epsilon_;
+  Kind kind_;
 };
 
-// stream + dropout(branch). The scope tells its dropout mask from every other.
+// `layer`, with its output multiplied by a constant.
+Layer scaled(const Scope& scope, Layer layer, float factor);
+
+// stream + scale * dropout(branch). The scope tells its dropout mask from every other.
 class Residual {
  public:
-  explicit Residual(const Scope& scope);
+  Residual(const Scope& scope, float scale);
 
   Var operator()(Pass& pass, const Var& stream, const Var& branch) const;
 
  private:
   uint64_t site_;
+  float scale_;
 };
 
 }  // namespace shoal::nn

@@ -11,10 +11,7 @@
 namespace shoal {
 namespace {
 
-std::string last_name(const LinearSite& site) { return site.path.substr(site.path.rfind('.') + 1); }
-
-bool is_expert(const LinearSite& site) { return site.path.find(".experts.") != std::string::npos; }
-bool can_take_dora(const LinearSite& site) { return !site.is_router() && !is_expert(site); }
+bool can_take_dora(const LinearSite& site) { return !site.is_router() && site.expert < 0; }
 int64_t magnitude_count(const LinearSite& site) { return site.is_embedding ? site.inputs() : site.outputs(); }
 
 // Only the first adapter is ever trained or saved, so it alone has PEFT's names.
@@ -115,11 +112,19 @@ std::vector<const LinearSite*> sites_of(const ParameterSet& set) {
 
 std::vector<std::string> default_lora_targets(const ParameterSet& set, bool dora) {
   std::set<std::string> names;
-  for (const LinearSite& site : set.linears) names.insert(last_name(site));
+  for (const LinearSite& site : set.linears) names.insert(site.last_name());
   for (const LinearSite& site : set.linears) {
-    if (site.is_router() || (dora && is_expert(site))) names.erase(last_name(site));
+    if (site.is_router() || (dora && site.expert >= 0)) names.erase(site.last_name());
   }
   return {names.begin(), names.end()};
+}
+
+std::vector<std::string> attention_targets(const ParameterSet& set) {
+  std::vector<std::string> names;
+  for (const LinearSite& site : set.linears) {
+    if (site.path.starts_with(set.attentions.front().path + ".")) names.push_back(site.last_name());
+  }
+  return names;
 }
 
 std::vector<std::string> spelt_out_targets(const ParameterSet& set, const LoraConfig& config) {
@@ -128,7 +133,7 @@ std::vector<std::string> spelt_out_targets(const ParameterSet& set, const LoraCo
     const std::vector<std::string> meant =
         target == "all-linear"
             ? default_lora_targets(set, config.dora)
-            : std::vector{target == "embed_tokens" ? last_name(set.tables.front()) : target};
+            : std::vector{target == "embed_tokens" ? set.tables.front().last_name() : target};
     for (const std::string& name : meant) {
       if (std::ranges::count(targets, name) == 0) targets.push_back(name);
     }
@@ -151,7 +156,7 @@ AdapterOutline outline_of(const ParameterSet& set, const LoraConfig& config) {
     }
     if (is_found) continue;
     std::set<std::string> names = {"all-linear"};
-    for (const LinearSite* site : sites) names.insert(last_name(*site));
+    for (const LinearSite* site : sites) names.insert(site->last_name());
     const std::vector<std::string> known(names.begin(), names.end());
     fail_input("--lora-targets: no layer '{}' can take an adapter; this model has {}{}", target,
                comma_list(known), did_you_mean(target, known));

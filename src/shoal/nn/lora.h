@@ -9,6 +9,8 @@ namespace shoal {
 // The shortest endings of paths that name every linear layer but the routers. PEFT has no DoRA for experts,
 // so on a mixture `dora` leaves out the feed-forward layers.
 std::vector<std::string> default_lora_targets(const ParameterSet& set, bool dora = false);
+// Those of the attention layers alone, in the order of declaration.
+std::vector<std::string> attention_targets(const ParameterSet& set);
 // The config's, with "all-linear" spelt out, and "embed_tokens" as the family names it.
 std::vector<std::string> spelt_out_targets(const ParameterSet& set, const LoraConfig& config);
 

@@ -1,5 +1,7 @@
 #include "shoal/nn/parameters.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 
 #include "shoal/base/hash.h"
@@ -47,6 +49,11 @@ Parameter& Scope::matrix(int64_t rows, int64_t columns, Parameter::Role role) co
 
 Parameter& Scope::vector(std::string_view name, int64_t size, float init) const {
   return set_->base.emplace_back(Parameter{(*this / name).path_, {size}, init, 0, Parameter::Role::exact});
+}
+
+void Scope::declare_constant(const std::string& name, const std::vector<float>& values) const {
+  uint64_t& sum = set_->constants[name];
+  sum = checksum(fmt::format("{:.4g}", fmt::join(values, ",")), sum);
 }
 
 void load_parameter(Backend& backend, Parameter& parameter, const HostTensor& values, Placement placement) {

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <deque>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -51,30 +52,62 @@ struct LoraParameters {
   mutable Tensor squared_norms;  // DoRA's, kept from the first pass if the adapter is frozen
 };
 
-// A linear layer, an embedding or the head, as adapters see it. Tables count as [outputs, inputs].
+// What tensor parallelism deals out when it splits a weight. `all_heads` is queries, keys and values at once.
+enum class Divides : uint8_t { nothing, vocabulary, query_heads, kv_heads, all_heads, inner_width };
+
+// Megatron's split: the layers that widen give each rank some outputs, and the one after takes those inputs.
+struct Split {
+  Divides divides = Divides::nothing;
+  bool of_inputs = false;
+  int64_t parts = 1;  // of a fused layer, whose outputs are so many equal runs that are each split alike
+};
+
+// A linear layer, an embedding or the head, as adapters and meshes see it. Tables count as [outputs, inputs].
 struct LinearSite {
   std::string path;
   Parameter* weight = nullptr;
   Parameter* bias = nullptr;
+  Split split;
+  int64_t expert = -1;  // of its mixture, if it is in one
   std::vector<LoraParameters> adapters;
   bool skips_bias = false;  // its outputs are summed with others that have the bias in them
   bool is_embedding = false;
   Group summed_over;      // the ranks that each have a term of its outputs, if there are several
   int64_t first_row = 0;  // of this rank's part of a table
 
+  std::string last_name() const { return path.substr(path.rfind('.') + 1); }
   bool transposed() const { return weight->role == Parameter::Role::transposed; }
   bool is_router() const { return weight->role == Parameter::Role::exact; }
   int64_t inputs() const { return weight->shape[transposed() ? 0 : 1]; }
   int64_t outputs() const { return weight->shape[transposed() ? 1 : 0]; }
 };
 
-// In order of declaration. Layers point into it, so entries never move.
+struct AttentionSite {
+  std::string path;
+  int64_t heads = 0;
+  int64_t kv_heads = 0;
+  int64_t head_dim = 0;
+  int64_t window = 0;  // 0 for full attention
+};
+
+struct MixtureSite {
+  std::string path;  // of the experts
+  const LinearSite* router = nullptr;
+  int64_t top_k = 0;
+  std::vector<const LinearSite*> gate, up, down;  // each expert's
+};
+
+// All that a model's layers have declared, in order. Layers point into it, so entries never move.
 struct ParameterSet {
   std::deque<Parameter> base;
   std::deque<Parameter> adapters;
   std::deque<LinearSite> linears;
   std::deque<LinearSite> tables;  // the tokens' embedding first, and the head last
+  std::deque<AttentionSite> attentions;
+  std::deque<MixtureSite> mixtures;
   size_t adapter_count = 0;
+  // Checksums of what changes the arithmetic and is no weight, such as the norms' epsilon, by name.
+  std::map<std::string, uint64_t> constants;
 
   // Whether both the tokens' embedding and the head use it.
   bool is_tied(const Parameter& parameter) const;
@@ -96,6 +129,8 @@ class Scope {
 
   Parameter& matrix(int64_t rows, int64_t columns, Parameter::Role role) const;  // "weight"
   Parameter& vector(std::string_view name, int64_t size, float init) const;
+  // See ParameterSet::constants. Only four digits count, so that other machines agree.
+  void declare_constant(const std::string& name, const std::vector<float>& values) const;
 
  private:
   ParameterSet* set_;

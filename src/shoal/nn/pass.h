@@ -36,7 +36,7 @@ struct Pass {
   const nn::ParallelHooks* hooks = &nn::ParallelHooks::none();
 
   // Filled in by the layers.
-  Tensor rotary_table;
+  std::map<const void*, Tensor> rotary_tables;  // by the config that each is made from
   std::vector<Tensor> router_statistics;
   std::shared_ptr<ops::Offloaded> last_offloaded;
 

@@ -3,7 +3,7 @@
 namespace shoal::ops {
 
 Var add_scaled(Tape& tape, const Var& a, const Var& b, float scale, const op::AdapterRows& rows) {
-  const Tensor y = tape.backend().empty_like(a.value);
+  const Tensor y = tape.backend().empty_like(a.value ? a.value : b.value);
   tape.backend().run(op::AddScaled{a.value, b.value, scale, rows, y});
   return tape.record(y, tape.tracks(a) || tape.tracks(b),
                      [scale, da = a.grad, db = b.grad](Backend& backend, const Tensor& dy) {

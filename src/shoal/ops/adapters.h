@@ -6,7 +6,7 @@
 
 namespace shoal::ops {
 
-// In a's type.
+// a + scale * b, in a's type; or without a, in b's.
 Var add_scaled(Tape& tape, const Var& a, const Var& b, float scale, const op::AdapterRows& rows);
 
 // See op::Rescale. The bias must be frozen.

@@ -10,14 +10,6 @@
 namespace shoal {
 namespace {
 
-// Weights that a token passes through.
-int64_t layer_work(const ModelConfig& config, const LayerConfig& layer) {
-  const int64_t inner =
-      layer.has_experts ? config.mixture.top_k * config.mixture.expert.inner : config.feed_forward.inner;
-  const int64_t matrices = config.rotary ? 3 : 2;
-  return config.width * (2 * (config.heads + config.kv_heads) * config.head_dim + matrices * inner);
-}
-
 // Fills stages from the last one back, each up to `most`. Empty if that leaves layers over.
 std::vector<int64_t> stages_within(const ModelConfig& config, int64_t stages, int64_t most) {
   std::vector<int64_t> counts(stages);
@@ -26,7 +18,7 @@ std::vector<int64_t> stages_within(const ModelConfig& config, int64_t stages, in
     int64_t work = stage + 1 == stages ? config.vocabulary * config.width : 0;
     // Leaves a layer for each earlier stage, if there are enough.
     while (left > std::min(stage, std::ssize(config.layers) - 1) &&
-           (work += layer_work(config, config.layers[left - 1])) <= most) {
+           (work += config.layers[left - 1].weights.active) <= most) {
       ++counts[stage];
       --left;
     }
@@ -50,8 +42,7 @@ const AxisNames& batch_axes() {
 
 std::vector<int64_t> balanced_stages(const ModelConfig& config, int64_t stages) {
   int64_t too_little = 0;
-  int64_t enough = config.vocabulary * config.width;
-  for (const LayerConfig& layer : config.layers) enough += layer_work(config, layer);
+  int64_t enough = config.weights().active;
   while (enough - too_little > 1) {
     const int64_t middle = std::midpoint(too_little, enough);
     (stages_within(config, stages, middle).empty() ? too_little : enough) = middle;
@@ -61,12 +52,12 @@ std::vector<int64_t> balanced_stages(const ModelConfig& config, int64_t stages) 
 
 Layout settled_layout(Layout layout, const ModelConfig& config) {
   const Mesh& mesh = layout.mesh;
-  check_axis(mesh, "model", config.heads, "attention heads");
+  check_axis(mesh, "model", config.heads(), "attention heads");
   if (config.layers_with_experts() > 0) {
-    check_axis(mesh, "expert", config.mixture.experts, "experts");
+    check_axis(mesh, "expert", config.experts, "experts");
   } else if (mesh.size_along({"expert"}) > 1) {
     fail_input("mesh expert={}: this {} model has no experts; use data or fsdp", mesh.size_along({"expert"}),
-               config.family);
+               config.model_type);
   }
   const int64_t stages = mesh.size_along({"pipeline"});
   std::vector<int64_t>& layers = layout.stage_layers;

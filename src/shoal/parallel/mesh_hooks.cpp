@@ -23,12 +23,11 @@ Var pick_heads(Tape& tape, const Var& x, Range present, const std::vector<int64_
 
 MeshHooks::MeshHooks(const ModelConfig& config, const RankShards& shards, const Rank& rank)
     : shards_(shards),
-      queries_per_key_(config.heads / config.kv_heads),
       model_(rank.group({"model"})),
       sequence_(rank.group({"seq"})),
       experts_(rank.group({"expert"})) {
   for (int member = 0; member < experts_.size(); ++member)
-    expert_shares_.push_back(even_share(config.mixture.experts, experts_.size(), member));
+    expert_shares_.push_back(even_share(config.experts, experts_.size(), member));
 }
 
 Var MeshHooks::branch(Pass& pass, const std::string& path, const Layer& layer, const Var& x) const {
@@ -42,12 +41,12 @@ Var MeshHooks::branch(Pass& pass, const std::string& path, const Layer& layer, c
 }
 
 std::vector<int64_t> MeshHooks::attended_heads(int64_t layer) const {
-  const Range queries = shards_.heads[layer].queries;
+  const auto [queries, keys, queries_per_key] = shards_.heads[layer];
   std::vector<int64_t> each;
-  for (int64_t head = queries.first; head < queries.end(); ++head) each.push_back(head / queries_per_key_);
+  for (int64_t head = queries.first; head < queries.end(); ++head) each.push_back(head / queries_per_key);
   std::vector<int64_t> distinct = each;
   distinct.erase(std::ranges::unique(distinct).begin(), distinct.end());
-  const bool is_even = distinct.size() == 1 || std::ssize(distinct) * queries_per_key_ == queries.count;
+  const bool is_even = distinct.size() == 1 || std::ssize(distinct) * queries_per_key == queries.count;
   return is_even && std::ssize(distinct) >= sequence_.size() ? distinct : each;
 }
 

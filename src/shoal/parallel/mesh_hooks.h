@@ -24,7 +24,6 @@ class MeshHooks : public nn::ParallelHooks {
 
  private:
   const RankShards& shards_;
-  int64_t queries_per_key_;
   Group model_, sequence_, experts_;
   std::vector<Range> expert_shares_;
 };

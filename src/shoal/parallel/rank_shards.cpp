@@ -41,7 +41,7 @@ class ShardMaker {
         rules_(sharding_rules(model, layout.mesh, layout.specs)) {
     const auto stage = layout.stage_layers.begin() + index("pipeline");
     result_.layers = {std::reduce(layout.stage_layers.begin(), stage), *stage};
-    result_.experts = even_share(config_.mixture.experts, size("expert"), index("expert"));
+    result_.experts = even_share(config_.experts, size("expert"), index("expert"));
   }
 
   RankShards make() {
@@ -80,10 +80,10 @@ class ShardMaker {
     for (const ParameterRule& rule : rules_) {
       check_spec(rule);
       if (!is_split_by_model(rule)) continue;
-      if (rule.branch != nullptr) result_.split_branches.insert(rule.branch->path);
-      if (rule.divides == Divides::kv_heads || rule.divides == Divides::joined_heads) {
-        if (config_.kv_heads < size("model"))
-          refuse_spec(rule, fmt::format("there are {} KV heads", config_.kv_heads));
+      if (rule.branch != nullptr) result_.split_branches.insert(rule.branch->path());
+      if (rule.split.divides == Divides::kv_heads || rule.split.divides == Divides::all_heads) {
+        if (const int64_t count = config_.layers[rule.block].attention.kv_heads; count < size("model"))
+          refuse_spec(rule, fmt::format("there are {} KV heads", count));
         blocks_with_split_keys.insert(rule.block);
       }
       result_.splits_embedding = result_.splits_embedding || rule.parameter == &model_.token_table();
@@ -91,42 +91,49 @@ class ShardMaker {
     }
     for (const ParameterRule& rule : rules_) {
       if (rule.model_dimension < 0 || !is_in_split_part(rule) || is_split_by_model(rule)) continue;
-      if (rule.divides != Divides::kv_heads || blocks_with_split_keys.contains(rule.block))
-        refuse_spec(rule,
-                    fmt::format("`model` must split all the projections of {}, or none", rule.branch->path));
+      if (rule.split.divides != Divides::kv_heads || blocks_with_split_keys.contains(rule.block))
+        refuse_spec(
+            rule, fmt::format("`model` must split all the projections of {}, or none", rule.branch->path()));
     }
     for (int64_t layer = 0; layer < std::ssize(config_.layers); ++layer) {
-      HeadShare& heads = result_.heads.emplace_back(HeadShare{{0, config_.heads}, {0, config_.kv_heads}});
+      const AttentionSite& all = config_.layers[layer].attention;
+      HeadShare& heads =
+          result_.heads.emplace_back(HeadShare{{0, all.heads}, {0, all.kv_heads}, all.heads / all.kv_heads});
       if (blocks_with_split_keys.contains(layer)) {
-        heads.keys = share_of(config_.kv_heads);
-        heads.queries = scaled(heads.keys, config_.heads / config_.kv_heads);
-      } else if (result_.split_branches.contains(model_.blocks()[layer].attention.path)) {
-        heads.queries = share_of(config_.heads);
+        heads.keys = share_of(all.kv_heads);
+        heads.queries = scaled(heads.keys, heads.queries_per_key);
+      } else if (result_.split_branches.contains(model_.blocks()[layer].branch_with(all.path)->path())) {
+        heads.queries = share_of(all.heads);
       }
     }
   }
 
   // Whether what it gives is summed over `model`.
   bool is_in_split_part(const ParameterRule& rule) const {
-    if (rule.branch != nullptr) return result_.split_branches.contains(rule.branch->path);
+    if (rule.branch != nullptr) return result_.split_branches.contains(rule.branch->path());
     if (rule.adapts_head) return result_.splits_head;
     return rule.block == ParameterRule::kEmbedding && result_.splits_embedding;
   }
 
-  std::vector<Range> model_runs(const ParameterRule& rule) const {
-    const int64_t length = rule.parameter->shape[rule.model_dimension];
-    if (rule.divides == Divides::vocabulary) return {share_of(length)};
-    if (rule.divides == Divides::inner_width) {
+  // This rank's share of one of the layer's parts.
+  Range model_run(const ParameterRule& rule, int64_t length) const {
+    if (rule.split.divides == Divides::vocabulary) return share_of(length);
+    if (rule.split.divides == Divides::inner_width) {
       if (length < size("model")) refuse_spec(rule, fmt::format("its width is {}", length));
       // In the groups that quantisation takes, so that it rounds as one rank would.
       const int64_t unit = length % 32 == 0 && length / 32 >= size("model") ? 32 : 1;
-      return {scaled(share_of(length / unit), unit)};
+      return scaled(share_of(length / unit), unit);
     }
     const HeadShare& heads = result_.heads[rule.block];
-    const Range run =
-        scaled(rule.divides == Divides::kv_heads ? heads.keys : heads.queries, config_.head_dim);
-    if (rule.divides != Divides::joined_heads) return {run};
-    return {run, {run.first + length / 3, run.count}, {run.first + length / 3 * 2, run.count}};
+    return scaled(rule.split.divides == Divides::kv_heads ? heads.keys : heads.queries,
+                  config_.layers[rule.block].attention.head_dim);
+  }
+
+  std::vector<Range> model_runs(const ParameterRule& rule) const {
+    const int64_t length = rule.parameter->shape[rule.model_dimension] / rule.split.parts;
+    std::vector<Range> runs(rule.split.parts, model_run(rule, length));
+    for (int64_t part = 0; part < rule.split.parts; ++part) runs[part].first += part * length;
+    return runs;
   }
 
   ParameterShard shard_for(const ParameterRule& rule) const {

@@ -24,6 +24,7 @@ struct ParameterShard {
 struct HeadShare {
   Range queries;
   Range keys;  // the KV heads that this rank computes
+  int64_t queries_per_key = 1;
 };
 
 struct RankShards {

@@ -11,37 +11,6 @@
 namespace shoal {
 namespace {
 
-struct LayerRule {
-  std::string_view ending;
-  Divides divides;
-  bool splits_inputs = false;
-};
-
-// Megatron's split: the layers that widen give each rank some outputs, and the one after sums over them.
-constexpr auto kLayerRules = std::to_array<LayerRule>({
-    // Llama, Mistral and the Qwens
-    {".q_proj", Divides::query_heads},
-    {".k_proj", Divides::kv_heads},
-    {".v_proj", Divides::kv_heads},
-    {".o_proj", Divides::query_heads, true},
-    {".gate_proj", Divides::inner_width},
-    {".up_proj", Divides::inner_width},
-    {".down_proj", Divides::inner_width, true},
-    // Mixtral's experts
-    {".w1", Divides::inner_width},
-    {".w3", Divides::inner_width},
-    {".w2", Divides::inner_width, true},
-    // GPT-2
-    {".attn.c_attn", Divides::joined_heads},
-    {".attn.c_proj", Divides::query_heads, true},
-    {".mlp.c_fc", Divides::inner_width},
-    {".mlp.c_proj", Divides::inner_width, true},
-});
-
-bool lies_under(const std::string& name, const std::string& path) {
-  return name.size() > path.size() && name[path.size()] == '.' && name.starts_with(path);
-}
-
 class RuleMaker {
  public:
   RuleMaker(Model& model, const Mesh& mesh, const SpecOverrides& overrides)
@@ -88,12 +57,7 @@ class RuleMaker {
       if (is_in(at + 1) || (at + 1 == std::ssize(blocks) && !is_in(at))) ++at;
       ParameterRule& rule = rule_of(&parameter);
       rule.block = at;
-      if (at < 0 || !is_in(at)) continue;
-      for (const Branch* branch : {&blocks[at].attention, &blocks[at].feed_forward}) {
-        if (lies_under(name, branch->path)) rule.branch = branch;
-      }
-      const std::string experts = blocks[at].feed_forward.path + ".experts";
-      if (lies_under(name, experts)) rule.expert = std::stoll(name.substr(experts.size() + 1));
+      if (at >= 0 && is_in(at)) rule.branch = blocks[at].branch_with(name);
     }
   }
 
@@ -109,7 +73,7 @@ class RuleMaker {
   void rule_table(ParameterRule& rule) {
     const bool is_vocabulary = rule.parameter == &model_.token_table() || rule.parameter == &model_.head();
     if (is_vocabulary) {
-      rule.divides = Divides::vocabulary;
+      rule.split = {Divides::vocabulary};
       rule.model_dimension = 0;
     }
     rule_matrix(rule, is_vocabulary);
@@ -118,16 +82,15 @@ class RuleMaker {
   void rule_layer(const LinearSite& site) {
     ParameterRule& weight = rule_of(site.weight);
     const int outputs = site.transposed() ? 1 : 0;
-    const auto* const known = std::ranges::find_if(
-        kLayerRules, [&](const LayerRule& rule) { return site.path.ends_with(rule.ending); });
-    if (known != kLayerRules.end()) {
-      weight.divides = known->divides;
-      weight.model_dimension = known->splits_inputs ? 1 - outputs : outputs;
-    }
+    const Divides divides = site.split.divides;
+    weight.split = site.split;
+    weight.expert = site.expert;
+    if (divides != Divides::nothing) weight.model_dimension = site.split.of_inputs ? 1 - outputs : outputs;
     // With too few KV heads to go round, every rank computes them all.
     const bool is_scarce =
-        weight.divides == Divides::kv_heads && model_.config().kv_heads < mesh_.size_along({"model"});
-    rule_matrix(weight, weight.divides != Divides::nothing && !is_scarce);
+        divides == Divides::kv_heads &&
+        model_.config().layers[weight.block].attention.kv_heads < mesh_.size_along({"model"});
+    rule_matrix(weight, divides != Divides::nothing && !is_scarce);
 
     follow_outputs(site.bias, weight, outputs);
     for (const LoraParameters& adapter : site.adapters) {
@@ -176,7 +139,7 @@ class RuleMaker {
     rule.expert = weight.expert;
     rule.spec.dimensions[dimension] = weight.spec.dimensions[weight_dimension];
     if (weight.model_dimension != weight_dimension) return;
-    rule.divides = weight.divides;
+    rule.split = weight.split;
     rule.model_dimension = dimension;
   }
 

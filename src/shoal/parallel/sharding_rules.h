@@ -1,13 +1,10 @@
-// A partition spec for every parameter of a model: the families' defaults, and a recipe's exceptions.
+// A partition spec for every parameter of a model: what its layers declare, and a recipe's exceptions.
 #pragma once
 
 #include "shoal/models/model.h"
 #include "shoal/parallel/layout.h"
 
 namespace shoal {
-
-// What `model` divides when it splits a linear layer or a table.
-enum class Divides : uint8_t { nothing, vocabulary, query_heads, kv_heads, joined_heads, inner_width };
 
 struct ParameterRule {
   static constexpr int64_t kEmbedding = -1;
@@ -18,8 +15,8 @@ struct ParameterRule {
   int64_t block = kEmbedding;      // the final norm and an untied head come after the last
   const Branch* branch = nullptr;  // of a parameter under one's path
   int64_t expert = -1;             // `expert` places whole experts, so it is in no spec
-  Divides divides = Divides::nothing;
-  int model_dimension = -1;  // where the families' rules put `model`
+  Split split;
+  int model_dimension = -1;  // where its layer has `model` split it
   bool adapts_head = false;
 };
 

@@ -26,14 +26,18 @@ void add_shapes(int64_t ranks, std::span<const int64_t> limits, Shape& sizes, st
 }
 
 std::vector<Shape> possible_shapes(const ModelConfig& config, int64_t ranks) {
-  const int64_t experts = config.layers_with_experts() > 0 ? config.mixture.experts : 1;
-  const std::array<int64_t, 6> limits = {
-      std::min<int64_t>(std::ssize(config.layers), 16), ranks, experts, ranks, config.heads, config.heads};
+  const int64_t experts = std::max<int64_t>(config.experts, 1);
+  const std::array<int64_t, 6> limits = {std::min<int64_t>(std::ssize(config.layers), 16),
+                                         ranks,
+                                         experts,
+                                         ranks,
+                                         config.heads(),
+                                         config.heads()};
   Shape sizes;
   std::vector<Shape> shapes;
   add_shapes(ranks, limits, sizes, shapes);
   // Both of the last two axes share out the heads.
-  std::erase_if(shapes, [&](const Shape& shape) { return shape[4] * shape[5] > config.heads; });
+  std::erase_if(shapes, [&](const Shape& shape) { return shape[4] * shape[5] > config.heads(); });
   return shapes;
 }
 
@@ -42,11 +46,7 @@ std::vector<Shape> possible_shapes(const ModelConfig& config, int64_t ranks) {
 class RuleOfThumb {
  public:
   RuleOfThumb(const TrainingShape& job, const Budget& budget, const Hosts& hosts)
-      : job_(job),
-        config_(job.model.config),
-        budget_(budget),
-        hosts_(hosts),
-        counts_(weight_counts(config_)) {}
+      : job_(job), config_(job.model.config), budget_(budget), hosts_(hosts), counts_(config_.weights()) {}
 
   double seconds(const Shape& shape) const {
     std::array<double, 6> sizes{};
@@ -71,7 +71,7 @@ class RuleOfThumb {
     const double examples_held = room / (stream * (6 + 16 / model));
     const bool recomputes = examples_held < std::min(pipeline, passes);
 
-    const double heads = real(config_.kv_heads) < model ? real(config_.heads) : real(config_.kv_heads);
+    const double heads = real(config_.kv_heads()) < model ? real(config_.heads()) : real(config_.kv_heads());
     const auto rounding = [](double share) { return std::ceil(share) / share; };
     const double unevenness = rounding(heads / model) * (pipeline > 1 ? rounding(layers + 1 / pipeline) : 1);
     const double computing = (recomputes ? 8 : 6) * real(counts_.active) * tokens / (pipeline * model) *
@@ -79,7 +79,7 @@ class RuleOfThumb {
     const double waiting =
         (recomputes ? 1.5 : 1) *
         (sending(8 * stream, model, 1, 8 * layers) + sending(6 * stream / model, seq, model, 8 * layers) +
-         sending(4 * stream * real(config_.mixture.top_k), expert, fsdp * seq * model, 5 * layers));
+         sending(4 * stream * real(config_.top_k), expert, fsdp * seq * model, 5 * layers));
     const double joined =
         std::clamp(std::min(real(job_.gathering_tokens) / tokens, std::floor(examples_held)), 1.0,
                    pipeline == 1 ? passes : 1);

@@ -12,15 +12,6 @@ struct ModelSpec {
   bool has_tokenizer = true;
 };
 
-// Of the matrices alone, so a little under the count of parameters.
-struct WeightCounts {
-  int64_t all = 0;
-  int64_t experts = 0;
-  int64_t active = 0;  // that a token is multiplied by
-};
-
-WeightCounts weight_counts(const ModelConfig& config);
-
 // Gives the base model's weights with no bytes behind them, and leaves adapters fresh. The model must outlive
 // it.
 WeightReader shape_reader(const Model& model, DType stored);

@@ -134,8 +134,9 @@ RankKinds kinds_of_ranks(const TrainingShape& job, const std::function<int64_t(i
     const int rank = mesh.ranks()[at];
     const std::array traits = {
         at / within_replica / std::ssize(counts), counts[at / within_replica % std::ssize(counts)],
-        even_share(config.mixture.experts, experts, at / within_expert % experts).count,
-        even_share(config.kv_heads < models ? config.heads : config.kv_heads, models, at % models).count,
+        even_share(config.experts, experts, at / within_expert % experts).count,
+        even_share(config.kv_heads() < models ? config.heads() : config.kv_heads(), models, at % models)
+            .count,
         place ? place(rank) : 0};
     const auto [entry, is_new] = known.try_emplace(traits, kinds.size());
     if (is_new) kinds.emplace_back();
@@ -149,7 +150,7 @@ MemoryUse training_memory(const TrainingShape& job, int rank) { return Rehearsal
 StepWork training_work(const TrainingShape& job, int rank) { return Rehearsal(job, rank).work(); }
 
 uint64_t least_state_bytes(const TrainingShape& job) {
-  const WeightCounts counts = weight_counts(job.model.config);
+  const WeightCounts counts = job.model.config.weights();
   if (job.adapter.empty()) return counts.all * (job.lean ? 10 : 16);
   if (!job.model.quantized) return counts.all * 2;
   return counts.all * (job.model.quantized == DType::int8 ? 34 : 18) / 32;

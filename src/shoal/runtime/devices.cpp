@@ -54,7 +54,7 @@ xla::DeviceMesh device_mesh_of(const Recipe& recipe, const ModelConfig& config, 
   if (is_open && is_virtual) return {};
   const int64_t devices = is_virtual ? threads_of(recipe) : xla_platform(recipe.device).devices;
   if (is_open)
-    text = trains ? "fsdp=-1" : fmt::format("data=-1,model={}", std::gcd(devices, config.kv_heads));
+    text = trains ? "fsdp=-1" : fmt::format("data=-1,model={}", std::gcd(devices, config.kv_heads()));
 
   const Mesh mesh = Mesh::parse(text, devices);
   if (mesh.size_along({"pipeline"}) > 1 || !recipe.stage_layers.empty())
@@ -63,9 +63,9 @@ xla::DeviceMesh device_mesh_of(const Recipe& recipe, const ModelConfig& config, 
     fail_input("--mesh {} has {} devices, and xla-cpu makes at most {}", text, mesh.size(),
                kMostVirtualDevices);
   settled_layout({mesh}, config);  // refuses sizes that do not fit the model
-  if (const int64_t ways = mesh.size_along({"expert"}); config.mixture.experts % ways != 0) {
+  if (const int64_t ways = mesh.size_along({"expert"}); config.experts % ways != 0) {
     fail_input("mesh expert={}: with --device {} it must divide the model's {} experts", ways, recipe.device,
-               config.mixture.experts);
+               config.experts);
   }
   if (trains && recipe.sync_every > 0 && mesh.size_along({"data"}) > 1)
     fail_input("--sync-every is not supported with --device {}, whose replicas share every step",
@@ -138,7 +138,7 @@ std::string devices_text(const XlaOptions& options) {
 uint64_t room_for_cache(const Recipe& recipe, const ModelConfig& config, const Placement& weights) {
   using enum xla::Axis;
   const xla::DeviceMesh mesh = device_mesh_of(recipe, config, false);
-  const plan::WeightCounts counts = plan::weight_counts(config);
+  const WeightCounts counts = config.weights();
   const int64_t held =
       (counts.all - counts.experts + counts.experts / mesh[expert]) / mesh.ways({fsdp, model});
   const uint64_t taken = byte_size_of(weights.quantized ? DType::int8 : weights.precision, {held / 32, 32});
@@ -153,7 +153,7 @@ uint64_t room_for_cache(const Recipe& recipe, const ModelConfig& config, const P
         "--quantize, need less",
         human_bytes(taken), human_bytes(free));
   }
-  return (free - std::min(free, taken)) * (config.kv_heads % mesh[model] == 0 ? mesh[model] : 1);
+  return (free - std::min(free, taken)) * (config.kv_heads() % mesh[model] == 0 ? mesh[model] : 1);
 }
 
 void place_parameters(Backend& backend, Model& model, const Recipe& recipe) {

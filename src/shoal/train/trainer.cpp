@@ -163,9 +163,9 @@ void Trainer::add_metrics(const Outputs& outputs, StepRecord& record) const {
   if (extension_) extension_->add_metrics(record);
   const ModelConfig& config = shard_.model().config();
   const int64_t routers = config.layers_with_experts();
-  const int64_t experts = config.mixture.experts;
+  const int64_t experts = config.experts;
   const auto routers_before = [&](int64_t layer) {
-    return std::ranges::count(std::span(config.layers).first(layer), true, &LayerConfig::has_experts);
+    return std::ranges::count(std::span(config.layers).first(layer), true, &BlockOutline::has_experts);
   };
   const int64_t first_router = routers_before(shard_.shards().layers.first);
   const int64_t own_routers = routers_before(shard_.shards().layers.end()) - first_router;
@@ -190,8 +190,7 @@ void Trainer::add_metrics(const Outputs& outputs, StepRecord& record) const {
   record.aux_loss = sums.back() / static_cast<double>(record.tokens * routers);
   record.expert_load.resize(routers);
   for (int64_t i = 0; i < routers * experts; ++i)
-    record.expert_load[i / experts].push_back(sums[i] /
-                                              static_cast<double>(record.tokens * config.mixture.top_k));
+    record.expert_load[i / experts].push_back(sums[i] / static_cast<double>(record.tokens * config.top_k));
 }
 
 }  // namespace shoal

@@ -10,7 +10,7 @@ namespace {
 
 std::vector<int64_t> cached_heads(const ModelShard& shard, KvShard kv_shard) {
   if (kv_shard == KvShard::heads) return shard.hooks().attended_heads(0);
-  std::vector<int64_t> heads(shard.model().config().kv_heads);
+  std::vector<int64_t> heads(shard.model().config().kv_heads());
   std::iota(heads.begin(), heads.end(), 0);
   return heads;
 }
@@ -24,7 +24,7 @@ KvLayout own_layout(KvLayout layout, const ModelShard& shard, const std::vector<
 }  // namespace
 
 KvShard default_kv_shard(const ModelConfig& config, const Mesh& mesh) {
-  return config.kv_heads < mesh.size_along({"model"}) ? KvShard::batch : KvShard::heads;
+  return config.kv_heads() < mesh.size_along({"model"}) ? KvShard::batch : KvShard::heads;
 }
 
 int64_t pools_of_replica(const Mesh& mesh, KvShard shard) {
@@ -76,7 +76,7 @@ class ShardDecoder::Attention final : public MeshHooks {
     if (is_idle_) return q;
     if (group_.size() == 1) return MeshHooks::attend(pass, layer, spec, q, k, v);
     Backend& backend = shard_.backend();
-    const ModelConfig& config = shard_.model().config();
+    const AttentionSite& config = shard_.model().config().layers[layer].attention;
     const HeadShare& own = shard_.shards().heads[layer];
     const bool splits_keys = own.keys.count < config.kv_heads;
     const std::vector<Range> key_columns = columns_of(config.kv_heads, config.kv_heads, splits_keys);
@@ -105,7 +105,7 @@ class ShardDecoder::Attention final : public MeshHooks {
 
   // What each member has of so many heads, which are dealt out in `units` or else not at all.
   std::vector<Range> columns_of(int64_t heads, int64_t units, bool is_split) const {
-    const int64_t width = heads / units * shard_.model().config().head_dim;
+    const int64_t width = heads / units * shard_.model().config().layers[0].attention.head_dim;
     std::vector<Range> columns;
     columns.reserve(group_.size());
     for (int member = 0; member < group_.size(); ++member) {

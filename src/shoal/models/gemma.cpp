@@ -1,0 +1,128 @@
+// Gemma 3 is Llama with norms on both sides of each branch, which multiply by 1 + w. Most of its layers have
+// a sliding window and a rope of their own. A checkpoint with a vision tower loads as its text model.
+#include <cmath>
+
+#include "shoal/base/json.h"
+#include "shoal/models/config_spellings.h"
+#include "shoal/models/families.h"
+#include "shoal/models/llama.h"
+
+namespace shoal {
+namespace {
+
+class Gemma3 : public Llama {
+ public:
+  explicit Gemma3(const JsonFields& fields)
+      : Llama(fields, {.vocabulary = 262208,
+                       .context = 131072,
+                       .kv_heads = 4,
+                       .head_dim = 256,
+                       .width = 2304,
+                       .inner = 9216,
+                       .heads = 8,
+                       .layers = 26,
+                       .rope_theta = std::nullopt,
+                       .tied = true,
+                       .activation_key = "hidden_activation",
+                       .activation = "gelu_pytorch_tanh"}),
+        window_(read_window(fields, 4096)) {
+    if (fields.is_set("final_logit_softcapping"))
+      fields.refuse("final_logit_softcapping", "that option is not supported");
+    read_attention_bias(fields);
+    norm_kind = nn::Norm::Kind::rms_around_one;
+    qk_norm = true;
+    embedding_scale = static_cast<float>(std::sqrt(sizes.width));
+    const int64_t period = fields.size("sliding_window_pattern", 6);
+    read_layer_types(fields, window_, [&](int64_t layer) { return (layer + 1) % period != 0; });
+
+    const JsonFields ropes = fields.object("rope_parameters");
+    const JsonFields global = ropes.object("full_attention");
+    const int64_t head_dim = layers.front().attention.head_dim;
+    rope =
+        read_rope(fields, fields.is_set("rope_scaling") ? fields.object("rope_scaling") : global,
+                  global.positive("rope_theta", fields.positive("rope_theta", 1e6)), head_dim, sizes.context);
+    local_rope_ = read_rope(fields, ropes.object("sliding_attention"),
+                            fields.positive("rope_local_base_freq", 1e4), head_dim, sizes.context);
+    for (LayerSettings& layer : layers) {
+      layer.attention.scale =
+          static_cast<float>(1 / std::sqrt(fields.positive("query_pre_attn_scalar", 256)));
+      layer.attention.rotary = (layer.attention.window > 0 ? local_rope_ : rope).rotary;
+    }
+  }
+
+  GgufForm gguf_form() const override {
+    GgufForm form = Llama::gguf_form();
+    form.architecture = "gemma3";
+    form.context = sizes.context;
+    form.paired_head_size = 0;
+    form.adds_one_to_norms = true;
+    form.names["post_attention_layernorm"] = {"post_attention_norm"};
+    form.names["pre_feedforward_layernorm"] = {"ffn_norm"};
+    form.names["post_feedforward_layernorm"] = {"post_ffw_norm"};
+    const int64_t period =
+        std::ranges::find(layers, 0, [](auto& layer) { return layer.attention.window; }) - layers.begin() + 1;
+    form.settings.insert({{"attention.sliding_window", window_},
+                          {"attention.sliding_window_pattern", period},
+                          {"rope.freq_base_swa", local_rope_.theta}});
+    form.unsupported = feed_forward.function == op::Nonlinearity::gelu_tanh
+                           ? ""
+                           : "a hidden_activation other than gelu_pytorch_tanh";
+    for (int64_t layer = 0; layer < std::ssize(layers); ++layer)
+      form.refuse_if((layers[layer].attention.window == 0) != ((layer + 1) % period == 0),
+                     "layer_types without a period");
+    // llama.cpp has no key for the scale, and knows the 27B model's by its count of layers.
+    const nn::AttentionConfig& attention = layers.front().attention;
+    const int64_t scalar = layers.size() == 62 ? sizes.width / attention.heads : attention.head_dim;
+    form.refuse_if(attention.scale != static_cast<float>(1 / std::sqrt(scalar)),
+                   "an unusual query_pre_attn_scalar");
+    form.refuse_if(output_bias, "attention_bias in Gemma 3");
+    form.refuse_if(rope.kind != "default" && rope.kind != "linear", rope.description() + " in Gemma 3");
+    form.refuse_if(local_rope_.kind != "default", "rope scaling in sliding layers");
+    return form;
+  }
+
+  void spell_for_transformers_4(Json& config) const override {
+    Json& text = text_config_of(config);
+    if (!text.contains("rope_parameters")) return;
+    text["rope_local_base_freq"] = local_rope_.theta;
+    if (text.value("rope_scaling", Json()).empty())
+      spell_rope_as_before(text, text["rope_parameters"].value("full_attention", Json::object()));
+    text["rope_theta"] = rope.theta;
+  }
+
+ private:
+  Branch attention_branch(const Scope& block, const LayerSettings& layer) const override {
+    Branch branch = Llama::attention_branch(block, layer);
+    branch.norm_after = norm(block / "post_attention_layernorm");
+    return branch;
+  }
+
+  Branch feed_forward_branch(const Scope& block, const LayerSettings& /*layer*/) const override {
+    return {.modules = {(block / "mlp").path()},
+            .norm = norm(block / "pre_feedforward_layernorm"),
+            .layer = nn::GatedFeedForward(block / "mlp", feed_forward),
+            .norm_after = norm(block / "post_feedforward_layernorm"),
+            .add = {block / "feed_forward", 1}};
+  }
+
+  int64_t window_;
+  Rope local_rope_;
+};
+
+}  // namespace
+
+std::unique_ptr<Family> read_gemma3_text(const JsonFields& fields) {
+  return std::make_unique<Gemma3>(fields);
+}
+
+std::unique_ptr<Family> read_gemma3(const JsonFields& fields) {
+  auto model = std::make_unique<Gemma3>(fields.object("text_config"));
+  model->sizes.tied = fields.flag("tie_word_embeddings", true);
+  model->root = "model.language_model";
+  model->names.in_files = {{"model.language_model.", "language_model.model."},
+                           {"lm_head.", "language_model.lm_head."}};
+  model->names.carried = {"vision_tower", "multi_modal_projector"};
+  return model;
+}
+
+}  // namespace shoal

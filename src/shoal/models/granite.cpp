@@ -1,0 +1,111 @@
+// Granite is Llama with multipliers on the embedding, attention, the branches and the logits. GraniteMoe has
+// experts. GraniteMoeHybrid has a fused feed-forward layer, beside any experts; its Mamba layers are refused.
+#include "shoal/models/families.h"
+#include "shoal/models/llama.h"
+#include "shoal/ops/basic.h"
+
+namespace shoal {
+namespace {
+
+class Granite : public Llama {
+ public:
+  explicit Granite(const JsonFields& fields) : Llama(fields, {}) {
+    const auto multiplier = [&](const char* key) { return static_cast<float>(fields.positive(key, 1)); };
+    read_attention_bias(fields);
+    embedding_scale = multiplier("embedding_multiplier");
+    residual_scale = multiplier("residual_multiplier");
+    logit_scale = 1 / multiplier("logits_scaling");
+    for (LayerSettings& layer : layers) layer.attention.scale = multiplier("attention_multiplier");
+  }
+
+  void read_experts(const JsonFields& fields) {
+    read_mixture(fields, 8, 2);
+    mixture_name = "block_sparse_moe";
+    mixture.router_name = "router";
+    names.stacks_experts = true;
+    names.in_files = {{"moe.experts.gate_up_proj", "moe.input_linear.weight"},
+                      {"moe.experts.down_proj", "moe.output_linear.weight"},
+                      {"moe.router.weight", "moe.router.layer.weight"}};
+  }
+
+  GgufForm gguf_form() const override {
+    GgufForm form = Llama::gguf_form();
+    form.architecture = mixture.experts > 0 ? "granitemoe" : "granite";
+    form.settings.insert({{"attention.scale", layers.front().attention.scale},
+                          {"embedding_scale", embedding_scale},
+                          {"residual_scale", residual_scale},
+                          {"logit_scale", 1 / logit_scale}});
+    return form;
+  }
+};
+
+class GraniteHybrid : public Granite {
+ public:
+  explicit GraniteHybrid(const JsonFields& fields)
+      : Granite(fields), shared_{"input_linear",
+                                 "",
+                                 "output_linear",
+                                 sizes.width,
+                                 fields.size("shared_intermediate_size", 1024),
+                                 feed_forward.function} {
+    if (!fields.is_set("layer_types"))
+      fields.refuse("layer_types", "without it every layer is Mamba's, which is not supported");
+    read_layer_types(fields, 0, {});
+    if (fields.integer("num_local_experts", 8) > 0) read_experts(fields);
+    if (fields.text("position_embedding_type", "") == "rope") return;
+    for (LayerSettings& layer : layers) layer.attention.rotary = nullptr;
+  }
+
+  GgufForm gguf_form() const override {
+    GgufForm form = Granite::gguf_form();
+    const std::string ending = mixture.experts > 0 ? "_shexp" : "";
+    form.names["shared_mlp.input_linear"] = {"ffn_gate" + ending, "ffn_up" + ending};
+    form.names["shared_mlp.output_linear"] = {"ffn_down" + ending};
+    form.settings[mixture.experts > 0 ? "expert_shared_feed_forward_length" : "feed_forward_length"] =
+        shared_.inner;
+    form.settings["rope.scaling.finetuned"] =
+        layers.front().attention.rotary != nullptr;  // its switch for rope
+    return form;
+  }
+
+ private:
+  Branch feed_forward_branch(const Scope& block, const LayerSettings& layer) const override {
+    const Scope scope = block / "shared_mlp";
+    if (!layer.has_experts) {
+      return {.modules = {scope.path()},
+              .norm = norm(block / "post_attention_layernorm"),
+              .layer = nn::GatedFeedForward(scope, shared_),
+              .add = {block / "feed_forward", residual_scale}};
+    }
+    Branch branch = Granite::feed_forward_branch(block, layer);
+    branch.modules.push_back(scope.path());
+    branch.layer = [experts = branch.layer, shared = nn::GatedFeedForward(scope, shared_)](Pass& pass,
+                                                                                           const Var& x) {
+      const Var routed = experts(pass, x);
+      return ops::add(pass.tape, routed, shared(pass, x));
+    };
+    return branch;
+  }
+
+  nn::GatedConfig shared_;
+};
+
+}  // namespace
+
+std::unique_ptr<Family> read_granite(const JsonFields& fields) {
+  auto model = std::make_unique<Granite>(fields);
+  model->feed_forward.bias = fields.flag("mlp_bias", false);
+  return model;
+}
+
+std::unique_ptr<Family> read_granite_moe(const JsonFields& fields) {
+  auto model = std::make_unique<Granite>(fields);
+  model->read_experts(fields);
+  return model;
+}
+
+std::unique_ptr<Family> read_granite_hybrid(const JsonFields& fields) {
+  return std::make_unique<GraniteHybrid>(fields);
+}
+
+}  // namespace shoal

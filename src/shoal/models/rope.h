@@ -1,0 +1,28 @@
+// Rotary position embeddings, as a config asks for them.
+#pragma once
+
+#include "shoal/base/json_fields.h"
+#include "shoal/models/gguf_form.h"
+#include "shoal/nn/attention.h"
+
+namespace shoal {
+
+struct Rope {
+  std::shared_ptr<const nn::RotaryConfig> rotary;
+  // What the frequencies were made from, which is what llama.cpp wants.
+  std::string kind = "default";
+  double theta = 0;
+  double factor = 1;
+  double original_context = 0;
+  bool is_tuned = false;  // by options that llama.cpp has no keys for
+
+  std::string description() const;  // "yarn rope scaling"
+  // If tuned, as a list of frequencies, which only some architectures take.
+  void describe(GgufForm& form) const;
+};
+
+// `rope` is the object that has the kind and its options.
+Rope read_rope(const JsonFields& fields, const JsonFields& rope, double default_theta, int64_t head_dim,
+               int64_t context);
+
+}  // namespace shoal
