@@ -50,7 +50,8 @@ def test_ten_adamw_steps(shoal, tiny_model, tmp_path, family):
     base = tiny_model(family)
     start = shoal_train(shoal, base, ROWS, tmp_path / "start", "--lora", 4, "--steps", 1, "--lr", 0)
     model = load_in_peft(base, start / "model", is_trainable=True)
-    keep_gate_and_up_apart(model)
+    if family != "granitemoe":  # whose experts shoal adapts as PEFT does, with one A
+        keep_gate_and_up_apart(model)
     run = tmp_path / "run"
     losses, _ = reference.ten_steps(shoal, base, model, ROWS, run, "--lora", 4, lr=0.01)
     assert losses[-1] < losses[1] - 0.5
@@ -65,6 +66,8 @@ def test_ten_adamw_steps(shoal, tiny_model, tmp_path, family):
         ("gpt2", {}, ["--lora-targets", "c_proj", "--lora-rslora"]),
         ("llama", {}, ["--lora-targets", "q_proj,down_proj", "--lora-alpha", 3.5]),
         ("mixtral", {}, ["--lora-rslora"]),
+        ("granitemoe", {}, ["--lora-targets", "down_proj,router"]),
+        ("granitemoehybrid", {"num_local_experts": 3}, []),
         ("qwen3_moe", {"mlp_only_layers": [1]}, []),
     ],
 )

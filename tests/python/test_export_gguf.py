@@ -93,6 +93,8 @@ def block_model(tiny_model, tmp_path_factory):
         ("llama", {"rope_parameters": {**YARN, "beta_fast": 4, "beta_slow": 2, "truncate": False}}),
         ("qwen2", {"rope_parameters": YARN}),
         ("qwen3", {"rope_parameters": {**YARN, "attention_factor": 0.7}, "head_dim": 32}),
+        ("granitemoehybrid", {"num_local_experts": 3, "position_embedding_type": "nope"}),
+        ("gemma3_text", {"rope_scaling": {"rope_type": "linear", "factor": 4.0}}),
     ],
     ids=str,
 )
@@ -225,6 +227,17 @@ def test_real_tokenizers(shoal, tiny_model, shared_data, tmp_path, name, size):
     prose = (shared_data / "text" / "wikitext-2-valid.txt").read_text()[:20000].replace("<unk>", "")
     tokenizer = shared_data / "tokenizers" / name
     assert_tokenises_alike(shoal, model, tokenizer, tmp_path / "model.gguf", [*TEXTS, prose])
+
+
+def test_gemmas_tokenizer(shoal, tiny_model, shared_data, tmp_path):
+    model = tiny_model("gemma3_text", vocab_size=32064)
+    pieces = json.loads((shared_data / "tokenizers" / "phi-3-mini" / "tokenizer.json").read_text())["model"]
+    merges = [tuple(merge.split(" ") if isinstance(merge, str) else merge) for merge in pieces["merges"]]
+    tokenizer = transformers.GemmaTokenizer(pieces["vocab"], merges, bos_token="<s>", eos_token="</s>")
+    tokenizer.save_pretrained(tmp_path / "tokenizer")
+    for text in TEXTS:
+        assert shoal.json("tokenize", tmp_path / "tokenizer", input=text)["ids"] == tokenizer(text).input_ids
+    assert_tokenises_alike(shoal, model, tmp_path / "tokenizer", tmp_path / "model.gguf", TEXTS)
 
 
 def test_metaspace_without_a_leading_space(shoal, tiny_model, shared_data, tmp_path):

@@ -53,6 +53,9 @@ def assert_same_run(found, expected):
         ("llama", [], ["data=2,fsdp=2,model=2", "pipeline=3", "seq=3"]),
         ("qwen3", ["--lora", 4], ["pipeline=2,model=3", "fsdp=3"]),
         ("mixtral", ["--balance-coef", 0.1], ["expert=3", "pipeline=2,expert=2,seq=2"]),
+        ("gemma3_text", [], ["fsdp=2,model=2", "pipeline=2,model=3"]),
+        ("granitemoehybrid", ["--lora", 4, "--recompute", "light"], ["fsdp=2,model=2"]),
+        ("granitemoe", ["--lora", 4], ["expert=2,model=2", "fsdp=2"]),
     ],
 )
 def test_a_mesh_gives_one_process_s_run(train, family, flags, meshes):

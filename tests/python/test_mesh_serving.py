@@ -13,6 +13,8 @@ MODELS = {
     "dense": ("qwen2", BIG_ENOUGH),
     "moe": ("qwen3_moe", {"num_hidden_layers": 3}),
     "gpt2": ("gpt2", {}),
+    "gemma": ("gemma3_text", {}),
+    "shared_experts": ("granitemoehybrid", {"num_local_experts": 3}),
     "one_kv_head": ("llama", {"num_key_value_heads": 1}),
     "wide": ("mixtral", {"hidden_size": 128, "intermediate_size": 128, "num_attention_heads": 4}),
 }
@@ -79,6 +81,9 @@ def assert_same(found, expected, tolerance=1e-4):
         ("moe", "pipeline=2,expert=2,model=2", "batch"),
         ("gpt2", "pipeline=2,model=2", "heads"),
         ("gpt2", "model=3", "batch"),
+        ("gemma", "pipeline=2,model=2", "heads"),
+        ("gemma", "model=3", "batch"),
+        ("shared_experts", "expert=2,model=2", None),
         ("one_kv_head", "model=2", None),
         ("one_kv_head", "pipeline=2,model=4", "heads"),
     ],

@@ -10,6 +10,7 @@ GPT2, DISTILGPT2, SMOLLM2 = (
     "distilbert/distilgpt2",
     "HuggingFaceTB/SmolLM2-135M-Instruct",
 )
+GRANITES = ["ibm-granite/granite-4.0-350m", "ibm-granite/granite-3.1-1b-a400m-instruct"]
 SENTENCES = [
     "The tide turns twice a day, and the harbour empties with it.",
     "A shoal of herring moved under the boat like a single animal.",
@@ -18,7 +19,7 @@ SENTENCES = [
 ]
 
 
-@pytest.mark.parametrize("name", [GPT2, SMOLLM2])
+@pytest.mark.parametrize("name", [GPT2, SMOLLM2, *GRANITES])
 def test_loss_and_greedy_text_are_transformers(shoal, hub_model, tmp_path, name):
     folder = hub_model(name)
     model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype="float32")
@@ -32,8 +33,9 @@ def test_loss_and_greedy_text_are_transformers(shoal, hub_model, tmp_path, name)
     assert loss == pytest.approx(reference.mean_loss(model, rows), abs=1e-4)
 
 
-def test_a_chat_answer_is_transformers(shoal, hub_model):
-    folder, question = hub_model(SMOLLM2), "What is the capital of France?"
+@pytest.mark.parametrize("name", [SMOLLM2, GRANITES[0]])
+def test_a_chat_answer_is_transformers(shoal, hub_model, name):
+    folder, question = hub_model(name), "Which city's name is on 12345 FRENCH maps?"
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
     messages = [{"role": "user", "content": question}]
     prompt = tokenizer.apply_chat_template(messages, add_generation_prompt=True, tokenize=False)

@@ -10,6 +10,7 @@ import pytest
 from command import step_metrics, write_jsonl
 from safetensors.numpy import load_file
 from serving import Server
+from tiny_models import FAMILIES
 
 QUICK_FLAGS = (Path(__file__).parents[1] / "backends" / "quick_xla_flags.txt").read_text().strip()
 XLA = ["--device", "xla-cpu"]
@@ -57,7 +58,7 @@ def check_agreement(train, model, flags=(), xla_flags=()):
     assert_same_run(train("xla", model, *flags, *XLA, *xla_flags), train("cpu", model, *flags))
 
 
-@pytest.mark.parametrize("family", ["gpt2", "llama", "mistral", "qwen2", "qwen3", "mixtral", "qwen3_moe"])
+@pytest.mark.parametrize("family", FAMILIES)
 def test_five_steps_agree_with_cpu(train, tiny_model, family):
     check_agreement(train, tiny_model(family, **({"sliding_window": 6} if family == "mistral" else {})))
 
@@ -69,6 +70,7 @@ def test_five_steps_agree_with_cpu(train, tiny_model, family):
         ("llama", EIGHT_HEADS, "data=2,fsdp=2,model=2", ["--valid-fraction", 0.25, "--recompute", "light"]),
         ("mixtral", EIGHT_EXPERTS, "data=2,expert=4", ["--capacity-factor", 1.0, "--z-loss", 0.01]),
         ("mixtral", EIGHT_EXPERTS, "expert=2,seq=2,model=2", ["--lora", 4, "--micro-batch", 2]),
+        ("granitemoehybrid", {"num_local_experts": 2}, "expert=2,fsdp=2,model=2", []),
         ("gpt2", {"n_layer": 1}, "fsdp=2,seq=2,model=2", ["--recompute", "full", "--offload", "all"]),
     ],
 )

@@ -83,9 +83,22 @@ def randomize(model):
             weight.normal_(0 if name.endswith("bias") else 1, 0.2)
 
 
+def with_vision_tower(**config):
+    tower = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
+    return transformers.Gemma3Config(
+        text_config={**COMMON, **FAMILIES["gemma3_text"], **config},
+        vision_config={**tower, "image_size": 8, "patch_size": 4, "vision_use_head": False},
+        mm_tokens_per_image=4,
+        tie_word_embeddings=config.get("tie_word_embeddings", True),
+    )
+
+
 def save(folder, family, **config):
     torch.manual_seed(0)
-    settings = transformers.AutoConfig.for_model(family, **{**COMMON, **FAMILIES[family], **config})
+    if family == "gemma3":
+        settings = with_vision_tower(**config)
+    else:
+        settings = transformers.AutoConfig.for_model(family, **{**COMMON, **FAMILIES[family], **config})
     model = transformers.AutoModelForCausalLM.from_config(settings)
     randomize(model)
     model.save_pretrained(folder)

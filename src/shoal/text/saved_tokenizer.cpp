@@ -11,11 +11,6 @@
 namespace shoal {
 namespace {
 
-// For these AutoTokenizer takes tokenizer.json as written, whatever class is named.
-bool ignores_tokenizer_class(std::string_view model_type) {
-  return model_type == "mistral" || model_type == "mixtral";
-}
-
 // The vocabulary is copied as text: it is too large for a Json.
 std::string with_steps_replaced(const Path& file, Json steps) {
   steps.erase("model");
@@ -33,7 +28,7 @@ std::string with_steps_replaced(const Path& file, Json steps) {
 }  // namespace
 
 void check_tokenizer_suits(const TextFolders& folders, std::string_view model_type) {
-  if (ignores_tokenizer_class(model_type) && folders.find("tokenizer.json").empty()) {
+  if (bpe::ignores_tokenizer_class(model_type) && folders.find("tokenizer.json").empty()) {
     fail_input(
         "beside a {} model transformers needs a tokenizer.json, and {} has none; load and save the tokenizer "
         "with transformers to get one",
@@ -50,7 +45,7 @@ void check_tokenizer_suits(const TextFolders& folders, std::string_view model_ty
 void suit_saved_tokenizer(FileSystem& files, const Path& folder, const Tokenizer& tokenizer,
                           std::string_view model_type) {
   const std::string& source_type = tokenizer.pinned_settings().at("source_model_type");
-  if (source_type == model_type && !ignores_tokenizer_class(model_type)) return;
+  if (source_type == model_type && !bpe::ignores_tokenizer_class(model_type)) return;
 
   const Path config_file = folder / "tokenizer_config.json";
   const Path steps_file = folder / "tokenizer.json";
@@ -60,7 +55,7 @@ void suit_saved_tokenizer(FileSystem& files, const Path& folder, const Tokenizer
   const bpe::Setting written =
       path_exists(steps_file) ? bpe::read_tokenizer_json(steps_file, unused) : bpe::Setting();
   const bpe::TokenizerClass kind = bpe::choose_class(settings, written, source_type);
-  if (kind != bpe::TokenizerClass::generic && !written.is_null() && ignores_tokenizer_class(model_type)) {
+  if (kind != bpe::TokenizerClass::generic && !written.is_null() && bpe::ignores_tokenizer_class(model_type)) {
     const Json steps = parse_json(bpe::class_steps_json(kind, settings), "tokenizer_class");
     write_atomically(files, steps_file, with_steps_replaced(steps_file, steps));
   }

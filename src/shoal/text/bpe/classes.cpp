@@ -31,6 +31,14 @@ constexpr std::string_view kLlamaSteps = R"({{
     {{"type": "Fuse"}},
     {{"type": "Strip", "content": " ", "start": {}, "stop": 0}}]}}}})";
 
+// transformers also splits at spaces, of which the normaliser leaves none.
+constexpr std::string_view kGemmaSteps = R"({
+  "normalizer": {"type": "Replace", "pattern": {"String": " "}, "content": "▁"},
+  "pre_tokenizer": null,
+  "model": {"byte_fallback": true},
+  "decoder": {"type": "Sequence", "decoders": [
+    {"type": "Replace", "pattern": {"String": "▁"}, "content": " "}, {"type": "ByteFallback"}, {"type": "Fuse"}]}})";
+
 bool has_byte_level_step(const Setting& tokenizer_json) {
   return std::ranges::any_of(tokenizer_json["pre_tokenizer"].steps("pretokenizers"),
                              [](const Setting& step) { return step["type"].text() == "ByteLevel"; });
@@ -43,19 +51,23 @@ TokenizerClass class_for_vocab_files(const Setting& named, std::string_view mode
 
 }  // namespace
 
+bool ignores_tokenizer_class(std::string_view model_type) {
+  return model_type == "mistral" || model_type == "mixtral" || model_type == "phi3" || model_type.starts_with("granite");
+}
+
 TokenizerClass choose_class(const Setting& config, const Setting& tokenizer_json,
                             std::string_view model_type) {
   const Setting named = config["tokenizer_class"];
   const auto is = [name = named.text_or("")](const std::string& kind) {
     return name == kind || name == kind + "Fast";
   };
+  if (ignores_tokenizer_class(model_type) && !tokenizer_json.is_null()) return TokenizerClass::generic;
   if (is("GPT2Tokenizer")) return TokenizerClass::gpt2;
   if (is("Qwen2Tokenizer")) return TokenizerClass::qwen2;
   if (tokenizer_json.is_null()) return class_for_vocab_files(named, model_type);
-  // Many families name this class, and transformers trusts the tokenizer.json of Mistral, Mixtral and Phi-3.
-  const bool trusted =
-      model_type.empty() || model_type == "mistral" || model_type == "mixtral" || model_type == "phi3";
-  if (is("LlamaTokenizer") && !trusted && !has_byte_level_step(tokenizer_json)) return TokenizerClass::llama;
+  if (is("GemmaTokenizer")) return TokenizerClass::gemma;
+  // Many families name this class, so without a model it says nothing.
+  if (is("LlamaTokenizer") && !model_type.empty() && !has_byte_level_step(tokenizer_json)) return TokenizerClass::llama;
   return TokenizerClass::generic;
 }
 
@@ -65,6 +77,7 @@ Setting class_steps(TokenizerClass kind, const Setting& config, const Setting& t
 }
 
 std::string class_steps_json(TokenizerClass kind, const Setting& config) {
+  if (kind == TokenizerClass::gemma) return std::string(kGemmaSteps);
   const bool prefix_space = config["add_prefix_space"].flag_or(kind == TokenizerClass::llama);
   if (kind == TokenizerClass::gpt2) return fmt::format(kGpt2Steps, prefix_space);
   if (kind == TokenizerClass::qwen2) return fmt::format(kQwen2Steps, kQwen2Words, prefix_space);
@@ -82,11 +95,14 @@ bool cuts_as_qwen2(const Setting& steps) {
 std::string_view class_name(TokenizerClass kind) {
   if (kind == TokenizerClass::gpt2) return "GPT2Tokenizer";
   if (kind == TokenizerClass::qwen2) return "Qwen2Tokenizer";
+  if (kind == TokenizerClass::gemma) return "GemmaTokenizer";
   return kind == TokenizerClass::llama ? "LlamaTokenizer" : "PreTrainedTokenizerFast";
 }
 
 std::map<std::string, std::string> default_named_tokens(TokenizerClass kind) {
   const std::string end = "<|endoftext|>";
+  if (kind == TokenizerClass::gemma)
+    return {{"bos_token", "<bos>"}, {"eos_token", "<eos>"}, {"unk_token", "<unk>"}, {"pad_token", "<pad>"}, {"mask_token", "<mask>"}};
   if (kind == TokenizerClass::gpt2) return {{"bos_token", end}, {"eos_token", end}, {"unk_token", end}};
   if (kind == TokenizerClass::qwen2) return {{"pad_token", end}, {"eos_token", end}, {"unk_token", end}};
   if (kind == TokenizerClass::llama)

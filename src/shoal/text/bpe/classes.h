@@ -10,7 +10,10 @@
 
 namespace shoal::bpe {
 
-enum class TokenizerClass : uint8_t { generic, gpt2, qwen2, llama };
+enum class TokenizerClass : uint8_t { generic, gpt2, qwen2, llama, gemma };
+
+// Beside these AutoTokenizer takes tokenizer.json as written, whatever class is named.
+bool ignores_tokenizer_class(std::string_view model_type);
 
 // `tokenizer_json` is null where the folder has vocab.json and merges.txt instead.
 // `model_type` is from config.json, and empty without one.

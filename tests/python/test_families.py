@@ -1,0 +1,99 @@
+"""Published configs, checkpoints that hold more than a language model, and what a family refuses."""
+
+import json
+
+import peft
+import pytest
+import torch
+import transformers
+from reference import copy_model, load, mean_loss, random_rows, shoal_loss, shoal_train
+from safetensors.torch import load_file
+
+ROWS = random_rows(30, 9, 21)
+
+
+def tower_of(folder):
+    tensors = load_file(folder / "model.safetensors")
+    return {name: tensor for name, tensor in tensors.items() if "language_model" not in name}
+
+
+@pytest.mark.parametrize("name", ["gemma-3-1b-it", "gemma-3-4b-it", "granite-3.3-8b-instruct"])
+def test_a_published_config_has_transformers_parameters(shoal, shared_data, name):
+    file = shared_data / "family_configs" / f"{name}.json"
+    config = transformers.AutoConfig.for_model(**json.loads(file.read_text()))
+    with torch.device("meta"):
+        model = transformers.AutoModelForCausalLM.from_config(config.get_text_config())
+    assert shoal.json("plan", "serve", file)["parameters"] == model.num_parameters()
+
+
+@pytest.mark.parametrize("tied", [True, False])
+def test_a_vision_tower_is_carried_into_every_saved_model(shoal, tiny_model, tmp_path, tied):
+    base = copy_model(tiny_model("gemma3", tie_word_embeddings=tied), tmp_path / "base")
+    tower, names = tower_of(base), load_file(base / "model.safetensors").keys()
+    assert any(name.startswith("vision_tower") for name in tower)
+    assert shoal_loss(shoal, base, ROWS, tmp_path) == pytest.approx(mean_loss(load(base), ROWS), abs=2e-5)
+
+    run = shoal_train(shoal, base, ROWS, tmp_path / "run", "--steps", 2, "--lr", 0.01)
+    shoal("export", f"{run}@2", "--format", "hf", "--precision", "f32", "--out", tmp_path / "hf")
+    for saved in (run / "model", tmp_path / "hf"):
+        assert load_file(saved / "model.safetensors").keys() == names
+        torch.testing.assert_close(tower_of(saved), tower, rtol=0, atol=0)
+        assert mean_loss(load(saved), ROWS) == pytest.approx(shoal_loss(shoal, run, ROWS, tmp_path), abs=2e-5)
+
+
+@pytest.mark.filterwarnings("error:Found missing adapter keys")
+def test_an_adapter_fits_the_whole_checkpoint(shoal, tiny_model, tmp_path):
+    base = tiny_model("gemma3")
+    flags = ["--lora", 4, "--add-tokens", "<cite>", "--steps", 3, "--lr", 0.02]
+    run = shoal_train(shoal, base, ROWS, tmp_path / "run", *flags)
+    loss = shoal_loss(shoal, run, ROWS, tmp_path)
+    model = load(base)
+    model.resize_token_embeddings(len(transformers.AutoTokenizer.from_pretrained(run / "model")))
+    assert mean_loss(peft.PeftModel.from_pretrained(model, run / "model").eval(), ROWS) == pytest.approx(loss, abs=2e-5)
+    shoal("export", run, "--format", "hf", "--out", tmp_path / "hf")
+    assert mean_loss(load(tmp_path / "hf"), ROWS) == pytest.approx(loss, abs=1e-4)
+    torch.testing.assert_close(tower_of(tmp_path / "hf"), tower_of(base), rtol=0, atol=0)
+
+
+def test_pefts_pairs_in_a_vision_tower_are_passed_over_only_if_untrained(shoal, tiny_model, tmp_path):
+    model = peft.get_peft_model(load(tiny_model("gemma3")), peft.LoraConfig(r=2, target_modules=["q_proj"]))
+    for part in ("language_model", "vision_tower"):
+        for name, weight in model.named_parameters():
+            if "lora_B" in name and part in name:
+                weight.data.normal_(0, 0.2)
+        model.save_pretrained(tmp_path / part)
+    assert shoal_loss(shoal, tmp_path / "language_model", ROWS, tmp_path) == pytest.approx(mean_loss(model, ROWS), abs=2e-5)
+    assert "vision_tower" in shoal.refuses("run", tmp_path / "vision_tower", "Hi")
+
+
+def test_granites_experts_are_saved_as_they_are_published(shoal, tiny_model, tmp_path):
+    base = tiny_model("granitemoe")
+    run = shoal_train(shoal, base, ROWS, tmp_path / "run", "--steps", 1)
+    saved, published = (load_file(folder / "model.safetensors") for folder in (run / "model", base))
+    assert "model.layers.0.block_sparse_moe.input_linear.weight" in saved
+    assert {name: t.shape for name, t in saved.items()} == {name: t.shape for name, t in published.items()}
+
+
+def test_gemmas_ropes_are_saved_in_both_spellings(shoal, tiny_model, tmp_path):
+    ropes = {
+        "full_attention": {"rope_type": "linear", "factor": 4.0, "rope_theta": 500.0},
+        "sliding_attention": {"rope_type": "default", "rope_theta": 20.0},
+    }
+    base = tiny_model("gemma3_text", rope_parameters=ropes)
+    shoal("export", base, "--format", "hf", "--out", tmp_path / "hf")
+    older = copy_model(tmp_path / "hf", tmp_path / "older", drop=["rope_parameters"])
+    for folder in (tmp_path / "hf", older):
+        assert mean_loss(load(folder), ROWS) == mean_loss(load(base), ROWS)
+
+
+@pytest.mark.parametrize(
+    ("family", "changes", "named"),
+    [
+        ("granitemoehybrid", {"layer_types": ["mamba", "attention"]}, "mamba"),
+        ("granitemoehybrid", {"layer_types": None}, "Mamba"),
+        ("gemma3_text", {"final_logit_softcapping": 30.0}, "final_logit_softcapping"),
+        ("gemma3_text", {"use_bidirectional_attention": True}, "use_bidirectional_attention"),
+    ],
+)
+def test_what_a_family_cannot_compute_is_refused_by_name(shoal, tiny_model, tmp_path, family, changes, named):
+    assert named in shoal.refuses("run", copy_model(tiny_model(family), tmp_path / "model", **changes), "Hi")
