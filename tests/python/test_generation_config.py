@@ -122,6 +122,30 @@ def test_what_shoal_lacks_is_refused_with_a_way_out(shoal, folder, plain, tmp_pa
     assert "num_beams, suppress_tokens" in said and "min_length" not in said
 
 
+def test_an_older_model_has_the_keys_in_its_config(shoal, folder, plain, tmp_path):
+    old, run = shutil.copytree(folder, tmp_path / "old"), tmp_path / "run"
+    (old / "generation_config.json").unlink()
+    keys = {"suppress_tokens": [plain[0]], "no_repeat_ngram_size": 1, "max_length": 20, "num_beams": 1}
+    (old / "config.json").write_text(json.dumps({**json.loads((old / "config.json").read_text()), **keys}))
+    data = write_jsonl(tmp_path / "rows.jsonl", [{"text": PROMPT}])
+    shoal("train", old, "--data", data, "--out", run, "--lr", 0, *FLAGS[1:])
+    ids = transformers.AutoTokenizer.from_pretrained(old)(PROMPT, return_tensors="pt").input_ids
+    for model in (old, run / "model"):
+        answer = transformers.AutoModelForCausalLM.from_pretrained(model).generate(ids, max_new_tokens=8)
+        ours = shoal.json("run", model, PROMPT, *FLAGS, "--max-tokens", 8)["token_ids"]
+        assert ours == answer[0, ids.shape[1] :].tolist() and ours[0] != plain[0]
+    assert "max_length" not in (run / "model" / "generation_config.json").read_text()
+
+
+def test_a_model_without_a_tokenizer_keeps_the_file(shoal, folder, tmp_path):
+    configure(folder, do_sample=True, top_k=3)
+    bare = shutil.copytree(folder, tmp_path / "bare", ignore=shutil.ignore_patterns("tokenizer*", "chat*"))
+    data = write_jsonl(tmp_path / "ids.jsonl", [{"input_ids": [4, 5, 6]}])
+    shoal("train", bare, "--data", data, "--out", tmp_path / "run", "--threads", 1)
+    shoal("export", tmp_path / "run", "--format", "hf", "--out", tmp_path / "hf")
+    assert transformers.GenerationConfig.from_pretrained(tmp_path / "hf").top_k == 3
+
+
 def test_every_key_of_transformers_is_accounted_for(shoal, folder, plain):
     honoured = """
         max_length max_new_tokens min_length min_new_tokens stop_strings do_sample temperature top_k top_p

@@ -28,7 +28,7 @@ void check_export_flags(const Recipe& recipe) {
 ExportWriter gguf_writer(const ExportedModel& model, Reporter& reporter) {
   GgufMetadata settings = gguf_settings(model, reporter);
   add_gguf_tokenizer(model, settings, reporter);
-  if (const auto lost = keys_beyond_defaults(generation_folder(model.source)); !lost.empty())
+  if (const auto lost = keys_beyond_defaults(model.source.text_folder); !lost.empty())
     reporter.warn(fmt::format(
         "a GGUF file has no place for these keys of generation_config.json, so its answers may differ: {}",
         comma_list(lost)));

@@ -76,9 +76,6 @@ ExportWriter hf_writer(const ExportedModel& model, Reporter& reporter) {
     Rounding rounding = choose_export_storage(model, hf_types(model), read.measuring, reporter);
     const DType type = floating_type_named(rounding.type).value_or(DType::f32);
     write_model_files(files, folder, model.description, {}, type);
-    const Path generation = model.source.text_folder.find("generation_config.json");
-    if (!model.description.codec && !generation.empty())
-      write_atomically(files, folder / generation.filename(), read_file(generation));
     write_stored_weights(
         files, folder, model.model, type, [&](const TensorSpec& spec) { return read.writing(spec.name); },
         carried_weights(model.model, model.source.weights), change_metadata(rounding.change));

@@ -8,11 +8,10 @@
 #include "shoal/base/json.h"
 #include "shoal/base/json_fields.h"
 #include "shoal/base/wording.h"
+#include "shoal/text/generation_keys.h"
 
 namespace shoal {
 namespace {
-
-constexpr auto kGenerationConfigFile = "generation_config.json";
 
 struct LackedFeature {
   const char* key;
@@ -109,21 +108,16 @@ GenerationDefaults read_sampling_keys(const JsonFields& fields) {
   return {sampling, fields.size("max_new_tokens", GenerationDefaults{}.max_tokens)};
 }
 
-Json generation_config_in(const Path& folder) {
-  const Path file = folder / kGenerationConfigFile;
-  return !folder.empty() && std::filesystem::exists(file) ? read_json_object(file) : Json::object();
-}
-
 }  // namespace
 
-GenerationDefaults read_generation_defaults(const Path& folder) {
-  const Json json = generation_config_in(folder);
-  return read_sampling_keys(JsonFields(json, (folder / kGenerationConfigFile).string()));
+GenerationDefaults read_generation_defaults(const TextFolders& folders) {
+  const auto [json, place] = read_generation_keys(folders);
+  return read_sampling_keys(JsonFields(json, place));
 }
 
-std::vector<std::string> keys_beyond_defaults(const Path& folder) {
-  const Json json = generation_config_in(folder);
-  const JsonFields fields(json, (folder / kGenerationConfigFile).string());
+std::vector<std::string> keys_beyond_defaults(const TextFolders& folders) {
+  const auto [json, place] = read_generation_keys(folders);
+  const JsonFields fields(json, place);
   std::vector<std::string> keys = lacked_features_in(json, fields);
   for (const char* key : {"suppress_tokens", "begin_suppress_tokens", "bad_words_ids", "no_repeat_ngram_size",
                           "min_new_tokens", "min_length", "sequence_bias", "stop_strings"}) {
@@ -135,13 +129,13 @@ std::vector<std::string> keys_beyond_defaults(const Path& folder) {
   return keys;
 }
 
-GenerationDefaults read_generation_config(const Path& folder, std::string_view changes) {
+GenerationDefaults read_generation_config(const TextFolders& folders, std::string_view changes) {
   const Json changed = changes.empty() ? Json::object() : parse_json(changes, "--generation-config");
-  Json json = generation_config_in(folder);
+  auto [json, place] = read_generation_keys(folders);
   json.update(changed);
   std::vector<std::string> read;
   const JsonFields fields(
-      json, (folder / kGenerationConfigFile).string() + (changed.empty() ? "" : " with --generation-config"),
+      json, place + (changed.empty() ? "" : " with --generation-config"),
       &read);
   if (const std::vector<std::string> lacked = lacked_features_in(json, fields); !lacked.empty())
     refuse_feature(fields, lacked.front(), "shoal does not support that");

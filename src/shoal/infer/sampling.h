@@ -7,7 +7,6 @@
 #include <span>
 #include <vector>
 
-#include "shoal/base/files.h"
 #include "shoal/infer/token_rules.h"
 
 namespace shoal {
@@ -30,10 +29,6 @@ struct GenerationDefaults {
   Sampling sampling;
   int64_t max_tokens = 4096;  // a model that never stops should not fill a context of 100,000
 };
-
-// The temperature, filters, penalty and length that a folder's generation_config.json asks for, as
-// transformers reads them; greedy if there is none. To generate, use read_generation_config.
-GenerationDefaults read_generation_defaults(const Path& folder);
 
 // A change to one token's logit; see op::Sample.
 struct LogitAdjustment {

@@ -58,6 +58,8 @@ ModelDescription describe_model(const Recipe& recipe, const ModelSource& source,
     description.codec = TextCodec::load(source.text_folder, chat);
     if (recipe.from_scratch && !recipe.tokenizer.empty())
       adopt_tokenizer(description.codec->tokenizer(), config);
+  } else {
+    description.generation_file = source.text_folder.find("generation_config.json");
   }
   description.config = parse_model_config(config, where);
   if (source.adapter) fit_config_to_adapter(*source.adapter, config, description.config);
@@ -94,16 +96,12 @@ NamedTensors checked_weights(const Model& model, const ModelSource& source) {
   return with_fitted_tables(model, std::move(weights), adapter ? &*adapter : nullptr, cluster::fetched);
 }
 
-Path generation_folder(const ModelSource& source) {
-  return source.text_folder.folder_with({"generation_config.json"});
-}
-
 GenerationDefaults own_generation_defaults(const ModelSource& source) {
-  return read_generation_defaults(generation_folder(source));
+  return read_generation_defaults(source.text_folder);
 }
 
 GenerationDefaults generation_defaults(const Recipe& recipe, const ModelSource& source) {
-  GenerationDefaults defaults = read_generation_config(generation_folder(source), recipe.generation_config);
+  GenerationDefaults defaults = read_generation_config(source.text_folder, recipe.generation_config);
   Sampling& sampling = defaults.sampling;
   // Asking for a filter is asking to sample.
   if ((recipe.top_k || recipe.top_p) && sampling.temperature == 0) sampling.temperature = 1;

@@ -22,6 +22,7 @@ struct ModelDescription {
   ModelConfig config;
   std::optional<int32_t> eos_id;  // config.json's
   std::optional<TextCodec> codec;
+  Path generation_file;  // generation_config.json, if there is no codec to carry it
 };
 
 ModelDescription describe_model(const Recipe& recipe, const ModelSource& source, const ChatOptions& chat);
@@ -33,8 +34,6 @@ DataContext data_context_for(const Recipe& recipe, const ModelDescription& descr
 // The source's weights under the model's names, checked against it.
 NamedTensors checked_weights(const Model& model, const ModelSource& source);
 
-// The folder with the model's generation_config.json; empty if it has none.
-Path generation_folder(const ModelSource& source);
 // Those of generation_config.json.
 GenerationDefaults own_generation_defaults(const ModelSource& source);
 // The same with the recipe's sampling laid over it. Without a seed, a random one.

@@ -92,7 +92,11 @@ void write_model_files(FileSystem& files, const Path& folder, const ModelDescrip
 }
 
 void write_text_files(FileSystem& files, const Path& folder, const ModelDescription& description) {
-  if (!description.codec) return;
+  if (!description.codec) {
+    if (const Path& file = description.generation_file; !file.empty())
+      write_atomically(files, folder / file.filename(), read_file(file));
+    return;
+  }
   description.codec->save(files, folder);
   suit_saved_tokenizer(files, folder, description.codec->tokenizer(), description.config.model_type);
 }

@@ -15,7 +15,7 @@ DType saved_type_for(const ModelDescription& description, const StartingWeights&
 void write_model_files(FileSystem& files, const Path& folder, const ModelDescription& description,
                        const StartingWeights& start, DType saved_type);
 
-// The tokenizer, templates and generation config, if the model has a tokenizer.
+// The tokenizer, templates and generation config, where the model has them.
 void write_text_files(FileSystem& files, const Path& folder, const ModelDescription& description);
 
 // Makes the adapter's configs in a run name the base of `lora`, where they name another.

@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "shoal/base/json.h"
+#include "shoal/text/generation_keys.h"
 #include "shoal/jinja/from_json.h"
 #include "shoal/jinja/lexer.h"
 #include "shoal/jinja/printing.h"
@@ -13,7 +14,6 @@ namespace {
 
 constexpr const char* kOptionsFile = "chat_options.json";
 constexpr const char* kTokenizerConfig = "tokenizer_config.json";
-constexpr const char* kGenerationConfig = "generation_config.json";
 constexpr const char* kTemplateFile = "chat_template.jinja";
 constexpr const char* kMoreTemplates = "additional_chat_templates";
 // Starts the one line that gives the saved options to other programs that read the template.
@@ -102,21 +102,14 @@ std::vector<TokenId> eos_ids(const Json& config, const Path& file) {
 
 void read_stop_tokens(const TextFolders& folders, const Tokenizer& tokenizer, Settings& settings) {
   const Path model_file = folders.find("config.json");
-  const Path generation_file = folders.find(kGenerationConfig);
-  const Json model = object_if_found(model_file);
-  Json generation = object_if_found(generation_file);
-  const std::vector<TokenId> of_model = eos_ids(model, model_file);
+  const GenerationKeys generation = read_generation_keys(folders);
+  const std::vector<TokenId> of_model = eos_ids(object_if_found(model_file), model_file);
   settings.eos = tokenizer.eos_id();
   if (!settings.eos && !of_model.empty()) settings.eos = of_model.front();
-  for (const TokenId id : eos_ids(generation, generation_file)) settings.add_stop_token(id);
+  for (const TokenId id : eos_ids(generation.values, generation.place)) settings.add_stop_token(id);
   for (const TokenId id : of_model) settings.add_stop_token(id);
   if (settings.eos) settings.add_stop_token(*settings.eos);
-
-  // Once the file exists, transformers no longer looks in config.json for these.
-  for (const char* key : {"bos_token_id", "pad_token_id"}) {
-    if (generation_file.empty() && model.contains(key)) generation[key] = model[key];
-  }
-  settings.generation_config = dump_json(generation);
+  settings.generation_config = dump_json(generation.values);
 }
 
 // Statements that apply the options unless the caller gives others. Empty if there are none.
@@ -221,11 +214,11 @@ void write_settings(FileSystem& files, const Path& folder, const Tokenizer& toke
   }
   write_options(files, folder / kOptionsFile, settings);
 
-  Json generation = parse_json(settings.generation_config, kGenerationConfig);
+  Json generation = parse_json(settings.generation_config, kGenerationConfigFile);
   drop_local_paths(generation);
   generation.erase("_from_model_config");  // it is no longer a copy of config.json's values
   if (!settings.stop_tokens.empty()) generation["eos_token_id"] = settings.stop_tokens;
-  write_json_file(files, folder / kGenerationConfig, generation);
+  write_json_file(files, folder / kGenerationConfigFile, generation);
 }
 
 }  // namespace shoal::chat
