@@ -100,6 +100,12 @@ def test_the_rows_of_new_tokens_do_not_hide_a_small_merge(base, train, export):
     assert export(run, "hf", "hf")["type"] == export(run, "model.gguf", "gguf")["type"] == "f32"
 
 
+def test_the_rows_of_new_tokens_do_not_hide_a_small_full_tune(base, train, export):
+    run, said = train(base, 2e-5, "--add-tokens", "<cite>")
+    assert "Saved in f32," in said and export(f"{run}@1", "hf", "hf")["type"] == "f32"
+    assert not (run / "model" / "start.json").exists()
+
+
 def test_a_small_tune_over_a_quantised_base_is_kept(base, train, export):
     run, _ = train(base, 2e-5, "--lora", 4, "--quantize", "int4")
     assert export(run, "hf", "hf")["type"] == export(run, "model.gguf", "gguf")["type"] == "f32"

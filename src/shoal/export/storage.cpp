@@ -1,6 +1,6 @@
 #include "shoal/export/storage.h"
 
-#include "shoal/loading/saved_model.h"
+#include "shoal/loading/run_start.h"
 
 namespace shoal {
 namespace {

@@ -2,8 +2,8 @@
 
 #include "shoal/base/json.h"
 #include "shoal/base/json_fields.h"
-#include "shoal/loading/base_fingerprint.h"
 #include "shoal/loading/hub_tensors.h"
+#include "shoal/loading/run_start.h"
 #include "shoal/models/config_spellings.h"
 #include "shoal/models/peft_layout.h"
 #include "shoal/models/weights.h"
@@ -30,36 +30,10 @@ void copy_model_files(FileSystem& files, const Path& from, const Path& to) {
   for (const std::string& name : list_folder(from)) {
     if (std::filesystem::is_directory(from / name)) {
       copy_model_files(files, from / name, to / name);
-    } else if (name != kFrozenTensorsFile) {
+    } else if (name != kFrozenTensorsFile && name != kRunStartFile) {
       write_atomically(files, to / name, read_file(from / name));
     }
   }
-}
-
-Tune reopened_tune(const RunPaths& run, bool may_fetch) {
-  const Recipe recipe = load_recipe({run.recipe()});
-  if (recipe.from_scratch && recipe.init_from.empty()) return {};
-  Reporter silent;  // the run said all of it when it began
-  const ModelSource source = recipe.init_from.empty()
-                                 ? open_model(recipe.model, recipe.base, files_to_run(recipe), silent)
-                                 : ModelSource{};
-  if (const std::string difference = recipe.init_from.empty() ? base_difference(run.root, source) : "";
-      !difference.empty())
-    fail_input("{} is no longer the model that it was: {}", recipe.model, difference);
-  ModelConfig config = describe_model({}, {.config_file = run.model_files() / "config.json"}, {}).config;
-  // The run may have grown the embedding, or untied the head.
-  if (!source.config_file.empty())
-    config.stored_tables =
-        describe_model(recipe, {.config_file = source.config_file}, {}).config.tables_as_stored();
-  const auto model = std::make_shared<const Model>(std::move(config));
-  const StartingWeights start = starting_weights(recipe, *model, source, false, silent);
-  if (!may_fetch && cluster::has_tensors_on_hub(start.base)) return {.change = 0};
-  const auto before = [model, weights = training_weights(*model, start)](const std::string& name) {
-    const auto stored = weights.stored->find(name);
-    if (stored == weights.stored->end()) return weights.computed ? weights.computed(name) : std::nullopt;
-    return weights.reader()(name, whole_region(stored->second.front().whole_shape));
-  };
-  return {before, recorded_change(source.weights.metadata)};
 }
 
 }  // namespace
@@ -85,6 +59,7 @@ void write_model_files(FileSystem& files, const Path& folder, const ModelDescrip
   } else {
     write_model_config(files, folder, parse_json(description.config_json, "the config"), description.config,
                        saved_type);
+    record_run_start(files, folder, start);
   }
   if (const NamedTensors& frozen = start.lora ? start.frozen_tables : start.carried; !frozen.empty())
     write_tensors(files, folder / kFrozenTensorsFile, frozen);
@@ -106,14 +81,6 @@ void follow_base(FileSystem& files, const RunPaths& run, const LoraConfig& lora)
     if (std::filesystem::exists(file) && read_lora_config(file).base != lora.base)
       write_atomically(files, file, lora_config_json(lora));
   }
-}
-
-Tune tune_of_run(const RunPaths& run, bool may_fetch, Reporter& reporter) try {
-  return reopened_tune(run, may_fetch);
-} catch (const Error& error) {
-  reporter.warn(
-      fmt::format("the change in the weights cannot be measured without the run's start: {}", error.what()));
-  return {.change = 0};
 }
 
 void write_model(FileSystem& files, const Path& folder, const RunPaths& run, const Model& model,

@@ -2,7 +2,6 @@
 #pragma once
 
 #include "shoal/loading/model_description.h"
-#include "shoal/loading/rounding.h"
 #include "shoal/loading/starting_weights.h"
 
 namespace shoal {
@@ -20,10 +19,6 @@ void write_text_files(FileSystem& files, const Path& folder, const ModelDescript
 
 // Makes the adapter's configs in a run name the base of `lora`, where they name another.
 void follow_base(FileSystem& files, const RunPaths& run, const LoraConfig& lora);
-
-// What a run that trains every weight began with, opened again from its recipe. If that is gone, or
-// is not here and `may_fetch` is false, the change is unknown.
-Tune tune_of_run(const RunPaths& run, bool may_fetch, Reporter& reporter);
 
 // The run's model files, and the weights, which are asked for one at a time. An adapter is saved in f32, and
 // a whole model in the first of the specs' type, f16 and f32 that keeps the tune; the reporter is told which.
