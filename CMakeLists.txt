@@ -5,6 +5,7 @@ option(SHOAL_TESTS "Build the unit tests" OFF)
 option(SHOAL_FUZZ "Build the libFuzzer targets too; needs clang and SHOAL_TESTS" OFF)
 option(SHOAL_BUNDLE "Add the target `bundle`; the preset xla-bundle sets this" OFF)
 option(SHOAL_PYTHON "Build the Python package; Python_EXECUTABLE must have nanobind" OFF)
+option(SHOAL_PRECOMPILE "Precompile the common headers; needs clang and a Debug build" OFF)
 option(SHOAL_WERROR "Treat warnings as errors" OFF)
 set(SHOAL_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 

@@ -1,5 +1,22 @@
 # One library and one test program for each folder of src/shoal.
 
+# shoal_precompiled(NAME HEADER...): a target whose precompiled headers others reuse.
+function(shoal_precompiled name)
+  file(CONFIGURE OUTPUT ${name}.cpp CONTENT "")
+  add_library(${name} OBJECT ${PROJECT_BINARY_DIR}/${name}.cpp)
+  target_link_libraries(${name} PRIVATE fmt::fmt nlohmann_json::nlohmann_json)
+  target_precompile_headers(${name} PRIVATE ${ARGN})
+endfunction()
+
+if(SHOAL_PRECOMPILE)
+  find_package(fmt REQUIRED)
+  find_package(nlohmann_json REQUIRED)
+  set(common_headers <fmt/format.h> <fmt/ranges.h> <nlohmann/json.hpp> <algorithm> <atomic> <chrono> <cmath>
+    <condition_variable> <deque> <filesystem> <functional> <future> <ranges> <set> <span> <thread> <variant>)
+  shoal_precompiled(library_headers ${common_headers})
+  shoal_precompiled(test_headers ${common_headers} <gtest/gtest.h>)
+endif()
+
 # shoal_library(NAME [EXCLUDE regex] [PUBLIC libs...] [PRIVATE libs...])
 # Builds every .cpp below the calling folder into shoal_NAME.
 function(shoal_library name)
@@ -11,6 +28,9 @@ function(shoal_library name)
   add_library(shoal_${name} STATIC ${sources})
   target_include_directories(shoal_${name} PUBLIC ${PROJECT_SOURCE_DIR}/src)
   target_link_libraries(shoal_${name} PUBLIC ${ARG_PUBLIC} PRIVATE ${ARG_PRIVATE})
+  if(SHOAL_PRECOMPILE)
+    target_precompile_headers(shoal_${name} REUSE_FROM library_headers)
+  endif()
 endfunction()
 
 # Builds every .cpp below tests/FOLDER into FOLDER_tests. A CMakeLists.txt there may add to that.
@@ -23,6 +43,10 @@ function(shoal_folder_tests folder)
   # Test bodies are slow to optimise and gain nothing from it.
   target_compile_options(${folder}_tests PRIVATE -O0)
   target_link_libraries(${folder}_tests PRIVATE shoal_${folder} shoal_test_support)
+  if(SHOAL_PRECOMPILE)
+    target_precompile_headers(${folder}_tests REUSE_FROM test_headers)
+    target_compile_options(${folder}_tests PRIVATE -fPIC) # as the headers were compiled
+  endif()
   if(TARGET shoal_backends)
     # The folders above the backends know only their interface, and their tests choose one.
     target_link_libraries(${folder}_tests PRIVATE shoal_backends)

@@ -1,6 +1,9 @@
-"""The rules of src/shoal that a compiler does not check."""
+"""The rules of src/shoal and the Python package that a compiler does not check."""
 
+import ast
 import re
+from collections import defaultdict
+from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 
 import pytest
@@ -57,6 +60,61 @@ def test_a_folder_uses_only_the_folders_before_it():
     assert not [
         (file, used) for file, text in sources() for used in includes(text) if rank(used) > rank(file)
     ]
+
+
+def circle_in(uses):
+    """Some names that use each other in a circle, or None. `uses` maps each name to those that it uses."""
+    try:
+        TopologicalSorter({name: used - {name} for name, used in uses.items()}).prepare()
+    except CycleError as error:
+        return error.args[1]
+    return None
+
+
+def imported_modules(text):
+    """Of the package, including those imported inside functions or only for type checking."""
+    for node in ast.walk(ast.parse(text)):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            module = ".".join(filter(None, ["shoal" if node.level else None, node.module]))
+            yield from (f"shoal.{alias.name}" if module == "shoal" else module for alias in node.names)
+
+
+def defined_names(text):
+    """The functions that a source file gives to others, and the classes whose constructors it has."""
+    public = re.sub(r"^namespace \{.*?^\}  // namespace$", "", text, flags=re.DOTALL | re.MULTILINE)
+    found = re.findall(r"^(?:\S[^(=\n]* )?(\w+)(?:::\1)?\(", code(public), re.MULTILINE)
+    return set(found)
+
+
+def test_cpp_files_do_not_include_each_other_in_a_circle():
+    assert circle_in({str(file): set(includes(text)) for file, text in sources()}) is None
+
+
+def test_cpp_files_do_not_call_each_other_in_a_circle():
+    """A header and its source count as one. A helper may use the plain types in its caller's header."""
+    defined = {file.with_suffix(""): defined_names(text) for file, text in sources() if file.suffix == ".cpp"}
+    uses = defaultdict(set)
+    for file, text in sources():
+        words = set(re.findall(r"\w+", code(text)))
+        included = {Path(header).with_suffix("") for header in includes(text)}
+        uses[file.with_suffix("")] |= {other for other in included if words & defined.get(other, set())}
+    assert Path("text/reply_parser") in uses[Path("text/reply_probe")]
+    assert circle_in(uses) is None
+
+
+def test_python_modules_do_not_import_each_other_in_a_circle():
+    uses = {
+        f"shoal.{file.stem}".removesuffix(".__init__"): set(imported_modules(file.read_text()))
+        for file in (ROOT / "python" / "shoal").glob("*.py")
+    }
+    assert "shoal._trainer" in uses["shoal"]
+    assert circle_in(uses) is None
+
+
+def test_a_circle_is_found():
+    assert set(circle_in({"a": {"b"}, "b": {"b", "c"}, "c": {"a"}, "d": {"a"}})) == {"a", "b", "c"}
 
 
 def test_includes_do_not_climb_out_of_their_folder():

@@ -1,5 +1,6 @@
-"""Training, whole or a step at a time."""
+"""Training, whole or a step at a time, and the callbacks that a trainer knows of."""
 
+import json
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
@@ -7,14 +8,54 @@ from pathlib import Path
 from typing import Self, TypeVar
 
 from shoal import _native
-from shoal._callbacks import Callback
 from shoal._interrupts import Interrupts
 from shoal._losses import Loss
 from shoal._native import Metrics, Tensor
 from shoal._recipe import ModelLike, Recipe, recipe_for
-from shoal._wandb import WandB
+from shoal._wandb import WandBLog
 
 T = TypeVar("T")
+
+
+class Callback:
+    """Override any of these. They are called on the trainer's own thread, while no rank computes."""
+
+    def on_start(self, trainer: "Trainer") -> None:
+        """The weights are loaded, from a checkpoint if the run resumes."""
+
+    def on_gradients(self, trainer: "Trainer") -> None:
+        """Between the backward pass and the update, when `trainer.gradients()` may be called."""
+
+    def on_step(self, trainer: "Trainer", metrics: Metrics) -> None:
+        """After each update."""
+
+    def on_evaluation(self, trainer: "Trainer", valid_loss: float) -> None:
+        """After each pass over the validation data."""
+
+    def on_end(self, trainer: "Trainer") -> None:
+        """The run has finished, stopped or failed."""
+
+
+class WandB(Callback):
+    """Logs each step and validation. `options` go to `wandb.init`; its environment variables apply too.
+
+    If the process has a W&B run open already, that one is used and left open.
+    """
+
+    def __init__(self, **options: object) -> None:
+        self._log = WandBLog(**options)
+
+    def on_start(self, trainer: "Trainer") -> None:
+        self._log.open(trainer.recipe.settings)
+
+    def on_step(self, trainer: "Trainer", metrics: Metrics) -> None:
+        self._log.log(json.loads(metrics.json()))
+
+    def on_evaluation(self, trainer: "Trainer", valid_loss: float) -> None:
+        self._log.log({"step": trainer.steps_done, "valid_loss": valid_loss})
+
+    def on_end(self, trainer: "Trainer") -> None:
+        self._log.close()
 
 
 class Trainer:

@@ -4,20 +4,13 @@ import importlib.util
 import json
 import secrets
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from shoal._callbacks import Callback
-from shoal._native import InputError, Metrics
-
-if TYPE_CHECKING:
-    from shoal._trainer import Trainer
+from shoal._native import InputError
 
 
-class WandB(Callback):
-    """Logs each step and validation. `options` go to `wandb.init`; its environment variables apply too.
-
-    If the process has a W&B run open already, that one is used and left open.
-    """
+class WandBLog:
+    """`options` go to `wandb.init`. A W&B run that the process has open already is used and left open."""
 
     def __init__(self, **options: object) -> None:
         if importlib.util.find_spec("wandb") is None:
@@ -26,19 +19,7 @@ class WandB(Callback):
         self._run: Any = None
         self._owns_run = False
 
-    def on_start(self, trainer: "Trainer") -> None:
-        self._open(trainer.recipe.settings)
-
-    def on_step(self, trainer: "Trainer", metrics: Metrics) -> None:
-        self._log(json.loads(metrics.json()))
-
-    def on_evaluation(self, trainer: "Trainer", valid_loss: float) -> None:
-        self._log({"step": trainer.steps_done, "valid_loss": valid_loss})
-
-    def on_end(self, trainer: "Trainer") -> None:
-        self._close()
-
-    def _open(self, settings: dict[str, Any]) -> None:
+    def open(self, settings: dict[str, Any]) -> None:
         import wandb
 
         self._run, self._owns_run = wandb.run, wandb.run is None
@@ -54,7 +35,7 @@ class WandB(Callback):
         options: dict[str, Any] = {**usual, **self._options}
         self._run = wandb.init(**options)
 
-    def _log(self, line: dict[str, Any]) -> None:
+    def log(self, line: dict[str, Any]) -> None:
         """Takes a line of metrics.jsonl."""
         step = line.pop("step")
         line |= {f"losses/{name}": value for name, value in line.pop("losses", {}).items()}
@@ -64,6 +45,6 @@ class WandB(Callback):
             line["tokens_per_second"] = line["tokens"] / line["seconds"]
         self._run.log(line, step=step)
 
-    def _close(self) -> None:
+    def close(self) -> None:
         if self._owns_run:
             self._run.finish()

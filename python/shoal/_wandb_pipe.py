@@ -8,21 +8,21 @@ import json
 import os
 import sys
 
-from shoal._wandb import WandB
+from shoal._wandb import WandBLog
 
 
 def main() -> None:
     settings = json.loads(sys.stdin.readline())
     try:
-        log = WandB()
-        log._open(settings)
+        log = WandBLog()
+        log.open(settings)
     except Exception as error:  # whatever the client raises is for the user to read
         os.write(sys.stdin.fileno(), f"{' '.join(str(error).split()) or type(error).__name__}\n".encode())
         return
     os.write(sys.stdin.fileno(), b"\n")
     for line in sys.stdin:
-        log._log(json.loads(line))
-    log._close()
+        log.log(json.loads(line))
+    log.close()
 
 
 if __name__ == "__main__":

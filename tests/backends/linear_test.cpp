@@ -298,8 +298,11 @@ TEST_P(Operations, LinearKeepsNonFiniteInputToItsRow) {
 
 // ---- The head
 
+// Some are negative, and some 0.
+float token_weight_of(int64_t row) { return 0.25F - 0.125F * static_cast<float>(row % 5); }
+
 struct HeadReference {
-  HeadReference(const Array& x, const Array& weight, const Ids& targets, double target_weight, Array start)
+  HeadReference(const Array& x, const Array& weight, const Ids& targets, Array start)
       : losses(1, x.rows), correct(x.rows), dx(x.rows, x.columns), dweight(std::move(start)) {
     for (int64_t row = 0; row < x.rows; ++row) {
       if (targets[row] < 0) continue;
@@ -308,8 +311,8 @@ struct HeadReference {
       const double log_sum = log_sum_exp(logits.data(), weight.rows);
       losses[0][row] = log_sum - logits[targets[row]];
       correct[row] = std::ranges::max_element(logits) - logits.begin() == targets[row] ? 1 : 0;
-      for (double& logit : logits) logit = target_weight * std::exp(logit - log_sum);
-      logits[targets[row]] -= target_weight;
+      for (double& logit : logits) logit = token_weight_of(row) * std::exp(logit - log_sum);
+      logits[targets[row]] -= token_weight_of(row);
       add_product(weight, true, 1, logits.data(), dx[row]);
       add_outer(logits.data(), x[row], dweight);
     }
@@ -321,10 +324,12 @@ struct HeadReference {
 };
 
 op::HeadLoss head_loss_of(Rig& rig, const Input& x, const Input& weight, const Ids& targets) {
+  Array token_weights(1, x.rows);
+  for (int64_t row = 0; row < x.rows; ++row) token_weights[0][row] = token_weight_of(row);
   return {.x = rig.in(x),
           .weight = rig.in(weight),
           .targets = rig.in(targets),
-          .target_weight = rig.scalar(0.25F),
+          .token_weights = rig.in(Input(token_weights, DType::f32), Shape{x.rows}),
           .losses = rig.out(DType::f32, Shape{x.rows}),
           .correct = rig.out(DType::i32, Shape{x.rows})};
 }
@@ -334,7 +339,7 @@ class Head : public Operations {
   void check(const Input& x, const Input& weight, const Ids& targets, bool wants_dx, bool wants_dweight) {
     SCOPED_TRACE(fmt::format("{} rows, {} tokens", x.rows, weight.rows));
     const Input start = random(DType::f32, weight.rows, weight.columns, 0.1);
-    const HeadReference expected(x, weight, targets, 0.25, start);
+    const HeadReference expected(x, weight, targets, start);
     on_every_backend([&](Rig& rig) {
       op::HeadLoss head = head_loss_of(rig, x, weight, targets);
       if (wants_dx) head.dx = rig.out(dtype(), x);
@@ -379,7 +384,7 @@ TEST_P(Head, NaNReachesTheLossOfItsRowAlone) {
   const Input x(values, dtype());
   const Input weight = random(dtype(), 21, 5);
   const Ids targets = {4, 5, -1};
-  const HeadReference expected(x, weight, targets, 1, weight);
+  const HeadReference expected(x, weight, targets, weight);
   on_every_backend([&](Rig& rig) {
     const op::HeadLoss head = head_loss_of(rig, x, weight, targets);
     rig.run(head);

@@ -1,12 +1,12 @@
 """Fixtures for the tests that drive the built command. torch is imported only by tests that need it."""
 
-import functools
 import json
 import os
 import signal
 import sys
 from pathlib import Path
 
+import downloads
 import pytest
 from command import Command
 
@@ -17,7 +17,21 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 signal.signal(signal.SIGINT, signal.default_int_handler)
 BUILD = Path(os.environ.get("SHOAL_BUILD_DIR", ROOT / "build")).resolve()
 sys.path.insert(0, str(BUILD / "python"))
-HUB_FILES = ["*.json", "*.jinja", "merges.txt", "model.safetensors"]
+
+
+def pytest_addoption(parser):
+    parser.addoption("--family", help="run only the tests with a parameter whose first word is this family")
+
+
+def pytest_collection_modifyitems(config, items):
+    def first_words(item):
+        values = item.callspec.params.values() if hasattr(item, "callspec") else ()
+        return {value.partition(" ")[0] for value in values if isinstance(value, str)}
+
+    if family := config.getoption("family", None):
+        items[:] = [item for item in items if family in first_words(item)]
+        if not items:
+            raise pytest.UsageError(f"no test is of a family named {family}; see tests/python/tiny_models.py")
 
 
 @pytest.fixture(scope="session")
@@ -49,25 +63,7 @@ def shared_data():
 @pytest.fixture(scope="session")
 def hub_model():
     """hub_model("org/name") is that model's folder in the Hugging Face cache, downloaded if need be."""
-    from huggingface_hub import snapshot_download, try_to_load_from_cache
-
-    @functools.cache
-    def fetch(name):
-        cached = [try_to_load_from_cache(name, file) for file in ("model.safetensors", "tokenizer.json")]
-        if all(isinstance(path, str) for path in cached):
-            return Path(cached[0]).parent
-        try:
-            return Path(snapshot_download(name, allow_patterns=HUB_FILES, ignore_patterns=["*/*"]))
-        except Exception as error:  # each HTTP client raises its own kinds
-            return error
-
-    def folder(name):
-        found = fetch(name)
-        if isinstance(found, Exception):
-            pytest.skip(f"{name} could not be downloaded: {found}")
-        return found
-
-    return folder
+    return downloads.model_folder
 
 
 @pytest.fixture(scope="session")

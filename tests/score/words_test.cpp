@@ -7,7 +7,6 @@
 #include <sstream>
 
 #include "shoal/score/dates.h"
-#include "shoal/score/regex.h"
 #include "support/errors.h"
 #include "support/files.h"
 
@@ -54,16 +53,6 @@ TEST(Dates, OtherDatesAndOtherText) {
                            "2024", "April May", "4/258/2024", "99999999999999999999"}) {
     EXPECT_FALSE(same_date(text, text)) << text;
   }
-}
-
-TEST(Regex, FindsGroupsAndRefusesBadPatterns) {
-  using Parts = std::vector<std::string_view>;
-  EXPECT_EQ(Regex("a(\\d)|b(\\d)|c", false).find_all("a1 b2 c"), (Parts{"1", "2", "c"}));
-  EXPECT_EQ(Regex("x*", false).find_all("éx"), (Parts{"", "x"}));
-  EXPECT_TRUE(Regex("é", true).matches_start("École"));
-  EXPECT_FALSE(Regex("cole", true).matches_start("École"));
-  EXPECT_INPUT_ERROR(Regex("(", false), "missing closing parenthesis");
-  EXPECT_INPUT_ERROR(Regex("(a+)+$", false).matches_start(std::string(60, 'a') + "b"), "limit");
 }
 
 }  // namespace

@@ -3,6 +3,7 @@
 #include <random>
 
 #include "shoal/base/json.h"
+#include "shoal/text/reply_probe.h"
 #include "small_tokenizers.h"
 
 namespace shoal {

@@ -130,7 +130,7 @@ TEST_F(TokenizerFiles, WhatIsNotSupportedIsRefusedByName) {
 TEST_F(TokenizerFiles, AnExponentialExpressionIsStopped) {
   const Tokenizer tokenizer =
       load_with(&SmallTokenizer::pre_tokenizer, R"({"type": "Split", "pattern": {"Regex": "(a|aa)+$"}})");
-  EXPECT_INPUT_ERROR(tokenizer.encode(std::string(60, 'a') + "b", false), "regular expression failed");
+  EXPECT_INPUT_ERROR(tokenizer.encode(std::string(60, 'a') + "b", false), "failed on this text");
 }
 
 }  // namespace

@@ -11,9 +11,17 @@
 #include "support/errors.h"
 #include "support/tiny_config.h"
 #include "train/examples.h"
+#include "train/pair_objective.h"
 
 namespace shoal::test {
 namespace {
+
+// The last step has a single example, so that most ranks have none.
+std::vector<Example> examples_of_step(uint64_t step) {
+  if (step == 5) return {example_of(step, {7})};
+  return {example_of(step, {6}, 5), example_of(step + 10, {9}), example_of(step + 20, {4, 8}, 1),
+          example_of(step + 30, {3}), example_of(step + 40, {11, 2})};
+}
 
 struct ShardedJob {
   std::string family;
@@ -22,6 +30,7 @@ struct ShardedJob {
   Placement base = {.trains = true};
   TrainerSettings settings = {
       .micro_batch = 1, .dropout = 0.1, .optimizer = {.weight_decay = 0.1, .clip = 1}};
+  std::function<std::vector<Example>(uint64_t step)> examples = examples_of_step;
 };
 
 const ShardedJob kDenseJob{"llama",
@@ -49,13 +58,6 @@ struct Outcome {
   EvalScores scores;
   NamedPieces state;
 };
-
-// The last step has a single example, so that most ranks have none.
-std::vector<Example> examples_of_step(uint64_t step) {
-  if (step == 5) return {example_of(step, {7})};
-  return {example_of(step, {6}, 5), example_of(step + 10, {9}), example_of(step + 20, {4, 8}, 1),
-          example_of(step + 30, {3}), example_of(step + 40, {11, 2})};
-}
 
 // Values that depend on the name alone, so that biases and adapters do not start at zero.
 std::optional<HostTensor> made_up_weight(const Model& model, const std::string& name, const Region& region) {
@@ -86,7 +88,7 @@ Outcome train_rank(const ShardedJob& job, const Layout& layout, const std::share
     Trainer trainer(shard, job.settings);
     Outcome outcome;
     for (int64_t step = 1; step <= 5; ++step)
-      outcome.steps.push_back(trainer.step(step, examples_of_step(step), 3e-3));
+      outcome.steps.push_back(trainer.step(step, job.examples(step), 3e-3));
     outcome.scores = score_examples(shard, job.base.precision, examples_of_step(6), 2);
     outcome.state = trainer.optimizer().state();
     return outcome;
@@ -175,6 +177,23 @@ TEST(ShardedTrainer, AMixtureOnEachAxisAndInCombinations) {
       layouts_on({"data=3", "fsdp=2", "model=2", "model=3", "pipeline=2", "seq=3", "expert=2", "expert=5",
                   "data=2,expert=3", "expert=2,fsdp=2", "expert=3,model=2", "pipeline=3,expert=2",
                   "expert=2,seq=2,model=2", "pipeline=2,data=2,expert=2,fsdp=2,seq=2,model=2"}));
+}
+
+TEST(ShardedTrainer, AnObjectiveOverPairs) {
+  for (ShardedJob job : {kDenseJob, with_lora(mixture_job())}) {
+    job.settings.objective = std::make_shared<PairObjective>();
+    job.examples = [](uint64_t step) {
+      std::vector<Example> examples = examples_of_step(step);
+      examples.push_back(example_of(step + 50, {14}, 3));
+      return paired(examples);
+    };
+    expect_same_on(job, layouts_on({"data=2", "fsdp=4", "model=2", "pipeline=3", "seq=3", "pipeline=2,fsdp=2,seq=2"}));
+    const Outcome pair_by_pair = train_on(job, {});
+    job.settings.micro_batch = 2;
+    expect_same(train_on(job, {}), pair_by_pair, 1e-4);
+    job.settings.balances_replicas = true;
+    expect_same(train_on(job, layout_on("data=2")), pair_by_pair, 1e-4);
+  }
 }
 
 TEST(ShardedTrainer, JoinedAndTransposedWeights) {

@@ -9,6 +9,7 @@
 #include "support/fresh_weights.h"
 #include "support/tiny_config.h"
 #include "train/examples.h"
+#include "train/pair_objective.h"
 
 namespace shoal::test {
 namespace {
@@ -105,6 +106,92 @@ TEST(Trainer, MicroBatchingAndPaddingChangeNothingButRounding) {
   }
 }
 
+// The mean of -log sigmoid(beta (log p(chosen) - log p(rejected))), from whole logits of one example at a time.
+double pair_loss_from_logits(ModelShard& shard, std::span<const Example> examples) {
+  std::vector<double> log_probs(examples.size());
+  for (size_t i = 0; i < examples.size(); ++i) {
+    Tape tape(shard.backend(), Tape::Mode::forward_only);
+    Pass pass{tape, shard.upload(examples.subspan(i, 1))};
+    const Tensor logits = shard.logits(pass, shard.forward(pass).value_or(Var{}));
+    const std::vector<float> values = shard.backend().download_floats(logits);
+    for (int64_t token = 0; token < logits.rows(); ++token) {
+      if (examples[i].targets[token] == kNoTarget) continue;
+      const auto row = std::span(values).subspan(token * logits.columns(), logits.columns());
+      double sum = 0;
+      for (const double logit : row) sum += std::exp(logit);
+      log_probs[i] += row[examples[i].targets[token]] - std::log(sum);
+    }
+  }
+  double loss = 0;
+  for (size_t i = 0; i < examples.size(); i += 2)
+    loss -= std::log(1 / (1 + std::exp(-PairObjective::kBeta * (log_probs[i] - log_probs[i + 1]))));
+  return 2 * loss / static_cast<double>(examples.size());
+}
+
+// Takes the gradients, and gives the step up.
+class GradientTaker final : public StepExtension {
+ public:
+  explicit GradientTaker(std::function<void()> take) : take_(std::move(take)) {}
+  void before_forward(Pass& /*pass*/) override {}
+  void after_forward(Pass& /*pass*/, double /*share*/) override {}
+  bool before_update() override {
+    take_();
+    return false;
+  }
+  void add_metrics(StepRecord& /*record*/) override {}
+
+ private:
+  std::function<void()> take_;
+};
+
+TEST(Trainer, AnObjectiveOverPairsHasTheLossAndGradientOfItsFormula) {
+  const std::vector<Example> examples =
+      paired({example_of(1, {6}, 2), example_of(2, {9}, 5), example_of(3, {4, 3}, 1), example_of(4, {5}),
+              example_of(5, {3}), example_of(6, {8}, 5)});
+  for (const int64_t micro_batch : {1, 2, 3}) {
+    SCOPED_TRACE(micro_batch);
+    const std::unique_ptr<Backend> backend = make_cpu_backend(1);
+    TrainedModel trained(*backend, "llama", "");
+    ModelShard shard(*backend, trained.model);
+    Trainer trainer(shard, {.micro_batch = micro_batch,
+                            .padded_tokens = 16,
+                            .objective = std::make_shared<PairObjective>()});
+    EXPECT_NEAR(trainer.step(1, examples, 0).loss, pair_loss_from_logits(shard, examples), 1e-5);
+
+    std::vector<float> gradient;
+    trainer.extend(std::make_unique<GradientTaker>([&] { gradient = trained.take_gradients(*backend); }));
+    trainer.step(2, examples, 0);
+    // A central difference along the gradient is its norm.
+    const double norm = std::sqrt(std::inner_product(gradient.begin(), gradient.end(), gradient.begin(), 0.0));
+    const auto loss_after_moving = [&](double distance) {
+      auto slope = gradient.begin();
+      for (Parameter& parameter : trained.model.parameters().base) {
+        std::vector<float> values = backend->download_floats(parameter.var.value);
+        for (float& value : values) value += static_cast<float>(distance * *slope++ / norm);
+        parameter.var.value = backend->upload_floats(values, parameter.var.value.shape());
+      }
+      return pair_loss_from_logits(shard, examples);
+    };
+    constexpr double kDistance = 1e-3;
+    const double uphill = loss_after_moving(kDistance);
+    ASSERT_GT(norm, 0.1);
+    EXPECT_NEAR((uphill - loss_after_moving(-2 * kDistance)) / (2 * kDistance), norm, 1e-3 * norm);
+  }
+}
+
+TEST(Trainer, StepsOverPairsRecordIdenticalOperationsToo) {
+  ShapeBackend backend;
+  TrainedModel trained(backend, "llama", "");
+  ModelShard shard(backend, trained.model);
+  Trainer trainer(shard, {.padded_tokens = 32, .objective = std::make_shared<PairObjective>()});
+  backend.take_record();
+  trainer.step(1, paired({example_of(1, {5, 7}), example_of(2, {3}, 2)}), 1e-3);
+  const std::vector<std::string> expected = backend.take_record();
+  trainer.step(2, paired({example_of(3, {9}, 4), example_of(4, {20})}), 1e-4);
+  EXPECT_EQ(backend.take_record(), expected);
+  EXPECT_EQ(std::ranges::count_if(expected, [](const std::string& op) { return op.starts_with("head_loss"); }), 2);
+}
+
 // As two pipeline stages would run it: only the stream goes forward, and only its gradient comes back.
 TEST(Model, RangesOfBlocksRunAloneFromSuppliedGradients) {
   const std::unique_ptr<Backend> backend = make_cpu_backend(1);
@@ -112,7 +199,7 @@ TEST(Model, RangesOfBlocksRunAloneFromSuppliedGradients) {
   const Model& model = trained.model;
   const std::vector<Example> examples = {example_of(1, {7}), example_of(2, {5})};
   const TokenBatch batch = upload_examples(*backend, examples);
-  const Tensor weight = backend->upload_floats({0.1F});
+  const Tensor weight = backend->upload_floats(std::vector(12, 0.1F));
 
   Tape whole_tape(*backend, Tape::Mode::record);
   Pass whole{whole_tape, batch};

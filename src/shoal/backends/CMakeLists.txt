@@ -6,8 +6,12 @@ function(shoal_kernels target source)
   if(SHOAL_SANITIZE)
     set(level -Og) # instrumented, they take minutes to compile at -O2
   endif()
+  if(SHOAL_FUZZ)
+    list(APPEND level -fno-sanitize=fuzzer-no-link) # no fuzzer reaches them, and the unit tests would crawl
+  endif()
   target_sources(${target} PRIVATE ${source})
   set_source_files_properties(${source} TARGET_DIRECTORY ${target} PROPERTIES
+    SKIP_PRECOMPILE_HEADERS ON
     SKIP_UNITY_BUILD_INCLUSION ON
     COMPILE_OPTIONS "${level};-ffp-contract=fast;-fno-math-errno;-Wno-psabi;${ARGN}")
 endfunction()

@@ -3,15 +3,12 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <charconv>
 #include <set>
 
 #include "shoal/checkpoints/checkpoint_files.h"
 
 namespace shoal {
 namespace {
-
-constexpr std::string_view kStepPrefix = "step_";
 
 // Runs `read` on a checkpoint's folder. False, after a warning, if it finds damage.
 bool read_or_skip(const Path& folder, int64_t step, Reporter& reporter,
@@ -55,15 +52,6 @@ NamedTensors whole_shapes(const NamedPieces& pieces) {
   for (const auto& [name, parts] : pieces)
     tensors[name] = {parts.front().values.dtype, parts.front().whole_shape};
   return tensors;
-}
-
-std::string checkpoint_name(int64_t step) { return fmt::format("{}{:08}", kStepPrefix, step); }
-
-std::optional<int64_t> step_named(std::string_view name) {
-  if (!name.starts_with(kStepPrefix)) return std::nullopt;
-  int64_t step = 0;
-  std::from_chars(name.data() + kStepPrefix.size(), name.data() + name.size(), step);
-  return step >= 0 && name == checkpoint_name(step) ? std::optional(step) : std::nullopt;
 }
 
 std::vector<int64_t> checkpoint_steps(const Path& folder) {

@@ -8,6 +8,7 @@
 
 #include "shoal/base/files.h"
 #include "shoal/base/reporter.h"
+#include "shoal/checkpoints/checkpoint_index.h"
 #include "shoal/formats/safetensors.h"
 
 namespace shoal {
@@ -23,9 +24,6 @@ struct Checkpoint {
 NamedTensors whole_tensors(const NamedPieces& pieces);
 // Their types and shapes, without bytes.
 NamedTensors whole_shapes(const NamedPieces& pieces);
-
-// "step_00000100"
-std::string checkpoint_name(int64_t step);
 
 // The steps that have a folder, sound or not, in rising order.
 std::vector<int64_t> checkpoint_steps(const Path& folder);

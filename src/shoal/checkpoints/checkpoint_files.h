@@ -31,7 +31,4 @@ void verify_checkpoint(const Path& folder);
 // The tensors whose names start with `prefix`, verified and mapped.
 Checkpoint read_checkpoint(const Path& folder, std::string_view prefix);
 
-// The inverse of checkpoint_name.
-std::optional<int64_t> step_named(std::string_view name);
-
 }  // namespace shoal

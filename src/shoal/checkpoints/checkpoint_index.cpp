@@ -12,6 +12,8 @@
 namespace shoal {
 namespace {
 
+constexpr std::string_view kStepPrefix = "step_";
+
 std::string index_seal(std::string_view body) {
   return fmt::format("{{\"checksum\": \"{:016x}\",\n", checksum(body));
 }
@@ -79,6 +81,15 @@ bool pieces_overlap(const IndexedPiece& a, const IndexedPiece& b) {
 }
 
 }  // namespace
+
+std::string checkpoint_name(int64_t step) { return fmt::format("{}{:08}", kStepPrefix, step); }
+
+std::optional<int64_t> step_named(std::string_view name) {
+  if (!name.starts_with(kStepPrefix)) return std::nullopt;
+  int64_t step = 0;
+  std::from_chars(name.data() + kStepPrefix.size(), name.data() + name.size(), step);
+  return step >= 0 && name == checkpoint_name(step) ? std::optional(step) : std::nullopt;
+}
 
 bool pieces_tile(const IndexedTensor& tensor) {
   if (!is_possible_shape(tensor.shape)) return false;

@@ -14,6 +14,10 @@ namespace shoal {
 
 constexpr int kCheckpointFormatVersion = 1;
 
+// "step_00000100", and back.
+std::string checkpoint_name(int64_t step);
+std::optional<int64_t> step_named(std::string_view name);
+
 // A block of a tensor, stored in `file` under the tensor's name.
 struct IndexedPiece {
   std::string file;

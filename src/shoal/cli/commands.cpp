@@ -111,20 +111,4 @@ int run_command_line(std::span<const std::string> words, Console& console) {
   return command.run(*arguments, console);
 }
 
-int exit_status_of(const std::function<int()>& work, Console& console) {
-  try {
-    return work();
-  } catch (const OutputClosed&) {
-    return 0;
-  } catch (const InputError& error) {
-    console.error(error.what());
-    return 2;
-  } catch (const std::bad_alloc&) {
-    console.error("out of memory; try a smaller --micro-batch or --seq-len, --lora, or a smaller model");
-  } catch (const std::exception& error) {
-    console.error(error.what());
-  }
-  return 1;
-}
-
 }  // namespace shoal

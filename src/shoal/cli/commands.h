@@ -1,7 +1,6 @@
 // The commands, a file each.
 #pragma once
 
-#include <functional>
 #include <optional>
 #include <span>
 #include <string>
@@ -41,9 +40,6 @@ struct Command {
 
 // Does what the words after the program's name ask for, and returns the exit status.
 int run_command_line(std::span<const std::string> words, Console& console);
-
-// What `work` returns, or else the status for what it throws, which is reported.
-int exit_status_of(const std::function<int()>& work, Console& console);
 
 int train_command(const Arguments& arguments, Console& console);
 int plan_train_command(const Arguments& arguments, Console& console);

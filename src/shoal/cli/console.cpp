@@ -8,6 +8,8 @@
 #include "shoal/cli/printable.h"
 #include "shoal/report/series.h"
 
+#include "shoal/base/error.h"
+
 namespace shoal {
 namespace {
 
@@ -112,6 +114,22 @@ std::string Console::bar_line(const Progress& progress, const std::string& figur
   }
   return fmt::format("{} {}{} {}", stream_.styled(Style::bold, name), stream_.styled(Style::cyan, full),
                      stream_.styled(Style::dim, empty), figures);
+}
+
+int exit_status_of(const std::function<int()>& work, Console& console) {
+  try {
+    return work();
+  } catch (const OutputClosed&) {
+    return 0;
+  } catch (const InputError& error) {
+    console.error(error.what());
+    return 2;
+  } catch (const std::bad_alloc&) {
+    console.error("out of memory; try a smaller --micro-batch or --seq-len, --lora, or a smaller model");
+  } catch (const std::exception& error) {
+    console.error(error.what());
+  }
+  return 1;
 }
 
 }  // namespace shoal

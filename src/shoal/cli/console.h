@@ -2,6 +2,7 @@
 #pragma once
 
 #include <chrono>
+#include <functional>
 #include <map>
 #include <mutex>
 #include <string>
@@ -43,5 +44,8 @@ class Console : public Reporter {
   std::map<std::string, Task> tasks_;
   std::string bar_;  // on the screen now
 };
+
+// What `work` returns, or else the status for what it throws, which is reported.
+int exit_status_of(const std::function<int()>& work, Console& console);
 
 }  // namespace shoal

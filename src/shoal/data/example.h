@@ -18,6 +18,8 @@ struct Example {
   std::vector<int32_t> positions;
   // UTF-8 bytes of the targets, an EOS counting as one.
   int64_t target_bytes = 0;
+  // Joins the example before it. A group, such as a preference pair, is never split between passes or ranks.
+  bool continues_group = false;
 };
 
 }  // namespace shoal

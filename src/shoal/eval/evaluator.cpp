@@ -2,6 +2,9 @@
 
 #include <cmath>
 #include <numbers>
+#include <numeric>
+
+#include "shoal/parallel/batch_predictions.h"
 
 namespace shoal {
 
@@ -13,25 +16,9 @@ double EvalScores::bits_per_byte() const {
 
 EvalScores score_examples(ModelShard& shard, DType precision, std::span<const Example> examples,
                           std::optional<int64_t> micro_batch) {
-  Backend& backend = shard.backend();
-  double loss = 0;
-  double correct = 0;
-  std::vector<ops::TokenScores> scored;
-  for (const PassShare& part : shard.passes(examples, micro_batch)) {
-    Tape tape(backend, Tape::Mode::forward_only);
-    Pass pass{tape, shard.upload(part.examples), precision};
-    const std::optional<Var> stream = shard.forward(pass);
-    if (!stream) continue;
-    const ops::TokenScores tokens = shard.loss(pass, *stream);
-    backend.submit();
-    if (shard.rank().index_along("model") == 0) scored.push_back(tokens);
-  }
-  for (const ops::TokenScores& tokens : scored) {
-    for (const float value : backend.download_floats(tokens.losses)) loss += value;
-    for (const int32_t value : backend.download_ints(tokens.correct)) correct += value;
-  }
-  const std::vector<double> sums = shard.everyone().sum({loss, correct});
-  EvalScores scores{sums[0], count_targets(examples), std::llround(sums[1])};
+  const auto [log_probs, correct] = predict(shard, precision, examples, micro_batch);
+  EvalScores scores{std::accumulate(log_probs.begin(), log_probs.end(), 0.0, std::minus()),
+                    count_targets(examples), std::ranges::count(correct, 1)};
   for (const Example& example : examples) scores.target_bytes += example.target_bytes;
   return scores;
 }

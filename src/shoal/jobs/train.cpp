@@ -153,10 +153,10 @@ class TrainingJob {
     let_go_of_sources();
     MetricsLog metrics(files_, reporter_, run_, state.step);
     LossHistory history(model_.config().vocabulary, read_metrics(run_.metrics()), state.step);
-    TrainingLoop loop({plan, group, files_, run_, data_.training(), validation, checkpoints_, metrics,
+    TrainingLoop loop({plan, group, files_, run_, validation, checkpoints_, metrics,
                        reporter_, stop_, ranks_.has_better},
                       std::move(state), std::move(history));
-    const bool finished = loop.run(observer);
+    const bool finished = loop.run(dataset_batches(data_.training(), plan.recipe.batch_size, loop.state().data_position, plan.is_data_counted), observer);
     if (finished && (loop.state().step > result.resumed_step || !folder_.has_model())) {
       folder_.publish_model([&](const Path& into) {
         write_model(

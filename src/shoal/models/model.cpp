@@ -51,8 +51,8 @@ Var Model::run_blocks(Pass& pass, Var stream, int64_t first, int64_t end) const 
   return stream;
 }
 
-ops::TokenScores Model::loss(Pass& pass, const Var& stream, const Tensor& target_weight) const {
-  return network_.head.loss(pass, network_.final_norm(pass, stream), target_weight);
+ops::TokenScores Model::loss(Pass& pass, const Var& stream, const Tensor& token_weights) const {
+  return network_.head.loss(pass, network_.final_norm(pass, stream), token_weights);
 }
 
 Tensor Model::logits(Pass& pass, const Var& stream, const Tensor& rows) const {

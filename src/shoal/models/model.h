@@ -65,11 +65,11 @@ class Model {
   Var run_blocks(Pass& pass, Var stream, int64_t first, int64_t end) const;
   Var final_norm(Pass& pass, const Var& stream) const { return network_.final_norm(pass, stream); }
   // Against pass.batch.targets; see ops::head_loss.
-  ops::TokenScores loss(Pass& pass, const Var& stream, const Tensor& target_weight = {}) const;
+  ops::TokenScores loss(Pass& pass, const Var& stream, const Tensor& token_weights = {}) const;
   // The same from the normed stream, where the group's members share the vocabulary.
-  ops::TokenScores head_loss(Pass& pass, const Var& normed, const Tensor& target_weight,
+  ops::TokenScores head_loss(Pass& pass, const Var& normed, const Tensor& token_weights,
                              const Group& group) const {
-    return network_.head.loss(pass, normed, target_weight, group);
+    return network_.head.loss(pass, normed, token_weights, group);
   }
   // f32 [rows, vocabulary], for the rows listed (i32) or else for all.
   Tensor logits(Pass& pass, const Var& stream, const Tensor& rows = {}) const;

@@ -133,13 +133,13 @@ Tensor Head::logits(Pass& pass, const Var& x, const Tensor& adapters) const {
 }
 
 // Only a low-rank change to the head needs all of a pass's logits at once.
-ops::TokenScores Head::loss(Pass& pass, const Var& x, const Tensor& target_weight, const Group& group) const {
+ops::TokenScores Head::loss(Pass& pass, const Var& x, const Tensor& token_weights, const Group& group) const {
   Tape& tape = pass.tape;
   const ops::ExtraLogits extra =
       has_adapters() ? extra_logits(tape, *site_, site_->adapters[0], x) : ops::ExtraLogits{};
   const bool is_low_rank = has_adapters() && site_->adapters[0].a != nullptr;
   return ops::head_loss(tape, is_low_rank ? low_rank_logits(tape, *site_, x, {}) : x,
-                        is_low_rank ? Var{} : site_->weight->var, pass.batch.targets, target_weight, group,
+                        is_low_rank ? Var{} : site_->weight->var, pass.batch.targets, token_weights, group,
                         site_->first_row, extra);
 }
 

@@ -29,7 +29,7 @@ class Head {
   // f32. `adapters` is as a batch's, for the rows of x.
   Tensor logits(Pass& pass, const Var& x, const Tensor& adapters) const;
   // Against pass.batch.targets; see ops::head_loss.
-  ops::TokenScores loss(Pass& pass, const Var& x, const Tensor& target_weight, const Group& group = {}) const;
+  ops::TokenScores loss(Pass& pass, const Var& x, const Tensor& token_weights, const Group& group = {}) const;
   const Parameter& table() const { return *site_->weight; }
   bool has_adapters() const { return !site_->adapters.empty(); }
 

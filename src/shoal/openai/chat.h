@@ -5,6 +5,7 @@
 
 #include "shoal/grammar/grammar.h"
 #include "shoal/openai/job.h"
+#include "shoal/text/reply_probe.h"
 
 namespace shoal::openai {
 

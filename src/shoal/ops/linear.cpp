@@ -53,14 +53,14 @@ Var linear(Tape& tape, const Var& x, std::vector<LinearParameters> groups, const
 }
 
 TokenScores head_loss(Tape& tape, const Var& x, const Var& weight, const Tensor& targets,
-                      const Tensor& target_weight, const Group& group, int64_t first_row,
+                      const Tensor& token_weights, const Group& group, int64_t first_row,
                       const ExtraLogits& extra) {
   Backend& backend = tape.backend();
   const op::HeadLoss loss{
       .x = x.value,
       .weight = weight.value,
       .targets = targets,
-      .target_weight = target_weight,
+      .token_weights = token_weights,
       .losses = backend.empty(DType::f32, targets.shape()),
       .correct = backend.empty(DType::i32, targets.shape()),
       .dx = tape.tracks(x) ? backend.empty_like(x.value) : Tensor{},

@@ -31,10 +31,10 @@ struct ExtraLogits {
   Var values;
 };
 
-// While the tape records, this also seeds it with the gradient of target_weight times the summed losses.
+// While the tape records, this also seeds it with the gradient of the losses, weighted and summed.
 // The rest are op::HeadLoss's.
 TokenScores head_loss(Tape& tape, const Var& x, const Var& weight, const Tensor& targets,
-                      const Tensor& target_weight, const Group& group = {}, int64_t first_row = 0,
+                      const Tensor& token_weights, const Group& group = {}, int64_t first_row = 0,
                       const ExtraLogits& extra = {});
 
 }  // namespace shoal::ops

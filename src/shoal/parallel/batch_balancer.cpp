@@ -10,12 +10,13 @@ namespace {
 std::optional<std::vector<double>> shares_within(double seconds, std::span<const Example> examples,
                                                  std::span<const double> tokens_per_second) {
   std::vector<double> shares;
+  size_t groups = std::ranges::count(examples, false, &Example::continues_group);
   for (const double rate : tokens_per_second) {
     double& tokens = shares.emplace_back();
     const size_t later_replicas = tokens_per_second.size() - shares.size();
-    for (; !examples.empty(); examples = examples.subspan(1)) {
-      const double more = tokens + static_cast<double>(examples.front().inputs.size());
-      if (tokens > 0 && (more > rate * seconds || examples.size() <= later_replicas)) break;
+    for (; !examples.empty(); examples = examples.subspan(first_group(examples).size()), --groups) {
+      const double more = tokens + static_cast<double>(count_tokens(first_group(examples)));
+      if (tokens > 0 && (more > rate * seconds || groups <= later_replicas)) break;
       tokens = more;
     }
   }

@@ -6,8 +6,8 @@
 
 namespace shoal {
 
-// The tokens for each replica, of consecutive examples, such that the last to finish does so soonest. Each
-// gets an example if there are enough, so that its speed stays known.
+// The tokens for each replica, of consecutive groups, such that the last to finish does so soonest. Each
+// gets a group if there are enough, so that its speed stays known.
 std::vector<double> quickest_shares(std::span<const Example> examples,
                                     std::span<const double> tokens_per_second);
 

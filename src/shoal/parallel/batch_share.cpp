@@ -1,11 +1,12 @@
 #include "shoal/parallel/batch_share.h"
 
+#include <algorithm>
 #include <numeric>
 
 namespace shoal {
 namespace {
 
-// An example goes to the rank whose share holds its middle.
+// A group goes to the rank whose share holds its middle.
 std::vector<PassShare> shares_of_ranks(const Layout& layout, std::span<const Example> examples) {
   const int64_t ranks = layout.mesh.size_along(batch_axes());
   const int64_t each = ranks / std::ssize(layout.batch_shares);
@@ -18,10 +19,12 @@ std::vector<PassShare> shares_of_ranks(const Layout& layout, std::span<const Exa
     end += layout.batch_shares[rank / each] * scale;
     const int64_t first_token = token;
     size_t count = 0;
-    for (; count < examples.size(); ++count) {
-      const int64_t length = std::ssize(examples[count].inputs);
+    while (count < examples.size()) {
+      const std::span<const Example> group = first_group(examples.subspan(count));
+      const int64_t length = count_tokens(group);
       if (rank + 1 < ranks && static_cast<double>(2 * token + length) > 2 * end) break;
       token += length;
+      count += group.size();
     }
     shares.push_back({examples.first(count), first_token});
     examples = examples.subspan(count);
@@ -31,15 +34,21 @@ std::vector<PassShare> shares_of_ranks(const Layout& layout, std::span<const Exa
 
 }  // namespace
 
+std::span<const Example> first_group(std::span<const Example> examples) {
+  return {examples.begin(), std::ranges::find(examples.subspan(1), false, &Example::continues_group)};
+}
+
 std::vector<PassShare> passes_of(PassShare share, std::optional<int64_t> micro_batch, int64_t most_tokens) {
   std::vector<PassShare> passes;
   while (!share.examples.empty()) {
-    int64_t count = 1;
-    int64_t tokens = std::ssize(share.examples[0].inputs);
-    for (; count < std::ssize(share.examples); ++count) {
-      const int64_t more = tokens + std::ssize(share.examples[count].inputs);
-      if (micro_batch ? count >= *micro_batch : more > most_tokens) break;
+    size_t count = 0;
+    int64_t tokens = 0;
+    for (int64_t groups = 0; count < share.examples.size(); ++groups) {
+      const std::span<const Example> group = first_group(share.examples.subspan(count));
+      const int64_t more = tokens + count_tokens(group);
+      if (groups > 0 && (micro_batch ? groups >= *micro_batch : more > most_tokens)) break;
       tokens = more;
+      count += group.size();
     }
     passes.push_back({share.examples.first(count), share.first_token});
     share = {share.examples.subspan(count), share.first_token + tokens};

@@ -13,11 +13,14 @@ struct PassShare {
   int64_t first_token = 0;            // its place among all the step's tokens
 };
 
-// Of `micro_batch` examples each, or by default as many as fill `most_tokens`.
+// The examples up to the next that starts a group. There must be one.
+std::span<const Example> first_group(std::span<const Example> examples);
+
+// Of `micro_batch` groups each, or by default as many as fill `most_tokens`.
 std::vector<PassShare> passes_of(PassShare share, std::optional<int64_t> micro_batch,
                                  int64_t most_tokens = kFastPassTokens);
 
-// Ranks take consecutive examples, with about their share of the tokens. A pass has `micro_batch` of them, or
+// Ranks take consecutive groups, with about their share of the tokens. A pass has `micro_batch` of them, or
 // by default as many as fill kFastPassTokens. Every rank gets at least one pass, and `in_step` equally many.
 // The layout must be settled.
 std::vector<PassShare> share_batch(const Layout& layout, int rank, std::span<const Example> examples,

@@ -149,7 +149,7 @@ std::optional<Var> ModelShard::forward(Pass& pass, bool is_last_pass) {
 }
 
 // The head's backward runs at once, so that it is gathered only once.
-ops::TokenScores ModelShard::loss(Pass& pass, const Var& stream, const Tensor& target_weight,
+ops::TokenScores ModelShard::loss(Pass& pass, const Var& stream, const Tensor& token_weights,
                                   bool is_last_pass) {
   Tape& tape = pass.tape;
   const Group vocabulary = shards_.splits_head ? model_ranks_ : Group();
@@ -158,7 +158,7 @@ ops::TokenScores ModelShard::loss(Pass& pass, const Var& stream, const Tensor& t
   ops::TokenScores scores;
   tape.nested([&] {
     scores = model_.head_loss(pass, ops::fan_out(tape, vocabulary, model_.final_norm(pass, stream)),
-                              target_weight, vocabulary);
+                              token_weights, vocabulary);
   });
   gatherer_.drop(head_block_);
   if (tape.is_recording()) gatherer_.scatter_gradients(head_block_);

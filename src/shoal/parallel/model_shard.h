@@ -44,7 +44,7 @@ class ModelShard {
   // finish_gradients. ParallelHooks that the pass already has are kept.
   std::optional<Var> forward(Pass& pass, bool is_last_pass = false);
   // As the model's, on the last stage. All the ranks along `model` get the same.
-  ops::TokenScores loss(Pass& pass, const Var& stream, const Tensor& target_weight = {},
+  ops::TokenScores loss(Pass& pass, const Var& stream, const Tensor& token_weights = {},
                         bool is_last_pass = false);
   Tensor logits(Pass& pass, const Var& stream, const Tensor& rows = {});
 

@@ -1,19 +1,14 @@
 // Lays a recipe's sources over one another.
 #include "shoal/recipe/recipe.h"
 
-#define PCRE2_CODE_UNIT_WIDTH 8
-#include <pcre2.h>
-#undef PCRE2_CODE_UNIT_WIDTH
-
 #include <algorithm>
-#include <array>
-#include <memory>
 
 #include "shoal/base/error.h"
 #include "shoal/base/wording.h"
 #include "shoal/recipe/config_keys.h"
 #include "shoal/recipe/recipe_file.h"
 #include "shoal/recipe/setting_needs.h"
+#include "shoal/text/regex.h"
 
 namespace shoal {
 namespace {
@@ -45,23 +40,11 @@ void apply_typed_layer(const RecipeLayer& layer, Recipe& recipe) {
 }
 
 bool rule_matches(const HardwareRule& rule, std::string_view hardware) {
-  int error = 0;
-  PCRE2_SIZE offset = 0;
-  const std::unique_ptr<pcre2_code_8, void (*)(pcre2_code_8*)> code(
-      pcre2_compile_8(reinterpret_cast<PCRE2_SPTR8>(rule.pattern.data()), rule.pattern.size(),
-                      PCRE2_ANCHORED | PCRE2_ENDANCHORED, &error, &offset, nullptr),
-      pcre2_code_free_8);
-  if (code) {
-    const std::unique_ptr<pcre2_match_data_8, void (*)(pcre2_match_data_8*)> match(
-        pcre2_match_data_create_8(1, nullptr), pcre2_match_data_free_8);
-    error = pcre2_match_8(code.get(), reinterpret_cast<PCRE2_SPTR8>(hardware.data()), hardware.size(), 0, 0,
-                          match.get(), nullptr);
-    if (error >= 0 || error == PCRE2_ERROR_NOMATCH) return error >= 0;
+  try {
+    return Regex(rule.pattern, Regex::kAtStart | Regex::kAtEnd).matches(hardware);
+  } catch (const InputError& error) {
+    fail_input("{}: {}", rule.where, error.what());
   }
-  std::array<PCRE2_UCHAR8, 256> message{};
-  pcre2_get_error_message_8(error, message.data(), message.size());
-  fail_input("{}: bad regular expression '{}': {}", rule.where, rule.pattern,
-             reinterpret_cast<const char*>(message.data()));
 }
 
 // With its keys, since those written below a rule belong to it, whatever their author meant.

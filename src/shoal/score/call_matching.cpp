@@ -7,7 +7,7 @@
 #include "shoal/base/error.h"
 #include "shoal/base/json_members.h"
 #include "shoal/score/dates.h"
-#include "shoal/score/regex.h"
+#include "shoal/text/regex.h"
 #include "shoal/score/words.h"
 
 namespace shoal::score {
@@ -63,8 +63,8 @@ ValueTest equal_to_any(std::vector<Json> choices) {
 
 ValueTest test_of_rule(const std::string& name, const Json& rule, const Json& target) {
   if (const Json& pattern = member(rule, "regex_match"); pattern.is_string()) {
-    return [regex = Regex(text_in(pattern), true)](const Json& value) {
-      return value.is_string() && regex.matches_start(text_in(value));
+    return [regex = Regex(text_in(pattern), Regex::kIgnoreCase | Regex::kAtStart)](const Json& value) {
+      return value.is_string() && regex.matches(text_in(value));
     };
   }
   if (const Json& choices = member(rule, "multi_choices"); choices.is_array())

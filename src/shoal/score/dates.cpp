@@ -5,7 +5,7 @@
 #include <chrono>
 #include <optional>
 
-#include "shoal/score/regex.h"
+#include "shoal/text/regex.h"
 #include "shoal/score/words.h"
 
 namespace shoal::score {
@@ -41,10 +41,9 @@ int index_of_name(std::span<const std::string_view> names, std::string_view word
 std::optional<int> take_time(std::string& text) {
   static const Regex kTime(
       R"((?<![0-9])[0-9]{1,2}(?:(?::[0-9]{2}){1,2}(?:\.[0-9]+)? ?(?:[ap]\.?m\b)?| ?[ap]\.?m\b))"
-      R"( ?(?:z|utc|gmt|[ecmp][sd]t)?(?:[+-][0-9]{2}:?[0-9]{2})?)",
-      false);
-  static const Regex kFields("(?:^|:)([0-9]+)", false);
-  static const Regex kHalf(R"(([ap])\.?m\b)", false);
+      R"( ?(?:z|utc|gmt|[ecmp][sd]t)?(?:[+-][0-9]{2}:?[0-9]{2})?)");
+  static const Regex kFields("(?:^|:)([0-9]+)");
+  static const Regex kHalf(R"(([ap])\.?m\b)");
   const std::vector<std::string_view> times = kTime.find_all(text);
   if (times.empty()) return std::nullopt;
   const std::string_view time = times.front();
@@ -86,7 +85,7 @@ std::optional<Date> arrange_date(std::vector<std::string_view> numbers, int mont
 }
 
 std::optional<Date> read_date(std::string_view text) {
-  static const Regex kWords(R"([0-9]+|\p{L}+)", false);
+  static const Regex kWords(R"([0-9]+|\p{L}+)");
   std::vector<std::string_view> numbers;
   int month = 0;
   for (const std::string_view word : kWords.find_all(text)) {

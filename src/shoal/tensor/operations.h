@@ -365,7 +365,7 @@ struct HeadLoss {
   Tensor x;
   Tensor weight;         // [vocabulary, width]; without it, x is the logits, and f32
   Tensor targets;        // i32 [T]; negative for none
-  Tensor target_weight;  // f32 [1]: the gradients are those of this times the summed losses
+  Tensor token_weights;  // f32 [T], for gradients: they are those of the sum of these times the losses
   Tensor losses;         // f32 [T]
   Tensor correct;        // i32 [T]: 1 where the target is the first largest logit
   Tensor dx, dweight;    // optional

@@ -1,4 +1,4 @@
-// How a model writes its tool calls and its reasoning, as its chat template shows.
+// How a model writes its tool calls and its reasoning.
 #pragma once
 
 #include <cstdint>
@@ -31,9 +31,6 @@ constexpr size_t kCallIdSize = 9;
 
 // The marker before a call; "" for kNone.
 std::string_view call_opener(ToolStyle style);
-
-// Renders a few probe conversations, so call it once for a model. kNone with no template, or a broken one.
-ToolStyle find_tool_style(const TextCodec& codec);
 
 // For the reply to `prompt`, the rendered text; only its end matters. A model thinks if <think> is one of its
 // tokens, unless the prompt ends with a closed block, as Qwen3's does with `enable_thinking` off.

@@ -9,36 +9,28 @@ namespace shoal {
 namespace {
 
 // A token's key depends on its place in the whole step, not on the rank or the micro-batch that holds it.
-Tensor upload_token_keys(Backend& backend, uint64_t step_key, const PassShare& part, int64_t padded_tokens,
-                         Range own) {
-  const std::vector<int64_t> rows = batch_rows(backend, part.examples, padded_tokens);
-  std::vector<int32_t> halves(2 * own.count);
-  int64_t token = part.first_token;
-  for (size_t example = 0; example < part.examples.size(); ++example) {
-    for (int64_t i = 0; i < std::ssize(part.examples[example].inputs); ++i) {
-      const uint64_t key = random_bits(step_key, token++);
-      const int64_t row = rows[example] + i - own.first;
-      if (row < 0 || row >= own.count) continue;
-      halves[2 * row] = static_cast<int32_t>(key);
-      halves[2 * row + 1] = static_cast<int32_t>(key >> 32);
-    }
+Tensor upload_token_keys(Backend& backend, uint64_t step_key, int64_t first_token, const TokenRows& rows) {
+  std::vector<int32_t> halves;
+  for (const int64_t token : rows.tokens()) {
+    const uint64_t key = token == TokenRows::kPadding ? 0 : random_bits(step_key, first_token + token);
+    halves.insert(halves.end(), {static_cast<int32_t>(key), static_cast<int32_t>(key >> 32)});
   }
-  return backend.upload_ints(halves, {own.count, 2});
+  return backend.upload_ints(halves, {std::ssize(rows.tokens()), 2});
 }
 
 Tensor upload_scalar(Backend& backend, double value) {
   return backend.upload_floats({static_cast<float>(value)});
 }
 
-// The tokens and the targets of a rank's own passes, at least one of each.
-std::pair<int64_t, int64_t> own_counts(const StepShare& share) {
+// The tokens and the objective's terms in a rank's own passes, at least one of each.
+std::pair<int64_t, int64_t> own_counts(const StepShare& share, const Objective& objective) {
   int64_t tokens = 0;
-  int64_t targets = 0;
+  int64_t terms = 0;
   for (const PassShare& pass : share.passes) {
     tokens += count_tokens(pass.examples);
-    targets += count_targets(pass.examples);
+    terms += objective.count_terms(pass.examples);
   }
-  return {std::max<int64_t>(tokens, 1), std::max<int64_t>(targets, 1)};
+  return {std::max<int64_t>(tokens, 1), std::max<int64_t>(terms, 1)};
 }
 
 // A pass between its forward and its backward.
@@ -55,6 +47,7 @@ Trainer::Trainer(ModelShard& shard, const TrainerSettings& settings)
     : shard_(shard),
       backend_(shard.backend()),
       settings_(settings),
+      sequence_ranks_(shard.rank().group({"seq"})),
       keeping_(plan_activations(shard.model(), settings.keeping)),
       optimizer_(shard, settings.optimizer) {
   const Layout& layout = shard.layout();
@@ -76,7 +69,7 @@ std::function<StepRecord()> Trainer::start(int64_t number, std::span<const Examp
       balancer_ ? balancer_->passes(shard_.rank().number, examples, settings_.micro_batch)
                 : shard_.passes(examples, settings_.micro_batch);
   std::function<StepRecord()> finish =
-      start(number, {std::move(passes), count_tokens(examples), count_targets(examples)}, learning_rate);
+      start(number, {std::move(passes), count_tokens(examples), count_targets(examples), settings_.objective->count_terms(examples)}, learning_rate);
   if (settings_.sync_every > 0 && (number % settings_.sync_every == 0 || number == settings_.last_step))
     optimizer_.merge(
         learning_rate < settings_.peak_rate ? static_cast<float>(learning_rate / settings_.peak_rate) : 1);
@@ -85,7 +78,7 @@ std::function<StepRecord()> Trainer::start(int64_t number, std::span<const Examp
 
 std::function<StepRecord()> Trainer::start(int64_t number, const StepShare& share, double learning_rate) {
   const Stopwatch watch;
-  const Outputs outputs = run_passes(number, share);
+  Outputs outputs = run_passes(number, share);
   const double seconds = watch.seconds();
   shard_.finish_gradients();
   report_time(seconds);
@@ -94,18 +87,18 @@ std::function<StepRecord()> Trainer::start(int64_t number, const StepShare& shar
   backend_.submit();
 
   StepRecord record{.step = number, .lr = learning_rate, .tokens = share.tokens, .targets = share.targets};
-  return [this, record, grad_norm, outputs]() mutable {
+  return [this, record, grad_norm, terms = share.terms, outputs = std::move(outputs)]() mutable {
     record.grad_norm = backend_.download_floats(grad_norm).front();
     record.skipped = !std::isfinite(record.grad_norm);
-    add_metrics(outputs, record);
+    add_metrics(outputs, terms, record);
     return record;
   };
 }
 
 Trainer::Outputs Trainer::run_passes(int64_t number, const StepShare& share) {
-  const auto [all_tokens, targets] =
-      shard_.layout().has_replicas_apart ? own_counts(share) : std::pair(share.tokens, share.targets);
-  const Tensor target_weight = upload_scalar(backend_, 1 / static_cast<double>(targets));
+  const Objective& objective = *settings_.objective;
+  const auto [all_tokens, terms] =
+      shard_.layout().has_replicas_apart ? own_counts(share, objective) : std::pair(share.tokens, share.terms);
   const auto routers =
       static_cast<double>(std::max<int64_t>(shard_.model().config().layers_with_experts(), 1));
   const ops::RouterTraining router{
@@ -136,20 +129,44 @@ Trainer::Outputs Trainer::run_passes(int64_t number, const StepShare& share) {
     pass.dropout = static_cast<float>(settings_.dropout);
     pass.router = router;
     pass.keeping = &keeping_;
-    if (const int64_t tokens = pass.batch.tokens.size(); pass.dropout > 0) {
-      pass.batch.token_keys = upload_token_keys(backend_, step_key, part, settings_.padded_tokens,
-                                                {tokens * rank.index_along("seq"), tokens});
-    }
+    TokenRows rows(shard_, part.examples, settings_.padded_tokens, pass.batch);
+    if (pass.dropout > 0) pass.batch.token_keys = upload_token_keys(backend_, step_key, part.first_token, rows);
     if (extension_) extension_->before_forward(pass);
     const std::optional<Var> stream = shard_.forward(pass, is_last);
     if (extension_) {
       extension_->after_forward(
           pass, static_cast<double>(count_tokens(part.examples)) / static_cast<double>(share.tokens));
     }
-    if (stream) outputs.losses.push_back(shard_.loss(pass, *stream, target_weight, is_last).losses);
+    if (stream) {
+      std::vector<double> log_probs;
+      if (objective.weights_need_log_probs())
+        log_probs = log_probs_of(pass, *stream, rows, count_tokens(part.examples));
+      const Tensor weights = backend_.upload_floats(
+          rows.by_row(objective.token_weights(part.examples, log_probs), 1 / static_cast<double>(terms)));
+      outputs.losses.push_back({count_tokens(outputs.examples), std::move(rows),
+                                shard_.loss(pass, *stream, weights, is_last).losses});
+      std::ranges::copy(part.examples, std::back_inserter(outputs.examples));
+    }
     std::ranges::copy(pass.router_statistics, std::back_inserter(outputs.router_statistics));
   }
   return outputs;
+}
+
+std::vector<double> Trainer::log_probs_of(Pass& pass, const Var& stream, const TokenRows& rows, int64_t tokens) {
+  Tensor losses;
+  pass.tape.rehearse(nullptr, [&] { losses = shard_.loss(pass, stream).losses; });
+  std::vector<double> log_probs(tokens);
+  rows.add_by_token(backend_.download_floats(losses), -1, log_probs);
+  return sequence_ranks_.sum(std::move(log_probs));
+}
+
+// Of the ranks that split a sequence, the first speaks for all.
+double Trainer::own_summed_loss(const Outputs& outputs) const {
+  std::vector<double> log_probs(count_tokens(outputs.examples));
+  for (const auto& [first_token, rows, values] : outputs.losses)
+    rows.add_by_token(backend_.download_floats(values), -1, std::span(log_probs).subspan(first_token));
+  log_probs = sequence_ranks_.sum(std::move(log_probs));
+  return sequence_ranks_.index() == 0 ? settings_.objective->summed_loss(outputs.examples, log_probs) : 0;
 }
 
 void Trainer::report_time(double seconds) {
@@ -159,7 +176,7 @@ void Trainer::report_time(double seconds) {
   balancer_->record(shard_.everyone().sum(std::move(all)));
 }
 
-void Trainer::add_metrics(const Outputs& outputs, StepRecord& record) const {
+void Trainer::add_metrics(const Outputs& outputs, int64_t terms, StepRecord& record) const {
   if (extension_) extension_->add_metrics(record);
   const ModelConfig& config = shard_.model().config();
   const int64_t routers = config.layers_with_experts();
@@ -173,9 +190,7 @@ void Trainer::add_metrics(const Outputs& outputs, StepRecord& record) const {
   // Each router's count for each expert, then the loss and the balance loss.
   std::vector<double> sums(routers * experts + 2);
   if (shard_.rank().index_along("model") == 0) {
-    for (const Tensor& losses : outputs.losses) {
-      for (const float loss : backend_.download_floats(losses)) sums[routers * experts] += loss;
-    }
+    sums[routers * experts] = own_summed_loss(outputs);
     for (int64_t i = 0; i < std::ssize(outputs.router_statistics); ++i) {
       const std::vector<float> values = backend_.download_floats(outputs.router_statistics[i]);
       for (int64_t expert = 0; expert < experts; ++expert)
@@ -185,7 +200,7 @@ void Trainer::add_metrics(const Outputs& outputs, StepRecord& record) const {
   }
   sums = shard_.everyone().sum(std::move(sums));
 
-  record.loss = sums[routers * experts] / static_cast<double>(record.targets);
+  record.loss = sums[routers * experts] / static_cast<double>(terms);
   if (routers == 0) return;
   record.aux_loss = sums.back() / static_cast<double>(record.tokens * routers);
   record.expert_load.resize(routers);

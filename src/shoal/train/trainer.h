@@ -3,7 +3,9 @@
 
 #include "shoal/models/activation_plan.h"
 #include "shoal/parallel/batch_balancer.h"
+#include "shoal/parallel/batch_predictions.h"
 #include "shoal/train/metrics.h"
+#include "shoal/train/objective.h"
 #include "shoal/train/optimizer.h"
 #include "shoal/train/step_extension.h"
 
@@ -11,7 +13,7 @@ namespace shoal {
 
 struct TrainerSettings {
   DType precision = DType::f32;
-  int64_t micro_batch = 1;    // examples in each pass; changes the result by rounding only
+  int64_t micro_batch = 1;    // groups of examples in each pass; changes the result by rounding only
   int64_t padded_tokens = 0;  // each pass is padded to at least this, so that all steps can be alike
   uint64_t seed = 0;
   double dropout = 0;
@@ -24,6 +26,7 @@ struct TrainerSettings {
   int64_t last_step = 0;
   double peak_rate = 0;            // an outer step fades as the learning rate falls below this
   bool balances_replicas = false;  // by their speeds, so that rounding differs from run to run
+  std::shared_ptr<const Objective> objective = cross_entropy();
 };
 
 // A rank's passes, and the counts of the whole step.
@@ -31,6 +34,7 @@ struct StepShare {
   std::vector<PassShare> passes;
   int64_t tokens = 0;
   int64_t targets = 0;
+  int64_t terms = 1;  // of the objective
 };
 
 class Trainer {
@@ -38,7 +42,7 @@ class Trainer {
   // The shard's weights must be loaded.
   Trainer(ModelShard& shard, const TrainerSettings& settings);
 
-  // Every rank is given all the examples, and gets the same record. The loss is the mean over their targets,
+  // Every rank is given all the examples, and gets the same record. The loss is the mean over the objective's terms,
   // of which there must be at least one. The record's `seconds` is left to the caller.
   StepRecord step(int64_t number, std::span<const Example> examples, double learning_rate);
   StepRecord step(int64_t number, const StepShare& share, double learning_rate);
@@ -55,17 +59,27 @@ class Trainer {
  private:
   // What the passes leave on the backend, to be read when the step is over.
   struct Outputs {
-    std::vector<Tensor> losses;
+    struct Losses {
+      int64_t first_token;  // among those of `examples`
+      TokenRows rows;
+      Tensor values;
+    };
+    std::vector<Example> examples;  // of the rank's passes, on the last stage
+    std::vector<Losses> losses;
     std::vector<Tensor> router_statistics;  // of each of the stage's routers, for one pass after another
   };
 
   Outputs run_passes(int64_t number, const StepShare& share);
+  // For Objective::token_weights: runs the head with nothing recorded, and waits for it.
+  std::vector<double> log_probs_of(Pass& pass, const Var& stream, const TokenRows& rows, int64_t tokens);
+  double own_summed_loss(const Outputs& outputs) const;
   void report_time(double seconds);
-  void add_metrics(const Outputs& outputs, StepRecord& record) const;
+  void add_metrics(const Outputs& outputs, int64_t terms, StepRecord& record) const;
 
   ModelShard& shard_;
   Backend& backend_;
   TrainerSettings settings_;
+  Group sequence_ranks_;
   ActivationPlan keeping_;
   Optimizer optimizer_;
   std::optional<BatchBalancer> balancer_;

@@ -35,7 +35,7 @@ SegmentRows rows_of_segments(std::span<const int32_t> ids, int64_t shards) {
 }
 
 // y, then dq, dk and dv, for a batch of full rows and then for one of ragged rows.
-std::vector<std::vector<float>> trial_results(XlaOptions options, XlaAttention kind, op::AttentionSpec spec,
+std::vector<std::vector<float>> trial_results(AttentionChoice::MakeBackend make_backend, XlaOptions options, XlaAttention kind, op::AttentionSpec spec,
                                               int64_t heads) {
   constexpr int64_t kTokens = 256;
   options.mesh = {};
@@ -43,7 +43,7 @@ std::vector<std::vector<float>> trial_results(XlaOptions options, XlaAttention k
   options.is_rehearsal = false;
   spec.scale = 1 / std::sqrt(static_cast<float>(spec.head_dim));
   spec.window = spec.window > 0 ? 48 : 0;
-  const std::unique_ptr<XlaBackend> backend = make_xla_backend(options);
+  const std::unique_ptr<XlaBackend> backend = make_backend(options);
   uint64_t key = 0;
   const auto random = [&](int64_t count) {
     Tensor tensor = backend->empty(DType::bf16, {kTokens, count * spec.head_dim});
@@ -74,13 +74,10 @@ std::vector<std::vector<float>> trial_results(XlaOptions options, XlaAttention k
 
 }  // namespace
 
-AttentionChoice::AttentionChoice(XlaOptions options, bool is_cuda)
-    : options_(std::move(options)), is_cuda_(is_cuda) {}
-
 SegmentRows AttentionChoice::rows_for(const Tensor& q, const Tensor& k, const Tensor& v,
                                       const Tensor& segments, const op::AttentionSpec& spec) {
   const bool is_forced = options_.attention == XlaAttention::cudnn;
-  const bool is_wanted = is_forced || (options_.attention == XlaAttention::automatic && is_cuda_);
+  const bool is_wanted = is_forced || (options_.attention == XlaAttention::automatic && options_.device == "cuda");
   const bool applies = q.dtype() == DType::bf16 && k.dtype() == DType::bf16 && v.dtype() == DType::bf16 &&
                        spec.head_dim % 8 == 0 && spec.head_dim <= 256 && !known_ids(segments).empty();
   if (!is_wanted || !applies || !(is_forced || is_cudnn_sound(spec, q.columns() != k.columns()))) return {};
@@ -91,8 +88,8 @@ bool AttentionChoice::is_cudnn_sound(const op::AttentionSpec& spec, bool is_grou
   const auto [verdict, is_new] = verdicts_.try_emplace({spec.head_dim, spec.window > 0, is_grouped}, false);
   if (!is_new) return verdict->second;
   try {
-    const auto found = trial_results(options_, XlaAttention::cudnn, spec, is_grouped ? 2 : 1);
-    const auto expected = trial_results(options_, XlaAttention::blockwise, spec, is_grouped ? 2 : 1);
+    const auto found = trial_results(make_backend_, options_, XlaAttention::cudnn, spec, is_grouped ? 2 : 1);
+    const auto expected = trial_results(make_backend_, options_, XlaAttention::blockwise, spec, is_grouped ? 2 : 1);
     for (size_t i = 0; i < found.size(); ++i) {
       const float allowed = i % 4 == 0 ? 0.02F : 0.05F;
       const auto is_near = [&](float a, float b) { return std::fabs(a - b) <= allowed; };

@@ -10,7 +10,11 @@ namespace shoal::xla {
 
 class AttentionChoice {
  public:
-  AttentionChoice(XlaOptions options, bool is_cuda);
+  // For the trials, which run on a backend of their own.
+  using MakeBackend = std::unique_ptr<XlaBackend> (*)(const XlaOptions&);
+
+  AttentionChoice(XlaOptions options, MakeBackend make_backend)
+      : options_(std::move(options)), make_backend_(make_backend) {}
 
   SegmentRows rows_for(const Tensor& q, const Tensor& k, const Tensor& v, const Tensor& segments,
                        const op::AttentionSpec& spec);
@@ -20,7 +24,7 @@ class AttentionChoice {
   bool is_cudnn_sound(const op::AttentionSpec& spec, bool is_grouped);
 
   XlaOptions options_;
-  bool is_cuda_;
+  MakeBackend make_backend_;
   std::map<std::tuple<int64_t, bool, bool>, bool> verdicts_;
 };
 

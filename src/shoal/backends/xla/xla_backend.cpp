@@ -16,7 +16,7 @@ class RecordingBackend final : public XlaBackend {
       : client_(client),
         executor_(client, {options.mesh, options.device != "xla-cpu"},
                   options.cache.value_or(default_program_cache()), options.is_rehearsal),
-        attention_(options, options.device == "cuda"),
+        attention_(options, make_xla_backend),
         compilation_(compilation_of(options)),
         has_host_memory_(client.platform().name != "cpu") {}
 

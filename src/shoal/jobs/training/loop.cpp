@@ -35,19 +35,16 @@ TrainingLoop::TrainingLoop(Parts parts, LoopState state, LossHistory history)
       history_(std::move(history)),
       saved_step_(state_.step) {}
 
-bool TrainingLoop::run(const RunObserver& observer) {
+bool TrainingLoop::run(std::unique_ptr<BatchSource> batches, const RunObserver& observer) {
   const int64_t first_step = state_.step;
   const TrainingPlan& plan = parts_.plan;
-  const Recipe& recipe = plan.recipe;
-  TrainingStream batches = parts_.data.batches(recipe.batch_size, state_.data_position);
   for (bool is_last = state_.step >= plan.steps;;) {
     // A resumed run starts here too, in case it was stopped during this step's validation.
     const bool is_best = (is_last || is_multiple_of(plan.eval_every)) && validate();
     if (observer && show_to(observer, is_last)) is_last = true;
     const bool is_stopped = parts_.stop || (!is_last && parts_.has_better && parts_.has_better());
     save_if_due(is_best, is_last || is_stopped);
-    if (!plan.is_data_counted && (is_last || is_stopped || state_.step == first_step + 1))
-      batches.warn_of_losses();
+    if (is_last || is_stopped || state_.step == first_step + 1) batches->warn_of_losses();
     if (is_last || is_stopped) {
       parts_.checkpoints.wait();
       if (!is_stopped) check_not_diverged();
@@ -55,14 +52,14 @@ bool TrainingLoop::run(const RunObserver& observer) {
     }
 
     const Stopwatch since_start;
-    std::optional<DataBatch> batch = next_batch(batches);
+    std::optional<DataBatch> batch = next_batch(*batches);
     if (state_.step > first_step) data_wait_seconds_ += since_start.seconds();
     if (batch) take_step(std::move(*batch), since_start);
     is_last = batch ? state_.step >= plan.steps : !parts_.stop;
   }
 }
 
-std::optional<DataBatch> TrainingLoop::next_batch(TrainingStream& batches) {
+std::optional<DataBatch> TrainingLoop::next_batch(BatchSource& batches) {
   try {
     return batches.next();
   } catch (const Error&) {

@@ -5,8 +5,8 @@
 
 #include "shoal/base/stopwatch.h"
 #include "shoal/checkpoints/checkpoint_store.h"
-#include "shoal/data/dataset.h"
 #include "shoal/fit/choices.h"
+#include "shoal/jobs/training/batch_source.h"
 #include "shoal/jobs/training/observer.h"
 #include "shoal/runtime/rank_group.h"
 #include "shoal/train/divergence.h"
@@ -32,7 +32,6 @@ class TrainingLoop {
     RankGroup& group;
     FileSystem& files;
     const RunPaths& run;
-    const Dataset& data;
     const std::optional<Dataset>& validation;
     CheckpointStore& checkpoints;
     MetricsLog& metrics;
@@ -45,14 +44,14 @@ class TrainingLoop {
 
   // Returns true at the run's end and false if stopped; either way the last step is in a durable checkpoint.
   // Throws Error after too many steps in a row that were not finite; and, having saved, if the run ends
-  // diverged, for a fault in the data, or if frozen weights have changed.
-  bool run(const RunObserver& observer = {});
+  // diverged, for a fault in the data, or if frozen weights have changed. The source must be at the state's position.
+  bool run(std::unique_ptr<BatchSource> batches, const RunObserver& observer = {});
 
   const LoopState& state() const { return state_; }
   double data_wait_seconds() const { return data_wait_seconds_; }
 
  private:
-  std::optional<DataBatch> next_batch(TrainingStream& batches);
+  std::optional<DataBatch> next_batch(BatchSource& batches);
   // For use in a handler: a fault in the inputs must not cost the steps before it.
   [[noreturn]] void save_and_rethrow();
   void take_step(DataBatch batch, const Stopwatch& since_start);

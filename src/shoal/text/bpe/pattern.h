@@ -2,10 +2,10 @@
 #pragma once
 
 #include <functional>
-#include <memory>
 #include <string_view>
 
 #include "shoal/text/bpe/setting.h"
+#include "shoal/text/regex.h"
 
 namespace shoal::bpe {
 
@@ -22,16 +22,16 @@ class Pattern {
 
   // Whether this is the expression that GPT-2, Qwen2 or Llama 3 finds words with. None of those looks back,
   // and in each a space after a visible character starts a new match.
-  bool finds_words() const;
+  bool finds_words() const { return finds_words_; }
 
   // Calls found(begin, end) for each match in turn. Bytes that are not UTF-8 are in no match.
   void for_each_match(std::string_view text, const std::function<void(size_t, size_t)>& found) const;
 
  private:
-  struct Compiled;
-  explicit Pattern(std::shared_ptr<const Compiled> compiled) : compiled_(std::move(compiled)) {}
+  Pattern(Regex regex, bool finds_words) : regex_(std::move(regex)), finds_words_(finds_words) {}
 
-  std::shared_ptr<const Compiled> compiled_;
+  Regex regex_;
+  bool finds_words_;
 };
 
 }  // namespace shoal::bpe

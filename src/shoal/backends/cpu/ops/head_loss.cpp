@@ -65,7 +65,7 @@ void score_row(const Kernels& kernels, const op::HeadLoss& op, int64_t row,
   data<float>(op.losses)[row] = std::log(sum) + margin;
   data<int32_t>(op.correct)[row] = best.is_first_largest;
   if (!dlogits) return;
-  const float weight = *data<float>(op.target_weight);
+  const float weight = data<float>(op.token_weights)[row];
   const float rescale = std::exp(summaries[op.group.index()].maximum - best.maximum);
   const int64_t target = own_target(op, row);
   const float at_target = target >= 0 ? exponentials[target] * rescale - sum : 0;

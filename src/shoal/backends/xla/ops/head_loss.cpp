@@ -13,22 +13,21 @@ namespace {
 class HeadScorer {
  public:
   // Without a weight, x is the logits.
-  HeadScorer(Lowering& l, const op::HeadLoss& op, Value target_weight, Value weight, Value extra_ids)
+  HeadScorer(Lowering& l, const op::HeadLoss& op, Value weight, Value extra_ids)
       : l_(l),
         op_(op),
         share_(pieces_in(op.vocabulary(), l.mesh()[Axis::model])),
         weight_(weight),
-        target_weight_(target_weight),
         first_token_(l.piece_index({Axis::model}) * share_),
         extra_ids_(extra_ids ? extra_ids - first_token_ : extra_ids) {}
 
   // The losses, the marks of correctness, dx and dextra, as far as they are wanted; then dweight.
-  Values score(Value x, Value targets, Value extra) const {
+  Values score(Value x, Value targets, Value token_weights, Value extra) const {
     // 2 GB of logits keep an accelerator's products large; on a CPU fewer stay nearer the cache.
     const uint64_t logits = l_.is_accelerator() ? 1 << 29 : 1 << 25;
     const int64_t chunk =
         std::clamp<int64_t>(std::bit_floor(logits / share_), 128, l_.is_accelerator() ? 8192 : 512);
-    if (x.dim(0) <= chunk) return score_chunk(x, targets, extra);
+    if (x.dim(0) <= chunk) return score_chunk(x, targets, token_weights, extra);
 
     // The rows that have targets come first, and the loop ends with them.
     const int64_t chunks = pieces_in(x.dim(0), chunk);
@@ -42,7 +41,7 @@ class HeadScorer {
     const Value needed = (reduce_all(Fold::max, places) + chunk) / chunk;
     state = repeat(needed, chunks, state, [&](Value index, const Values& so_far) {
       const Value rows = slice_at(order, 0, index * chunk, chunk);
-      Values next = score_chunk(take(x, rows), take_or(targets, rows, -1), extra ? take(extra, rows) : extra);
+      Values next = score_chunk(take(x, rows), take_or(targets, rows, -1), take(token_weights, rows), extra ? take(extra, rows) : extra);
       for (size_t i = 0; i < next.size(); ++i)
         next[i] = i < by_row ? replace_at(so_far[i], 0, index * chunk, next[i]) : so_far[i] + next[i];
       return next;
@@ -56,7 +55,7 @@ class HeadScorer {
     return l_.all_reduce(fold, reduce(fold, values), {Axis::model});
   }
 
-  Values score_chunk(Value x, Value targets, Value extra) const {
+  Values score_chunk(Value x, Value targets, Value token_weights, Value extra) const {
     const Value has_target = column(targets >= 0);
     x = where(has_target, x, 0);
     Value own_logits = weight_ ? einsum("tw,vw->tv", x, weight_) : x;
@@ -79,7 +78,7 @@ class HeadScorer {
                       flat(to(equal(likeliest, column(targets)), Type::i32))};
     if (!op_.dx && !op_.dweight && !op_.dextra) return results;
 
-    const Value row_weight = where(has_target, target_weight_, 0);
+    const Value row_weight = where(has_target, column(token_weights), 0);
     const Value dlogits = to(exponentials * (row_weight / total) - where(is_target, row_weight, 0), x.type());
     if (op_.dx) {
       const Value dx =
@@ -95,7 +94,7 @@ class HeadScorer {
   Lowering& l_;
   const op::HeadLoss& op_;
   int64_t share_;
-  Value weight_, target_weight_, first_token_, extra_ids_;
+  Value weight_, first_token_, extra_ids_;
 };
 
 }  // namespace
@@ -104,7 +103,8 @@ void lower(Lowering& l, const op::HeadLoss& op) {
   const int64_t vocabulary = op.vocabulary();
   const int64_t ways = l.mesh()[Axis::model];
   const int64_t padding = pieces_in(vocabulary, ways) * ways - vocabulary;
-  const Value target_weight = op.target_weight ? l.read_scalar(op.target_weight) : full(l, Type::f32, {}, 1);
+  const Value token_weights =
+      op.token_weights ? flat(l.read(op.token_weights)) : full(l, Type::f32, {op.x.rows()}, 1);
   const Spec tokens = {l.axes_for_tokens(op.x.rows())};
   const Spec by_vocabulary = {{Axis::model}};
   const Spec of_x = op.weight ? tokens : Spec{tokens[0], {Axis::model}};
@@ -115,13 +115,13 @@ void lower(Lowering& l, const op::HeadLoss& op) {
 
   const Value x = l.read(op.x);
   std::vector<Split> inputs = {
-      {op.weight ? x : pad(x, 1, 0, padding), of_x}, {flat(l.read(op.targets)), tokens}, {target_weight, {}}};
+      {op.weight ? x : pad(x, 1, 0, padding), of_x}, {flat(l.read(op.targets)), tokens}, {token_weights, tokens}};
   if (op.weight) inputs.push_back({pad(read_weight(l, op.weight, x), 0, 0, padding), by_vocabulary});
   if (op.extra) inputs.insert(inputs.end(), {{l.read(op.extra_ids), {}}, {l.read(op.extra), tokens}});
   const Body score = [&](const Values& in) {
-    const HeadScorer scorer(l, op, in[2], op.weight ? in[3] : Value{},
+    const HeadScorer scorer(l, op, op.weight ? in[3] : Value{},
                             op.extra ? in[in.size() - 2] : Value{});
-    Values results = scorer.score(in[0], in[1], op.extra ? in.back() : Value{});
+    Values results = scorer.score(in[0], in[1], in[2], op.extra ? in.back() : Value{});
     if (op.dweight) results.back() = l.sum_gradient(results.back(), tokens[0], specs.back());
     return results;
   };

@@ -1,0 +1,26 @@
+// Where a run's batches come from.
+#pragma once
+
+#include "shoal/data/dataset.h"
+
+namespace shoal {
+
+// A source is made at a position that one of its batches gave, and then repeats the batches that followed it.
+// It may use the model: next() is called between steps, and what it runs sees the last step's update.
+class BatchSource {
+ public:
+  virtual ~BatchSource() = default;
+
+  // Whole groups of examples. Nothing if the run is stopped or the source has run dry. The run is saved if
+  // this throws Error.
+  virtual std::optional<DataBatch> next() = 0;
+
+  // Warns of what has been left out so far and not warned of. Is called after the first step and at the end.
+  virtual void warn_of_losses() {}
+};
+
+// `is_counted` if a scan has already warned of what the data loses.
+std::unique_ptr<BatchSource> dataset_batches(const Dataset& data, int64_t batch_size, std::string_view position,
+                                             bool is_counted);
+
+}  // namespace shoal

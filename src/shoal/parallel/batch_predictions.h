@@ -1,0 +1,44 @@
+// What a model predicts of a batch's tokens, brought from the rows of ranks' passes into the examples' order.
+#pragma once
+
+#include "shoal/parallel/model_shard.h"
+
+namespace shoal {
+
+// Which token of a pass's examples, counted end to end, each row of this rank's batch holds.
+class TokenRows {
+ public:
+  static constexpr int64_t kPadding = -1;
+
+  // `batch` is the shard's upload of the examples.
+  TokenRows(const ModelShard& shard, std::span<const Example> examples, int64_t padded_tokens,
+            const TokenBatch& batch);
+
+  const std::vector<int64_t>& tokens() const { return tokens_; }
+
+  // Padding gets 0.
+  std::vector<float> by_row(std::span<const double> by_token, double scale) const;
+
+  // Tokens that other ranks hold are left as they are.
+  template <class T>
+  void add_by_token(const std::vector<T>& by_row, double scale, std::span<double> by_token) const {
+    for (size_t row = 0; row < tokens_.size(); ++row) {
+      if (tokens_[row] != kPadding) by_token[tokens_[row]] += scale * by_row[row];
+    }
+  }
+
+ private:
+  std::vector<int64_t> tokens_;
+};
+
+// For each token of the examples, end to end; 0 for those without a target.
+struct Predictions {
+  std::vector<double> log_probs;  // of the target
+  std::vector<double> correct;    // 1 where the target is the first likeliest token
+};
+
+// A forward pass. Every rank is given all the examples, and gets the same. `micro_batch` is share_batch's.
+Predictions predict(ModelShard& shard, DType precision, std::span<const Example> examples,
+                    std::optional<int64_t> micro_batch = {});
+
+}  // namespace shoal
