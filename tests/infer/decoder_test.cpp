@@ -7,10 +7,10 @@ namespace shoal::test {
 namespace {
 
 TEST(Decoder, StepsAtEqualPaddingRecordIdenticalOperations) {
-  for (const auto& [family, settings] : {std::pair{"llama", ""}, {"mixtral", R"("num_local_experts": 4)"}}) {
+  for (const auto& [family, settings] : {std::pair{"llama", ""}, {"mixtral", R"("num_local_experts": 4)"}, {"qwen2", kMixedWindows}}) {
     const TinyModel tiny(family, settings, 2, std::make_unique<ShapeBackend>());
     auto& backend = dynamic_cast<ShapeBackend&>(*tiny.backend);
-    Decoder decoder(backend, tiny.model, DType::f32, cache_layout(tiny.model.config(), {.page_size = 4}), 8);
+    Decoder decoder(backend, tiny.model, DType::f32, cache_layout(tiny.model.config(), {.page_size = 4}));
     const StepPadding padding{
         .tokens = 4, .sequences = 4, .pages = 3, .adjustments = 2, .masks = true, .alternatives = 3};
     const auto record = [&](const std::vector<SequenceStep>& steps, const StepPadding& sizes) {
@@ -19,14 +19,16 @@ TEST(Decoder, StepsAtEqualPaddingRecordIdenticalOperations) {
       return backend.take_record();
     };
     const std::vector<int32_t> tokens = {7, 99, 3};
-    const std::vector<int32_t> pages = {5, 0, 2, 1};
+    const PageLists first_pages = {{5}, {5}};
+    const PageLists long_pages = {{5, 0, 2}, {-1, 0, 2}};
+    const PageLists last_pages = {{1}, {3}};
     const Draw greedy;
     const Draw warm{0.7F, 5, 0.9F, 0.1F, 0.3F, {{3, 1.2F, -1}}, std::vector<uint32_t>(9, 5)};
     const std::vector<SequenceStep> one = {
-        {std::span(tokens).first(1), 2, std::span(pages).first(1), 0, &greedy}};
+        {std::span(tokens).first(1), 2, first_pages, 0, &greedy}};
     const std::vector<SequenceStep> two = {
-        {std::span(tokens).subspan(1, 1), 10, std::span(pages).first(3), 1, &warm, true, {}, 2},
-        {std::span(tokens).last(1), 1, std::span(pages).last(1), kNoAdapter, &greedy}};
+        {std::span(tokens).subspan(1, 1), 10, long_pages, 1, &warm, true, {}, 2},
+        {std::span(tokens).last(1), 1, last_pages, kNoAdapter, &greedy}};
     const std::vector<std::string> first = record(one, padding);
     EXPECT_GT(first.size(), 20);
     EXPECT_EQ(first, record(two, padding));

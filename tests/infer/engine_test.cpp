@@ -40,7 +40,7 @@ TEST(Engine, ManyThreadsGetWhatASchedulerAloneGives) {
   Scheduler scheduler = tiny.scheduler();
   const Outcomes expected = run_all(scheduler, requests);
   std::vector<Outcome> outcomes(requests.size());
-  Engine engine(*tiny.backend, tiny.model, {}, {{.page_size = 4, .max_running = 5}});
+  Engine engine(tiny.scheduler({.page_size = 4, .max_running = 5}), 256);
   std::vector<std::thread> clients;
   clients.reserve(requests.size());
   for (size_t i = 0; i < requests.size(); ++i) {
@@ -60,7 +60,7 @@ TEST(Engine, TheQueueIsBoundedAndCancellingTakesEffectBeforeTheNextStep) {
   Gate gate;
   Outcome streaming;
   Outcome queued;
-  Engine engine(*tiny.backend, tiny.model, {}, {.scheduler = {.max_running = 1}, .max_waiting = 1});
+  Engine engine(tiny.scheduler({.max_running = 1}), 1);
   EXPECT_INPUT_ERROR(engine.submit({.prompt = random_tokens(1, 128)}, {}), "context of 128");
   const RequestHandle first = engine.submit(request, gate.hold(streaming));
   gate.reached.get_future().wait();
@@ -82,7 +82,7 @@ TEST(Engine, TheQueueIsBoundedAndCancellingTakesEffectBeforeTheNextStep) {
 TEST(Engine, AListenerThatThrowsLosesOnlyItsOwnRequest) {
   const TinyModel tiny;
   Outcome other;
-  Engine engine(*tiny.backend, tiny.model, {}, {});
+  Engine engine(tiny.scheduler(), 256);
   engine.submit({.prompt = {1}}, [](const Event&) { fail("gone"); });
   engine.submit({.prompt = {2}}, into(other));
   engine.drain();
@@ -95,7 +95,7 @@ TEST(Engine, DestroyingItEndsEveryRequestAndLeavesHandlesHarmless) {
   Outcome outcome;
   RequestHandle handle;
   {
-    Engine engine(*tiny.backend, tiny.model, {}, {});
+    Engine engine(tiny.scheduler(), 256);
     handle = engine.submit({.prompt = {1}, .max_tokens = 100000}, into(outcome));
   }
   EXPECT_EQ(outcome.finish, Finish::cancelled);

@@ -18,7 +18,7 @@ const SchedulerOptions kMeshOptions{.cache_tokens = 48, .page_size = 4, .step_to
 class ThreadRanks {
  public:
   ThreadRanks(const ModelConfig& config, const std::string& mesh, std::vector<int64_t> stages, KvShard shard)
-      : cache_{DType::f32, cache_layout(config, kMeshOptions), cache_pages(config, kMeshOptions), shard} {
+      : cache_{DType::f32, cache_layout(config, kMeshOptions), shard} {
     const Mesh shape = Mesh::parse(mesh, 1);
     std::vector<int> ranks = shape.ranks();
     for (int& rank : ranks) ++rank;
@@ -59,8 +59,7 @@ Request mesh_request(uint64_t seed) {
           .max_tokens = 12};
 }
 
-TEST(MeshRunner, AStateMovesBetweenOneRankAndAMesh) {
-  const TinyModel tiny("llama", kMeshModel);
+void expect_states_move(const TinyModel& tiny) {
   const ModelConfig& config = tiny.model.config();
   Scheduler alone = tiny.scheduler(kMeshOptions);
   // Three ranks have two KV heads between them, so one head is held twice.
@@ -85,6 +84,11 @@ TEST(MeshRunner, AStateMovesBetweenOneRankAndAMesh) {
       }
     }
   }
+}
+
+TEST(MeshRunner, AStateMovesBetweenOneRankAndAMesh) {
+  expect_states_move(TinyModel("llama", kMeshModel));
+  expect_states_move(TinyModel("qwen2", std::string(kMixedWindows) + R"(, "num_attention_heads": 6)"));
 }
 
 TEST(MeshRunner, AnswersGoOnOnOtherRanksWhenOneIsLost) {

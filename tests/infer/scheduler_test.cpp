@@ -11,45 +11,11 @@
 namespace shoal::test {
 namespace {
 
-void expect_score(const ScoredToken& found, std::vector<double> expected, size_t alternatives,
-                  double tolerance) {
-  EXPECT_NEAR(found.log_prob, expected.at(found.token), tolerance);
-  ASSERT_EQ(found.alternatives.size(), alternatives);
-  for (const Alternative& alternative : found.alternatives) {
-    EXPECT_NEAR(alternative.log_prob, expected.at(alternative.token), tolerance);
-    EXPECT_NEAR(alternative.log_prob, *std::ranges::max_element(expected), tolerance);
-    expected[alternative.token] = -1e9;
-  }
-}
-
-void expect_like_full_pass(const TinyModel& tiny, const Request& request, const Outcome& outcome,
-                           double tolerance = 1e-4) {
-  ASSERT_EQ(std::ssize(outcome.ids), request.max_tokens) << outcome.error;
-  std::vector<int32_t> all = request.prompt;
-  all.insert(all.end(), outcome.ids.begin(), outcome.ids.end());
-  const auto expected = tiny.log_probs(all, request.adapter);
-  ASSERT_EQ(outcome.prompt_scores.size(), request.prompt_log_probs ? request.prompt.size() - 1 : 0);
-  for (size_t i = 0; i < outcome.prompt_scores.size(); ++i) {
-    EXPECT_EQ(outcome.prompt_scores[i].token, all[i + 1]);
-    expect_score(outcome.prompt_scores[i], expected[i], request.alternatives, tolerance);
-  }
-  for (size_t i = 0; i < outcome.tokens.size(); ++i) {
-    expect_score(outcome.tokens[i], expected[request.prompt.size() - 1 + i], request.alternatives, tolerance);
-  }
-}
-
-Request sampled(std::vector<int32_t> prompt, int64_t max_tokens, uint64_t seed = 0, int32_t adapter = 0) {
-  return {.prompt = std::move(prompt),
-          .adapter = adapter,
-          .sampling = {.temperature = 1, .seed = seed},
-          .max_tokens = max_tokens,
-          .log_probs = true};
-}
-
 TEST(Scheduler, LogProbsAreThoseOfAFullPassWhateverSharesTheBatch) {
   for (const auto& [family, settings] :
        {std::pair{"llama", ""},
         {"mistral", R"("sliding_window": 6)"},
+        {"qwen2", kMixedWindows},
         {"qwen3_moe",
          R"("num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 8, "head_dim": 16)"},
         {"gpt2", R"("n_embd": 16, "n_head": 2, "n_layer": 2, "n_positions": 64)"}}) {
@@ -71,17 +37,22 @@ TEST(Scheduler, LogProbsAreThoseOfAFullPassWhateverSharesTheBatch) {
   }
 }
 
-TEST(Scheduler, PagesMoveBetweenARunnerThatPrefillsAndOneThatDecodes) {
-  const TinyModel tiny;
-  const SchedulerOptions options{.cache_tokens = 64, .page_size = 4, .step_tokens = 9};
-  const ModelConfig& config = tiny.model.config();
-  const auto runner = [&] {
-    return make_local_runner(*tiny.backend, tiny.model, options.precision, cache_layout(config, options),
-                             cache_pages(config, options));
-  };
-  Scheduler scheduler(
-      {[&](const RankLost*) { return make_split_runner(runner(), runner(), options.page_size); }}, config, 0,
-      {}, options);
+// Each runs on full attention, on sliding windows, and on both.
+class AnyAttention : public testing::TestWithParam<std::pair<const char*, const char*>> {
+ protected:
+  static TinyModel model(int adapters = 0) { return TinyModel(GetParam().first, GetParam().second, adapters); }
+};
+
+INSTANTIATE_TEST_SUITE_P(Scheduler, AnyAttention,
+                         testing::Values(std::pair{"llama", R"("num_hidden_layers": 1)"},
+                                         std::pair{"mistral", R"("sliding_window": 5)"}, std::pair{"qwen2", kMixedWindows}),
+                         [](const auto& each) { return std::string(each.param.first); });
+
+TEST_P(AnyAttention, PagesMoveBetweenARunnerThatPrefillsAndOneThatDecodes) {
+  const TinyModel tiny = model();
+  const SchedulerOptions options{.cache_tokens = 44, .page_size = 4, .step_tokens = 9};
+  Scheduler scheduler({[&](const RankLost*) { return make_split_runner(tiny.runner(options), tiny.runner(options)); }},
+                      tiny.model.config(), 0, {}, options);
   std::vector<Request> requests(7);
   for (int i = 0; i < 7; ++i)
     requests[i] = sampled(random_tokens(i / 5, 1 + (i * 7 + 10) % 19), 12, i, kNoAdapter);
@@ -107,8 +78,8 @@ TEST(Scheduler, APromptIsScoredOnceThoughItIsPutBackHalfway) {
   EXPECT_EQ(scheduler.stats().preemptions, 1);
 }
 
-TEST(Scheduler, NarrowerCachesStayClose) {
-  const TinyModel tiny("llama", R"("initializer_range": 0.1)");
+TEST_P(AnyAttention, NarrowerCachesStayClose) {
+  const TinyModel tiny(GetParam().first, std::string(GetParam().second) + R"(, "initializer_range": 0.1)");
   const Request request = sampled(random_tokens(1, 20), 8);
   for (const CacheType type : {CacheType::bf16, CacheType::int8}) {
     Scheduler scheduler = tiny.scheduler({.cache = type, .page_size = 4, .step_tokens = 12});
@@ -178,9 +149,9 @@ TEST(Scheduler, ALongPromptDoesNotStallAStream) {
   EXPECT_EQ(outcomes[1].finish, Finish::length);
 }
 
-TEST(Scheduler, PrefillInOneAndDecodeInAnother) {
-  const TinyModel here("llama", "", 2);
-  const TinyModel there("llama", "", 2);
+TEST_P(AnyAttention, PrefillInOneAndDecodeInAnother) {
+  const TinyModel here = model(2);
+  const TinyModel there = model(2);
   const Request request = sampled(random_tokens(1, 14), 10, 3, 1);
   for (const CacheType type : {CacheType::f32, CacheType::bf16, CacheType::int8}) {
     Scheduler prefiller = here.scheduler({.cache = type, .page_size = 4});
@@ -200,6 +171,8 @@ TEST(Scheduler, PrefillInOneAndDecodeInAnother) {
     EXPECT_INPUT_ERROR(decoder.insert(1, sampled(request.prompt, 1), state), "another prompt or adapter");
     EXPECT_INPUT_ERROR(there.scheduler({.cache = type, .page_size = 8}).insert(1, request, state),
                        "page size");
+    decoder.set_weight_version(1);
+    EXPECT_INPUT_ERROR(decoder.insert(1, request, state), "weight version");
   }
 }
 
@@ -219,8 +192,8 @@ TEST(Scheduler, CancellingFreesPagesWhileQueuedInPrefillOrMidStream) {
   EXPECT_TRUE(scheduler.is_idle());
 }
 
-TEST(Scheduler, RandomArrivalsAndDeparturesLoseNoPageAndSpoilNoAnswer) {
-  const TinyModel tiny("llama", R"("num_hidden_layers": 1)");
+TEST_P(AnyAttention, RandomArrivalsAndDeparturesLoseNoPageAndSpoilNoAnswer) {
+  const TinyModel tiny = model();
   Scheduler scheduler = tiny.scheduler(
       {.cache_tokens = 36, .page_size = 3, .step_tokens = 7, .max_running = 4, .idle_tokens = 9});
   uint64_t drawn = 0;
@@ -251,14 +224,9 @@ TEST(Scheduler, RandomArrivalsAndDeparturesLoseNoPageAndSpoilNoAnswer) {
 class FlakyRunner final : public StepRunner {
  public:
   FlakyRunner(const TinyModel& tiny, const SchedulerOptions& options, int steps, std::vector<size_t>& sizes)
-      : pages_(cache_pages(tiny.model.config(), options)), steps_left_(steps), sizes_(sizes) {
-    for (auto& pool : pools_) {
-      pool = make_local_runner(*tiny.backend, tiny.model, DType::f32,
-                               cache_layout(tiny.model.config(), options), pages_);
-    }
-  }
+      : steps_left_(steps), sizes_(sizes), pools_{tiny.runner(options), tiny.runner(options)} {}
 
-  Capacity capacity() const override { return {2, pages_, 3}; }
+  Capacity capacity() const override { return {2, pools_[0]->capacity().layout, 3}; }
   void start(std::span<const SequenceStep> sequences) override {
     sizes_.push_back(sequences.size());
     std::vector<StepResult>& results = flying_.emplace_back();
@@ -274,23 +242,22 @@ class FlakyRunner final : public StepRunner {
     flying_.pop_front();
     return results;
   }
-  KvPages read(int32_t pool, const std::vector<int32_t>& pages) override {
+  KvPages read(int32_t pool, const PageLists& pages) override {
     return pools_.at(pool)->read(0, pages);
   }
-  void write(int32_t pool, const KvPages& copies, const std::vector<int32_t>& pages) override {
+  void write(int32_t pool, const KvPages& copies, const PageLists& pages) override {
     pools_.at(pool)->write(0, copies, pages);
   }
 
  private:
-  int64_t pages_;
   int steps_left_;
   std::vector<size_t>& sizes_;
   std::array<std::unique_ptr<StepRunner>, 2> pools_;
   std::deque<std::vector<StepResult>> flying_;
 };
 
-TEST(Scheduler, AnswersSurvivePoolsStepsInFlightAndLostRanks) {
-  const TinyModel tiny("llama", R"("num_hidden_layers": 1)");
+TEST_P(AnyAttention, AnswersSurvivePoolsStepsInFlightAndLostRanks) {
+  const TinyModel tiny = model();
   const SchedulerOptions options{.cache_tokens = 36, .page_size = 3, .step_tokens = 7, .max_running = 8};
   std::vector<size_t> sizes;
   int losses = 0;
@@ -341,8 +308,8 @@ TEST(Scheduler, StreamsAreSharedAmongStepsInFlightAndFailIfNoRanksAreLeft) {
   for (const auto& [id, outcome] : outcomes) EXPECT_EQ(outcome.error, "rank 1 has died");
 }
 
-TEST(Scheduler, LogitsThatAreNotNumbersEndOneRequestAndLeaveNoTrace) {
-  TinyModel tiny;
+TEST_P(AnyAttention, LogitsThatAreNotNumbersEndOneRequestAndLeaveNoTrace) {
+  const TinyModel tiny = model();
   tiny.damage(250);
   Request damaged = sampled(random_tokens(1, 12), 4);
   damaged.prompt.back() = 250;
@@ -357,13 +324,36 @@ TEST(Scheduler, LogitsThatAreNotNumbersEndOneRequestAndLeaveNoTrace) {
   expect_like_full_pass(tiny, sound, run_one(scheduler, sound));
 }
 
-TEST(SchedulerOptions, TheCacheTakesWhatIsUsefulOrHalfOfWhatIsFree) {
+TEST_P(AnyAttention, NothingComputedWithOtherWeightsIsUsedAgain) {
+  TinyModel tiny = model();
+  Scheduler scheduler = tiny.scheduler({.page_size = 4, .step_tokens = 8});
+  const Request request = sampled(random_tokens(1, 18), 6);
+  run_one(scheduler, request);
+  scheduler.add(0, sampled(random_tokens(2, 18), 6));
+  EXPECT_TRUE(scheduler.step().empty()) << "it is in the middle of its prompt";
+
+  for (Parameter& parameter : tiny.model.parameters().base) initialize_parameter(*tiny.backend, parameter, 77, {});
+  scheduler.set_weight_version(1);
+  expect_like_full_pass(tiny, sampled(random_tokens(2, 18), 6), run_all(scheduler, {}).at(0));
+  const Outcome again = run_one(scheduler, request);
+  EXPECT_EQ(again.cached_tokens, 0);
+  expect_like_full_pass(tiny, request, again);
+  EXPECT_EQ(run_one(scheduler, request).cached_tokens, 16);
+}
+
+TEST(SchedulerOptions, TheCacheTakesWhatIsUsefulOrWhatFits) {
   ModelConfig config{{.context = 1000}};
   config.layers.assign(2, {{.kv_heads = 3, .head_dim = 64}});
-  EXPECT_EQ(cache_layout(config, {.precision = DType::bf16}).bytes_per_token(), 2 * 2 * 3 * 128);
-  EXPECT_EQ(cache_layout(config, {.cache = CacheType::int8}).bytes_per_token(), 2 * 2 * 3 * 68);
+  EXPECT_EQ(cache_layout(config, {.precision = DType::bf16}).bytes(), 1024 * 2 * 2 * 3 * 128);
+  EXPECT_EQ(cache_layout(config, {.cache = CacheType::int8}).bytes(), 1024 * 2 * 2 * 3 * 68);
   EXPECT_EQ(cache_tokens_within(uint64_t{1} << 40, config, {.max_running = 4}), 4 * 1024);
-  EXPECT_EQ(cache_tokens_within(uint64_t{2} * 100 * 3072, config, {}), 96);
+  EXPECT_EQ(cache_tokens_within(uint64_t{100} * 3072, config, {}), 96);
+
+  // Three windows of three pages and a step of one, at 512 bytes a token; the rest goes to the full layer.
+  config.layers[1].attention = {.kv_heads = 2, .head_dim = 32, .window = 64};
+  const SchedulerOptions one{.step_tokens = 32, .max_running = 1};
+  EXPECT_EQ(cache_layout(config, one).bytes(), 1024 * 1536 + 320 * 512);
+  EXPECT_EQ(cache_tokens_within(640 * 1536 + 320 * 512, config, one), 640);
 }
 
 }  // namespace

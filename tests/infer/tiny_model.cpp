@@ -2,6 +2,7 @@
 
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <cmath>
 #include <numeric>
 
@@ -29,6 +30,41 @@ class Script final : public TokenConstraint {
   size_t next_ = 0;
 };
 
+class LocalRunner final : public StepRunner {
+ public:
+  LocalRunner(const TinyModel& tiny, const SchedulerOptions& options)
+      : decoder_(*tiny.backend, tiny.model, options.precision, cache_layout(tiny.model.config(), options)),
+        layout_(decoder_.cache().layout()) {}
+
+  Capacity capacity() const override { return {.layout = layout_}; }
+  void start(std::span<const SequenceStep> sequences) override { results_.push_back(decoder_.step(sequences)); }
+  std::vector<StepResult> finish() override {
+    std::vector<StepResult> oldest = std::move(results_.front());
+    results_.pop_front();
+    return oldest;
+  }
+  KvPages read(int32_t /*pool*/, const PageLists& pages) override { return decoder_.cache().read(pages); }
+  void write(int32_t /*pool*/, const KvPages& copies, const PageLists& pages) override {
+    decoder_.cache().write(copies, pages);
+  }
+
+ private:
+  Decoder decoder_;
+  KvLayout layout_;
+  std::deque<std::vector<StepResult>> results_;
+};
+
+void expect_score(const ScoredToken& found, std::vector<double> expected, size_t alternatives,
+                  double tolerance) {
+  EXPECT_NEAR(found.log_prob, expected.at(found.token), tolerance);
+  ASSERT_EQ(found.alternatives.size(), alternatives);
+  for (const Alternative& alternative : found.alternatives) {
+    EXPECT_NEAR(alternative.log_prob, expected.at(alternative.token), tolerance);
+    EXPECT_NEAR(alternative.log_prob, *std::ranges::max_element(expected), tolerance);
+    expected[alternative.token] = -1e9;
+  }
+}
+
 }  // namespace
 
 TinyModel::TinyModel(std::string_view family, std::string_view settings, int adapters,
@@ -45,6 +81,15 @@ TinyModel::TinyModel(std::string_view family, std::string_view settings, int ada
     half.init_stddev = 0.2F;
     initialize_parameter(*backend, half, ++seed, {});
   }
+}
+
+std::unique_ptr<StepRunner> TinyModel::runner(const SchedulerOptions& options) const {
+  return std::make_unique<LocalRunner>(*this, options);
+}
+
+Scheduler TinyModel::scheduler(const SchedulerOptions& options, std::optional<Tokenizer> tokenizer) const {
+  return {{[this, options](const RankLost*) { return runner(options); }}, model.config(),
+          static_cast<int64_t>(model.parameters().adapter_count), std::move(tokenizer), options};
 }
 
 std::vector<std::vector<double>> TinyModel::log_probs(const std::vector<int32_t>& tokens,
@@ -107,6 +152,30 @@ Outcomes run_all(Scheduler& scheduler, const std::vector<Request>& requests) {
   EXPECT_TRUE(scheduler.is_idle());
   EXPECT_EQ(scheduler.stats().used_pages, 0);
   return outcomes;
+}
+
+void expect_like_full_pass(const TinyModel& tiny, const Request& request, const Outcome& outcome,
+                           double tolerance) {
+  ASSERT_EQ(std::ssize(outcome.ids), request.max_tokens) << outcome.error;
+  std::vector<int32_t> all = request.prompt;
+  all.insert(all.end(), outcome.ids.begin(), outcome.ids.end());
+  const auto expected = tiny.log_probs(all, request.adapter);
+  ASSERT_EQ(outcome.prompt_scores.size(), request.prompt_log_probs ? request.prompt.size() - 1 : 0);
+  for (size_t i = 0; i < outcome.prompt_scores.size(); ++i) {
+    EXPECT_EQ(outcome.prompt_scores[i].token, all[i + 1]);
+    expect_score(outcome.prompt_scores[i], expected[i], request.alternatives, tolerance);
+  }
+  for (size_t i = 0; i < outcome.tokens.size(); ++i) {
+    expect_score(outcome.tokens[i], expected[request.prompt.size() - 1 + i], request.alternatives, tolerance);
+  }
+}
+
+Request sampled(std::vector<int32_t> prompt, int64_t max_tokens, uint64_t seed, int32_t adapter) {
+  return {.prompt = std::move(prompt),
+          .adapter = adapter,
+          .sampling = {.temperature = 1, .seed = seed},
+          .max_tokens = max_tokens,
+          .log_probs = true};
 }
 
 std::shared_ptr<TokenConstraint> scripted(std::vector<int32_t> tokens) {

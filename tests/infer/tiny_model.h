@@ -12,9 +12,9 @@ struct TinyModel {
   explicit TinyModel(std::string_view family = "llama", std::string_view settings = "", int adapters = 0,
                      std::unique_ptr<Backend> on = nullptr);
 
-  Scheduler scheduler(const SchedulerOptions& options = {}, std::optional<Tokenizer> tokenizer = {}) const {
-    return {*backend, model, std::move(tokenizer), options};
-  }
+  // The whole model on its backend, with no ranks.
+  std::unique_ptr<StepRunner> runner(const SchedulerOptions& options) const;
+  Scheduler scheduler(const SchedulerOptions& options = {}, std::optional<Tokenizer> tokenizer = {}) const;
   // [token][vocabulary], from one forward pass without a cache.
   std::vector<std::vector<double>> log_probs(const std::vector<int32_t>& tokens, int32_t adapter = 0) const;
   // Makes a token's embedding NaN.
@@ -23,6 +23,10 @@ struct TinyModel {
   std::unique_ptr<Backend> backend;
   Model model;
 };
+
+// Settings for qwen2: two layers with a sliding window of 6, around one with full attention.
+constexpr auto kMixedWindows = R"("num_hidden_layers": 3, "use_sliding_window": true, "sliding_window": 6,
+    "layer_types": ["sliding_attention", "full_attention", "sliding_attention"])";
 
 // Each seed's tokens start with those of its shorter runs. All are below 200.
 std::vector<int32_t> random_tokens(uint64_t seed, int64_t count);
@@ -49,6 +53,12 @@ Outcomes run_all(Scheduler& scheduler, const std::vector<Request>& requests);
 inline Outcome run_one(Scheduler& scheduler, const Request& request) {
   return run_all(scheduler, {request}).at(0);
 }
+
+// At temperature 1, with log-probabilities.
+Request sampled(std::vector<int32_t> prompt, int64_t max_tokens, uint64_t seed = 0, int32_t adapter = 0);
+// That the outcome is whole, and each of its log-probabilities is that of a pass without a cache.
+void expect_like_full_pass(const TinyModel& tiny, const Request& request, const Outcome& outcome,
+                           double tolerance = 1e-4);
 
 // Allows only these tokens, in order, and then nothing.
 std::shared_ptr<TokenConstraint> scripted(std::vector<int32_t> tokens);

@@ -149,6 +149,25 @@ def test_serve_sizes_its_cache(shoal, tiny_model):
     assert "this job needs" in shoal.refuses("serve", tiny_model(), "--port", 0, "--memory", "1MB")
 
 
+def test_sliding_windows_leave_memory_for_more_tokens(shoal, tiny_model):
+    shape = {"num_hidden_layers": 6, "max_position_embeddings": 32768}
+    windows = {"use_sliding_window": True, "sliding_window": 64}
+    mixed = tiny_model("qwen2", layer_types=5 * ["sliding_attention"] + ["full_attention"], **windows, **shape)
+    full = tiny_model("qwen2", **shape)
+
+    def plan(model, *flags):
+        return shoal.json("plan", "serve", model, "--precision", "f32", "--max-batch", 4, *WORKSTATION, *flags)
+
+    whole = plan(mixed)
+    layer_bytes = plan(full)["memory"]["kv_cache"] / (6 * 4 * 32768)
+    # Six windows of three pages, and a step.
+    assert whole["memory"]["kv_cache"] == (4 * 32768 + 5 * (6 * 96 + 512)) * layer_bytes
+    budget = ["--memory", whole["peak_bytes"] - whole["memory"]["kv_cache"] // 2]
+    fitted = plan(mixed, *budget)
+    assert fitted["fits"]
+    assert fitted["cache_tokens"] > 5 * plan(full, *budget)["cache_tokens"]
+
+
 def test_eval_and_run_keep_to_the_budget_too(shoal, tiny_model, narrow):
     for job in (["eval", tiny_model(), *narrow[1:3]], ["run", tiny_model(), "a", "--max-tokens", 1]):
         assert "this job needs" in shoal.refuses(*job, "--memory", "1MB")

@@ -163,6 +163,32 @@ def test_scores_do_not_depend_on_what_shares_the_batch(shoal, tiny_model, tmp_pa
 
 
 @pytest.mark.parametrize(
+    ("family", "config"),
+    [
+        ("mistral", {}),
+        ("qwen2", {"use_sliding_window": True, "layer_types": ["sliding_attention", "full_attention"]}),
+    ],
+    ids=["windowed", "mixed"],
+)
+def test_sliding_windows_give_back_their_pages(shoal, tiny_model, family, config):
+    folder = tiny_model(family, sliding_window=20, max_position_embeddings=2048, **config)
+    model = reference.load(folder)
+    greedy = {"max_tokens": 40, "temperature": 0, "logprobs": 1, "extra_body": NO_EOS}
+    with Server(shoal, folder, "--max-batch", 2) as server:
+        # Four windows of two pages and a step of 16, beside two whole contexts for full attention.
+        assert server.metrics()["cache_pages"] == 24 + (128 if config else 0)
+        prompt = TOKENIZER.encode(PROMPT * 70)
+        for cached in (0, 1088):
+            reply = server.complete(prompt, **greedy)
+            assert reply.usage.prompt_tokens_details.cached_tokens == cached
+            ids, scores = ids_of(reply.choices[0]), reply.choices[0].logprobs.token_logprobs
+            expected = log_probs(model, prompt + ids[:-1])[len(prompt) - 1 :].max(-1)
+            assert ids == expected.indices.tolist()
+            assert scores == pytest.approx(expected.values.tolist(), abs=1e-4)
+            prompt += ids + TOKENIZER.encode(PROMPT)
+
+
+@pytest.mark.parametrize(
     ("flags", "bound"),
     [
         (["--kv-dtype", "bf16"], 0.1),

@@ -69,7 +69,7 @@ class ClusterRunners {
           runners.push_back(ranks.runners.make(nullptr));
         }
         if (runners.size() == 1) return std::move(runners[0]);
-        return make_split_runner(std::move(runners[1]), std::move(runners[0]), options_.page_size);
+        return make_split_runner(std::move(runners[1]), std::move(runners[0]));
       } catch (const Error& error) {
         go_on_after(error, *cluster_, {});
       }

@@ -253,21 +253,22 @@ std::vector<Workload> ForwardWays::operator()(const std::vector<Member>& machine
 int64_t ForwardWays::cache_tokens(const ClusterPlan& plan) const {
   const int64_t least = ways_[plan.way]->cache_tokens();
   if (job_.scheduler.cache_tokens > 0) return least;
-  const KvLayout layout = cache_layout(job_.model.config, job_.scheduler);
-  int64_t pages =
-      job_.scheduler.max_running * layout.pages_for(longest_context(job_.model.config, job_.scheduler));
+  SchedulerOptions options = job_.scheduler;
+  options.cache_tokens = least;
+  int64_t tokens = INT64_MAX;
   for (const Arrangement& arrangement : plan.arrangements) {
     for (size_t place = 0; place < arrangement.parts.size(); ++place) {
       const Part& part = arrangement.parts[place];
       const uint64_t memory = plan.machines[part.machine].status.memory;
       // Half, since a step's own memory grows with the context too.
       const uint64_t spare = (memory - std::min(memory, arrangement.peak_bytes[place])) / 2;
-      const int64_t page_bytes =
-          layout.bytes_per_token() / layout.layers * part.layers.count * layout.page_size;
-      pages = std::min(pages, layout.pages_for(least) + static_cast<int64_t>(spare) / page_bytes);
+      ModelConfig stage = job_.model.config;
+      const auto first = job_.model.config.layers.begin() + part.layers.first;
+      stage.layers.assign(first, first + part.layers.count);
+      tokens = std::min(tokens, cache_tokens_within(cache_layout(stage, options).bytes() + spare, stage, options));
     }
   }
-  return pages * layout.page_size;
+  return tokens;
 }
 
 int64_t ForwardWays::step_tokens(const ClusterPlan& plan) const {

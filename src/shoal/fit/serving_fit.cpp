@@ -28,12 +28,11 @@ plan::ServingShape serving_shape_of(const Recipe& recipe, const ModelSource& sou
   const KvShard kv_shard = checked_cache_of(setup, model).shard;
   const Mesh& mesh = setup.layout.mesh;
   plan::ServingShape job{paper_model_of(recipe, source, description),
-                         serving_options_of(setup),
+                         pool_options_of(setup, model.config()),
                          setup.layout,
                          kv_shard,
                          adapter_file_bytes(source.reference.name),
                          threads_of_rank(recipe, mesh, ranks)};
-  job.scheduler.max_running = piece_of(recipe.max_batch, pool_count(mesh, kv_shard), 0).count;
   for (const auto& [name, path] : recipe.adapter) job.adapter_bytes += adapter_file_bytes(path);
   return job;
 }
@@ -53,11 +52,11 @@ ServingFit fit_serving(const Recipe& recipe, plan::ServingShape job, const plan:
     for (plan::MemoryUse& memory : uncached.memory) memory.cache = 0;
     uncached.weigh(budget, job.layout.mesh, job.threads);
     const auto room = static_cast<double>(uncached.allowed - std::min(uncached.allowed, uncached.needed));
-    const double page_bytes =
-        std::max(1.0, static_cast<double>(cost.fit.needed) - static_cast<double>(uncached.needed)) /
-        static_cast<double>(pages);
-    int64_t affordable =
-        std::clamp(static_cast<int64_t>(std::min(room * share / page_bytes, 1e15)), least, most);
+    // What the fullest rank or machine holds, for each byte of one pool.
+    const double weight = std::max(1.0, static_cast<double>(cost.fit.needed) - static_cast<double>(uncached.needed)) /
+        static_cast<double>(cache_layout(job.model.config, options).bytes());
+    const auto bytes = static_cast<uint64_t>(std::min(room * share / weight, 1e18));
+    int64_t affordable = std::clamp(layout.pages_for(cache_tokens_within(bytes, job.model.config, options)), least, most);
     if (affordable == pages && !cost.fit.fits()) affordable = std::max(least, pages - 1 - pages / 16);
     if (affordable == pages) return {options.cache_tokens, std::move(cost)};
     pages = most = affordable;

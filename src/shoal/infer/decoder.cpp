@@ -33,15 +33,14 @@ TokenBatch upload_steps(Backend& backend, std::span<const SequenceStep> sequence
   return batch;
 }
 
-Tensor upload_page_table(Backend& backend, std::span<const SequenceStep> sequences,
+Tensor upload_page_table(Backend& backend, std::span<const SequenceStep> sequences, size_t group,
                          const StepPadding& padding) {
   const int64_t rows = std::max(std::ssize(sequences), padding.sequences);
   int64_t columns = padding.pages;
-  for (const SequenceStep& sequence : sequences) columns = std::max(columns, std::ssize(sequence.pages));
+  for (const SequenceStep& sequence : sequences) columns = std::max(columns, std::ssize(sequence.pages[group]));
   std::vector<int32_t> table(rows * columns, -1);
-  for (int64_t row = 0; row < std::ssize(sequences); ++row) {
-    std::copy(sequences[row].pages.begin(), sequences[row].pages.end(), table.begin() + row * columns);
-  }
+  for (int64_t row = 0; row < std::ssize(sequences); ++row)
+    std::ranges::copy(sequences[row].pages[group], table.begin() + row * columns);
   return backend.upload_ints(table, {rows, columns});
 }
 
@@ -132,8 +131,8 @@ ScoredToken as_asked(ScoredToken scored, const SequenceStep& sequence) {
 
 }  // namespace
 
-Decoder::Decoder(Backend& backend, const Model& model, DType precision, const KvLayout& layout, int64_t pages)
-    : backend_(backend), model_(model), precision_(precision), cache_(backend, layout, pages) {}
+Decoder::Decoder(Backend& backend, const Model& model, DType precision, KvLayout layout)
+    : backend_(backend), model_(model), precision_(precision), cache_(backend, std::move(layout)) {}
 
 StepPadding Decoder::bucket_for(std::span<const SequenceStep> sequences,
                                 const Backend::Compilation& compilation) {
@@ -144,7 +143,7 @@ StepPadding Decoder::bucket_for(std::span<const SequenceStep> sequences,
   // A lone stream has a batch of one, until a second has been seen.
   has_batched_ = has_batched_ || sequences.size() > 1;
   StepPadding padding{.sequences = grown(has_batched_ ? compilation.decode_batch : 1, std::ssize(sequences)),
-                      .pages = std::min(cache_.pages(), cache_.layout().pages_for(model_.config().context))};
+                      .pages = cache_.layout().pages_for(std::min(cache_.layout().tokens, model_.config().context))};
   int64_t tokens = 0;
   for (const SequenceStep& sequence : sequences) {
     tokens += std::ssize(sequence.tokens);
@@ -173,8 +172,9 @@ std::vector<StepResult> Decoder::step(std::span<const SequenceStep> sequences, c
   Pass pass{.tape = tape,
             .batch = upload_steps(backend_, sequences, padding.tokens),
             .precision = precision_,
-            .cache = &cache_,
-            .page_table = upload_page_table(backend_, sequences, padding)};
+            .cache = &cache_};
+  for (size_t group = 0; group < cache_.layout().groups.size(); ++group)
+    pass.page_tables.push_back(upload_page_table(backend_, sequences, group, padding));
   const std::optional<Var> last_stream = forward(pass, sequences);
   if (!last_stream) return {};
   const Var& stream = *last_stream;

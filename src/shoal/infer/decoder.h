@@ -13,7 +13,7 @@ namespace shoal {
 struct SequenceStep {
   std::span<const int32_t> tokens;
   int32_t position = 0;              // of the first
-  std::span<const int32_t> pages;    // enough for all its tokens so far, these included
+  std::span<const std::vector<int32_t>> pages;  // a table for each group, with all that these attend to
   int32_t adapter = 0;               // which of the model's adapters to use, or kNoAdapter
   const Draw* draw = nullptr;        // if a token is to be chosen after the last
   bool log_prob = false;             // of the chosen token
@@ -42,11 +42,10 @@ struct StepPadding {
 class Decoder {
  public:
   // `precision` is that of the activations.
-  Decoder(Backend& backend, const Model& model, DType precision, const KvLayout& layout, int64_t pages);
+  Decoder(Backend& backend, const Model& model, DType precision, KvLayout layout);
   virtual ~Decoder() = default;
 
   KvCache& cache() { return cache_; }
-  const KvCache& cache() const { return cache_; }
 
   // A result for each sequence. For a backend that compiles, the decoder chooses the padding itself.
   std::vector<StepResult> step(std::span<const SequenceStep> sequences, const StepPadding& asked = {});

@@ -102,10 +102,6 @@ struct Engine::State {
   std::thread thread;
 };
 
-Engine::Engine(Backend& backend, const Model& model, std::optional<Tokenizer> tokenizer,
-               const EngineOptions& options)
-    : Engine(Scheduler(backend, model, std::move(tokenizer), options.scheduler), options.max_waiting) {}
-
 Engine::Engine(Scheduler scheduler, int64_t max_waiting)
     : state_(std::make_unique<State>(std::move(scheduler), max_waiting)) {}
 

@@ -3,16 +3,13 @@
 
 #include <functional>
 #include <memory>
-#include <optional>
 
 #include "shoal/base/error.h"
 #include "shoal/infer/options.h"
 #include "shoal/infer/request.h"
-#include "shoal/text/tokenizer.h"
 
 namespace shoal {
 
-class Model;
 class Scheduler;
 
 // The request was sound, but too many others are waiting. It may be tried again.
@@ -25,11 +22,6 @@ class QueueFull : public Error {
 class EngineClosed : public Error {
  public:
   using Error::Error;
-};
-
-struct EngineOptions {
-  SchedulerOptions scheduler;
-  int64_t max_waiting = 256;  // unfinished requests beyond scheduler.max_running
 };
 
 // Cheap to copy, usable from any thread, and may outlive the engine. Dropping it does not cancel.
@@ -54,11 +46,7 @@ class Engine {
   // else does. If it throws, its request is cancelled. It is destroyed after the last event.
   using OnEvent = std::function<void(Event)>;
 
-  // The backend and the model are the engine's alone until it is destroyed. Without a tokenizer, events have
-  // no text.
-  Engine(Backend& backend, const Model& model, std::optional<Tokenizer> tokenizer,
-         const EngineOptions& options);
-  // On a scheduler that has no requests yet; see EngineOptions::max_waiting.
+  // On a scheduler that has no requests yet. `max_waiting` counts unfinished requests beyond its max_running.
   Engine(Scheduler scheduler, int64_t max_waiting);
   // Cancels what is unfinished, and delivers those last events.
   ~Engine();

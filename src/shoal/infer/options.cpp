@@ -1,13 +1,33 @@
 #include "shoal/infer/options.h"
 
 #include <algorithm>
+#include <set>
 
 namespace shoal {
 
 KvLayout cache_layout(const ModelConfig& config, const SchedulerOptions& options) {
-  const CacheType like_activations = options.precision == DType::bf16 ? CacheType::bf16 : CacheType::f32;
-  return {std::ssize(config.layers), config.layers[0].attention.kv_heads, config.layers[0].attention.head_dim,
-          options.page_size, options.cache.value_or(like_activations)};
+  // Beside those that are running: where the last prompt ended, and where it parted from the others.
+  constexpr int64_t kSpareWindows = 2;
+  KvLayout layout{.page_size = options.page_size,
+                  .type = options.cache.value_or(options.precision == DType::bf16 ? CacheType::bf16 : CacheType::f32)};
+  const int64_t pages = layout.pages_for(std::max(options.cache_tokens, longest_context(config, options)));
+  layout.tokens = pages * layout.page_size;
+  const auto window_of = [&](const BlockOutline& layer) {
+    return layer.attention.window < config.context ? layer.attention.window : 0;
+  };
+  std::set<int64_t> windows;
+  for (const BlockOutline& layer : config.layers) windows.insert(window_of(layer));
+  for (const int64_t window : windows) {
+    layout.groups.push_back({window, pages});
+    const int64_t useful = (options.max_running + kSpareWindows) * layout.window_pages(layout.groups.size() - 1) +
+                           layout.pages_for(options.step_tokens);
+    if (window > 0) layout.groups.back().pages = std::min(pages, useful);
+  }
+  for (const BlockOutline& layer : config.layers) {
+    const auto group = static_cast<size_t>(std::distance(windows.begin(), windows.find(window_of(layer))));
+    layout.layers.push_back({layer.attention.kv_heads, layer.attention.head_dim, group});
+  }
+  return layout;
 }
 
 int64_t longest_context(const ModelConfig& config, const SchedulerOptions& options) {
@@ -18,16 +38,20 @@ int64_t longest_context(const ModelConfig& config, const SchedulerOptions& optio
   return context;
 }
 
-int64_t cache_pages(const ModelConfig& config, const SchedulerOptions& options) {
-  return cache_layout(config, options)
-      .pages_for(std::max(options.cache_tokens, longest_context(config, options)));
-}
-
-int64_t cache_tokens_within(uint64_t free_bytes, const ModelConfig& config, const SchedulerOptions& options) {
-  const KvLayout layout = cache_layout(config, options);
-  const auto affordable = static_cast<int64_t>(free_bytes / 2 / layout.bytes_per_token()) / layout.page_size;
-  const int64_t wanted = options.max_running * layout.pages_for(longest_context(config, options));
-  return std::max<int64_t>(1, std::min(wanted, affordable)) * layout.page_size;
+int64_t cache_tokens_within(uint64_t bytes, const ModelConfig& config, SchedulerOptions options) {
+  options.cache_tokens = 0;
+  int64_t least = 1;  // pages
+  int64_t most = std::min<int64_t>(options.max_running * (cache_layout(config, options).tokens / options.page_size), INT32_MAX);
+  while (least < most) {
+    const int64_t pages = (least + most + 1) / 2;
+    options.cache_tokens = pages * options.page_size;
+    if (static_cast<uint64_t>(cache_layout(config, options).bytes()) <= bytes) {
+      least = pages;
+    } else {
+      most = pages - 1;
+    }
+  }
+  return least * options.page_size;
 }
 
 }  // namespace shoal

@@ -22,22 +22,21 @@ struct SchedulerOptions {
   int64_t idle_tokens = 16384;
 };
 
+// Of each pool. Layers with one window are a group. Full attention comes first, with pages for all of
+// cache_tokens; a sliding window has no more than max_running requests and a step can use.
 KvLayout cache_layout(const ModelConfig& config, const SchedulerOptions& options);
 
 // The most tokens of a prompt and its answer: the least of the model's, the option's and the cache's.
 int64_t longest_context(const ModelConfig& config, const SchedulerOptions& options);
 
-// The pages of each pool.
-int64_t cache_pages(const ModelConfig& config, const SchedulerOptions& options);
-
-// A value for cache_tokens: enough for max_running whole contexts, or else what half of `free_bytes` holds.
-int64_t cache_tokens_within(uint64_t free_bytes, const ModelConfig& config, const SchedulerOptions& options);
+// A value for cache_tokens: enough for max_running whole contexts, or else what `bytes` hold.
+int64_t cache_tokens_within(uint64_t bytes, const ModelConfig& config, SchedulerOptions options);
 
 struct SchedulerStats {
   // Now.
   int64_t waiting = 0;
   int64_t running = 0;
-  int64_t pages = 0;
+  int64_t pages = 0;       // of all groups of layers
   int64_t used_pages = 0;  // by requests; the others are free, though they may hold prefixes for reuse
   // Since the start.
   int64_t steps = 0;

@@ -17,46 +17,30 @@ SchedulerOptions checked_options(const SchedulerOptions& options) {
   return options;
 }
 
-RunnerSource local_source(Backend& backend, const Model& model, const SchedulerOptions& options) {
-  return {[&backend, &model, options](const RankLost*) {
-    return make_local_runner(backend, model, options.precision, cache_layout(model.config(), options),
-                             cache_pages(model.config(), options));
-  }};
-}
-
 }  // namespace
-
-Scheduler::Scheduler(Backend& backend, const Model& model, std::optional<Tokenizer> tokenizer,
-                     const SchedulerOptions& options)
-    : Scheduler(local_source(backend, model, options), model.config(),
-                static_cast<int64_t>(model.parameters().adapter_count), std::move(tokenizer), options) {}
 
 Scheduler::Scheduler(RunnerSource source, const ModelConfig& config, int64_t adapters,
                      std::optional<Tokenizer> tokenizer, const SchedulerOptions& options)
     : options_(checked_options(options)),
       limits_{longest_context(config, options), config.vocabulary, adapters, std::move(tokenizer)},
-      layout_(cache_layout(config, options)),
       source_(std::move(source)) {
   renew_runner();
 }
 
 void Scheduler::renew_runner() {
   std::unique_ptr<StepRunner> runner = source_.make(lost_ ? &*lost_ : nullptr);
-  const StepRunner::Capacity capacity = runner->capacity();
-  if (capacity.pages < layout_.pages_for(limits_.context)) {
-    fail("the ranks have room for {} tokens, less than the context of {}", capacity.pages * layout_.page_size,
-         limits_.context);
-  }
+  StepRunner::Capacity capacity = runner->capacity();
+  if (capacity.layout.tokens < limits_.context)
+    fail("the ranks have room for {} tokens, less than the context of {}", capacity.layout.tokens, limits_.context);
   runner_ = std::move(runner);
-  capacity_ = capacity;
+  capacity_ = std::move(capacity);
   lost_.reset();
-  for (int64_t pool = 0; pool < capacity.pools; ++pool)
-    pools_.emplace_back(capacity.pages, options_.page_size, options_.idle_tokens / options_.page_size);
+  for (int64_t pool = 0; pool < capacity_.pools; ++pool) pools_.emplace_back(capacity_.layout, options_.idle_tokens);
 }
 
 // A token counts only once its step has landed, so the answers lose nothing with the steps in flight.
 void Scheduler::drop_runner() {
-  while (!running_.empty()) put_back(std::prev(running_.end()));
+  while (!running_.empty()) preempt(std::prev(running_.end()));
   flights_.clear();
   pools_.clear();
   runner_.reset();
@@ -64,7 +48,8 @@ void Scheduler::drop_runner() {
 
 void Scheduler::add(RequestId id, Request request) {
   limits_.check(request);
-  waiting_.push_back({id, Generation(std::move(request), limits_)});
+  SequenceState state(weight_version_, request.adapter);
+  waiting_.push_back({id, Generation(std::move(request), limits_), std::move(state)});
 }
 
 void Scheduler::prefill(RequestId id, Request request) {
@@ -77,11 +62,24 @@ void Scheduler::insert(RequestId id, Request request, KvState state) {
   if (state.tokens != request.prompt || state.adapter != request.adapter) {
     fail_input("the KV state is of another prompt or adapter");
   }
-  if (!state.pages.fit(layout_, layout_.pages_for(std::ssize(state.tokens)))) {
-    fail_input("the KV state is of another model, cache type or page size");
-  }
+  limits_.check(request);
+  const KvLayout& layout = capacity_.layout;
+  const int64_t length = std::ssize(state.tokens);
+  const PageLists tables(layout.groups.size(), std::vector<int32_t>(layout.pages_for(length)));
+  if (state.weight_version != weight_version_ || !state.pages.fit(layout.of_only(layout.attended(tables, length - 1))))
+    fail_input("the KV state is of another model, weight version, cache type or page size");
   add(id, std::move(request));
-  waiting_.back().given_state = std::move(state);
+  // Scoring the prompt computes it all again.
+  if (std::ssize(waiting_.back().generation.reusable()) == length - 1) waiting_.back().given_state = std::move(state);
+}
+
+void Scheduler::set_weight_version(uint64_t version) {
+  if (std::exchange(weight_version_, version) == version) return;
+  while (!running_.empty()) preempt(std::prev(running_.end()));
+  for (Sequence& sequence : waiting_) {
+    sequence.state = {version, sequence.generation.request().adapter};
+    sequence.given_state.reset();
+  }
 }
 
 std::optional<Update> Scheduler::cancel(RequestId id) {
@@ -115,16 +113,14 @@ bool Scheduler::launch() {
   std::vector<Allowance> left = allowances();
   for (auto next = running_.begin(); next != running_.end();) {
     Allowance& allowance = left[next->pool];
-    const int64_t due = std::ssize(next->generation.tokens()) - next->computed;
-    if (due > 0 && allowance.tokens > 0 && (due > 1 || allowance.decoding-- > 0)) {
-      if (!make_room(next)) {
-        allowance.tokens = 0;
-        put_back(next++);
-        continue;
-      }
-      add_step(flight, next, allowance);
+    const int64_t due = std::ssize(next->generation.tokens()) - next->state.length;
+    const bool has_turn = due > 0 && allowance.tokens > 0 && (due > 1 || allowance.decoding-- > 0);
+    if (has_turn && !add_step(flight, next, allowance)) {
+      allowance.tokens = 0;
+      preempt(next++);
+    } else {
+      ++next;
     }
-    ++next;
   }
   while (admit(left)) add_step(flight, std::prev(running_.end()), left[running_.back().pool]);
   if (flight.steps.empty()) return false;
@@ -133,33 +129,38 @@ bool Scheduler::launch() {
   return true;
 }
 
-void Scheduler::add_step(Flight& flight, Queue::iterator sequence, Allowance& allowance) {
+// False if there is no room for it, which admit() rules out for a newcomer.
+bool Scheduler::add_step(Flight& flight, Queue::iterator sequence, Allowance& allowance) {
   const std::span<const int32_t> tokens = sequence->generation.tokens();
-  const int64_t count = std::min(allowance.tokens, std::ssize(tokens) - sequence->computed);
-  SequenceStep& step = flight.steps.emplace_back(sequence->generation.plan(sequence->computed, count));
-  step.pages = sequence->pages.pages;
+  CacheManager& pool = pools_[sequence->pool];
+  const int64_t position = sequence->state.length;
+  const int64_t count = std::min({allowance.tokens, pool.longest_step(), std::ssize(tokens) - position});
+  if (!make_room(sequence, count)) return false;
+  SequenceStep& step = flight.steps.emplace_back(sequence->generation.plan(position, count));
+  step.pages = sequence->state.pages;
   step.pool = sequence->pool;
   flight.sequences.emplace_back(sequence);
-  sequence->computed += count;
-  allowance.tokens -= count;
+  // Nothing goes behind a prompt that is unfinished.
+  allowance.tokens = position + count < std::ssize(tokens) ? 0 : allowance.tokens - count;
   // Already now, so that the same prompt later in this very step shares the pages.
-  pools_[step.pool].publish(sequence->pages, tokens.first(sequence->computed));
+  pool.snapshot(sequence->state, tokens);
+  return true;
 }
 
-// Puts the pool's youngest back until the sequence has pages for its tokens; false if it is the youngest
-// itself. The oldest always finds room, since a pool holds a whole context.
-bool Scheduler::make_room(Queue::iterator sequence) {
-  while (!pools_[sequence->pool].grow(sequence->pages, std::ssize(sequence->generation.tokens()))) {
+// Preempts the pool's youngest until the sequence has pages for `count` more tokens; false if it is the
+// youngest itself. The oldest always finds room, since a pool holds a whole context.
+bool Scheduler::make_room(Queue::iterator sequence, int64_t count) {
+  while (!pools_[sequence->pool].extend(sequence->state, count, std::ssize(sequence->generation.tokens()))) {
     auto youngest = std::prev(running_.end());
     while (youngest->pool != sequence->pool) --youngest;
     ++counts_.preemptions;
     if (youngest == sequence) return false;
-    put_back(youngest);
+    preempt(youngest);
   }
   return true;
 }
 
-void Scheduler::put_back(Queue::iterator sequence) {
+void Scheduler::preempt(Queue::iterator sequence) {
   release(sequence);
   waiting_.splice(waiting_.begin(), running_, sequence);
 }
@@ -169,27 +170,24 @@ bool Scheduler::admit(const std::vector<Allowance>& allowances) {
   if (waiting_.empty() || std::ssize(running_) >= options_.max_running) return false;
   Sequence& sequence = waiting_.front();
   const Generation& generation = sequence.generation;
-  const int32_t adapter = generation.request().adapter;
+  const int64_t total = std::ssize(generation.tokens());
   std::vector<std::tuple<int64_t, int64_t, int32_t>> choices;
   for (int32_t pool = 0; pool < capacity_.pools; ++pool) {
     if (allowances[pool].tokens > 0)
-      choices.emplace_back(running_in(pool), -pools_[pool].known_pages(adapter, generation.reusable()), pool);
+      choices.emplace_back(running_in(pool), -pools_[pool].resumable(sequence.state, generation.reusable()), pool);
   }
   std::ranges::sort(choices);
   for (const auto& [running, known, pool] : choices) {
-    // A page is left for each that is running, or the newcomer would be put back at once.
-    std::optional<PageList> pages =
-        pools_[pool].acquire(adapter, generation.reusable(), std::ssize(generation.tokens()), running);
-    if (!pages) continue;
+    // A page is left for each that is running, or the newcomer would be preempted at once.
+    const int64_t step = std::min(allowances[pool].tokens, pools_[pool].longest_step());
+    if (!pools_[pool].start(sequence.state, generation.reusable(), total, step, running)) continue;
     running_.splice(running_.end(), waiting_, waiting_.begin());
     sequence.pool = pool;
-    sequence.pages = std::move(*pages);
-    sequence.computed = sequence.pages.published * options_.page_size;
     restore(sequence);
     if (!sequence.cached) {
-      sequence.cached = sequence.computed;
-      counts_.cached_tokens += sequence.computed;
-      counts_.prompt_tokens += std::ssize(generation.tokens());
+      sequence.cached = sequence.state.length;
+      counts_.cached_tokens += sequence.state.length;
+      counts_.prompt_tokens += total;
     }
     return true;
   }
@@ -199,10 +197,9 @@ bool Scheduler::admit(const std::vector<Allowance>& allowances) {
 void Scheduler::restore(Sequence& sequence) {
   const std::optional<KvState> state = std::exchange(sequence.given_state, std::nullopt);
   if (!state) return;
-  std::vector<int32_t> pages = sequence.pages.pages;
-  std::fill_n(pages.begin(), sequence.pages.published, -1);  // shared, and already right
-  runner_->write(sequence.pool, state->pages, pages);
-  sequence.computed = std::ssize(sequence.generation.reusable());
+  CacheManager& pool = pools_[sequence.pool];
+  runner_->write(sequence.pool, state->pages, pool.adopt(sequence.state, std::ssize(state->tokens)));
+  pool.cut_back(sequence.state, sequence.generation.reusable());  // the last token's logits are needed
 }
 
 std::vector<Update> Scheduler::step() {
@@ -245,8 +242,10 @@ void Scheduler::land(std::vector<Update>& updates) {
     const SequenceStep& step = flight.steps[i];
     const Request& request = sequence->generation.request();
     std::optional<KvState> state;
-    if (sequence->gives_state && step.position + step.tokens.size() == request.prompt.size())
-      state = {request.prompt, request.adapter, runner_->read(sequence->pool, sequence->pages.pages)};
+    if (sequence->gives_state && step.position + step.tokens.size() == request.prompt.size()) {
+      const PageLists pages = capacity_.layout.attended(sequence->state.pages, std::ssize(request.prompt) - 1);
+      state = {request.prompt, request.adapter, weight_version_, runner_->read(sequence->pool, pages)};
+    }
     std::optional<Event> event = sequence->generation.accept(step, std::move(results[i]));
     if (!event) continue;
     updates.push_back(report(running_, sequence, std::move(*event)));
@@ -266,7 +265,7 @@ Update Scheduler::report(Queue& queue, Queue::iterator sequence, Event event) {
                                    : counts_.finished);
   if (&queue == &running_) {
     // Within a tile of attention, a NaN also reaches earlier tokens, which a sound prompt may share.
-    if (finish == Finish::error) pools_[sequence->pool].withdraw(sequence->pages);
+    if (finish == Finish::error) pools_[sequence->pool].withdraw(sequence->state);
     release(sequence);
   }
   queue.erase(sequence);
@@ -275,7 +274,7 @@ Update Scheduler::report(Queue& queue, Queue::iterator sequence, Event event) {
 
 // Steps run in order on every rank, so pages may be given away while a step in flight still writes them.
 void Scheduler::release(Queue::iterator sequence) {
-  pools_[sequence->pool].release(sequence->pages);
+  pools_[sequence->pool].cut_back(sequence->state, {});
   for (Flight& flight : flights_) {
     for (std::optional<Queue::iterator>& flying : flight.sequences) {
       if (flying == sequence) flying.reset();
@@ -287,8 +286,8 @@ SchedulerStats Scheduler::stats() const {
   SchedulerStats stats = counts_;
   stats.waiting = std::ssize(waiting_);
   stats.running = std::ssize(running_);
-  stats.pages = capacity_.pools * capacity_.pages;
-  for (const PagePool& pool : pools_) stats.used_pages += pool.used();
+  for (const KvLayout::Group& group : capacity_.layout.groups) stats.pages += capacity_.pools * group.pages;
+  for (const CacheManager& pool : pools_) stats.used_pages += pool.used_pages();
   return stats;
 }
 

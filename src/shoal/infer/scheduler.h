@@ -6,7 +6,7 @@
 
 #include "shoal/infer/generation.h"
 #include "shoal/infer/options.h"
-#include "shoal/infer/page_pool.h"
+#include "shoal/infer/sequence_state.h"
 #include "shoal/infer/step_runner.h"
 
 namespace shoal {
@@ -14,11 +14,12 @@ namespace shoal {
 // The caller's name for a request.
 using RequestId = uint64_t;
 
-// A prompt's keys and values. It refers to no backend, so any scheduler of the same model, cache type and
-// page size can take it.
+// The keys and values that a prompt's last token attends to. It refers to no backend, so any scheduler of the
+// same model, cache type and page size can take it.
 struct KvState {
   std::vector<int32_t> tokens;
   int32_t adapter = 0;
+  uint64_t weight_version = 0;
   KvPages pages;
 };
 
@@ -28,13 +29,12 @@ struct Update {
   std::optional<KvState> state;  // with the last event of a prefill() that succeeded
 };
 
-// First come, first served: a request waits only for older ones, and only a younger one is put back to make
+// First come, first served: a request waits only for older ones, and only a younger one is preempted to make
 // room. The same calls give the same updates. For one thread at a time, but for limits().
 class Scheduler {
  public:
-  Scheduler(Backend& backend, const Model& model, std::optional<Tokenizer> tokenizer,
-            const SchedulerOptions& options);
   // For a model with so many adapters, wherever it is. Each runner's pools must hold a whole context.
+  // Without a tokenizer, events have no text.
   Scheduler(RunnerSource source, const ModelConfig& config, int64_t adapters,
             std::optional<Tokenizer> tokenizer, const SchedulerOptions& options);
 
@@ -47,6 +47,10 @@ class Scheduler {
   void prefill(RequestId id, Request request);
   // As add(), without computing what the state holds. The answer is the same.
   void insert(RequestId id, Request request, KvState state);
+
+  // To be called between steps whenever the weights have changed, with a number that no other weights have had.
+  // Nothing computed under another version is used again: the answers under way go on from their tokens.
+  void set_weight_version(uint64_t version);
 
   // Frees the request's pages. Its last event, unless it has had that.
   std::optional<Update> cancel(RequestId id);
@@ -63,16 +67,15 @@ class Scheduler {
   struct Sequence {
     RequestId id;
     Generation generation;
+    SequenceState state;
     bool gives_state = false;
     std::optional<KvState> given_state;
     int32_t pool = 0;
-    PageList pages;
-    int64_t computed = 0;           // tokens whose keys and values are in the pages, or on their way
     std::optional<int64_t> cached;  // of the prompt, when it was first admitted
   };
   using Queue = std::list<Sequence>;
 
-  // A step that has been started. A sequence that has since ended or been put back is absent.
+  // A step that has been started. A sequence that has since ended or been preempted is absent.
   struct Flight {
     std::vector<SequenceStep> steps;
     std::vector<std::optional<Queue::iterator>> sequences;
@@ -91,9 +94,9 @@ class Scheduler {
   int64_t running_in(int32_t pool) const;
   std::vector<Allowance> allowances() const;
   bool launch();
-  void add_step(Flight& flight, Queue::iterator sequence, Allowance& allowance);
-  bool make_room(Queue::iterator sequence);
-  void put_back(Queue::iterator sequence);
+  bool add_step(Flight& flight, Queue::iterator sequence, Allowance& allowance);
+  bool make_room(Queue::iterator sequence, int64_t count);
+  void preempt(Queue::iterator sequence);
   bool admit(const std::vector<Allowance>& allowances);
   void restore(Sequence& sequence);
   void land(std::vector<Update>& updates);
@@ -102,12 +105,12 @@ class Scheduler {
 
   SchedulerOptions options_;
   RequestLimits limits_;
-  KvLayout layout_;
+  uint64_t weight_version_ = 0;
   RunnerSource source_;
   std::unique_ptr<StepRunner> runner_;
   std::optional<RankLost> lost_;  // why there is no runner
   StepRunner::Capacity capacity_;
-  std::vector<PagePool> pools_;
+  std::vector<CacheManager> pools_;
   Queue waiting_;  // both oldest first
   Queue running_;
   std::deque<Flight> flights_;

@@ -1,4 +1,4 @@
-// Where a scheduler's steps are computed: on one backend, or on the ranks of a mesh.
+// Where a scheduler's steps are computed: on the ranks of a mesh, which may be one.
 #pragma once
 
 #include <functional>
@@ -15,7 +15,7 @@ class StepRunner {
  public:
   struct Capacity {
     int64_t pools = 1;  // parts of the cache; all of a sequence's pages are in one
-    int64_t pages = 0;  // in each
+    KvLayout layout;    // of each
     int64_t depth = 1;  // how many steps can be worked on at once
   };
 
@@ -29,13 +29,9 @@ class StepRunner {
   virtual std::vector<StepResult> finish() = 0;
 
   // As KvCache's, with all layers and heads, wherever they are held.
-  virtual KvPages read(int32_t pool, const std::vector<int32_t>& pages) = 0;
-  virtual void write(int32_t pool, const KvPages& copies, const std::vector<int32_t>& pages) = 0;
+  virtual KvPages read(int32_t pool, const PageLists& pages) = 0;
+  virtual void write(int32_t pool, const KvPages& copies, const PageLists& pages) = 0;
 };
-
-// The backend and the model must outlive it.
-std::unique_ptr<StepRunner> make_local_runner(Backend& backend, const Model& model, DType precision,
-                                              const KvLayout& layout, int64_t pages);
 
 // Where a scheduler gets its runner, and others later. Both are called on the scheduler's thread.
 struct RunnerSource {

@@ -1,7 +1,5 @@
 #include "shoal/nn/kv_cache.h"
 
-#include <algorithm>
-
 namespace shoal {
 namespace {
 
@@ -10,13 +8,15 @@ DType pool_type(const KvLayout& layout) {
   return layout.type == CacheType::bf16 ? DType::bf16 : DType::f32;
 }
 
-Shape pool_shape(const KvLayout& layout, int64_t pages) {
-  const int64_t row = layout.type == CacheType::int8 ? op::int8_row_words(layout.head_dim) : layout.head_dim;
-  return {pages, layout.kv_heads, layout.page_size, row};
+// Pools 2 * layer and the next are the layer's.
+Shape pool_shape(const KvLayout& layout, size_t pool) {
+  const auto& [kv_heads, head_dim, group] = layout.layers[pool / 2];
+  return {layout.groups[group].pages, kv_heads, layout.page_size,
+          layout.type == CacheType::int8 ? op::int8_row_words(head_dim) : head_dim};
 }
 
-int64_t pool_bytes(const KvLayout& layout, int64_t pages) {
-  return element_count(pool_shape(layout, pages)) * static_cast<int64_t>(size_of(pool_type(layout)));
+size_t pool_bytes(const KvLayout& layout, size_t pool) {
+  return byte_size_of(pool_type(layout), pool_shape(layout, pool));
 }
 
 }  // namespace
@@ -28,54 +28,76 @@ std::optional<CacheType> cache_type_named(std::string_view name) {
   return std::nullopt;
 }
 
-int64_t KvLayout::bytes_per_token() const { return 2 * layers * pool_bytes(*this, 1) / page_size; }
-
-std::vector<std::string> KvPages::blank_pools(const KvLayout& layout, int64_t count) {
-  return {static_cast<size_t>(2 * layout.layers), std::string(pool_bytes(layout, count), '\0')};
-}
-
-KvPages KvPages::of(const KvLayout& layout, int64_t count, std::vector<std::string> pools) {
-  const auto owner = std::make_shared<const std::vector<std::string>>(std::move(pools));
-  KvPages pages{layout};
-  for (const std::string& bytes : *owner)
-    pages.pools.push_back({pool_type(layout), pool_shape(layout, count), bytes, owner});
+PageLists KvLayout::attended(const PageLists& tables, int64_t position) const {
+  PageLists pages(groups.size());
+  for (size_t group = 0; group < groups.size(); ++group)
+    pages[group].assign(tables[group].begin() + first_page(group, position), tables[group].begin() + pages_for(position + 1));
   return pages;
 }
 
-bool KvPages::fit(const KvLayout& wanted, int64_t count) const {
-  const auto is_sound = [&](const HostTensor& pool) {
-    return pool.dtype == pool_type(layout) && pool.shape == pool_shape(layout, count) &&
-           std::ssize(pool.bytes) == pool_bytes(layout, count);
-  };
-  return layout == wanted && std::ssize(pools) == 2 * layout.layers && std::ranges::all_of(pools, is_sound);
+KvLayout KvLayout::of_only(const PageLists& pages) const {
+  KvLayout copies{layers, groups, page_size, type};
+  for (size_t group = 0; group < groups.size(); ++group) copies.groups[group].pages = std::ssize(pages.at(group));
+  return copies;
 }
 
-KvCache::KvCache(Backend& backend, const KvLayout& layout, int64_t pages)
-    : backend_(backend), layout_(layout), pages_(pages) {
-  const auto pool = [&] { return backend.reserve(pool_type(layout), pool_shape(layout, pages)); };
-  for (int64_t layer = 0; layer < layout.layers; ++layer) pools_.push_back({pool(), pool()});
+int64_t KvLayout::head_bytes(size_t layer) const {
+  return static_cast<int64_t>(byte_size_of(pool_type(*this), {page_size, pool_shape(*this, 2 * layer)[3]}));
 }
 
-KvPages KvCache::read(const std::vector<int32_t>& pages) const {
-  const Tensor ids = backend_.upload_ints(pages);
-  const Tensor taken = backend_.empty(pool_type(layout_), pool_shape(layout_, ids.size()));
-  KvPages copies{layout_};
-  for (const auto& [keys, values] : pools_) {
-    for (const Tensor& pool : {keys, values}) {
-      backend_.run(op::TakeRows{pool, ids, taken});
-      copies.pools.push_back(backend_.download(taken).copied_as(taken.dtype()));
-    }
+int64_t KvLayout::bytes() const {
+  size_t total = 0;
+  for (size_t pool = 0; pool < 2 * layers.size(); ++pool) total += pool_bytes(*this, pool);
+  return static_cast<int64_t>(total);
+}
+
+KvPages KvPages::blank(KvLayout layout) {
+  KvPages copies{std::move(layout)};
+  for (size_t pool = 0; pool < 2 * copies.layout.layers.size(); ++pool)
+    copies.pools.emplace_back(pool_bytes(copies.layout, pool), '\0');
+  return copies;
+}
+
+bool KvPages::fit(const KvLayout& wanted) const {
+  bool fits = layout == wanted && pools.size() == 2 * layout.layers.size();
+  for (size_t pool = 0; fits && pool < pools.size(); ++pool) fits = pools[pool].size() == pool_bytes(layout, pool);
+  return fits;
+}
+
+KvCache::KvCache(Backend& backend, KvLayout layout)
+    : backend_(backend), layout_(std::move(layout)), pools_(2 * layout_.layers.size()) {
+  for (size_t pool = 0; pool < pools_.size(); ++pool) {
+    if (pool_bytes(layout_, pool) > 0) pools_[pool] = backend.reserve(pool_type(layout_), pool_shape(layout_, pool));
+  }
+}
+
+Tensor KvCache::attend(int64_t layer, std::span<const Tensor> page_tables, op::CachedAttention call) const {
+  call.page_table = page_tables[layout_.layers[layer].group];
+  call.key_pool = pools_[2 * layer];
+  call.value_pool = pools_[2 * layer + 1];
+  call.y = backend_.empty_like(call.q);
+  backend_.run(call);
+  return call.y;
+}
+
+KvPages KvCache::read(const PageLists& pages) const {
+  KvPages copies = KvPages::blank(layout_.of_only(pages));
+  for (size_t pool = 0; pool < pools_.size(); ++pool) {
+    if (copies.pools[pool].empty()) continue;
+    const Tensor ids = backend_.upload_ints(pages[layout_.layers[pool / 2].group]);
+    const Tensor taken = backend_.empty(pool_type(layout_), pool_shape(copies.layout, pool));
+    backend_.run(op::TakeRows{pools_[pool], ids, taken});
+    copies.pools[pool] = backend_.download(taken).bytes;
   }
   return copies;
 }
 
-void KvCache::write(const KvPages& copies, const std::vector<int32_t>& pages) {
-  const Tensor ids = backend_.upload_ints(pages);
-  auto copy = copies.pools.begin();
-  for (const auto& [keys, values] : pools_) {
-    for (const Tensor& pool : {keys, values}) {
-      backend_.run(op::PutRows{backend_.share(*copy++, pool.dtype()), ids, pool});
-    }
+void KvCache::write(const KvPages& copies, const PageLists& pages) {
+  for (size_t pool = 0; pool < pools_.size(); ++pool) {
+    if (copies.pools[pool].empty()) continue;
+    const Tensor ids = backend_.upload_ints(pages[layout_.layers[pool / 2].group]);
+    const HostTensor rows{pool_type(layout_), pool_shape(copies.layout, pool), copies.pools[pool]};
+    backend_.run(op::PutRows{backend_.upload(rows, rows.dtype), ids, pools_[pool]});
   }
 }
 

@@ -1,8 +1,9 @@
-// The keys and values of past tokens, in pages that any sequence may be given.
+// The paged KV cache: the keys and values of past tokens, in pages that any sequence may be given.
 #pragma once
 
 #include <optional>
-#include <string_view>
+#include <span>
+#include <string>
 #include <vector>
 
 #include "shoal/tensor/backend.h"
@@ -14,52 +15,74 @@ enum class CacheType : uint8_t { f32, bf16, int8 };
 
 std::optional<CacheType> cache_type_named(std::string_view name);
 
+// Page numbers, for each group of a layout.
+using PageLists = std::vector<std::vector<int32_t>>;
+
 struct KvLayout {
-  int64_t layers = 0;
-  int64_t kv_heads = 0;
-  int64_t head_dim = 0;
+  struct Layer {
+    int64_t kv_heads = 0;  // 0 if it keeps nothing here
+    int64_t head_dim = 0;
+    size_t group = 0;
+    bool operator==(const Layer&) const = default;
+  };
+  // The layers that keep the same tokens of a sequence, and so share page numbers and a page table.
+  struct Group {
+    int64_t window = 0;  // 0 for full attention
+    int64_t pages = 0;
+    bool operator==(const Group&) const = default;
+  };
+
+  std::vector<Layer> layers;
+  std::vector<Group> groups;
   int64_t page_size = 0;  // tokens
   CacheType type = CacheType::f32;
+  int64_t tokens = 0;  // of all sequences together
 
-  int64_t pages_for(int64_t tokens) const { return (tokens + page_size - 1) / page_size; }
-  int64_t bytes_per_token() const;
+  int64_t pages_for(int64_t count) const { return (count + page_size - 1) / page_size; }
+  // The first of a sequence's pages that the token at `position`, or any later, attends to.
+  int64_t first_page(size_t group, int64_t position) const {
+    return op::first_visible(position, groups[group].window) / page_size;
+  }
+  // The most pages that one token's window touches.
+  int64_t window_pages(size_t group) const { return pages_for(groups[group].window) + 1; }
+  // Of a sequence's page tables, the pages that the token at `position` attends to.
+  PageLists attended(const PageLists& tables, int64_t position) const;
+  // The layout of copies of those pages.
+  KvLayout of_only(const PageLists& pages) const;
+  // Of one head's keys, or its values, in one page.
+  int64_t head_bytes(size_t layer) const;
+  int64_t bytes() const;
   bool operator==(const KvLayout&) const = default;
 };
 
 // Copies of some pages in host memory. Rows that no token has filled are undefined.
 struct KvPages {
-  KvLayout layout;
-  std::vector<HostTensor> pools;  // each layer's keys, then its values
+  static KvPages blank(KvLayout layout);
 
-  // Zeroed bytes for each pool of `count` pages, and the pages that such bytes are once they are filled in.
-  static std::vector<std::string> blank_pools(const KvLayout& layout, int64_t count);
-  static KvPages of(const KvLayout& layout, int64_t count, std::vector<std::string> pools);
+  // Whether they have that layout, and the bytes for it.
+  bool fit(const KvLayout& wanted) const;
 
-  // Whether these are `count` pages of a cache with that layout.
-  bool fit(const KvLayout& wanted, int64_t count) const;
+  KvLayout layout;                 // of just these pages
+  std::vector<std::string> pools;  // each layer's keys, then its values
 };
 
 class KvCache {
  public:
-  struct Pools {
-    Tensor keys, values;
-  };
-
-  KvCache(Backend& backend, const KvLayout& layout, int64_t pages);
+  KvCache(Backend& backend, KvLayout layout);
 
   const KvLayout& layout() const { return layout_; }
-  int64_t pages() const { return pages_; }
-  const Pools& pools(int64_t layer) const { return pools_[layer]; }
 
-  KvPages read(const std::vector<int32_t>& pages) const;
-  // Copy i goes to pages[i], or nowhere if that is negative.
-  void write(const KvPages& copies, const std::vector<int32_t>& pages);
+  // Runs `call` on the layer's pools and its group's page table, and gives its result.
+  Tensor attend(int64_t layer, std::span<const Tensor> page_tables, op::CachedAttention call) const;
+
+  KvPages read(const PageLists& pages) const;
+  // Copy i of a group goes to its pages[i], or nowhere if that is negative.
+  void write(const KvPages& copies, const PageLists& pages);
 
  private:
   Backend& backend_;
   KvLayout layout_;
-  int64_t pages_;
-  std::vector<Pools> pools_;
+  std::vector<Tensor> pools_;  // as those of KvPages
 };
 
 }  // namespace shoal

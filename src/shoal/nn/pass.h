@@ -26,7 +26,7 @@ struct Pass {
 
   // For prefill and decoding.
   const KvCache* cache = nullptr;
-  Tensor page_table;
+  std::vector<Tensor> page_tables;  // for each of its groups
 
   // Activations that the caller asks for by putting their names here: a block's path for its output, or a
   // router's for its logits. Gradients can then be supplied for them with Tape::seed.

@@ -11,7 +11,7 @@ class MeshHooks : public nn::ParallelHooks {
   MeshHooks(const ModelConfig& config, const RankShards& shards, const Rank& rank);
 
   Var branch(Pass& pass, const std::string& path, const Layer& layer, const Var& x) const override;
-  // A cache has pools for this stage's layers only, with attended_heads().size() heads.
+  // A cache has each layer's attended_heads().
   Var attend(Pass& pass, int64_t layer, const op::AttentionSpec& spec, const Var& q, const Var& k,
              const Var& v) const override;
   ops::Routed route(Pass& pass, const Var& logits, int64_t top_k, bool renormalize) const override;

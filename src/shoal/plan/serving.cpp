@@ -11,14 +11,13 @@ std::pair<MemoryUse, ServingStage> rehearse_serving(const ServingShape& job, int
   shard.load(shape_reader(model, job.model.stored), {options.precision, false, job.model.quantized}, {});
   const uint64_t weights = backend.live_bytes();
   const KvLayout layout = cache_layout(model.config(), options);
-  const int64_t pages = cache_pages(model.config(), options);
-  ShardDecoder decoder(shard, {options.precision, layout, pages, job.kv_shard});
+  ShardDecoder decoder(shard, {options.precision, layout, job.kv_shard});
   const uint64_t at_rest = backend.live_bytes();
 
   const Draw draw;
   const auto step = [&](int64_t sequences, int64_t each, int64_t cached) {
     const std::vector<int32_t> tokens(each);
-    const std::vector<int32_t> own_pages(layout.pages_for(cached + each));
+    const PageLists own_pages(layout.groups.size(), std::vector<int32_t>(layout.pages_for(cached + each)));
     backend.expect(
         {.example_tokens = static_cast<double>(each), .cached_tokens = static_cast<double>(cached)});
     backend.take_work();
@@ -27,11 +26,11 @@ std::pair<MemoryUse, ServingStage> rehearse_serving(const ServingShape& job, int
   };
   const int64_t context = longest_context(model.config(), options);
   const int64_t prompt = std::clamp<int64_t>(context / 2, 1, kPlannedPromptTokens);
-  const int64_t streams = std::clamp<int64_t>(pages / layout.pages_for(prompt + 1), 1, options.max_running);
+  const int64_t streams = std::clamp<int64_t>(layout.tokens / layout.page_size / layout.pages_for(prompt + 1), 1, options.max_running);
   const int64_t pools = pools_of_replica(job.layout.mesh, job.kv_shard);
   ServingStage stage{step(1, prompt, 0), step(1, 1, prompt), step(streams * pools, 1, prompt)};
   // The largest step is the end of the longest prompt.
-  const int64_t chunk = std::min(options.step_tokens, pages * layout.page_size);
+  const int64_t chunk = std::min(options.step_tokens, layout.tokens);
   step(1, chunk, std::max<int64_t>(context - chunk, 0));
   return {MemoryUse{.weights = weights + job.adapter_bytes / job.layout.stage_layers.size(),
                     .activations = backend.resident_bytes() - at_rest,

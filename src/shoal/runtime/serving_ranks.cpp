@@ -6,15 +6,17 @@
 namespace shoal {
 namespace {
 
+KvShard kv_shard_of(const JobSetup& setup, const ModelConfig& config) {
+  if (setup.recipe.kv_shard.empty()) return default_kv_shard(config, setup.layout.mesh);
+  return setup.recipe.kv_shard == "batch" ? KvShard::batch : KvShard::heads;
+}
+
 // For ranks that no plan has covered: as if they all shared this machine's memory.
 void settle_cache(JobSetup& setup, const ModelConfig& config) {
   if (setup.recipe.cache_tokens) return;
-  const int64_t pools = pool_count(setup.layout.mesh, mesh_cache_of(setup, config).shard);
-  SchedulerOptions options = serving_options_of(setup);
-  options.max_running = (options.max_running + pools - 1) / pools;
-  setup.recipe.cache_tokens = cache_tokens_within(
-      uses_xla(setup.recipe) ? room_for_cache(setup.recipe, config, setup.base) : available_memory() / pools,
-      config, options);
+  const int64_t pools = pool_count(setup.layout.mesh, kv_shard_of(setup, config));
+  const uint64_t free = uses_xla(setup.recipe) ? room_for_cache(setup.recipe, config, setup.base) : available_memory() / pools;
+  setup.recipe.cache_tokens = cache_tokens_within(free / 2, config, pool_options_of(setup, config));
 }
 
 std::shared_ptr<RankGroup> serving_crew(JobSetup setup, const ModelConfig& config, const JobWeights& weights,
@@ -70,13 +72,14 @@ SchedulerOptions serving_options_of(const JobSetup& setup) {
           .max_running = recipe.max_batch};
 }
 
+SchedulerOptions pool_options_of(const JobSetup& setup, const ModelConfig& config) {
+  SchedulerOptions options = serving_options_of(setup);
+  options.max_running = piece_of(options.max_running, pool_count(setup.layout.mesh, kv_shard_of(setup, config)), 0).count;
+  return options;
+}
+
 MeshCache mesh_cache_of(const JobSetup& setup, const ModelConfig& config) {
-  const SchedulerOptions options = serving_options_of(setup);
-  const std::string& asked = setup.recipe.kv_shard;
-  return {options.precision, cache_layout(config, options), cache_pages(config, options),
-          asked.empty()      ? default_kv_shard(config, setup.layout.mesh)
-          : asked == "batch" ? KvShard::batch
-                             : KvShard::heads};
+  return {setup.base.precision, cache_layout(config, pool_options_of(setup, config)), kv_shard_of(setup, config)};
 }
 
 MeshCache checked_cache_of(const JobSetup& setup, Model& model) {
@@ -84,9 +87,8 @@ MeshCache checked_cache_of(const JobSetup& setup, Model& model) {
   if (setup.recipe.context > config.context)
     fail_input("--context {} is more than the model's {} positions", setup.recipe.context.value_or(0),
                config.context);
-  const MeshCache cache = mesh_cache_of(setup, config);
-  check_servable(model, setup.layout, cache.shard);
-  return cache;
+  check_servable(model, setup.layout);
+  return mesh_cache_of(setup, config);
 }
 
 ServingRanks start_serving_ranks(JobSetup setup, const ModelConfig& config, const JobWeights& weights,

@@ -7,6 +7,8 @@
 namespace shoal {
 
 SchedulerOptions serving_options_of(const JobSetup& setup);
+// The same, with one pool's share of the requests.
+SchedulerOptions pool_options_of(const JobSetup& setup, const ModelConfig& config);
 
 // What the set-up's recipe asks for. The leader settles cache_tokens before any follower sees it.
 MeshCache mesh_cache_of(const JobSetup& setup, const ModelConfig& config);

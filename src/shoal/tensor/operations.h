@@ -268,6 +268,11 @@ struct AttentionSpec {
   int64_t window = 0;  // a token sees this many keys, itself included; 0 for all
 };
 
+// The first key that the token at `position` sees.
+constexpr int64_t first_visible(int64_t position, int64_t window) {
+  return window > 0 && position >= window ? position + 1 - window : 0;
+}
+
 // A segment is a run of equal ids, and attention stays inside it. Id 0 is padding, whose rows become zeros.
 struct Attention {
   static constexpr auto kName = "attention";
@@ -289,6 +294,7 @@ constexpr int64_t int8_row_words(int64_t head_dim) { return 1 + (head_dim + 3) /
 
 // Stores k and v in the pools, then attends to all that the pools hold of each token's sequence.
 // Segment id s is the sequence whose pages row s - 1 of the table lists; its positions are consecutive.
+// Pages behind the window of a sequence's first token here are not read, and may be listed as -1.
 // All are stored before any is read, so sequences may share a page that one of them fills in this call.
 // An i32 pool holds int8: each of its rows is an f32 scale, then a byte for each element, padded to a word.
 struct CachedAttention {
@@ -299,6 +305,9 @@ struct CachedAttention {
   AttentionSpec spec;
   Tensor key_pool, value_pool;  // [pages, kv_heads, page size, head_dim or int8_row_words], updated
   Tensor y;
+
+  // Given the values of those three tensors, throws Error unless they are as described above.
+  void check(const int32_t* segment_ids, const int32_t* token_positions, const int32_t* table) const;
 };
 
 // ---- Mixture of experts

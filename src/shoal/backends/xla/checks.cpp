@@ -28,22 +28,7 @@ void check_pages(const op::CachedAttention& op) {
   const std::span<const int32_t> segments = known_ids(op.segments);
   const std::span<const int32_t> positions = known_ids(op.positions);
   const std::span<const int32_t> table = known_ids(op.page_table);
-  if (positions.empty() || table.empty()) return;
-  for (size_t i = 0; i < segments.size(); ++i) {
-    const int32_t id = segments[i];
-    if (id == 0) continue;
-    if (positions[i] < 0 || (i > 0 && segments[i - 1] == id && positions[i] != positions[i - 1] + 1))
-      fail("cached_attention: the positions of sequence {} are negative or not consecutive", id);
-    if (i + 1 < segments.size() && segments[i + 1] == id) continue;
-    const int64_t last_page = positions[i] / op.key_pool.shape()[2];
-    bool is_covered = id > 0 && id <= op.page_table.rows() && last_page < op.page_table.columns();
-    for (int64_t index = 0; is_covered && index <= last_page; ++index) {
-      const int32_t page = table[(id - 1) * op.page_table.columns() + index];
-      is_covered = page >= 0 && page < op.key_pool.rows();
-    }
-    if (!is_covered)
-      fail("cached_attention: the page table does not cover {} tokens of sequence {}", positions[i] + 1, id);
-  }
+  if (!segments.empty() && !positions.empty() && !table.empty()) op.check(segments.data(), positions.data(), table.data());
 }
 
 void check_shards(const Tensor& segments, const DeviceMesh& mesh) {

@@ -13,13 +13,15 @@ namespace {
 // Pages that are read must not queue behind the results of steps in flight.
 constexpr Channel kPagesChannel = Channel::saving;
 
-// Calls `visit` with the offsets of each page's heads in a pool of `whole` and in one with only `heads`.
-void for_each_head(const KvLayout& whole, const std::vector<int64_t>& heads, int64_t pages,
-                   const std::function<void(size_t in_whole, size_t in_part, size_t bytes)>& visit) {
-  const size_t bytes = whole.bytes_per_token() * whole.page_size / (2 * whole.layers * whole.kv_heads);
-  for (int64_t page = 0; page < pages; ++page) {
-    for (size_t i = 0; i < heads.size(); ++i)
-      visit((page * whole.kv_heads + heads[i]) * bytes, (page * heads.size() + i) * bytes, bytes);
+// Calls `visit` with the offsets of each page's heads in the pools of `whole` and in those with only `heads`.
+void for_each_head(const KvLayout& whole, const LayerHeads& heads,
+                   const std::function<void(size_t pool, size_t in_whole, size_t in_part, size_t bytes)>& visit) {
+  for (size_t pool = 0; pool < 2 * heads.size(); ++pool) {
+    const KvLayout::Layer& layer = whole.layers.at(pool / 2);
+    const size_t bytes = whole.head_bytes(pool / 2);
+    for (int64_t page = 0, in_part = 0; page < whole.groups[layer.group].pages; ++page) {
+      for (const int64_t head : heads[pool / 2]) visit(pool, (page * layer.kv_heads + head) * bytes, in_part++ * bytes, bytes);
+    }
   }
 }
 
@@ -56,7 +58,7 @@ class MeshRunner final : public StepRunner {
   }
 
   Capacity capacity() const override {
-    return {pool_count(mesh_, cache_.shard), cache_.pages, mesh_.size_along({"pipeline"})};
+    return {pool_count(mesh_, cache_.shard), cache_.layout, mesh_.size_along({"pipeline"})};
   }
 
   void start(std::span<const SequenceStep> sequences) override {
@@ -95,30 +97,23 @@ class MeshRunner final : public StepRunner {
     return results;
   }
 
-  KvPages read(int32_t pool, const std::vector<int32_t>& pages) override {
+  KvPages read(int32_t pool, const PageLists& pages) override {
     tell([&](int rank) { return holds(rank, pool) ? pack(RankCommand::read_pages, pages) : Message(); });
-    std::vector<std::string> pools = KvPages::blank_pools(cache_.layout, std::ssize(pages));
+    KvPages all = KvPages::blank(cache_.layout.of_only(pages));
     for (const int rank : mesh_.ranks()) {
       if (!holds(rank, pool)) continue;
       const Message reply = links_->receive(rank, kPagesChannel);
       WireReader reader(reply);
-      const std::vector<int64_t> heads = reader.list<int64_t>();
-      for (std::string& all : of_stage(std::span(pools), rank)) {
-        const std::string_view part = reader.bytes();
-        for_each_head(cache_.layout, heads, std::ssize(pages),
-                      [&](size_t to, size_t from, size_t bytes) { part.copy(&all[to], bytes, from); });
-      }
+      const auto heads = next_value<LayerHeads>(reader);
+      const auto part = next_value<std::vector<std::string>>(reader);
+      for_each_head(all.layout, heads, [&](size_t index, size_t to, size_t from, size_t bytes) { part.at(index).copy(&all.pools[index].at(to), bytes, from); });
     }
-    return KvPages::of(cache_.layout, std::ssize(pages), std::move(pools));
+    return all;
   }
 
-  void write(int32_t pool, const KvPages& copies, const std::vector<int32_t>& pages) override {
+  void write(int32_t pool, const KvPages& copies, const PageLists& pages) override {
     tell([&](int rank) {
-      if (!holds(rank, pool)) return Message();
-      WireWriter writer;
-      writer.put(RankCommand::write_pages).put(pages);
-      for (const HostTensor& all : of_stage(std::span(copies.pools), rank)) writer.put(all.bytes);
-      return writer.take();
+      return holds(rank, pool) ? pack(RankCommand::write_pages, pages, of_stage(copies.pools, rank)) : Message();
     });
   }
 
@@ -134,8 +129,7 @@ class MeshRunner final : public StepRunner {
   }
 
   // The keys and values of the rank's layers.
-  template <class Pool>
-  std::span<Pool> of_stage(std::span<Pool> pools, int rank) const {
+  std::span<const std::string> of_stage(std::span<const std::string> pools, int rank) const {
     const auto stage = layout_.stage_layers.begin() + mesh_.index_along({"pipeline"}, rank);
     return pools.subspan(2 * std::reduce(layout_.stage_layers.begin(), stage), 2 * *stage);
   }
@@ -181,7 +175,7 @@ void DecodingRank::obey(RankCommand command, WireReader& arguments) {
   }
   if (!decoder_) fail("rank 0 gave a command to decode with no cache open");
   if (command == RankCommand::decode) decode(*decoder_, arguments);
-  if (command == RankCommand::read_pages) read(*decoder_, arguments.list<int32_t>());
+  if (command == RankCommand::read_pages) read(*decoder_, next_value<PageLists>(arguments));
   if (command == RankCommand::write_pages) write(*decoder_, arguments);
   if (command == RankCommand::close_cache) decoder_.reset();
 }
@@ -197,23 +191,18 @@ void DecodingRank::decode(ShardDecoder& decoder, WireReader& arguments) const {
   shard_.rank().links->send(0, Channel::control, writer.take());
 }
 
-void DecodingRank::read(ShardDecoder& decoder, const std::vector<int32_t>& pages) const {
-  WireWriter writer;
-  writer.put(decoder.heads());
-  for (const HostTensor& pool : decoder.cache().read(pages).pools) writer.put(pool.bytes);
-  shard_.rank().links->send(0, kPagesChannel, writer.take());
+void DecodingRank::read(ShardDecoder& decoder, const PageLists& pages) const {
+  shard_.rank().links->send(0, kPagesChannel, pack(decoder.heads(), decoder.cache().read(pages).pools));
 }
 
 void DecodingRank::write(ShardDecoder& decoder, WireReader& arguments) const {
-  const std::vector<int32_t> pages = arguments.list<int32_t>();
-  const KvLayout& layout = decoder.cache().layout();
-  std::vector<std::string> pools = KvPages::blank_pools(layout, std::ssize(pages));
-  for (std::string& pool : pools) {
-    const std::string_view all = arguments.bytes();
-    for_each_head(cache_.layout, decoder.heads(), std::ssize(pages),
-                  [&](size_t from, size_t to, size_t bytes) { all.copy(&pool[to], bytes, from); });
-  }
-  decoder.cache().write(KvPages::of(layout, std::ssize(pages), std::move(pools)), pages);
+  const auto pages = next_value<PageLists>(arguments);
+  const auto stage = next_value<std::vector<std::string>>(arguments);
+  KvPages part = KvPages::blank(decoder.cache().layout().of_only(pages));
+  for_each_head(cache_.layout.of_only(pages), decoder.heads(), [&](size_t pool, size_t from, size_t to, size_t bytes) {
+    stage.at(pool - 2 * shard_.shards().layers.first).copy(&part.pools[pool][to], bytes, from);
+  });
+  decoder.cache().write(part, pages);
 }
 
 std::unique_ptr<StepRunner> lead_steps(std::shared_ptr<Links> links, const Layout& layout,

@@ -19,7 +19,7 @@ class DecodingRank {
 
  private:
   void decode(ShardDecoder& decoder, WireReader& arguments) const;
-  void read(ShardDecoder& decoder, const std::vector<int32_t>& pages) const;
+  void read(ShardDecoder& decoder, const PageLists& pages) const;
   void write(ShardDecoder& decoder, WireReader& arguments) const;
 
   ModelShard& shard_;

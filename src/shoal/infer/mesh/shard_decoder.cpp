@@ -1,6 +1,5 @@
 #include "shoal/infer/mesh/shard_decoder.h"
 
-#include <algorithm>
 #include <numeric>
 
 #include "shoal/ops/basic.h"
@@ -8,16 +7,18 @@
 namespace shoal {
 namespace {
 
-std::vector<int64_t> cached_heads(const ModelShard& shard, KvShard kv_shard) {
-  if (kv_shard == KvShard::heads) return shard.hooks().attended_heads(0);
-  std::vector<int64_t> heads(shard.model().config().kv_heads());
-  std::iota(heads.begin(), heads.end(), 0);
+LayerHeads cached_heads(const ModelShard& shard, const MeshCache& cache) {
+  LayerHeads heads(cache.layout.layers.size());
+  for (int64_t layer = shard.shards().layers.first; layer < shard.shards().layers.end(); ++layer) {
+    heads[layer].resize(cache.layout.layers[layer].kv_heads);
+    std::iota(heads[layer].begin(), heads[layer].end(), 0);
+    if (cache.shard == KvShard::heads) heads[layer] = shard.hooks().attended_heads(layer);
+  }
   return heads;
 }
 
-KvLayout own_layout(KvLayout layout, const ModelShard& shard, const std::vector<int64_t>& heads) {
-  layout.layers = shard.shards().layers.count;
-  layout.kv_heads = std::ssize(heads);
+KvLayout own_layout(KvLayout layout, const LayerHeads& heads) {
+  for (size_t layer = 0; layer < heads.size(); ++layer) layout.layers[layer].kv_heads = std::ssize(heads[layer]);
   return layout;
 }
 
@@ -35,7 +36,7 @@ int64_t pool_count(const Mesh& mesh, KvShard shard) {
   return mesh.size_along(batch_axes()) * pools_of_replica(mesh, shard);
 }
 
-void check_servable(Model& model, const Layout& layout, KvShard shard) {
+void check_servable(Model& model, const Layout& layout) {
   const Mesh& mesh = layout.mesh;
   for (const std::string axis : {"fsdp", "seq"}) {
     if (mesh.size_along({axis}) == 1) continue;
@@ -43,11 +44,7 @@ void check_servable(Model& model, const Layout& layout, KvShard shard) {
         "mesh {}={}: that axis is for training; a model is served over model, pipeline, expert and data",
         axis, mesh.size_along({axis}));
   }
-  const RankShards shards = rank_shards(model, layout, mesh.ranks().front());
-  if (shards.gathers) fail_input("--shard: in serving, only `model` can split a weight");
-  const auto is_unlike = [&](const HeadShare& heads) { return heads.queries != shards.heads[0].queries; };
-  if (shard == KvShard::heads && std::ranges::any_of(shards.heads, is_unlike))
-    fail_input("--shard splits the heads of some layers and not of others, which needs --kv-shard batch");
+  if (rank_shards(model, layout, mesh.ranks().front()).gathers) fail_input("--shard: in serving, only `model` can split a weight");
 }
 
 // For one step. With the cache split by batch, the ranks along `model` trade their heads of all the rows for
@@ -76,22 +73,19 @@ class ShardDecoder::Attention final : public MeshHooks {
     if (is_idle_) return q;
     if (group_.size() == 1) return MeshHooks::attend(pass, layer, spec, q, k, v);
     Backend& backend = shard_.backend();
-    const AttentionSite& config = shard_.model().config().layers[layer].attention;
+    const AttentionSite& site = shard_.model().config().layers[layer].attention;
     const HeadShare& own = shard_.shards().heads[layer];
-    const bool splits_keys = own.keys.count < config.kv_heads;
-    const std::vector<Range> key_columns = columns_of(config.kv_heads, config.kv_heads, splits_keys);
+    const bool splits_keys = own.keys.count < site.kv_heads;
+    const std::vector<Range> key_columns = columns_of(site.kv_heads * site.head_dim, site.kv_heads, splits_keys);
     const std::vector<Range> query_columns = columns_of(
-        config.heads, splits_keys ? config.kv_heads : config.heads, own.queries.count < config.heads);
+        site.heads * site.head_dim, splits_keys ? site.kv_heads : site.heads, own.queries.count < site.heads);
 
     const Tensor queries = to_own_rows(q.value, query_columns);
     const Tensor keys = to_own_rows(k.value, key_columns);
     const Tensor values = to_own_rows(v.value, key_columns);
-    op::Exchange back{.group = group_, .x = backend.empty_like(queries), .y = backend.empty_like(q.value)};
-    const KvCache::Pools& pools = pass.cache->pools(layer - shard_.shards().layers.first);
-    if (own_rows().count > 0) {
-      backend.run(op::CachedAttention{queries, keys, values, segments_, positions_, pass.page_table, spec,
-                                      pools.keys, pools.values, back.x});
-    }
+    op::Exchange back{.group = group_, .x = queries, .y = backend.empty_like(q.value)};
+    if (own_rows().count > 0)
+      back.x = pass.cache->attend(layer, pass.page_tables, {queries, keys, values, segments_, positions_, {}, spec});
     for (int member = 0; member < group_.size(); ++member) {
       back.sent.push_back({{0, own_rows().count}, query_columns[member]});
       back.received.push_back({rows_[member], {0, q.value.columns()}});
@@ -103,9 +97,9 @@ class ShardDecoder::Attention final : public MeshHooks {
  private:
   Range own_rows() const { return rows_[group_.index()]; }
 
-  // What each member has of so many heads, which are dealt out in `units` or else not at all.
-  std::vector<Range> columns_of(int64_t heads, int64_t units, bool is_split) const {
-    const int64_t width = heads / units * shard_.model().config().layers[0].attention.head_dim;
+  // What each member has of `all` columns, which are dealt out in `units` or else not at all.
+  std::vector<Range> columns_of(int64_t all, int64_t units, bool is_split) const {
+    const int64_t width = all / units;
     std::vector<Range> columns;
     columns.reserve(group_.size());
     for (int member = 0; member < group_.size(); ++member) {
@@ -136,11 +130,10 @@ class ShardDecoder::Attention final : public MeshHooks {
 };
 
 ShardDecoder::ShardDecoder(ModelShard& shard, const MeshCache& cache)
-    : ShardDecoder(shard, cache, cached_heads(shard, cache.shard)) {}
+    : ShardDecoder(shard, cache, cached_heads(shard, cache)) {}
 
-ShardDecoder::ShardDecoder(ModelShard& shard, const MeshCache& cache, std::vector<int64_t> heads)
-    : Decoder(shard.backend(), shard.model(), cache.precision, own_layout(cache.layout, shard, heads),
-              cache.pages),
+ShardDecoder::ShardDecoder(ModelShard& shard, const MeshCache& cache, LayerHeads heads)
+    : Decoder(shard.backend(), shard.model(), cache.precision, own_layout(cache.layout, heads)),
       shard_(shard),
       is_by_batch_(cache.shard == KvShard::batch),
       heads_(std::move(heads)) {}

@@ -16,8 +16,7 @@ KvShard default_kv_shard(const ModelConfig& config, const Mesh& mesh);
 // The same on every rank.
 struct MeshCache {
   DType precision = DType::f32;  // of the activations
-  KvLayout layout;               // of the whole model
-  int64_t pages = 0;             // of each pool
+  KvLayout layout;               // of each pool, with all layers and heads
   KvShard shard = KvShard::heads;
 };
 
@@ -27,7 +26,10 @@ int64_t pools_of_replica(const Mesh& mesh, KvShard shard);
 int64_t pool_count(const Mesh& mesh, KvShard shard);
 
 // Throws InputError for an axis or a spec that only training has a use for. `layout` is settled.
-void check_servable(Model& model, const Layout& layout, KvShard shard);
+void check_servable(Model& model, const Layout& layout);
+
+// Some of the KV heads of each of a model's layers, in order.
+using LayerHeads = std::vector<std::vector<int64_t>>;
 
 // All the ranks of a replica take the same steps, with the sequences in the order of their pools. Ranks that
 // differ along `expert` take every step together, if need be without sequences. Only the last stage has
@@ -37,20 +39,20 @@ class ShardDecoder final : public Decoder {
   // Sends nothing. The shard must outlive it, and have a layout that check_servable takes.
   ShardDecoder(ModelShard& shard, const MeshCache& cache);
 
-  // Which of the model's KV heads its cache has, in order.
-  const std::vector<int64_t>& heads() const { return heads_; }
+  // Those that its cache has: none of another stage's layers.
+  const LayerHeads& heads() const { return heads_; }
 
  private:
   class Attention;
 
-  ShardDecoder(ModelShard& shard, const MeshCache& cache, std::vector<int64_t> heads);
+  ShardDecoder(ModelShard& shard, const MeshCache& cache, LayerHeads heads);
 
   std::optional<Var> forward(Pass& pass, std::span<const SequenceStep> sequences) override;
   Tensor logits(Pass& pass, const Var& stream, const Tensor& rows) override;
 
   ModelShard& shard_;
   bool is_by_batch_;
-  std::vector<int64_t> heads_;
+  LayerHeads heads_;
 };
 
 }  // namespace shoal

@@ -4,8 +4,8 @@ namespace shoal {
 
 SentStep SentStep::of(const SequenceStep& step, bool samples) {
   SentStep sent{.tokens = {step.tokens.begin(), step.tokens.end()},
-                .pages = {step.pages.begin(), step.pages.end()},
                 .targets = {step.targets.begin(), step.targets.end()},
+                .pages = {step.pages.begin(), step.pages.end()},
                 .position = step.position,
                 .adapter = step.adapter,
                 .pool = step.pool,

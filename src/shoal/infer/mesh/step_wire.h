@@ -7,7 +7,8 @@ namespace shoal {
 
 // A SequenceStep with what it points to.
 struct SentStep {
-  std::vector<int32_t> tokens, pages, targets;
+  std::vector<int32_t> tokens, targets;
+  PageLists pages;
   std::optional<Draw> draw;
   int32_t position = 0;
   int32_t adapter = 0;

@@ -88,7 +88,7 @@ class Backward {
   // One block of queries, and the stretch of keys from `first_keys` on.
   void run_block(int64_t segment, int64_t head, int64_t block, int64_t first_keys, int thread) const {
     const int64_t row = block * kAttentionBlock;
-    const int64_t first_seen = first_visible(row, op_.spec.window) / kAttentionBlock;
+    const int64_t first_seen = op::first_visible(row, op_.spec.window) / kAttentionBlock;
     const int64_t end_keys = std::min(first_keys + stretch_, block + 1);
     if (end_keys <= first_seen) return;
     const QueryBlock queries = packed_.queries(segment, row, head, op_.y, op_.log_sums);

@@ -38,7 +38,7 @@ void attend_in_blocks(Device& device, const op::CachedAttention& op, const Paged
     char* pool = data<char>(rows.are_values ? op.value_pool : op.key_pool);
     // What lies before the window is never weighed, and need not hold numbers.
     const int64_t unseen =
-        std::max<int64_t>(first_visible(rows.run.position, op.spec.window) - rows.position, 0);
+        std::max<int64_t>(op::first_visible(rows.run.position, op.spec.window) - rows.position, 0);
     set_zero(gathered.origin, unseen * head_dim);
     SpanOffsets offsets;
     cache.locate(rows.run.id, rows.kv_head, rows.position, rows.count, offsets.data());
@@ -61,7 +61,7 @@ class LoneTokens {
 
   void add(int64_t token, int32_t segment) {
     const int64_t position = data<int32_t>(op_.positions)[token];
-    const int64_t first = first_visible(position, op_.spec.window);
+    const int64_t first = op::first_visible(position, op_.spec.window);
     const int64_t count = ceil_div(position + 1 - first, kMaxSpanKeys);
     const auto edge = [&](int64_t index) { return first + (position + 1 - first) * index / count; };
     for (int64_t kv_head = 0; kv_head < cache_.kv_heads(); ++kv_head) {
@@ -137,15 +137,12 @@ class LoneTokens {
 
 void execute(Device& device, const op::CachedAttention& op) {
   const PagedRows cache(device.kernels(), op);
-  const std::vector<Run> runs = runs_of(op.segments);
-  for (const Run& run : runs) {
-    if (run.id != 0) cache.check(run, data<int32_t>(op.positions));
-  }
+  op.check(data<int32_t>(op.segments), data<int32_t>(op.positions), data<int32_t>(op.page_table));
   store_in_cache(device, op, cache);
   LoneTokens lone(device, op, cache);
   std::vector<QueryRun> prompts;
   int64_t packed_keys = 0;
-  for (const Run& run : runs) {
+  for (const Run& run : runs_of(op.segments)) {
     if (run.id == 0) {
       set_zero(matrix(op.y).at(run.first), run.count * op.y.columns());
     } else if (run.count > kMostLoneTokens) {

@@ -2,10 +2,6 @@
 
 namespace shoal::cpu {
 
-int64_t first_visible(int64_t position, int64_t window) {
-  return window > 0 ? std::max<int64_t>(0, position + 1 - window) : 0;
-}
-
 PackedHeads::PackedHeads(Device& device, const Tensor& q, int64_t kv_heads, const op::AttentionSpec& spec,
                          bool bf16, std::vector<QueryRun> runs, const Reader& read)
     : device_(device),
@@ -34,7 +30,7 @@ PackedHeads::PackedHeads(Device& device, const Tensor& q, int64_t kv_heads, cons
 }
 
 int64_t PackedHeads::first_block(int64_t run) const {
-  return first_visible(runs_[run].position, spec_.window) / kAttentionBlock;
+  return op::first_visible(runs_[run].position, spec_.window) / kAttentionBlock;
 }
 
 float* PackedHeads::blocks(int64_t run, int64_t kv_head, bool are_values) const {

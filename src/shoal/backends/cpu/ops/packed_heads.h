@@ -15,9 +15,6 @@ struct QueryRun {
   int32_t id;
 };
 
-// The first key that a token sees.
-int64_t first_visible(int64_t position, int64_t window);
-
 // Of what one call of Kernels::pack_head is to pack.
 struct HeadRows {
   const QueryRun& run;

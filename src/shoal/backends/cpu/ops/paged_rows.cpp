@@ -3,8 +3,6 @@
 #include <bit>
 #include <cstring>
 
-#include "shoal/base/error.h"
-
 namespace shoal::cpu {
 namespace {
 
@@ -36,31 +34,12 @@ void quantize_cache_row(const Element* x, int64_t size, char* row) {
 PagedRows::PagedRows(const Kernels& kernels, const op::CachedAttention& op)
     : kernels_(kernels),
       table_(data<int32_t>(op.page_table)),
-      sequences_(op.page_table.rows()),
       pages_each_(op.page_table.columns()),
-      pages_(op.key_pool.rows()),
       kv_heads_(op.key_pool.shape()[1]),
       page_size_(op.key_pool.shape()[2]),
       head_dim_(op.spec.head_dim),
       row_bytes_(op.key_pool.columns() * static_cast<int64_t>(size_of(op.key_pool.dtype()))),
       format_(format_of(op.key_pool)) {}
-
-void PagedRows::check(const Run& run, const int32_t* positions) const {
-  const int64_t first = positions[run.first];
-  for (int64_t i = 0; i < run.count; ++i) {
-    if (first < 0 || positions[run.first + i] != first + i) {
-      fail("cached_attention: the positions of sequence {} are negative or not consecutive", run.id);
-    }
-  }
-  const int64_t needed = ceil_div(first + run.count, page_size_);
-  const auto exists = [this](int32_t page) { return page >= 0 && page < pages_; };
-  if (run.id < 0 || run.id > sequences_ || needed > pages_each_ ||
-      !std::all_of(table_ + (run.id - 1) * pages_each_, table_ + (run.id - 1) * pages_each_ + needed,
-                   exists)) {
-    fail("cached_attention: the page table does not cover {} tokens of sequence {}", first + run.count,
-         run.id);
-  }
-}
 
 void PagedRows::locate(int32_t segment, int64_t kv_head, int64_t position, int64_t count,
                        int64_t* offsets) const {

@@ -12,9 +12,6 @@ class PagedRows {
   RowFormat format() const { return format_; }
   int64_t kv_heads() const { return kv_heads_; }
 
-  // Throws Error unless the run's positions are consecutive, and its sequence has pages for them.
-  void check(const Run& run, const int32_t* positions) const;
-
   // Where one head's rows for `count` positions lie, in bytes from the start of either pool.
   void locate(int32_t segment, int64_t kv_head, int64_t position, int64_t count, int64_t* offsets) const;
 
@@ -25,9 +22,7 @@ class PagedRows {
  private:
   const Kernels& kernels_;
   const int32_t* table_;
-  int64_t sequences_;
   int64_t pages_each_;
-  int64_t pages_;
   int64_t kv_heads_;
   int64_t page_size_;
   int64_t head_dim_;

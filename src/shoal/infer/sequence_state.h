@@ -1,0 +1,62 @@
+// What the layers keep of each sequence: which pages it holds as it grows, and where it can go on from.
+#pragma once
+
+#include "shoal/infer/page_pool.h"
+#include "shoal/nn/kv_cache.h"
+
+namespace shoal {
+
+// Only a CacheManager changes it.
+struct SequenceState {
+  // Holds nothing. It will share pages only with states of the same weights and adapter.
+  SequenceState(uint64_t weight_version, int32_t adapter);
+
+  int64_t length = 0;           // tokens whose keys and values are in the pages, or on their way
+  PageLists pages;              // a page table for each group; -1 for a page behind its window
+  std::vector<PageName> names;  // of its first 0, 1, 2... whole pages
+  int64_t published = 0;        // pages that have been offered to the prefix cache
+  // Where later prompts are likely to part from this one: where it parted from earlier ones, and its end.
+  std::array<int64_t, 2> forks{};
+};
+
+// The pages of one cache. Wherever a call takes `tokens`, they are the sequence's, from its first.
+class CacheManager {
+ public:
+  CacheManager(KvLayout layout, int64_t idle_tokens);
+
+  int64_t used_pages() const;
+  // The most tokens that a sequence alone is sure to have room to add in one step.
+  int64_t longest_step() const { return longest_step_; }
+
+  // Starts an empty state from as much of `reusable` as the prefix cache has. False, and it stays empty, unless
+  // it can then reach `total` tokens in steps of `step` and leave `spare` pages of each group free.
+  bool start(SequenceState& state, std::span<const int32_t> reusable, int64_t total, int64_t step, int64_t spare);
+  // Gives back the pages behind each window, then adds `count` to the length, or says that there is no room.
+  // Full attention takes its pages for all `total` tokens at once.
+  bool extend(SequenceState& state, int64_t count, int64_t total);
+  // For a state that has just started, whose `total` tokens were computed elsewhere. Gives the pages that the
+  // last of them attends to, for the caller to fill; -1 for those that it has from the prefix cache.
+  PageLists adopt(SequenceState& state, int64_t total);
+
+  // Puts the state's whole pages in the prefix cache. While they last there, this sequence can be cut back to
+  // them from any length, and others can start from them.
+  void snapshot(SequenceState& state, std::span<const int32_t> tokens);
+  // Leaves the state of the longest start of `tokens` that every layer can go on from, and frees the rest. That
+  // is all of them if they end within the last extend(), in a page that no other sequence shares.
+  void cut_back(SequenceState& state, std::span<const int32_t> tokens);
+  // The length that cut_back would leave.
+  int64_t resumable(SequenceState& state, std::span<const int32_t> tokens) const;
+  // Takes the state's snapshots out of the prefix cache: their contents are in doubt.
+  void withdraw(const SequenceState& state);
+
+ private:
+  const PageName& name_of(SequenceState& state, std::span<const int32_t> tokens, int64_t page) const;
+  int32_t find(SequenceState& state, std::span<const int32_t> tokens, size_t group, int64_t page) const;
+  void give_back(SequenceState& state, size_t group, int64_t page, bool keeps);
+
+  KvLayout layout_;
+  std::vector<PagePool> pools_;  // by group
+  int64_t longest_step_ = INT64_MAX;
+};
+
+}  // namespace shoal
