@@ -99,11 +99,11 @@ with_python=(-DSHOAL_PYTHON=ON "-DPython_EXECUTABLE=$venv/bin/python")
 # compile FOLDER [TARGET...]
 compile() { ninja -C "$1" -j "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}" "${@:2}" >&2; }
 
-# configure_unoptimised FOLDER [OPTION...]: the build that takes the least time.
+# configure_unoptimised FOLDER [OPTION...]: the build that takes the least time. Warnings are the release build's job.
 configure_unoptimised() {
   need_test_packages clang-19 lld-19
   configure "$1" -DCMAKE_CXX_COMPILER=clang++-19 -DCMAKE_BUILD_TYPE=Debug -DSHOAL_TESTS=ON -DSHOAL_PRECOMPILE=ON \
-    -DCMAKE_{EXE,MODULE,SHARED}_LINKER_FLAGS=-fuse-ld=lld "${@:2}"
+    -DCMAKE_CXX_FLAGS=-w -DCMAKE_{EXE,MODULE,SHARED}_LINKER_FLAGS=-fuse-ld=lld "${@:2}"
 }
 
 # The unit tests under ASan and UBSan share this build with the fuzzers.

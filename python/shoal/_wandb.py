@@ -1,7 +1,6 @@
 """Logging to Weights & Biases."""
 
 import importlib.util
-import json
 import secrets
 from pathlib import Path
 from typing import Any

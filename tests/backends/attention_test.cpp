@@ -158,7 +158,8 @@ class Attention : public Operations {
         for (size_t i = 0; i < step.segments.size(); ++i) {
           const int32_t id = step.segments[i];
           if (id == 0 || (i > 0 && step.segments[i - 1] == id)) continue;
-          std::fill_n(held.begin() + (id - 1) * pages_each, op::first_visible(step.positions[i], sizes.spec().window) / page_size, -1);
+          std::fill_n(held.begin() + (id - 1) * pages_each,
+                      op::first_visible(step.positions[i], sizes.spec().window) / page_size, -1);
         }
         rig.run(op::CachedAttention{rig.in(step.q), rig.in(step.k), rig.in(step.v), rig.in(step.segments),
                                     rig.in(step.positions), rig.in(held, {sequences, pages_each}),

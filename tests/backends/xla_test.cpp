@@ -122,7 +122,13 @@ TEST_F(Xla, CudnnIsChosenOnCudaAndElsewhereGivesWayWithAWarning) {
   Warnings warnings;
   options_.reporter = &warnings;
   const auto backend = make_xla_backend(options_);
-  xla::AttentionChoice choice(options_, true);
+  XlaOptions on_cuda = options_;
+  on_cuda.device = "cuda";
+  xla::AttentionChoice choice(on_cuda, [](const XlaOptions& asked) {
+    XlaOptions here = asked;
+    here.device = std::getenv("SHOAL_TEST_DEVICE");
+    return make_xla_backend(here);
+  });
   const Tensor q = backend->empty(DType::bf16, {128, 128});
   const Tensor k = backend->empty(DType::bf16, {128, 64});
   const xla::SegmentRows rows = choice.rows_for(q, k, k, backend->upload_ints(std::vector(128, 1)), {64, 1});

@@ -7,7 +7,8 @@ namespace shoal::test {
 namespace {
 
 TEST(Decoder, StepsAtEqualPaddingRecordIdenticalOperations) {
-  for (const auto& [family, settings] : {std::pair{"llama", ""}, {"mixtral", R"("num_local_experts": 4)"}, {"qwen2", kMixedWindows}}) {
+  for (const auto& [family, settings] :
+       {std::pair{"llama", ""}, {"mixtral", R"("num_local_experts": 4)"}, {"qwen2", kMixedWindows}}) {
     const TinyModel tiny(family, settings, 2, std::make_unique<ShapeBackend>());
     auto& backend = dynamic_cast<ShapeBackend&>(*tiny.backend);
     Decoder decoder(backend, tiny.model, DType::f32, cache_layout(tiny.model.config(), {.page_size = 4}));
@@ -24,8 +25,7 @@ TEST(Decoder, StepsAtEqualPaddingRecordIdenticalOperations) {
     const PageLists last_pages = {{1}, {3}};
     const Draw greedy;
     const Draw warm{0.7F, 5, 0.9F, 0.1F, 0.3F, {{3, 1.2F, -1}}, std::vector<uint32_t>(9, 5)};
-    const std::vector<SequenceStep> one = {
-        {std::span(tokens).first(1), 2, first_pages, 0, &greedy}};
+    const std::vector<SequenceStep> one = {{std::span(tokens).first(1), 2, first_pages, 0, &greedy}};
     const std::vector<SequenceStep> two = {
         {std::span(tokens).subspan(1, 1), 10, long_pages, 1, &warm, true, {}, 2},
         {std::span(tokens).last(1), 1, last_pages, kNoAdapter, &greedy}};

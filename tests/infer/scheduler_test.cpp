@@ -40,19 +40,23 @@ TEST(Scheduler, LogProbsAreThoseOfAFullPassWhateverSharesTheBatch) {
 // Each runs on full attention, on sliding windows, and on both.
 class AnyAttention : public testing::TestWithParam<std::pair<const char*, const char*>> {
  protected:
-  static TinyModel model(int adapters = 0) { return TinyModel(GetParam().first, GetParam().second, adapters); }
+  static TinyModel model(int adapters = 0) {
+    return TinyModel(GetParam().first, GetParam().second, adapters);
+  }
 };
 
 INSTANTIATE_TEST_SUITE_P(Scheduler, AnyAttention,
                          testing::Values(std::pair{"llama", R"("num_hidden_layers": 1)"},
-                                         std::pair{"mistral", R"("sliding_window": 5)"}, std::pair{"qwen2", kMixedWindows}),
+                                         std::pair{"mistral", R"("sliding_window": 5)"},
+                                         std::pair{"qwen2", kMixedWindows}),
                          [](const auto& each) { return std::string(each.param.first); });
 
 TEST_P(AnyAttention, PagesMoveBetweenARunnerThatPrefillsAndOneThatDecodes) {
   const TinyModel tiny = model();
   const SchedulerOptions options{.cache_tokens = 44, .page_size = 4, .step_tokens = 9};
-  Scheduler scheduler({[&](const RankLost*) { return make_split_runner(tiny.runner(options), tiny.runner(options)); }},
-                      tiny.model.config(), 0, {}, options);
+  Scheduler scheduler(
+      {[&](const RankLost*) { return make_split_runner(tiny.runner(options), tiny.runner(options)); }},
+      tiny.model.config(), 0, {}, options);
   std::vector<Request> requests(7);
   for (int i = 0; i < 7; ++i)
     requests[i] = sampled(random_tokens(i / 5, 1 + (i * 7 + 10) % 19), 12, i, kNoAdapter);
@@ -242,9 +246,7 @@ class FlakyRunner final : public StepRunner {
     flying_.pop_front();
     return results;
   }
-  KvPages read(int32_t pool, const PageLists& pages) override {
-    return pools_.at(pool)->read(0, pages);
-  }
+  KvPages read(int32_t pool, const PageLists& pages) override { return pools_.at(pool)->read(0, pages); }
   void write(int32_t pool, const KvPages& copies, const PageLists& pages) override {
     pools_.at(pool)->write(0, copies, pages);
   }
@@ -332,7 +334,8 @@ TEST_P(AnyAttention, NothingComputedWithOtherWeightsIsUsedAgain) {
   scheduler.add(0, sampled(random_tokens(2, 18), 6));
   EXPECT_TRUE(scheduler.step().empty()) << "it is in the middle of its prompt";
 
-  for (Parameter& parameter : tiny.model.parameters().base) initialize_parameter(*tiny.backend, parameter, 77, {});
+  for (Parameter& parameter : tiny.model.parameters().base)
+    initialize_parameter(*tiny.backend, parameter, 77, {});
   scheduler.set_weight_version(1);
   expect_like_full_pass(tiny, sampled(random_tokens(2, 18), 6), run_all(scheduler, {}).at(0));
   const Outcome again = run_one(scheduler, request);

@@ -37,20 +37,24 @@ TEST(SlidingWindow, StepsAreCutToWhatTheCacheWasSizedFor) {
   SchedulerOptions options = kOneAtATime;
   options.step_tokens = 512;
   options.max_running = 8;
-  Scheduler scheduler({[&](const RankLost*) { return tiny.runner(kOneAtATime); }}, tiny.model.config(), 0, {}, options);
+  Scheduler scheduler({[&](const RankLost*) { return tiny.runner(kOneAtATime); }}, tiny.model.config(), 0, {},
+                      options);
   std::vector<Request> requests(6);
   for (int i = 0; i < 6; ++i) requests[i] = sampled(random_tokens(i % 2, 100 - 15 * i), 9, i);
-  for (const auto& [id, outcome] : run_all(scheduler, requests)) expect_like_full_pass(tiny, requests[id], outcome);
+  for (const auto& [id, outcome] : run_all(scheduler, requests))
+    expect_like_full_pass(tiny, requests[id], outcome);
 }
 
 TEST(SlidingWindow, AChatsNextTurnIsFoundWhetherOrNotItRepeatsTheAnswer) {
-  for (const auto& [family, settings] : {std::pair{"mistral", R"("sliding_window": 6)"}, {"qwen2", kMixedWindows}}) {
+  for (const auto& [family, settings] :
+       {std::pair{"mistral", R"("sliding_window": 6)"}, {"qwen2", kMixedWindows}}) {
     const TinyModel tiny(family, settings);
     for (const bool repeats : {true, false}) {
       Scheduler scheduler = tiny.scheduler(kOneAtATime);
       const std::vector<int32_t> prompt = random_tokens(1, 41);
       const Outcome first = run_one(scheduler, sampled(prompt, 50));
-      const Request next = sampled(joined(repeats ? joined(prompt, first.ids) : random_tokens(1, 39), random_tokens(2, 9)), 5);
+      const Request next =
+          sampled(joined(repeats ? joined(prompt, first.ids) : random_tokens(1, 39), random_tokens(2, 9)), 5);
       const Outcome second = run_one(scheduler, next);
       EXPECT_EQ(second.cached_tokens, repeats ? 88 : 36);
       expect_like_full_pass(tiny, next, second);
@@ -130,7 +134,8 @@ TEST_F(CutBack, RejectedGuessesLeaveNoTrace) {
   for (uint64_t round = 0; tokens.size() < 100; ++round) {
     const std::vector<int32_t> guesses = random_tokens(round, 7);
     expect_goes_on(state, joined(tokens, guesses));
-    tokens.insert(tokens.end(), guesses.begin(), guesses.begin() + static_cast<int64_t>(random_bits(5, round) % 7));
+    tokens.insert(tokens.end(), guesses.begin(),
+                  guesses.begin() + static_cast<int64_t>(random_bits(5, round) % 7));
     cache.cut_back(state, tokens);
     ASSERT_EQ(state.length, std::ssize(tokens));
     EXPECT_LE(cache.used_pages(), (state.length + 3) / 4 + 4);

@@ -37,7 +37,9 @@ class LocalRunner final : public StepRunner {
         layout_(decoder_.cache().layout()) {}
 
   Capacity capacity() const override { return {.layout = layout_}; }
-  void start(std::span<const SequenceStep> sequences) override { results_.push_back(decoder_.step(sequences)); }
+  void start(std::span<const SequenceStep> sequences) override {
+    results_.push_back(decoder_.step(sequences));
+  }
   std::vector<StepResult> finish() override {
     std::vector<StepResult> oldest = std::move(results_.front());
     results_.pop_front();
@@ -88,8 +90,11 @@ std::unique_ptr<StepRunner> TinyModel::runner(const SchedulerOptions& options) c
 }
 
 Scheduler TinyModel::scheduler(const SchedulerOptions& options, std::optional<Tokenizer> tokenizer) const {
-  return {{[this, options](const RankLost*) { return runner(options); }}, model.config(),
-          static_cast<int64_t>(model.parameters().adapter_count), std::move(tokenizer), options};
+  return {{[this, options](const RankLost*) { return runner(options); }},
+          model.config(),
+          static_cast<int64_t>(model.parameters().adapter_count),
+          std::move(tokenizer),
+          options};
 }
 
 std::vector<std::vector<double>> TinyModel::log_probs(const std::vector<int32_t>& tokens,

@@ -15,7 +15,7 @@ namespace {
 constexpr int64_t kRowTokens = 24;
 constexpr Link kAnyLink{1e9, 1e-5};
 
-uint64_t counted_bytes(const TrainingShape& job, const std::shared_ptr<Links>& links) {
+uint64_t counted_bytes(const JobShape& job, const std::shared_ptr<Links>& links) {
   const std::unique_ptr<Backend> backend = make_cpu_backend(1);
   Model model(job.model.config);
   if (!job.adapter.empty()) declare_adapter(model.parameters(), job.adapter);
@@ -33,7 +33,7 @@ uint64_t counted_bytes(const TrainingShape& job, const std::shared_ptr<Links>& l
   return links->tensor_bytes_sent();
 }
 
-void expect_planned_traffic(TrainingShape job, const std::string& mesh) {
+void expect_planned_traffic(JobShape job, const std::string& mesh) {
   SCOPED_TRACE(mesh);
   job.layout = settled_layout({Mesh::parse(mesh, 0)}, job.model.config);
   std::vector<std::future<uint64_t>> counted;
@@ -57,7 +57,7 @@ void expect_planned_traffic(TrainingShape job, const std::string& mesh) {
   EXPECT_NEAR(planned_total, counted_total, 0.05 * counted_total);
 }
 
-TrainingShape job_on(const ModelConfig& config) {
+JobShape job_on(const ModelConfig& config) {
   return {.model = {config},
           .settings = {.micro_batch = 2},
           .batch_size = 10,
@@ -65,7 +65,7 @@ TrainingShape job_on(const ModelConfig& config) {
 }
 
 TEST(PlannedTraffic, IsWithinFivePerCentForADenseModel) {
-  TrainingShape job = job_on(test::tiny_config("llama", R"("num_hidden_layers": 3, "num_attention_heads": 6,
+  JobShape job = job_on(test::tiny_config("llama", R"("num_hidden_layers": 3, "num_attention_heads": 6,
       "num_key_value_heads": 3, "tie_word_embeddings": true)"));
   for (const char* mesh : {"data=3", "fsdp=4", "model=2", "pipeline=3", "seq=2", "pipeline=2,fsdp=2,model=2"})
     expect_planned_traffic(job, mesh);
@@ -79,7 +79,7 @@ TEST(PlannedTraffic, IsWithinFivePerCentForADenseModel) {
 }
 
 TEST(PlannedTraffic, IsWithinFivePerCentOverAllRanksForExperts) {
-  const TrainingShape job =
+  const JobShape job =
       job_on(test::tiny_config("mixtral", R"("num_local_experts": 8, "num_experts_per_tok": 4)"));
   for (const char* mesh : {"expert=2", "data=2,expert=2"}) expect_planned_traffic(job, mesh);
 }

@@ -222,5 +222,5 @@ def test_sync_every_takes_an_outer_step_on_what_the_replicas_learnt_apart(shoal,
 
     for run, stops in {"whole": [8], "resumed": [4, 8]}.items():
         for steps in stops:
-            shoal(*job, "--steps", steps, "--out", tmp_path / run)
+            shoal(*job, "--mesh", "data=2", "--steps", steps, "--out", tmp_path / run)
     assert weights(tmp_path / "resumed") == weights(tmp_path / "whole")

@@ -49,7 +49,9 @@ def test_an_adapter_fits_the_whole_checkpoint(shoal, tiny_model, tmp_path):
     loss = shoal_loss(shoal, run, ROWS, tmp_path)
     model = load(base)
     model.resize_token_embeddings(len(transformers.AutoTokenizer.from_pretrained(run / "model")))
-    assert mean_loss(peft.PeftModel.from_pretrained(model, run / "model").eval(), ROWS) == pytest.approx(loss, abs=2e-5)
+    assert mean_loss(peft.PeftModel.from_pretrained(model, run / "model").eval(), ROWS) == pytest.approx(
+        loss, abs=2e-5
+    )
     shoal("export", run, "--format", "hf", "--out", tmp_path / "hf")
     assert mean_loss(load(tmp_path / "hf"), ROWS) == pytest.approx(loss, abs=1e-4)
     torch.testing.assert_close(tower_of(tmp_path / "hf"), tower_of(base), rtol=0, atol=0)
@@ -62,7 +64,9 @@ def test_pefts_pairs_in_a_vision_tower_are_passed_over_only_if_untrained(shoal, 
             if "lora_B" in name and part in name:
                 weight.data.normal_(0, 0.2)
         model.save_pretrained(tmp_path / part)
-    assert shoal_loss(shoal, tmp_path / "language_model", ROWS, tmp_path) == pytest.approx(mean_loss(model, ROWS), abs=2e-5)
+    assert shoal_loss(shoal, tmp_path / "language_model", ROWS, tmp_path) == pytest.approx(
+        mean_loss(model, ROWS), abs=2e-5
+    )
     assert "vision_tower" in shoal.refuses("run", tmp_path / "vision_tower", "Hi")
 
 

@@ -54,9 +54,7 @@ VARIANTS = {
     "qwen3_moe norm_topk_prob": case("qwen3_moe", norm_topk_prob=True, num_experts_per_tok=3),
     "qwen3_moe mlp_only_layers": case("qwen3_moe", {"mlp_only_layers": [1]}),
     "qwen3_moe decoder_sparse_step": case("qwen3_moe", {"decoder_sparse_step": 2}),
-    "granite biases": case(
-        "granite", {"attention_bias": True, "mlp_bias": True}
-    ),
+    "granite biases": case("granite", {"attention_bias": True, "mlp_bias": True}),
     "granitemoehybrid experts without rope": case(
         "granitemoehybrid", {"num_local_experts": 3}, position_embedding_type="nope"
     ),

@@ -152,11 +152,15 @@ def test_serve_sizes_its_cache(shoal, tiny_model):
 def test_sliding_windows_leave_memory_for_more_tokens(shoal, tiny_model):
     shape = {"num_hidden_layers": 6, "max_position_embeddings": 32768}
     windows = {"use_sliding_window": True, "sliding_window": 64}
-    mixed = tiny_model("qwen2", layer_types=5 * ["sliding_attention"] + ["full_attention"], **windows, **shape)
+    mixed = tiny_model(
+        "qwen2", layer_types=5 * ["sliding_attention"] + ["full_attention"], **windows, **shape
+    )
     full = tiny_model("qwen2", **shape)
 
     def plan(model, *flags):
-        return shoal.json("plan", "serve", model, "--precision", "f32", "--max-batch", 4, *WORKSTATION, *flags)
+        return shoal.json(
+            "plan", "serve", model, "--precision", "f32", "--max-batch", 4, *WORKSTATION, *flags
+        )
 
     whole = plan(mixed)
     layer_bytes = plan(full)["memory"]["kv_cache"] / (6 * 4 * 32768)

@@ -71,7 +71,9 @@ def test_messages_reach_the_template_whole_and_as_text(server):
         return server.post("/tokenize", messages=[{"role": role, "content": text} for role, text in messages])
 
     assert prompt(("developer", "x"), ("user", "y")) == prompt(("system", "x"), ("user", "y"))
-    assert prompt(("human", "x"), ("model", "y"), ("Human", "z")) == prompt(("user", "x"), ("assistant", "y"), ("user", "z"))
+    assert prompt(("human", "x"), ("model", "y"), ("Human", "z")) == prompt(
+        ("user", "x"), ("assistant", "y"), ("user", "z")
+    )
     assert prompt(("user", "<|done|>"))["count"] == prompt(("user", "12345678"))["count"]
 
 

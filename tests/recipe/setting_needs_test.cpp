@@ -35,6 +35,35 @@ class SettingNeeds : public testing::Test {
   Transcript said_;
 };
 
+TEST_F(SettingNeeds, AConflictIsRefusedWhereverItWasGiven) {
+  struct Case {
+    std::string command, key, value, against, beside;
+  };
+  const std::vector<Case> cases = {
+      {"train", "init_from", "'m'", "lora=4", ""},
+      {"train", "optimizer", "'lean'", "lora=4", ""},
+      {"train", "quantize", "'int4'", "", "lora=4"},
+      {"train", "stage_layers", "[1, 2]", "mesh=auto", "mesh=pipeline=2"},
+      {"train", "sync_every", "4", "", "cluster=true"},
+      {"train", "sync_every", "4", "mesh=data=1,fsdp=2", "mesh=data=12"},
+      {"train", "sync_every", "4", "mesh=data=2,fsdp=2", "mesh=data=2,fsdp=1"},
+      {"train", "sync_every", "4", "mesh=data=2 device=xla-cpu", "mesh=data=2"},
+      {"eval", "cluster", "true", "device=xla-cpu", ""},
+      {"serve", "device", "'xla-cpu'", "mesh=model=2 kv_shard=batch", "mesh=model=2"},
+      {"train", "device", "'xla-cpu'", "mesh=pipeline=2", "mesh=fsdp=2"},
+      {"train", "mesh", "'fsdp=2'", "cluster=true", ""},
+      {"train", "layer_split", "'memory'", "cluster=true mesh=data=2", "cluster=true mesh=pipeline=2"},
+      {"serve", "prefill_nodes", "['a']", "cluster=true layer_split=memory", "cluster=true"},
+  };
+  for (const auto& [command, key, value, against, beside] : cases) {
+    SCOPED_TRACE(key);
+    const std::string toml = fmt::format("{} = {}", key, value);
+    EXPECT_INPUT_ERROR(load(command, against, toml), flag_name(key) + ") cannot be used");
+    load(command, beside, toml);
+    EXPECT_EQ(said_.text, "");
+  }
+}
+
 TEST_F(SettingNeeds, ATypedValueIsRefusedUntilItHasWhatItNeeds) {
   struct Case {
     std::string command, set, lacking, having;
@@ -55,8 +84,7 @@ TEST_F(SettingNeeds, ATypedValueIsRefusedUntilItHasWhatItNeeds) {
       {"train", "exact_gradients=true", "lora=4 quantize=int8 device=xla-cpu", "lora=4 quantize=int8"},
       {"train", "offload_dir=d", "device=xla-cpu", ""},
       {"train", "offload_dir=d", "offload=off", "offload=all"},
-      {"train", "sync_every=4", "", "cluster=true"},
-      {"train", "sync_every=4", "mesh=data=1,fsdp=2", "mesh=data=12"},
+      {"serve", "mesh=auto", "", "cluster=true"},
       {"train", "micro_batch=9", "", "batch_size=9"},
       {"train", "min_lr_ratio=0.1", "schedule=constant", ""},
       {"train", "shuffle_buffer=5", "shuffle=false", ""},

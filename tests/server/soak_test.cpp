@@ -154,7 +154,8 @@ class Soak : public ::testing::Test {
   test::TinyModel tiny{"llama", "", 1};
   TextCodec codec = soak_codec();
   // So small a cache that answers are pre-empted.
-  Engine engine{tiny.scheduler({.cache_tokens = 96, .page_size = 2, .step_tokens = 48}, codec.tokenizer()), 256};
+  Engine engine{tiny.scheduler({.cache_tokens = 96, .page_size = 2, .step_tokens = 48}, codec.tokenizer()),
+                256};
   openai::Service service{engine,
                           {.models = {{"base", kNoAdapter, codec}, {"tuned", 0, codec}}, .vocabulary = 261}};
   Reporter reporter;

@@ -187,7 +187,8 @@ TEST(ShardedTrainer, AnObjectiveOverPairs) {
       examples.push_back(example_of(step + 50, {14}, 3));
       return paired(examples);
     };
-    expect_same_on(job, layouts_on({"data=2", "fsdp=4", "model=2", "pipeline=3", "seq=3", "pipeline=2,fsdp=2,seq=2"}));
+    expect_same_on(
+        job, layouts_on({"data=2", "fsdp=4", "model=2", "pipeline=3", "seq=3", "pipeline=2,fsdp=2,seq=2"}));
     const Outcome pair_by_pair = train_on(job, {});
     job.settings.micro_batch = 2;
     expect_same(train_on(job, {}), pair_by_pair, 1e-4);

@@ -106,7 +106,8 @@ TEST(Trainer, MicroBatchingAndPaddingChangeNothingButRounding) {
   }
 }
 
-// The mean of -log sigmoid(beta (log p(chosen) - log p(rejected))), from whole logits of one example at a time.
+// The mean of -log sigmoid(beta (log p(chosen) - log p(rejected))), from whole logits of one example at a
+// time.
 double pair_loss_from_logits(ModelShard& shard, std::span<const Example> examples) {
   std::vector<double> log_probs(examples.size());
   for (size_t i = 0; i < examples.size(); ++i) {
@@ -153,16 +154,17 @@ TEST(Trainer, AnObjectiveOverPairsHasTheLossAndGradientOfItsFormula) {
     const std::unique_ptr<Backend> backend = make_cpu_backend(1);
     TrainedModel trained(*backend, "llama", "");
     ModelShard shard(*backend, trained.model);
-    Trainer trainer(shard, {.micro_batch = micro_batch,
-                            .padded_tokens = 16,
-                            .objective = std::make_shared<PairObjective>()});
+    Trainer trainer(
+        shard,
+        {.micro_batch = micro_batch, .padded_tokens = 16, .objective = std::make_shared<PairObjective>()});
     EXPECT_NEAR(trainer.step(1, examples, 0).loss, pair_loss_from_logits(shard, examples), 1e-5);
 
     std::vector<float> gradient;
     trainer.extend(std::make_unique<GradientTaker>([&] { gradient = trained.take_gradients(*backend); }));
     trainer.step(2, examples, 0);
     // A central difference along the gradient is its norm.
-    const double norm = std::sqrt(std::inner_product(gradient.begin(), gradient.end(), gradient.begin(), 0.0));
+    const double norm =
+        std::sqrt(std::inner_product(gradient.begin(), gradient.end(), gradient.begin(), 0.0));
     const auto loss_after_moving = [&](double distance) {
       auto slope = gradient.begin();
       for (Parameter& parameter : trained.model.parameters().base) {
@@ -189,7 +191,8 @@ TEST(Trainer, StepsOverPairsRecordIdenticalOperationsToo) {
   const std::vector<std::string> expected = backend.take_record();
   trainer.step(2, paired({example_of(3, {9}, 4), example_of(4, {20})}), 1e-4);
   EXPECT_EQ(backend.take_record(), expected);
-  EXPECT_EQ(std::ranges::count_if(expected, [](const std::string& op) { return op.starts_with("head_loss"); }), 2);
+  EXPECT_EQ(
+      std::ranges::count_if(expected, [](const std::string& op) { return op.starts_with("head_loss"); }), 2);
 }
 
 // As two pipeline stages would run it: only the stream goes forward, and only its gradient comes back.

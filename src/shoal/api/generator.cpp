@@ -3,12 +3,14 @@
 #include "shoal/base/json.h"
 #include "shoal/base/stopwatch.h"
 #include "shoal/jobs/serving_job.h"
+#include "shoal/recipe/setting_needs.h"
 #include "shoal/text/tokenizer.h"
 
 namespace shoal {
 namespace {
 
 Recipe for_one_answer(Recipe recipe) {
+  refuse_conflicts(recipe, {"run"});
   recipe.max_batch = 1;
   return recipe;
 }
@@ -28,8 +30,8 @@ struct Generator::State {
   Scheduler scheduler;
 };
 
-Generator::Generator(const Recipe& recipe, Reporter& reporter, const RankSource& ranks)
-    : state_(std::make_unique<State>(ServingJob(for_one_answer(recipe), reporter, ranks), recipe)) {}
+Generator::Generator(const Recipe& recipe, Reporter& reporter, const std::shared_ptr<Deployment>& deployment)
+    : state_(std::make_unique<State>(ServingJob(for_one_answer(recipe), reporter, deployment), recipe)) {}
 
 Generator::~Generator() = default;
 

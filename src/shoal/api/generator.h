@@ -8,7 +8,8 @@
 #include <vector>
 
 #include "shoal/base/reporter.h"
-#include "shoal/runtime/rank_source.h"
+#include "shoal/recipe/recipe.h"
+#include "shoal/runtime/deployment.h"
 
 namespace shoal {
 
@@ -31,7 +32,7 @@ class Generator {
   // Is given each piece of the text, in whole characters, as it is made.
   using OnText = std::function<void(std::string_view)>;
 
-  Generator(const Recipe& recipe, Reporter& reporter, const RankSource& ranks = {});
+  Generator(const Recipe& recipe, Reporter& reporter, const std::shared_ptr<Deployment>& deployment = {});
   ~Generator();
 
   bool has_chat_template() const;

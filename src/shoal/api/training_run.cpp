@@ -59,10 +59,6 @@ class TrainingRun::State {
         run_(run),
         hooks_(std::move(hooks)),
         given_(recipe) {
-    if (recipe.cluster)
-      fail_input(
-          "`cluster` is set, but hooks and parameters need every rank in this process; for a cluster, run "
-          "`shoal train --cluster`");
     if (const std::optional<LaunchEnvironment> launch = read_launch_environment()) {
       fail_input(
           "this is one of {} processes that a launcher started, and each would train alone: a trainer's "
@@ -141,8 +137,7 @@ class TrainingRun::State {
  private:
   void work(const Recipe& handed) {
     Reporter silent;
-    RankSource ranks;
-    ranks.extend = [this](ModelShard& shard) { return extension_for(link, shard); };
+    const auto extend = [this](ModelShard& shard) { return extension_for(link, shard); };
     const auto observe = [this](const RunAtRest& rest) {
       rest_ = rest;
       steps_done = rest.step;
@@ -151,7 +146,7 @@ class TrainingRun::State {
     };
     try {
       const TrainResult result = train(handed, reporter_ != nullptr ? *reporter_ : silent, link.stop,
-                                       real_file_system(), ranks, observe);
+                                       real_file_system(), thread_deployment(extend), observe);
       steps_done = result.step;
       is_finished = result.finished;
     } catch (const ProviderFailed& error) {

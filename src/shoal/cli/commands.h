@@ -11,7 +11,7 @@
 #include "shoal/jobs/plan.h"
 #include "shoal/jobs/score_files.h"
 #include "shoal/recipe/recipe.h"
-#include "shoal/runtime/rank_source.h"
+#include "shoal/runtime/deployment.h"
 
 namespace shoal {
 
@@ -19,14 +19,14 @@ namespace shoal {
 struct Arguments {
   RecipeSources recipe;
   bool json = false;
-  RankSource ranks;                   // of the commands that run a model
-  std::optional<std::string> prompt;  // run
-  int64_t show = 3;                   // data
-  PlanOptions plan;                   // plan
-  ScoreJob score;                     // score
-  Path exported;                      // export
-  std::vector<Path> runs;             // report
-  Path page = "report.html";          // report
+  std::shared_ptr<Deployment> launched;  // the ranks of a launcher, if it started this process
+  std::optional<std::string> prompt;     // run
+  int64_t show = 3;                      // data
+  PlanOptions plan;                      // plan
+  ScoreJob score;                        // score
+  Path exported;                         // export
+  std::vector<Path> runs;                // report
+  Path page = "report.html";             // report
 };
 
 struct Command {

@@ -4,11 +4,10 @@
 
 #include <algorithm>
 
+#include "shoal/base/error.h"
 #include "shoal/base/wording.h"
 #include "shoal/cli/printable.h"
 #include "shoal/report/series.h"
-
-#include "shoal/base/error.h"
 
 namespace shoal {
 namespace {

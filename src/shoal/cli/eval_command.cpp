@@ -10,8 +10,8 @@ namespace shoal {
 
 int eval_command(const Arguments& arguments, Console& console) {
   const Recipe recipe = load_recipe(arguments.recipe);
-  const JobProfile profile(recipe, JobProfile::Steps::scoring, arguments.ranks);
-  const auto [scores, counts] = evaluate(recipe, console, profile.ranks());
+  const JobProfile profile(recipe, JobKind::evaluate, arguments.launched);
+  const auto [scores, counts] = evaluate(recipe, console, profile.deployment());
   console.end_progress();
   Json result = {{"loss", scores.loss()},
                  {"perplexity", scores.perplexity()},

@@ -44,7 +44,7 @@ void show_batch(const BatchResult& result, const Path& out, bool json) {
 
 int generate_command(const Arguments& arguments, Console& console) {
   const Recipe recipe = load_recipe(arguments.recipe);
-  BatchJob job(recipe, console, real_file_system(), arguments.ranks);
+  BatchJob job(recipe, console, real_file_system(), arguments.launched);
   const StopRequest& stop = stop_on_signals("\nStopping. Press Ctrl-C again to quit at once.\n");
   const BatchResult result = job.run(stop.is_made);
   console.end_progress();

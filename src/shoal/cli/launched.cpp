@@ -6,7 +6,7 @@
 #include <thread>
 
 #include "shoal/cli/signals.h"
-#include "shoal/runtime/launched_rank.h"
+#include "shoal/runtime/launched_deployment.h"
 
 namespace shoal {
 namespace {
@@ -61,7 +61,7 @@ class Warden {
   std::jthread thread_;
 };
 
-int follow_quietly(const LaunchedRank& rank, Console& console) {
+int follow_quietly(const LaunchedDeployment& rank, Console& console) {
   Warden warden(rank.links(), stop_on_signals("").signal, console);
   try {
     rank.follow_leader();
@@ -78,14 +78,15 @@ int run_as_rank(const Command& command, Arguments arguments, const LaunchEnviron
   arguments.recipe.is_launched = true;
   RecipeSources quiet = arguments.recipe;  // the command itself, on rank 0, names what goes unused
   quiet.reporter = nullptr;
-  const LaunchedRank rank(
+  const auto rank = std::make_shared<LaunchedDeployment>(
       launch, load_recipe(quiet),
-      {.purpose = fmt::format("shoal {} {}", SHOAL_VERSION, command.name), .on_signal = note_signal});
-  if (launch.rank != 0) return follow_quietly(rank, console);
+      ProcessOptions{.purpose = fmt::format("shoal {} {}", SHOAL_VERSION, command.name),
+                     .on_signal = note_signal});
+  if (launch.rank != 0) return follow_quietly(*rank, console);
 
-  console.info(rank.roll());
-  arguments.ranks = rank.source();
-  ProcessLinks& links = rank.links();
+  console.info(rank->roll());
+  arguments.launched = rank;
+  ProcessLinks& links = rank->links();
   Warden warden(links, only_note_signals(), console);
   // The error is printed before the others may exit, since a launcher then kills what is left.
   const auto run = [&] {

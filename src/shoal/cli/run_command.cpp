@@ -19,9 +19,10 @@ Json answer_json(const Answer& answer) {
 
 class Conversation {
  public:
-  Conversation(const Recipe& recipe, bool json, Console& console, const RankSource& ranks)
-      : profile_(recipe, JobProfile::Steps::decoding, ranks),
-        generator_(recipe, console, profile_.ranks()),
+  Conversation(const Recipe& recipe, bool json, Console& console,
+               const std::shared_ptr<Deployment>& deployment)
+      : profile_(recipe, JobKind::serve, deployment),
+        generator_(recipe, console, profile_.deployment()),
         console_(console),
         json_(json),
         raw_(recipe.raw) {
@@ -116,7 +117,7 @@ class Conversation {
 }  // namespace
 
 int run_command(const Arguments& arguments, Console& console) {
-  Conversation conversation(load_recipe(arguments.recipe), arguments.json, console, arguments.ranks);
+  Conversation conversation(load_recipe(arguments.recipe), arguments.json, console, arguments.launched);
   // Raw text has no turns, so a pipe of it is one prompt.
   const bool reads_all =
       arguments.prompt ? arguments.prompt == "-" : conversation.is_raw() && !input_is_terminal();

@@ -7,7 +7,7 @@
 namespace shoal {
 
 int serve_command(const Arguments& arguments, Console& console) {
-  ModelServer server(load_recipe(arguments.recipe), console, arguments.ranks);
+  ModelServer server(load_recipe(arguments.recipe), console, arguments.launched);
   console.end_progress();
   const StopRequest& stop = stop_on_signals("\nPress Ctrl-C again to quit at once.\n");
   if (arguments.json) {

@@ -109,7 +109,7 @@ void show_training(const TrainResult& result, const RunPaths& run, const Json& p
 
 int train_command(const Arguments& arguments, Console& console) {
   const Recipe recipe = load_recipe(arguments.recipe);
-  const JobProfile profile(recipe, JobProfile::Steps::training, arguments.ranks);
+  const JobProfile profile(recipe, JobKind::train, arguments.launched);
   const StopRequest& stop = stop_on_signals();
   std::optional<WandbLink> wandb;
   RunObserver observer;
@@ -120,7 +120,7 @@ int train_command(const Arguments& arguments, Console& console) {
     };
   }
   const TrainResult result =
-      train(recipe, console, stop.is_made, real_file_system(), profile.ranks(), observer);
+      train(recipe, console, stop.is_made, real_file_system(), profile.deployment(), observer);
   console.end_progress();
   wandb.reset();
   if (!result.finished) {

@@ -39,9 +39,6 @@ void check_data_options(const DataOptions& options) {
   if (std::isnan(held_out) || held_out < 0 || held_out >= 1) {
     fail_input("--valid-fraction must be at least 0 and below 1, not {}", held_out);
   }
-  if (held_out > 0 && !options.valid_data.empty()) {
-    fail_input("--valid-data and --valid-fraction both say what to validate on; give one of them");
-  }
 }
 
 }  // namespace shoal

@@ -5,7 +5,7 @@
 
 #include "shoal/base/json.h"
 #include "shoal/base/wording.h"
-#include "shoal/loading/model_description.h"
+#include "shoal/fit/job_shapes.h"
 
 namespace shoal::cluster {
 namespace {
@@ -13,96 +13,30 @@ namespace {
 constexpr double kDefaultPeerWait = 60;
 constexpr auto kLookInterval = std::chrono::seconds(1);
 
+// The mesh is along `pipeline` or along `data`.
 plan::Demands demands_of(const Recipe& recipe) {
-  if (!recipe.stage_layers.empty() || !recipe.shard.empty() || !recipe.host_mesh.empty())
-    fail_input("--stage-layers, --shard and --host-mesh are not for --cluster, which has --layer-split");
   plan::Demands demands{plan::LayerSplit::parse(recipe.layer_split)};
-  const bool has_mesh = !recipe.mesh.empty() && recipe.mesh != "auto";
-  if (!recipe.prefill_nodes.empty() && (has_mesh || demands.split.kind != plan::LayerSplit::Kind::speed))
-    fail_input("with --prefill-nodes each side is placed by speed; leave out --mesh and --layer-split");
-  if (has_mesh) {
+  if (!recipe.mesh.empty() && recipe.mesh != "auto") {
     // A -1 stands for every machine. Any multiple of the other sizes does for parsing it.
     constexpr int64_t kAll = 720;
     const Mesh mesh = Mesh::parse(recipe.mesh, kAll);
-    if (mesh.size_along({"pipeline"}) == mesh.size()) {
-      demands.stages = mesh.size();
-    } else if (mesh.size_along({"data"}) == mesh.size()) {
-      demands.replicas = mesh.size();
-    } else {
-      fail_input(
-          "with --cluster, --mesh may be pipeline=N or data=N; leave it out to have the fastest chosen");
-    }
+    (mesh.size_along({"data"}) > 1 ? demands.replicas : demands.stages) = mesh.size();
   }
   if (recipe.sync_every > 0 && demands.replicas == 0) demands.replicas = plan::Demands::kSeveral;
-  if (demands.replicas != 0 && (demands.stages != 0 || demands.split.kind != plan::LayerSplit::Kind::speed))
-    fail_input(
-        "replicas hold every layer, so --sync-every and --mesh data=N do not go with a split of the layers");
   return demands;
 }
 
 std::vector<plan::Candidate> candidates_of(const std::vector<Member>& machines) {
   std::vector<plan::Candidate> candidates;
   candidates.reserve(machines.size());
-  for (const Member& member : machines)
-    candidates.push_back({member.status.id, member.status.memory, member.route.speed});
+  for (const Member& member : machines) {
+    const NodeStatus& status = member.status;
+    candidates.push_back({status.id, status.memory, member.route.speed, {}, rates_of(member), status.cores});
+  }
   return candidates;
 }
 
-// A later way is taken where it is clearly faster, as when it saves a slow machine from being needed.
-ClusterPlan fastest_way(ClusterPlan plan, const std::vector<plan::Candidate>& candidates,
-                        const std::vector<plan::Workload>& ways, const plan::Demands& demands) {
-  double best = INFINITY;
-  for (size_t way = 0; way < ways.size(); ++way) {
-    plan::ArrangementChoice choice = choose_arrangement(candidates, ways[way], demands);
-    const bool fits = choice.chosen && choice.chosen->fits;
-    const double seconds = fits ? choice.chosen->seconds * ways[way].reluctance : INFINITY;
-    if (plan.fits && seconds >= best) continue;
-    best = seconds;
-    plan = {std::move(plan.machines), way, {}, fits, std::move(choice.why), choice.bytes_alone};
-    if (choice.chosen) plan.arrangements = {*choice.chosen};
-    if (fits && !choice.is_held_back_by_memory) break;
-  }
-  return plan;
-}
-
-ClusterPlan with_prefill_apart(ClusterPlan plan, const std::vector<plan::Candidate>& all,
-                               const std::vector<plan::Workload>& ways, const Recipe& recipe) {
-  for (size_t way = 0; way < ways.size() && !plan.fits; ++way) {
-    plan.way = way;
-    plan.arrangements.clear();
-    plan.why = "prefill apart from decoding";
-    for (const bool prefills : {false, true}) {
-      std::vector<plan::Candidate> candidates = all;
-      for (plan::Candidate& candidate : candidates) {
-        if ((std::ranges::count(recipe.prefill_nodes, candidate.id) > 0) != prefills) candidate.memory = 0;
-      }
-      const plan::ArrangementChoice choice = choose_arrangement(candidates, ways[plan.way], {});
-      if (choice.chosen) plan.arrangements.push_back(*choice.chosen);
-      plan.why += fmt::format("\n{}: {}", prefills ? "Prefill" : "Decoding", choice.why);
-    }
-    plan.fits = plan.arrangements.size() == 2;
-  }
-  if (!plan.fits) plan.arrangements.clear();
-  return plan;
-}
-
 }  // namespace
-
-Layout ClusterPlan::layout(size_t arrangement) const {
-  Layout result;
-  std::vector<int> ranks;
-  int nodes = 0;
-  for (const plan::Part& part : arrangements[arrangement].parts) {
-    ranks.push_back(part.machine == 0 ? 0 : ++nodes);
-    if (part.has_replicas) result.batch_shares.push_back(static_cast<double>(part.examples));
-    if (!part.has_replicas || ranks.size() == 1) result.stage_layers.push_back(part.layers.count);
-  }
-  if (result.batch_shares.empty()) result.batch_shares = {1};
-  const Mesh shape = Mesh::parse(
-      fmt::format("pipeline={},data={}", result.stage_layers.size(), result.batch_shares.size()), 0);
-  result.mesh = Mesh(shape.sizes(), shape.names(), std::move(ranks));
-  return result;
-}
 
 Cluster::Cluster(const Recipe& recipe, std::string_view command, Reporter& reporter)
     : recipe_(recipe),
@@ -114,9 +48,18 @@ Cluster::Cluster(const Recipe& recipe, std::string_view command, Reporter& repor
       network_(find_cluster_secret(recipe.key_file, reporter)),
       roster_(network_, peers_, self_.status) {}
 
-Cluster::~Cluster() = default;
+// Whoever names a mesh, or has a file of requests, wants them all done soon rather than one of them.
+plan::JobWays Cluster::ways_of(const plan::JobShape& job) const {
+  using enum plan::JobWays::Aim;
+  const bool is_batch = !recipe_.mesh.empty() || !recipe_.data.empty();
+  const bool has_replicas = recipe_.mesh.find("data") != std::string::npos;
+  return {job, open_choices_of(recipe_),
+          has_replicas ? full_batch_with_replicas
+          : is_batch   ? full_batch
+                       : one_stream};
+}
 
-ClusterPlan Cluster::first_plan(const WaysOf& ways) {
+ClusterPlan Cluster::first_plan(const plan::JobWays& ways) {
   const double seconds = recipe_.peer_wait.value_or(kDefaultPeerWait);
   bool has_told = false;
   const auto is_enough = [&](const Attendance& seen) {
@@ -157,9 +100,13 @@ ClusterPlan Cluster::first_plan(const WaysOf& ways) {
   return plan;
 }
 
-Assembly Cluster::assemble(const WaysOf& ways) {
+std::vector<Layout> Cluster::place(plan::JobShape& job) {
+  // A served job's requests are held by its scheduler.
+  can_start_again_ = job.kind == JobKind::serve || std::ranges::count(recipe_.data, "-") == 0;
+  const plan::JobWays ways = ways_of(job);
   for (;;) {
     links_.clear();
+    recruited_ = 0;
     watcher_ = {};
     duties_.clear();
     if (has_lost_) node_links_.clear();
@@ -174,15 +121,28 @@ Assembly Cluster::assemble(const WaysOf& ways) {
     }
     show(plan.machines, plan.why.substr(0, plan.why.find_first_of(",\n")));
     watcher_ = std::jthread([this, ways, plan](const std::stop_token& stop) { watch(stop, ways, plan); });
-    return {plan, links_};
+    job = ways.placed(plan, candidates_of(plan.machines));
+    std::vector<Layout> layouts(plan.arrangements.size());
+    std::ranges::transform(plan.arrangements, layouts.begin(), plan::layout_of);
+    return layouts;
   }
 }
 
-Json Cluster::picture() const {
+Recruits Cluster::recruit(const JobSetup& /*setup*/, RankResources& /*leader*/) {
+  return {links_.at(recruited_++)};
+}
+
+void Cluster::recover_from(const Error& error) const {
+  if (!has_lost_ || dynamic_cast<const InputError*>(&error) != nullptr) throw;
+  check_stop();
+  if (!can_start_again_) fail("{}, and standard input cannot be read again", error.what());
+}
+
+std::string Cluster::status() const {
   const std::lock_guard lock(mutex_);
   Json nodes = Json::array();
   for (const Member& member : shown_) nodes.push_back(describe_member(member));
-  return {{"state", state_}, {"nodes", nodes}};
+  return dump_json({{"state", state_}, {"nodes", nodes}});
 }
 
 Attendance Cluster::look(const std::set<std::string>& in_use) {
@@ -209,19 +169,19 @@ bool Cluster::is_available(const Member& member) {
 }
 
 // Timing every link between nodes would take long, so only those that the best plan so far relies on are.
-ClusterPlan Cluster::arrange(const Attendance& attendance, const WaysOf& ways) {
-  ClusterPlan open{{self_}};
+ClusterPlan Cluster::arrange(const Attendance& attendance, const plan::JobWays& ways) {
+  ClusterPlan plan{{}, {self_}};
   for (const Member& member : attendance.members) {
-    if (is_available(member)) open.machines.push_back(member);
+    if (is_available(member)) plan.machines.push_back(member);
   }
-  const std::vector<plan::Workload> workloads = ways(open.machines);
-  for (std::vector<plan::Candidate> candidates = candidates_of(open.machines);;) {
-    ClusterPlan plan = choose(open, candidates, workloads);
+  std::vector<plan::Candidate> candidates = candidates_of(plan.machines);
+  for (const std::vector<plan::Workload> workloads = ways.workloads(candidates);;) {
+    plan = {choose(plan.machines, candidates, workloads), plan.machines};
     bool has_learnt = false;
     for (const plan::Arrangement& arrangement : plan.arrangements) {
       for (const auto& [later, earlier] : links_between_nodes(arrangement, workloads[plan.way])) {
         if (candidates[later].node_links.contains(earlier)) continue;
-        candidates[later].node_links[earlier] = link_between(open.machines[later], open.machines[earlier]);
+        candidates[later].node_links[earlier] = link_between(plan.machines[later], plan.machines[earlier]);
         has_learnt = true;
       }
     }
@@ -239,16 +199,18 @@ LinkSpeed Cluster::link_between(const Member& caller, const Member& called) {
   return speed;
 }
 
-ClusterPlan Cluster::choose(const ClusterPlan& open, const std::vector<plan::Candidate>& candidates,
-                            const std::vector<plan::Workload>& ways) const {
-  const bool has_prefill_apart = !recipe_.prefill_nodes.empty() && missing_name(open.machines).empty();
-  ClusterPlan plan = has_prefill_apart ? with_prefill_apart(open, candidates, ways, recipe_)
-                                       : fastest_way(open, candidates, ways, demands_);
+plan::ClusterPlacement Cluster::choose(const std::vector<Member>& machines,
+                                       const std::vector<plan::Candidate>& candidates,
+                                       const std::vector<plan::Workload>& ways) const {
+  const bool has_prefill_apart = !recipe_.prefill_nodes.empty() && missing_name(machines).empty();
+  plan::ClusterPlacement plan = has_prefill_apart
+                                    ? with_prefill_apart(candidates, ways, recipe_.prefill_nodes)
+                                    : fastest_way(candidates, ways, demands_);
   if (recipe_.force && plan.arrangements.empty())
-    plan = fastest_way(open, candidates, ways, {{plan::LayerSplit::Kind::memory}});
+    plan = fastest_way(candidates, ways, {{plan::LayerSplit::Kind::memory}});
   plan.fits = plan.fits || recipe_.force;
   // Going on matters more than how the job was asked to be placed.
-  return plan.fits || !has_begun_ ? plan : fastest_way(open, candidates, ways, {});
+  return plan.fits || !has_begun_ ? plan : fastest_way(candidates, ways, {});
 }
 
 std::string Cluster::missing_name(const std::vector<Member>& machines) const {
@@ -260,7 +222,7 @@ std::string Cluster::missing_name(const std::vector<Member>& machines) const {
   return names.empty() ? "" : names.front();
 }
 
-ClusterPlan Cluster::fitting_first_plan(const WaysOf& ways) {
+ClusterPlan Cluster::fitting_first_plan(const plan::JobWays& ways) {
   ClusterPlan plan = first_plan(ways);
   if (plan.fits) return plan;
   if (!plan.arrangements.empty())
@@ -268,7 +230,7 @@ ClusterPlan Cluster::fitting_first_plan(const WaysOf& ways) {
   fail_input("{}.\nAdd a node, raise a --memory, or make the job smaller, as --quantize does.", plan.why);
 }
 
-ClusterPlan Cluster::wait_for_plan(const WaysOf& ways) {
+ClusterPlan Cluster::wait_for_plan(const plan::JobWays& ways) {
   for (size_t told_of = 0;; std::this_thread::sleep_for(kLookInterval / 2)) {
     check_stop();
     ClusterPlan plan = arrange(look(), ways);
@@ -311,7 +273,7 @@ void Cluster::note_loss(const std::string& instance, const RankLost& lost) {
 }
 
 // Plans again only when a machine appears that the last plan did not have.
-void Cluster::watch(const std::stop_token& stop, const WaysOf& ways, const ClusterPlan& plan) {
+void Cluster::watch(const std::stop_token& stop, const plan::JobWays& ways, const ClusterPlan& plan) {
   std::set<std::string> in_use = {self_.status.instance};
   for (const auto& [instance, duty] : duties_) in_use.insert(instance);
   std::set<std::string> considered;

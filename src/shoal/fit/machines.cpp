@@ -1,7 +1,7 @@
 #include "shoal/fit/machines.h"
 
 #include "shoal/backends/cpu/cpu_backend.h"
-#include "shoal/fit/training_fit.h"
+#include "shoal/base/memory.h"
 #include "shoal/plan/calibration.h"
 #include "shoal/recipe/recipe_file.h"
 
@@ -13,6 +13,13 @@ constexpr plan::Link kLoopback{1e9, 200e-6, false};
 constexpr plan::Link kTenGigabits{1.1e9, 100e-6};
 
 }  // namespace
+
+plan::Budget budget_of(const Recipe& recipe, const RankSupply& ranks) {
+  if (!recipe.memory.empty()) return {.of_ranks = {parse_size(recipe.memory, "--memory")}, .is_given = true};
+  // Other hosts are taken to be like this one.
+  return {{available_memory() / std::max(ranks.count / ranks.hosts, 1) + resident_memory()},
+          ranks.count == 0};
+}
 
 Machines described_machines(const Recipe& recipe, const Path& file) {
   Machines machines{plan::Topology::from_json(read_toml_object(file, "topology"), file.string()),
@@ -47,8 +54,8 @@ Machines local_machines(const Recipe& recipe, int ranks, Reporter& reporter, boo
           threads};
 }
 
-plan::MeshChoice choose_mesh_here(const Recipe& recipe, plan::TrainingShape job, const RankSource& launched,
-                                  Reporter& reporter) {
+plan::MeshChoice choose_mesh_here(const Recipe& recipe, plan::JobShape job, plan::OpenChoices open,
+                                  const RankSupply& launched, Reporter& reporter) {
   if (launched.count > 0) {
     job.threads = launched.threads > 0 ? launched.threads : threads_of(recipe);
     const plan::Budget budget = budget_of(recipe, launched);
@@ -59,7 +66,7 @@ plan::MeshChoice choose_mesh_here(const Recipe& recipe, plan::TrainingShape job,
                                 budget.of(0),
                                 kLoopback,
                                 kTenGigabits};
-    return plan::choose_mesh(job, open_choices_of(recipe), budget, {"the launched ranks", {like_this}});
+    return plan::choose_mesh(job, open, budget, {"the launched ranks", {like_this}});
   }
   // Rates are not known well enough for a smaller gain to be worth more ranks' memory.
   constexpr double kLeastGain = 1.1;
@@ -68,8 +75,7 @@ plan::MeshChoice choose_mesh_here(const Recipe& recipe, plan::TrainingShape job,
   for (int ranks = 1; threads % ranks == 0 && ranks <= kMostRanksOnFewCores; ranks *= 2) {
     const Machines machines = local_machines(recipe, ranks, reporter);
     job.threads = machines.threads;
-    plan::MeshChoice choice =
-        plan::choose_mesh(job, open_choices_of(recipe), machines.budget, machines.topology);
+    plan::MeshChoice choice = plan::choose_mesh(job, open, machines.budget, machines.topology);
     if (!best ||
         (choice.fit.fits() && (!best->fit.fits() || choice.time.seconds * kLeastGain < best->time.seconds)))
       best = std::move(choice);

@@ -1,8 +1,7 @@
 // The machines that a recipe is planned for.
 #pragma once
 
-#include "shoal/fit/facts.h"
-#include "shoal/fit/plan_options.h"
+#include "shoal/fit/job_shapes.h"
 #include "shoal/plan/mesh_choice.h"
 
 namespace shoal {
@@ -13,6 +12,9 @@ struct Machines {
   int threads = 1;  // of each rank
 };
 
+// --memory for each rank, or else what is free, for the ranks that are on this machine together.
+plan::Budget budget_of(const Recipe& recipe, const RankSupply& ranks = {});
+
 // Those of a topology file. --memory, if given, replaces what it says each rank has.
 Machines described_machines(const Recipe& recipe, const Path& file);
 
@@ -22,7 +24,7 @@ Machines local_machines(const Recipe& recipe, int ranks, Reporter& reporter, boo
 
 // For --mesh auto: over the ranks that were launched, or else over as many as this machine's threads are best
 // cut into.
-plan::MeshChoice choose_mesh_here(const Recipe& recipe, plan::TrainingShape job, const RankSource& launched,
-                                  Reporter& reporter);
+plan::MeshChoice choose_mesh_here(const Recipe& recipe, plan::JobShape job, plan::OpenChoices open,
+                                  const RankSupply& launched, Reporter& reporter);
 
 }  // namespace shoal

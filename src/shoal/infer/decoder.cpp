@@ -37,7 +37,8 @@ Tensor upload_page_table(Backend& backend, std::span<const SequenceStep> sequenc
                          const StepPadding& padding) {
   const int64_t rows = std::max(std::ssize(sequences), padding.sequences);
   int64_t columns = padding.pages;
-  for (const SequenceStep& sequence : sequences) columns = std::max(columns, std::ssize(sequence.pages[group]));
+  for (const SequenceStep& sequence : sequences)
+    columns = std::max(columns, std::ssize(sequence.pages[group]));
   std::vector<int32_t> table(rows * columns, -1);
   for (int64_t row = 0; row < std::ssize(sequences); ++row)
     std::ranges::copy(sequences[row].pages[group], table.begin() + row * columns);
@@ -142,8 +143,9 @@ StepPadding Decoder::bucket_for(std::span<const SequenceStep> sequences,
   };
   // A lone stream has a batch of one, until a second has been seen.
   has_batched_ = has_batched_ || sequences.size() > 1;
-  StepPadding padding{.sequences = grown(has_batched_ ? compilation.decode_batch : 1, std::ssize(sequences)),
-                      .pages = cache_.layout().pages_for(std::min(cache_.layout().tokens, model_.config().context))};
+  StepPadding padding{
+      .sequences = grown(has_batched_ ? compilation.decode_batch : 1, std::ssize(sequences)),
+      .pages = cache_.layout().pages_for(std::min(cache_.layout().tokens, model_.config().context))};
   int64_t tokens = 0;
   for (const SequenceStep& sequence : sequences) {
     tokens += std::ssize(sequence.tokens);

@@ -12,11 +12,11 @@ namespace shoal {
 // Some consecutive tokens of one sequence, whose earlier tokens are already in its pages.
 struct SequenceStep {
   std::span<const int32_t> tokens;
-  int32_t position = 0;              // of the first
+  int32_t position = 0;                         // of the first
   std::span<const std::vector<int32_t>> pages;  // a table for each group, with all that these attend to
-  int32_t adapter = 0;               // which of the model's adapters to use, or kNoAdapter
-  const Draw* draw = nullptr;        // if a token is to be chosen after the last
-  bool log_prob = false;             // of the chosen token
+  int32_t adapter = 0;                          // which of the model's adapters to use, or kNoAdapter
+  const Draw* draw = nullptr;                   // if a token is to be chosen after the last
+  bool log_prob = false;                        // of the chosen token
   std::span<const int32_t> targets;  // to be scored: the token that follows each of the first so many
   int64_t alternatives = 0;          // with each log-probability
   int32_t pool = 0;                  // which part of a cache that is split by batch the pages are in

@@ -134,9 +134,7 @@ GenerationDefaults read_generation_config(const TextFolders& folders, std::strin
   auto [json, place] = read_generation_keys(folders);
   json.update(changed);
   std::vector<std::string> read;
-  const JsonFields fields(
-      json, place + (changed.empty() ? "" : " with --generation-config"),
-      &read);
+  const JsonFields fields(json, place + (changed.empty() ? "" : " with --generation-config"), &read);
   if (const std::vector<std::string> lacked = lacked_features_in(json, fields); !lacked.empty())
     refuse_feature(fields, lacked.front(), "shoal does not support that");
   GenerationDefaults defaults = read_sampling_keys(fields);

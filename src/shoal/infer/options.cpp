@@ -8,8 +8,9 @@ namespace shoal {
 KvLayout cache_layout(const ModelConfig& config, const SchedulerOptions& options) {
   // Beside those that are running: where the last prompt ended, and where it parted from the others.
   constexpr int64_t kSpareWindows = 2;
-  KvLayout layout{.page_size = options.page_size,
-                  .type = options.cache.value_or(options.precision == DType::bf16 ? CacheType::bf16 : CacheType::f32)};
+  KvLayout layout{
+      .page_size = options.page_size,
+      .type = options.cache.value_or(options.precision == DType::bf16 ? CacheType::bf16 : CacheType::f32)};
   const int64_t pages = layout.pages_for(std::max(options.cache_tokens, longest_context(config, options)));
   layout.tokens = pages * layout.page_size;
   const auto window_of = [&](const BlockOutline& layer) {
@@ -19,8 +20,9 @@ KvLayout cache_layout(const ModelConfig& config, const SchedulerOptions& options
   for (const BlockOutline& layer : config.layers) windows.insert(window_of(layer));
   for (const int64_t window : windows) {
     layout.groups.push_back({window, pages});
-    const int64_t useful = (options.max_running + kSpareWindows) * layout.window_pages(layout.groups.size() - 1) +
-                           layout.pages_for(options.step_tokens);
+    const int64_t useful =
+        (options.max_running + kSpareWindows) * layout.window_pages(layout.groups.size() - 1) +
+        layout.pages_for(options.step_tokens);
     if (window > 0) layout.groups.back().pages = std::min(pages, useful);
   }
   for (const BlockOutline& layer : config.layers) {
@@ -41,7 +43,8 @@ int64_t longest_context(const ModelConfig& config, const SchedulerOptions& optio
 int64_t cache_tokens_within(uint64_t bytes, const ModelConfig& config, SchedulerOptions options) {
   options.cache_tokens = 0;
   int64_t least = 1;  // pages
-  int64_t most = std::min<int64_t>(options.max_running * (cache_layout(config, options).tokens / options.page_size), INT32_MAX);
+  int64_t most = std::min<int64_t>(
+      options.max_running * (cache_layout(config, options).tokens / options.page_size), INT32_MAX);
   while (least < most) {
     const int64_t pages = (least + most + 1) / 2;
     options.cache_tokens = pages * options.page_size;

@@ -9,8 +9,8 @@ int32_t PagePool::find(const PageName& name) const {
 
 int32_t PagePool::take() {
   // Some passed pages stay, for a second question about one long text, but too few to undo a window's saving.
-  const bool may_grow =
-      std::ssize(pages_) < capacity_ && std::ssize(kept_) <= most_idle_ && std::ssize(passed_) <= most_idle_ / 8;
+  const bool may_grow = std::ssize(pages_) < capacity_ && std::ssize(kept_) <= most_idle_ &&
+                        std::ssize(passed_) <= most_idle_ / 8;
   if (blank_.empty() && !may_grow) withdraw((passed_.empty() ? kept_ : passed_).front());
   if (blank_.empty()) {
     blank_.push_back(static_cast<int32_t>(pages_.size()));

@@ -31,11 +31,13 @@ void Scheduler::renew_runner() {
   std::unique_ptr<StepRunner> runner = source_.make(lost_ ? &*lost_ : nullptr);
   StepRunner::Capacity capacity = runner->capacity();
   if (capacity.layout.tokens < limits_.context)
-    fail("the ranks have room for {} tokens, less than the context of {}", capacity.layout.tokens, limits_.context);
+    fail("the ranks have room for {} tokens, less than the context of {}", capacity.layout.tokens,
+         limits_.context);
   runner_ = std::move(runner);
   capacity_ = std::move(capacity);
   lost_.reset();
-  for (int64_t pool = 0; pool < capacity_.pools; ++pool) pools_.emplace_back(capacity_.layout, options_.idle_tokens);
+  for (int64_t pool = 0; pool < capacity_.pools; ++pool)
+    pools_.emplace_back(capacity_.layout, options_.idle_tokens);
 }
 
 // A token counts only once its step has landed, so the answers lose nothing with the steps in flight.
@@ -66,11 +68,13 @@ void Scheduler::insert(RequestId id, Request request, KvState state) {
   const KvLayout& layout = capacity_.layout;
   const int64_t length = std::ssize(state.tokens);
   const PageLists tables(layout.groups.size(), std::vector<int32_t>(layout.pages_for(length)));
-  if (state.weight_version != weight_version_ || !state.pages.fit(layout.of_only(layout.attended(tables, length - 1))))
+  if (state.weight_version != weight_version_ ||
+      !state.pages.fit(layout.of_only(layout.attended(tables, length - 1))))
     fail_input("the KV state is of another model, weight version, cache type or page size");
   add(id, std::move(request));
   // Scoring the prompt computes it all again.
-  if (std::ssize(waiting_.back().generation.reusable()) == length - 1) waiting_.back().given_state = std::move(state);
+  if (std::ssize(waiting_.back().generation.reusable()) == length - 1)
+    waiting_.back().given_state = std::move(state);
 }
 
 void Scheduler::set_weight_version(uint64_t version) {
@@ -174,7 +178,8 @@ bool Scheduler::admit(const std::vector<Allowance>& allowances) {
   std::vector<std::tuple<int64_t, int64_t, int32_t>> choices;
   for (int32_t pool = 0; pool < capacity_.pools; ++pool) {
     if (allowances[pool].tokens > 0)
-      choices.emplace_back(running_in(pool), -pools_[pool].resumable(sequence.state, generation.reusable()), pool);
+      choices.emplace_back(running_in(pool), -pools_[pool].resumable(sequence.state, generation.reusable()),
+                           pool);
   }
   std::ranges::sort(choices);
   for (const auto& [running, known, pool] : choices) {
@@ -243,7 +248,8 @@ void Scheduler::land(std::vector<Update>& updates) {
     const Request& request = sequence->generation.request();
     std::optional<KvState> state;
     if (sequence->gives_state && step.position + step.tokens.size() == request.prompt.size()) {
-      const PageLists pages = capacity_.layout.attended(sequence->state.pages, std::ssize(request.prompt) - 1);
+      const PageLists pages =
+          capacity_.layout.attended(sequence->state.pages, std::ssize(request.prompt) - 1);
       state = {request.prompt, request.adapter, weight_version_, runner_->read(sequence->pool, pages)};
     }
     std::optional<Event> event = sequence->generation.accept(step, std::move(results[i]));

@@ -48,8 +48,8 @@ class Scheduler {
   // As add(), without computing what the state holds. The answer is the same.
   void insert(RequestId id, Request request, KvState state);
 
-  // To be called between steps whenever the weights have changed, with a number that no other weights have had.
-  // Nothing computed under another version is used again: the answers under way go on from their tokens.
+  // To be called between steps whenever the weights have changed, with a number that no other weights have
+  // had. Nothing computed under another version is used again: the answers under way go on from their tokens.
   void set_weight_version(uint64_t version);
 
   // Frees the request's pages. Its last event, unless it has had that.

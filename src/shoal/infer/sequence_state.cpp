@@ -37,16 +37,19 @@ int64_t CacheManager::used_pages() const {
   return used;
 }
 
-const PageName& CacheManager::name_of(SequenceState& state, std::span<const int32_t> tokens, int64_t page) const {
+const PageName& CacheManager::name_of(SequenceState& state, std::span<const int32_t> tokens,
+                                      int64_t page) const {
   while (std::ssize(state.names) <= page + 1) {
     const auto own = tokens.subspan((state.names.size() - 1) * layout_.page_size, layout_.page_size);
     std::string bytes(state.names.back().begin(), state.names.back().end());
-    state.names.push_back(digest_of(bytes.append(reinterpret_cast<const char*>(own.data()), own.size_bytes())));
+    state.names.push_back(
+        digest_of(bytes.append(reinterpret_cast<const char*>(own.data()), own.size_bytes())));
   }
   return state.names[page + 1];
 }
 
-// The state's own page, or else the prefix cache's. One that `tokens` end in will be written, so is not shared.
+// The state's own page, or else the prefix cache's. One that `tokens` end in will be written, so is not
+// shared.
 int32_t CacheManager::find(SequenceState& state, std::span<const int32_t> tokens, size_t group,
                            int64_t page) const {
   const bool is_whole = (page + 1) * layout_.page_size <= std::ssize(tokens);

@@ -28,9 +28,10 @@ class CacheManager {
   // The most tokens that a sequence alone is sure to have room to add in one step.
   int64_t longest_step() const { return longest_step_; }
 
-  // Starts an empty state from as much of `reusable` as the prefix cache has. False, and it stays empty, unless
-  // it can then reach `total` tokens in steps of `step` and leave `spare` pages of each group free.
-  bool start(SequenceState& state, std::span<const int32_t> reusable, int64_t total, int64_t step, int64_t spare);
+  // Starts an empty state from as much of `reusable` as the prefix cache has. False, and it stays empty,
+  // unless it can then reach `total` tokens in steps of `step` and leave `spare` pages of each group free.
+  bool start(SequenceState& state, std::span<const int32_t> reusable, int64_t total, int64_t step,
+             int64_t spare);
   // Gives back the pages behind each window, then adds `count` to the length, or says that there is no room.
   // Full attention takes its pages for all `total` tokens at once.
   bool extend(SequenceState& state, int64_t count, int64_t total);
@@ -41,8 +42,8 @@ class CacheManager {
   // Puts the state's whole pages in the prefix cache. While they last there, this sequence can be cut back to
   // them from any length, and others can start from them.
   void snapshot(SequenceState& state, std::span<const int32_t> tokens);
-  // Leaves the state of the longest start of `tokens` that every layer can go on from, and frees the rest. That
-  // is all of them if they end within the last extend(), in a page that no other sequence shares.
+  // Leaves the state of the longest start of `tokens` that every layer can go on from, and frees the rest.
+  // That is all of them if they end within the last extend(), in a page that no other sequence shares.
   void cut_back(SequenceState& state, std::span<const int32_t> tokens);
   // The length that cut_back would leave.
   int64_t resumable(SequenceState& state, std::span<const int32_t> tokens) const;

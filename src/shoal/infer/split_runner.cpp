@@ -12,7 +12,8 @@ class SplitRunner final : public StepRunner {
       : prefill_(std::move(prefill)), decode_(std::move(decode)) {
     const Capacity first = prefill_->capacity();
     const Capacity second = decode_->capacity();
-    capacity_ = {1, (first.layout.tokens < second.layout.tokens ? first : second).layout, std::max(first.depth, second.depth)};
+    capacity_ = {1, (first.layout.tokens < second.layout.tokens ? first : second).layout,
+                 std::max(first.depth, second.depth)};
     for (const KvLayout::Group& group : capacity_.layout.groups) writers_.emplace_back(group.pages);
   }
 
@@ -35,8 +36,7 @@ class SplitRunner final : public StepRunner {
 
   std::vector<StepResult> finish() override {
     std::vector<StepResult> results;
-    for (StepRunner* side : flights_.front())
-      std::ranges::move(side->finish(), std::back_inserter(results));
+    for (StepRunner* side : flights_.front()) std::ranges::move(side->finish(), std::back_inserter(results));
     flights_.pop_front();
     return results;
   }
@@ -52,14 +52,19 @@ class SplitRunner final : public StepRunner {
   }
 
  private:
-  StepRunner& side_of(const SequenceStep& step) const { return step.tokens.size() > 1 ? *prefill_ : *decode_; }
+  StepRunner& side_of(const SequenceStep& step) const {
+    return step.tokens.size() > 1 ? *prefill_ : *decode_;
+  }
 
   void prepare(StepRunner& side, const SequenceStep& step) {
     const KvLayout& layout = capacity_.layout;
     for (size_t group = 0; group < step.pages.size(); ++group) {
       const auto table = step.pages[group].begin();
-      bring(side, group, {table + layout.first_page(group, step.position), table + layout.pages_for(step.position)});
-      mark_written(&side, group, {table + step.position / layout.page_size, table + layout.pages_for(step.position + std::ssize(step.tokens))});
+      bring(side, group,
+            {table + layout.first_page(group, step.position), table + layout.pages_for(step.position)});
+      mark_written(&side, group,
+                   {table + step.position / layout.page_size,
+                    table + layout.pages_for(step.position + std::ssize(step.tokens))});
     }
   }
 
@@ -84,7 +89,8 @@ class SplitRunner final : public StepRunner {
 
   std::unique_ptr<StepRunner> prefill_, decode_;
   Capacity capacity_;
-  std::vector<std::vector<StepRunner*>> writers_;  // by group and page: the side that alone has it, if one does
+  std::vector<std::vector<StepRunner*>>
+      writers_;  // by group and page: the side that alone has it, if one does
   std::deque<std::vector<StepRunner*>> flights_;
 };
 

@@ -31,7 +31,8 @@ int64_t tokens_used(const Json& record, std::string_view kind) {
 
 class BatchJob::Impl {
  public:
-  Impl(const Recipe& recipe, Reporter& reporter, FileSystem& files, const RankSource& ranks)
+  Impl(const Recipe& recipe, Reporter& reporter, FileSystem& files,
+       const std::shared_ptr<Deployment>& deployment)
       : recipe_(recipe),
         reporter_(reporter),
         data_(batch_data_files(recipe, reporter)),
@@ -45,7 +46,7 @@ class BatchJob::Impl {
       reporter.info(fmt::format("Resuming: {} of {} requests have their answers",
                                 with_commas(result_.resumed), with_commas(result_.requests)));
     if (has_work && !responder_)
-      responder_ = batch::local_responder(recipe, source.answer_tokens, reporter, ranks);
+      responder_ = batch::local_responder(recipe, source.answer_tokens, reporter, deployment);
     if (can_reread(data_)) reader_.emplace(recipe, data_, source.has_template, silence_, source.codec);
   }
 
@@ -152,8 +153,9 @@ class BatchJob::Impl {
   BatchResult result_;
 };
 
-BatchJob::BatchJob(const Recipe& recipe, Reporter& reporter, FileSystem& files, const RankSource& ranks)
-    : impl_(std::make_unique<Impl>(recipe, reporter, files, ranks)) {}
+BatchJob::BatchJob(const Recipe& recipe, Reporter& reporter, FileSystem& files,
+                   const std::shared_ptr<Deployment>& deployment)
+    : impl_(std::make_unique<Impl>(recipe, reporter, files, deployment)) {}
 
 BatchJob::~BatchJob() = default;
 

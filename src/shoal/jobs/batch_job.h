@@ -5,7 +5,8 @@
 #include <memory>
 
 #include "shoal/base/reporter.h"
-#include "shoal/runtime/rank_source.h"
+#include "shoal/recipe/recipe.h"
+#include "shoal/runtime/deployment.h"
 
 namespace shoal {
 
@@ -27,7 +28,7 @@ class BatchJob {
   // Locks the output, reads the data once, and loads the model if anything is left to do. Throws InputError
   // if no row is a request, or if the output has answers that this recipe would not give.
   BatchJob(const Recipe& recipe, Reporter& reporter, FileSystem& files = real_file_system(),
-           const RankSource& ranks = {});
+           const std::shared_ptr<Deployment>& deployment = {});
   ~BatchJob();
 
   // Call it once. After `stop` is set it starts nothing new, and gives what is under way a moment to end.

@@ -4,7 +4,8 @@
 #include "shoal/base/reporter.h"
 #include "shoal/data/counts.h"
 #include "shoal/eval/evaluator.h"
-#include "shoal/runtime/rank_source.h"
+#include "shoal/recipe/recipe.h"
+#include "shoal/runtime/deployment.h"
 
 namespace shoal {
 
@@ -13,6 +14,7 @@ struct Evaluation {
   DataCounts counts;
 };
 
-Evaluation evaluate(const Recipe& recipe, Reporter& reporter, const RankSource& ranks = {});
+Evaluation evaluate(const Recipe& recipe, Reporter& reporter,
+                    const std::shared_ptr<Deployment>& deployment = {});
 
 }  // namespace shoal

@@ -2,14 +2,15 @@
 
 #include "shoal/base/json.h"
 #include "shoal/base/wording.h"
-#include "shoal/elastic/jobs.h"
-#include "shoal/fit/choices.h"
-#include "shoal/fit/device_plan.h"
+#include "shoal/fit/fitter.h"
 #include "shoal/fit/machines.h"
-#include "shoal/fit/serving_fit.h"
-#include "shoal/fit/training_fit.h"
+#include "shoal/fit/remedies.h"
+#include "shoal/jobs/planning/cluster_plan.h"
+#include "shoal/jobs/planning/device_plan.h"
+#include "shoal/jobs/training/run_plan.h"
 #include "shoal/loading/data_options.h"
-#include "shoal/runtime/devices.h"
+#include "shoal/plan/inference.h"
+#include "shoal/recipe/setting_needs.h"
 
 namespace shoal {
 namespace {
@@ -37,12 +38,16 @@ Json rank_kind_json(const std::vector<int>& ranks, int64_t layers, const plan::M
 }
 
 // The keys that all plans have.
-Json plan_json(const Recipe& recipe, const PlanOptions& options, const ModelConfig& config, const Mesh& mesh,
-               const Machines& machines, const plan::Fit& fit, const std::vector<Remedy>& found) {
+Json plan_json(const Recipe& recipe, const PlanOptions& options, const plan::JobShape& job,
+               const Machines& machines, const plan::Fit& fit) {
+  const ModelConfig& config = job.model.config;
+  const Mesh& mesh = job.layout.mesh;
   const Model model(config);
   int64_t parameters = 0;
   for (const Parameter& parameter : model.parameters().base) parameters += element_count(parameter.shape);
   const bool fits = fit.fits();
+  const std::vector<Remedy> found =
+      fits ? std::vector<Remedy>() : remedies_for(recipe, job, open_choices_of(recipe), machines.budget);
   const bool is_described = !options.topology.empty() && recipe.memory.empty();
   const std::string text = fmt::format(
       "{}: {} {}, and {}.{}", fits ? "fits" : "does not fit",
@@ -108,7 +113,10 @@ plan::ExampleSizes counted_examples(Recipe& recipe, const PlannedModel& model, R
 }
 
 // A mesh that is spelt out may leave some of the topology's ranks unused.
-RankSource ranks_of(const Recipe& recipe, const PlanOptions& options, const plan::Topology& topology) {
+RankSupply ranks_of(const Recipe& recipe, const PlanOptions& options,
+                    const std::optional<Machines>& described) {
+  if (!described || recipe.cluster) return {.is_placed = recipe.cluster};
+  const plan::Topology& topology = described->topology;
   const auto hosts = static_cast<int>(topology.host_count());
   const int size =
       Mesh::parse(recipe.mesh == "auto" ? "" : recipe.mesh, topology.ranks(), recipe.host_mesh, hosts).size();
@@ -133,16 +141,22 @@ bool saves_before_the_end(const Recipe& recipe, double seconds) {
 
 Json plan_train(Recipe recipe, const PlanOptions& options, Reporter& reporter) {
   const bool asks_xla = options.compile || !options.emit.empty();
-  if (asks_xla && !uses_xla(recipe)) fail_input("--compile and --emit need --device cuda, tpu or xla-cpu");
+  if (asks_xla && (!uses_xla(recipe) || !options.topology.empty()))
+    fail_input(
+        "--compile and --emit ask this host's compiler, so they need --device cuda, tpu or xla-cpu, and no "
+        "--topology");
+  if (asks_xla) refuse_conflicts(recipe, {"train", true});
   const std::optional<Machines> described =
       asks_xla ? std::nullopt : other_machines(recipe, options, reporter);
   const bool has_data = !recipe.data.empty() || recipe.data_rows;
   const PlannedModel model(recipe, has_data, reporter);
-  const RankSource ranks = described ? ranks_of(recipe, options, described->topology) : RankSource();
-  plan::TrainingShape job = training_shape_of(recipe, model, ranks, reporter);
+  const RankSupply ranks = ranks_of(recipe, options, described);
+  const JobSetup setup = setup_of(JobKind::train, recipe, model.source, model.description, ranks);
+  plan::JobShape job = shape_of(setup, model.source, model.description,
+                                assumed_example_sizes(recipe, model.description.config, reporter));
   if (has_data) job.examples = counted_examples(recipe, model, reporter);
-  if (recipe.cluster) return cluster::plan_training_on(recipe, job, reporter);
-  if (asks_xla) return plan_on_devices(recipe, model.description.config_json, job, options, reporter);
+  if (recipe.cluster) return plan_on_cluster(recipe, job, reporter);
+  if (asks_xla) return plan_on_devices(setup, job, options, reporter);
   if (described) {
     // Eight bytes travel for each weight, which a token takes six operations of.
     const plan::Hosts& hosts = described->topology.hosts.front();
@@ -155,15 +169,12 @@ Json plan_train(Recipe recipe, const PlanOptions& options, Reporter& reporter) {
     job.layout =
         described
             ? plan::choose_mesh(job, open_choices_of(recipe), described->budget, described->topology).layout
-            : choose_mesh_here(recipe, job, ranks, reporter).layout;
+            : choose_mesh_here(recipe, job, open_choices_of(recipe), ranks, reporter).layout;
   }
   const Machines machines =
       described ? *described : local_machines(recipe, job.layout.mesh.size(), reporter, options.calibrate);
   job.threads = machines.threads;
-  plan::Fit fit = plan::fit_training(job, open_choices_of(recipe), machines.budget);
-  const std::vector<Remedy> remedies =
-      fit.fits() ? std::vector<Remedy>() : training_remedies(recipe, job, machines.budget);
-
+  plan::Fit fit = plan::best_fit(job, open_choices_of(recipe), machines.budget);
   job.settings = fit.settings;
   const plan::RankKinds kinds = plan::kinds_on(job, machines.topology);
   const std::vector<plan::RankStep> steps = plan::rank_steps(job, kinds, machines.topology);
@@ -172,7 +183,7 @@ Json plan_train(Recipe recipe, const PlanOptions& options, Reporter& reporter) {
   if (saves_before_the_end(recipe, seconds))
     fit = plan::with_checkpoint_copy(job, machines.budget, fit).value_or(fit);
 
-  Json json = plan_json(recipe, options, job.model.config, job.layout.mesh, machines, fit, remedies);
+  Json json = plan_json(recipe, options, job, machines, fit);
   double operations = 0;
   for (size_t i = 0; i < kinds.size(); ++i) {
     json["rank_kinds"].push_back(rank_kind_json(kinds[i], job.layout.stage_layers[steps[i].stage],
@@ -195,24 +206,22 @@ Json plan_train(Recipe recipe, const PlanOptions& options, Reporter& reporter) {
 }
 
 Json plan_serve(Recipe recipe, const PlanOptions& options, Reporter& reporter) {
-  if (recipe.mesh == "auto")
-    fail_input("--mesh auto is for training; name the axes to serve on, as in model=2");
   const std::optional<Machines> described = other_machines(recipe, options, reporter);
-  const PlannedModel model(recipe, false, reporter);
-  plan::ServingShape job =
-      serving_shape_of(recipe, model.source, model.description,
-                       described ? ranks_of(recipe, options, described->topology) : RankSource());
-  if (recipe.cluster) return cluster::plan_serving_on(recipe, job, reporter);
+  const auto [source, description] = PlannedModel(recipe, false, reporter);
+  plan::JobShape job =
+      shape_of(setup_of(JobKind::serve, recipe, source, description, ranks_of(recipe, options, described)),
+               source, description);
+  if (recipe.cluster) return plan_on_cluster(recipe, job, reporter);
   const Mesh& mesh = job.layout.mesh;
   const Machines machines =
       described ? *described : local_machines(recipe, mesh.size(), reporter, options.calibrate);
   job.threads = machines.threads;
-  const ServingFit fitted = fit_serving(recipe, job, machines.budget);
-  const plan::Fit& fit = fitted.cost.fit;
-  Json json = plan_json(recipe, options, job.model.config, mesh, machines, fit,
-                        fit.fits() ? std::vector<Remedy>() : serving_remedies(recipe, job, machines.budget));
+  const plan::Fit fit = plan::best_fit(job, {}, machines.budget);
+  Json json = plan_json(recipe, options, job, machines, fit);
+  job.scheduler.cache_tokens = fit.cache_tokens;
 
   // One stream goes through the stages in turn; many keep them all busy.
+  std::vector<plan::ServingCost> stages;
   double token_seconds = 0;
   double prompt_seconds = 0;
   double batch_seconds = 0;
@@ -221,21 +230,21 @@ Json plan_serve(Recipe recipe, const PlanOptions& options, Reporter& reporter) {
       return plan::totals_of(step.work, machines.topology.hosts_of(fit.kinds[i].front()).machine,
                              [&](const Work& work) { return machines.topology.link_of(work); });
     };
-    const plan::ServingStage& stage = fitted.cost.stages[i];
+    const plan::ServingCost& stage = stages.emplace_back(plan::serving_cost(job, fit.kinds[i].front()));
     json["rank_kinds"].push_back(
         rank_kind_json(fit.kinds[i], job.layout.stage_layers[i], fit.memory[i], totals(stage.one_stream)));
     token_seconds += totals(stage.one_stream).seconds;
     prompt_seconds += totals(stage.prefill).seconds;
     batch_seconds = std::max(batch_seconds, totals(stage.full_batch).seconds);
   }
-  const plan::ServingStage& first = fitted.cost.stages.front();
+  const plan::ServingCost& first = stages.front();
   const int64_t batch = first.full_batch.tokens * mesh.size_along(batch_axes());
   json.update({{"tokens_per_second", 1 / token_seconds},
                {"prefill_tokens_per_second", static_cast<double>(first.prefill.tokens) / prompt_seconds},
                {"batch_tokens_per_second", static_cast<double>(batch) / batch_seconds},
                {"batch", batch},
-               {"cache_tokens", fitted.cache_tokens},
-               {"flags", fmt::format("--cache-tokens {}", fitted.cache_tokens)}});
+               {"cache_tokens", fit.cache_tokens},
+               {"flags", fmt::format("--cache-tokens {}", fit.cache_tokens)}});
   return json;
 }
 

@@ -3,10 +3,16 @@
 
 #include "shoal/base/json_fwd.h"
 #include "shoal/base/reporter.h"
-#include "shoal/fit/plan_options.h"
 #include "shoal/recipe/recipe.h"
 
 namespace shoal {
+
+struct PlanOptions {
+  Path topology;           // other machines to plan for; empty for this one
+  bool calibrate = false;  // measure this one again
+  bool compile = false;    // for XLA's devices: ask the compiler
+  Path emit;               // and a folder for the StableHLO
+};
 
 // The keys are listed in docs/memory.md. A job that does not fit is not an error.
 Json plan_train(Recipe recipe, const PlanOptions& options, Reporter& reporter);

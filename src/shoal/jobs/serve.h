@@ -9,7 +9,7 @@ namespace shoal {
 class ModelServer {
  public:
   // Takes the port first, so that a fault in the address is found before a long load.
-  ModelServer(const Recipe& recipe, Reporter& reporter, const RankSource& ranks = {});
+  ModelServer(const Recipe& recipe, Reporter& reporter, const std::shared_ptr<Deployment>& deployment = {});
 
   std::string url() const { return server_.url(); }
   std::vector<std::string> names() const { return model_.names(); }
@@ -19,7 +19,7 @@ class ModelServer {
   void run(const std::atomic<bool>& stop);
 
  private:
-  RankSource ranks_;
+  std::shared_ptr<Deployment> deployment_;
   server::Server server_;
   ServedModel model_;
 };

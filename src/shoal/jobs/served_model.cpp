@@ -69,11 +69,12 @@ struct ServedModel::State {
   WatchedFiles weight_files;
 };
 
-ServedModel::ServedModel(const Recipe& recipe, Reporter& reporter, const RankSource& ranks) {
+ServedModel::ServedModel(const Recipe& recipe, Reporter& reporter,
+                         const std::shared_ptr<Deployment>& deployment) {
   Recipe own = recipe;
   // That names the model as the base of the --adapter ones, whatever they were trained on.
   if (!recipe.adapter.empty() && recipe.base == recipe.model) own.base.clear();
-  ServingJob job(own, reporter, ranks);
+  ServingJob job(own, reporter, deployment);
   state_ = std::make_unique<State>(job, recipe, reporter);
   const int64_t context = state_->engine.context();
   if (context < recipe.context.value_or(job.config().context)) {

@@ -6,7 +6,8 @@
 #include "shoal/base/reporter.h"
 #include "shoal/base/watched_file.h"
 #include "shoal/openai/service.h"
-#include "shoal/runtime/rank_source.h"
+#include "shoal/recipe/recipe.h"
+#include "shoal/runtime/deployment.h"
 
 namespace shoal {
 
@@ -14,7 +15,7 @@ namespace shoal {
 // `cache_tokens`, `max_queue` and `context`. Destroying it cancels the requests that are under way.
 class ServedModel {
  public:
-  ServedModel(const Recipe& recipe, Reporter& reporter, const RankSource& ranks = {});
+  ServedModel(const Recipe& recipe, Reporter& reporter, const std::shared_ptr<Deployment>& deployment = {});
   ~ServedModel();
 
   openai::Service& service();

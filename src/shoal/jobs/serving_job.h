@@ -3,15 +3,16 @@
 
 #include "shoal/infer/scheduler.h"
 #include "shoal/loading/model_description.h"
+#include "shoal/recipe/recipe.h"
+#include "shoal/runtime/deployment.h"
 #include "shoal/runtime/job_setup.h"
-#include "shoal/runtime/rank_source.h"
 
 namespace shoal {
 
 // The recipe's model, frozen, with its adapter if it has one. No weight is read before start().
 class ServingJob {
  public:
-  ServingJob(const Recipe& recipe, Reporter& reporter, RankSource ranks = {});
+  ServingJob(const Recipe& recipe, Reporter& reporter, const std::shared_ptr<Deployment>& deployment = {});
 
   const ModelSource& source() const { return source_; }
   const ModelConfig& config() const { return description_.config; }
@@ -22,11 +23,12 @@ class ServingJob {
   // After the others. Throws InputError if it does not fit the model.
   void add_adapter(const Adapter& stored);
 
-  // Loads the ranks, which the scheduler then owns. It may outlive this object, but not the reporter.
+  // Fits and loads the ranks, which the scheduler then owns. It may outlive this object, but not the
+  // reporter.
   Scheduler start(int64_t step_tokens = SchedulerOptions().step_tokens) const;
 
  private:
-  RankSource ranks_;
+  std::shared_ptr<Deployment> deployment_;
   ModelSource source_;
   ModelDescription description_;
   Model model_;  // without values

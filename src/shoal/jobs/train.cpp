@@ -3,7 +3,8 @@
 #include <algorithm>
 
 #include "shoal/base/watched_file.h"
-#include "shoal/elastic/jobs.h"
+#include "shoal/fit/fitter.h"
+#include "shoal/jobs/deploy.h"
 #include "shoal/jobs/training/loop.h"
 #include "shoal/jobs/training/run_data.h"
 #include "shoal/jobs/training/run_inputs.h"
@@ -14,7 +15,7 @@
 #include "shoal/nn/lora.h"
 #include "shoal/recipe/setting_needs.h"
 #include "shoal/report/series.h"
-#include "shoal/runtime/compiled_step.h"
+#include "shoal/runtime/devices.h"
 #include "shoal/runtime/leader.h"
 
 namespace shoal {
@@ -90,13 +91,13 @@ std::string added_steps_text(const TrainingPlan& plan, int64_t steps_before) {
 class TrainingJob {
  public:
   TrainingJob(const Recipe& asked, RunFolder& folder, FileSystem& files, Reporter& reporter,
-              const std::atomic<bool>& stop, const RankSource& ranks)
+              const std::atomic<bool>& stop, Deployment& deployment)
       : folder_(folder),
         run_(folder.paths()),
         files_(files),
         reporter_(reporter),
         stop_(stop),
-        ranks_(ranks),
+        deployment_(deployment),
         first_inputs_(has_begun(run_) ? std::optional(RunInputs::read(run_)) : std::nullopt),
         saved_(first_inputs_ ? load_recipe({run_.recipe()}) : Recipe()),
         recipe_(first_inputs_ ? with_restarts_of(saved_, resume_recipe(saved_, asked)) : asked),
@@ -121,29 +122,25 @@ class TrainingJob {
       start_tokens({recipe_, source_, description_, model_, data_.training()}, start_, reporter_);
     RunInputs inputs = gather_inputs(*scan);
     if (checkpoint_ && start_.lora) check_resumed_base();
-    TrainingPlan plan = plan_training(recipe_,
-                                      {source_, description_, model_, start_, data_.training(), *scan,
-                                       has_saved_micro_batch_, saved_.steps},
-                                      ranks_, reporter_);
+    TrainingPlan plan = plan_training(recipe_, model_.config(), start_, *scan, saved_.steps, reporter_);
     if (plan.steps < state.step) {
       fail_input("cannot resume {}: --epochs {} makes {}, and it has done {}", run_.root.string(),
                  recipe_.epochs.value_or(1), count_of(plan.steps, "step"), with_commas(state.step));
     }
     if (state.step < plan.steps || !folder_.has_model()) folder_.check_replaceable(run_.model());
     if (!checkpoint_) folder_.check_replaceable(run_.model_files());
+    const Checkpoint* resumed = checkpoint_ ? &*checkpoint_ : nullptr;
+    JobSetup setup = fitted_setup(plan, *scan, resumed);
     const std::optional<Dataset> validation = open_validation(inputs);
     check_settings_used(recipe_,
                         {.has_experts = model_.config().layers_with_experts() > 0,
                          .has_quantized_base = start_.lora && start_.quantized,
-                         .has_replicas = recipe_.cluster || plan.layout.mesh.size_along({"data"}) > 1,
+                         .has_replicas = recipe_.cluster || setup.layout.mesh.size_along({"data"}) > 1,
                          .validates = validation.has_value()},
                         reporter_);
     const std::string fingerprint = start_.lora ? base_fingerprint(source_) : "";
 
-    const Checkpoint* resumed = checkpoint_ ? &*checkpoint_ : nullptr;
-    JobSetup setup = training_setup(plan.recipe, description_.config_json, start_, plan.layout, resumed);
-    if (uses_xla(recipe_)) plan.recipe = settle_on_devices(setup, *scan, reporter_);
-    RankGroup group(std::move(setup), training_weights(model_, start_, resumed), ranks_, files_);
+    RankGroup group(std::move(setup), training_weights(model_, start_, resumed), deployment_, files_);
     const std::vector<TensorSpec> specs = training_state_specs(group.setup());
     if (stop_) return result;
     check_sources();
@@ -153,10 +150,12 @@ class TrainingJob {
     let_go_of_sources();
     MetricsLog metrics(files_, reporter_, run_, state.step);
     LossHistory history(model_.config().vocabulary, read_metrics(run_.metrics()), state.step);
-    TrainingLoop loop({plan, group, files_, run_, validation, checkpoints_, metrics,
-                       reporter_, stop_, ranks_.has_better},
+    TrainingLoop loop({plan, group, files_, run_, validation, checkpoints_, metrics, reporter_, stop_,
+                       [this] { return deployment_.has_better(); }},
                       std::move(state), std::move(history));
-    const bool finished = loop.run(dataset_batches(data_.training(), plan.recipe.batch_size, loop.state().data_position, plan.is_data_counted), observer);
+    const bool finished = loop.run(dataset_batches(data_.training(), plan.recipe.batch_size,
+                                                   loop.state().data_position, plan.is_data_counted),
+                                   observer);
     if (finished && (loop.state().step > result.resumed_step || !folder_.has_model())) {
       folder_.publish_model([&](const Path& into) {
         write_model(
@@ -170,6 +169,24 @@ class TrainingJob {
   }
 
  private:
+  // Also gives the plan the choices that were made for memory.
+  JobSetup fitted_setup(TrainingPlan& plan, const DataScan& scan, const Checkpoint* resumed) {
+    JobSetup setup = training_setup(plan.recipe, description_.config_json, start_, resumed);
+    setup.reporter = &reporter_;
+    lay_out(setup, deployment_.supply());
+    const Recipe& recipe = setup.recipe;
+    plan_activations(model_, {recipe.recompute, recipe.offload});  // refuses bad rules before any rank starts
+    const plan::JobShape job =
+        shape_of(setup, source_, description_, example_sizes_of(recipe, data_.training(), scan, plan.steps));
+    plan.may_copy_state = fit_job(setup, job, deployment_, reporter_, has_saved_micro_batch_).may_copy_state;
+    const bool offloads =
+        !uses_xla(recipe) && std::ranges::count(recipe.offload, "off") < std::ssize(recipe.offload);
+    if (offloads && !recipe.offload_dir.empty() && !path_exists(recipe.offload_dir / "."))
+      fail_input("--offload-dir {} is not a folder; make it first", recipe.offload_dir.string());
+    plan.recipe = recipe;
+    return setup;
+  }
+
   ModelSource open_source() {
     if (checkpoint_ && !first_inputs_) {
       fail_input("{} has checkpoints but no recipe.toml; each checkpoint's index holds a copy",
@@ -186,7 +203,7 @@ class TrainingJob {
     const HubFiles wanted = is_base_unpinned ? HubFiles::weights : files_to_run(recipe_);
     if (checkpoint_) return open_checkpoint(run_, *checkpoint_, named_base(), wanted, reporter_, &stop_);
     const bool needs_weights = !recipe_.from_scratch && recipe_.init_from.empty();
-    if (needs_weights) refuse_hopeless_download(recipe_, ranks_);
+    if (needs_weights) refuse_hopeless_download(JobKind::train, recipe_, deployment_.supply());
     ModelSource source =
         open_recipe_model(recipe_, needs_weights ? wanted : HubFiles::tokenizer, reporter_, &stop_);
     if (source.config_file.empty() && recipe_.config.empty())
@@ -289,15 +306,11 @@ class TrainingJob {
     if (first_step >= plan.steps) return;
     int64_t trained = 0;
     for (const TensorSpec& spec : weight_specs(specs, DType::f32)) trained += element_count(spec.shape);
-    const Mesh& mesh = setup.layout.mesh;
-    const std::string where =
-        uses_xla(recipe_)  ? devices_text(xla_options(recipe_, model_.config(), true, nullptr))
-        : mesh.size() == 1 ? count_of(threads_of(recipe_), "thread")
-                           : fmt::format("{} ({})", count_of(mesh.size(), "rank"), mesh.to_string());
-    reporter_.info(fmt::format(
-        "Training {}{} for {} of {}, {} at a time, in {} on {}", count_of(trained, "parameter"),
-        start_.lora ? " (LoRA)" : "", count_of(plan.steps, "step"), count_of(recipe_.batch_size, "example"),
-        std::min(setup.recipe.micro_batch.value_or(1), recipe_.batch_size), plan.recipe.precision, where));
+    reporter_.info(fmt::format("Training {}{} for {} of {}, {} at a time, in {} on {}",
+                               count_of(trained, "parameter"), start_.lora ? " (LoRA)" : "",
+                               count_of(plan.steps, "step"), count_of(recipe_.batch_size, "example"),
+                               std::min(setup.recipe.micro_batch.value_or(1), recipe_.batch_size),
+                               plan.recipe.precision, devices_text(setup)));
     if (first_step > 0) reporter_.info("Resuming after step " + with_commas(first_step));
     if (saved_.steps && plan.steps > *saved_.steps) reporter_.info(added_steps_text(plan, *saved_.steps));
     checkpoints_.warn_if_disk_is_short(checkpoint_bytes(specs), planned_saves(plan, first_step), validates);
@@ -315,7 +328,7 @@ class TrainingJob {
   FileSystem& files_;
   Reporter& reporter_;
   const std::atomic<bool>& stop_;
-  const RankSource& ranks_;
+  Deployment& deployment_;
   std::optional<RunInputs> first_inputs_;  // present if the run has begun
   Recipe saved_;                           // by the command before, if it has
   Recipe recipe_;
@@ -333,27 +346,25 @@ class TrainingJob {
 }  // namespace
 
 TrainResult train(const Recipe& recipe, Reporter& reporter, const std::atomic<bool>& stop, FileSystem& files,
-                  const RankSource& ranks, const RunObserver& observer) {
+                  const std::shared_ptr<Deployment>& deployment, const RunObserver& observer) {
   if (recipe.out.empty()) fail_input("no run folder given; add --out RUN");
   RunFolder folder(files, recipe.out);
-  const auto attempt = [&](const RankSource& source) {
-    return TrainingJob(recipe, folder, files, reporter, stop, source).run(observer);
-  };
   const auto saved_step = [&] {
     const std::vector<int64_t> steps = checkpoint_steps(folder.paths().checkpoints());
     return steps.empty() ? 0 : std::ranges::max(steps);
   };
   try {
-    if (!recipe.cluster || ranks.count > 0 || ranks.extend) return attempt(ranks);
+    const std::shared_ptr<Deployment> ranks = deploy(recipe, "train", reporter, deployment);
+    ranks->stop_waiting_on(stop);
+    const auto attempt = [&] {
+      return TrainingJob(recipe, folder, files, reporter, stop, *ranks).run(observer);
+    };
     const int64_t first_step = saved_step();
-    TrainResult result;
-    cluster::train_on(recipe, reporter, stop, [&](const RankSource& source) {
-      result = attempt(source);
-      return result.finished;
-    });
+    TrainResult result = with_recovery(*ranks, attempt);
+    while (!result.finished && !stop && ranks->has_better()) result = with_recovery(*ranks, attempt);
     result.resumed_step = std::min(result.resumed_step, first_step);
     return result;
-  } catch (const cluster::WaitStopped&) {
+  } catch (const WaitStopped&) {
     return {.recipe = recipe, .step = saved_step()};
   } catch (const DownloadStopped&) {
     return {recipe};

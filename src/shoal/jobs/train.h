@@ -6,7 +6,8 @@
 
 #include "shoal/base/reporter.h"
 #include "shoal/jobs/training/observer.h"
-#include "shoal/runtime/rank_source.h"
+#include "shoal/recipe/recipe.h"
+#include "shoal/runtime/deployment.h"
 
 namespace shoal {
 
@@ -21,7 +22,7 @@ struct TrainResult {
 
 // Setting `stop` ends the run after the step in progress. A run that ends diverged throws Error.
 TrainResult train(const Recipe& recipe, Reporter& reporter, const std::atomic<bool>& stop,
-                  FileSystem& files = real_file_system(), const RankSource& ranks = {},
+                  FileSystem& files = real_file_system(), const std::shared_ptr<Deployment>& deployment = {},
                   const RunObserver& observer = {});
 
 }  // namespace shoal

@@ -9,8 +9,8 @@
 namespace shoal {
 namespace {
 
-// Training changes the start of nearly every tensor, so the rest need not be read. Empty for weights that stay
-// on the Hub, which the recipe pins by their commit.
+// Training changes the start of nearly every tensor, so the rest need not be read. Empty for weights that
+// stay on the Hub, which the recipe pins by their commit.
 std::string start_digest(const StartingWeights& start) {
   if (cluster::has_tensors_on_hub(start.base)) return "";
   NamedTensors tensors = start.base;
@@ -53,7 +53,8 @@ Tune reopened_tune(const RunPaths& run, bool may_fetch) {
     if (stored == weights.stored->end()) return weights.computed ? weights.computed(name) : std::nullopt;
     return weights.reader()(name, whole_region(stored->second.front().whole_shape));
   };
-  return {before, recorded_change(source.weights.metadata),
+  return {before,
+          recorded_change(source.weights.metadata),
           {{model->token_table().name, fresh}, {model->head().name, fresh}}};
 }
 

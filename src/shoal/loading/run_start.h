@@ -12,8 +12,8 @@ constexpr std::string_view kRunStartFile = "start.json";
 // Writes that file, unless all weights start fresh.
 void record_run_start(FileSystem& files, const Path& model_files, const StartingWeights& start);
 
-// Opens the start again from the run's recipe. If it is gone or has changed, or is not here and `may_fetch` is
-// false, the change is unknown.
+// Opens the start again from the run's recipe. If it is gone or has changed, or is not here and `may_fetch`
+// is false, the change is unknown.
 Tune tune_of_run(const RunPaths& run, bool may_fetch, Reporter& reporter);
 
 }  // namespace shoal

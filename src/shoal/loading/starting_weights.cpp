@@ -164,31 +164,18 @@ NamedTensors fitted_base(const Model& model, const StartingWeights& start) {
   return with_fitted_tables(model, start.base, start.adapter ? &*start.adapter : nullptr, cluster::fetched);
 }
 
-void check_quantization(const Recipe& recipe) {
-  if (recipe.lora == 0 && !recipe.quantize.empty() && recipe.quantize != "none") {
-    fail_input(
-        "--quantize is for frozen weights, and without --lora every weight trains; add --lora RANK, or use "
-        "--optimizer lean to train them all in less memory");
-  }
-}
-
 StartingWeights starting_weights(const Recipe& recipe, const Model& model, const ModelSource& source,
                                  bool is_resume, Reporter& reporter, const std::atomic<bool>* stop) {
-  const bool borrows = !recipe.init_from.empty() || !recipe.init_fresh.empty();
-  if (recipe.lora > 0 && (borrows || !recipe.config.empty() || source.base.name.empty())) {
-    fail_input(
-        "--lora needs a base that the adapter can name: a model folder, a Hub id or a finished run, "
-        "without --init-from, --init-fresh or config changes");
-  }
-  check_quantization(recipe);
+  if (recipe.lora > 0 && source.base.name.empty())
+    fail_input("--lora needs a base that the adapter can name: a model folder, a Hub id or a finished run");
   StartingWeights start{.quantized = quantization_of(recipe, source), .lean = recipe.optimizer == "lean"};
   if (!is_resume && !recipe.init_from.empty()) {
     const ModelSource donor = open_model(recipe.init_from, "", HubFiles::weights, reporter, stop);
     start.base = borrowed_weights(recipe, model, donor, reporter);
     start.carried = carried_weights(model, donor.weights);
   } else if (is_resume || !recipe.from_scratch) {
-    start.base = !is_resume && borrows ? borrowed_weights(recipe, model, source, reporter)
-                                       : stored_base(model, source);
+    start.base = !is_resume && !recipe.init_fresh.empty() ? borrowed_weights(recipe, model, source, reporter)
+                                                          : stored_base(model, source);
     start.carried = carried_weights(model, source.weights);
     if (source.adapter) start.adapter = canonical_adapter(model, *source.adapter);
   }

@@ -24,9 +24,6 @@ struct StartingWeights {
   NamedTensors carried;        // see carried_weights
 };
 
-// Throws InputError if the recipe would train quantised weights.
-void check_quantization(const Recipe& recipe);
-
 // `source` is the recipe's model, or the checkpoint that a run resumes from. Throws InputError if the weights
 // do not fit the model, or the recipe's LoRA settings do not fit the source.
 StartingWeights starting_weights(const Recipe& recipe, const Model& model, const ModelSource& source,

@@ -31,13 +31,15 @@ std::optional<CacheType> cache_type_named(std::string_view name) {
 PageLists KvLayout::attended(const PageLists& tables, int64_t position) const {
   PageLists pages(groups.size());
   for (size_t group = 0; group < groups.size(); ++group)
-    pages[group].assign(tables[group].begin() + first_page(group, position), tables[group].begin() + pages_for(position + 1));
+    pages[group].assign(tables[group].begin() + first_page(group, position),
+                        tables[group].begin() + pages_for(position + 1));
   return pages;
 }
 
 KvLayout KvLayout::of_only(const PageLists& pages) const {
   KvLayout copies{layers, groups, page_size, type};
-  for (size_t group = 0; group < groups.size(); ++group) copies.groups[group].pages = std::ssize(pages.at(group));
+  for (size_t group = 0; group < groups.size(); ++group)
+    copies.groups[group].pages = std::ssize(pages.at(group));
   return copies;
 }
 
@@ -60,14 +62,16 @@ KvPages KvPages::blank(KvLayout layout) {
 
 bool KvPages::fit(const KvLayout& wanted) const {
   bool fits = layout == wanted && pools.size() == 2 * layout.layers.size();
-  for (size_t pool = 0; fits && pool < pools.size(); ++pool) fits = pools[pool].size() == pool_bytes(layout, pool);
+  for (size_t pool = 0; fits && pool < pools.size(); ++pool)
+    fits = pools[pool].size() == pool_bytes(layout, pool);
   return fits;
 }
 
 KvCache::KvCache(Backend& backend, KvLayout layout)
     : backend_(backend), layout_(std::move(layout)), pools_(2 * layout_.layers.size()) {
   for (size_t pool = 0; pool < pools_.size(); ++pool) {
-    if (pool_bytes(layout_, pool) > 0) pools_[pool] = backend.reserve(pool_type(layout_), pool_shape(layout_, pool));
+    if (pool_bytes(layout_, pool) > 0)
+      pools_[pool] = backend.reserve(pool_type(layout_), pool_shape(layout_, pool));
   }
 }
 

@@ -17,7 +17,9 @@ Var ParallelHooks::branch(Pass& pass, const std::string& /*path*/, const Layer& 
 Var ParallelHooks::attend(Pass& pass, int64_t layer, const op::AttentionSpec& spec, const Var& q,
                           const Var& k, const Var& v) const {
   if (pass.cache == nullptr) return ops::attention(pass.tape, q, k, v, pass.batch.segments, spec);
-  return {pass.cache->attend(layer, pass.page_tables, {q.value, k.value, v.value, pass.batch.segments, pass.batch.positions, {}, spec})};
+  return {
+      pass.cache->attend(layer, pass.page_tables,
+                         {q.value, k.value, v.value, pass.batch.segments, pass.batch.positions, {}, spec})};
 }
 
 ops::Routed ParallelHooks::route(Pass& pass, const Var& logits, int64_t top_k, bool renormalize) const {

@@ -55,8 +55,7 @@ Var MeshHooks::attend(Pass& pass, int64_t layer, const op::AttentionSpec& spec, 
   const std::vector<int64_t> wanted = attended_heads(layer);
   const Var keys = pick_heads(pass.tape, k, shards_.heads[layer].keys, wanted);
   const Var values = pick_heads(pass.tape, v, shards_.heads[layer].keys, wanted);
-  if (pass.cache != nullptr)
-    return ParallelHooks::attend(pass, layer, spec, q, keys, values);
+  if (pass.cache != nullptr) return ParallelHooks::attend(pass, layer, spec, q, keys, values);
   return ops::attention_over(pass.tape, sequence_, q, keys, values, pass.batch.segments, spec);
 }
 

@@ -7,6 +7,7 @@
 
 #include "shoal/comm/link_speed.h"
 #include "shoal/plan/layer_split.h"
+#include "shoal/plan/machine.h"
 #include "shoal/tensor/region.h"
 
 namespace shoal::plan {
@@ -18,6 +19,8 @@ struct Candidate {
   // To nodes before it, by their index. One that has not been timed is taken to cost nothing, so that an
   // arrangement is the best only once all its links_between_nodes() have been.
   std::map<size_t, LinkSpeed> node_links;
+  Machine rates;
+  int cores = 1;
 };
 
 // What one machine would do in a step.

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "shoal/base/error.h"
+#include "shoal/plan/inference.h"
 
 namespace shoal::plan {
 namespace {
@@ -24,17 +25,19 @@ double room_between(const Fit& fit, const Fit& misfit) {
 
 class Fitter {
  public:
-  Fitter(TrainingShape job, OpenChoices open, const Budget& budget)
+  Fitter(JobShape job, OpenChoices open, const Budget& budget, const Compiler* compiler = nullptr)
       : job_(std::move(job)),
         budget_(budget),
+        compiler_(compiler),
         open_(open),
         ladder_(keeping_ladder(job_.settings.keeping, open, job_.model.config)),
-        fastest_(open.micro_batch ? fastest_micro_batch(job_) : job_.settings.micro_batch),
+        fastest_(open.micro_batch ? fastest() : job_.settings.micro_batch),
         least_(open.micro_batch ? 1 : fastest_) {}
 
   Fit thriftiest() { return attempt(ladder_.back(), least_); }
 
   Fit best() {
+    if (compiler_ != nullptr) return first_that_compiles();
     if (!might_fit(job_, budget_)) return thriftiest();
     if (Fit fit = attempt(ladder_.front(), fastest_); fit.fits()) return fit;
     if (Fit fit = thriftiest(); !fit.fits()) return fit;
@@ -45,6 +48,21 @@ class Fitter {
   }
 
  private:
+  int64_t fastest() const {
+    if (compiler_ == nullptr) return fastest_micro_batch(job_);
+    const int64_t examples = parts_of(job_.batch_size, compiler_->devices.shards);
+    return parts_of(examples, parts_of(examples * job_.examples.typical, compiler_->devices.pass_tokens));
+  }
+
+  // A compilation may take minutes, and may give no figure for a step that is too large. So nothing is
+  // guessed or tried ahead: the micro-batch is halved, and then all is recomputed.
+  Fit first_that_compiles() {
+    for (int64_t size = fastest_;; size = parts_of(size, 2)) {
+      if (Fit fit = attempt(ladder_.front(), size); fit.fits()) return fit;
+      if (size == least_) return thriftiest();
+    }
+  }
+
   Fit attempt(const ActivationRules& keeping, int64_t micro_batch) {
     for (const Fit& fit : tried_) {
       const ActivationRules& other = fit.settings.keeping;
@@ -54,7 +72,9 @@ class Fitter {
     }
     job_.settings.keeping = keeping;
     job_.settings.micro_batch = micro_batch;
-    return tried_.emplace_back(fit_as_it_is(job_, budget_));
+    if (compiler_ == nullptr) return tried_.emplace_back(fit_as_it_is(job_, budget_));
+    return tried_.emplace_back(Fit{
+        .settings = job_.settings, .needed = compiler_->peak_bytes(job_.settings), .allowed = budget_.of(0)});
   }
 
   // Memory is nearly linear in the micro-batch, and below in the blocks, so a first guess is rarely wrong.
@@ -83,14 +103,43 @@ class Fitter {
     return attempt(ladder_[2], least_);
   }
 
-  TrainingShape job_;
+  JobShape job_;
   const Budget& budget_;
+  const Compiler* compiler_;
   OpenChoices open_;
   std::vector<ActivationRules> ladder_;
   int64_t fastest_;
   int64_t least_;
   std::vector<Fit> tried_;
 };
+
+Fit with_largest_cache(JobShape job, const Budget& budget) {
+  SchedulerOptions& options = job.scheduler;
+  const KvLayout layout = cache_layout(job.model.config, options);
+  const int64_t context = longest_context(job.model.config, options);
+  const int64_t least =
+      layout.pages_for(options.context > 0 ? context : std::min(context, kLeastUsefulCache));
+  const double share = budget.is_given ? 1 : 0.5;
+  // A step's own memory grows with the cache too, so the first guess may be a little large.
+  for (int64_t pages = least, most = options.max_running * layout.pages_for(context);;) {
+    options.cache_tokens = pages * layout.page_size;
+    Fit fit = fit_as_it_is(job, budget);
+    Fit uncached = fit;
+    for (MemoryUse& memory : uncached.memory) memory.cache = 0;
+    uncached.weigh(budget, job.layout.mesh, job.threads);
+    const auto room = static_cast<double>(uncached.allowed - std::min(uncached.allowed, uncached.needed));
+    // What the fullest rank or machine holds, for each byte of one pool.
+    const double weight =
+        std::max(1.0, static_cast<double>(fit.needed) - static_cast<double>(uncached.needed)) /
+        static_cast<double>(cache_layout(job.model.config, options).bytes());
+    const auto bytes = static_cast<uint64_t>(std::min(room * share / weight, 1e18));
+    int64_t affordable =
+        std::clamp(layout.pages_for(cache_tokens_within(bytes, job.model.config, options)), least, most);
+    if (affordable == pages && !fit.fits()) affordable = std::max(least, pages - 1 - pages / 16);
+    if (affordable == pages) return fit;
+    pages = most = affordable;
+  }
+}
 
 }  // namespace
 
@@ -128,7 +177,7 @@ const MemoryUse& Fit::memory_of(int rank) const {
 }
 
 // Short passes repay less of the packing of the weights; few passes leave a pipeline idle.
-int64_t fastest_micro_batch(const TrainingShape& job) {
+int64_t fastest_micro_batch(const JobShape& job) {
   constexpr double kPackingInTokens = 24;
   const int64_t examples = job.most_examples_of_a_rank();
   const int64_t tokens = parts_of(examples * job.examples.typical, job.layout.mesh.size_along({"seq"}));
@@ -160,14 +209,19 @@ std::vector<ActivationRules> keeping_ladder(const ActivationRules& given, OpenCh
   return ladder;
 }
 
-Fit fit_as_it_is(const TrainingShape& job, const Budget& budget) {
-  Fit fit{job.settings, kinds_of_ranks(job)};
-  for (const std::vector<int>& kind : fit.kinds) fit.memory.push_back(training_memory(job, kind.front()));
+Fit fit_as_it_is(const JobShape& job, const Budget& budget) {
+  const bool serves = job.kind == JobKind::serve;
+  Fit fit{job.settings, job.scheduler.cache_tokens, serves ? serving_kinds(job) : kinds_of_ranks(job)};
+  for (const std::vector<int>& kind : fit.kinds) {
+    fit.memory.push_back(serves                       ? serving_cost(job, kind.front()).memory
+                         : job.kind == JobKind::train ? training_memory(job, kind.front())
+                                                      : scoring_memory(job, kind.front()));
+  }
   fit.weigh(budget, job.layout.mesh, job.threads);
   return fit;
 }
 
-std::optional<Fit> with_checkpoint_copy(const TrainingShape& job, const Budget& budget, Fit fit) {
+std::optional<Fit> with_checkpoint_copy(const JobShape& job, const Budget& budget, Fit fit) {
   // Masters and moments, of which each replica saves its share.
   const uint64_t replicas = job.layout.mesh.size_along({"data", "seq"});
   for (MemoryUse& memory : fit.memory)
@@ -176,15 +230,19 @@ std::optional<Fit> with_checkpoint_copy(const TrainingShape& job, const Budget& 
   return fit.fits() ? std::optional(fit) : std::nullopt;
 }
 
-Fit thriftiest_fit(TrainingShape job, OpenChoices open, const Budget& budget) {
+Fit thriftiest_fit(JobShape job, OpenChoices open, const Budget& budget) {
+  if (job.kind != JobKind::train) return best_fit(std::move(job), open, budget);
   return Fitter(std::move(job), open, budget).thriftiest();
 }
 
-Fit fit_training(TrainingShape job, OpenChoices open, const Budget& budget) {
-  return Fitter(std::move(job), open, budget).best();
+Fit best_fit(JobShape job, OpenChoices open, const Budget& budget, const Compiler* compiler) {
+  if (job.kind == JobKind::train) return Fitter(std::move(job), open, budget, compiler).best();
+  const bool is_cache_open = job.kind == JobKind::serve && job.scheduler.cache_tokens == 0;
+  return is_cache_open ? with_largest_cache(std::move(job), budget) : fit_as_it_is(job, budget);
 }
 
-bool might_fit(const TrainingShape& job, const Budget& budget) {
+bool might_fit(const JobShape& job, const Budget& budget) {
+  if (job.kind != JobKind::train) return true;
   const Mesh& mesh = job.layout.mesh;
   const int64_t parts = budget.is_pooled ? 1 : mesh.size_along({"pipeline", "expert", "fsdp", "model"});
   // Specs may split a parameter along any axis.

@@ -45,7 +45,7 @@ std::vector<Shape> possible_shapes(const ModelConfig& config, int64_t ranks) {
 // others.
 class RuleOfThumb {
  public:
-  RuleOfThumb(const TrainingShape& job, const Budget& budget, const Hosts& hosts)
+  RuleOfThumb(const JobShape& job, const Budget& budget, const Hosts& hosts)
       : job_(job), config_(job.model.config), budget_(budget), hosts_(hosts), counts_(config_.weights()) {}
 
   double seconds(const Shape& shape) const {
@@ -100,7 +100,7 @@ class RuleOfThumb {
     return size == 1 ? 0 : bytes * (size - 1) / size / link.rate + rounds * link.latency;
   }
 
-  const TrainingShape& job_;
+  const JobShape& job_;
   const ModelConfig& config_;
   const Budget& budget_;
   const Hosts& hosts_;
@@ -114,7 +114,7 @@ bool is_better(const MeshChoice& one, const MeshChoice& other) {
 
 }  // namespace
 
-MeshChoice choose_mesh(TrainingShape job, OpenChoices open, const Budget& budget, const Topology& topology) {
+MeshChoice choose_mesh(JobShape job, OpenChoices open, const Budget& budget, const Topology& topology) {
   const RuleOfThumb thumb(job, budget, topology.hosts.front());
   std::multimap<double, Shape> ranked;
   for (const Shape& shape : possible_shapes(job.model.config, topology.ranks()))
@@ -136,8 +136,8 @@ MeshChoice choose_mesh(TrainingShape job, OpenChoices open, const Budget& budget
       const Mesh mesh(shape, AxisNames(kMeshAxes.begin(), kMeshAxes.end()));
       job.layout = settled_layout({.mesh = mesh, .specs = job.layout.specs, .schedule = job.layout.schedule},
                                   job.model.config);
-      MeshChoice choice{job.layout, fit_training(job, open, budget)};
-      TrainingShape chosen = job;
+      MeshChoice choice{job.layout, best_fit(job, open, budget)};
+      JobShape chosen = job;
       chosen.settings = choice.fit.settings;
       if (choice.fit.fits())
         choice.time = step_time(rank_steps(chosen, kinds_on(chosen, topology), topology));

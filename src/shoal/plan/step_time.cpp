@@ -29,11 +29,11 @@ StepTime step_time(const std::vector<RankStep>& ranks) {
   return {seconds, slowest.size() == 1 ? 0 : 1 - busy / static_cast<double>(slowest.size()) / seconds};
 }
 
-RankKinds kinds_on(const TrainingShape& job, const Topology& topology) {
+RankKinds kinds_on(const JobShape& job, const Topology& topology) {
   return kinds_of_ranks(job, [&](int rank) { return &topology.hosts_of(rank) - topology.hosts.data(); });
 }
 
-std::vector<RankStep> rank_steps(const TrainingShape& job, const RankKinds& kinds, const Topology& topology) {
+std::vector<RankStep> rank_steps(const JobShape& job, const RankKinds& kinds, const Topology& topology) {
   std::vector<RankStep> steps;
   for (const std::vector<int>& kind : kinds) {
     const int rank = kind.front();

@@ -24,9 +24,9 @@ struct StepTime {
 StepTime step_time(const std::vector<RankStep>& ranks);
 
 // Ranks on unlike hosts are of different kinds.
-RankKinds kinds_on(const TrainingShape& job, const Topology& topology);
+RankKinds kinds_on(const JobShape& job, const Topology& topology);
 
 // For each kind.
-std::vector<RankStep> rank_steps(const TrainingShape& job, const RankKinds& kinds, const Topology& topology);
+std::vector<RankStep> rank_steps(const JobShape& job, const RankKinds& kinds, const Topology& topology);
 
 }  // namespace shoal::plan

@@ -7,7 +7,7 @@ namespace shoal::plan {
 namespace {
 
 // For each place along the batch axes, as share_batch deals out equal examples.
-std::vector<int64_t> example_counts(const TrainingShape& job) {
+std::vector<int64_t> example_counts(const JobShape& job) {
   const std::vector<double>& shares = job.layout.batch_shares;
   const int64_t replicas = job.layout.mesh.size_along(batch_axes());
   const int64_t each = replicas / std::ssize(shares);
@@ -25,7 +25,7 @@ std::vector<int64_t> example_counts(const TrainingShape& job) {
 // One rank with its part of the model loaded, on the shape backend.
 class Rehearsal {
  public:
-  Rehearsal(const TrainingShape& job, int rank)
+  Rehearsal(const JobShape& job, int rank)
       : job_(job),
         backend_(Expected{}),
         model_(job.model.config),
@@ -106,7 +106,7 @@ class Rehearsal {
     return backend_.take_work();
   }
 
-  const TrainingShape& job_;
+  const JobShape& job_;
   ShapeBackend backend_;
   Model model_;
   ModelShard shard_;
@@ -117,9 +117,9 @@ class Rehearsal {
 
 }  // namespace
 
-int64_t TrainingShape::most_examples_of_a_rank() const { return std::ranges::max(example_counts(*this)); }
+int64_t JobShape::most_examples_of_a_rank() const { return std::ranges::max(example_counts(*this)); }
 
-RankKinds kinds_of_ranks(const TrainingShape& job, const std::function<int64_t(int)>& place) {
+RankKinds kinds_of_ranks(const JobShape& job, const std::function<int64_t(int)>& place) {
   const Mesh& mesh = job.layout.mesh;
   const ModelConfig& config = job.model.config;
   const std::vector<int64_t> counts = example_counts(job);
@@ -145,11 +145,11 @@ RankKinds kinds_of_ranks(const TrainingShape& job, const std::function<int64_t(i
   return kinds;
 }
 
-MemoryUse training_memory(const TrainingShape& job, int rank) { return Rehearsal(job, rank).memory(); }
+MemoryUse training_memory(const JobShape& job, int rank) { return Rehearsal(job, rank).memory(); }
 
-StepWork training_work(const TrainingShape& job, int rank) { return Rehearsal(job, rank).work(); }
+StepWork training_work(const JobShape& job, int rank) { return Rehearsal(job, rank).work(); }
 
-uint64_t least_state_bytes(const TrainingShape& job) {
+uint64_t least_state_bytes(const JobShape& job) {
   const WeightCounts counts = job.model.config.weights();
   if (job.adapter.empty()) return counts.all * (job.lean ? 10 : 16);
   if (!job.model.quantized) return counts.all * 2;

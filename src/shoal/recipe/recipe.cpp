@@ -132,16 +132,6 @@ void refuse_contradictions(const Recipe& recipe) {
   }
   if ((recipe.data_rows && !recipe.data.empty()) || (recipe.valid_rows && !recipe.valid_data.empty()))
     fail_input("data comes from files or from a provider of rows; give one of them");
-  if ((!recipe.valid_data.empty() || recipe.valid_rows) && recipe.valid_fraction > 0) {
-    fail_input("--valid-data and --valid-fraction both choose the validation rows; give one of them");
-  }
-  if (recipe.lora > 0 && recipe.from_scratch) {
-    fail_input("--lora adapts trained weights, and --from-scratch has none; give one of them");
-  }
-  if (recipe.lora > 0 && recipe.optimizer == "lean")
-    fail_input("--optimizer lean is for training every weight; under --lora, --quantize saves memory");
-  if (recipe.mesh == "auto" && !(recipe.host_mesh.empty() && recipe.stage_layers.empty()))
-    fail_input("--mesh auto chooses the whole layout, so it cannot go with --host-mesh or --stage-layers");
 }
 
 }  // namespace

@@ -1,7 +1,6 @@
 #include "shoal/recipe/setting_needs.h"
 
 #include <algorithm>
-#include <array>
 #include <functional>
 #include <map>
 
@@ -9,144 +8,17 @@
 #include "shoal/base/json.h"
 #include "shoal/base/wording.h"
 #include "shoal/checkpoints/run_folder.h"
-#include "shoal/data/readers/file_format.h"
-#include "shoal/recipe/config_keys.h"
+#include "shoal/recipe/needs_table.h"
 #include "shoal/recipe/settings.h"
 
 namespace shoal {
 namespace {
 
-struct JobInQuestion : JobOutline {
-  const Recipe& recipe;
-
-  bool is(std::string_view name) const { return command == name; }
-  bool trains() const { return command.ends_with("train"); }
-  bool plans() const { return command.starts_with("plan"); }
-  bool is_on_cpu() const { return recipe.device == "cpu"; }
-  bool has_mesh() const { return !recipe.mesh.empty() || !recipe.host_mesh.empty(); }
-  // Ranks that exist already lie along `data`, and an accelerator's devices are all used.
-  bool has_default_mesh() const {
-    return !has_mesh() && (is_launched || plans() || (!is_on_cpu() && recipe.device != "xla-cpu"));
-  }
-  // Files whose names do not tell, such as folders, may hold plain text.
-  bool may_pack() const {
-    if (!recipe.pack.empty()) return recipe.pack != "off";
-    const auto may_be_text = [](const std::string& source) {
-      const DataFormat format = format_by_name(source);
-      return format == DataFormat::text || format == DataFormat::unknown;
-    };
-    return recipe.from_scratch || std::ranges::any_of(recipe.data, may_be_text) ||
-           std::ranges::any_of(recipe.valid_data, may_be_text);
-  }
-  bool may_split_along(std::string_view axis) const {
-    if (recipe.mesh == "auto") return trains();
-    const auto splits = [&](std::string text) {
-      std::erase(text, ' ');
-      const size_t at = text.find(fmt::format("{}=", axis));
-      return at != std::string::npos && !(text.substr(at + axis.size()) + ",").starts_with("=1,");
-    };
-    return splits(recipe.mesh) || splits(recipe.host_mesh);
-  }
-};
-
-template <class Known>
-struct SettingNeed {
-  std::string_view keys;     // with spaces between them
-  std::string_view without;  // completes "has no effect"
-  bool (*is_met)(const Known&);
-
-  bool covers(std::string_view key) const {
-    return fmt::format(" {} ", keys).find(fmt::format(" {} ", key)) != std::string::npos;
-  }
-};
-
-using Asked = const JobInQuestion&;
-
-// The first need that a key misses is the one reported.
-// clang-format off
-constexpr auto kJobNeeds = std::to_array<SettingNeed<JobInQuestion>>({
-    {"base tokenizer config chat_template generation_config name adapter kv_dtype max_batch cache_tokens context "
-     "mesh host_mesh shard stage_layers kv_shard cluster precision quantize device memory force",
-     "with --endpoint, where the server runs the model",
-     [](Asked job) { return !job.is("generate") || job.recipe.endpoint.empty(); }},
-    {"api_key_env allow_unencrypted_key retries timeout", "without --endpoint URL",
-     [](Asked job) { return !job.recipe.endpoint.empty(); }},
-
-    {"exact_gradients offload_dir sync_every", "on any --device but cpu",
-     [](Asked job) { return job.is_on_cpu(); }},
-    {"device", "on a command that does not run the model",
-     [](Asked job) { return job.is_on_cpu() || !(job.is("data") || job.is("tokenize") || job.is("export")); }},
-    {"profile", "outside the commands train, eval and run",
-     [](Asked job) { return job.is_command_line && !job.plans(); }},
-
-    {"lora_alpha lora_targets lora_rslora dora exact_gradients", "without --lora RANK",
-     [](Asked job) { return job.recipe.lora > 0; }},
-    {"init_rename", "without --init-from MODEL",
-     [](Asked job) { return !job.recipe.init_from.empty(); }},
-
-    {"data_split encoding", "on rows that come from no file",
-     [](Asked job) { return !job.recipe.data_rows || !job.recipe.valid_data.empty(); }},
-    {"shuffle", "on a command that reads rows in file order",
-     [](Asked job) { return job.trains(); }},
-    {"shuffle_buffer", "with --no-shuffle",
-     [](Asked job) { return job.recipe.shuffle; }},
-    {"max_padding_fraction", "on rows that are not packed; see --pack",
-     [](Asked job) { return job.may_pack(); }},
-    {"long_text", "with --pack masked or unmasked",
-     [](Asked job) { return job.recipe.pack.empty() || job.recipe.pack == "off"; }},
-    {"chat_template template_arg system", "with --raw, which uses no chat template",
-     [](Asked job) { return !(job.is("run") && job.is_command_line && job.recipe.raw); }},
-
-    {"epochs", "beside --steps, which decides the length of the run",
-     [](Asked job) { return !job.recipe.steps; }},
-    {"decay_steps min_lr_ratio lr_restarts", "with --schedule constant",
-     [](Asked job) { return job.recipe.schedule != "constant"; }},
-    {"micro_batch", "above --batch-size, of which it is a part",
-     [](Asked job) { return !job.trains() || job.recipe.micro_batch <= job.recipe.batch_size; }},
-    {"batch_size", "on 'shoal eval', where --micro-batch says how many examples are held at once",
-     [](Asked job) { return job.trains() || job.recipe.micro_batch == job.recipe.batch_size; }},
-    {"offload_dir", "with --offload off",
-     [](Asked job) { return job.recipe.offload != std::vector<std::string>{"off"}; }},
-
-    {"gguf_type", "without --format gguf or ollama; --precision sets the type of the others",
-     [](Asked job) { return job.recipe.format != "hf" && job.recipe.format != "peft"; }},
-    {"precision", "on a GGUF file, whose type --gguf-type sets",
-     [](Asked job) { return !job.is("export") || (job.recipe.format != "gguf" && job.recipe.format != "ollama"); }},
-
-    {"peers peers_file key_file node_id layer_split prefill_nodes node_timeout peer_wait cache_size", "without --cluster",
-     [](Asked job) { return job.recipe.cluster || job.is("node") || job.is("nodes"); }},
-    {"rank_timeout join_timeout", "without a launcher such as torchrun",
-     [](Asked job) { return job.is_launched || job.plans(); }},
-    {"sync_every", "without replicas: add --mesh data=N or --cluster",
-     [](Asked job) { return job.recipe.cluster || job.has_default_mesh() || job.may_split_along("data"); }},
-    {"shard", "without --mesh",
-     [](Asked job) { return job.has_mesh() || job.has_default_mesh(); }},
-    {"stage_layers pipeline_schedule", "without stages: add --mesh pipeline=N",
-     [](Asked job) { return job.recipe.cluster || job.may_split_along("pipeline"); }},
-    {"kv_shard", "without --mesh model=N",
-     [](Asked job) { return job.may_split_along("model") || (job.has_default_mesh() && !job.is_on_cpu()); }},
-});
-
-using Learnt = const TrainingFacts&;
-
-constexpr auto kTrainingNeeds = std::to_array<SettingNeed<TrainingFacts>>({
-    {"balance_coef z_loss capacity_factor", "on a model without experts",
-     [](Learnt facts) { return facts.has_experts; }},
-    {"exact_gradients", "without --quantize int8 or int4",
-     [](Learnt facts) { return facts.has_quantized_base; }},
-    {"sync_every", "without replicas: add --mesh data=N or --cluster",
-     [](Learnt facts) { return facts.has_replicas; }},
-    {"eval_every stride", "without --valid-data or --valid-fraction",
-     [](Learnt facts) { return facts.validates; }},
-});
-// clang-format on
-
-// Empty if the key has all that it needs.
-template <class Known, size_t kCount>
-std::string missed_need(const std::array<SettingNeed<Known>, kCount>& needs, const Known& known,
-                        std::string_view key) {
-  for (const SettingNeed<Known>& need : needs) {
-    if (need.covers(key) && !need.is_met(known)) return std::string(need.without);
+// The first that the key misses, or nothing.
+std::string missed_need(Unmet kind, const JobInQuestion& job, std::string_view key) {
+  for (const SettingNeed& need : setting_needs()) {
+    const bool covers = fmt::format(" {} ", need.keys).find(fmt::format(" {} ", key)) != std::string::npos;
+    if (covers && need.unmet == kind && !need.is_met(job)) return std::string(need.when);
   }
   return "";
 }
@@ -195,21 +67,32 @@ void judge_settings(const Recipe& recipe, bool trains, Reporter& reporter,
 
 }  // namespace
 
+void refuse_conflicts(const Recipe& recipe, const JobOutline& job, const TrainingFacts* facts) {
+  for (const std::string& key : setting_keys(job.command)) {
+    const Setting& setting = *find_setting(key);
+    if (setting.get(recipe) == setting.get({})) continue;
+    if (const std::string when = missed_need(Unmet::refused, {job, recipe, facts}, key); !when.empty())
+      fail_input("{} ({}) cannot be used {}", key, flag_name(key), when);
+  }
+}
+
 void check_settings_used(const Recipe& recipe, const JobOutline& job, Reporter& reporter) {
+  refuse_conflicts(recipe, job);
   const std::vector<std::string> taken = setting_keys(job.command);
   const JobInQuestion asked{job, recipe};
   judge_settings(recipe, asked.is("train"), reporter, [&](const Setting& setting) {
     if (!lists_key(taken, setting.key)) return fmt::format("on 'shoal {}'", job.command);
-    return asks_for_nothing(setting, recipe) ? "" : missed_need(kJobNeeds, asked, setting.key);
+    return asks_for_nothing(setting, recipe) ? "" : missed_need(Unmet::ignored, asked, setting.key);
   });
 }
 
 void check_settings_used(const Recipe& recipe, const TrainingFacts& facts, Reporter& reporter) {
+  refuse_conflicts(recipe, {"train", true}, &facts);
   const JobInQuestion asked{{.command = "train", .is_launched = facts.has_replicas}, recipe};
   judge_settings(recipe, true, reporter, [&](const Setting& setting) {
     const bool is_settled =
-        asks_for_nothing(setting, recipe) || !missed_need(kJobNeeds, asked, setting.key).empty();
-    return is_settled ? "" : missed_need(kTrainingNeeds, facts, setting.key);
+        asks_for_nothing(setting, recipe) || !missed_need(Unmet::ignored, asked, setting.key).empty();
+    return is_settled ? "" : missed_need(Unmet::ignored, {asked, recipe, &facts}, setting.key);
   });
 }
 

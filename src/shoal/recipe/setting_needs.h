@@ -1,31 +1,19 @@
-// What each setting needs in order to have an effect, and what becomes of a value that has none: one that was
-// typed for the job is refused, and any other is named, since a recipe may serve several jobs.
+// What becomes of a setting that lacks what it needs. If it would only have no effect, a value that was typed
+// for the job is refused, and any other is named, since a recipe may serve several jobs.
 #pragma once
 
 #include <string_view>
 
 #include "shoal/base/reporter.h"
-#include "shoal/recipe/recipe.h"
+#include "shoal/recipe/needs_table.h"
 
 namespace shoal {
 
-// What is known of a job before anything is opened.
-struct JobOutline {
-  std::string_view command;  // as for setting_keys
-  bool is_command_line = false;
-  bool is_launched = false;
-};
-
-// What a training job learns from its model, its data and its machines.
-struct TrainingFacts {
-  bool has_experts = false;
-  bool has_quantized_base = false;
-  bool has_replicas = false;
-  bool validates = false;
-};
+// Throws InputError for a value that the job cannot act on, wherever it was given.
+void refuse_conflicts(const Recipe& recipe, const JobOutline& job, const TrainingFacts* facts = nullptr);
 
 // Both throw InputError for a typed value that would have no effect, unless the run that is being resumed
-// already has it. The second judges only what the first had to leave open.
+// already has it. They refuse conflicts too. The second judges only what the first had to leave open.
 void check_settings_used(const Recipe& recipe, const JobOutline& job, Reporter& reporter);
 void check_settings_used(const Recipe& recipe, const TrainingFacts& facts, Reporter& reporter);
 

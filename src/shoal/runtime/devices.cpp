@@ -1,35 +1,14 @@
 #include "shoal/runtime/devices.h"
 
-#include <numeric>
-
 #include "shoal/backends/cpu/cpu_backend.h"
 #include "shoal/base/memory.h"
-#include "shoal/base/wording.h"
-#include "shoal/loading/model_description.h"
 #include "shoal/parallel/sharding_rules.h"
-#include "shoal/plan/model_spec.h"
-#include "shoal/runtime/rank_source.h"
 
 namespace shoal {
 namespace {
 
 // A mesh of devices has the axes of a mesh of ranks, but for the first, `pipeline`.
 static_assert(kMeshAxes.size() == xla::kAxes.size() + 1);
-
-constexpr int64_t kMostVirtualDevices = 256;
-
-Mesh as_rank_mesh(const xla::DeviceMesh& devices) {
-  Shape sizes = {1};
-  sizes.insert(sizes.end(), devices.sizes.begin(), devices.sizes.end());
-  return Mesh(sizes, {kMeshAxes.begin(), kMeshAxes.end()});
-}
-
-SpecOverrides spec_overrides(const Recipe& recipe) {
-  SpecOverrides overrides;
-  for (const auto& [pattern, spec] : recipe.shard)
-    overrides.emplace_back(pattern, PartitionSpec::parse(spec));
-  return overrides;
-}
 
 xla::Spec device_spec(const ParameterRule& rule) {
   xla::Spec spec;
@@ -42,37 +21,6 @@ xla::Spec device_spec(const ParameterRule& rule) {
   if (rule.expert >= 0 && std::ranges::count(rule.spec.all_axes(), "expert") == 0)
     spec[0].push_back(xla::Axis::expert);
   return spec;
-}
-
-xla::DeviceMesh device_mesh_of(const Recipe& recipe, const ModelConfig& config, bool trains) {
-  if (!recipe.host_mesh.empty())
-    fail_input("--host-mesh is not supported with --device {}: its mesh must lie within one host",
-               recipe.device);
-  const bool is_virtual = recipe.device == "xla-cpu";
-  std::string text = recipe.mesh;
-  const bool is_open = text.empty() || text == "auto";
-  if (is_open && is_virtual) return {};
-  const int64_t devices = is_virtual ? threads_of(recipe) : xla_platform(recipe.device).devices;
-  if (is_open)
-    text = trains ? "fsdp=-1" : fmt::format("data=-1,model={}", std::gcd(devices, config.kv_heads()));
-
-  const Mesh mesh = Mesh::parse(text, devices);
-  if (mesh.size_along({"pipeline"}) > 1 || !recipe.stage_layers.empty())
-    fail_input("the mesh axis pipeline is not supported with --device {}; use fsdp or model", recipe.device);
-  if (is_virtual && mesh.size() > kMostVirtualDevices)
-    fail_input("--mesh {} has {} devices, and xla-cpu makes at most {}", text, mesh.size(),
-               kMostVirtualDevices);
-  settled_layout({mesh}, config);  // refuses sizes that do not fit the model
-  if (const int64_t ways = mesh.size_along({"expert"}); config.experts % ways != 0) {
-    fail_input("mesh expert={}: with --device {} it must divide the model's {} experts", ways, recipe.device,
-               config.experts);
-  }
-  if (trains && recipe.sync_every > 0 && mesh.size_along({"data"}) > 1)
-    fail_input("--sync-every is not supported with --device {}, whose replicas share every step",
-               recipe.device);
-  xla::DeviceMesh result;
-  std::ranges::copy(std::span(mesh.sizes()).subspan(1), result.sizes.begin());
-  return result;
 }
 
 XlaAttention asked_attention() {
@@ -105,67 +53,36 @@ std::vector<DeviceListing> list_devices() {
   return listed;
 }
 
-Layout xla_layout(const Recipe& recipe, Model& model, const RankSource& ranks) {
-  if (ranks.count > 1 || ranks.recruit || recipe.cluster) {
-    fail_input(
-        "--device {} is not supported under a launcher or on a cluster: one process drives all of one host's "
-        "devices",
-        recipe.device);
-  }
-  sharding_rules(model, as_rank_mesh(device_mesh_of(recipe, model.config(), true)), spec_overrides(recipe));
-  if (recipe.kv_shard == "batch")
-    fail_input("--kv-shard batch is not supported with --device {}", recipe.device);
-  xla_platform(recipe.device);  // refuses a device that is not there
-  return settled_layout({}, model.config());
+XlaOptions xla_options(const JobSetup& setup) {
+  XlaOptions options{.device = setup.recipe.device,
+                     .attention = asked_attention(),
+                     .decode_batch = setup.recipe.max_batch,
+                     .reporter = setup.reporter};
+  std::ranges::copy(std::span(setup.devices.mesh.sizes()).subspan(1), options.mesh.sizes.begin());
+  return options;
 }
 
-XlaOptions xla_options(const Recipe& recipe, const ModelConfig& config, bool trains, Reporter* reporter) {
-  return {.device = recipe.device,
-          .mesh = device_mesh_of(recipe, config, trains),
-          .attention = asked_attention(),
-          .decode_batch = recipe.max_batch,
-          .reporter = reporter};
-}
-
-std::string mesh_text(const xla::DeviceMesh& mesh) { return as_rank_mesh(mesh).to_string(); }
-
-std::string devices_text(const XlaOptions& options) {
-  const std::string kind = options.device == "xla-cpu" ? options.device : xla_platform(options.device).kind;
-  const int64_t count = options.mesh.devices();
-  return count == 1 ? kind : fmt::format("{} x {} ({})", count, kind, mesh_text(options.mesh));
-}
-
-uint64_t room_for_cache(const Recipe& recipe, const ModelConfig& config, const Placement& weights) {
-  using enum xla::Axis;
-  const xla::DeviceMesh mesh = device_mesh_of(recipe, config, false);
-  const WeightCounts counts = config.weights();
-  const int64_t held =
-      (counts.all - counts.experts + counts.experts / mesh[expert]) / mesh.ways({fsdp, model});
-  const uint64_t taken = byte_size_of(weights.quantized ? DType::int8 : weights.precision, {held / 32, 32});
-  // The whole cache is allocated at once, so virtual devices leave most of the machine's memory alone.
-  const uint64_t free =
-      !recipe.memory.empty()
-          ? parse_size(recipe.memory, "--memory")
-          : xla_platform(recipe.device).free_bytes.value_or(taken + available_memory() / 8 / mesh.devices());
-  if (taken >= free && !recipe.force) {
-    fail_input(
-        "the weights need {} on each device, and there is room for {}; more devices along model, or "
-        "--quantize, need less",
-        human_bytes(taken), human_bytes(free));
-  }
-  return (free - std::min(free, taken)) * (config.kv_heads() % mesh[model] == 0 ? mesh[model] : 1);
-}
-
-void place_parameters(Backend& backend, Model& model, const Recipe& recipe) {
+void place_parameters(Backend& backend, Model& model, const JobSetup& setup) {
   auto* devices = dynamic_cast<XlaBackend*>(&backend);
   if (devices == nullptr) return;
-  for (const ParameterRule& rule :
-       sharding_rules(model, as_rank_mesh(devices->mesh()), spec_overrides(recipe))) {
+  for (const ParameterRule& rule : sharding_rules(model, setup.devices.mesh, setup.devices.specs)) {
     const Parameter& parameter = *rule.parameter;
     for (const Tensor& tensor : {parameter.var.value, parameter.master, parameter.var.accumulator()}) {
       if (tensor) devices->place(tensor, device_spec(rule));
     }
   }
+}
+
+std::string devices_text(const JobSetup& setup) {
+  const Recipe& recipe = setup.recipe;
+  if (uses_xla(recipe)) {
+    const Mesh& mesh = setup.devices.mesh;
+    const std::string kind = recipe.device == "xla-cpu" ? recipe.device : xla_platform(recipe.device).kind;
+    return mesh.size() == 1 ? kind : fmt::format("{} x {} ({})", mesh.size(), kind, mesh.to_string());
+  }
+  const Mesh& mesh = setup.layout.mesh;
+  if (mesh.size() > 1) return fmt::format("{} ranks ({})", mesh.size(), mesh.to_string());
+  return fmt::format("{} thread{}", threads_of(recipe), threads_of(recipe) == 1 ? "" : "s");
 }
 
 }  // namespace shoal

@@ -1,9 +1,8 @@
 #include "shoal/runtime/follower.h"
 
 #include "shoal/comm/commands.h"
-#include "shoal/eval/evaluator.h"
+#include "shoal/infer/mesh/mesh_runner.h"
 #include "shoal/runtime/rank_saves.h"
-#include "shoal/runtime/serving_ranks.h"
 #include "shoal/runtime/weight_transfer.h"
 #include "shoal/tensor/wire_values.h"
 
@@ -58,7 +57,7 @@ void follow(const std::shared_ptr<Links>& links, RankResources resources) {
     job.emplace(setup, links->rank(), links, resources);
     resources.reader = nullptr;
     end_weight_requests(*links);
-    decoding.emplace(job->shard, mesh_cache_of(setup, job->model->config()));
+    decoding.emplace(job->shard, mesh_cache_of(setup));
     while (obey(*links, *job, setup.base.precision, saver, *decoding)) {
     }
   } catch (const RankLost&) {

@@ -1,11 +1,19 @@
 #include "shoal/runtime/job_setup.h"
 
 #include "shoal/base/json.h"
-#include "shoal/loading/model_description.h"
 #include "shoal/recipe/settings.h"
 #include "shoal/tensor/wire_values.h"
 
 namespace shoal {
+
+static void carry_value(WireWriter& wire, const Mesh& mesh) {
+  carry(wire, mesh.sizes(), mesh.names(), mesh.ranks());
+}
+
+static void carry_value(WireReader& wire, Mesh& mesh) {
+  mesh = {next_value<Shape>(wire), next_value<AxisNames>(wire), next_value<std::vector<int>>(wire)};
+}
+
 namespace {
 
 // In one order for writing and for reading.
@@ -17,26 +25,36 @@ void carry_setup(Wire& wire, Setup& setup) {
   }
   carry(wire, setup.kind, setup.config_json, setup.adapters, setup.resumes);
   carry(wire, setup.base.precision, setup.base.trains, setup.base.quantized, setup.base.lean);
-  carry(wire, setup.layout.stage_layers, setup.layout.batch_shares, setup.layout.specs, setup.layout.schedule,
-        setup.layout.has_replicas_apart);
+  for (auto* layout : {&setup.layout, &setup.devices}) {
+    carry_value(wire, layout->mesh);
+    carry(wire, layout->stage_layers, layout->batch_shares, layout->specs, layout->schedule,
+          layout->has_replicas_apart);
+  }
+}
+
+KvShard kv_shard_of(const JobSetup& setup) {
+  if (setup.recipe.kv_shard.empty()) return default_kv_shard(config_of(setup), setup.layout.mesh);
+  return setup.recipe.kv_shard == "batch" ? KvShard::batch : KvShard::heads;
 }
 
 }  // namespace
 
+ModelConfig config_of(const JobSetup& setup) {
+  return parse_model_config(parse_json(setup.config_json, "the config"), "the config");
+}
+
 std::unique_ptr<Model> declare_model(const JobSetup& setup) {
-  auto model =
-      std::make_unique<Model>(parse_model_config(parse_json(setup.config_json, "the config"), "the config"));
+  auto model = std::make_unique<Model>(config_of(setup));
   for (const AdapterOutline& adapter : setup.adapters) declare_adapter(model->parameters(), adapter);
   return model;
 }
 
 JobSetup training_setup(const Recipe& recipe, std::string config_json, const StartingWeights& start,
-                        Layout layout, const Checkpoint* checkpoint) {
+                        const Checkpoint* checkpoint) {
   JobSetup setup{.kind = JobKind::train,
                  .recipe = recipe,
                  .config_json = std::move(config_json),
                  .base = {precision_of(recipe), !start.lora, start.quantized, start.lean},
-                 .layout = std::move(layout),
                  .resumes = checkpoint != nullptr};
   if (start.lora) setup.adapters = {start.outline};
   if (checkpoint == nullptr) return setup;
@@ -73,11 +91,29 @@ TrainerSettings trainer_settings(const Recipe& recipe) {
           .balances_replicas = recipe.cluster};
 }
 
+SchedulerOptions scheduler_options(const JobSetup& setup) {
+  const Recipe& recipe = setup.recipe;
+  return {.precision = setup.base.precision,
+          .cache = cache_type_named(recipe.kv_dtype),
+          .cache_tokens = recipe.cache_tokens.value_or(0),
+          .context = recipe.context.value_or(0),
+          .max_running = recipe.max_batch};
+}
+
+SchedulerOptions pool_options(const JobSetup& setup) {
+  SchedulerOptions options = scheduler_options(setup);
+  options.max_running =
+      piece_of(options.max_running, pool_count(setup.layout.mesh, kv_shard_of(setup)), 0).count;
+  return options;
+}
+
+MeshCache mesh_cache_of(const JobSetup& setup) {
+  return {setup.base.precision, cache_layout(config_of(setup), pool_options(setup)), kv_shard_of(setup)};
+}
+
 Message encode_setup(const JobSetup& setup) {
   WireWriter wire;
   carry_setup(wire, setup);
-  const Mesh& mesh = setup.layout.mesh;
-  carry(wire, mesh.sizes(), mesh.names(), mesh.ranks());
   return wire.take();
 }
 
@@ -85,11 +121,6 @@ JobSetup decode_setup(std::string_view message) {
   WireReader wire(message);
   JobSetup setup;
   carry_setup(wire, setup);
-  Shape sizes;
-  AxisNames names;
-  std::vector<int> ranks;
-  carry(wire, sizes, names, ranks);
-  setup.layout.mesh = {sizes, names, ranks};
   return setup;
 }
 

@@ -2,21 +2,23 @@
 #pragma once
 
 #include "shoal/base/reporter.h"
+#include "shoal/infer/mesh/shard_decoder.h"
+#include "shoal/loading/model_description.h"
 #include "shoal/loading/starting_weights.h"
 #include "shoal/nn/lora.h"
+#include "shoal/plan/job_kind.h"
 #include "shoal/train/trainer.h"
 
 namespace shoal {
-
-enum class JobKind : uint8_t { train, evaluate, serve };
 
 struct JobSetup {
   JobKind kind = JobKind::evaluate;
   Recipe recipe;  // with the job's choices filled in
   std::string config_json;
   std::vector<AdapterOutline> adapters;
-  Placement base;  // of the model's own weights; in training, adapters train if these do not
-  Layout layout;
+  Placement base;        // of the model's own weights; in training, adapters train if these do not
+  Layout layout;         // over the ranks
+  Layout devices;        // over those that each rank drives, if they are XLA's
   bool resumes = false;  // the optimiser's state is among the weights to read
 
   Reporter* reporter = nullptr;  // the leader's own, for what its devices have to say
@@ -24,19 +26,25 @@ struct JobSetup {
   Placement adapter_placement() const { return {base.precision, kind == JobKind::train}; }
 };
 
+ModelConfig config_of(const JobSetup& setup);
 // Declared, with its adapters, and without values.
 std::unique_ptr<Model> declare_model(const JobSetup& setup);
 
-// The recipe has nothing left open. Throws InputError, listing the differences, unless a checkpoint's
+// Not yet laid out. Throws InputError, listing the differences, unless a checkpoint's
 // names, shapes and types are those of the run.
 JobSetup training_setup(const Recipe& recipe, std::string config_json, const StartingWeights& start,
-                        Layout layout, const Checkpoint* checkpoint = nullptr);
+                        const Checkpoint* checkpoint);
 
 // What a checkpoint of the job holds.
 std::vector<TensorSpec> training_state_specs(const JobSetup& setup);
 
 // Of a recipe with nothing left open.
 TrainerSettings trainer_settings(const Recipe& recipe);
+
+SchedulerOptions scheduler_options(const JobSetup& setup);
+// The same, with one pool's share of the requests.
+SchedulerOptions pool_options(const JobSetup& setup);
+MeshCache mesh_cache_of(const JobSetup& setup);
 
 // Secrets in the recipe are left out.
 Message encode_setup(const JobSetup& setup);

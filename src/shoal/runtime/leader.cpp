@@ -1,8 +1,8 @@
 #include "shoal/runtime/leader.h"
 
 #include "shoal/comm/commands.h"
+#include "shoal/infer/mesh/mesh_runner.h"
 #include "shoal/runtime/rank_saves.h"
-#include "shoal/runtime/serving_ranks.h"
 #include "shoal/tensor/wire_values.h"
 
 namespace shoal {
@@ -46,7 +46,7 @@ Evaluator evaluator_on(RankGroup& group, std::optional<int64_t> micro_batch) {
 
 std::unique_ptr<StepRunner> runner_on(const std::shared_ptr<RankGroup>& group) {
   const JobSetup& setup = group->setup();
-  return lead_steps(group->links(), setup.layout, mesh_cache_of(setup, declare_model(setup)->config()),
+  return lead_steps(group->links(), setup.layout, mesh_cache_of(setup),
                     group->own_job() != nullptr ? &group->own_job()->shard : nullptr,
                     [group] { group->weight_files().check_often(); });
 }

@@ -3,16 +3,16 @@
 
 #include <thread>
 
+#include "shoal/runtime/deployment.h"
 #include "shoal/runtime/rank_job.h"
-#include "shoal/runtime/rank_source.h"
 #include "shoal/runtime/weight_transfer.h"
 
 namespace shoal {
 
 class RankGroup {
  public:
-  // Returns once every rank has loaded its part. Any call may throw RankLost.
-  RankGroup(JobSetup setup, const JobWeights& weights, const RankSource& source,
+  // The set-up has been fitted. Returns once every rank has loaded its part. Any call may throw RankLost.
+  RankGroup(JobSetup setup, const JobWeights& weights, Deployment& deployment,
             FileSystem& files = real_file_system());
   // Tells the followers that the job has ended, or if an exception is ending it, that the leader has failed.
   ~RankGroup();
@@ -39,7 +39,7 @@ class RankGroup {
   [[noreturn]] void fail_for_changed_weights() const;
 
  private:
-  void start(const JobWeights& weights, const RankSource& source, FileSystem& files);
+  void start(const JobWeights& weights, Deployment& deployment, FileSystem& files);
   void dismiss(bool has_failed);
 
   JobSetup setup_;

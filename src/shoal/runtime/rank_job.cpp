@@ -14,13 +14,10 @@ Path offload_folder_for(const Recipe& recipe, const RankResources& resources) {
 
 std::unique_ptr<Backend> backend_for(const JobSetup& setup, const RankResources& resources) {
   const Recipe& recipe = setup.recipe;
-  if (!uses_xla(recipe)) {
-    return make_cpu_backend(resources.threads, {.offload_folder = offload_folder_for(recipe, resources),
-                                                .rounds_gradients = !recipe.exact_gradients,
-                                                .watch = resources.watch});
-  }
-  return make_xla_backend(
-      xla_options(recipe, declare_model(setup)->config(), setup.kind == JobKind::train, setup.reporter));
+  if (uses_xla(recipe)) return make_xla_backend(xla_options(setup));
+  return make_cpu_backend(resources.threads, {.offload_folder = offload_folder_for(recipe, resources),
+                                              .rounds_gradients = !recipe.exact_gradients,
+                                              .watch = resources.watch});
 }
 
 // Gives up a step whose gradients came from frozen weights that have changed, so that the state stays sound.
@@ -60,7 +57,7 @@ RankJob::RankJob(const JobSetup& setup, int rank, const std::shared_ptr<Links>& 
     return values;
   };
   shard.load(watching_reader, setup.base, setup.adapter_placement(), setup.recipe.seed.value_or(0));
-  place_parameters(*backend, *model, setup.recipe);
+  place_parameters(*backend, *model, setup);
   backend->submit();
   if (setup.kind != JobKind::train) return;
   trainer.emplace(shard, trainer_settings(setup.recipe));

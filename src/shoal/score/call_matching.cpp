@@ -7,8 +7,8 @@
 #include "shoal/base/error.h"
 #include "shoal/base/json_members.h"
 #include "shoal/score/dates.h"
-#include "shoal/text/regex.h"
 #include "shoal/score/words.h"
+#include "shoal/text/regex.h"
 
 namespace shoal::score {
 namespace {

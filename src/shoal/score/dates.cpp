@@ -5,8 +5,8 @@
 #include <chrono>
 #include <optional>
 
-#include "shoal/text/regex.h"
 #include "shoal/score/words.h"
+#include "shoal/text/regex.h"
 
 namespace shoal::score {
 namespace {

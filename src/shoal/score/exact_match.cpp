@@ -3,9 +3,9 @@
 #include "shoal/base/error.h"
 #include "shoal/base/json_members.h"
 #include "shoal/score/call_matching.h"
-#include "shoal/text/regex.h"
 #include "shoal/score/reply_metric.h"
 #include "shoal/score/words.h"
+#include "shoal/text/regex.h"
 
 namespace shoal::score {
 namespace {
@@ -13,7 +13,8 @@ namespace {
 class ExactMatch final : public ReplyMetric {
  public:
   explicit ExactMatch(const TextCleaning& cleaning) : cleaning_(cleaning) {
-    if (!cleaning.extract.empty()) extract_.emplace(cleaning.extract, cleaning.ignore_case ? Regex::kIgnoreCase : 0);
+    if (!cleaning.extract.empty())
+      extract_.emplace(cleaning.extract, cleaning.ignore_case ? Regex::kIgnoreCase : 0);
   }
 
   std::vector<std::string> columns() const override {

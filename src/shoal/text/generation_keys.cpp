@@ -6,12 +6,32 @@ namespace shoal {
 namespace {
 
 // The keys that choose tokens, from when transformers kept them in config.json.
-constexpr auto kOlderGenerationKeys = std::to_array<const char*>(
-    {"bos_token_id", "pad_token_id", "eos_token_id", "do_sample", "temperature", "top_k", "top_p", "typical_p",
-     "repetition_penalty", "max_length", "max_new_tokens", "min_length", "num_beams", "num_beam_groups",
-     "diversity_penalty", "length_penalty", "early_stopping", "num_return_sequences", "no_repeat_ngram_size",
-     "encoder_no_repeat_ngram_size", "bad_words_ids", "suppress_tokens", "begin_suppress_tokens",
-     "forced_bos_token_id", "forced_eos_token_id", "exponential_decay_length_penalty"});
+constexpr auto kOlderGenerationKeys = std::to_array<const char*>({"bos_token_id",
+                                                                  "pad_token_id",
+                                                                  "eos_token_id",
+                                                                  "do_sample",
+                                                                  "temperature",
+                                                                  "top_k",
+                                                                  "top_p",
+                                                                  "typical_p",
+                                                                  "repetition_penalty",
+                                                                  "max_length",
+                                                                  "max_new_tokens",
+                                                                  "min_length",
+                                                                  "num_beams",
+                                                                  "num_beam_groups",
+                                                                  "diversity_penalty",
+                                                                  "length_penalty",
+                                                                  "early_stopping",
+                                                                  "num_return_sequences",
+                                                                  "no_repeat_ngram_size",
+                                                                  "encoder_no_repeat_ngram_size",
+                                                                  "bad_words_ids",
+                                                                  "suppress_tokens",
+                                                                  "begin_suppress_tokens",
+                                                                  "forced_bos_token_id",
+                                                                  "forced_eos_token_id",
+                                                                  "exponential_decay_length_penalty"});
 
 }  // namespace
 

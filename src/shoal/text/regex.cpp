@@ -85,7 +85,8 @@ std::span<const size_t> Regex::Search::find(std::string_view text, size_t from) 
     groups = pcre2_match(code, bytes, text.size(), from, PCRE2_NO_JIT | PCRE2_NO_UTF_CHECK, data, context);
   if (groups == PCRE2_ERROR_NOMATCH) return {};
   if (groups < 0)
-    fail_input("the regular expression '{:.200}' failed on this text: {}", regex_.pattern_, pcre_message(groups));
+    fail_input("the regular expression '{:.200}' failed on this text: {}", regex_.pattern_,
+               pcre_message(groups));
   return {pcre2_get_ovector_pointer(data), 2 * static_cast<size_t>(groups)};
 }
 

@@ -55,7 +55,8 @@ void suit_saved_tokenizer(FileSystem& files, const Path& folder, const Tokenizer
   const bpe::Setting written =
       path_exists(steps_file) ? bpe::read_tokenizer_json(steps_file, unused) : bpe::Setting();
   const bpe::TokenizerClass kind = bpe::choose_class(settings, written, source_type);
-  if (kind != bpe::TokenizerClass::generic && !written.is_null() && bpe::ignores_tokenizer_class(model_type)) {
+  if (kind != bpe::TokenizerClass::generic && !written.is_null() &&
+      bpe::ignores_tokenizer_class(model_type)) {
     const Json steps = parse_json(bpe::class_steps_json(kind, settings), "tokenizer_class");
     write_atomically(files, steps_file, with_steps_replaced(steps_file, steps));
   }

@@ -11,7 +11,8 @@ class CrossEntropy final : public Objective {
  public:
   int64_t count_terms(std::span<const Example> examples) const override { return count_targets(examples); }
 
-  double summed_loss(std::span<const Example> /*examples*/, std::span<const double> log_probs) const override {
+  double summed_loss(std::span<const Example> /*examples*/,
+                     std::span<const double> log_probs) const override {
     return std::accumulate(log_probs.begin(), log_probs.end(), 0.0, std::minus());
   }
 

@@ -69,7 +69,10 @@ std::function<StepRecord()> Trainer::start(int64_t number, std::span<const Examp
       balancer_ ? balancer_->passes(shard_.rank().number, examples, settings_.micro_batch)
                 : shard_.passes(examples, settings_.micro_batch);
   std::function<StepRecord()> finish =
-      start(number, {std::move(passes), count_tokens(examples), count_targets(examples), settings_.objective->count_terms(examples)}, learning_rate);
+      start(number,
+            {std::move(passes), count_tokens(examples), count_targets(examples),
+             settings_.objective->count_terms(examples)},
+            learning_rate);
   if (settings_.sync_every > 0 && (number % settings_.sync_every == 0 || number == settings_.last_step))
     optimizer_.merge(
         learning_rate < settings_.peak_rate ? static_cast<float>(learning_rate / settings_.peak_rate) : 1);
@@ -97,8 +100,8 @@ std::function<StepRecord()> Trainer::start(int64_t number, const StepShare& shar
 
 Trainer::Outputs Trainer::run_passes(int64_t number, const StepShare& share) {
   const Objective& objective = *settings_.objective;
-  const auto [all_tokens, terms] =
-      shard_.layout().has_replicas_apart ? own_counts(share, objective) : std::pair(share.tokens, share.terms);
+  const auto [all_tokens, terms] = shard_.layout().has_replicas_apart ? own_counts(share, objective)
+                                                                      : std::pair(share.tokens, share.terms);
   const auto routers =
       static_cast<double>(std::max<int64_t>(shard_.model().config().layers_with_experts(), 1));
   const ops::RouterTraining router{
@@ -130,7 +133,8 @@ Trainer::Outputs Trainer::run_passes(int64_t number, const StepShare& share) {
     pass.router = router;
     pass.keeping = &keeping_;
     TokenRows rows(shard_, part.examples, settings_.padded_tokens, pass.batch);
-    if (pass.dropout > 0) pass.batch.token_keys = upload_token_keys(backend_, step_key, part.first_token, rows);
+    if (pass.dropout > 0)
+      pass.batch.token_keys = upload_token_keys(backend_, step_key, part.first_token, rows);
     if (extension_) extension_->before_forward(pass);
     const std::optional<Var> stream = shard_.forward(pass, is_last);
     if (extension_) {
@@ -152,7 +156,8 @@ Trainer::Outputs Trainer::run_passes(int64_t number, const StepShare& share) {
   return outputs;
 }
 
-std::vector<double> Trainer::log_probs_of(Pass& pass, const Var& stream, const TokenRows& rows, int64_t tokens) {
+std::vector<double> Trainer::log_probs_of(Pass& pass, const Var& stream, const TokenRows& rows,
+                                          int64_t tokens) {
   Tensor losses;
   pass.tape.rehearse(nullptr, [&] { losses = shard_.loss(pass, stream).losses; });
   std::vector<double> log_probs(tokens);

@@ -42,8 +42,8 @@ class Trainer {
   // The shard's weights must be loaded.
   Trainer(ModelShard& shard, const TrainerSettings& settings);
 
-  // Every rank is given all the examples, and gets the same record. The loss is the mean over the objective's terms,
-  // of which there must be at least one. The record's `seconds` is left to the caller.
+  // Every rank is given all the examples, and gets the same record. The loss is the mean over the objective's
+  // terms, of which there must be at least one. The record's `seconds` is left to the caller.
   StepRecord step(int64_t number, std::span<const Example> examples, double learning_rate);
   StepRecord step(int64_t number, const StepShare& share, double learning_rate);
 

@@ -253,7 +253,8 @@ std::vector<size_t> scratch_bytes(const op::Operation& operation, const Expected
   }
   if (const auto* op = std::get_if<op::CachedAttention>(&operation)) {
     const auto cached = static_cast<int64_t>(expected.cached_tokens);
-    const int64_t keys = cached + static_cast<int64_t>(expected.example_tokens) - op::first_visible(cached, op->spec.window);
+    const int64_t keys =
+        cached + static_cast<int64_t>(expected.example_tokens) - op::first_visible(cached, op->spec.window);
     return {packed_head_bytes(keys, op->k, op->spec)};
   }
   return {};

@@ -35,8 +35,8 @@ SegmentRows rows_of_segments(std::span<const int32_t> ids, int64_t shards) {
 }
 
 // y, then dq, dk and dv, for a batch of full rows and then for one of ragged rows.
-std::vector<std::vector<float>> trial_results(AttentionChoice::MakeBackend make_backend, XlaOptions options, XlaAttention kind, op::AttentionSpec spec,
-                                              int64_t heads) {
+std::vector<std::vector<float>> trial_results(AttentionChoice::MakeBackend make_backend, XlaOptions options,
+                                              XlaAttention kind, op::AttentionSpec spec, int64_t heads) {
   constexpr int64_t kTokens = 256;
   options.mesh = {};
   options.attention = kind;
@@ -77,7 +77,8 @@ std::vector<std::vector<float>> trial_results(AttentionChoice::MakeBackend make_
 SegmentRows AttentionChoice::rows_for(const Tensor& q, const Tensor& k, const Tensor& v,
                                       const Tensor& segments, const op::AttentionSpec& spec) {
   const bool is_forced = options_.attention == XlaAttention::cudnn;
-  const bool is_wanted = is_forced || (options_.attention == XlaAttention::automatic && options_.device == "cuda");
+  const bool is_wanted =
+      is_forced || (options_.attention == XlaAttention::automatic && options_.device == "cuda");
   const bool applies = q.dtype() == DType::bf16 && k.dtype() == DType::bf16 && v.dtype() == DType::bf16 &&
                        spec.head_dim % 8 == 0 && spec.head_dim <= 256 && !known_ids(segments).empty();
   if (!is_wanted || !applies || !(is_forced || is_cudnn_sound(spec, q.columns() != k.columns()))) return {};
@@ -89,7 +90,8 @@ bool AttentionChoice::is_cudnn_sound(const op::AttentionSpec& spec, bool is_grou
   if (!is_new) return verdict->second;
   try {
     const auto found = trial_results(make_backend_, options_, XlaAttention::cudnn, spec, is_grouped ? 2 : 1);
-    const auto expected = trial_results(make_backend_, options_, XlaAttention::blockwise, spec, is_grouped ? 2 : 1);
+    const auto expected =
+        trial_results(make_backend_, options_, XlaAttention::blockwise, spec, is_grouped ? 2 : 1);
     for (size_t i = 0; i < found.size(); ++i) {
       const float allowed = i % 4 == 0 ? 0.02F : 0.05F;
       const auto is_near = [&](float a, float b) { return std::fabs(a - b) <= allowed; };

@@ -28,7 +28,8 @@ void check_pages(const op::CachedAttention& op) {
   const std::span<const int32_t> segments = known_ids(op.segments);
   const std::span<const int32_t> positions = known_ids(op.positions);
   const std::span<const int32_t> table = known_ids(op.page_table);
-  if (!segments.empty() && !positions.empty() && !table.empty()) op.check(segments.data(), positions.data(), table.data());
+  if (!segments.empty() && !positions.empty() && !table.empty())
+    op.check(segments.data(), positions.data(), table.data());
 }
 
 void check_shards(const Tensor& segments, const DeviceMesh& mesh) {

@@ -14,13 +14,15 @@ namespace {
 constexpr Channel kPagesChannel = Channel::saving;
 
 // Calls `visit` with the offsets of each page's heads in the pools of `whole` and in those with only `heads`.
-void for_each_head(const KvLayout& whole, const LayerHeads& heads,
-                   const std::function<void(size_t pool, size_t in_whole, size_t in_part, size_t bytes)>& visit) {
+void for_each_head(
+    const KvLayout& whole, const LayerHeads& heads,
+    const std::function<void(size_t pool, size_t in_whole, size_t in_part, size_t bytes)>& visit) {
   for (size_t pool = 0; pool < 2 * heads.size(); ++pool) {
     const KvLayout::Layer& layer = whole.layers.at(pool / 2);
     const size_t bytes = whole.head_bytes(pool / 2);
     for (int64_t page = 0, in_part = 0; page < whole.groups[layer.group].pages; ++page) {
-      for (const int64_t head : heads[pool / 2]) visit(pool, (page * layer.kv_heads + head) * bytes, in_part++ * bytes, bytes);
+      for (const int64_t head : heads[pool / 2])
+        visit(pool, (page * layer.kv_heads + head) * bytes, in_part++ * bytes, bytes);
     }
   }
 }
@@ -106,14 +108,17 @@ class MeshRunner final : public StepRunner {
       WireReader reader(reply);
       const auto heads = next_value<LayerHeads>(reader);
       const auto part = next_value<std::vector<std::string>>(reader);
-      for_each_head(all.layout, heads, [&](size_t index, size_t to, size_t from, size_t bytes) { part.at(index).copy(&all.pools[index].at(to), bytes, from); });
+      for_each_head(all.layout, heads, [&](size_t index, size_t to, size_t from, size_t bytes) {
+        part.at(index).copy(&all.pools[index].at(to), bytes, from);
+      });
     }
     return all;
   }
 
   void write(int32_t pool, const KvPages& copies, const PageLists& pages) override {
     tell([&](int rank) {
-      return holds(rank, pool) ? pack(RankCommand::write_pages, pages, of_stage(copies.pools, rank)) : Message();
+      return holds(rank, pool) ? pack(RankCommand::write_pages, pages, of_stage(copies.pools, rank))
+                               : Message();
     });
   }
 
@@ -199,9 +204,10 @@ void DecodingRank::write(ShardDecoder& decoder, WireReader& arguments) const {
   const auto pages = next_value<PageLists>(arguments);
   const auto stage = next_value<std::vector<std::string>>(arguments);
   KvPages part = KvPages::blank(decoder.cache().layout().of_only(pages));
-  for_each_head(cache_.layout.of_only(pages), decoder.heads(), [&](size_t pool, size_t from, size_t to, size_t bytes) {
-    stage.at(pool - 2 * shard_.shards().layers.first).copy(&part.pools[pool][to], bytes, from);
-  });
+  for_each_head(cache_.layout.of_only(pages), decoder.heads(),
+                [&](size_t pool, size_t from, size_t to, size_t bytes) {
+                  stage.at(pool - 2 * shard_.shards().layers.first).copy(&part.pools[pool][to], bytes, from);
+                });
   decoder.cache().write(part, pages);
 }
 

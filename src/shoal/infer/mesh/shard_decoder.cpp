@@ -18,7 +18,8 @@ LayerHeads cached_heads(const ModelShard& shard, const MeshCache& cache) {
 }
 
 KvLayout own_layout(KvLayout layout, const LayerHeads& heads) {
-  for (size_t layer = 0; layer < heads.size(); ++layer) layout.layers[layer].kv_heads = std::ssize(heads[layer]);
+  for (size_t layer = 0; layer < heads.size(); ++layer)
+    layout.layers[layer].kv_heads = std::ssize(heads[layer]);
   return layout;
 }
 
@@ -44,7 +45,8 @@ void check_servable(Model& model, const Layout& layout) {
         "mesh {}={}: that axis is for training; a model is served over model, pipeline, expert and data",
         axis, mesh.size_along({axis}));
   }
-  if (rank_shards(model, layout, mesh.ranks().front()).gathers) fail_input("--shard: in serving, only `model` can split a weight");
+  if (rank_shards(model, layout, mesh.ranks().front()).gathers)
+    fail_input("--shard: in serving, only `model` can split a weight");
 }
 
 // For one step. With the cache split by batch, the ranks along `model` trade their heads of all the rows for
@@ -76,7 +78,8 @@ class ShardDecoder::Attention final : public MeshHooks {
     const AttentionSite& site = shard_.model().config().layers[layer].attention;
     const HeadShare& own = shard_.shards().heads[layer];
     const bool splits_keys = own.keys.count < site.kv_heads;
-    const std::vector<Range> key_columns = columns_of(site.kv_heads * site.head_dim, site.kv_heads, splits_keys);
+    const std::vector<Range> key_columns =
+        columns_of(site.kv_heads * site.head_dim, site.kv_heads, splits_keys);
     const std::vector<Range> query_columns = columns_of(
         site.heads * site.head_dim, splits_keys ? site.kv_heads : site.heads, own.queries.count < site.heads);
 
@@ -85,7 +88,8 @@ class ShardDecoder::Attention final : public MeshHooks {
     const Tensor values = to_own_rows(v.value, key_columns);
     op::Exchange back{.group = group_, .x = queries, .y = backend.empty_like(q.value)};
     if (own_rows().count > 0)
-      back.x = pass.cache->attend(layer, pass.page_tables, {queries, keys, values, segments_, positions_, {}, spec});
+      back.x = pass.cache->attend(layer, pass.page_tables,
+                                  {queries, keys, values, segments_, positions_, {}, spec});
     for (int member = 0; member < group_.size(); ++member) {
       back.sent.push_back({{0, own_rows().count}, query_columns[member]});
       back.received.push_back({rows_[member], {0, q.value.columns()}});

@@ -16,11 +16,12 @@ Recipe with_unbounded_queue(Recipe recipe) {
 
 class LocalResponder final : public Responder {
  public:
-  LocalResponder(const Recipe& recipe, int64_t answer_tokens, Reporter& reporter, const RankSource& ranks)
+  LocalResponder(const Recipe& recipe, int64_t answer_tokens, Reporter& reporter,
+                 const std::shared_ptr<Deployment>& deployment)
       // Twice a batch, so that the engine has the next request at hand the moment one ends.
       : capacity_(recipe.concurrency.value_or(2 * recipe.max_batch)),
         answer_tokens_(answer_tokens),
-        model_(with_unbounded_queue(recipe), reporter, ranks) {}
+        model_(with_unbounded_queue(recipe), reporter, deployment) {}
 
   int64_t capacity() const override { return capacity_; }
 
@@ -54,8 +55,8 @@ class LocalResponder final : public Responder {
 }  // namespace
 
 std::unique_ptr<Responder> local_responder(const Recipe& recipe, int64_t answer_tokens, Reporter& reporter,
-                                           const RankSource& ranks) {
-  return std::make_unique<LocalResponder>(recipe, answer_tokens, reporter, ranks);
+                                           const std::shared_ptr<Deployment>& deployment) {
+  return std::make_unique<LocalResponder>(recipe, answer_tokens, reporter, deployment);
 }
 
 }  // namespace shoal::batch

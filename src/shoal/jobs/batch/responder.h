@@ -5,7 +5,8 @@
 #include <memory>
 
 #include "shoal/jobs/batch/requests.h"
-#include "shoal/runtime/rank_source.h"
+#include "shoal/recipe/recipe.h"
+#include "shoal/runtime/deployment.h"
 
 namespace shoal::batch {
 
@@ -32,7 +33,7 @@ class Responder {
 
 // Loads the recipe's model. A completion from chat data may have `answer_tokens`.
 std::unique_ptr<Responder> local_responder(const Recipe& recipe, int64_t answer_tokens, Reporter& reporter,
-                                           const RankSource& ranks);
+                                           const std::shared_ptr<Deployment>& deployment);
 
 // Checks the recipe's endpoint and key, and sends nothing yet.
 std::unique_ptr<Responder> remote_responder(const Recipe& recipe, Reporter& reporter);

@@ -5,7 +5,8 @@ namespace {
 
 class DatasetBatches final : public BatchSource {
  public:
-  DatasetBatches(TrainingStream stream, bool is_counted) : stream_(std::move(stream)), is_counted_(is_counted) {}
+  DatasetBatches(TrainingStream stream, bool is_counted)
+      : stream_(std::move(stream)), is_counted_(is_counted) {}
 
   std::optional<DataBatch> next() override { return stream_.next(); }
 
@@ -20,8 +21,8 @@ class DatasetBatches final : public BatchSource {
 
 }  // namespace
 
-std::unique_ptr<BatchSource> dataset_batches(const Dataset& data, int64_t batch_size, std::string_view position,
-                                             bool is_counted) {
+std::unique_ptr<BatchSource> dataset_batches(const Dataset& data, int64_t batch_size,
+                                             std::string_view position, bool is_counted) {
   return std::make_unique<DatasetBatches>(data.batches(batch_size, position), is_counted);
 }
 

@@ -20,7 +20,7 @@ class BatchSource {
 };
 
 // `is_counted` if a scan has already warned of what the data loses.
-std::unique_ptr<BatchSource> dataset_batches(const Dataset& data, int64_t batch_size, std::string_view position,
-                                             bool is_counted);
+std::unique_ptr<BatchSource> dataset_batches(const Dataset& data, int64_t batch_size,
+                                             std::string_view position, bool is_counted);
 
 }  // namespace shoal

@@ -5,9 +5,9 @@
 
 #include "shoal/base/stopwatch.h"
 #include "shoal/checkpoints/checkpoint_store.h"
-#include "shoal/fit/choices.h"
 #include "shoal/jobs/training/batch_source.h"
 #include "shoal/jobs/training/observer.h"
+#include "shoal/jobs/training/run_plan.h"
 #include "shoal/runtime/rank_group.h"
 #include "shoal/train/divergence.h"
 
@@ -37,14 +37,15 @@ class TrainingLoop {
     MetricsLog& metrics;
     Reporter& reporter;
     const std::atomic<bool>& stop;
-    std::function<bool()> has_better;  // see RankSource
+    std::function<bool()> has_better;  // see Deployment
   };
 
   TrainingLoop(Parts parts, LoopState state, LossHistory history);
 
   // Returns true at the run's end and false if stopped; either way the last step is in a durable checkpoint.
   // Throws Error after too many steps in a row that were not finite; and, having saved, if the run ends
-  // diverged, for a fault in the data, or if frozen weights have changed. The source must be at the state's position.
+  // diverged, for a fault in the data, or if frozen weights have changed. The source must be at the state's
+  // position.
   bool run(std::unique_ptr<BatchSource> batches, const RunObserver& observer = {});
 
   const LoopState& state() const { return state_; }

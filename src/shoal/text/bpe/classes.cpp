@@ -52,7 +52,8 @@ TokenizerClass class_for_vocab_files(const Setting& named, std::string_view mode
 }  // namespace
 
 bool ignores_tokenizer_class(std::string_view model_type) {
-  return model_type == "mistral" || model_type == "mixtral" || model_type == "phi3" || model_type.starts_with("granite");
+  return model_type == "mistral" || model_type == "mixtral" || model_type == "phi3" ||
+         model_type.starts_with("granite");
 }
 
 TokenizerClass choose_class(const Setting& config, const Setting& tokenizer_json,
@@ -67,7 +68,8 @@ TokenizerClass choose_class(const Setting& config, const Setting& tokenizer_json
   if (tokenizer_json.is_null()) return class_for_vocab_files(named, model_type);
   if (is("GemmaTokenizer")) return TokenizerClass::gemma;
   // Many families name this class, so without a model it says nothing.
-  if (is("LlamaTokenizer") && !model_type.empty() && !has_byte_level_step(tokenizer_json)) return TokenizerClass::llama;
+  if (is("LlamaTokenizer") && !model_type.empty() && !has_byte_level_step(tokenizer_json))
+    return TokenizerClass::llama;
   return TokenizerClass::generic;
 }
 
@@ -102,7 +104,11 @@ std::string_view class_name(TokenizerClass kind) {
 std::map<std::string, std::string> default_named_tokens(TokenizerClass kind) {
   const std::string end = "<|endoftext|>";
   if (kind == TokenizerClass::gemma)
-    return {{"bos_token", "<bos>"}, {"eos_token", "<eos>"}, {"unk_token", "<unk>"}, {"pad_token", "<pad>"}, {"mask_token", "<mask>"}};
+    return {{"bos_token", "<bos>"},
+            {"eos_token", "<eos>"},
+            {"unk_token", "<unk>"},
+            {"pad_token", "<pad>"},
+            {"mask_token", "<mask>"}};
   if (kind == TokenizerClass::gpt2) return {{"bos_token", end}, {"eos_token", end}, {"unk_token", end}};
   if (kind == TokenizerClass::qwen2) return {{"pad_token", end}, {"eos_token", end}, {"unk_token", end}};
   if (kind == TokenizerClass::llama)

@@ -4,10 +4,10 @@
 #include <limits>
 
 #include "shoal/base/json.h"
-#include "shoal/text/generation_keys.h"
 #include "shoal/jinja/from_json.h"
 #include "shoal/jinja/lexer.h"
 #include "shoal/jinja/printing.h"
+#include "shoal/text/generation_keys.h"
 
 namespace shoal::chat {
 namespace {

@@ -41,7 +41,8 @@ class HeadScorer {
     const Value needed = (reduce_all(Fold::max, places) + chunk) / chunk;
     state = repeat(needed, chunks, state, [&](Value index, const Values& so_far) {
       const Value rows = slice_at(order, 0, index * chunk, chunk);
-      Values next = score_chunk(take(x, rows), take_or(targets, rows, -1), take(token_weights, rows), extra ? take(extra, rows) : extra);
+      Values next = score_chunk(take(x, rows), take_or(targets, rows, -1), take(token_weights, rows),
+                                extra ? take(extra, rows) : extra);
       for (size_t i = 0; i < next.size(); ++i)
         next[i] = i < by_row ? replace_at(so_far[i], 0, index * chunk, next[i]) : so_far[i] + next[i];
       return next;
@@ -114,13 +115,13 @@ void lower(Lowering& l, const op::HeadLoss& op) {
   if (op.dweight) specs.push_back(l.summed_spec(op.dweight, by_vocabulary, tokens[0]));
 
   const Value x = l.read(op.x);
-  std::vector<Split> inputs = {
-      {op.weight ? x : pad(x, 1, 0, padding), of_x}, {flat(l.read(op.targets)), tokens}, {token_weights, tokens}};
+  std::vector<Split> inputs = {{op.weight ? x : pad(x, 1, 0, padding), of_x},
+                               {flat(l.read(op.targets)), tokens},
+                               {token_weights, tokens}};
   if (op.weight) inputs.push_back({pad(read_weight(l, op.weight, x), 0, 0, padding), by_vocabulary});
   if (op.extra) inputs.insert(inputs.end(), {{l.read(op.extra_ids), {}}, {l.read(op.extra), tokens}});
   const Body score = [&](const Values& in) {
-    const HeadScorer scorer(l, op, op.weight ? in[3] : Value{},
-                            op.extra ? in[in.size() - 2] : Value{});
+    const HeadScorer scorer(l, op, op.weight ? in[3] : Value{}, op.extra ? in[in.size() - 2] : Value{});
     Values results = scorer.score(in[0], in[1], in[2], op.extra ? in.back() : Value{});
     if (op.dweight) results.back() = l.sum_gradient(results.back(), tokens[0], specs.back());
     return results;

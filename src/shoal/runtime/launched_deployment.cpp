@@ -1,10 +1,9 @@
-#include "shoal/runtime/launched_rank.h"
+#include "shoal/runtime/launched_deployment.h"
 
 #include <algorithm>
 #include <set>
 
 #include "shoal/base/wording.h"
-#include "shoal/loading/model_description.h"
 #include "shoal/runtime/follower.h"
 
 namespace shoal {
@@ -29,20 +28,24 @@ std::string host_of(const RankPlace& place) { return fmt::format("{} ({})", plac
 
 }  // namespace
 
-LaunchedRank::LaunchedRank(const LaunchEnvironment& launch, const Recipe& recipe, ProcessOptions options)
+LaunchedDeployment::LaunchedDeployment(const LaunchEnvironment& launch, const Recipe& recipe,
+                                       ProcessOptions options)
     : links_(link_processes(launch, with_timeouts(std::move(options), recipe))),
       threads_(own_threads(*links_, recipe)) {}
 
-RankSource LaunchedRank::source() const {
+RankSupply LaunchedDeployment::supply() const {
   std::set<std::string> hosts;
   for (const RankPlace& place : links_->places()) hosts.insert(host_of(place));
-  return {.count = links_->size(),
-          .hosts = static_cast<int>(hosts.size()),
-          .threads = threads_,
-          .recruit = [links = links_](JobSetup&) { return links; }};
+  return {.count = links_->size(), .hosts = static_cast<int>(hosts.size()), .threads = threads_};
 }
 
-std::string LaunchedRank::roll() const {
+Recruits LaunchedDeployment::recruit(const JobSetup& /*setup*/, RankResources& leader) {
+  links_->check();  // a process that is lost does not come back
+  leader.threads = threads_;
+  return {links_};
+}
+
+std::string LaunchedDeployment::roll() const {
   const std::vector<RankPlace>& places = links_->places();
   std::vector<std::string> runs;
   for (size_t first = 0, last = 0; first < places.size(); first = ++last) {
@@ -53,7 +56,7 @@ std::string LaunchedRank::roll() const {
   return "Ranks: " + comma_list(runs);
 }
 
-void LaunchedRank::follow_leader() const {
+void LaunchedDeployment::follow_leader() const {
   const std::vector<RankPlace>& places = links_->places();
   const auto neighbours = std::ranges::count(places, places[links_->rank()].machine, &RankPlace::machine);
   follow(links_, {.threads = threads_, .files = &real_file_system(), .spare_memory = [neighbours] {

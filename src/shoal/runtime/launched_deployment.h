@@ -1,20 +1,22 @@
-// This process, as one of the ranks that torchrun, mpirun or srun started.
+// The ranks that torchrun, mpirun or srun started, of which this process is one.
 #pragma once
 
 #include "shoal/comm/launch/process_links.h"
-#include "shoal/runtime/rank_source.h"
+#include "shoal/recipe/recipe.h"
+#include "shoal/runtime/deployment.h"
 
 namespace shoal {
 
-class LaunchedRank {
+class LaunchedDeployment final : public Deployment {
  public:
   // Waits for all the others. `options` needs no time-outs: they are the recipe's.
-  LaunchedRank(const LaunchEnvironment& launch, const Recipe& recipe, ProcessOptions options);
+  LaunchedDeployment(const LaunchEnvironment& launch, const Recipe& recipe, ProcessOptions options);
 
   ProcessLinks& links() const { return *links_; }
 
-  // For rank 0, to give to its job.
-  RankSource source() const;
+  // For rank 0.
+  RankSupply supply() const override;
+  Recruits recruit(const JobSetup& setup, RankResources& leader) override;
   // "Ranks: 0-3 on a (10.0.0.1), 4-7 on b (10.0.0.2)"
   std::string roll() const;
 

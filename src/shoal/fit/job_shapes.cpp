@@ -1,0 +1,155 @@
+#include "shoal/fit/job_shapes.h"
+
+#include <fmt/format.h>
+
+#include "shoal/formats/model_weights.h"
+#include "shoal/loading/data_options.h"
+#include "shoal/loading/saved_model.h"
+
+namespace shoal {
+namespace {
+
+// Tokenising this many takes a fraction of a second.
+constexpr int64_t kMostTokensReadAhead = 2'000'000;
+
+NamedTensors weights_at_hand(const ModelSource& source) {
+  if (!source.weights.tensors.empty() || source.config_file.filename() != "config.json")
+    return source.weights.tensors;
+  try {
+    return read_model_weights(source.config_file.parent_path()).tensors;
+  } catch (const InputError&) {
+    return {};  // a plan needs none
+  }
+}
+
+// 0 for one that is not on this machine yet.
+uint64_t adapter_file_bytes(const Path& folder) {
+  for (const Path& place : {folder, folder / "model"}) {
+    std::error_code missing;
+    const uint64_t bytes = std::filesystem::file_size(place / kAdapterWeightsFile, missing);
+    if (!missing) return bytes;
+  }
+  return 0;
+}
+
+}  // namespace
+
+PlannedModel::PlannedModel(const Recipe& recipe, bool for_text, Reporter& reporter)
+    : source(open_recipe_model(recipe, for_text ? HubFiles::tokenizer : HubFiles::config, reporter)) {
+  if (recipe.config.empty() && !path_exists(source.config_file))
+    fail_input("{} is not a model: it has no config.json or adapter_config.json, and is not a run",
+               recipe.model);
+  // From scratch, the tokenizer may decide the vocabulary.
+  const bool needs_text = for_text || recipe.from_scratch;
+  description = describe_model(recipe, needs_text ? source : ModelSource{.config_file = source.config_file},
+                               chat_options(recipe));
+}
+
+JobSetup setup_of(JobKind kind, const Recipe& recipe, const ModelSource& source,
+                  const ModelDescription& description, const RankSupply& ranks) {
+  if (kind == JobKind::serve && recipe.context > description.config.context) {
+    fail_input("--context {} is more than the model's {} positions", recipe.context.value_or(0),
+               description.config.context);
+  }
+  const bool trains = kind == JobKind::train;
+  JobSetup setup{.kind = kind,
+                 .recipe = recipe,
+                 .config_json = description.config_json,
+                 .base = {precision_of(recipe), trains && recipe.lora == 0, quantization_of(recipe, source),
+                          trains && recipe.optimizer == "lean"}};
+  setup.recipe.precision = name_of(setup.base.precision);
+  lay_out(setup, ranks);
+  if (!trains || recipe.lora == 0) return setup;
+  const Model model(description.config);
+  const std::vector<std::string> targets = recipe.lora_targets.empty()
+                                               ? default_lora_targets(model.parameters(), recipe.dora)
+                                               : recipe.lora_targets;
+  setup.adapters = {
+      outline_of(model.parameters(), {.rank = recipe.lora, .targets = targets, .dora = recipe.dora})};
+  return setup;
+}
+
+plan::JobShape shape_of(const JobSetup& setup, const ModelSource& source, const ModelDescription& description,
+                        plan::ExampleSizes examples) {
+  const Recipe& recipe = setup.recipe;
+  const bool is_from_hub = !source.base.commit.empty();
+  plan::JobShape job{
+      .kind = setup.kind,
+      .model = {description.config,
+                saved_type_for(description, {.base = weights_at_hand(source)}, DType::bf16),
+                quantization_of(recipe, source), is_from_hub || has_tokenizer(source.text_folder)},
+      .adapter = setup.adapters.empty() ? AdapterOutline() : setup.adapters.front(),
+      .lean = setup.base.lean,
+      .settings = trainer_settings(recipe),
+      .layout = setup.layout,
+      .batch_size = recipe.batch_size,
+      .examples = std::move(examples),
+      .rounds_gradients = !recipe.exact_gradients,
+      .scheduler = pool_options(setup),
+      .kv_shard = mesh_cache_of(setup).shard,
+      .adapter_bytes = adapter_file_bytes(source.reference.name)};
+  for (const auto& [name, path] : recipe.adapter) job.adapter_bytes += adapter_file_bytes(path);
+  return job;
+}
+
+plan::ExampleSizes example_sizes_of(const Recipe& recipe, const Dataset& data, const DataScan& scan,
+                                    int64_t steps) {
+  const int64_t limit = recipe.seq_len.value_or(1);
+  if (!scan.counted) return {.longest = limit, .typical = limit, .held = data.examples_held(limit)};
+  const DataCounts& counts = scan.counts;
+  // Only an example's last token need be without a target.
+  const bool has_all_targets = counts.targets + counts.examples >= counts.tokens;
+  const bool is_uniform = counts.tokens == counts.longest * counts.examples;
+  const double share = static_cast<double>(counts.targets) / static_cast<double>(counts.tokens);
+  const int64_t typical = (counts.tokens + counts.examples / 2) / counts.examples;
+  plan::ExampleSizes sizes{.longest = counts.longest,
+                           .typical = typical,
+                           .target_share = has_all_targets && is_uniform ? 1 : std::min(share, 0.999),
+                           .held = std::min(data.examples_held(typical), counts.examples)};
+  // A validation row far beyond every training row is planned for as if it trained, which takes more.
+  const int64_t window = scan.has_windows ? data.options().window() : 0;
+  if (scan.seq_len > std::max({counts.longest, window, kDefaultWindowLen})) {
+    sizes.longest = scan.seq_len;
+    return sizes;
+  }
+  if (is_uniform || recipe.data_rows ||
+      steps > (kMostTokensReadAhead / sizes.typical - sizes.held) / recipe.batch_size)
+    return sizes;
+  TrainingStream batches = data.batches(recipe.batch_size);
+  for (std::optional<DataBatch> batch; std::ssize(sizes.steps) < steps && (batch = batches.next());) {
+    std::vector<int32_t>& lengths = sizes.steps.emplace_back();
+    for (const Example& example : batch->examples)
+      lengths.push_back(static_cast<int32_t>(example.inputs.size()));
+  }
+  return sizes;
+}
+
+plan::ExampleSizes assumed_example_sizes(const Recipe& recipe, const ModelConfig& config,
+                                         Reporter& reporter) {
+  const int64_t length =
+      data_options_for({.data = {"-"}, .seq_len = recipe.seq_len}, config, reporter).window();
+  return {length, length};
+}
+
+plan::OpenChoices open_choices_of(const Recipe& recipe) {
+  return {!recipe.micro_batch, recipe.recompute.empty(), recipe.offload.empty()};
+}
+
+void adopt_choices(JobSetup& setup, const TrainerSettings& settings, int64_t cache_tokens) {
+  if (setup.kind == JobKind::serve) setup.recipe.cache_tokens = cache_tokens;
+  if (setup.kind != JobKind::train) return;
+  setup.recipe.micro_batch = settings.micro_batch;
+  setup.recipe.recompute = settings.keeping.recompute;
+  setup.recipe.offload = settings.keeping.offload;
+}
+
+std::string choice_flags(const TrainerSettings& settings, plan::OpenChoices which) {
+  std::vector<std::string> flags;
+  if (which.micro_batch) flags.push_back(fmt::format("--micro-batch {}", settings.micro_batch));
+  if (which.recompute)
+    flags.push_back(fmt::format("--recompute {}", fmt::join(settings.keeping.recompute, ",")));
+  if (which.offload) flags.push_back(fmt::format("--offload {}", fmt::join(settings.keeping.offload, ",")));
+  return fmt::format("{}", fmt::join(flags, " "));
+}
+
+}  // namespace shoal

@@ -1,0 +1,37 @@
+// All that bears on a job's memory and time.
+#pragma once
+
+#include "shoal/infer/mesh/shard_decoder.h"
+#include "shoal/nn/lora.h"
+#include "shoal/plan/example_sizes.h"
+#include "shoal/plan/job_kind.h"
+#include "shoal/plan/model_spec.h"
+#include "shoal/train/trainer.h"
+
+namespace shoal::plan {
+
+struct JobShape {
+  JobKind kind = JobKind::train;
+  ModelSpec model;
+  AdapterOutline adapter;  // in training, what trains; if it is empty, every weight does
+  bool lean = false;
+  TrainerSettings settings;
+  Layout layout;  // settled
+  int64_t batch_size = 1;
+  ExampleSizes examples;
+  int threads = 1;                             // of each rank
+  int64_t gathering_tokens = kFastPassTokens;  // of a pass that is long enough to hide fsdp's traffic
+  bool rounds_gradients = true;
+  int64_t scored_tokens = 0;   // of evaluation's largest pass
+  SchedulerOptions scheduler;  // for one pool of the cache; its cache_tokens is 0 if that is left open
+  KvShard kv_shard = KvShard::heads;
+  uint64_t adapter_bytes = 0;  // of all those that are served
+
+  // Of a training step, if all are equally long.
+  int64_t most_examples_of_a_rank() const;
+};
+
+// The mesh's ranks, with those together that hold and do the same. Only the first of each need be planned.
+using RankKinds = std::vector<std::vector<int>>;
+
+}  // namespace shoal::plan

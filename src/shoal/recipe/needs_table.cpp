@@ -1,0 +1,151 @@
+#include "shoal/recipe/needs_table.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+
+#include "shoal/checkpoints/run_folder.h"
+#include "shoal/data/readers/file_format.h"
+#include "shoal/parallel/mesh.h"
+
+namespace shoal {
+
+bool JobInQuestion::resumes() const {
+  return !recipe.out.empty() && path_exists(RunPaths{recipe.out}.recipe());
+}
+
+// Files whose names do not tell, such as folders, may hold plain text.
+bool JobInQuestion::may_pack() const {
+  if (!recipe.pack.empty()) return recipe.pack != "off";
+  const auto may_be_text = [](const std::string& source) {
+    const DataFormat format = format_by_name(source);
+    return format == DataFormat::text || format == DataFormat::unknown;
+  };
+  return recipe.from_scratch || std::ranges::any_of(recipe.data, may_be_text) ||
+         std::ranges::any_of(recipe.valid_data, may_be_text);
+}
+
+// From the text alone, since a -1 has no size until the ranks are known.
+bool JobInQuestion::splits_along(std::string_view axis) const {
+  return std::ranges::any_of(std::array{recipe.mesh, recipe.host_mesh}, [&](std::string text) {
+    std::erase(text, ' ');
+    const size_t at = text.find(fmt::format("{}=", axis));
+    return at != std::string::npos && !(text.substr(at + axis.size()) + ",").starts_with("=1,");
+  });
+}
+
+bool JobInQuestion::splits_only_along(std::string_view axis) const {
+  return std::ranges::none_of(kMeshAxes,
+                              [&](std::string_view other) { return other != axis && splits_along(other); });
+}
+
+std::span<const SettingNeed> setting_needs() {
+  using enum Unmet;
+  using Asked = const JobInQuestion&;
+  // clang-format off
+  static constexpr auto kNeeds = std::to_array<SettingNeed>({
+    {ignored, "base tokenizer config chat_template generation_config name adapter kv_dtype max_batch cache_tokens context "
+     "mesh host_mesh shard stage_layers kv_shard cluster precision quantize device memory force",
+     "with --endpoint, where the server runs the model",
+     [](Asked job) { return !job.is("generate") || job.recipe.endpoint.empty(); }},
+    {ignored, "api_key_env allow_unencrypted_key retries timeout", "without --endpoint URL",
+     [](Asked job) { return !job.recipe.endpoint.empty(); }},
+
+    {ignored, "exact_gradients offload_dir", "on any --device but cpu",
+     [](Asked job) { return job.is_on_cpu(); }},
+    {ignored, "device", "on a command that does not run the model",
+     [](Asked job) { return job.is_on_cpu() || !(job.is("data") || job.is("tokenize") || job.is("export")); }},
+    {ignored, "profile", "outside the commands train, eval and run",
+     [](Asked job) { return job.is_command_line && !job.plans(); }},
+
+    {ignored, "lora_alpha lora_targets lora_rslora dora exact_gradients", "without --lora RANK",
+     [](Asked job) { return job.recipe.lora > 0; }},
+    {ignored, "init_rename", "without --init-from MODEL",
+     [](Asked job) { return !job.recipe.init_from.empty(); }},
+
+    {ignored, "data_split encoding", "on rows that come from no file",
+     [](Asked job) { return !job.recipe.data_rows || !job.recipe.valid_data.empty(); }},
+    {ignored, "shuffle", "on a command that reads rows in file order",
+     [](Asked job) { return job.trains(); }},
+    {ignored, "shuffle_buffer", "with --no-shuffle",
+     [](Asked job) { return job.recipe.shuffle; }},
+    {ignored, "max_padding_fraction", "on rows that are not packed; see --pack",
+     [](Asked job) { return job.may_pack(); }},
+    {ignored, "long_text", "with --pack masked or unmasked",
+     [](Asked job) { return job.recipe.pack.empty() || job.recipe.pack == "off"; }},
+    {ignored, "chat_template template_arg system", "with --raw, which uses no chat template",
+     [](Asked job) { return !(job.is("run") && job.is_command_line && job.recipe.raw); }},
+
+    {ignored, "epochs", "beside --steps, which decides the length of the run",
+     [](Asked job) { return !job.recipe.steps; }},
+    {ignored, "decay_steps min_lr_ratio lr_restarts", "with --schedule constant",
+     [](Asked job) { return job.recipe.schedule != "constant"; }},
+    {ignored, "micro_batch", "above --batch-size, of which it is a part",
+     [](Asked job) { return !job.trains() || job.recipe.micro_batch <= job.recipe.batch_size; }},
+    {ignored, "batch_size", "on 'shoal eval', where --micro-batch says how many examples are held at once",
+     [](Asked job) { return job.trains() || job.recipe.micro_batch == job.recipe.batch_size; }},
+    {ignored, "offload_dir", "with --offload off",
+     [](Asked job) { return job.recipe.offload != std::vector<std::string>{"off"}; }},
+
+    {ignored, "gguf_type", "without --format gguf or ollama; --precision sets the type of the others",
+     [](Asked job) { return job.recipe.format != "hf" && job.recipe.format != "peft"; }},
+    {ignored, "precision", "on a GGUF file, whose type --gguf-type sets",
+     [](Asked job) { return !job.is("export") || (job.recipe.format != "gguf" && job.recipe.format != "ollama"); }},
+
+    {ignored, "peers peers_file key_file node_id layer_split prefill_nodes node_timeout peer_wait cache_size", "without --cluster",
+     [](Asked job) { return job.recipe.cluster || job.is("node") || job.is("nodes"); }},
+    {ignored, "rank_timeout join_timeout", "without a launcher such as torchrun",
+     [](Asked job) { return job.is_launched || job.plans(); }},
+    {ignored, "mesh", "as auto on the CPU outside training; name the axes, as in model=2",
+     [](Asked job) { return job.recipe.mesh != "auto" || job.trains() || job.recipe.cluster || !job.is_on_cpu(); }},
+    {ignored, "shard", "without --mesh",
+     [](Asked job) { return job.has_mesh() || job.has_default_mesh(); }},
+    {ignored, "stage_layers pipeline_schedule", "without stages: add --mesh pipeline=N",
+     [](Asked job) { return job.recipe.cluster || job.may_split_along("pipeline"); }},
+    {ignored, "kv_shard", "without --mesh model=N",
+     [](Asked job) { return job.may_split_along("model") || (job.has_default_mesh() && !job.is_on_cpu()); }},
+
+    {ignored, "balance_coef z_loss capacity_factor", "on a model without experts",
+     [](Asked job) { return !job.facts || job.facts->has_experts; }},
+    {ignored, "exact_gradients", "without --quantize int8 or int4",
+     [](Asked job) { return !job.facts || job.facts->has_quantized_base; }},
+    {ignored, "eval_every stride", "in training without --valid-data or --valid-fraction",
+     [](Asked job) { return !job.facts || job.facts->validates; }},
+
+    {refused, "valid_fraction", "with --valid-data, since both choose the validation rows",
+     [](Asked job) { return job.recipe.valid_data.empty() && !job.recipe.valid_rows; }},
+    {refused, "from_scratch init_from init_fresh config", "with --lora, whose adapter needs a trained base that it can name",
+     [](Asked job) { return !job.trains() || job.recipe.lora == 0; }},
+    {refused, "optimizer", "as lean with --lora; there --quantize saves memory",
+     [](Asked job) { return job.recipe.lora == 0 || job.recipe.optimizer != "lean"; }},
+    {refused, "quantize", "on weights that train; add --lora RANK, or train them all with --optimizer lean",
+     [](Asked job) { return !job.trains() || job.recipe.lora > 0 || job.recipe.quantize == "none"; }},
+
+    {refused, "host_mesh stage_layers", "with --mesh auto, which chooses the whole layout",
+     [](Asked job) { return job.recipe.mesh != "auto"; }},
+    {refused, "sync_every", "in a new run without replicas: add --mesh data=N or --cluster",
+     [](Asked job) { return job.resumes() || (job.facts ? job.facts->has_replicas : job.recipe.cluster || job.has_default_mesh() || job.may_split_along("data")); }},
+    {refused, "sync_every", "with a mesh axis other than data, since it merges whole replicas",
+     [](Asked job) { return job.splits_only_along("data") || !(job.recipe.cluster || job.splits_along("data")); }},
+    {refused, "host_mesh stage_layers sync_every profile cluster", "with any --device but cpu",
+     [](Asked job) { return !job.runs_on_xla(); }},
+    {refused, "device", "under a launcher, with pipeline stages or with --kv-shard batch",
+     [](Asked job) { return !job.runs_on_xla() || !(job.is_launched || job.splits_along("pipeline") || job.recipe.kv_shard == "batch"); }},
+
+    {refused, "cluster", "under a launcher, or by a program's Trainer, whose hooks need every rank in its process",
+     [](Asked job) { return !job.is_launched && (job.is_command_line || !job.is("train")); }},
+    {refused, "host_mesh stage_layers shard profile", "with --cluster",
+     [](Asked job) { return !job.recipe.cluster; }},
+    {refused, "mesh", "on a cluster except as pipeline=N or data=N; leave it out to have the fastest chosen",
+     [](Asked job) { return !job.recipe.cluster || job.splits_only_along("pipeline") || job.splits_only_along("data"); }},
+    {refused, "layer_split", "with --sync-every or --mesh data=N, whose replicas hold every layer",
+     [](Asked job) { return !job.recipe.cluster || !job.splits_layers_by_hand() || !((job.trains() && job.recipe.sync_every > 0) || job.splits_along("data")); }},
+    {refused, "prefill_nodes", "with --mesh or --layer-split, since each side is placed by speed",
+     [](Asked job) { return !job.splits_layers_by_hand() && (!job.has_mesh() || job.recipe.mesh == "auto"); }},
+  });
+  // clang-format on
+  return kNeeds;
+}
+
+}  // namespace shoal

@@ -1,0 +1,17 @@
+// The one builder of a job's layout, over its ranks and over the devices that a rank drives.
+#pragma once
+
+#include "shoal/runtime/deployment.h"
+#include "shoal/runtime/job_setup.h"
+
+namespace shoal {
+
+// On the recipe's mesh. A -1 fills the ranks that exist, an accelerator's devices, or else the recipe's
+// threads. With no mesh or `auto`, ranks that exist lie along `data`, and an accelerator's devices are all
+// used. Throws InputError if the layout does not fit the ranks, the model or the kind of job.
+void lay_out(JobSetup& setup, const RankSupply& ranks);
+
+// On the mesh of `placed`, with any stages and batch shares that it has.
+void lay_out(JobSetup& setup, const Layout& placed);
+
+}  // namespace shoal
