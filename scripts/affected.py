@@ -1,4 +1,4 @@
-"""Prints the tests that the present change most likely broke: unit test folders on one line, then pytest files.
+"""Prints the tests that a change most likely broke: unit test folders on one line, then pytest files.
 
 The change is what differs from the branch `main`, uncommitted files included, or else the last commit.
 """
