@@ -17,7 +17,6 @@ TEST(Links, KeepTheOrderOfEachChannel) {
   EXPECT_EQ(links[1]->receive(0, Channel::stages), "aside");
   EXPECT_EQ(links[1]->receive(0, Channel::control), "first");
   EXPECT_EQ(links[1]->receive(0, Channel::control), "second");
-  EXPECT_EQ(links[0]->tensor_bytes_sent(), 5);
 }
 
 TEST(Links, AFailedRankWakesTheOthersWithItsName) {

@@ -1,5 +1,6 @@
 #include <cstdlib>
 
+#include "shoal/base/json.h"
 #include "shoal/jinja/from_json.h"
 #include "shoal/jinja/template.h"
 
@@ -25,7 +26,8 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   namespace jinja = shoal::jinja;
   try {
     const jinja::Template parsed({reinterpret_cast<const char*>(data), size});
-    const jinja::Value messages = jinja::from_json_text(kFuzzMessages, "messages", jinja::Origin::foreign);
+    const jinja::Value messages =
+        jinja::from_json(parse_json(kFuzzMessages, "messages"), jinja::Origin::foreign);
     const jinja::Variables variables = {{"messages", messages},
                                         {"tools", messages},
                                         {"s", jinja::Value(jinja::Text::from_outside("a b,é"))},

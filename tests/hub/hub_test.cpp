@@ -165,7 +165,7 @@ TEST_F(Hub, APartComesFromWhereTheFileIsKeptDespiteAnExpiredLinkAndABrokenConnec
   };
   settings.token = "secret";
   RemoteRepo remote("org/name", settings, real_file_system(), warnings, RemoteRepo::Need::required);
-  RemoteFile file = remote.find(commit, "model.safetensors").value_or(RemoteFile());
+  RemoteFile file = remote.ask(commit, "model.safetensors").file.value_or(RemoteFile());
   const auto read = [&](int64_t offset, int64_t size) {
     std::string part;
     remote.read(file, offset, size, [&](std::string_view bytes) { part += bytes; });

@@ -1,4 +1,5 @@
 // Limits, errors and the origin of bytes. The language itself is compared with Jinja2 in tests/python.
+#include "shoal/base/json.h"
 #include "shoal/jinja/from_json.h"
 #include "shoal/jinja/template.h"
 #include "support/errors.h"
@@ -14,7 +15,8 @@ std::string times(std::string_view piece, int count) {
 
 // Bytes from outside come back between « and ».
 std::string marked(std::string_view source, std::string_view x = "null", int64_t steps = kMaxSteps) {
-  const Text text = Template(source).render({{"x", from_json_text(x, "x", Origin::foreign)}}, steps).text;
+  const Text text =
+      Template(source).render({{"x", from_json(parse_json(x, "x"), Origin::foreign)}}, steps).text;
   std::string result(text.view());
   for (size_t i = text.foreign().size(); i-- > 0;) {
     result.insert(text.foreign()[i].end, "»").insert(text.foreign()[i].begin, "«");

@@ -1,6 +1,7 @@
 // What a plan says that each rank sends, beside what its links count.
 #include <gtest/gtest.h>
 
+#include <deque>
 #include <future>
 
 #include "shoal/backends/cpu/cpu_backend.h"
@@ -15,7 +16,31 @@ namespace {
 constexpr int64_t kRowTokens = 24;
 constexpr Link kAnyLink{1e9, 1e-5};
 
-uint64_t counted_bytes(const JobShape& job, const std::shared_ptr<Links>& links) {
+// Links between threads that count the bytes of tensors sent to other ranks.
+class CountingLinks final : public Links {
+ public:
+  CountingLinks(std::deque<CountingLinks>& all, int rank, int size) : Links(rank, size), all_(all) {}
+
+  std::atomic<uint64_t> tensor_bytes = 0;
+
+ private:
+  void transmit(int peer, Channel channel, Message message) override {
+    if (channel == Channel::compute || channel == Channel::background || channel == Channel::stages)
+      tensor_bytes += message.size();
+    all_[peer].deliver(rank(), channel, std::move(message));
+  }
+
+  std::deque<CountingLinks>& all_;
+};
+
+std::vector<std::shared_ptr<CountingLinks>> counting_links(int ranks) {
+  const auto all = std::make_shared<std::deque<CountingLinks>>();
+  std::vector<std::shared_ptr<CountingLinks>> ends(ranks);
+  for (int rank = 0; rank < ranks; ++rank) ends[rank] = {all, &all->emplace_back(*all, rank, ranks)};
+  return ends;
+}
+
+uint64_t counted_bytes(const JobShape& job, const std::shared_ptr<CountingLinks>& links) {
   const std::unique_ptr<Backend> backend = make_cpu_backend(1);
   Model model(job.model.config);
   if (!job.adapter.empty()) declare_adapter(model.parameters(), job.adapter);
@@ -30,14 +55,14 @@ uint64_t counted_bytes(const JobShape& job, const std::shared_ptr<Links>& links)
     example.positions.push_back(static_cast<int32_t>(token % kRowTokens));
   }
   Trainer(shard, job.settings).step(1, examples, 0);
-  return links->tensor_bytes_sent();
+  return links->tensor_bytes;
 }
 
 void expect_planned_traffic(JobShape job, const std::string& mesh) {
   SCOPED_TRACE(mesh);
   job.layout = settled_layout({Mesh::parse(mesh, 0)}, job.model.config);
   std::vector<std::future<uint64_t>> counted;
-  for (const std::shared_ptr<Links>& links : link_threads(job.layout.mesh.size()))
+  for (const auto& links : counting_links(job.layout.mesh.size()))
     counted.push_back(std::async(std::launch::async, counted_bytes, job, links));
   const Machine machine{{1, 1, 1, 1, 1, 1}, 1};
   double planned_total = 0;

@@ -15,12 +15,12 @@ namespace {
 
 using Words = std::vector<std::string>;
 
-TEST(Words, StopWordsAreThePublishedList) {
+TEST(Words, EveryPublishedStopWordIsDropped) {
   SKIP_WITHOUT_SHARED_DATA();
   std::istringstream file(read_file(test::shared_data() / "stop_words.txt"));
-  Words published(std::istream_iterator<std::string>(file), {});
-  std::ranges::sort(published);
-  EXPECT_EQ(Words(stop_words().begin(), stop_words().end()), published);
+  const Words published(std::istream_iterator<std::string>(file), {});
+  ASSERT_FALSE(published.empty());
+  for (const std::string& word : published) EXPECT_EQ(lenient_words(word + " zebra"), Words{"zebra"}) << word;
 }
 
 TEST(Words, StopWordsGoOnlyFromTheEnds) {

@@ -49,7 +49,7 @@ TEST_F(TokenizerFiles, TheClassChoosesTheWordsOfVocabAndMerges) {
   EXPECT_EQ(qwen.encode("ab12", true), (std::vector<TokenId>{257, '1', '2', 262}));
   using Named = std::map<std::string, std::string>;
   EXPECT_EQ(qwen.named_tokens(), (Named{{"eos_token", "<end>"}, {"pad_token", "<|endoftext|>"}}));
-  EXPECT_EQ(qwen.files().size(), 3);
+  EXPECT_EQ(qwen.saved_files().size(), 3);
   write("tokenizer_config.json", R"({"tokenizer_class": "CLIPTokenizer"})");
   EXPECT_INPUT_ERROR(load(), "'CLIPTokenizer' is not supported");
 }

@@ -19,17 +19,16 @@ namespace {
 }  // namespace
 
 FileLock::FileLock(Path path)
-    : path_(std::move(path)), descriptor_(::open(path_.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666)) {
-  if (descriptor_ < 0) fail_to_lock(path_);
+    : path_(std::move(path)), file_(::open(path_.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666)) {
+  if (!file_.is_open()) fail_to_lock(path_);
 }
 
 FileLock::~FileLock() {
-  if (held_) std::ignore = ::ftruncate(descriptor_, 0);
-  ::close(descriptor_);
+  if (held_) std::ignore = ::ftruncate(file_.number(), 0);
 }
 
 bool FileLock::try_lock(std::string_view holder) {
-  if (::flock(descriptor_, LOCK_EX | LOCK_NB) != 0) {
+  if (::flock(file_.number(), LOCK_EX | LOCK_NB) != 0) {
     if (errno == EWOULDBLOCK) return false;
     if (errno == ENOSYS || errno == ENOLCK || errno == EOPNOTSUPP)
       throw LocksUnsupported(fmt::format("cannot lock {}: its file system has no locks", path_.string()));
@@ -37,8 +36,8 @@ bool FileLock::try_lock(std::string_view holder) {
   }
   held_ = true;
   // The holder's name is a courtesy: the lock is good even if the disk is too full to record it.
-  std::ignore = ::ftruncate(descriptor_, 0);
-  std::ignore = ::pwrite(descriptor_, holder.data(), holder.size(), 0);
+  std::ignore = ::ftruncate(file_.number(), 0);
+  std::ignore = ::pwrite(file_.number(), holder.data(), holder.size(), 0);
   return true;
 }
 

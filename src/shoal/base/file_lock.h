@@ -5,6 +5,7 @@
 
 #include "shoal/base/error.h"
 #include "shoal/base/files.h"
+#include "shoal/base/system.h"
 
 namespace shoal {
 
@@ -20,15 +21,13 @@ class FileLock {
   // Does not take the lock yet. Throws Error if the file cannot be opened.
   explicit FileLock(Path path);
   ~FileLock();
-  FileLock(const FileLock&) = delete;
-  FileLock& operator=(const FileLock&) = delete;
 
   // False if someone else holds it. Otherwise the file says `holder` until the lock is freed.
   bool try_lock(std::string_view holder = "");
 
  private:
   Path path_;
-  int descriptor_;
+  Descriptor file_;
   bool held_ = false;
 };
 

@@ -8,9 +8,9 @@
 #include <algorithm>
 #include <array>
 #include <cerrno>
-#include <utility>
 
 #include "shoal/base/error.h"
+#include "shoal/base/system.h"
 
 namespace shoal {
 namespace {
@@ -26,24 +26,13 @@ void check(const std::error_code& error, std::string_view action, const Path& pa
   fail_input("cannot read {}: {}", path.string(), cause);
 }
 
-class Descriptor {
- public:
-  Descriptor(const Path& path, int flags) : number_(::open(path.c_str(), flags | O_CLOEXEC, 0666)) {}
-  ~Descriptor() { close(); }
-  Descriptor(const Descriptor&) = delete;
-  Descriptor& operator=(const Descriptor&) = delete;
-
-  int number() const { return number_; }
-  bool is_open() const { return number_ >= 0; }
-  bool close() { return !is_open() || ::close(std::exchange(number_, -1)) == 0; }
-
- private:
-  int number_;
-};
+Descriptor open_path(const Path& path, int flags) {
+  return Descriptor(::open(path.c_str(), flags | O_CLOEXEC, 0666));
+}
 
 class PosixFile final : public WritableFile {
  public:
-  PosixFile(const Path& path, int flags) : path_(path), file_(path, O_WRONLY | O_CREAT | flags) {
+  PosixFile(const Path& path, int flags) : path_(path), file_(open_path(path, O_WRONLY | O_CREAT | flags)) {
     if (!file_.is_open()) check(last_error(), "write", path_);
   }
 
@@ -103,7 +92,7 @@ class PosixFileSystem final : public FileSystem {
   }
 
   void sync_folder(const Path& path) override {
-    const Descriptor folder(path.empty() ? "." : path, O_RDONLY | O_DIRECTORY);
+    const Descriptor folder = open_path(path.empty() ? "." : path, O_RDONLY | O_DIRECTORY);
     // Some network file systems cannot sync a folder, and say so with EINVAL.
     if (!folder.is_open() || (::fsync(folder.number()) != 0 && errno != EINVAL)) {
       check(last_error(), "sync", path);
@@ -121,7 +110,7 @@ class PosixFileSystem final : public FileSystem {
 }  // namespace
 
 std::string read_file(const Path& path) {
-  const Descriptor file(path, O_RDONLY);
+  const Descriptor file = open_path(path, O_RDONLY);
   if (!file.is_open()) fail_to_read(path);
   std::string content;
   std::array<char, 1 << 16> buffer;
@@ -156,7 +145,7 @@ std::vector<std::string> list_folder(const Path& folder) {
 }
 
 MappedFile::MappedFile(const Path& path) : path_(path) {
-  const Descriptor file(path, O_RDONLY);
+  const Descriptor file = open_path(path, O_RDONLY);
   struct stat status{};
   if (!file.is_open() || ::fstat(file.number(), &status) != 0) fail_to_read(path);
   if (!S_ISREG(status.st_mode)) fail_input("cannot read {}: it is not a regular file", path.string());

@@ -1,6 +1,9 @@
 #include "shoal/base/json.h"
 
+#include <algorithm>
+
 #include "shoal/base/error.h"
+#include "shoal/base/strings.h"
 
 namespace shoal {
 namespace {
@@ -53,5 +56,39 @@ std::string dump_json(const Json& value, int indent) {
 }
 
 std::string quote_json(std::string_view text) { return dump_json(Json(text)); }
+
+const Json& member(const Json& object, std::string_view key) {
+  static const Json kAbsent;
+  const auto found = object.find(key);
+  return found == object.end() ? kAbsent : *found;
+}
+
+std::string text_member(const Json& object, std::string_view key) {
+  const Json& value = member(object, key);
+  if (value.is_structured()) fail_input("`{}` must be a string, not {}", key, value.type_name());
+  if (value.is_null()) return "";
+  return value.is_string() ? value.get<std::string>() : value.dump();
+}
+
+Json parsed_if_text(const Json& value, std::string_view where) {
+  if (!value.is_string()) return value;
+  const std::string_view text = without_blanks(value.get_ref<const std::string&>());
+  return text.empty() ? Json() : parse_json(text, where);
+}
+
+std::optional<bool> truth_of(const Json& value) {
+  constexpr size_t kLongestSpelling = 16;
+  if (value.is_boolean()) return value.get<bool>();
+  if (value.is_number()) return value == 0 || value == 1 ? std::optional(value == 1) : std::nullopt;
+  if (!value.is_string() || value.get_ref<const std::string&>().size() > kLongestSpelling)
+    return std::nullopt;
+  const Json parsed =
+      Json::parse(ascii_lower(value.get_ref<const std::string&>()), nullptr, /*allow_exceptions=*/false);
+  return parsed.is_string() ? std::nullopt : truth_of(parsed);
+}
+
+Json json_or_null(std::string_view text) try { return parse_json(text, ""); } catch (const InputError&) {
+  return nullptr;
+}
 
 }  // namespace shoal

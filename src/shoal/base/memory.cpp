@@ -1,12 +1,12 @@
 #include "shoal/base/memory.h"
 
 #include <algorithm>
-#include <cctype>
 #include <charconv>
 #include <cmath>
 
 #include "shoal/base/control_groups.h"
 #include "shoal/base/error.h"
+#include "shoal/base/strings.h"
 
 namespace shoal {
 
@@ -23,9 +23,8 @@ uint64_t resident_memory() { return kernel_number("/proc/self/status", "\nRssAno
 uint64_t parse_size(std::string_view text, std::string_view where) {
   double size = 0;
   const char* end = text.data() + text.size();
-  std::string unit(std::from_chars(text.data(), text.data() + text.size(), size).ptr, end);
+  std::string unit = ascii_lower({std::from_chars(text.data(), text.data() + text.size(), size).ptr, end});
   std::erase(unit, ' ');
-  for (char& letter : unit) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
   if (unit.ends_with('b')) unit.pop_back();
   const bool is_binary = unit.size() == 2 && unit[1] == 'i';
   const size_t power = std::string_view("kmgt").find(unit.substr(0, is_binary ? 1 : 2));

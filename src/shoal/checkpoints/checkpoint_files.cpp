@@ -1,7 +1,5 @@
 #include "shoal/checkpoints/checkpoint_files.h"
 
-#include <algorithm>
-
 #include "shoal/base/hash.h"
 
 namespace shoal {

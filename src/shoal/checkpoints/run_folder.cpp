@@ -1,19 +1,99 @@
 #include "shoal/checkpoints/run_folder.h"
 
+#include <fmt/format.h>
 #include <unistd.h>
 
 #include <algorithm>
-#include <array>
+#include <string>
+#include <vector>
 
 #include "shoal/base/error.h"
+#include "shoal/base/hash.h"
+#include "shoal/base/json.h"
+#include "shoal/base/system.h"
 #include "shoal/base/wording.h"
 #include "shoal/checkpoints/staged_folder.h"
-#include "shoal/checkpoints/written_files.h"
 #include "shoal/formats/model_weights.h"
 #include "shoal/formats/peft.h"
 
 namespace shoal {
 namespace {
+
+Json written_record(const Path& file) { return path_exists(file) ? read_json_object(file) : Json::object(); }
+
+// Adds a mark for `path` and all that is under it. Links are not followed.
+void add_marks(const Path& path, const std::string& name, Json& marks) {
+  const std::filesystem::file_status status = std::filesystem::symlink_status(path);
+  if (std::filesystem::is_directory(status)) {
+    marks[name] = "folder";
+    for (const std::string& child : list_folder(path))
+      add_marks(path / child, fmt::format("{}/{}", name, child), marks);
+  } else if (!std::filesystem::is_regular_file(status)) {
+    if (std::filesystem::exists(status)) marks[name] = "other";
+  } else if (path.extension() == ".safetensors") {
+    marks[name] = std::filesystem::file_size(path);
+  } else {
+    constexpr size_t kStride = 1 << 20;
+    const MappedFile file(path);
+    uint64_t sum = 0;
+    for (size_t offset = 0; offset < file.bytes().size(); offset += kStride) {
+      sum = checksum(file.bytes().substr(offset, kStride), sum);
+      file.release(file.bytes().substr(offset, kStride));
+    }
+    marks[name] = fmt::format("{:016x}", sum);
+  }
+}
+
+void add_foreign(const Path& root, const std::string& name, const Json& recorded,
+                 std::vector<std::string>& found) {
+  const auto entry = recorded.find(name);
+  if (entry != recorded.end() && *entry == "folder" && std::filesystem::is_directory(root / name)) {
+    for (const std::string& child : list_folder(root / name))
+      add_foreign(root, fmt::format("{}/{}", name, child), recorded, found);
+    return;
+  }
+  Json marks = Json::object();
+  if (entry != recorded.end()) add_marks(root / name, name, marks);
+  if (entry == recorded.end() || marks.value(name, Json()) != *entry) found.push_back(name);
+}
+
+void put_record(FileSystem& files, const Path& file, const std::string& name, Json marks) {
+  Json all = written_record(file);
+  all[name] = std::move(marks);
+  write_atomically(files, file, dump_json(all, 2) + "\n");
+}
+
+// A run's record of what it wrote, by which it tells that from what a user put in its folder or edited there.
+// A `name` is a file or folder directly in the run's.
+class WrittenFiles {
+ public:
+  WrittenFiles(FileSystem& files, Path root) : files_(files), root_(std::move(root)) {}
+
+  Path path() const { return root_ / "written.json"; }
+
+  bool knows(const std::string& name) const { return written_record(path()).contains(name); }
+  // `content` is what `name` holds, or is about to hold.
+  void record(const std::string& name, const Path& content) const {
+    Json marks = Json::object();
+    add_marks(content, name, marks);
+    put_record(files_, path(), name, std::move(marks));
+  }
+
+  // Whatever `name` holds until the next record is the run's.
+  void claim(const std::string& name) const { put_record(files_, path(), name, nullptr); }
+
+  // The paths in `name`, from the run's folder, that are not as recorded. Weights are told by size alone.
+  std::vector<std::string> foreign(const std::string& name) const {
+    std::vector<std::string> found;
+    const Json recorded = written_record(path()).value(name, Json::object());
+    if (!recorded.is_null() && path_exists(root_ / name)) add_foreign(root_, name, recorded, found);
+    return found;
+  }
+
+ private:
+  FileSystem& files_;
+  Path root_;
+};
 
 // The first file of a run, so it also marks one that was killed before it wrote anything else.
 constexpr std::string_view kRunLockFile = "run.lock";
@@ -58,12 +138,6 @@ Path prepare_run_folder(FileSystem& files, const Path& root) {
   return root / kRunLockFile;
 }
 
-std::string this_process() {
-  std::array<char, 256> host{};
-  ::gethostname(host.data(), host.size() - 1);
-  return fmt::format("process {} on {}", ::getpid(), host.data());
-}
-
 }  // namespace
 
 bool is_run_folder(const Path& path) {
@@ -74,7 +148,7 @@ bool is_run_folder(const Path& path) {
 
 RunFolder::RunFolder(FileSystem& files, const Path& root)
     : files_(files), paths_{root}, is_new_(!path_exists(root)), lock_(prepare_run_folder(files, root)) {
-  if (!lock_.try_lock(this_process())) {
+  if (!lock_.try_lock(fmt::format("process {} on {}", ::getpid(), host_name()))) {
     const std::string holder = read_file(root / kRunLockFile);
     fail_input("{} is in use by {}; stop that one, or give another --out", root.string(),
                holder.empty() ? "another command" : holder);

@@ -22,7 +22,7 @@ class CommandParser {
     app_.allow_extras();
     app_.option_defaults()->group("General");
     app_.set_help_flag("-h,--help", "Show this help")->group("General");
-    app_.add_flag("--json", arguments_.json, "Write the result as one JSON object");
+    add_switch("--json", arguments_.json, "Write the result as one JSON object");
     add_settings();
     add_own_flags();
   }
@@ -76,6 +76,16 @@ class CommandParser {
     return option->option_text(names.starts_with('-') ? fmt::format("{} {}", names, value_name) : names);
   }
 
+  template <class Text>
+  CLI::Option* add_text(const std::string& names, std::string_view value_name, const std::string& help,
+                        Text& into) {
+    return add_value(names, value_name, help, [&into](const std::string& text) { into = text; });
+  }
+
+  void add_switch(const std::string& name, bool& into, const std::string& help) {
+    app_.add_flag(name, into, help)->option_text(name);
+  }
+
   CLI::Option* add_setting(const Setting& setting) {
     const std::string key(setting.key);
     const std::string flag = flag_name(key);
@@ -114,35 +124,30 @@ class CommandParser {
               });
     add_value("--set", "KEY=VALUE", "Change one key of the recipe; may repeat",
               [&](const std::string& text) { recipe.sets.push_back(text); });
-    add_value("--hardware", "NAME", "Apply the recipe's first hardware rule that matches NAME",
-              [&](const std::string& text) { recipe.hardware = text; });
+    add_text("--hardware", "NAME", "Apply the recipe's first hardware rule that matches NAME",
+             recipe.hardware);
   }
 
   void add_compiler_flags() {
-    app_.add_flag("--compile", arguments_.plan.compile,
-                  "With one of XLA's devices, give the compiler's own memory figures")
-        ->option_text("--compile");
-    add_value("--emit", "DIR", "With one of XLA's devices, write the step's StableHLO there",
-              [this](const std::string& text) { arguments_.plan.emit = text; });
+    add_switch("--compile", arguments_.plan.compile,
+               "With one of XLA's devices, give the compiler's own memory figures");
+    add_text("--emit", "DIR", "With one of XLA's devices, write the step's StableHLO there",
+             arguments_.plan.emit);
   }
 
   void add_own_flags() {
     app_.get_option("--help")->option_text("-h,--help");
-    app_.get_option("--json")->option_text("--json");
     if (command_.name == "run") {
-      add_value("PROMPT", "",
-                "Answered once; - reads it from standard input. Without it, each line is a turn",
-                [this](const std::string& text) { arguments_.prompt = text; })
+      add_text("PROMPT", "", "Answered once; - reads it from standard input. Without it, each line is a turn",
+               arguments_.prompt)
           ->group("Model");
     } else if (command_.name.starts_with("plan")) {
-      add_value("--topology", "FILE.toml", "Plan for the machines described there, not for this one",
-                [this](const std::string& text) { arguments_.plan.topology = text; });
-      app_.add_flag("--calibrate", arguments_.plan.calibrate, "Measure this machine again")
-          ->option_text("--calibrate");
+      add_text("--topology", "FILE.toml", "Plan for the machines described there, not for this one",
+               arguments_.plan.topology);
+      add_switch("--calibrate", arguments_.plan.calibrate, "Measure this machine again");
       if (command_.name.ends_with("train")) add_compiler_flags();
     } else if (command_.name == "export") {
-      add_value("--out", "PATH", "A new file for gguf, or else a new folder",
-                [this](const std::string& text) { arguments_.exported = text; })
+      add_text("--out", "PATH", "A new file for gguf, or else a new folder", arguments_.exported)
           ->group("Export");
     } else if (command_.name == "data") {
       add_value("--show", "N", fmt::format("How many rows to show (default: {})", arguments_.show),
@@ -162,15 +167,14 @@ class CommandParser {
           ->expected(0, -1)
           ->allow_extra_args()
           ->group("Runs");
-      add_value("--out", "FILE", fmt::format("The page to write (default: {})", arguments_.page.string()),
-                [this](const std::string& text) { arguments_.page = text; });
+      add_text("--out", "FILE", fmt::format("The page to write (default: {})", arguments_.page.string()),
+               arguments_.page);
     }
   }
 
   void add_score_flags(ScoreJob& job) {
     app_.option_defaults()->group("Records");
-    add_value("METRIC", "", "tool-use, exact-match or binary",
-              [&](const std::string& text) { job.metric = text; });
+    add_text("METRIC", "", "tool-use, exact-match or binary", job.metric);
     add_value(
         "FILE", "",
         "The --out of 'shoal generate', or other rows in any format that --data takes; each gets a column",
@@ -179,15 +183,12 @@ class CommandParser {
         ->allow_extra_args();
     add_value("--columns", "OURS=THEIRS,...", "Map other column names, as in label=spam,score=p",
               [&](const std::string& text) { job.columns += job.columns.empty() ? text : "," + text; });
-    add_value("--encoding", "NAME", find_setting("encoding")->full_help(),
-              [&](const std::string& text) { job.encoding = text; });
+    add_text("--encoding", "NAME", find_setting("encoding")->full_help(), job.encoding);
     app_.option_defaults()->group("exact-match");
-    add_value("--extract", "REGEX", "Compare only the last match in each text, or its first group",
-              [&](const std::string& text) { job.cleaning.extract = text; });
-    app_.add_flag("--ignore-case", job.cleaning.ignore_case, "Compare in lower case")
-        ->option_text("--ignore-case");
-    app_.add_flag("--ignore-punctuation", job.cleaning.ignore_punctuation, "Delete ASCII punctuation first")
-        ->option_text("--ignore-punctuation");
+    add_text("--extract", "REGEX", "Compare only the last match in each text, or its first group",
+             job.cleaning.extract);
+    add_switch("--ignore-case", job.cleaning.ignore_case, "Compare in lower case");
+    add_switch("--ignore-punctuation", job.cleaning.ignore_punctuation, "Delete ASCII punctuation first");
   }
 
   [[noreturn]] void refuse_flag(const std::string& flag) const {

@@ -39,11 +39,7 @@ int devices_command(const Arguments& arguments, Console& /*console*/) {
     entries.push_back(device_json(device));
     lines += fmt::format("{:<9}{}\n", device.name, device_text(device));
   }
-  if (arguments.json) {
-    Stream::output().write_json({{"devices", entries}});
-  } else {
-    Stream::output().write_foreign(lines);
-  }
+  Stream::output().write_result(arguments.json, {{"devices", entries}}, lines);
   return 0;
 }
 

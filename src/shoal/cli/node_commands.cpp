@@ -5,6 +5,7 @@
 #include "shoal/base/wording.h"
 #include "shoal/cli/commands.h"
 #include "shoal/cli/signals.h"
+#include "shoal/cluster/key.h"
 #include "shoal/elastic/nodes.h"
 
 namespace shoal {
@@ -51,7 +52,7 @@ int node_command(const Arguments& arguments, Console& console) {
   const Recipe recipe = load_recipe(arguments.recipe);
   const Stream out = Stream::output();
   if (recipe.print_key) {
-    const std::string secret = cluster::secret_of(recipe, console);
+    const std::string secret = cluster::find_cluster_secret(recipe.key_file, console);
     arguments.json ? out.write_json({{"key", secret}}) : out.write(secret + "\n");
     return 0;
   }

@@ -75,27 +75,15 @@ std::string plan_head(const Json& plan) {
 
 int show_plan(const Json& plan, const std::string& text, const Arguments& arguments, Console& console) {
   console.end_progress();
-  if (arguments.json) {
-    Stream::output().write_json(plan);
-  } else {
-    Stream::output().write(printable(text));
-  }
+  Stream::output().write_result(arguments.json, plan, printable(text));
   return 0;
 }
 
-int show_cluster_plan(const Json& plan, const Arguments& arguments, Console& console) {
-  console.end_progress();
-  if (arguments.json) {
-    Stream::output().write_json(plan);
-    return 0;
-  }
+std::string cluster_plan_text(const Json& plan) {
   std::string text = plan_line("Cluster", plan["placement"]);
-  if (plan["ranks"] > 0) {
-    text += plan_line("Memory", plan["fits"] ? "fits" : "does not fit");
-    text += plan_line("Speed", fmt::format("about {} tokens a second", speed_at(plan, "tokens_per_second")));
-  }
-  Stream::output().write(printable(text));
-  return 0;
+  if (plan["ranks"] == 0) return text;
+  return text + plan_line("Memory", plan["fits"] ? "fits" : "does not fit") +
+         plan_line("Speed", fmt::format("about {} tokens a second", speed_at(plan, "tokens_per_second")));
 }
 
 // Of plan --compile and --emit.
@@ -123,7 +111,7 @@ std::string compiled_plan_text(const Json& plan) {
 
 int plan_train_command(const Arguments& arguments, Console& console) {
   const Json plan = plan_train(load_recipe(arguments.recipe), arguments.plan, console);
-  if (plan.contains("placement")) return show_cluster_plan(plan, arguments, console);
+  if (plan.contains("placement")) return show_plan(plan, cluster_plan_text(plan), arguments, console);
   if (plan.contains("programs")) return show_plan(plan, compiled_plan_text(plan), arguments, console);
   const auto seconds = plan["seconds_per_step"].get<double>();
   std::string text = plan_line(
@@ -143,7 +131,7 @@ int plan_train_command(const Arguments& arguments, Console& console) {
 
 int plan_serve_command(const Arguments& arguments, Console& console) {
   const Json plan = plan_serve(load_recipe(arguments.recipe), arguments.plan, console);
-  if (plan.contains("placement")) return show_cluster_plan(plan, arguments, console);
+  if (plan.contains("placement")) return show_plan(plan, cluster_plan_text(plan), arguments, console);
   const std::string text =
       fmt::format("about {} tokens a second for one stream, {} for {} together, and {} of prompts",
                   speed_at(plan, "tokens_per_second"), speed_at(plan, "batch_tokens_per_second"),

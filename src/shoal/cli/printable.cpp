@@ -5,20 +5,18 @@
 
 #include <algorithm>
 #include <cctype>
-#include <iterator>
+
+#include "shoal/text/bpe/unicode.h"
 
 namespace shoal {
 namespace {
 
-struct Character {
-  int32_t code = -1;  // -1 for a byte that is not UTF-8
-  size_t size = 1;
-};
+using bpe::Character;
 
+// A byte that is not UTF-8 stands alone, with a negative code.
 Character first_character(std::string_view text) {
-  int32_t code = -1;
-  const auto size = utf8proc_iterate(reinterpret_cast<const uint8_t*>(text.data()), std::ssize(text), &code);
-  return size > 0 ? Character{code, static_cast<size_t>(size)} : Character();
+  const Character first = bpe::first_character(text);
+  return first.valid() ? first : Character();
 }
 
 bool reorders_text(int32_t code) {

@@ -8,11 +8,9 @@ namespace shoal {
 int report_command(const Arguments& arguments, Console& console) {
   if (arguments.runs.empty()) fail_input("no run given; name the --out folder of 'shoal train'");
   write_report(arguments.runs, arguments.page, console);
-  if (arguments.json) {
-    Stream::output().write_json({{"report", arguments.page.string()}, {"runs", arguments.runs.size()}});
-  } else {
-    Stream::output().write_foreign(arguments.page.string() + "\n");
-  }
+  const std::string page = arguments.page.string();
+  Stream::output().write_result(arguments.json, {{"report", page}, {"runs", arguments.runs.size()}},
+                                page + "\n");
   return 0;
 }
 

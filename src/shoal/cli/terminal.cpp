@@ -6,20 +6,15 @@
 
 #include <cerrno>
 #include <cstdio>
-#include <cstdlib>
 #include <system_error>
 
 #include "shoal/base/error.h"
 #include "shoal/base/json.h"
+#include "shoal/base/system.h"
 #include "shoal/cli/printable.h"
 
 namespace shoal {
 namespace {
-
-std::string_view environment_text(const char* name) {
-  const char* value = std::getenv(name);
-  return value == nullptr ? "" : value;
-}
 
 void check_input() {
   if (std::ferror(stdin) == 0) return;
@@ -34,8 +29,8 @@ Stream Stream::errors() { return Stream(STDERR_FILENO); }
 Stream::Stream(int descriptor)
     : descriptor_(descriptor),
       is_terminal_(isatty(descriptor) == 1),
-      can_redraw_(is_terminal_ && environment_text("TERM") != "dumb"),
-      has_colour_(can_redraw_ && environment_text("NO_COLOR").empty()) {}
+      can_redraw_(is_terminal_ && environment_variable("TERM") != "dumb"),
+      has_colour_(can_redraw_ && environment_variable("NO_COLOR").empty()) {}
 
 int Stream::columns() const {
   winsize size{};
@@ -70,6 +65,10 @@ void Stream::write_foreign(std::string_view text) const {
 }
 
 void Stream::write_json(const Json& object) const { write_foreign(dump_json(object) + "\n"); }
+
+void Stream::write_result(bool as_json, const Json& object, std::string_view text) const {
+  write_foreign(as_json ? dump_json(object) + "\n" : std::string(text));
+}
 
 bool input_is_terminal() { return isatty(STDIN_FILENO) == 1; }
 

@@ -35,6 +35,8 @@ class Stream {
   void write_foreign(std::string_view text) const;
 
   void write_json(const Json& object) const;
+  // A command's result: the object under --json, and otherwise the text, as write_foreign writes it.
+  void write_result(bool as_json, const Json& object, std::string_view text) const;
 
  private:
   explicit Stream(int descriptor);

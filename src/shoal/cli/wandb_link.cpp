@@ -59,7 +59,7 @@ WandbLink::WandbLink(Reporter& reporter) : reporter_(reporter) {
 }
 
 WandbLink::~WandbLink() {
-  if (socket_ >= 0) ::close(socket_);
+  socket_.close();
   while (client_ > 0 && ::waitpid(client_, nullptr, 0) < 0 && errno == EINTR) {
   }
 }
@@ -74,16 +74,16 @@ void WandbLink::start(const Recipe& recipe) {
   std::array<int, 2> ends{};
   if (::socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0)
     fail("--log wandb: cannot make a socket: {}", std::strerror(errno));
-  socket_ = ends[0];
+  socket_ = Descriptor(ends[0]);
   client_ = spawn_wandb_client(python_, ends[1]);
   send(settings_json(recipe) + "\n");
-  const std::string refusal = receive_line(socket_).value_or("the client ended as it started");
+  const std::string refusal = receive_line(socket_.number()).value_or("the client ended as it started");
   if (!refusal.empty()) fail_input("--log wandb: {}", refusal);
 }
 
 void WandbLink::send(std::string_view line) {
   while (!is_lost_ && !line.empty()) {
-    const ssize_t count = ::send(socket_, line.data(), line.size(), MSG_NOSIGNAL);
+    const ssize_t count = ::send(socket_.number(), line.data(), line.size(), MSG_NOSIGNAL);
     if (count >= 0) line.remove_prefix(count);
     if (count >= 0 || errno == EINTR) continue;
     is_lost_ = true;

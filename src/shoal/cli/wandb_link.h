@@ -4,6 +4,7 @@
 #include <sys/types.h>
 
 #include "shoal/base/reporter.h"
+#include "shoal/base/system.h"
 #include "shoal/jobs/training/observer.h"
 
 namespace shoal {
@@ -14,8 +15,6 @@ class WandbLink {
   explicit WandbLink(Reporter& reporter);
   // Waits until the client has finished.
   ~WandbLink();
-  WandbLink(const WandbLink&) = delete;
-  WandbLink& operator=(const WandbLink&) = delete;
 
   // The first call starts the client, and throws InputError if it cannot log. Losing it later is a warning.
   void show(const RunAtRest& rest);
@@ -27,7 +26,7 @@ class WandbLink {
   Reporter& reporter_;
   std::string python_;
   pid_t client_ = 0;
-  int socket_ = -1;
+  Descriptor socket_;
   bool is_lost_ = false;
 };
 

@@ -1,12 +1,12 @@
 // Where nodes are.
 #pragma once
 
-#include <cstdint>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "shoal/base/files.h"
+#include "shoal/comm/launch/socket.h"
 
 namespace shoal::cluster {
 
@@ -31,13 +31,5 @@ struct Address {
 
 // Addresses between commas or white space; # starts a comment. Throws InputError, naming file and line.
 std::vector<Address> read_peers_file(const Path& path);
-
-struct Interface {
-  std::string host;
-  uint32_t broadcast = 0;  // in network order
-};
-
-// The IPv4 addresses of the interfaces that are up, loopback included.
-std::vector<Interface> local_interfaces();
 
 }  // namespace shoal::cluster

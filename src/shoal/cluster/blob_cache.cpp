@@ -27,16 +27,19 @@ bool is_blob_name(std::string_view name, std::string_view suffix = "", size_t by
          name.substr(0, 2 * bytes).find_first_not_of("0123456789abcdef") == std::string_view::npos;
 }
 
-HostTensor map_draft(const Path& draft, const Path& final_name) {
-  const std::shared_ptr<const WatchedFile> file = WatchedFile::open(draft, final_name);
-  return {.bytes = file->bytes(), .owner = file};
-}
-
 // As the time of access: to another job that has the file mapped, a new time of writing is a change.
 void note_use(const Path& file) {
   std::array<timespec, 2> times = {timespec{}, timespec{.tv_nsec = UTIME_OMIT}};
   ::clock_gettime(CLOCK_REALTIME, times.data());
   ::utimensat(AT_FDCWD, file.c_str(), times.data(), 0);
+}
+
+// Maps a finished draft, and gives it its name.
+HostTensor adopt_draft(FileSystem& files, const Path& draft, const Path& name) {
+  const std::shared_ptr<const WatchedFile> file = WatchedFile::open(draft, name);
+  files.rename(draft, name);
+  note_use(name);
+  return {.bytes = file->bytes(), .owner = file};
 }
 
 std::pair<int64_t, int64_t> last_use(const Path& file) {
@@ -83,10 +86,7 @@ HostTensor BlobCache::get(const std::string& hash, uint64_t size, const Fetch& f
     files_.remove_all(draft);
     fail("weights changed while they were being fetched");
   }
-  HostTensor file = map_draft(draft, folder_ / hash);
-  files_.rename(draft, folder_ / hash);
-  note_use(folder_ / hash);
-  return file;
+  return adopt_draft(files_, draft, folder_ / hash);
 }
 
 HostTensor BlobCache::spool(uint64_t size, const Fetch& fetch) const {
@@ -100,9 +100,7 @@ HostTensor BlobCache::spool(uint64_t size, const Fetch& fetch) const {
 HostTensor BlobCache::keep_as(std::string_view name, const Fill& fill) const {
   const Path draft = new_draft();
   const std::string hash = download(draft, fill);
-  HostTensor file = map_draft(draft, folder_ / hash);
-  files_.rename(draft, folder_ / hash);
-  note_use(folder_ / hash);
+  HostTensor file = adopt_draft(files_, draft, folder_ / hash);
   download(draft, [&](const auto& append) { append(hash); });
   files_.rename(draft, pointer_of(name));
   return file;

@@ -3,7 +3,6 @@
 #include <arpa/inet.h>
 #include <poll.h>
 #include <sys/socket.h>
-#include <unistd.h>
 
 #include <array>
 #include <cerrno>
@@ -13,6 +12,7 @@
 
 #include "shoal/base/error.h"
 #include "shoal/base/stopwatch.h"
+#include "shoal/base/system.h"
 #include "shoal/cluster/crypto.h"
 
 namespace shoal::cluster {
@@ -56,36 +56,31 @@ class UdpSocket {
   // Several nodes on one machine share the port, and each gets every broadcast.
   UdpSocket(uint32_t host, int port) : descriptor_(::socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0)) {
     const int on = 1;
-    ::setsockopt(descriptor_, SOL_SOCKET, port == 0 ? SO_BROADCAST : SO_REUSEADDR, &on, sizeof(on));
+    ::setsockopt(descriptor_.number(), SOL_SOCKET, port == 0 ? SO_BROADCAST : SO_REUSEADDR, &on, sizeof(on));
     const sockaddr_in address = socket_address(host, port);
-    if (::bind(descriptor_, reinterpret_cast<const sockaddr*>(&address), sizeof(address)) == 0) return;
-    const int cause = errno;
-    ::close(descriptor_);
-    fail("cannot open UDP port {} for finding nodes ({}); use --peers instead", port, std::strerror(cause));
+    if (::bind(descriptor_.number(), reinterpret_cast<const sockaddr*>(&address), sizeof(address)) != 0)
+      fail("cannot open UDP port {} for finding nodes ({}); use --peers instead", port, std::strerror(errno));
   }
-  ~UdpSocket() { ::close(descriptor_); }
-  UdpSocket(const UdpSocket&) = delete;
-  UdpSocket& operator=(const UdpSocket&) = delete;
 
   // An interface that cannot send just finds nobody.
   void send(const Datagram& datagram, const sockaddr_in& to) const {
-    ::sendto(descriptor_, &datagram, sizeof(datagram), MSG_DONTWAIT, reinterpret_cast<const sockaddr*>(&to),
-             sizeof(to));
+    ::sendto(descriptor_.number(), &datagram, sizeof(datagram), MSG_DONTWAIT,
+             reinterpret_cast<const sockaddr*>(&to), sizeof(to));
   }
 
   std::optional<Datagram> receive(const Datagram::Kind& kind, sockaddr_in& from,
                                   int wait_milliseconds) const {
-    pollfd readable{descriptor_, POLLIN, 0};
+    pollfd readable{descriptor_.number(), POLLIN, 0};
     if (::poll(&readable, 1, wait_milliseconds) <= 0) return std::nullopt;
     Datagram datagram;
     socklen_t from_size = sizeof(from);
-    const ssize_t size = ::recvfrom(descriptor_, &datagram, sizeof(datagram), MSG_DONTWAIT | MSG_TRUNC,
-                                    reinterpret_cast<sockaddr*>(&from), &from_size);
+    const ssize_t size = ::recvfrom(descriptor_.number(), &datagram, sizeof(datagram),
+                                    MSG_DONTWAIT | MSG_TRUNC, reinterpret_cast<sockaddr*>(&from), &from_size);
     return size == sizeof(datagram) && datagram.kind == kind ? std::optional(datagram) : std::nullopt;
   }
 
  private:
-  int descriptor_;
+  Descriptor descriptor_;
 };
 
 }  // namespace
@@ -94,13 +89,12 @@ Announcer::Announcer(const ClusterKey& key, const Address& listening) {
   uint32_t host = 0;
   if (!listening.is_wildcard() && ::inet_pton(AF_INET, listening.host.c_str(), &host) != 1)
     fail_input("a node on an IPv6 address cannot be announced; add --peers");
-  auto socket =
-      std::make_unique<UdpSocket>(listening.is_loopback() ? ::inet_addr("127.255.255.255") : 0, kNodePort);
+  UdpSocket socket(listening.is_loopback() ? ::inet_addr("127.255.255.255") : 0, kNodePort);
   thread_ = std::jthread(
       [key, host, port = listening.port, socket = std::move(socket)](const std::stop_token& stop) {
         while (!stop.stop_requested()) {
           sockaddr_in seeker{};
-          const std::optional<Datagram> question = socket->receive(Datagram::kQuestion, seeker, 200);
+          const std::optional<Datagram> question = socket.receive(Datagram::kQuestion, seeker, 200);
           if (!question) continue;
           // A seeker with another key learns only that it has another key.
           Datagram answer{.kind = Datagram::kAnswer, .nonce = question->nonce};
@@ -109,7 +103,7 @@ Announcer::Announcer(const ClusterKey& key, const Address& listening) {
             answer.host = host;
             answer.sign(key);
           }
-          socket->send(answer, seeker);
+          socket.send(answer, seeker);
         }
       });
 }

@@ -3,7 +3,6 @@
 #include <pwd.h>
 #include <unistd.h>
 
-#include <algorithm>
 #include <cctype>
 #include <cerrno>
 #include <cstdlib>
@@ -11,6 +10,8 @@
 #include <set>
 
 #include "shoal/base/error.h"
+#include "shoal/base/strings.h"
+#include "shoal/base/system.h"
 #include "shoal/cluster/crypto.h"
 
 namespace shoal::cluster {
@@ -19,13 +20,6 @@ namespace {
 constexpr std::string_view kMadeKeyPrefix = "shoal-";
 constexpr size_t kMadeKeyBytes = 24;
 constexpr double kEnoughBits = 72;
-
-std::string without_blanks(std::string_view text) {
-  constexpr std::string_view kBlanks = " \t\r\n";
-  const size_t first = text.find_first_not_of(kBlanks);
-  if (first == std::string_view::npos) return "";
-  return std::string(text.substr(first, text.find_last_not_of(kBlanks) + 1 - first));
-}
 
 bool has_form_of_made_key(std::string_view secret) {
   return secret.starts_with(kMadeKeyPrefix) && secret.size() == kMadeKeyPrefix.size() + 2 * kMadeKeyBytes &&
@@ -53,7 +47,7 @@ void make_key_file(const Path& path, Reporter& reporter) {
 
 std::string read_key_file(const Path& path, Reporter& reporter) {
   using std::filesystem::perms;
-  std::string secret = without_blanks(read_file(path));
+  std::string secret(without_blanks(read_file(path)));
   if (secret.empty()) fail_input("{} is empty; it should hold the cluster's key", path.string());
   if ((std::filesystem::status(path).permissions() & perms::others_read) != perms::none)
     reporter.warn(fmt::format("other users can read the cluster key; run: chmod 600 {}", path.string()));
@@ -63,7 +57,7 @@ std::string read_key_file(const Path& path, Reporter& reporter) {
 std::string read_secret(const Path& key_file, Reporter& reporter) {
   if (!key_file.empty()) return read_key_file(key_file, reporter);
   if (const char* variable = std::getenv("SHOAL_CLUSTER_KEY")) {
-    std::string secret = without_blanks(variable);
+    std::string secret(without_blanks(variable));
     if (secret.empty()) fail_input("SHOAL_CLUSTER_KEY is empty; set it to the cluster's key, or unset it");
     return secret;
   }
@@ -98,10 +92,8 @@ double guessing_bits(std::string_view secret) {
 }
 
 Path user_folder(const char* variable, std::string_view in_home) {
-  const char* named = std::getenv(variable);
-  if (named != nullptr && *named != '\0') return named;
-  const char* home = std::getenv("HOME");
-  if (home != nullptr && *home != '\0') return Path(home) / in_home;
+  if (const Path named = environment_variable(variable); !named.empty()) return named;
+  if (const Path home = environment_variable("HOME"); !home.empty()) return home / in_home;
   const passwd* user = ::getpwuid(::getuid());
   if (user == nullptr) fail_input("this user has no home folder; set HOME or {}", variable);
   return Path(user->pw_dir) / in_home;

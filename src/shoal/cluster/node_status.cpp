@@ -3,22 +3,20 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <array>
 #include <cctype>
 #include <fstream>
 
 #include "shoal/base/error.h"
 #include "shoal/base/json.h"
 #include "shoal/base/memory.h"
+#include "shoal/base/system.h"
 #include "shoal/cluster/crypto.h"
 
 namespace shoal::cluster {
 namespace {
 
 std::string own_host_name() {
-  std::array<char, 256> name{};
-  ::gethostname(name.data(), name.size() - 1);
-  const std::string text = name.data();
+  const std::string text = host_name();
   return text.empty() ? "node" : text.substr(0, text.find('.'));
 }
 

@@ -14,12 +14,6 @@ Group::Group(std::shared_ptr<Links> links, std::vector<int> ranks, int own_rank,
   if (index_ == size()) fail("rank {} is not in its own group", own_rank);
 }
 
-Group Group::on(Channel channel) const {
-  Group other = *this;
-  other.channel_ = channel;
-  return other;
-}
-
 void Group::send(int member, Message message) const {
   if (!links_) fail("a group without links cannot send");
   links_->send(rank_of(member), channel_, std::move(message));
@@ -59,10 +53,6 @@ std::vector<double> Group::sum(std::vector<double> own) const {
   }
   for (int member = 1; member < size(); ++member) send(member, WireWriter().put(own).take());
   return own;
-}
-
-void Group::abandon(const std::string& reason) const {
-  if (links_) links_->abandon(reason);
 }
 
 }  // namespace shoal

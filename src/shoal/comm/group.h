@@ -21,9 +21,6 @@ class Group {
   int index() const { return index_; }
   int rank_of(int member) const { return members_ ? (*members_)[member] : 0; }
 
-  // The same ranks, talking on another channel.
-  Group on(Channel channel) const;
-
   void send(int member, Message message) const;
   Message receive(int member) const;
 
@@ -33,9 +30,6 @@ class Group {
 
   // Adds up the members' lists, in their order, so that all get the same bits. Without links, just `own`.
   std::vector<double> sum(std::vector<double> own) const;
-
-  // See Links::abandon.
-  void abandon(const std::string& reason) const;
 
  private:
   std::shared_ptr<Links> links_;

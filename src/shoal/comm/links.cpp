@@ -1,11 +1,6 @@
 #include "shoal/comm/links.h"
 
 #include <chrono>
-#include <condition_variable>
-#include <deque>
-#include <map>
-#include <mutex>
-#include <optional>
 
 namespace shoal {
 namespace {
@@ -13,33 +8,28 @@ namespace {
 // Waking a thread takes about as long as a whole collective of a decoding step.
 constexpr std::chrono::microseconds kPollTime{200};
 
-}  // namespace
+class ThreadLinks final : public Links {
+ public:
+  ThreadLinks(std::deque<ThreadLinks>& all, int rank, int size, bool spins)
+      : Links(rank, size, spins), all_(all) {}
 
-struct Links::Inbox {
-  std::mutex mutex;
-  std::condition_variable changed;
-  std::map<std::pair<int, Channel>, std::deque<Message>> queues;
-  std::optional<RankLost> broken;
-  std::atomic<uint64_t> deliveries = 0;
-
-  std::optional<Message> take(int peer, Channel channel) {
-    std::deque<Message>& queue = queues[{peer, channel}];
-    if (queue.empty() && broken) throw RankLost(*broken);
-    if (queue.empty()) return std::nullopt;
-    Message message = std::move(queue.front());
-    queue.pop_front();
-    return message;
+  void abandon(const std::string& reason) override {
+    for (ThreadLinks& links : all_) links.break_off({rank(), reason});
   }
+
+ private:
+  void transmit(int peer, Channel channel, Message message) override {
+    all_[peer].deliver(rank(), channel, std::move(message));
+  }
+
+  std::deque<ThreadLinks>& all_;
 };
 
-Links::Links(int rank, int size, bool spins)
-    : rank_(rank), size_(size), spins_(spins), inbox_(std::make_unique<Inbox>()) {}
-
-Links::~Links() = default;
+}  // namespace
 
 void Links::check() const {
-  const std::lock_guard lock(inbox_->mutex);
-  if (inbox_->broken) throw RankLost(*inbox_->broken);
+  const std::lock_guard lock(mutex_);
+  if (broken_) throw RankLost(*broken_);
 }
 
 void Links::send(int peer, Channel channel, Message message) {
@@ -48,8 +38,6 @@ void Links::send(int peer, Channel channel, Message message) {
     deliver(peer, channel, std::move(message));
     return;
   }
-  if (channel == Channel::compute || channel == Channel::background || channel == Channel::stages)
-    tensor_bytes_sent_ += message.size();
   transmit(peer, channel, std::move(message));
 }
 
@@ -57,15 +45,20 @@ Message Links::receive(int peer, Channel channel) {
   using Clock = std::chrono::steady_clock;
   const auto deadline = Clock::now() + kPollTime;
   const bool polls = spins_ && channel != Channel::background;
-  for (std::unique_lock lock(inbox_->mutex);;) {
-    if (std::optional<Message> message = inbox_->take(peer, channel)) return std::move(*message);
+  for (std::unique_lock lock(mutex_);;) {
+    if (std::deque<Message>& queue = queues_[{peer, channel}]; !queue.empty()) {
+      Message message = std::move(queue.front());
+      queue.pop_front();
+      return message;
+    }
+    if (broken_) throw RankLost(*broken_);
     if (!polls || Clock::now() >= deadline) {
-      inbox_->changed.wait(lock);
+      changed_.wait(lock);
       continue;
     }
-    const uint64_t seen = inbox_->deliveries;
+    const uint64_t seen = deliveries_;
     lock.unlock();
-    while (inbox_->deliveries == seen && Clock::now() < deadline) {
+    while (deliveries_ == seen && Clock::now() < deadline) {
     }
     lock.lock();
   }
@@ -73,19 +66,28 @@ Message Links::receive(int peer, Channel channel) {
 
 void Links::deliver(int peer, Channel channel, Message message) {
   {
-    const std::lock_guard lock(inbox_->mutex);
-    inbox_->queues[{peer, channel}].push_back(std::move(message));
+    const std::lock_guard lock(mutex_);
+    queues_[{peer, channel}].push_back(std::move(message));
   }
-  ++inbox_->deliveries;
-  inbox_->changed.notify_all();
+  ++deliveries_;
+  changed_.notify_all();
 }
 
 void Links::break_off(const RankLost& cause) {
   {
-    const std::lock_guard lock(inbox_->mutex);
-    if (!inbox_->broken) inbox_->broken = cause;
+    const std::lock_guard lock(mutex_);
+    if (!broken_) broken_ = cause;
   }
-  inbox_->changed.notify_all();
+  changed_.notify_all();
+}
+
+std::vector<std::shared_ptr<Links>> link_threads(int ranks, bool spins) {
+  const auto all = std::make_shared<std::deque<ThreadLinks>>();
+  std::vector<std::shared_ptr<Links>> ends;
+  ends.reserve(ranks);
+  for (int rank = 0; rank < ranks; ++rank)
+    ends.emplace_back(all, &all->emplace_back(*all, rank, ranks, spins));
+  return ends;
 }
 
 }  // namespace shoal

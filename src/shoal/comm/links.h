@@ -2,8 +2,13 @@
 #pragma once
 
 #include <atomic>
+#include <condition_variable>
 #include <cstdint>
+#include <deque>
+#include <map>
 #include <memory>
+#include <mutex>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -38,9 +43,7 @@ class RankLost : public Error {
 // it would have to wait.
 class Links {
  public:
-  virtual ~Links();
-  Links(const Links&) = delete;
-  Links& operator=(const Links&) = delete;
+  virtual ~Links() = default;
 
   int rank() const { return rank_; }
   int size() const { return size_; }
@@ -55,12 +58,9 @@ class Links {
   // This rank has failed: breaks its own links and, as far as it can, the others', which are told the reason.
   virtual void abandon(const std::string& reason) { break_off({rank_, reason}); }
 
-  // To other ranks, on every channel but `control`, `saving` and `weights`.
-  uint64_t tensor_bytes_sent() const { return tensor_bytes_sent_; }
-
  protected:
   // With `spins`, receive polls for a moment before it sleeps: for ranks that have cores of their own.
-  Links(int rank, int size, bool spins = false);
+  Links(int rank, int size, bool spins = false) : rank_(rank), size_(size), spins_(spins) {}
 
   // To another rank. Several threads may call it at once.
   virtual void transmit(int peer, Channel channel, Message message) = 0;
@@ -70,13 +70,14 @@ class Links {
   void break_off(const RankLost& cause);
 
  private:
-  struct Inbox;
-
   int rank_;
   int size_;
   bool spins_;
-  std::unique_ptr<Inbox> inbox_;
-  std::atomic<uint64_t> tensor_bytes_sent_ = 0;
+  mutable std::mutex mutex_;
+  std::condition_variable changed_;
+  std::map<std::pair<int, Channel>, std::deque<Message>> queues_;
+  std::optional<RankLost> broken_;
+  std::atomic<uint64_t> deliveries_ = 0;
 };
 
 // Links for ranks that are threads of this process. A message changes hands without being copied.

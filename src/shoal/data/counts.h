@@ -1,6 +1,7 @@
 // What one pass over the data holds.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <string>
 #include <string_view>
@@ -17,7 +18,18 @@ struct DataCounts {
   int64_t longest = 0;       // the most inputs in one example
   int64_t labelled_bad = 0;  // rows that are left out, as their own label says not to learn them
 
-  DataCounts& operator+=(const DataCounts& other);
+  DataCounts& operator+=(const DataCounts& other) {
+    examples += other.examples;
+    tokens += other.tokens;
+    targets += other.targets;
+    truncated += other.truncated;
+    dropped += other.dropped;
+    bad_rows += other.bad_rows;
+    labelled_bad += other.labelled_bad;
+    longest = std::max(longest, other.longest);
+    return *this;
+  }
+
   bool operator==(const DataCounts&) const = default;
 };
 
@@ -37,7 +49,10 @@ struct DataScan {
   bool has_windows = false;  // whether the window's length may decide some example's
 
   // Takes in the lengths of validation data, which is read with the same options.
-  void make_room_for(const DataScan& validation);
+  void make_room_for(const DataScan& validation) {
+    seq_len = std::max(seq_len, validation.seq_len);
+    has_windows = has_windows || validation.has_windows;
+  }
 
   // Needs `counted`.
   int64_t steps_per_epoch(int64_t batch_size) const {

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "shoal/base/error.h"
 #include "shoal/data/pipeline/corpus.h"
 #include "shoal/data/pipeline/hold_out.h"
+#include "shoal/data/pipeline/row_cutter.h"
 #include "shoal/data/pipeline/scan.h"
 #include "shoal/data/pipeline/shuffler.h"
 #include "shoal/data/readers/data_files.h"
@@ -14,6 +14,9 @@ namespace shoal {
 namespace {
 
 std::shared_ptr<Corpus> new_corpus(DataOptions options, const DataContext& context, DataUse use) {
+  if (options.sources.empty()) fail_input("no data was given; name it with --data");
+  if (options.stride > options.window())
+    fail_input("--stride {} is not from 1 to the sequence length, {}", options.stride, options.window());
   if (std::ranges::count(options.sources, kStandardInput, &DataSource::path) > 1) {
     fail_input("--data names standard input twice");
   }
@@ -178,6 +181,33 @@ std::optional<DataPreview> Dataset::preview(int64_t rows) const {
   preview.kind = corpus_->survey->kind();
   preview.unused_columns = corpus_->survey->unused_columns();
   return preview;
+}
+
+ExampleStream::ExampleStream(std::shared_ptr<const Corpus> corpus) : corpus_(std::move(corpus)) {}
+
+ExampleStream::~ExampleStream() = default;
+
+std::optional<Example> ExampleStream::next() {
+  try {
+    for (; source_ < corpus_->sources.size(); ++source_) {
+      const SourcePass pass = SourcePass::of(*corpus_, source_);
+      pass.check_stop();
+      if (!cutter_) cutter_ = std::make_unique<RowCutter>(pass);
+      if (std::optional<Example> example = cutter_->next()) return example;
+      if (cutter_->counts().examples == 0) cutter_->fail_empty();
+      earlier_sources_ += cutter_->counts();
+      cutter_.reset();
+    }
+  } catch (const PassStopped&) {
+    source_ = corpus_->sources.size();
+  }
+  return std::nullopt;
+}
+
+DataCounts ExampleStream::counts() const {
+  DataCounts counts = earlier_sources_;
+  if (cutter_) counts += cutter_->counts();
+  return counts;
 }
 
 }  // namespace shoal

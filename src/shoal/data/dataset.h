@@ -15,6 +15,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <thread>
 #include <vector>
 
 #include "shoal/base/error.h"
@@ -25,7 +26,9 @@
 
 namespace shoal {
 
+class BatchQueue;
 struct Corpus;
+class RowCutter;
 
 // The data does not give, at a saved position, the examples that it gave when that was saved.
 class OtherRows : public InputError {
@@ -43,8 +46,7 @@ struct DataBatch {
 class TrainingStream {
  public:
   ~TrainingStream();
-  TrainingStream(TrainingStream&&) noexcept;
-  TrainingStream& operator=(TrainingStream&&) noexcept;
+  TrainingStream(TrainingStream&&) noexcept = default;
 
   // Gives nothing once the stop flag is set, or, after a warning, when standard input has ended and was too
   // large to keep for another round. Either way the caller should save and finish.
@@ -55,18 +57,16 @@ class TrainingStream {
 
  private:
   friend class Dataset;
-  struct State;
   TrainingStream(std::shared_ptr<const Corpus> corpus, int64_t batch_size, std::string_view position);
 
-  std::unique_ptr<State> state_;
+  std::shared_ptr<BatchQueue> queue_;
+  std::thread thread_;
 };
 
 // One pass in file order. Weights are ignored.
 class ExampleStream {
  public:
   ~ExampleStream();
-  ExampleStream(ExampleStream&&) noexcept;
-  ExampleStream& operator=(ExampleStream&&) noexcept;
 
   // Each has at least one target. Gives nothing at the end, or once the stop flag is set.
   // Throws InputError if the data ends without a single example.
@@ -77,10 +77,12 @@ class ExampleStream {
 
  private:
   friend class Dataset;
-  struct State;
   explicit ExampleStream(std::shared_ptr<const Corpus> corpus);
 
-  std::unique_ptr<State> state_;
+  std::shared_ptr<const Corpus> corpus_;
+  size_t source_ = 0;
+  std::unique_ptr<RowCutter> cutter_;  // of that source, once it is begun
+  DataCounts earlier_sources_;
 };
 
 // An example as `shoal data` shows it: labels[i] is input_ids[i] or kNoTarget, and is predicted from the ids

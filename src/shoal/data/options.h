@@ -7,7 +7,6 @@
 #include <memory>
 #include <optional>
 #include <string>
-#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -28,6 +27,7 @@ struct DataSource {
 
 enum class Packing : uint8_t { automatic, off, masked, unmasked };
 
+// Each number is within the range of its flag, as the recipe checks.
 struct DataOptions {
   std::vector<DataSource> sources;
   std::string split;  // of a folder; "" is train for training, else the last found
@@ -69,11 +69,5 @@ struct DataContext {
   // left to the first batch, and the files are in the system's temporary folder.
   Path spill_folder;
 };
-
-// "off", "masked" or "unmasked"; "" and "auto" are automatic. Throws InputError for anything else.
-Packing parse_packing(std::string_view text);
-
-// Throws InputError, naming the flag, if a value is out of range or two do not go together.
-void check_data_options(const DataOptions& options);
 
 }  // namespace shoal

@@ -1,16 +1,86 @@
+#include <atomic>
 #include <chrono>
 #include <condition_variable>
 #include <deque>
 #include <mutex>
-#include <thread>
+#include <optional>
+#include <string_view>
+#include <vector>
 
 #include "shoal/base/error.h"
 #include "shoal/base/wording.h"
 #include "shoal/data/dataset.h"
-#include "shoal/data/pipeline/batcher.h"
 #include "shoal/data/pipeline/scan.h"
+#include "shoal/data/pipeline/shuffler.h"
 
 namespace shoal {
+
+// The examples of each optimiser step, from one source or a weighted mix.
+class Batcher {
+ public:
+  // Reads nothing yet. An empty position is the start.
+  Batcher(const Corpus& corpus, size_t batch_size, std::string_view position, Reporter& reporter,
+          const std::atomic<bool>& stop)
+      : corpus_(&corpus), batch_size_(batch_size) {
+    const size_t count = corpus.sources.size();
+    const std::vector<SourcePosition> positions =
+        position.empty() ? std::vector<SourcePosition>(count) : positions_from_json(position);
+    if (positions.size() != count) {
+      fail_input("this run mixed {} sources of data, and {} are given", positions.size(), count);
+    }
+    for (size_t i = 0; i < count; ++i) {
+      if (positions[i].start.record.address.file >= corpus.sources[i].files.size()) {
+        fail_input("{} has fewer files than when this run stopped", corpus.sources[i].name);
+      }
+      sources_.emplace_back(SourcePass{&corpus, i, &reporter, &stop}, positions[i]);
+    }
+  }
+
+  // Nothing once a stream is exhausted.
+  std::optional<DataBatch> next() {
+    DataBatch batch;
+    while (batch.examples.size() < batch_size_) {
+      Shuffler& source = most_owed();
+      if (std::optional<Example> example = source.next()) {
+        batch.examples.push_back(std::move(*example));
+      } else if (source.exhausted() || (sources_.size() == 1 && !batch.examples.empty())) {
+        break;  // in a mix each source goes round by itself, so batches stay full
+      }
+    }
+    if (batch.examples.empty()) return std::nullopt;
+
+    std::vector<SourcePosition> positions;
+    positions.reserve(sources_.size());
+    for (const Shuffler& source : sources_) positions.push_back(source.position());
+    batch.position = positions_to_json(positions);
+    return batch;
+  }
+
+  // Shuffler::counts() of each source.
+  std::vector<DataCounts> counts() const {
+    std::vector<DataCounts> counts;
+    counts.reserve(sources_.size());
+    for (const Shuffler& source : sources_) counts.push_back(source.counts());
+    return counts;
+  }
+
+ private:
+  // Sainte-Laguë's rule keeps every stretch of the stream close to the weights, with no state but the counts.
+  Shuffler& most_owed() {
+    const auto due = [&](size_t i) {
+      return (static_cast<double>(sources_[i].position().drawn) + 0.5) / corpus_->sources[i].weight;
+    };
+    size_t best = 0;
+    for (size_t i = 1; i < sources_.size(); ++i) {
+      if (due(i) < due(best)) best = i;
+    }
+    return sources_[best];
+  }
+
+  const Corpus* corpus_;
+  size_t batch_size_;
+  std::deque<Shuffler> sources_;
+};
 
 // The queue between the preparing thread and training. Both own it, since the thread may be left behind.
 class BatchQueue {
@@ -89,7 +159,7 @@ class BatchQueue {
   }
 
   std::shared_ptr<const Corpus> corpus_;
-  PassReporter reporter_;
+  OnceReporter reporter_;
   std::atomic<bool> closed_ = false;
   Batcher batcher_;
 
@@ -101,34 +171,22 @@ class BatchQueue {
   std::exception_ptr error_;
 };
 
-struct TrainingStream::State {
-  explicit State(std::shared_ptr<BatchQueue> given)
-      : queue(std::move(given)), thread(&BatchQueue::produce, queue) {}
-
-  ~State() {
-    if (queue->close()) {
-      thread.join();
-    } else {
-      thread.detach();
-    }
-  }
-
-  std::shared_ptr<BatchQueue> queue;
-  std::thread thread;
-};
-
 TrainingStream::TrainingStream(std::shared_ptr<const Corpus> corpus, int64_t batch_size,
-                               std::string_view position) {
-  if (batch_size < 1) fail_input("--batch-size must be at least 1, not {}", batch_size);
-  state_ = std::make_unique<State>(std::make_shared<BatchQueue>(std::move(corpus), batch_size, position));
+                               std::string_view position)
+    : queue_(std::make_shared<BatchQueue>(std::move(corpus), batch_size, position)),
+      thread_(&BatchQueue::produce, queue_) {}
+
+TrainingStream::~TrainingStream() {
+  if (!queue_) return;
+  if (queue_->close()) {
+    thread_.join();
+  } else {
+    thread_.detach();
+  }
 }
 
-TrainingStream::~TrainingStream() = default;
-TrainingStream::TrainingStream(TrainingStream&&) noexcept = default;
-TrainingStream& TrainingStream::operator=(TrainingStream&&) noexcept = default;
+std::optional<DataBatch> TrainingStream::next() { return queue_->pop(); }
 
-std::optional<DataBatch> TrainingStream::next() { return state_->queue->pop(); }
-
-void TrainingStream::warn_of_losses() { state_->queue->warn_of_losses_so_far(); }
+void TrainingStream::warn_of_losses() { queue_->warn_of_losses_so_far(); }
 
 }  // namespace shoal

@@ -12,15 +12,11 @@
 
 namespace shoal::cluster {
 
-std::string secret_of(const Recipe& recipe, Reporter& reporter) {
-  return find_cluster_secret(recipe.key_file, reporter);
-}
-
 void lend_machine(const Recipe& recipe, Reporter& reporter, const std::atomic<bool>& stop,
                   const std::function<void(const std::string&, const std::string&)>& on_ready) {
   NodeOptions options{recipe.node_id, Address::parse(recipe.listen, "--listen"), !peers_of(recipe).is_given(),
                       threads_of(recipe), memory_limit_of(recipe)};
-  const Network network(secret_of(recipe, reporter));
+  const Network network(find_cluster_secret(recipe.key_file, reporter));
   const Path folder = weight_cache_folder();
   const BlobCache cache(real_file_system(), folder);
   const uint64_t cache_bytes = parse_size(recipe.cache_size, "--cache-size");
@@ -47,7 +43,7 @@ void lend_machine(const Recipe& recipe, Reporter& reporter, const std::atomic<bo
 
 Json list_nodes(const Recipe& recipe, Reporter& reporter) {
   const PeerList peers = peers_of(recipe);
-  const Network network(secret_of(recipe, reporter));
+  const Network network(find_cluster_secret(recipe.key_file, reporter));
   Roster roster(network, peers, {});
   const Attendance attendance = wait_for_nodes(
       [&] { return roster.look(); }, peers.is_given(), recipe.peer_wait.value_or(10),

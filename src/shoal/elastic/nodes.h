@@ -10,9 +10,6 @@
 
 namespace shoal::cluster {
 
-// The secret that the recipe leads to; see find_cluster_secret.
-std::string secret_of(const Recipe& recipe, Reporter& reporter);
-
 // Works for whichever machine has the key, until `stop` is set. `on_ready` is told the node's id and address
 // once it listens.
 void lend_machine(const Recipe& recipe, Reporter& reporter, const std::atomic<bool>& stop,

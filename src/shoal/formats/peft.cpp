@@ -13,8 +13,6 @@ namespace shoal {
 namespace {
 
 constexpr std::string_view kBaseQuantizationFile = "base_quantization.json";
-constexpr std::string_view kMagnitudesSuffix = ".lora_magnitude_vector";
-constexpr std::string_view kRowsSuffix = ".token_adapter.trainable_tokens_delta";
 constexpr const char* kTokensKey = "trainable_token_indices";
 
 // PEFT keeps gaining options, so any that is set and is not known to be harmless is refused.
@@ -252,19 +250,5 @@ Adapter make_adapter(const LoraConfig& config, const NamedTensors& tensors, cons
   if (adapter.layers.empty()) fail_input("{}: the adapter has no tensors of LoRA's", origin);
   return adapter;
 }
-
-std::string lora_a_name(const std::string& path) {
-  return fmt::format("{}{}{}", kPeftPrefix, path, kLoraASuffix);
-}
-std::string lora_b_name(const std::string& path) {
-  return fmt::format("{}{}{}", kPeftPrefix, path, kLoraBSuffix);
-}
-std::string magnitudes_name(const std::string& path) {
-  return fmt::format("{}{}{}", kPeftPrefix, path, kMagnitudesSuffix);
-}
-std::string token_rows_name(const std::string& path) {
-  return fmt::format("{}{}{}", kPeftPrefix, path, kRowsSuffix);
-}
-std::string saved_weight_name(const std::string& name) { return fmt::format("{}{}", kSavedPrefix, name); }
 
 }  // namespace shoal

@@ -1,6 +1,8 @@
 // LoRA adapters as PEFT stores them.
 #pragma once
 
+#include <fmt/core.h>
+
 #include <map>
 #include <optional>
 #include <string>
@@ -93,11 +95,18 @@ constexpr std::string_view kPeftPrefix = "base_model.model.";
 constexpr std::string_view kSavedPrefix = "modules_to_save.";  // before a name in the base
 constexpr std::string_view kLoraASuffix = ".lora_A.weight";
 constexpr std::string_view kLoraBSuffix = ".lora_B.weight";
-std::string lora_a_name(const std::string& path);
-std::string lora_b_name(const std::string& path);
-std::string magnitudes_name(const std::string& path);
-std::string token_rows_name(const std::string& path);
-std::string saved_weight_name(const std::string& name);
+constexpr std::string_view kRowsSuffix = ".token_adapter.trainable_tokens_delta";
+constexpr std::string_view kMagnitudesSuffix = ".lora_magnitude_vector";
+inline std::string peft_name(const std::string& path, std::string_view suffix) {
+  return fmt::format("{}{}{}", kPeftPrefix, path, suffix);
+}
+inline std::string lora_a_name(const std::string& path) { return peft_name(path, kLoraASuffix); }
+inline std::string lora_b_name(const std::string& path) { return peft_name(path, kLoraBSuffix); }
+inline std::string magnitudes_name(const std::string& path) { return peft_name(path, kMagnitudesSuffix); }
+inline std::string token_rows_name(const std::string& path) { return peft_name(path, kRowsSuffix); }
+inline std::string saved_weight_name(const std::string& name) {
+  return fmt::format("{}{}", kSavedPrefix, name);
+}
 // The name in PEFT's file of a table that does not train itself, under a pair or some rows that do.
 std::string frozen_table_name(const std::string& path, bool has_pair, bool has_rows);
 

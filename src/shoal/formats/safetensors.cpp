@@ -7,7 +7,6 @@
 #include <array>
 #include <bit>
 #include <cstring>
-#include <optional>
 
 #include "shoal/base/error.h"
 #include "shoal/base/json_fwd.h"

@@ -5,6 +5,7 @@
 
 #include "shoal/base/error.h"
 #include "shoal/base/json.h"
+#include "shoal/jinja/text.h"
 
 namespace shoal::grammar {
 namespace {
@@ -151,15 +152,11 @@ void add_required(const Json& schema, Terms& terms, Budget& budget) {
   if (const Json* tag = string_keyword(*discriminator, "propertyName")) require(*tag);
 }
 
-size_t character_count(const std::string& text) {
-  return std::ranges::count_if(text, [](unsigned char byte) { return (byte & 0xC0) != 0x80; });
-}
-
 bool keeps_terms(const Json& value, const Terms& terms) {
   if ((type_of(value) & terms.types) == 0) return false;
   if (value.is_number()) return terms.range.contains(value);
   if (value.is_string()) {
-    const size_t length = character_count(value.get_ref<const std::string&>());
+    const size_t length = jinja::count_characters(value.get_ref<const std::string&>());
     return length >= terms.length.fewest && length <= terms.length.most;
   }
   const bool limits_arrays =

@@ -1,8 +1,8 @@
 #include "shoal/hooks/taps.h"
 
-#include <charconv>
 #include <set>
 
+#include "shoal/base/strings.h"
 #include "shoal/base/wording.h"
 
 namespace shoal {
@@ -27,9 +27,8 @@ std::vector<int64_t> tapped_layers(const std::string& name, bool of_routers, con
   const size_t dot = name.find('.');
   if (dot == std::string::npos) return layers;
 
-  int64_t layer = 0;
-  const auto [end, error] = std::from_chars(name.data() + dot + 1, name.data() + name.size(), layer);
-  if (error != std::errc() || end != name.data() + name.size() || layer < -count || layer >= count)
+  int64_t layer = parse_number<int64_t>(name.substr(dot + 1)).value_or(count);
+  if (layer < -count || layer >= count)
     fail_input("{} asks for {}, and the layers are 0 to {}", where, name, count - 1);
   if (layer < 0) layer += count;
   if (std::ranges::count(layers, layer) == 0)

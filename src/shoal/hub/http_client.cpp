@@ -1,9 +1,6 @@
 #include "shoal/hub/http_client.h"
 
-#include <algorithm>
-#include <cctype>
-#include <charconv>
-
+#include "shoal/base/strings.h"
 #include "shoal/hub/curl_support.h"
 
 namespace shoal {
@@ -39,11 +36,9 @@ void add_header_line(HttpResponse& response, std::string_view line) {
     return;
   }
   const size_t colon = line.find(':');
-  const size_t start = line.find_first_not_of(" \t\r\n", colon + 1);
-  if (colon == std::string_view::npos || start == std::string_view::npos) return;
-  std::string name(line.substr(0, colon));
-  std::ranges::transform(name, name.begin(), [](unsigned char c) { return std::tolower(c); });
-  response.headers[name] = line.substr(start, line.find_last_not_of(" \t\r\n") + 1 - start);
+  const std::string_view value = without_blanks(line.substr(colon + 1));
+  if (colon != std::string_view::npos && !value.empty())
+    response.headers[ascii_lower(line.substr(0, colon))] = value;
 }
 
 size_t receive_header(const char* data, size_t /*one*/, size_t size, Exchange* exchange) {
@@ -89,18 +84,6 @@ void check_not_busy(const HttpResponse& response, const std::string& origin) {
 }
 
 }  // namespace
-
-std::string HttpResponse::header(const std::string& name) const {
-  const auto found = headers.find(name);
-  return found == headers.end() ? "" : found->second;
-}
-
-int64_t HttpResponse::count_header(const std::string& name) const {
-  const std::string text = header(name);
-  int64_t count = -1;
-  std::from_chars(text.data(), text.data() + text.size(), count);
-  return std::max<int64_t>(count, -1);
-}
 
 void check_not_stopped(const HubSettings& settings) {
   if (settings.should_stop && settings.should_stop()) {

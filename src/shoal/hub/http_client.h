@@ -1,6 +1,8 @@
 // The little of HTTP that downloads need.
 #pragma once
 
+#include <algorithm>
+#include <charconv>
 #include <map>
 #include <memory>
 
@@ -23,9 +25,17 @@ struct HttpResponse {
   std::string redirect;                        // the whole URL, if it is one
 
   // Empty if absent.
-  std::string header(const std::string& name) const;
+  std::string header(const std::string& name) const {
+    const auto found = headers.find(name);
+    return found == headers.end() ? "" : found->second;
+  }
   // -1 if absent or not a count.
-  int64_t count_header(const std::string& name) const;
+  int64_t count_header(const std::string& name) const {
+    const std::string text = header(name);
+    int64_t count = -1;
+    std::from_chars(text.data(), text.data() + text.size(), count);
+    return std::max<int64_t>(count, -1);
+  }
 };
 
 struct HttpRequest {

@@ -2,11 +2,11 @@
 
 #include <curl/curl.h>
 
-#include <charconv>
 #include <cmath>
 #include <ctime>
 #include <map>
 
+#include "shoal/base/strings.h"
 #include "shoal/hub/curl_support.h"
 #include "shoal/hub/http_client.h"
 
@@ -29,9 +29,8 @@ std::string header_of(CURL* curl, const char* name) {
 }
 
 std::optional<double> duration_in(std::string_view text) {
-  double number = NAN;
-  const bool is_whole = std::from_chars(text.begin(), text.end(), number).ptr == text.end();
-  return is_whole && std::isfinite(number) && number >= 0 ? std::optional(number) : std::nullopt;
+  const std::optional<double> number = parse_number<double>(text);
+  return number && std::isfinite(*number) && *number >= 0 ? number : std::nullopt;
 }
 
 // Retry-After is seconds or a date. OpenAI and Azure add a finer header.

@@ -11,8 +11,6 @@ namespace {
 
 }  // namespace
 
-std::string HttpResponse::header(const std::string& /*name*/) const { refuse_network(); }
-int64_t HttpResponse::count_header(const std::string& /*name*/) const { refuse_network(); }
 std::string origin_of(const std::string& /*url*/) { refuse_network(); }
 void check_not_stopped(const HubSettings& /*settings*/) {}
 

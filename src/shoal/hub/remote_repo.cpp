@@ -53,12 +53,7 @@ std::string next_page_query(const HttpResponse& response) {
 
 // False if the page is no list of files.
 bool add_listed_files(const std::string& page, FileNames& names) {
-  Json entries;
-  try {
-    entries = parse_json(page, "");
-  } catch (const InputError&) {
-    return false;
-  }
+  const Json entries = json_or_null(page);
   const auto has_path = [](const Json& entry) { return entry.contains("path") && entry["path"].is_string(); };
   if (!entries.is_array() || !std::ranges::all_of(entries, has_path)) return false;
   for (const Json& entry : entries) names.insert(entry["path"].get<std::string>());

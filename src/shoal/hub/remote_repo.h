@@ -35,10 +35,6 @@ class RemoteRepo {
 
   // Throws InputError if the repository is missing or closed to this user.
   Answer ask(const std::string& revision, const std::string& name);
-  // For a file that is needed, whatever the reason for its absence.
-  std::optional<RemoteFile> find(const std::string& revision, const std::string& name) {
-    return ask(revision, name).file;
-  }
   bool has_shown_a_file() const { return shown_a_file_; }
 
   // Nothing if the server gives no lists.

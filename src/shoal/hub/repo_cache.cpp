@@ -1,18 +1,83 @@
 #include "shoal/hub/repo_cache.h"
 
+#include <fcntl.h>
 #include <fmt/format.h>
 #include <openssl/evp.h>
 #include <simdjson.h>
+#include <unistd.h>
 
 #include <array>
+#include <cerrno>
+#include <csignal>
+#include <fstream>
+#include <system_error>
 #include <thread>
+#include <tuple>
 
+#include "shoal/base/file_lock.h"
 #include "shoal/base/json.h"
-#include "shoal/hub/cache_lock.h"
+#include "shoal/base/system.h"
 #include "shoal/hub/http_client.h"
 
 namespace shoal {
 namespace {
+
+bool is_abandoned(const Path& marker) {
+  pid_t process = 0;
+  std::string host;
+  std::ifstream(marker) >> process >> host;
+  return process > 0 && host == host_name() && ::kill(process, 0) != 0 && errno == ESRCH;
+}
+
+// The lock on one file of the cache, taken as huggingface_hub takes it.
+// An flock or, on a file system without those, a marker PATH.soft that names its process and host. The marker
+// of a dead process on this host is taken over.
+class CacheLock {
+ public:
+  explicit CacheLock(const Path& path) : flock_(path), marker_(path.string() + ".soft") {}
+  ~CacheLock() {
+    if (marked_) ::unlink(marker_.c_str());
+  }
+
+  CacheLock(const CacheLock&) = delete;
+  CacheLock& operator=(const CacheLock&) = delete;
+
+  // False if someone else holds it.
+  bool try_lock() {
+    try {
+      if (has_flock_) return flock_.try_lock();
+    } catch (const LocksUnsupported&) {
+      has_flock_ = false;
+    }
+    return try_marker();
+  }
+
+  // What to tell a user who is kept waiting.
+  std::string waiting_message() const {
+    return "waiting for another process that is downloading the same file" +
+           (has_flock_ ? "" : "; if there is none, remove " + marker_.string());
+  }
+
+ private:
+  bool try_marker() {
+    if (is_abandoned(marker_)) ::unlink(marker_.c_str());
+    const Descriptor file(::open(marker_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
+    if (!file.is_open()) {
+      if (const int cause = errno; cause != EEXIST)
+        fail("cannot create {}: {}", marker_.string(), std::generic_category().message(cause));
+      return false;
+    }
+    marked_ = true;
+    const std::string holder = fmt::format("{}\n{}\n", ::getpid(), host_name());
+    std::ignore = ::write(file.number(), holder.data(), holder.size());
+    return true;
+  }
+
+  FileLock flock_;
+  Path marker_;
+  bool has_flock_ = true;
+  bool marked_ = false;
+};
 
 bool is_lower_hex(std::string_view text) {
   return text.find_first_not_of("0123456789abcdef") == std::string_view::npos;

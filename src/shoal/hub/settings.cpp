@@ -3,9 +3,10 @@
 
 #include <algorithm>
 #include <cctype>
-#include <cstdlib>
 #include <utility>
 
+#include "shoal/base/strings.h"
+#include "shoal/base/system.h"
 #include "shoal/hub/hub.h"
 
 namespace shoal {
@@ -14,8 +15,7 @@ namespace {
 // The first of the variables that is set and not empty.
 std::string first_variable(std::initializer_list<const char*> names) {
   for (const char* name : names) {
-    const char* value = std::getenv(name);
-    if (value != nullptr && *value != '\0') return value;
+    if (std::string value = environment_variable(name); !value.empty()) return value;
   }
   return "";
 }
@@ -33,8 +33,7 @@ Path path_variable(std::initializer_list<const char*> names, const Path& fallbac
 }
 
 bool flag_variable(std::initializer_list<const char*> names) {
-  std::string value = first_variable(names);
-  std::ranges::transform(value, value.begin(), [](unsigned char c) { return std::tolower(c); });
+  const std::string value = ascii_lower(first_variable(names));
   return value == "1" || value == "on" || value == "yes" || value == "true";
 }
 

@@ -2,7 +2,8 @@
 
 #include <algorithm>
 #include <array>
-#include <charconv>
+
+#include "shoal/base/strings.h"
 
 namespace shoal::jinja {
 
@@ -158,14 +159,12 @@ Node ExpressionParser::primary() {
 
 Node ExpressionParser::number() {
   const Lexeme& lexeme = take();
-  const auto read = [&](auto value) {
-    const char* digits = lexeme.text.data();
-    if (std::from_chars(digits, digits + lexeme.text.size(), value).ec != std::errc()) {
-      refuse("a number does not fit in 64 bits");
-    }
-    return literal(Value(value));
+  const auto read = [&](const auto& value) {
+    if (!value) refuse("a number does not fit in 64 bits");
+    return literal(Value(*value));
   };
-  return lexeme.kind == Lexeme::Kind::integer ? read(int64_t{0}) : read(0.0);
+  return lexeme.kind == Lexeme::Kind::integer ? read(parse_number<int64_t>(lexeme.text))
+                                              : read(parse_number<double>(lexeme.text));
 }
 
 Node ExpressionParser::bracketed(Kind kind, std::string_view closing) {

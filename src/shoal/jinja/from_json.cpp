@@ -37,12 +37,9 @@ Value convert_json(const Json& json, Origin origin, int source, int depth) {
 
 Value from_json(const Json& json, Origin origin, int source) { return convert_json(json, origin, source, 0); }
 
-Value from_json_text(std::string_view text, std::string_view where, Origin origin) {
-  return from_json(parse_json(text, where), origin);
-}
-
 Value from_json_or_string(std::string_view text, Origin origin) {
-  return Json::accept(text) ? from_json_text(text, "a template argument", origin) : string_from(text, origin);
+  return Json::accept(text) ? from_json(parse_json(text, "a template argument"), origin)
+                            : string_from(text, origin);
 }
 
 }  // namespace shoal::jinja

@@ -12,9 +12,6 @@ enum class Origin : uint8_t { own, foreign };
 // `source` numbers the foreign strings.
 Value from_json(const Json& json, Origin origin, int source = 0);
 
-// Throws InputError, starting with `where`, if the text is not JSON.
-Value from_json_text(std::string_view text, std::string_view where, Origin origin);
-
 // The text's value if it is JSON, and otherwise the text itself.
 Value from_json_or_string(std::string_view text, Origin origin);
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <charconv>
 
+#include "shoal/base/text_file.h"
 #include "shoal/jinja/limits.h"
 #include "shoal/jinja/text.h"
 
@@ -16,10 +17,8 @@ bool is_name_part(char c) {
 
 // Every line ending becomes \n, and the last one is dropped.
 std::string with_plain_newlines(std::string_view source) {
-  std::string plain;
-  for (size_t i = 0; i < source.size(); ++i) {
-    if (source.substr(i, 2) != "\r\n") plain += source[i] == '\r' ? '\n' : source[i];
-  }
+  std::string plain(source);
+  unify_line_ends(plain);
   if (plain.ends_with('\n')) plain.pop_back();
   return plain;
 }

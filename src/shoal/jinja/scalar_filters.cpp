@@ -1,8 +1,8 @@
 #include <array>
-#include <charconv>
 #include <cmath>
 #include <optional>
 
+#include "shoal/base/strings.h"
 #include "shoal/jinja/builtins.h"
 #include "shoal/jinja/operators.h"
 #include "shoal/jinja/printing.h"
@@ -74,11 +74,7 @@ template <class Number>
 std::optional<Number> spelt_number(const Value& value) {
   if (!value.require_defined().is(Type::text)) return std::nullopt;
   const Text stripped = strip(value.text(), {}, Ends::both);
-  const std::string_view digits = stripped.view().substr(stripped.view().starts_with('+') ? 1 : 0);
-  Number number{};
-  const auto [end, error] = std::from_chars(digits.data(), digits.data() + digits.size(), number);
-  if (error != std::errc() || end != digits.data() + digits.size()) return std::nullopt;
-  return number;
+  return parse_number<Number>(stripped.view().substr(stripped.view().starts_with('+') ? 1 : 0));
 }
 
 Value int_filter(const Call& call) {

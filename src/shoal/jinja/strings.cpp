@@ -3,9 +3,9 @@
 #include <utf8proc.h>
 
 #include <algorithm>
-#include <charconv>
 #include <utility>
 
+#include "shoal/base/strings.h"
 #include "shoal/jinja/printing.h"
 
 namespace shoal::jinja {
@@ -49,9 +49,7 @@ const Value& format_argument(const Items& values, size_t index) {
 
 const Value& brace_field(std::string_view field, const Items& values, const Entries& named, size_t& next) {
   if (field.empty()) return format_argument(values, next++);
-  size_t index = 0;
-  const auto parsed = std::from_chars(field.begin(), field.end(), index);
-  if (parsed.ec == std::errc() && parsed.ptr == field.end()) return format_argument(values, index);
+  if (const auto index = parse_number<size_t>(field)) return format_argument(values, *index);
   for (const auto& [name, value] : named) {
     if (name.is_string(field)) return value;
   }

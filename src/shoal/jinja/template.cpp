@@ -1,6 +1,5 @@
 #include "shoal/jinja/template.h"
 
-#include <algorithm>
 #include <deque>
 #include <utility>
 

@@ -1,7 +1,7 @@
 #include "shoal/jobs/batch_job.h"
 
 #include "shoal/base/hash.h"
-#include "shoal/base/json_members.h"
+#include "shoal/base/json.h"
 #include "shoal/base/wording.h"
 #include "shoal/data/readers/data_files.h"
 #include "shoal/jobs/batch/answer_source.h"

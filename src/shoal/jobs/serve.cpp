@@ -6,6 +6,7 @@
 #include <thread>
 
 #include "shoal/base/error.h"
+#include "shoal/base/system.h"
 #include "shoal/jobs/deploy.h"
 
 namespace shoal {
@@ -15,8 +16,7 @@ constexpr std::chrono::milliseconds kWatchTick{10};
 constexpr int64_t kTicksPerWatch = 100;
 
 server::Options server_options(const Recipe& recipe, const Deployment& deployment) {
-  const char* from_environment = std::getenv("SHOAL_API_KEY");
-  std::string key = recipe.api_key.empty() && from_environment != nullptr ? from_environment : recipe.api_key;
+  std::string key = recipe.api_key.empty() ? environment_variable("SHOAL_API_KEY") : recipe.api_key;
   if (!std::ranges::all_of(key, [](char c) { return c > ' ' && c <= '~'; }))
     fail_input("the API key must be printable ASCII without spaces, or clients could not send it");
   return {recipe.host,           static_cast<uint16_t>(recipe.port),

@@ -7,6 +7,16 @@
 
 namespace shoal {
 
+namespace {
+
+Packing packing_of(const Recipe& recipe) {
+  if (recipe.pack.empty()) return Packing::automatic;
+  if (recipe.pack == "off") return Packing::off;
+  return recipe.pack == "masked" ? Packing::masked : Packing::unmasked;
+}
+
+}  // namespace
+
 DataOptions data_options(const Recipe& recipe, int64_t max_positions) {
   if (recipe.data.empty() && !recipe.data_rows) fail_input("no data given; add --data PATH");
   const int64_t context = max_positions > 0 ? max_positions : std::numeric_limits<int32_t>::max();
@@ -20,7 +30,7 @@ DataOptions data_options(const Recipe& recipe, int64_t max_positions) {
       .finds_seq_len = !recipe.seq_len,
       .window_len = recipe.window_len.value_or(recipe.seq_len.value_or(kDefaultWindowLen)),
       .truncate_text = recipe.long_text == "truncate",
-      .pack = parse_packing(recipe.pack),
+      .pack = packing_of(recipe),
       .from_scratch = recipe.from_scratch,
       .max_padding_fraction = recipe.max_padding_fraction,
       .shuffle = recipe.shuffle,

@@ -86,7 +86,7 @@ HubFetcher::Source& HubFetcher::source_of(const HubFile& file) {
   const auto repo = [&](RemoteRepo::Need need) {
     return RemoteRepo(file.repo, settings_, real_file_system(), reporter_, need);
   };
-  std::optional<RemoteFile> remote = repo(need_).find(file.commit, file.name);
+  std::optional<RemoteFile> remote = repo(need_).ask(file.commit, file.name).file;
   if (!remote) fail("{} has no {}", file.repo, file.name);
   return sources_.emplace(full_name(file), Source{repo(RemoteRepo::Need::required), std::move(*remote)})
       .first->second;

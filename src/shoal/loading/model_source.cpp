@@ -1,8 +1,7 @@
 #include "shoal/loading/model_source.h"
 
-#include <charconv>
-
 #include "shoal/base/memory.h"
+#include "shoal/base/strings.h"
 #include "shoal/base/wording.h"
 #include "shoal/formats/model_weights.h"
 #include "shoal/loading/base_fingerprint.h"
@@ -179,12 +178,11 @@ class ModelOpener {
       if (!newest) fail_input("the run {} has no model and no checkpoint yet", run.root.string());
       return std::move(*newest);
     }
-    int64_t step = 0;
-    const auto [end, error] = std::from_chars(which.data(), which.data() + which.size(), step);
-    if (error != std::errc() || end != which.data() + which.size()) {
+    const std::optional<int64_t> step = parse_number<int64_t>(which);
+    if (!step) {
       fail_input("'@{}' is not a checkpoint; use {}@best or a step number", which, run.root.string());
     }
-    return load_checkpoint(run.checkpoints(), step, kModelPrefix);
+    return load_checkpoint(run.checkpoints(), *step, kModelPrefix);
   }
 
   std::string base_;

@@ -13,6 +13,7 @@
 #include "shoal/base/json.h"
 #include "shoal/base/memory.h"
 #include "shoal/base/stopwatch.h"
+#include "shoal/base/system.h"
 
 namespace shoal::plan {
 namespace {
@@ -106,10 +107,8 @@ Path calibration_file(int threads) {
   const char* home = std::getenv("HOME");
   const bool has_cache = cache != nullptr && *cache != '\0';
   if (!has_cache && home == nullptr) return {};
-  std::array<char, 256> host{};
-  ::gethostname(host.data(), host.size() - 1);
   return (has_cache ? Path(cache) : Path(home) / ".cache") / "shoal" / "calibration" /
-         fmt::format("{:016x}-{}-{}.json", checksum(host.data(), kEffortVersion),
+         fmt::format("{:016x}-{}-{}.json", checksum(host_name(), kEffortVersion),
                      cpu::isa_name(cpu::best_kernels()), threads);
 }
 

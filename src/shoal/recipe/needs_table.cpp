@@ -6,7 +6,7 @@
 #include <array>
 
 #include "shoal/checkpoints/run_folder.h"
-#include "shoal/data/readers/file_format.h"
+#include "shoal/data/readers/data_files.h"
 #include "shoal/parallel/mesh.h"
 
 namespace shoal {

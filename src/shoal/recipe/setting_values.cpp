@@ -1,12 +1,12 @@
 // Moves values in and out of a Recipe's members. Flags, TOML and comparisons all pass through JSON values.
 #include <algorithm>
-#include <charconv>
 #include <cmath>
 #include <cstdlib>
 
 #include "shoal/base/error.h"
 #include "shoal/base/json.h"
 #include "shoal/base/memory.h"
+#include "shoal/base/strings.h"
 #include "shoal/base/wording.h"
 #include "shoal/parallel/partition_spec.h"
 #include "shoal/recipe/settings.h"
@@ -34,13 +34,8 @@ std::vector<std::string> split_trimmed(std::string_view text, char separator) {
 Json number_or_text(std::string_view text) {
   std::string digits(text);
   std::erase(digits, '_');
-  const auto parses = [&](auto& number) {
-    const char* end = digits.data() + digits.size();
-    const auto result = std::from_chars(digits.data(), end, number);
-    return result.ec == std::errc() && result.ptr == end;
-  };
-  if (int64_t whole = 0; parses(whole)) return whole;
-  if (double real = 0; parses(real) && std::isfinite(real)) return real;
+  if (const auto whole = parse_number<int64_t>(digits)) return *whole;
+  if (const auto real = parse_number<double>(digits); real && std::isfinite(*real)) return *real;
   return text;
 }
 

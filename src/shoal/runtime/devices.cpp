@@ -2,6 +2,7 @@
 
 #include "shoal/backends/cpu/cpu_backend.h"
 #include "shoal/base/memory.h"
+#include "shoal/base/system.h"
 #include "shoal/parallel/sharding_rules.h"
 
 namespace shoal {
@@ -24,8 +25,7 @@ xla::Spec device_spec(const ParameterRule& rule) {
 }
 
 XlaAttention asked_attention() {
-  const char* variable = std::getenv("SHOAL_XLA_ATTENTION");
-  const std::string_view asked = variable != nullptr ? variable : "";
+  const std::string asked = environment_variable("SHOAL_XLA_ATTENTION");
   if (!asked.empty() && asked != "blockwise")
     fail_input("SHOAL_XLA_ATTENTION is '{}'; it can only be blockwise", asked);
   return asked.empty() ? XlaAttention::automatic : XlaAttention::blockwise;

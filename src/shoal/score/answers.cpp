@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "shoal/base/error.h"
-#include "shoal/base/json_members.h"
 
 namespace shoal::score {
 namespace {
@@ -16,12 +15,10 @@ Json parsed_if_text(const Json& value, std::string_view name) {
   return value.is_string() ? parse_json(value.get_ref<const std::string&>(), name) : value;
 }
 
-Json read_arguments(const Json& given) try {
+Json read_arguments(const Json& given) {
   if (given.is_null()) return Json::object();
-  const Json arguments = parsed_if_text(given, "arguments");
+  const Json arguments = given.is_string() ? json_or_null(given.get_ref<const std::string&>()) : given;
   return arguments.is_object() ? arguments : Json();
-} catch (const InputError&) {
-  return nullptr;
 }
 
 Call read_call(const Json& call) {

@@ -1,11 +1,10 @@
 // The curves of a binary classifier, point for point as scikit-learn lays them out.
 #include <algorithm>
-#include <charconv>
 #include <cmath>
 
 #include "shoal/base/error.h"
 #include "shoal/base/json.h"
-#include "shoal/base/json_members.h"
+#include "shoal/base/strings.h"
 #include "shoal/score/metric.h"
 #include "shoal/score/words.h"
 
@@ -25,11 +24,8 @@ double number_of(const Json& record, const std::string& name) {
     fail_input("a record needs a finite `{0}`; map another name with --columns {0}=NAME", name);
   const std::string text = lower_case(trimmed(text_member(record, name)));
   if (text == "true" || text == "false") return text == "true" ? 1 : 0;
-  double number = NAN;
-  const char* last = text.data() + text.size();
-  const char* end = std::from_chars(text.data() + (text.starts_with('+') ? 1 : 0), last, number).ptr;
-  if (end != last || !std::isfinite(number))
-    fail_input("`{}` must be a finite number, not '{:.80}'", name, text);
+  const double number = parse_number<double>(text.substr(text.starts_with('+') ? 1 : 0)).value_or(NAN);
+  if (!std::isfinite(number)) fail_input("`{}` must be a finite number, not '{:.80}'", name, text);
   return number;
 }
 

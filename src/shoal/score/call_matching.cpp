@@ -5,7 +5,7 @@
 #include <map>
 
 #include "shoal/base/error.h"
-#include "shoal/base/json_members.h"
+#include "shoal/base/json.h"
 #include "shoal/score/dates.h"
 #include "shoal/score/words.h"
 #include "shoal/text/regex.h"

@@ -58,8 +58,6 @@ std::string_view trimmed(std::string_view text) {
   return text;
 }
 
-std::span<const std::string_view> stop_words() { return kStopWords; }
-
 std::vector<std::string> lenient_words(std::string_view text) {
   const std::string plain = without_punctuation(lower_case(text));
   std::vector<std::string> words(1);

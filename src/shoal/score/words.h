@@ -1,7 +1,6 @@
 // The ways in which text is simplified before it is compared.
 #pragma once
 
-#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -15,9 +14,6 @@ std::string lower_case(std::string_view text);
 std::string without_punctuation(std::string_view text);
 
 std::string_view trimmed(std::string_view text);
-
-// Sorted.
-std::span<const std::string_view> stop_words();
 
 // The words of the text in lower case, without punctuation, and without the stop words at either end.
 std::vector<std::string> lenient_words(std::string_view text);

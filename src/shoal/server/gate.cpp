@@ -5,17 +5,12 @@
 #include <openssl/crypto.h>
 #include <openssl/sha.h>
 
-#include <algorithm>
 #include <array>
+
+#include "shoal/base/strings.h"
 
 namespace shoal::server {
 namespace {
-
-std::string lowered(std::string_view text) {
-  std::string lower(text);
-  std::ranges::transform(lower, lower.begin(), [](unsigned char c) { return std::tolower(c); });
-  return lower;
-}
 
 // Comparing digests takes a time that tells nothing of the key, not even its length.
 bool equal_in_constant_time(std::string_view a, std::string_view b) {
@@ -29,7 +24,7 @@ bool equal_in_constant_time(std::string_view a, std::string_view b) {
 
 bool bears_key(std::string_view authorization, std::string_view key) {
   constexpr std::string_view kScheme = "bearer ";
-  return lowered(authorization).starts_with(kScheme) &&
+  return ascii_lower(authorization).starts_with(kScheme) &&
          equal_in_constant_time(authorization.substr(kScheme.size()), key);
 }
 
@@ -39,8 +34,8 @@ bool is_own_name(std::string_view host, const Options& options) {
   if (host.starts_with('[')) {
     return inet_pton(AF_INET6, std::string(host.substr(1, host.find(']') - 1)).c_str(), &address) == 1;
   }
-  const std::string name = lowered(host.substr(0, host.find(':')));
-  return name == "localhost" || name.ends_with(".localhost") || name == lowered(options.host) ||
+  const std::string name = ascii_lower(host.substr(0, host.find(':')));
+  return name == "localhost" || name.ends_with(".localhost") || name == ascii_lower(options.host) ||
          inet_pton(AF_INET, name.c_str(), &address) == 1;
 }
 
@@ -66,7 +61,7 @@ std::optional<openai::Response> refusal_of(const RequestHead& head, const Option
   const bool from_browser = !head.origin.empty();
   if ((from_browser || !options.allow_anyone) && !head.host.empty() && !is_own_name(head.host, options))
     return forbidden("Host", head.host);
-  if (from_browser && lowered(head.origin) != "http://" + lowered(head.host))
+  if (from_browser && ascii_lower(head.origin) != "http://" + ascii_lower(head.host))
     return forbidden("Origin", head.origin);
   return std::nullopt;
 }

@@ -4,7 +4,7 @@
 #include <mutex>
 
 #include "shoal/base/json.h"
-#include "shoal/base/json_members.h"
+#include "shoal/base/strings.h"
 #include "shoal/base/wording.h"
 #include "shoal/text/chat/messages.h"
 #include "shoal/text/chat/style.h"

@@ -10,12 +10,11 @@
 
 #include "shoal/base/files.h"
 #include "shoal/base/json_fwd.h"
-#include "shoal/text/new_tokens.h"
 #include "shoal/text/text_folders.h"
+#include "shoal/text/tokenizer.h"
 
 namespace shoal {
 
-class Tokenizer;
 namespace chat {
 struct Settings;
 }  // namespace chat

@@ -23,12 +23,28 @@ class TextFolders {
   }
 
   // These folders, then the others.
-  TextFolders over(const TextFolders& others) const;
+  TextFolders over(const TextFolders& others) const {
+    TextFolders both = *this;
+    both.folders_.insert(both.folders_.end(), others.folders_.begin(), others.folders_.end());
+    return both;
+  }
 
   // The first folder that has any of the files; empty if none has.
-  Path folder_with(std::initializer_list<std::string_view> names) const;
+  Path folder_with(std::initializer_list<std::string_view> names) const {
+    for (const Path& folder : folders_) {
+      for (const std::string_view name : names) {
+        std::error_code ignored;
+        if (std::filesystem::exists(std::filesystem::symlink_status(folder / name, ignored))) return folder;
+      }
+    }
+    return {};
+  }
+
   // Empty if no folder has it.
-  Path find(std::string_view name) const;
+  Path find(std::string_view name) const {
+    const Path folder = folder_with({name});
+    return folder.empty() ? folder : folder / name;
+  }
 
   const std::vector<Path>& all() const { return folders_; }
   bool empty() const { return folders_.empty(); }

@@ -1,9 +1,11 @@
 #include "shoal/text/tokenizer.h"
 
+#include <simdjson.h>
+
 #include <utility>
 
+#include "shoal/base/json.h"
 #include "shoal/text/bpe/pipeline.h"
-#include "shoal/text/bpe/saving.h"
 #include "shoal/text/bpe/unicode.h"
 
 namespace shoal {
@@ -12,6 +14,43 @@ namespace {
 std::optional<TokenId> named_token_id(const Tokenizer& tokenizer, const std::string& name) {
   const auto found = tokenizer.named_tokens().find(name);
   return found == tokenizer.named_tokens().end() ? std::nullopt : tokenizer.token_id(found->second);
+}
+
+Json with_token_fields(Json entry, const AddedToken& token) {
+  entry.update({{"content", token.content},
+                {"single_word", token.single_word},
+                {"lstrip", token.lstrip},
+                {"rstrip", token.rstrip},
+                {"normalized", token.normalized},
+                {"special", token.special}});
+  return entry;
+}
+
+// The list is spliced into the text, since Json takes quadratic time over a vocabulary.
+void list_in_tokenizer_json(const bpe::Pipeline& pipeline, std::string& text) {
+  Json list = Json::array();
+  for (const AddedToken& token : pipeline.added) list.push_back(with_token_fields({{"id", token.id}}, token));
+  const simdjson::padded_string padded(text);
+  simdjson::ondemand::parser parser;
+  simdjson::ondemand::document document = parser.iterate(padded);
+  simdjson::ondemand::array stored;
+  if (document["added_tokens"].get(stored) == simdjson::SUCCESS) {
+    const std::string_view old = stored.raw_json();
+    text.replace(old.data() - padded.data(), old.size(), dump_json(list, 2));
+  } else {
+    text.insert(text.rfind('}'), R"(,"added_tokens":)" + dump_json(list, 2));
+  }
+}
+
+// Once it lists the tokens, readers pass over the older files, so it must name them too.
+void list_in_tokenizer_config(const bpe::Pipeline& pipeline, std::string& text) {
+  Json config = text.empty() ? Json::object() : parse_json(text, "tokenizer_config.json");
+  Json listed = Json::object();
+  for (const AddedToken& token : pipeline.added)
+    listed[std::to_string(token.id)] = with_token_fields(Json::object(), token);
+  config["added_tokens_decoder"] = std::move(listed);
+  for (const auto& [name, content] : pipeline.named) config[name] = content;
+  text = dump_json(config, 2) + "\n";
 }
 
 }  // namespace
@@ -74,8 +113,16 @@ std::optional<TokenId> Tokenizer::bos_id() const { return named_token_id(*this, 
 std::optional<TokenId> Tokenizer::eos_id() const { return named_token_id(*this, "eos_token"); }
 const std::map<std::string, std::string>& Tokenizer::named_tokens() const { return pipeline_->named; }
 bool Tokenizer::has_new_tokens() const { return pipeline_->has_new_tokens; }
-const std::vector<Path>& Tokenizer::files() const { return pipeline_->files; }
-std::map<std::string, std::string> Tokenizer::saved_files() const { return bpe::saved_files(*pipeline_); }
+
+std::map<std::string, std::string> Tokenizer::saved_files() const {
+  std::map<std::string, std::string> texts;
+  for (const Path& file : pipeline_->files) texts[file.filename().string()] = read_file(file);
+  if (!pipeline_->has_new_tokens) return texts;
+  if (texts.contains("tokenizer.json")) list_in_tokenizer_json(*pipeline_, texts["tokenizer.json"]);
+  list_in_tokenizer_config(*pipeline_, texts["tokenizer_config.json"]);
+  texts.erase("added_tokens.json");
+  return texts;
+}
 
 const std::map<std::string, std::string>& Tokenizer::pinned_settings() const {
   return pipeline_->pinned_settings;

@@ -10,10 +10,18 @@
 #include <string_view>
 #include <vector>
 
-#include "shoal/text/new_tokens.h"
 #include "shoal/text/text_folders.h"
 
 namespace shoal {
+
+// Tokens that a tokenizer gains beyond its files'. Those that it lacks take the next ids, the special ones
+// first.
+struct NewTokens {
+  std::vector<std::string> special;
+  std::vector<std::string> ordinary;
+
+  bool empty() const { return special.empty() && ordinary.empty(); }
+};
 
 namespace bpe {
 struct Pipeline;
@@ -98,9 +106,7 @@ class Tokenizer {
   // Whether load() added any that the files lack.
   bool has_new_tokens() const;
 
-  // The files that load() read, but for config.json.
-  const std::vector<Path>& files() const;
-  // By name, the text of files that load as the same tokenizer beside that one: those, with any new tokens.
+  // By name, the text of the files that load() read, but for config.json, with any new tokens.
   std::map<std::string, std::string> saved_files() const;
   // What a copy's tokenizer_config.json needs so that it stays the same beside another config.json, or none.
   const std::map<std::string, std::string>& pinned_settings() const;

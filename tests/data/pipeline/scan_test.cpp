@@ -49,11 +49,8 @@ TEST(Scan, RefusesOptionsOutOfRange) {
     EXPECT_INPUT_ERROR(Dataset::for_training(options, ids_context()), message);
   };
   refused([](DataOptions& options) { options.stride = 9; }, "--stride 9");
-  refused([](DataOptions& options) { options.valid_fraction = 1; }, "--valid-fraction must");
   refused([](DataOptions& options) { options.valid_fraction = 0.1; }, "out of a stream");
-  refused([](DataOptions& options) { options.sources[0].weight = 0; }, "must be above 0");
   refused([](DataOptions& options) { options.sources.push_back({"-"}); }, "twice");
-  EXPECT_INPUT_ERROR(parse_packing("maskd"), "did you mean 'masked'");
 }
 
 TEST(Validation, ComesFromTheFolderOrTheFlagAndIsNeverTakenUnasked) {

@@ -29,15 +29,11 @@ bool move_all_bytes(const Call& call, int descriptor, const Tensor& tensor, int6
 
 }  // namespace
 
-OffloadFile::~OffloadFile() {
-  if (descriptor_ >= 0) ::close(descriptor_);
-}
-
 void OffloadFile::open() {
   if (folder_.empty()) folder_ = std::filesystem::temp_directory_path();
   std::string name = folder_ / ".offload-XXXXXX";
-  descriptor_ = ::mkostemp(name.data(), O_CLOEXEC);
-  if (descriptor_ < 0) give_up();
+  file_ = Descriptor(::mkostemp(name.data(), O_CLOEXEC));
+  if (!file_.is_open()) give_up();
   ::unlink(name.c_str());
 }
 
@@ -46,17 +42,17 @@ void OffloadFile::give_up() const {
 }
 
 void OffloadFile::write(const Tensor& tensor) {
-  if (descriptor_ < 0) open();
+  if (!file_.is_open()) open();
   if (places_.empty()) end_ = 0;
-  if (!move_all_bytes(::pwrite, descriptor_, tensor, end_)) give_up();
+  if (!move_all_bytes(::pwrite, file_.number(), tensor, end_)) give_up();
   places_[tensor.buffer()] = end_;
   end_ += room_for(tensor);
 }
 
 void OffloadFile::read(const Tensor& tensor) {
   const int64_t place = places_.at(tensor.buffer());
-  if (!move_all_bytes(::pread, descriptor_, tensor, place)) give_up();
-  ::fallocate(descriptor_, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, place, room_for(tensor));
+  if (!move_all_bytes(::pread, file_.number(), tensor, place)) give_up();
+  ::fallocate(file_.number(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, place, room_for(tensor));
   places_.erase(tensor.buffer());
 }
 

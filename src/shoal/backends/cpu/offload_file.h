@@ -4,6 +4,7 @@
 #include <map>
 
 #include "shoal/base/files.h"
+#include "shoal/base/system.h"
 #include "shoal/tensor/tensor.h"
 
 namespace shoal::cpu {
@@ -13,9 +14,6 @@ class OffloadFile {
  public:
   // The file is made when it is first written. An empty path means the folder for temporary files.
   explicit OffloadFile(Path folder) : folder_(std::move(folder)) {}
-  ~OffloadFile();
-  OffloadFile(const OffloadFile&) = delete;
-  OffloadFile& operator=(const OffloadFile&) = delete;
 
   void write(const Tensor& tensor);
   // Also gives its room on the disk back.
@@ -26,7 +24,7 @@ class OffloadFile {
   [[noreturn]] void give_up() const;
 
   Path folder_;
-  int descriptor_ = -1;
+  Descriptor file_;
   int64_t end_ = 0;
   std::map<const Buffer*, int64_t> places_;
 };

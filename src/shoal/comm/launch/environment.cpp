@@ -2,12 +2,10 @@
 
 #include <algorithm>
 #include <array>
-#include <charconv>
-#include <cstdlib>
-#include <sstream>
 
 #include "shoal/base/error.h"
 #include "shoal/base/hash.h"
+#include "shoal/base/strings.h"
 
 namespace shoal {
 namespace {
@@ -35,20 +33,10 @@ constexpr uint16_t kJobPorts = 12000;
 
 int number_in(const Variables& variables, const char* name, int least, int most) {
   const std::string text = variables(name);
-  int value = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
-  if (error != std::errc() || end != text.data() + text.size() || value < least || value > most)
+  const std::optional<int> value = parse_number<int>(text);
+  if (!value || value < least || value > most)
     fail_input("{} is '{}' but must be a number from {} to {}", name, text, least, most);
-  return value;
-}
-
-std::vector<std::string> between_commas(const std::string& text) {
-  std::vector<std::string> items;
-  std::istringstream stream(text);
-  for (std::string item; std::getline(stream, item, ',');) {
-    if (!item.empty()) items.push_back(item);
-  }
-  return items;
+  return *value;
 }
 
 // "rack[1-2]n[07,09],x" starts with rack1n07.
@@ -71,11 +59,11 @@ std::vector<std::string> mpirun_addresses(const std::string& uri) {
   const size_t scheme = uri.find(kScheme);
   if (scheme == std::string::npos) return {};
   const size_t first = scheme + kScheme.size();
-  return between_commas(uri.substr(first, uri.find(':', first) - first));
+  return split_at(uri.substr(first, uri.find(':', first) - first), ',');
 }
 
 std::vector<std::string> leader_hosts(const Variables& variables, const LauncherVariables& launcher) {
-  if (const std::string named = variables("MASTER_ADDR"); !named.empty()) return between_commas(named);
+  if (const std::string named = variables("MASTER_ADDR"); !named.empty()) return split_at(named, ',');
   if (variables(launcher.local_size) == variables(launcher.size)) return {"127.0.0.1"};
   if (const std::string nodes = variables("SLURM_STEP_NODELIST");
       !nodes.empty() && variables("SLURM_STEP_NUM_TASKS") == variables(launcher.size)) {
@@ -117,13 +105,6 @@ std::optional<LaunchEnvironment> read_launch_environment(const Variables& variab
     return read_launcher(variables, launcher, size);
   }
   return std::nullopt;
-}
-
-std::optional<LaunchEnvironment> read_launch_environment() {
-  return read_launch_environment([](const char* name) {
-    const char* value = std::getenv(name);
-    return std::string(value == nullptr ? "" : value);
-  });
 }
 
 }  // namespace shoal

@@ -7,6 +7,8 @@
 #include <string>
 #include <vector>
 
+#include "shoal/base/system.h"
+
 namespace shoal {
 
 struct LaunchEnvironment {
@@ -32,7 +34,6 @@ using Variables = std::function<std::string(const char* name)>;
 
 // Nothing unless this process is one of several that a launcher started. Throws InputError, naming the
 // variable, if one is missing or wrong.
-std::optional<LaunchEnvironment> read_launch_environment(const Variables& variables);
-std::optional<LaunchEnvironment> read_launch_environment();
+std::optional<LaunchEnvironment> read_launch_environment(const Variables& variables = environment_variable);
 
 }  // namespace shoal

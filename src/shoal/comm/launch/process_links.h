@@ -1,13 +1,52 @@
 // Links between the processes that a launcher started. Nothing is authenticated or encrypted.
 #pragma once
 
-#include <functional>
+#include <sched.h>
+#include <unistd.h>
 
+#include <algorithm>
+#include <fstream>
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "shoal/base/system.h"
 #include "shoal/comm/launch/environment.h"
-#include "shoal/comm/launch/rank_place.h"
 #include "shoal/comm/links.h"
+#include "shoal/comm/wire.h"
 
 namespace shoal {
+
+// Where a launched rank runs.
+struct RankPlace {
+  std::string host;     // its name
+  std::string address;  // that carries its tensors
+  int64_t process = 0;
+  std::string machine;    // equal for ranks under one kernel, whatever their containers are called
+  std::vector<int> cpus;  // that it may run on, in order
+
+  static RankPlace of_this_process(std::string address) {
+    RankPlace place{host_name(), std::move(address), getpid(), host_name()};
+    std::ifstream("/proc/sys/kernel/random/boot_id") >> place.machine;
+    cpu_set_t allowed{};
+    sched_getaffinity(0, sizeof allowed, &allowed);
+    for (int cpu = 0; cpu < CPU_SETSIZE; ++cpu) {
+      if (CPU_ISSET(cpu, &allowed)) place.cpus.push_back(cpu);
+    }
+    return place;
+  }
+
+  static RankPlace read(WireReader& reader) {
+    return {std::string(reader.bytes()), std::string(reader.bytes()), reader.get<int64_t>(),
+            std::string(reader.bytes()), reader.list<int>()};
+  }
+
+  void write(WireWriter& writer) const { writer.put(host).put(address).put(process).put(machine).put(cpus); }
+
+  bool shares_cores_with(const RankPlace& other) const {
+    return machine == other.machine && std::ranges::find_first_of(cpus, other.cpus) != cpus.end();
+  }
+};
 
 // Why the job is over. The first that any rank learns of is passed on to all.
 struct Ending {

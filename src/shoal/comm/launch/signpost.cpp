@@ -87,7 +87,10 @@ class PmiSignpost final : public Signpost {
   Socket open() override {
     Socket listener = Socket::listen_as(hosts_, 0);
     std::string contact = std::to_string(listener.own_port());
-    for (const std::string& host : hosts_.empty() ? own_addresses() : hosts_) contact += "," + host;
+    for (const std::string& host : hosts_) contact += "," + host;
+    for (const Interface& own : local_interfaces()) {
+      if (hosts_.empty() && !is_loopback(own.host)) contact += "," + own.host;
+    }
     ask(fmt::format("cmd=put kvsname={} key=shoal value={}", space_, contact));
     ask("cmd=barrier_in");
     ask("cmd=finalize");

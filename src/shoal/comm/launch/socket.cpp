@@ -64,6 +64,10 @@ std::vector<Endpoint> resolve(const std::vector<std::string>& hosts, uint16_t po
   return endpoints;
 }
 
+uint32_t ipv4_of(const sockaddr* address) {
+  return reinterpret_cast<const sockaddr_in*>(address)->sin_addr.s_addr;
+}
+
 void set_option(int descriptor, int level, int option, int value) {
   setsockopt(descriptor, level, option, &value, sizeof value);
 }
@@ -84,23 +88,31 @@ bool is_loopback(const std::string& host) {
   return host == "localhost" || host == "::1" || host.starts_with("127.");
 }
 
-std::vector<std::string> own_addresses() {
-  std::vector<std::string> addresses;
-  ifaddrs* all = nullptr;
-  if (getifaddrs(&all) != 0) return addresses;
-  for (const ifaddrs* next = all; next != nullptr; next = next->ifa_next) {
-    if (next->ifa_addr == nullptr || next->ifa_addr->sa_family != AF_INET) continue;
-    if ((next->ifa_flags & (IFF_UP | IFF_LOOPBACK)) != IFF_UP) continue;
+std::vector<Interface> local_interfaces() {
+  ifaddrs* found = nullptr;
+  if (::getifaddrs(&found) != 0) return {};
+  std::vector<Interface> interfaces;
+  for (const ifaddrs* entry = found; entry != nullptr; entry = entry->ifa_next) {
+    if (entry->ifa_addr == nullptr || entry->ifa_addr->sa_family != AF_INET ||
+        (entry->ifa_flags & IFF_UP) == 0)
+      continue;
     Endpoint endpoint;
-    std::memcpy(&endpoint.storage, next->ifa_addr, sizeof(sockaddr_in));
-    addresses.push_back(endpoint.host_and_port().first);
+    std::memcpy(&endpoint.storage, entry->ifa_addr, sizeof(sockaddr_in));
+    // An address that was set by hand often has no broadcast address, but its subnet's last one works.
+    interfaces.push_back(
+        {endpoint.host_and_port().first, ipv4_of(entry->ifa_addr) | ~ipv4_of(entry->ifa_netmask)});
   }
-  freeifaddrs(all);
-  return addresses;
+  ::freeifaddrs(found);
+  return interfaces;
 }
 
-Socket::~Socket() {
-  if (descriptor_ >= 0) close(descriptor_);
+std::vector<std::string> addresses_of(const std::string& host) {
+  std::vector<std::string> addresses;
+  for (Endpoint& endpoint : resolve({host}, 0)) {
+    std::string address = endpoint.host_and_port().first;
+    if (std::ranges::count(addresses, address) == 0) addresses.push_back(std::move(address));
+  }
+  return addresses;
 }
 
 Socket Socket::listen_as(const std::vector<std::string>& hosts, uint16_t port) {
@@ -125,9 +137,9 @@ std::optional<Socket> Socket::connect_to_any(const std::vector<std::string>& hos
   std::vector<pollfd> watched;
   for (Endpoint& endpoint : resolve(hosts, port)) {
     Socket attempt(socket(endpoint.storage.ss_family, SOCK_STREAM | kSocketFlags, 0));
-    if (connect(attempt.descriptor_, endpoint.address(), endpoint.size) != 0 && errno != EINPROGRESS)
+    if (connect(attempt.descriptor_.number(), endpoint.address(), endpoint.size) != 0 && errno != EINPROGRESS)
       continue;
-    watched.push_back({attempt.descriptor_, POLLOUT});
+    watched.push_back({attempt.descriptor_.number(), POLLOUT});
     sockets.push_back(std::move(attempt));
   }
   const Deadline deadline = deadline_in(kConnectSeconds);
@@ -149,14 +161,14 @@ std::optional<Socket> Socket::connect_to_any(const std::vector<std::string>& hos
 }
 
 bool Socket::wait_for(short event, Deadline deadline) const {
-  pollfd watched{descriptor_, event};
+  pollfd watched{descriptor_.number(), event};
   return poll_until({&watched, 1}, deadline);
 }
 
 std::optional<Socket> Socket::accept_one(Deadline deadline) const {
   while (wait_for(POLLIN, deadline)) {
-    if (Socket caller(accept4(descriptor_, nullptr, nullptr, kSocketFlags)); caller) {
-      set_option(caller.descriptor_, IPPROTO_TCP, TCP_NODELAY, 1);
+    if (Socket caller(accept4(descriptor_.number(), nullptr, nullptr, kSocketFlags)); caller) {
+      set_option(caller.descriptor_.number(), IPPROTO_TCP, TCP_NODELAY, 1);
       return caller;
     }
     if (errno == EMFILE || errno == ENFILE) fail("too many open files for the ranks; raise `ulimit -n`");
@@ -167,7 +179,7 @@ std::optional<Socket> Socket::accept_one(Deadline deadline) const {
 void Socket::write(std::string_view bytes, Deadline deadline) const {
   while (!bytes.empty()) {
     if (!wait_for(POLLOUT, deadline)) fail("it did not answer in time");
-    const ssize_t sent = send(descriptor_, bytes.data(), bytes.size(), MSG_NOSIGNAL | MSG_DONTWAIT);
+    const ssize_t sent = send(descriptor_.number(), bytes.data(), bytes.size(), MSG_NOSIGNAL | MSG_DONTWAIT);
     if (sent < 0 && errno != EINTR && errno != EAGAIN) fail("{}", std::strerror(errno));
     bytes.remove_prefix(std::max<ssize_t>(sent, 0));
   }
@@ -177,7 +189,7 @@ std::string Socket::read(size_t count, Deadline deadline) const {
   std::string bytes(count, '\0');
   for (size_t done = 0; done < count;) {
     if (!wait_for(POLLIN, deadline)) fail("it did not answer in time");
-    const ssize_t got = recv(descriptor_, &bytes[done], count - done, MSG_DONTWAIT);
+    const ssize_t got = recv(descriptor_.number(), &bytes[done], count - done, MSG_DONTWAIT);
     if (got == 0) fail("it closed the connection");
     if (got < 0 && errno != EINTR && errno != EAGAIN) fail("{}", std::strerror(errno));
     done += std::max<ssize_t>(got, 0);
@@ -195,10 +207,10 @@ std::string Socket::read_sized(size_t most, Deadline deadline) const {
   return read(count, deadline);
 }
 
-std::string Socket::own_address() const { return end_of(descriptor_, getsockname).first; }
+std::string Socket::own_address() const { return end_of(descriptor_.number(), getsockname).first; }
 
-std::string Socket::peer_address() const { return end_of(descriptor_, getpeername).first; }
+std::string Socket::peer_address() const { return end_of(descriptor_.number(), getpeername).first; }
 
-uint16_t Socket::own_port() const { return std::stoi(end_of(descriptor_, getsockname).second); }
+uint16_t Socket::own_port() const { return std::stoi(end_of(descriptor_.number(), getsockname).second); }
 
 }  // namespace shoal

@@ -5,8 +5,9 @@
 #include <cstdint>
 #include <optional>
 #include <string>
-#include <utility>
 #include <vector>
+
+#include "shoal/base/system.h"
 
 namespace shoal {
 
@@ -21,26 +22,27 @@ inline bool has_passed(Deadline deadline) { return std::chrono::steady_clock::no
 
 bool is_loopback(const std::string& host);
 
-// Of this host's interfaces that are up: IPv4, without loopback.
-std::vector<std::string> own_addresses();
+struct Interface {
+  std::string host;
+  uint32_t broadcast = 0;  // in network order
+};
+
+// The IPv4 addresses of the interfaces that are up, loopback included.
+std::vector<Interface> local_interfaces();
+// The numeric addresses of a host, each once. Empty if its name is unknown.
+std::vector<std::string> addresses_of(const std::string& host);
 
 // Its calls throw Error if the connection fails or closes, or the deadline passes.
 class Socket {
  public:
   explicit Socket(int descriptor = -1) : descriptor_(descriptor) {}
-  Socket(Socket&& other) noexcept : descriptor_(std::exchange(other.descriptor_, -1)) {}
-  Socket& operator=(Socket&& other) noexcept {
-    std::swap(descriptor_, other.descriptor_);
-    return *this;
-  }
-  ~Socket();
 
   // On those of the hosts' addresses if all are loopback, and otherwise on every address. Port 0 is any.
   static Socket listen_as(const std::vector<std::string>& hosts, uint16_t port);
   // Tries every address of every host at once, for a moment, and keeps the first that answers.
   static std::optional<Socket> connect_to_any(const std::vector<std::string>& hosts, uint16_t port);
 
-  explicit operator bool() const { return descriptor_ >= 0; }
+  explicit operator bool() const { return descriptor_.is_open(); }
 
   // Nothing at the deadline.
   std::optional<Socket> accept_one(Deadline deadline) const;
@@ -59,7 +61,7 @@ class Socket {
  private:
   bool wait_for(short event, Deadline deadline) const;
 
-  int descriptor_;
+  Descriptor descriptor_;
 };
 
 }  // namespace shoal

@@ -6,34 +6,13 @@
 
 namespace shoal {
 
-void PassReporter::info(std::string_view message) {
-  const std::scoped_lock lock(mutex_);
-  if (target_ != nullptr && said_.emplace(message).second) target_->info(message);
-}
-
-void PassReporter::warn(std::string_view message) {
-  const std::scoped_lock lock(mutex_);
-  if (target_ != nullptr && said_.emplace(message).second) target_->warn(message);
-}
-
-void PassReporter::progress(const Progress& progress) {
-  const std::scoped_lock lock(mutex_);
-  if (target_ != nullptr) target_->progress(progress);
-}
-
-void PassReporter::disconnect() {
-  const std::scoped_lock lock(mutex_);
-  target_ = nullptr;
-}
-
 Corpus::Corpus(const DataOptions& given_options, const DataContext& given_context, DataUse given_use)
     : options(given_options),
       context(given_context),
       use(given_use),
       encoder(given_options, given_context, given_use == DataUse::evaluation),
       rows(given_options, {.has_template = encoder.has_template(), .codec = given_context.codec}),
-      reporter(std::make_shared<PassReporter>(given_context.reporter)) {
-  check_data_options(options);
+      reporter(std::make_shared<OnceReporter>(given_context.reporter)) {
   context.threads = std::max(context.threads, 1);
 }
 

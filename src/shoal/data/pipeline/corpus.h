@@ -5,10 +5,8 @@
 #pragma once
 
 #include <atomic>
-#include <functional>
 #include <memory>
 #include <mutex>
-#include <set>
 #include <string>
 #include <vector>
 
@@ -21,24 +19,6 @@
 #include "shoal/data/rows/survey.h"
 
 namespace shoal {
-
-// Passes each message on once, since every epoch meets the same oddities in the files.
-class PassReporter : public Reporter {
- public:
-  explicit PassReporter(Reporter* target) : target_(target) {}
-
-  void info(std::string_view message) override;
-  void warn(std::string_view message) override;
-  void progress(const Progress& progress) override;
-
-  // Once this returns, the target is never called again.
-  void disconnect();
-
- private:
-  std::mutex mutex_;
-  Reporter* target_;
-  std::set<std::string, std::less<>> said_;
-};
 
 class RecordIndex;
 
@@ -71,7 +51,7 @@ struct Corpus {
   RowEncoder encoder;
   RowReader rows;
   std::shared_ptr<RowSurvey> survey = std::make_shared<RowSurvey>();
-  std::shared_ptr<PassReporter> reporter;
+  std::shared_ptr<OnceReporter> reporter;
   std::shared_ptr<FileWatch> watch = std::make_shared<FileWatch>();
   std::vector<CorpusSource> sources;
   std::vector<Path> valid_files;  // found beside the training files

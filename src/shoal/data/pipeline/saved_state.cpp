@@ -3,7 +3,7 @@
 
 #include "shoal/base/error.h"
 #include "shoal/base/json.h"
-#include "shoal/data/pipeline/batcher.h"
+#include "shoal/data/pipeline/shuffler.h"
 
 namespace shoal {
 namespace {

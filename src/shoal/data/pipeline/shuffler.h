@@ -7,16 +7,38 @@
 // Where the records are already drawn from all over the source, blocks part the examples of one passage.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <deque>
 #include <optional>
 #include <string>
 #include <vector>
 
-#include "shoal/data/block_size.h"
 #include "shoal/data/pipeline/row_cutter.h"
 
 namespace shoal {
+
+// How many examples training holds in memory to shuffle them. A block is full once its examples' loads add up
+// to its capacity. Saved positions depend on both.
+class BlockSize {
+ public:
+  static constexpr int64_t kUsualExamples = 10'000;
+
+  static BlockSize of_examples(int64_t count) { return {count, false}; }
+  // As many as usual, or fewer if they are long.
+  static BlockSize of_tokens() { return {kUsualExamples * kLeastTokens, true}; }
+
+  int64_t capacity() const { return capacity_; }
+  int64_t load_of(int64_t tokens) const { return counts_tokens_ ? std::max(tokens, kLeastTokens) : 1; }
+
+ private:
+  static constexpr int64_t kLeastTokens = 400;
+
+  BlockSize(int64_t capacity, bool counts_tokens) : capacity_(capacity), counts_tokens_(counts_tokens) {}
+
+  int64_t capacity_;
+  bool counts_tokens_;
+};
 
 struct SourcePosition {
   uint64_t epoch = 0;
@@ -26,6 +48,10 @@ struct SourcePosition {
   uint64_t digest = 0;  // of the block's examples, to notice other data; 0 before the first is taken
   uint64_t drawn = 0;   // examples taken in all epochs
 };
+
+std::string positions_to_json(const std::vector<SourcePosition>& positions);
+// Throws InputError if the text is not from positions_to_json().
+std::vector<SourcePosition> positions_from_json(std::string_view text);
 
 BlockSize block_size_of(const SourcePass& pass);
 

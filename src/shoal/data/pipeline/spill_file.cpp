@@ -11,21 +11,17 @@
 
 namespace shoal {
 
-SpillFile::~SpillFile() {
-  if (descriptor_ >= 0) ::close(descriptor_);
-}
-
 void SpillFile::append(std::string_view bytes) {
   constexpr size_t kMostInMemory = 1 << 20;
   if (tail_.size() + bytes.size() <= kMostInMemory) {
     tail_ += bytes;
     return;
   }
-  if (descriptor_ < 0) {
+  if (!file_.is_open()) {
     if (folder_.empty()) folder_ = std::filesystem::temp_directory_path();
     std::string name = folder_ / ".shuffle-XXXXXX";
-    descriptor_ = ::mkostemp(name.data(), O_CLOEXEC);
-    if (descriptor_ < 0 || ::unlink(name.c_str()) != 0) fail_to("make");
+    file_ = Descriptor(::mkostemp(name.data(), O_CLOEXEC));
+    if (!file_.is_open() || ::unlink(name.c_str()) != 0) fail_to("make");
   }
   write(tail_);
   tail_.clear();
@@ -34,7 +30,7 @@ void SpillFile::append(std::string_view bytes) {
 
 void SpillFile::write(std::string_view bytes) {
   while (!bytes.empty()) {
-    const ssize_t count = TEMP_FAILURE_RETRY(::write(descriptor_, bytes.data(), bytes.size()));
+    const ssize_t count = TEMP_FAILURE_RETRY(::write(file_.number(), bytes.data(), bytes.size()));
     if (count < 0) fail_to("write");
     bytes.remove_prefix(count);
     written_ += count;
@@ -44,7 +40,7 @@ void SpillFile::write(std::string_view bytes) {
 void SpillFile::read(uint64_t offset, void* out, size_t count) const {
   auto* next = static_cast<char*>(out);
   while (count > 0 && offset < written_) {
-    const ssize_t got = TEMP_FAILURE_RETRY(::pread(descriptor_, next, count, static_cast<off_t>(offset)));
+    const ssize_t got = TEMP_FAILURE_RETRY(::pread(file_.number(), next, count, static_cast<off_t>(offset)));
     if (got <= 0) fail_to("read");
     next += got;
     offset += got;

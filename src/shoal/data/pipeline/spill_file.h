@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "shoal/base/files.h"
+#include "shoal/base/system.h"
 
 namespace shoal {
 
@@ -15,9 +16,6 @@ class SpillFile {
  public:
   // An empty folder is the system's temporary one.
   explicit SpillFile(Path folder) : folder_(std::move(folder)) {}
-  ~SpillFile();
-  SpillFile(const SpillFile&) = delete;
-  SpillFile& operator=(const SpillFile&) = delete;
 
   uint64_t size() const { return written_ + tail_.size(); }
   void append(std::string_view bytes);
@@ -29,7 +27,7 @@ class SpillFile {
   [[noreturn]] void fail_to(std::string_view action) const;
 
   Path folder_;
-  int descriptor_ = -1;
+  Descriptor file_;
   uint64_t written_ = 0;
   std::string tail_;
 };

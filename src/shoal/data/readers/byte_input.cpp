@@ -12,6 +12,7 @@
 #include <utility>
 
 #include "shoal/base/error.h"
+#include "shoal/base/system.h"
 #include "shoal/data/readers/data_files.h"
 
 namespace shoal {
@@ -26,14 +27,10 @@ class StoredBytes final : public ByteSource {
   explicit StoredBytes(const Path& path)
       : name_(data_file_name(path)),
         standard_input_(path == kStandardInput),
-        descriptor_(standard_input_ ? STDIN_FILENO : ::open(path.c_str(), O_RDONLY | O_CLOEXEC)) {
+        file_(standard_input_ ? -1 : ::open(path.c_str(), O_RDONLY | O_CLOEXEC)),
+        descriptor_(standard_input_ ? STDIN_FILENO : file_.number()) {
     if (descriptor_ < 0) fail_to_read();
   }
-  ~StoredBytes() override {
-    if (!standard_input_) ::close(descriptor_);
-  }
-  StoredBytes(const StoredBytes&) = delete;
-  StoredBytes& operator=(const StoredBytes&) = delete;
 
   size_t read(char* out, size_t capacity) override {
     while (true) {
@@ -59,6 +56,7 @@ class StoredBytes final : public ByteSource {
 
   std::string name_;
   bool standard_input_;
+  Descriptor file_;
   int descriptor_;
 };
 

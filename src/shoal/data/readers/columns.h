@@ -5,9 +5,37 @@
 #include <string_view>
 #include <vector>
 
-#include "shoal/data/readers/record_reader.h"
+#include "shoal/base/error.h"
+#include "shoal/base/json_fwd.h"
 
 namespace shoal {
+
+// One row cannot be read. The message starts with its place, and the reader has moved past it.
+// After any other error the reader must not be used again. Plain text never throws this.
+class BadRow : public InputError {
+ public:
+  using InputError::InputError;
+};
+
+// One pair of --columns: the file's `source` column is delivered as `target`.
+struct ColumnRename {
+  std::string target;
+  std::string source;
+};
+
+// text, prompt, completion, messages and the other names that training understands.
+std::vector<std::string> standard_columns();
+
+// Parses "prompt=question,completion=answer". Throws InputError if a target is not one of `standard`.
+std::vector<ColumnRename> parse_column_renames(std::string_view text,
+                                               const std::vector<std::string>& standard = standard_columns());
+
+struct ReaderOptions {
+  // Matched ignoring case and surrounding space, as are the renames' sources.
+  std::vector<std::string> wanted = standard_columns();
+  std::vector<ColumnRename> renames;
+  std::string encoding;  // of the files that have no byte-order mark and are not UTF-8
+};
 
 class ColumnMap {
  public:

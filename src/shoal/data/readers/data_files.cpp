@@ -11,11 +11,20 @@
 
 #include "shoal/base/error.h"
 #include "shoal/base/wording.h"
-#include "shoal/data/readers/file_format.h"
 #include "shoal/data/readers/names.h"
 
 namespace shoal {
 namespace {
+
+DataFormat format_of_extension(const Path& name) {
+  const Path extension = name.extension();
+  if (extension == ".jsonl" || extension == ".ndjson" || extension == ".json") return DataFormat::json;
+  if (extension == ".csv" || extension == ".psv") return DataFormat::csv;
+  if (extension == ".tsv" || extension == ".tab") return DataFormat::tsv;
+  if (extension == ".txt" || extension == ".text" || extension == ".md") return DataFormat::text;
+  if (extension == ".parquet" || extension == ".pq") return DataFormat::parquet;
+  return DataFormat::unknown;
+}
 
 // A name in which a split is looked for: lower case, without extensions.
 std::string bare_name(const Path& path) {
@@ -294,6 +303,16 @@ bool can_reread(const std::vector<Path>& files) {
     std::error_code ignored;
     return path == kStandardInput || std::filesystem::is_other(path, ignored);
   });
+}
+
+DataFormat format_by_name(const Path& path) {
+  Path name = fold_name(path.filename().string());
+  const Path extension = name.extension();
+  if (extension == ".gz" || extension == ".gzip" || extension == ".zst" || extension == ".zstd")
+    name = name.stem();
+  const DataFormat inner =
+      name.extension() == ".txt" ? format_of_extension(name.stem()) : DataFormat::unknown;
+  return inner != DataFormat::unknown ? inner : format_of_extension(name);
 }
 
 }  // namespace shoal

@@ -40,4 +40,9 @@ std::vector<Path> find_validation_files(std::string_view data, Reporter& reporte
 // False if any is standard input or a pipe, which only one reader can read, and only forwards.
 bool can_reread(const std::vector<Path>& files);
 
+enum class DataFormat : uint8_t { unknown, json, csv, tsv, text, parquet };
+
+// By the extension, in any case, looking past .gz and .zst, and past the .txt that Notepad adds.
+DataFormat format_by_name(const Path& path);
+
 }  // namespace shoal

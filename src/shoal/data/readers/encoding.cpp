@@ -1,32 +1,14 @@
 #include "shoal/data/readers/encoding.h"
 
-#include <utf8proc.h>
-
 #include <algorithm>
-#include <cstring>
 
 #include "shoal/base/error.h"
+#include "shoal/text/bpe/unicode.h"
 
 namespace shoal {
 namespace {
 
 constexpr size_t kEncodingWindowBytes = size_t{64} << 10;
-
-// 0 if the bytes do not start with a valid character.
-size_t utf8_sequence_length(std::string_view bytes) {
-  utf8proc_int32_t code = 0;
-  const auto* data = reinterpret_cast<const utf8proc_uint8_t*>(bytes.data());
-  return std::max<utf8proc_ssize_t>(utf8proc_iterate(data, std::ssize(bytes), &code), 0);
-}
-
-size_t skip_ascii(std::string_view bytes, size_t at) {
-  for (uint64_t word = 0; at + sizeof word <= bytes.size(); at += sizeof word) {
-    std::memcpy(&word, bytes.data() + at, sizeof word);
-    if ((word & 0x8080808080808080ULL) != 0) break;
-  }
-  while (at < bytes.size() && static_cast<uint8_t>(bytes[at]) < 0x80) ++at;
-  return at;
-}
 
 class ConvertedBytes final : public ByteSource {
  public:
@@ -71,22 +53,12 @@ class ConvertedBytes final : public ByteSource {
 
 }  // namespace
 
-size_t find_invalid_utf8(std::string_view bytes) {
-  for (size_t at = skip_ascii(bytes, 0); at < bytes.size(); at = skip_ascii(bytes, at)) {
-    const size_t length = utf8_sequence_length(bytes.substr(at));
-    if (length == 0) return at;
-    at += length;
-  }
-  return std::string_view::npos;
-}
-
 bool is_utf8_file(const Path& path) {
   ByteInput input = decompressed(open_stored_bytes(path), data_file_name(path));
   while (true) {
     const std::string_view window = input.peek(kEncodingWindowBytes);
     // A character that the window's end cuts is at the start of the next.
-    const size_t valid =
-        std::min({window.size(), find_invalid_utf8(window), window.find('\0'), window.find("\x1b$")});
+    const size_t valid = std::min({bpe::valid_prefix(window), window.find('\0'), window.find("\x1b$")});
     if (valid == 0) return window.empty();
     input.consume(valid);
   }

@@ -2,15 +2,11 @@
 #pragma once
 
 #include <string>
-#include <string_view>
 
 #include "shoal/base/text_file.h"
 #include "shoal/data/readers/byte_input.h"
 
 namespace shoal {
-
-// The offset of the first byte that is not UTF-8, or npos.
-size_t find_invalid_utf8(std::string_view bytes);
 
 // Whether all of it is. A zero byte or an escape of ISO 2022 is not, as other encodings are known by them.
 bool is_utf8_file(const Path& path);

@@ -1,4 +1,3 @@
-#include "shoal/data/readers/file_format.h"
 
 #include <algorithm>
 #include <array>
@@ -11,16 +10,6 @@
 
 namespace shoal {
 namespace {
-
-DataFormat format_of_extension(const Path& name) {
-  const Path extension = name.extension();
-  if (extension == ".jsonl" || extension == ".ndjson" || extension == ".json") return DataFormat::json;
-  if (extension == ".csv" || extension == ".psv") return DataFormat::csv;
-  if (extension == ".tsv" || extension == ".tab") return DataFormat::tsv;
-  if (extension == ".txt" || extension == ".text" || extension == ".md") return DataFormat::text;
-  if (extension == ".parquet" || extension == ".pq") return DataFormat::parquet;
-  return DataFormat::unknown;
-}
 
 // Refuses the files that are often mistaken for data.
 void refuse_foreign_format(std::string_view head, const std::string& name) {
@@ -107,16 +96,6 @@ DataFormat choose_text_format(DataFormat named, TextInput& input, const ColumnMa
 }
 
 }  // namespace
-
-DataFormat format_by_name(const Path& path) {
-  Path name = fold_name(path.filename().string());
-  const Path extension = name.extension();
-  if (extension == ".gz" || extension == ".gzip" || extension == ".zst" || extension == ".zstd")
-    name = name.stem();
-  const DataFormat inner =
-      name.extension() == ".txt" ? format_of_extension(name.stem()) : DataFormat::unknown;
-  return inner != DataFormat::unknown ? inner : format_of_extension(name);
-}
 
 std::unique_ptr<RowSource> open_rows(const Path& path, const ColumnMap& columns, const std::string& encoding,
                                      Reporter& reporter) {

@@ -2,15 +2,11 @@
 
 #include <array>
 
+#include "shoal/base/strings.h"
+
 namespace shoal {
 
-std::string fold_name(std::string_view name) {
-  std::string lower(strip_blanks(name));
-  for (char& c : lower) {
-    if (c >= 'A' && c <= 'Z') c = static_cast<char>(c - 'A' + 'a');
-  }
-  return lower;
-}
+std::string fold_name(std::string_view name) { return ascii_lower(strip_blanks(name)); }
 
 std::string_view strip_blanks(std::string_view text) {
   constexpr std::array<std::string_view, 8> kBlanks = {" ",    "\t",     "\r",     "\n",

@@ -1,11 +1,9 @@
 #include <dlfcn.h>
 
-#include <algorithm>
-
 #include "shoal/base/json.h"
-#include "shoal/data/readers/encoding.h"
 #include "shoal/data/readers/parquet_module.h"
 #include "shoal/data/readers/row_source.h"
+#include "shoal/text/bpe/unicode.h"
 
 namespace shoal {
 namespace {
@@ -53,7 +51,7 @@ void blaming_parquet_file(const Path& path, const Action& action) {
 size_t check_parquet_text(const Json& value, const std::string& place) {
   if (value.is_string()) {
     const auto& text = value.get_ref<const std::string&>();
-    if (find_invalid_utf8(text) != std::string::npos) throw BadRow(place + ": the text is not valid UTF-8");
+    if (bpe::valid_prefix(text) < text.size()) throw BadRow(place + ": the text is not valid UTF-8");
     return text.size();
   }
   size_t bytes = 1;

@@ -1,8 +1,5 @@
 #include "shoal/data/readers/record_reader.h"
 
-#include <unordered_set>
-
-#include "shoal/base/hash.h"
 #include "shoal/base/json.h"
 #include "shoal/base/text_file.h"
 #include "shoal/base/wording.h"
@@ -11,120 +8,75 @@
 
 namespace shoal {
 
-// Files are opened again in every epoch, and would say the same things each time.
-class OnceReporter final : public Reporter {
- public:
-  explicit OnceReporter(Reporter& target) : target_(&target) {}
-
-  void info(std::string_view message) override {
-    if (said_.insert(checksum(message)).second) target_->info(message);
-  }
-  void warn(std::string_view message) override {
-    if (said_.insert(checksum(message)).second) target_->warn(message);
-  }
-
- private:
-  Reporter* target_;
-  std::unordered_set<uint64_t> said_;
-};
-
 std::string row_too_long() { return "the row is longer than " + human_bytes(kMaxRowBytes); }
 
-class RecordReader::Impl {
- public:
-  Impl(std::vector<Path> files, const ReaderOptions& options, Reporter& reporter)
-      : files_(std::move(files)),
-        columns_(options),
-        encoding_(options.encoding),
-        reporter_(reporter),
-        opened_(files_.size()) {
-    // A mistyped name is refused even if no file needs it.
-    if (!encoding_.empty()) const TextDecoder known(encoding_);
-  }
-
-  std::optional<Record> next() {
-    for (; position_.file < files_.size(); position_ = {position_.file + 1}) {
-      const RecordPosition address = position_;
-      if (!source_ || source_file_ != address.file || position_of_source() != address)
-        move_source_to(address);
-      if (std::optional<Record> record = read_record()) {
-        record->address = address;
-        return record;
-      }
-      if (address.offset == 0) reporter_.warn(data_file_name(files_[address.file]) + " has no rows");
-      source_.reset();
-    }
-    return std::nullopt;
-  }
-
-  RecordPosition position() const { return position_; }
-  void seek(const RecordPosition& position) { position_ = position; }
-  bool can_jump() const { return source_ && source_->can_jump(); }
-
- private:
-  RecordPosition position_of_source() const {
-    RecordPosition position = source_->position();
-    position.file = source_file_;
-    return position;
-  }
-
-  std::optional<Record> read_record() {
-    std::optional<Record> record;
-    try {
-      record = source_->next();
-    } catch (const BadRow&) {
-      position_ = position_of_source();
-      throw;
-    }
-    position_ = position_of_source();
-    if (record && !record->plain_text) {
-      *record->columns = columns_.rename(std::move(*record->columns), record->place);
-    }
-    return record;
-  }
-
-  // Offset 0 stands for a file's first row, wherever its header leaves that.
-  void move_source_to(const RecordPosition& position) {
-    if (source_ && source_file_ == position.file &&
-        source_->seek(position.offset == 0 ? first_row_ : position)) {
-      return;
-    }
-    const Path& path = files_[position.file];
-    if (opened_[position.file] && !can_reread({path})) {
-      fail_input("{} can be read only once; save it to a file to go over it again", data_file_name(path));
-    }
-    source_.reset();
-    source_ = open_rows(path, columns_, encoding_, reporter_);
-    source_file_ = position.file;
-    opened_[position.file] = true;
-    first_row_ = source_->position();
-    if (position.offset > 0 && !source_->seek(position)) {
-      fail_input("{} is shorter than when it was last read; put the same data back", data_file_name(path));
-    }
-  }
-
-  std::vector<Path> files_;
-  ColumnMap columns_;
-  std::string encoding_;
-  OnceReporter reporter_;
-  std::vector<bool> opened_;
-  RecordPosition position_;
-  std::unique_ptr<RowSource> source_;
-  uint64_t source_file_ = 0;
-  RecordPosition first_row_;
-};
-
 RecordReader::RecordReader(std::vector<Path> files, const ReaderOptions& options, Reporter& reporter)
-    : impl_(std::make_unique<Impl>(std::move(files), options, reporter)) {}
+    : files_(std::move(files)),
+      columns_(options),
+      encoding_(options.encoding),
+      reporter_(&reporter),
+      opened_(files_.size()) {
+  // A mistyped name is refused even if no file needs it.
+  if (!encoding_.empty()) const TextDecoder known(encoding_);
+}
+
+std::optional<Record> RecordReader::next() {
+  for (; position_.file < files_.size(); position_ = {position_.file + 1}) {
+    const RecordPosition address = position_;
+    if (!source_ || source_file_ != address.file || position_of_source() != address) move_source_to(address);
+    if (std::optional<Record> record = read_record()) {
+      record->address = address;
+      return record;
+    }
+    if (address.offset == 0) reporter_.warn(data_file_name(files_[address.file]) + " has no rows");
+    source_.reset();
+  }
+  return std::nullopt;
+}
+
+bool RecordReader::can_jump() const { return source_ && source_->can_jump(); }
+
+RecordPosition RecordReader::position_of_source() const {
+  RecordPosition position = source_->position();
+  position.file = source_file_;
+  return position;
+}
+
+std::optional<Record> RecordReader::read_record() {
+  std::optional<Record> record;
+  try {
+    record = source_->next();
+  } catch (const BadRow&) {
+    position_ = position_of_source();
+    throw;
+  }
+  position_ = position_of_source();
+  if (record && !record->plain_text) {
+    *record->columns = columns_.rename(std::move(*record->columns), record->place);
+  }
+  return record;
+}
+
+// Offset 0 stands for a file's first row, wherever its header leaves that.
+void RecordReader::move_source_to(const RecordPosition& position) {
+  if (source_ && source_file_ == position.file &&
+      source_->seek(position.offset == 0 ? first_row_ : position)) {
+    return;
+  }
+  const Path& path = files_[position.file];
+  if (opened_[position.file] && !can_reread({path})) {
+    fail_input("{} can be read only once; save it to a file to go over it again", data_file_name(path));
+  }
+  source_.reset();
+  source_ = open_rows(path, columns_, encoding_, reporter_);
+  source_file_ = position.file;
+  opened_[position.file] = true;
+  first_row_ = source_->position();
+  if (position.offset > 0 && !source_->seek(position)) {
+    fail_input("{} is shorter than when it was last read; put the same data back", data_file_name(path));
+  }
+}
 
 RecordReader::~RecordReader() = default;
-
-std::optional<Record> RecordReader::next() { return impl_->next(); }
-
-RecordPosition RecordReader::position() const { return impl_->position(); }
-
-void RecordReader::seek(const RecordPosition& position) { impl_->seek(position); }
-
-bool RecordReader::can_jump() const { return impl_->can_jump(); }
 
 }  // namespace shoal

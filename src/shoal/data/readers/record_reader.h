@@ -4,7 +4,9 @@
 #include <compare>
 #include <cstdint>
 #include <memory>
+#include <mutex>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -13,6 +15,7 @@
 #include "shoal/base/files.h"
 #include "shoal/base/json_fwd.h"
 #include "shoal/base/reporter.h"
+#include "shoal/data/readers/columns.h"
 
 namespace shoal {
 
@@ -47,32 +50,37 @@ struct Record {
   bool last = true;   // ends its document; always true of a row
 };
 
-// One row cannot be read. The message starts with its place, and the reader has moved past it.
-// After any other error the reader must not be used again. Plain text never throws this.
-class BadRow : public InputError {
+// Passes each message on once, since every epoch meets the same oddities in the files.
+class OnceReporter : public Reporter {
  public:
-  using InputError::InputError;
+  explicit OnceReporter(Reporter* target) : target_(target) {}
+
+  void info(std::string_view message) override {
+    const std::scoped_lock lock(mutex_);
+    if (target_ != nullptr && said_.emplace(message).second) target_->info(message);
+  }
+  void warn(std::string_view message) override {
+    const std::scoped_lock lock(mutex_);
+    if (target_ != nullptr && said_.emplace(message).second) target_->warn(message);
+  }
+  void progress(const Progress& progress) override {
+    const std::scoped_lock lock(mutex_);
+    if (target_ != nullptr) target_->progress(progress);
+  }
+
+  // Once this returns, the target is never called again.
+  void disconnect() {
+    const std::scoped_lock lock(mutex_);
+    target_ = nullptr;
+  }
+
+ private:
+  std::mutex mutex_;
+  Reporter* target_;
+  std::set<std::string, std::less<>> said_;
 };
 
-// One pair of --columns: the file's `source` column is delivered as `target`.
-struct ColumnRename {
-  std::string target;
-  std::string source;
-};
-
-// text, prompt, completion, messages and the other names that training understands.
-std::vector<std::string> standard_columns();
-
-// Parses "prompt=question,completion=answer". Throws InputError if a target is not one of `standard`.
-std::vector<ColumnRename> parse_column_renames(std::string_view text,
-                                               const std::vector<std::string>& standard = standard_columns());
-
-struct ReaderOptions {
-  // Matched ignoring case and surrounding space, as are the renames' sources.
-  std::vector<std::string> wanted = standard_columns();
-  std::vector<ColumnRename> renames;
-  std::string encoding;  // of the files that have no byte-order mark and are not UTF-8
-};
+class RowSource;
 
 // Holds one file open at a time, and memory for about one row. Not thread-safe.
 class RecordReader {
@@ -80,25 +88,34 @@ class RecordReader {
   // Opens nothing yet. The reporter, which must outlive the reader, hears each warning once.
   RecordReader(std::vector<Path> files, const ReaderOptions& options, Reporter& reporter);
   ~RecordReader();
-  RecordReader(const RecordReader&) = delete;
-  RecordReader& operator=(const RecordReader&) = delete;
 
   // Nothing after the last file's last record. Throws BadRow, or InputError for a fault of the whole file.
   std::optional<Record> next();
 
   // Just after the last record returned or refused.
-  RecordPosition position() const;
+  RecordPosition position() const { return position_; }
 
   // Immediate in an uncompressed file of UTF-8 or a single-byte encoding, and to the row group in Parquet.
   // Other files are read forward to the position, from their start if it lies behind, so visit addresses in
   // ascending order. In a pipe, going back is an InputError.
-  void seek(const RecordPosition& position);
+  void seek(const RecordPosition& position) { position_ = position; }
   // Whether seek() is immediate in the file of the last record.
   bool can_jump() const;
 
  private:
-  class Impl;
-  std::unique_ptr<Impl> impl_;
+  RecordPosition position_of_source() const;
+  std::optional<Record> read_record();
+  void move_source_to(const RecordPosition& position);
+
+  std::vector<Path> files_;
+  ColumnMap columns_;
+  std::string encoding_;
+  OnceReporter reporter_;
+  std::vector<bool> opened_;
+  RecordPosition position_;
+  std::unique_ptr<RowSource> source_;
+  uint64_t source_file_ = 0;
+  RecordPosition first_row_;
 };
 
 }  // namespace shoal

@@ -2,6 +2,7 @@
 
 #include "shoal/base/json.h"
 #include "shoal/data/readers/row_source.h"
+#include "shoal/text/bpe/unicode.h"
 
 namespace shoal {
 namespace {
@@ -15,11 +16,8 @@ enum class CutClass : uint8_t { letter, sentence_mark, other_visible, unknown };
 bool continues_character(char byte) { return (byte & 0xc0) == 0x80; }
 
 CutClass class_at(std::string_view text, size_t at) {
-  utf8proc_int32_t code = 0;
-  const auto* bytes = reinterpret_cast<const utf8proc_uint8_t*>(text.data());
-  if (utf8proc_iterate(bytes + at, static_cast<utf8proc_ssize_t>(text.size() - at), &code) <= 0) {
-    return CutClass::unknown;
-  }
+  const int32_t code = bpe::first_character(text.substr(at)).code;
+  if (code < 0) return CutClass::unknown;
   if (std::u32string_view(U",.，。、").find(code) != std::u32string_view::npos)
     return CutClass::sentence_mark;
   const char category = utf8proc_category_string(code)[0];

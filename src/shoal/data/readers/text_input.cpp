@@ -1,9 +1,8 @@
 #include "shoal/data/readers/text_input.h"
 
-#include <algorithm>
-
 #include "shoal/data/readers/data_files.h"
 #include "shoal/data/readers/encoding.h"
+#include "shoal/text/bpe/unicode.h"
 
 namespace shoal {
 
@@ -42,8 +41,8 @@ void TextInput::skip_rest_of_line() {
   while (const size_t length = first_line_length(peek(size_t{16} << 10))) bytes_.consume(length);
 }
 
-size_t TextInput::find_undecodable(std::string_view raw) {
-  if (!single_byte_) return find_invalid_utf8(raw);
+size_t TextInput::decodable_prefix(std::string_view raw) {
+  if (!single_byte_) return bpe::valid_prefix(raw);
   std::string text;
   for (size_t at = 0; at < raw.size(); at += kLongRowBytes, text.clear()) {
     std::string_view rest = raw.substr(at, kLongRowBytes);
@@ -51,12 +50,12 @@ size_t TextInput::find_undecodable(std::string_view raw) {
     single_byte_->finish(text);
     if (stop != TextDecoder::Stop::done) return rest.data() - raw.data();
   }
-  return std::string_view::npos;
+  return raw.size();
 }
 
 void TextInput::check(std::string_view raw, uint64_t line) {
-  const size_t invalid = find_undecodable(raw);
-  if (invalid == std::string_view::npos) return;
+  const size_t invalid = decodable_prefix(raw);
+  if (invalid == raw.size()) return;
   const std::string fault = fmt::format("{}: the text is not valid {}",
                                         place(line + count_line_ends(raw.substr(0, invalid))), encoding_);
   if (named_by_ == NamedBy::mark) throw BadRow(fault);

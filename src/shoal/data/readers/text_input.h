@@ -68,7 +68,7 @@ class TextInput {
  private:
   enum class NamedBy : uint8_t { nothing, mark, flag };
 
-  size_t find_undecodable(std::string_view raw);
+  size_t decodable_prefix(std::string_view raw);
 
   ByteInput bytes_;
   std::string name_;

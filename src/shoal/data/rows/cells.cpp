@@ -4,7 +4,6 @@
 #include <cctype>
 
 #include "shoal/base/json.h"
-#include "shoal/base/json_members.h"
 #include "shoal/data/readers/names.h"
 #include "shoal/jinja/text.h"
 

@@ -3,7 +3,6 @@
 #include <limits>
 
 #include "shoal/base/json.h"
-#include "shoal/base/json_members.h"
 #include "shoal/data/example.h"
 
 namespace shoal {

@@ -4,7 +4,6 @@
 #include <array>
 
 #include "shoal/base/json.h"
-#include "shoal/base/json_members.h"
 #include "shoal/base/wording.h"
 #include "shoal/data/readers/names.h"
 #include "shoal/data/readers/record_reader.h"

@@ -1,7 +1,6 @@
 // Which of a row's columns are its prompt, its answer, its text or its ids.
 #pragma once
 
-#include <string>
 #include <string_view>
 
 #include "shoal/data/rows/cells.h"

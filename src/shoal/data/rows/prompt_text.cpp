@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "shoal/base/json.h"
-#include "shoal/base/json_members.h"
 #include "shoal/data/readers/names.h"
 #include "shoal/data/rows/row.h"
 

@@ -5,7 +5,6 @@
 #include <algorithm>
 
 #include "shoal/base/json.h"
-#include "shoal/base/json_members.h"
 #include "shoal/base/wording.h"
 #include "shoal/data/readers/names.h"
 #include "shoal/data/rows/ids_row.h"
@@ -13,7 +12,6 @@
 #include "shoal/data/rows/prompt_text.h"
 #include "shoal/text/chat/messages.h"
 #include "shoal/text/chat/settings.h"
-#include "shoal/text/tokenizer.h"
 
 namespace shoal {
 namespace {

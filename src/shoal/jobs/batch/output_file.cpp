@@ -4,7 +4,6 @@
 
 #include <unordered_set>
 
-#include "shoal/base/json_members.h"
 #include "shoal/data/readers/names.h"
 #include "shoal/jobs/batch/records.h"
 
@@ -31,10 +30,6 @@ Path make_state_folder(const Path& output, FileSystem& files) {
   Path folder = output.parent_path() / fmt::format(".{}.shoal", output.filename().string());
   files.make_folders(folder);
   return folder;
-}
-
-Json record_in(std::string_view line) try { return parse_json(line, ""); } catch (const InputError&) {
-  return nullptr;
 }
 
 // A power cut can leave zeros where the last writes should be.
@@ -67,7 +62,7 @@ void OutputFile::read_records(Reporter& reporter) {
     const Line place = {offset, line.size()};
     offset += line.size() + 1;
     if (strip_blanks(line).empty()) continue;
-    const Json record = record_in(line);
+    const Json record = json_or_null(line);
     if (const std::optional<uint64_t> id = id_of_record(record)) {
       has_records = true;
       if (record["error"].is_null()) lines_.emplace(*id, place);
@@ -113,7 +108,7 @@ void OutputFile::check_requests(std::span<const uint64_t> requests) const {
     if (!asked.contains(id) && (first == nullptr || line.offset < first->offset)) first = &line;
   }
   if (first == nullptr) return;
-  const Json record = record_in(MappedFile(path_).bytes().substr(first->offset, first->size));
+  const Json record = json_or_null(MappedFile(path_).bytes().substr(first->offset, first->size));
   fail_input(
       "{} has an answer to {:.80}, and that request has changed or gone: the data differs, or --limit or "
       "--turns leaves it out.\n{}",

@@ -2,7 +2,7 @@
 
 #include <charconv>
 
-#include "shoal/base/json_members.h"
+#include "shoal/base/json.h"
 #include "shoal/data/readers/names.h"
 #include "shoal/openai/service.h"
 
@@ -11,11 +11,9 @@ namespace {
 
 std::string record_name(uint64_t id) { return fmt::format("batch_req_{:016x}", id); }
 
-Json object_in(std::string_view text) try {
-  Json value = parse_json(text, "");
+Json object_in(std::string_view text) {
+  Json value = json_or_null(text);
   return value.is_object() ? value : Json();
-} catch (const InputError&) {
-  return nullptr;
 }
 
 // Other routes, such as that of embeddings, have no choices.

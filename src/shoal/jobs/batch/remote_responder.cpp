@@ -1,23 +1,57 @@
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <cmath>
-#include <cstdlib>
+#include <deque>
 #include <map>
 
 #include "shoal/base/hash.h"
-#include "shoal/base/json_members.h"
+#include "shoal/base/json.h"
+#include "shoal/base/json_fwd.h"
 #include "shoal/base/stopwatch.h"
+#include "shoal/base/system.h"
 #include "shoal/data/readers/names.h"
 #include "shoal/hub/http_poster.h"
 #include "shoal/jobs/batch/records.h"
 #include "shoal/jobs/batch/responder.h"
-#include "shoal/jobs/batch/wire_form.h"
 #include "shoal/loading/data_options.h"
 #include "shoal/openai/service.h"
 #include "shoal/recipe/settings.h"
 #include "shoal/report/series.h"
+#include "shoal/text/chat/messages.h"
 
 namespace shoal::batch {
 namespace {
+
+// Returns the calls' ids. `count` is of the conversation's calls so far.
+std::deque<Json> mend_calls(Json& calls, int& count) {
+  std::deque<Json> ids;
+  for (Json& call : calls) {
+    Json& arguments = call["function"]["arguments"];
+    if (!arguments.is_string()) arguments = dump_json(arguments);
+    if (call["id"].is_null()) call["id"] = fmt::format("made{:05}", ++count);  // nine, as Mistral insists
+    ids.push_back(call["id"]);
+  }
+  return ids;
+}
+
+// Other people's servers take messages only in OpenAI's exact form:
+// standard messages (text/chat/messages.h) without weights, with arguments and tools' results as strings, and
+// with an id on every call and result.
+Json messages_in_wire_form(Json messages) {
+  int made_ids = 0;
+  std::deque<Json> unanswered;
+  for (Json& message : messages) {
+    message.erase("weight");
+    if (message.contains("content") || !message.contains("tool_calls"))
+      message["content"] = chat::text_of(message);
+    if (message.contains("tool_calls")) unanswered = mend_calls(message["tool_calls"], made_ids);
+    if (message["role"] != "tool" || unanswered.empty()) continue;
+    if (!message.contains("tool_call_id")) message["tool_call_id"] = unanswered.front();
+    unanswered.pop_front();
+  }
+  return messages;
+}
 
 constexpr int64_t kDefaultConcurrency = 8;
 constexpr double kFirstDelaySeconds = 0.5;
@@ -29,8 +63,7 @@ constexpr int64_t kMostGivenUpInARow = 20;
 
 std::string key_from_environment(const std::string& variable) {
   if (variable.empty()) return "";
-  const char* value = std::getenv(variable.c_str());
-  std::string key(strip_blanks(value == nullptr ? "" : value));
+  std::string key(strip_blanks(environment_variable(variable.c_str())));
   if (key.empty()) {
     // What does not look like a variable's name may be the key itself, which must not reach a log.
     const bool is_name =

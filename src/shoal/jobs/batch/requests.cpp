@@ -5,7 +5,6 @@
 #include <cctype>
 
 #include "shoal/base/hash.h"
-#include "shoal/base/json_members.h"
 #include "shoal/openai/service.h"
 #include "shoal/text/chat/messages.h"
 #include "shoal/text/tokenizer.h"

@@ -1,9 +1,9 @@
 #include "shoal/text/bpe/folder.h"
 
 #include <algorithm>
-#include <charconv>
 
 #include "shoal/base/error.h"
+#include "shoal/base/strings.h"
 #include "shoal/text/bpe/classes.h"
 #include "shoal/text/bpe/vocabulary_files.h"
 
@@ -124,11 +124,8 @@ class FolderReader {
       add(added_token_from(token, token["id"].token_id(), false));
     }
     for (const auto& [key, token] : config_["added_tokens_decoder"].members()) {
-      TokenId id = kNoToken;
-      const char* end = key.data() + key.size();
-      if (std::from_chars(key.data(), end, id).ptr != end || id < 0 || id > kMaxTokenId) {
-        token.reject("must have a token id as its key");
-      }
+      const TokenId id = parse_number<TokenId>(key).value_or(kNoToken);
+      if (id < 0 || id > kMaxTokenId) token.reject("must have a token id as its key");
       add(added_token_from(token, id, false));
     }
   }

@@ -79,17 +79,11 @@ class TextEncoder {
 }  // namespace
 
 Pipeline::Pipeline(Description description)
-    : normalizer(description.steps["normalizer"]),
-      pre_tokenizer(description.steps["pre_tokenizer"]),
-      merger(std::move(description.vocabulary), description.steps["model"], pre_tokenizer.byte_level()),
-      prefix(std::move(description.prefix)),
-      suffix(std::move(description.suffix)),
-      decoder(description.steps["decoder"]),
-      added(std::move(description.added)),
-      named(std::move(description.named)),
-      files(std::move(description.files)),
-      pinned_settings(std::move(description.pinned_settings)),
-      has_new_tokens(description.has_new_tokens) {
+    : Description(std::move(description)),
+      normalizer(steps["normalizer"]),
+      pre_tokenizer(steps["pre_tokenizer"]),
+      merger(std::move(vocabulary), steps["model"], pre_tokenizer.byte_level()),
+      decoder(steps["decoder"]) {
   const StringTable& tokens = merger.vocabulary().tokens();
   for (TokenId id = 0; id < tokens.size(); ++id) {
     token_bytes.set(id, tokens[id].empty() ? "" : decoder.bytes_of(tokens[id], false));

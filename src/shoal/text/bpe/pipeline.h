@@ -11,7 +11,8 @@
 
 namespace shoal::bpe {
 
-struct Pipeline {
+// The merger has taken over the vocabulary.
+struct Pipeline : Description {
   explicit Pipeline(Description description);
 
   // Literal ranges need `with_offsets`.
@@ -26,17 +27,10 @@ struct Pipeline {
   PreTokenizer pre_tokenizer;
   mutable WordCachePool caches;
   Merger merger;
-  std::vector<TokenId> prefix;
-  std::vector<TokenId> suffix;
   Decoder decoder;
 
   StringTable token_bytes;
-  std::vector<AddedToken> added;
   std::map<std::string, TokenId, std::less<>> added_ids;
-  std::map<std::string, std::string> named;
-  std::vector<Path> files;
-  std::map<std::string, std::string> pinned_settings;
-  bool has_new_tokens;
 };
 
 }  // namespace shoal::bpe

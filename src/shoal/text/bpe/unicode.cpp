@@ -3,6 +3,7 @@
 #include <utf8proc.h>
 
 #include <array>
+#include <cstring>
 
 namespace shoal::bpe {
 namespace {
@@ -11,6 +12,15 @@ bool is_white_space(int32_t code) {
   if (code < 0x80) return code == ' ' || (code >= '\t' && code <= '\r');
   const auto category = utf8proc_category(code);
   return code == 0x85 || (category >= UTF8PROC_CATEGORY_ZS && category <= UTF8PROC_CATEGORY_ZP);
+}
+
+size_t skip_ascii(std::string_view bytes, size_t at) {
+  for (uint64_t word = 0; at + sizeof word <= bytes.size(); at += sizeof word) {
+    std::memcpy(&word, bytes.data() + at, sizeof word);
+    if ((word & 0x8080808080808080ULL) != 0) break;
+  }
+  while (at < bytes.size() && static_cast<uint8_t>(bytes[at]) < 0x80) ++at;
+  return at;
 }
 
 // Printable bytes stand for themselves, and the 68 others take the code points from 256 on.
@@ -65,15 +75,11 @@ Character last_character(std::string_view text) {
 }
 
 size_t valid_prefix(std::string_view text) {
-  size_t size = 0;
+  size_t size = skip_ascii(text, 0);
   while (size < text.size()) {
-    if (static_cast<uint8_t>(text[size]) < 0x80) {
-      ++size;
-      continue;
-    }
     const Character character = first_character(text.substr(size));
     if (!character.valid()) break;
-    size += character.size;
+    size = skip_ascii(text, size + character.size);
   }
   return size;
 }

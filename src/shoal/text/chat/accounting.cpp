@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <array>
 
-#include "shoal/jinja/printing.h"
 #include "shoal/text/reply_format.h"
 
 namespace shoal::chat {

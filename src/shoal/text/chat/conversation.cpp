@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "shoal/base/json.h"
-#include "shoal/base/json_members.h"
 #include "shoal/jinja/from_json.h"
 #include "shoal/jinja/printing.h"
 #include "shoal/text/chat/messages.h"

@@ -1,14 +1,12 @@
 #include "shoal/text/chat/messages.h"
 
 #include <algorithm>
-#include <array>
-#include <cctype>
 #include <deque>
 #include <optional>
 
 #include "shoal/base/error.h"
 #include "shoal/base/json.h"
-#include "shoal/base/json_members.h"
+#include "shoal/base/strings.h"
 
 namespace shoal::chat {
 namespace {
@@ -20,14 +18,9 @@ constexpr std::string_view kCallRole = "tool_call";
 
 bool is_among(std::string_view word, Words words) { return std::ranges::count(words, word) > 0; }
 
-std::string lower_case(std::string text) {
-  for (char& letter : text) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
-  return text;
-}
-
 // Empty for a role that is not known.
 std::string_view known_role(const std::string& given) {
-  const std::string role = lower_case(std::string(without_blanks(given)));
+  const std::string role = ascii_lower(without_blanks(given));
   if (is_among(role, {"system", "developer"})) return "system";
   if (is_among(role, {"user", "human", "prompter"})) return "user";
   if (is_among(role, {"assistant", "gpt", "chatgpt", "model", "ai", "bot", "chatbot"})) return "assistant";
@@ -65,7 +58,7 @@ std::optional<bool> take_training_flag(Json& object) {
     is_trained = is_trained.value_or(true) && *truth != (key == "masked");
   }
   for (const auto& [key, value] : object.items()) {
-    const std::string name = lower_case(key);
+    const std::string name = ascii_lower(key);
     const auto has = [&](std::string_view word) { return name.find(word) != std::string::npos; };
     if (truth_of(value) && std::ranges::any_of(Words{"loss", "train", "mask", "learn"}, has))
       fail_input("`{:.40}` may say whether to train on this; if so, rename it `weight`, with 0 for no", key);

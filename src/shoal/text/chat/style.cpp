@@ -3,7 +3,8 @@
 #include <algorithm>
 #include <set>
 
-#include "shoal/base/json_members.h"
+#include "shoal/base/json.h"
+#include "shoal/base/strings.h"
 #include "shoal/text/chat/targets.h"
 #include "shoal/text/reply_format.h"
 

@@ -4,9 +4,10 @@
 
 #include <array>
 #include <cstdlib>
-#include <sstream>
 
 #include "shoal/base/error.h"
+#include "shoal/base/strings.h"
+#include "shoal/base/system.h"
 
 namespace shoal::xla {
 namespace {
@@ -22,18 +23,9 @@ constexpr std::array<PluginWheel, 4> kWheels = {{
     {"xla-cpu", "xla_plugins/xla_cpu_pjrt/xla_cpu_pjrt.so", "xla-cpu-pjrt"},
 }};
 
-std::string variable(const char* name) {
-  const char* value = std::getenv(name);
-  return value != nullptr ? value : "";
-}
-
 std::vector<Path> folders_in(const char* name) {
-  std::vector<Path> folders;
-  std::istringstream list(variable(name));
-  for (std::string folder; std::getline(list, folder, ':');) {
-    if (!folder.empty()) folders.emplace_back(folder);
-  }
-  return folders;
+  const std::vector<std::string> folders = split_at(environment_variable(name), ':');
+  return {folders.begin(), folders.end()};
 }
 
 // A folder that cannot be listed holds nothing of use.
@@ -53,9 +45,10 @@ std::vector<Path> package_folders() {
   if (Dl_info self{}; dladdr(&kWheels, &self) != 0 && Path(self.dli_fname).is_absolute())
     folders.push_back(Path(self.dli_fname).parent_path().parent_path());
 
-  std::vector<Path> prefixes = {variable("VIRTUAL_ENV"), variable("CONDA_PREFIX")};
+  std::vector<Path> prefixes = {environment_variable("VIRTUAL_ENV"), environment_variable("CONDA_PREFIX")};
   for (const Path& programs : folders_in("PATH")) prefixes.push_back((programs / "..").lexically_normal());
-  prefixes.insert(prefixes.end(), {Path(variable("HOME")) / ".local", user_cache_folder() / "venv"});
+  prefixes.insert(prefixes.end(),
+                  {Path(environment_variable("HOME")) / ".local", user_cache_folder() / "venv"});
   for (const Path& prefix : prefixes) {
     if (!prefix.is_absolute()) continue;
     for (const Path& entry : entries_of(prefix / "lib")) {
@@ -72,7 +65,7 @@ std::vector<Path> package_folders() {
 }  // namespace
 
 Path find_plugin(std::string_view device) {
-  if (const Path named = variable("SHOAL_PJRT_PLUGIN"); !named.empty()) {
+  if (const Path named = environment_variable("SHOAL_PJRT_PLUGIN"); !named.empty()) {
     if (!path_exists(named)) fail_input("SHOAL_PJRT_PLUGIN names {}, which does not exist", named.string());
     return std::filesystem::absolute(named);
   }
@@ -109,8 +102,8 @@ std::vector<Path> nvidia_libraries(const Path& plugin) {
 }
 
 Path user_cache_folder() {
-  if (const Path named = variable("XDG_CACHE_HOME"); !named.empty()) return named / "shoal";
-  const Path home = variable("HOME");
+  if (const Path named = environment_variable("XDG_CACHE_HOME"); !named.empty()) return named / "shoal";
+  const Path home = environment_variable("HOME");
   return home.empty() ? Path() : home / ".cache" / "shoal";
 }
 
