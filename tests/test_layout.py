@@ -117,6 +117,20 @@ def test_a_circle_is_found():
     assert set(circle_in({"a": {"b"}, "b": {"b", "c"}, "c": {"a"}, "d": {"a"}})) == {"a", "b", "c"}
 
 
+def test_only_models_knows_a_family_or_a_layers_name():
+    families = re.findall(r'\{"(\w+)", "\w+For\w+",', (SOURCE / "models/families.h").read_text())
+    assert "llama" in families
+    layers = r"\b([qkvo]|gate|up|down)_proj\b|self_attn|c_attn|_layernorm|block_sparse_moe"
+    names = re.compile(rf'"({"|".join(families)})"|{layers}')
+    # Which tokenizer class applies turns on model_type, as it does in transformers.
+    exempt = ("models/", "text/bpe/classes.cpp", "text/saved_tokenizer.cpp")
+    assert not [
+        (file, found[0])
+        for file, text in sources()
+        if not str(file).startswith(exempt) and (found := names.search(re.sub(r"//.*", "", text)))
+    ]
+
+
 def test_includes_do_not_climb_out_of_their_folder():
     assert not [file for file, text in sources() if re.search(r'#\s*include ".*\.\./', text)]
 

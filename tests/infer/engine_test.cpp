@@ -15,6 +15,14 @@ Engine::OnEvent into(Outcome& outcome) {
   return [&outcome](const Event& event) { outcome.add(event); };
 }
 
+// Waits until every request has had its last event, which is before any event of a later one.
+void settle(Engine& engine) {
+  while (engine.stats().waiting + engine.stats().running > 0) std::this_thread::yield();
+  std::promise<void> reached;
+  engine.submit({.prompt = {1}, .max_tokens = 0}, [&](const Event&) { reached.set_value(); });
+  reached.get_future().wait();
+}
+
 // Holds the engine's thread in a request's first event.
 struct Gate {
   Engine::OnEvent hold(Outcome& outcome) {
@@ -47,11 +55,10 @@ TEST(Engine, ManyThreadsGetWhatASchedulerAloneGives) {
     clients.emplace_back([&, i] { engine.submit(requests[i], into(outcomes[i])); });
   }
   for (std::thread& client : clients) client.join();
-  engine.drain();
+  settle(engine);
   for (size_t i = 0; i < requests.size(); ++i) EXPECT_EQ(outcomes[i].ids, expected.at(i).ids);
-  EXPECT_EQ(engine.stats().finished, 12);
+  EXPECT_EQ(engine.stats().finished, 12 + 1);
   EXPECT_EQ(engine.stats().generated_tokens, 72);
-  EXPECT_THROW(engine.submit(requests[0], {}), EngineClosed);
 }
 
 TEST(Engine, TheQueueIsBoundedAndCancellingTakesEffectBeforeTheNextStep) {
@@ -71,11 +78,11 @@ TEST(Engine, TheQueueIsBoundedAndCancellingTakesEffectBeforeTheNextStep) {
   first.cancel();
   second.cancel();
   gate.opened.set_value();
-  engine.drain();
+  settle(engine);
   EXPECT_EQ(streaming.ids.size(), 1);
   EXPECT_EQ(streaming.finish, Finish::cancelled);
   EXPECT_EQ(queued.finish, Finish::cancelled);
-  EXPECT_EQ(engine.stats().steps, 1);
+  EXPECT_EQ(engine.stats().steps, 1 + 1);
   EXPECT_EQ(engine.stats().used_pages, 0);
 }
 
@@ -85,7 +92,7 @@ TEST(Engine, AListenerThatThrowsLosesOnlyItsOwnRequest) {
   Engine engine(tiny.scheduler(), 256);
   engine.submit({.prompt = {1}}, [](const Event&) { fail("gone"); });
   engine.submit({.prompt = {2}}, into(other));
-  engine.drain();
+  settle(engine);
   EXPECT_EQ(engine.stats().cancelled, 1);
   EXPECT_EQ(other.ids.size(), 16);
 }

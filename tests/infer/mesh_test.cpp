@@ -27,7 +27,7 @@ class ThreadRanks {
     for (const int rank : ranks) threads_.emplace_back([=, this] { follow(config, rank); });
   }
 
-  std::unique_ptr<StepRunner> lead() const { return lead_steps(links_[0], layout_, cache_, nullptr); }
+  std::unique_ptr<PagedRunner> lead() const { return lead_steps(links_[0], layout_, cache_, nullptr); }
   void lose_a_rank() const { links_.back()->abandon("it has died"); }
 
  private:

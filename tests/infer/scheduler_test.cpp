@@ -153,33 +153,6 @@ TEST(Scheduler, ALongPromptDoesNotStallAStream) {
   EXPECT_EQ(outcomes[1].finish, Finish::length);
 }
 
-TEST_P(AnyAttention, PrefillInOneAndDecodeInAnother) {
-  const TinyModel here = model(2);
-  const TinyModel there = model(2);
-  const Request request = sampled(random_tokens(1, 14), 10, 3, 1);
-  for (const CacheType type : {CacheType::f32, CacheType::bf16, CacheType::int8}) {
-    Scheduler prefiller = here.scheduler({.cache = type, .page_size = 4});
-    prefiller.prefill(7, request);
-    const KvState state = prefiller.step().at(0).state.value_or(KvState{});
-    EXPECT_EQ(prefiller.stats().used_pages, 0);
-
-    Scheduler decoder = there.scheduler({.cache = type, .page_size = 4});
-    run_one(decoder, sampled(random_tokens(1, 6), 1, 0, 1));  // it has the first page already
-    decoder.insert(0, request, state);
-    const Outcome moved = run_all(decoder, {}).at(0);
-    EXPECT_EQ(moved.cached_tokens, 13);
-    Scheduler whole = here.scheduler({.cache = type, .page_size = 4});
-    EXPECT_EQ(moved.ids, run_one(whole, request).ids);
-    if (type == CacheType::f32) expect_like_full_pass(there, request, moved);
-
-    EXPECT_INPUT_ERROR(decoder.insert(1, sampled(request.prompt, 1), state), "another prompt or adapter");
-    EXPECT_INPUT_ERROR(there.scheduler({.cache = type, .page_size = 8}).insert(1, request, state),
-                       "page size");
-    decoder.set_weight_version(1);
-    EXPECT_INPUT_ERROR(decoder.insert(1, request, state), "weight version");
-  }
-}
-
 TEST(Scheduler, CancellingFreesPagesWhileQueuedInPrefillOrMidStream) {
   const TinyModel tiny;
   Scheduler scheduler = tiny.scheduler({.page_size = 4, .step_tokens = 8});

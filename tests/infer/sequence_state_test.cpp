@@ -74,26 +74,6 @@ TEST(SlidingWindow, APrefixIsResumedOnlyWhereEveryLayerHasItsKeys) {
   }
 }
 
-TEST(SlidingWindow, AHandedOverStateHasOnlyTheWindow) {
-  const TinyModel tiny("qwen2", kMixedWindows);
-  for (int64_t length = 60; length < 66; ++length) {
-    const Request request = sampled(random_tokens(1, length), 10);
-    Scheduler prefiller = tiny.scheduler(kOneAtATime);
-    prefiller.prefill(0, request);
-    KvState state;
-    while (!prefiller.is_idle()) {
-      for (Update& update : prefiller.step()) state = update.state.value_or(KvState{});
-    }
-    EXPECT_LE(state.pages.layout.groups.at(1).pages, 3);
-    Scheduler decoder = tiny.scheduler(kOneAtATime);
-    run_one(decoder, sampled(random_tokens(1, 13), 1));
-    decoder.insert(0, request, state);
-    const Outcome outcome = run_all(decoder, {}).at(0);
-    EXPECT_EQ(outcome.cached_tokens, length - 1);
-    expect_like_full_pass(tiny, request, outcome);
-  }
-}
-
 // Drives a cache as speculative decoding would.
 class CutBack : public testing::Test {
  protected:

@@ -30,7 +30,7 @@ class Script final : public TokenConstraint {
   size_t next_ = 0;
 };
 
-class LocalRunner final : public StepRunner {
+class LocalRunner final : public PagedRunner {
  public:
   LocalRunner(const TinyModel& tiny, const SchedulerOptions& options)
       : decoder_(*tiny.backend, tiny.model, options.precision, cache_layout(tiny.model.config(), options)),
@@ -85,7 +85,7 @@ TinyModel::TinyModel(std::string_view family, std::string_view settings, int ada
   }
 }
 
-std::unique_ptr<StepRunner> TinyModel::runner(const SchedulerOptions& options) const {
+std::unique_ptr<PagedRunner> TinyModel::runner(const SchedulerOptions& options) const {
   return std::make_unique<LocalRunner>(*this, options);
 }
 

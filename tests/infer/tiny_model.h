@@ -13,7 +13,7 @@ struct TinyModel {
                      std::unique_ptr<Backend> on = nullptr);
 
   // The whole model on its backend, with no ranks.
-  std::unique_ptr<StepRunner> runner(const SchedulerOptions& options) const;
+  std::unique_ptr<PagedRunner> runner(const SchedulerOptions& options) const;
   Scheduler scheduler(const SchedulerOptions& options = {}, std::optional<Tokenizer> tokenizer = {}) const;
   // [token][vocabulary], from one forward pass without a cache.
   std::vector<std::vector<double>> log_probs(const std::vector<int32_t>& tokens, int32_t adapter = 0) const;

@@ -56,8 +56,6 @@ TEST(PartitionSpec, SaysTheSameAsPlacements) {
   const Mesh mesh({2, 2});
   EXPECT_EQ(spec_of({Shard{1}, Shard{0}}, mesh, 2).to_string(), "(1, 0)");
   EXPECT_EQ(spec_of({Shard{0}, Shard{0}}, mesh, 2).to_string(), "((0, 1), none)");
-  EXPECT_EQ(placements_of(PartitionSpec::parse("none, 1"), mesh), (Placements{Replicate{}, Shard{1}}));
-  EXPECT_THROW(placements_of(PartitionSpec::parse("((1, 0),)"), mesh), InputError);
   for (const char* text : {"(0, 0)", "(2)", "(0, 1, none)", "((0"})
     EXPECT_THROW(mark_sharding(counting({2, 2}), mesh, PartitionSpec::parse(text)), InputError) << text;
 }

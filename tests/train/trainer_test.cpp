@@ -206,7 +206,7 @@ TEST(Model, RangesOfBlocksRunAloneFromSuppliedGradients) {
 
   Tape whole_tape(*backend, Tape::Mode::record);
   Pass whole{whole_tape, batch};
-  model.loss(whole, model.forward(whole), weight);
+  model.head_loss(whole, model.final_norm(whole, model.forward(whole)), weight);
   whole_tape.backward();
   const std::vector<float> expected = trained.take_gradients(*backend);
   ASSERT_GT(std::ranges::max(expected), 0.01);
@@ -216,7 +216,7 @@ TEST(Model, RangesOfBlocksRunAloneFromSuppliedGradients) {
   Pass early{.tape = early_tape, .batch = batch, .taps = {{"model.layers.0", {}}}};
   Pass late{late_tape, batch};
   const Var handed = late_tape.watch(model.run_blocks(early, model.embed(early), 0, 1).value);
-  model.loss(late, model.run_blocks(late, handed, 1, 2), weight);
+  model.head_loss(late, model.final_norm(late, model.run_blocks(late, handed, 1, 2)), weight);
   late_tape.backward();
   early_tape.seed(early.taps.at("model.layers.0"), handed.grad->sum());
   early_tape.backward();

@@ -1,5 +1,6 @@
 #include "shoal/eval/evaluator.h"
 
+#include <algorithm>
 #include <cmath>
 #include <numbers>
 #include <numeric>

@@ -1,5 +1,6 @@
 #include "shoal/hooks/held_parameters.h"
 
+#include <algorithm>
 #include <set>
 
 #include "shoal/base/wording.h"

@@ -1,5 +1,6 @@
 #include "shoal/hooks/rank_losses.h"
 
+#include <algorithm>
 #include <cmath>
 #include <numeric>
 

@@ -1,5 +1,7 @@
 #include "shoal/hooks/taps.h"
 
+#include <algorithm>
+#include <charconv>
 #include <set>
 
 #include "shoal/base/strings.h"

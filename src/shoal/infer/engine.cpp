@@ -18,14 +18,11 @@ struct Engine::Mailbox {
 
   std::mutex mutex;
   std::condition_variable has_mail;
-  std::condition_variable has_settled;
   std::vector<Submission> submitted;
   std::vector<RequestId> cancelled;
   RequestId last_id = 0;
   int64_t unfinished = 0;  // takes up room in the queue
-  int64_t unsettled = 0;   // has yet to be given its last event
   SchedulerStats stats;
-  bool is_closed = false;
   bool is_stopping = false;
 
   void cancel(RequestId id) {
@@ -89,10 +86,6 @@ struct Engine::State {
       }
       if (is_last) listeners.erase(update.id);
     }
-    if (ended == 0) return;
-    const std::lock_guard lock(mail->mutex);
-    mail->unsettled -= ended;
-    mail->has_settled.notify_all();
   }
 
   Scheduler scheduler;
@@ -108,7 +101,7 @@ Engine::Engine(Scheduler scheduler, int64_t max_waiting)
 Engine::~Engine() {
   {
     const std::lock_guard lock(state_->mail->mutex);
-    state_->mail->is_closed = state_->mail->is_stopping = true;
+    state_->mail->is_stopping = true;
     state_->mail->has_mail.notify_one();
   }
   state_->thread.join();
@@ -118,25 +111,17 @@ RequestHandle Engine::submit(Request request, OnEvent on_event) {
   state_->scheduler.limits().check(request);
   Mailbox& mail = *state_->mail;
   const std::lock_guard lock(mail.mutex);
-  if (mail.is_closed) throw EngineClosed("no new requests are taken while shutting down");
+  if (mail.is_stopping) throw EngineClosed("no new requests are taken while shutting down");
   if (mail.unfinished >= state_->most_unfinished) {
     throw QueueFull(
         fmt::format("the queue is full, with {} unfinished requests; try again shortly", mail.unfinished));
   }
   mail.submitted.push_back({++mail.last_id, std::move(request), std::move(on_event)});
   ++mail.unfinished;
-  ++mail.unsettled;
   mail.has_mail.notify_one();
   return RequestHandle([id = mail.last_id, weak = std::weak_ptr(state_->mail)] {
     if (const std::shared_ptr<Mailbox> alive = weak.lock()) alive->cancel(id);
   });
-}
-
-void Engine::drain() {
-  Mailbox& mail = *state_->mail;
-  std::unique_lock lock(mail.mutex);
-  mail.is_closed = true;
-  mail.has_settled.wait(lock, [&] { return mail.unsettled == 0; });
 }
 
 int64_t Engine::context() const { return state_->scheduler.limits().context; }

@@ -18,7 +18,7 @@ class QueueFull : public Error {
   using Error::Error;
 };
 
-// The engine is draining, and takes no more requests.
+// The engine is being destroyed, and takes no more requests.
 class EngineClosed : public Error {
  public:
   using Error::Error;
@@ -56,9 +56,6 @@ class Engine {
   // Throws InputError if the request cannot be run (a prompt that leaves no room in the context, a token or
   // a setting out of range), QueueFull or EngineClosed. Otherwise exactly one event with a finish follows.
   RequestHandle submit(Request request, OnEvent on_event);
-
-  // Refuses new requests from now on, and waits until the others have had their last events.
-  void drain();
 
   // The most tokens of a prompt and its answer: the least of the model's, the option's and the cache's.
   int64_t context() const;

@@ -54,36 +54,10 @@ void Scheduler::add(RequestId id, Request request) {
   waiting_.push_back({id, Generation(std::move(request), limits_), std::move(state)});
 }
 
-void Scheduler::prefill(RequestId id, Request request) {
-  request.max_tokens = 0;
-  add(id, std::move(request));
-  waiting_.back().gives_state = true;
-}
-
-void Scheduler::insert(RequestId id, Request request, KvState state) {
-  if (state.tokens != request.prompt || state.adapter != request.adapter) {
-    fail_input("the KV state is of another prompt or adapter");
-  }
-  limits_.check(request);
-  const KvLayout& layout = capacity_.layout;
-  const int64_t length = std::ssize(state.tokens);
-  const PageLists tables(layout.groups.size(), std::vector<int32_t>(layout.pages_for(length)));
-  if (state.weight_version != weight_version_ ||
-      !state.pages.fit(layout.of_only(layout.attended(tables, length - 1))))
-    fail_input("the KV state is of another model, weight version, cache type or page size");
-  add(id, std::move(request));
-  // Scoring the prompt computes it all again.
-  if (std::ssize(waiting_.back().generation.reusable()) == length - 1)
-    waiting_.back().given_state = std::move(state);
-}
-
 void Scheduler::set_weight_version(uint64_t version) {
   if (std::exchange(weight_version_, version) == version) return;
   while (!running_.empty()) preempt(std::prev(running_.end()));
-  for (Sequence& sequence : waiting_) {
-    sequence.state = {version, sequence.generation.request().adapter};
-    sequence.given_state.reset();
-  }
+  for (Sequence& sequence : waiting_) sequence.state = {version, sequence.generation.request().adapter};
 }
 
 std::optional<Update> Scheduler::cancel(RequestId id) {
@@ -188,7 +162,6 @@ bool Scheduler::admit(const std::vector<Allowance>& allowances) {
     if (!pools_[pool].start(sequence.state, generation.reusable(), total, step, running)) continue;
     running_.splice(running_.end(), waiting_, waiting_.begin());
     sequence.pool = pool;
-    restore(sequence);
     if (!sequence.cached) {
       sequence.cached = sequence.state.length;
       counts_.cached_tokens += sequence.state.length;
@@ -197,14 +170,6 @@ bool Scheduler::admit(const std::vector<Allowance>& allowances) {
     return true;
   }
   return false;
-}
-
-void Scheduler::restore(Sequence& sequence) {
-  const std::optional<KvState> state = std::exchange(sequence.given_state, std::nullopt);
-  if (!state) return;
-  CacheManager& pool = pools_[sequence.pool];
-  runner_->write(sequence.pool, state->pages, pool.adopt(sequence.state, std::ssize(state->tokens)));
-  pool.cut_back(sequence.state, sequence.generation.reusable());  // the last token's logits are needed
 }
 
 std::vector<Update> Scheduler::step() {
@@ -244,18 +209,8 @@ void Scheduler::land(std::vector<Update>& updates) {
   for (size_t i = 0; i < flight.steps.size(); ++i) {
     if (!flight.sequences[i]) continue;
     const auto sequence = *flight.sequences[i];
-    const SequenceStep& step = flight.steps[i];
-    const Request& request = sequence->generation.request();
-    std::optional<KvState> state;
-    if (sequence->gives_state && step.position + step.tokens.size() == request.prompt.size()) {
-      const PageLists pages =
-          capacity_.layout.attended(sequence->state.pages, std::ssize(request.prompt) - 1);
-      state = {request.prompt, request.adapter, weight_version_, runner_->read(sequence->pool, pages)};
-    }
-    std::optional<Event> event = sequence->generation.accept(step, std::move(results[i]));
-    if (!event) continue;
-    updates.push_back(report(running_, sequence, std::move(*event)));
-    if (updates.back().event.finish != Finish::error) updates.back().state = std::move(state);
+    if (std::optional<Event> event = sequence->generation.accept(flight.steps[i], std::move(results[i])))
+      updates.push_back(report(running_, sequence, std::move(*event)));
   }
 }
 

@@ -14,19 +14,9 @@ namespace shoal {
 // The caller's name for a request.
 using RequestId = uint64_t;
 
-// The keys and values that a prompt's last token attends to. It refers to no backend, so any scheduler of the
-// same model, cache type and page size can take it.
-struct KvState {
-  std::vector<int32_t> tokens;
-  int32_t adapter = 0;
-  uint64_t weight_version = 0;
-  KvPages pages;
-};
-
 struct Update {
   RequestId id = 0;
   Event event;
-  std::optional<KvState> state;  // with the last event of a prefill() that succeeded
 };
 
 // First come, first served: a request waits only for older ones, and only a younger one is preempted to make
@@ -41,12 +31,8 @@ class Scheduler {
   const SchedulerOptions& options() const { return options_; }
   const RequestLimits& limits() const { return limits_; }
 
-  // These three queue a request, or throw InputError.
+  // Queues a request, or throws InputError.
   void add(RequestId id, Request request);
-  // Only computes the prompt, and gives its state.
-  void prefill(RequestId id, Request request);
-  // As add(), without computing what the state holds. The answer is the same.
-  void insert(RequestId id, Request request, KvState state);
 
   // To be called between steps whenever the weights have changed, with a number that no other weights have
   // had. Nothing computed under another version is used again: the answers under way go on from their tokens.
@@ -68,8 +54,6 @@ class Scheduler {
     RequestId id;
     Generation generation;
     SequenceState state;
-    bool gives_state = false;
-    std::optional<KvState> given_state;
     int32_t pool = 0;
     std::optional<int64_t> cached;  // of the prompt, when it was first admitted
   };
@@ -98,7 +82,6 @@ class Scheduler {
   bool make_room(Queue::iterator sequence, int64_t count);
   void preempt(Queue::iterator sequence);
   bool admit(const std::vector<Allowance>& allowances);
-  void restore(Sequence& sequence);
   void land(std::vector<Update>& updates);
   Update report(Queue& queue, Queue::iterator sequence, Event event);
   void release(Queue::iterator sequence);

@@ -150,14 +150,6 @@ bool CacheManager::extend(SequenceState& state, int64_t count, int64_t total) {
   return true;
 }
 
-PageLists CacheManager::adopt(SequenceState& state, int64_t total) {
-  const int64_t shared = std::exchange(state.length, total - 1) / layout_.page_size;
-  extend(state, 1, total);
-  PageLists tables = state.pages;
-  for (std::vector<int32_t>& table : tables) std::fill_n(table.begin(), shared, -1);
-  return layout_.attended(tables, total - 1);
-}
-
 // What is kept is the page that has the name, which is another if this one was computed a second time.
 void CacheManager::give_back(SequenceState& state, size_t group, int64_t page, bool keeps) {
   const int32_t own = std::exchange(state.pages[group][page], -1);

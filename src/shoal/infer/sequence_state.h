@@ -35,9 +35,6 @@ class CacheManager {
   // Gives back the pages behind each window, then adds `count` to the length, or says that there is no room.
   // Full attention takes its pages for all `total` tokens at once.
   bool extend(SequenceState& state, int64_t count, int64_t total);
-  // For a state that has just started, whose `total` tokens were computed elsewhere. Gives the pages that the
-  // last of them attends to, for the caller to fill; -1 for those that it has from the prefix cache.
-  PageLists adopt(SequenceState& state, int64_t total);
 
   // Puts the state's whole pages in the prefix cache. While they last there, this sequence can be cut back to
   // them from any length, and others can start from them.

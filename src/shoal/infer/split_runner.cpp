@@ -8,7 +8,7 @@ namespace {
 
 class SplitRunner final : public StepRunner {
  public:
-  SplitRunner(std::unique_ptr<StepRunner> prefill, std::unique_ptr<StepRunner> decode)
+  SplitRunner(std::unique_ptr<PagedRunner> prefill, std::unique_ptr<PagedRunner> decode)
       : prefill_(std::move(prefill)), decode_(std::move(decode)) {
     const Capacity first = prefill_->capacity();
     const Capacity second = decode_->capacity();
@@ -21,9 +21,9 @@ class SplitRunner final : public StepRunner {
 
   // In runs that keep their order, since a sequence may read pages that an earlier one of the step fills.
   void start(std::span<const SequenceStep> sequences) override {
-    std::vector<StepRunner*>& runs = flights_.emplace_back();
+    std::vector<PagedRunner*>& runs = flights_.emplace_back();
     while (!sequences.empty()) {
-      StepRunner& side = side_of(sequences.front());
+      PagedRunner& side = side_of(sequences.front());
       const auto end =
           std::ranges::find_if(sequences, [&](const SequenceStep& step) { return &side_of(step) != &side; });
       const std::span<const SequenceStep> run(sequences.begin(), end);
@@ -36,27 +36,17 @@ class SplitRunner final : public StepRunner {
 
   std::vector<StepResult> finish() override {
     std::vector<StepResult> results;
-    for (StepRunner* side : flights_.front()) std::ranges::move(side->finish(), std::back_inserter(results));
+    for (PagedRunner* side : flights_.front()) std::ranges::move(side->finish(), std::back_inserter(results));
     flights_.pop_front();
     return results;
   }
 
-  KvPages read(int32_t pool, const PageLists& pages) override {
-    for (size_t group = 0; group < pages.size(); ++group) bring(*decode_, group, pages[group]);
-    return decode_->read(pool, pages);
-  }
-
-  void write(int32_t pool, const KvPages& copies, const PageLists& pages) override {
-    decode_->write(pool, copies, pages);
-    for (size_t group = 0; group < pages.size(); ++group) mark_written(decode_.get(), group, pages[group]);
-  }
-
  private:
-  StepRunner& side_of(const SequenceStep& step) const {
+  PagedRunner& side_of(const SequenceStep& step) const {
     return step.tokens.size() > 1 ? *prefill_ : *decode_;
   }
 
-  void prepare(StepRunner& side, const SequenceStep& step) {
+  void prepare(PagedRunner& side, const SequenceStep& step) {
     const KvLayout& layout = capacity_.layout;
     for (size_t group = 0; group < step.pages.size(); ++group) {
       const auto table = step.pages[group].begin();
@@ -68,16 +58,14 @@ class SplitRunner final : public StepRunner {
     }
   }
 
-  void mark_written(StepRunner* writer, size_t group, std::span<const int32_t> pages) {
-    for (const int32_t page : pages) {
-      if (page >= 0) writers_[group][page] = writer;
-    }
+  void mark_written(PagedRunner* writer, size_t group, std::span<const int32_t> pages) {
+    for (const int32_t page : pages) writers_[group][page] = writer;
   }
 
   // A few pages at a time, as they pass through the leader's memory.
-  void bring(StepRunner& side, size_t group, std::vector<int32_t> pages) {
+  void bring(PagedRunner& side, size_t group, std::vector<int32_t> pages) {
     constexpr size_t kPagesAtOnce = 8;
-    StepRunner& other = &side == prefill_.get() ? *decode_ : *prefill_;
+    PagedRunner& other = &side == prefill_.get() ? *decode_ : *prefill_;
     std::erase_if(pages, [&](int32_t page) { return writers_[group][page] != &other; });
     for (size_t first = 0; first < pages.size(); first += kPagesAtOnce) {
       PageLists some(writers_.size());
@@ -87,17 +75,17 @@ class SplitRunner final : public StepRunner {
     mark_written(nullptr, group, pages);
   }
 
-  std::unique_ptr<StepRunner> prefill_, decode_;
+  std::unique_ptr<PagedRunner> prefill_, decode_;
   Capacity capacity_;
-  std::vector<std::vector<StepRunner*>>
-      writers_;  // by group and page: the side that alone has it, if one does
-  std::deque<std::vector<StepRunner*>> flights_;
+  // By group and page: the side that alone has it, if one does.
+  std::vector<std::vector<PagedRunner*>> writers_;
+  std::deque<std::vector<PagedRunner*>> flights_;
 };
 
 }  // namespace
 
-std::unique_ptr<StepRunner> make_split_runner(std::unique_ptr<StepRunner> prefill,
-                                              std::unique_ptr<StepRunner> decode) {
+std::unique_ptr<StepRunner> make_split_runner(std::unique_ptr<PagedRunner> prefill,
+                                              std::unique_ptr<PagedRunner> decode) {
   return std::make_unique<SplitRunner>(std::move(prefill), std::move(decode));
 }
 

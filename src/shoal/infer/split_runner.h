@@ -7,7 +7,7 @@ namespace shoal {
 
 // Both runners hold the whole model and one pool of pages. A sequence's step of several tokens goes to
 // `prefill`, and one of a single token to `decode`; pages move to the side that is about to read them.
-std::unique_ptr<StepRunner> make_split_runner(std::unique_ptr<StepRunner> prefill,
-                                              std::unique_ptr<StepRunner> decode);
+std::unique_ptr<StepRunner> make_split_runner(std::unique_ptr<PagedRunner> prefill,
+                                              std::unique_ptr<PagedRunner> decode);
 
 }  // namespace shoal

@@ -27,7 +27,11 @@ class StepRunner {
   virtual void start(std::span<const SequenceStep> sequences) = 0;
   // Waits for the oldest step in flight: a result for each of its sequences.
   virtual std::vector<StepResult> finish() = 0;
+};
 
+// One whose pages can be copied to another.
+class PagedRunner : public StepRunner {
+ public:
   // As KvCache's, with all layers and heads, wherever they are held.
   virtual KvPages read(int32_t pool, const PageLists& pages) = 0;
   virtual void write(int32_t pool, const KvPages& copies, const PageLists& pages) = 0;

@@ -57,15 +57,13 @@ struct ServedModel::State {
                          .has_seed = recipe.seed.has_value(),
                          .completion_tokens = recipe.max_tokens.value_or(kCompletionTokens),
                          .most_choices = std::min(kMostChoices, recipe.max_batch + recipe.max_queue),
-                         .vocabulary = job.config().vocabulary}),
-        max_batch(recipe.max_batch) {
+                         .vocabulary = job.config().vocabulary}) {
     weight_files.add_all(job.weights());
   }
 
   std::vector<openai::ServedName> models;
   Engine engine;
   openai::Service service;
-  int64_t max_batch;
   WatchedFiles weight_files;
 };
 
@@ -95,7 +93,5 @@ std::vector<std::string> ServedModel::names() const {
 }
 
 const WatchedFiles& ServedModel::weight_files() const { return state_->weight_files; }
-
-int64_t ServedModel::max_batch() const { return state_->max_batch; }
 
 }  // namespace shoal

@@ -24,7 +24,6 @@ class ServedModel {
   std::vector<std::string> names() const;
 
   // How many sequences the engine decodes at once. Beyond these, `max_queue` more may wait.
-  int64_t max_batch() const;
 
   // Once one of these has changed, every request fails.
   const WatchedFiles& weight_files() const;

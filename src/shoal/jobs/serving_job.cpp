@@ -45,15 +45,13 @@ class ServingRanks {
 
  private:
   std::unique_ptr<StepRunner> start() {
-    return with_recovery(*deployment_, [&] {
+    return with_recovery(*deployment_, [&]() -> std::unique_ptr<StepRunner> {
       JobSetup setup = setup_;
       const Fitted fitted = fit_job(setup, job_, *deployment_, *setup.reporter);
       options_ = scheduler_options(setup);
-      std::unique_ptr<StepRunner> decoding =
-          runner_on(std::make_shared<RankGroup>(setup, weights_, *deployment_));
+      auto decoding = runner_on(std::make_shared<RankGroup>(setup, weights_, *deployment_));
       if (!fitted.prefill) return decoding;
-      std::unique_ptr<StepRunner> prefill =
-          runner_on(std::make_shared<RankGroup>(*fitted.prefill, weights_, *deployment_));
+      auto prefill = runner_on(std::make_shared<RankGroup>(*fitted.prefill, weights_, *deployment_));
       return make_split_runner(std::move(prefill), std::move(decoding));
     });
   }

@@ -51,10 +51,6 @@ Var Model::run_blocks(Pass& pass, Var stream, int64_t first, int64_t end) const 
   return stream;
 }
 
-ops::TokenScores Model::loss(Pass& pass, const Var& stream, const Tensor& token_weights) const {
-  return network_.head.loss(pass, network_.final_norm(pass, stream), token_weights);
-}
-
 Tensor Model::logits(Pass& pass, const Var& stream, const Tensor& rows) const {
   const Var chosen = rows ? ops::take_rows(pass.tape, stream, rows, DType::f32) : stream;
   Tensor adapters = network_.head.has_adapters() ? pass.batch.adapters : Tensor{};

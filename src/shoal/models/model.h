@@ -64,11 +64,9 @@ class Model {
   Var embed(Pass& pass) const { return network_.embed(pass, {pass.batch.tokens}); }
   Var run_blocks(Pass& pass, Var stream, int64_t first, int64_t end) const;
   Var final_norm(Pass& pass, const Var& stream) const { return network_.final_norm(pass, stream); }
-  // Against pass.batch.targets; see ops::head_loss.
-  ops::TokenScores loss(Pass& pass, const Var& stream, const Tensor& token_weights = {}) const;
-  // The same from the normed stream, where the group's members share the vocabulary.
+  // From the normed stream, against pass.batch.targets; see ops::head_loss.
   ops::TokenScores head_loss(Pass& pass, const Var& normed, const Tensor& token_weights,
-                             const Group& group) const {
+                             const Group& group = {}) const {
     return network_.head.loss(pass, normed, token_weights, group);
   }
   // f32 [rows, vocabulary], for the rows listed (i32) or else for all.

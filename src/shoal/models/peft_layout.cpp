@@ -1,6 +1,9 @@
 #include "shoal/models/peft_layout.h"
 
+#include <algorithm>
 #include <cmath>
+#include <map>
+#include <set>
 
 #include "shoal/base/error.h"
 #include "shoal/models/expert_stacks.h"

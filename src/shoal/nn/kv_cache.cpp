@@ -28,14 +28,6 @@ std::optional<CacheType> cache_type_named(std::string_view name) {
   return std::nullopt;
 }
 
-PageLists KvLayout::attended(const PageLists& tables, int64_t position) const {
-  PageLists pages(groups.size());
-  for (size_t group = 0; group < groups.size(); ++group)
-    pages[group].assign(tables[group].begin() + first_page(group, position),
-                        tables[group].begin() + pages_for(position + 1));
-  return pages;
-}
-
 KvLayout KvLayout::of_only(const PageLists& pages) const {
   KvLayout copies{layers, groups, page_size, type};
   for (size_t group = 0; group < groups.size(); ++group)
@@ -58,13 +50,6 @@ KvPages KvPages::blank(KvLayout layout) {
   for (size_t pool = 0; pool < 2 * copies.layout.layers.size(); ++pool)
     copies.pools.emplace_back(pool_bytes(copies.layout, pool), '\0');
   return copies;
-}
-
-bool KvPages::fit(const KvLayout& wanted) const {
-  bool fits = layout == wanted && pools.size() == 2 * layout.layers.size();
-  for (size_t pool = 0; fits && pool < pools.size(); ++pool)
-    fits = pools[pool].size() == pool_bytes(layout, pool);
-  return fits;
 }
 
 KvCache::KvCache(Backend& backend, KvLayout layout)

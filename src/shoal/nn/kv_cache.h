@@ -45,9 +45,7 @@ struct KvLayout {
   }
   // The most pages that one token's window touches.
   int64_t window_pages(size_t group) const { return pages_for(groups[group].window) + 1; }
-  // Of a sequence's page tables, the pages that the token at `position` attends to.
-  PageLists attended(const PageLists& tables, int64_t position) const;
-  // The layout of copies of those pages.
+  // The layout of copies of some pages.
   KvLayout of_only(const PageLists& pages) const;
   // Of one head's keys, or its values, in one page.
   int64_t head_bytes(size_t layer) const;
@@ -58,9 +56,6 @@ struct KvLayout {
 // Copies of some pages in host memory. Rows that no token has filled are undefined.
 struct KvPages {
   static KvPages blank(KvLayout layout);
-
-  // Whether they have that layout, and the bytes for it.
-  bool fit(const KvLayout& wanted) const;
 
   KvLayout layout;                 // of just these pages
   std::vector<std::string> pools;  // each layer's keys, then its values
@@ -76,7 +71,7 @@ class KvCache {
   Tensor attend(int64_t layer, std::span<const Tensor> page_tables, op::CachedAttention call) const;
 
   KvPages read(const PageLists& pages) const;
-  // Copy i of a group goes to its pages[i], or nowhere if that is negative.
+  // Copy i of a group goes to its pages[i].
   void write(const KvPages& copies, const PageLists& pages);
 
  private:

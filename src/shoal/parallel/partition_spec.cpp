@@ -109,18 +109,4 @@ PartitionSpec spec_of(const Placements& placements, const Mesh& mesh, size_t dim
   return spec;
 }
 
-Placements placements_of(const PartitionSpec& spec, const Mesh& mesh) {
-  Placements placements(mesh.names().size());
-  for (size_t d = 0; d < spec.dimensions.size(); ++d) {
-    auto next = mesh.names().begin();
-    for (const std::string& axis : spec.dimensions[d]) {
-      next = std::find(next, mesh.names().end(), axis);
-      if (next == mesh.names().end())
-        fail_input("placements cannot say {} on the axes {}", spec.to_string(), comma_list(mesh.names()));
-      placements[next - mesh.names().begin()] = Shard{static_cast<int64_t>(d)};
-    }
-  }
-  return placements;
-}
-
 }  // namespace shoal

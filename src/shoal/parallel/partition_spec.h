@@ -44,9 +44,7 @@ struct Shard {
 // One for each axis of the mesh.
 using Placements = std::vector<std::variant<Replicate, Shard>>;
 
-// Both throw InputError; the second if a dimension's axes are not in the mesh's order, which placements
-// cannot say.
+// Throws InputError.
 PartitionSpec spec_of(const Placements& placements, const Mesh& mesh, size_t dimensions);
-Placements placements_of(const PartitionSpec& spec, const Mesh& mesh);
 
 }  // namespace shoal

@@ -8,6 +8,24 @@
 #include "shoal/plan/step_time.h"
 
 namespace shoal::plan {
+
+// What tells stages apart: where a range starts matters only at the ends.
+struct Stage {
+  bool is_first = true;
+  bool is_last = true;
+  int64_t layers = 0;
+  int64_t micro_batch = 1;
+  int64_t in_flight = 1;
+  bool has_replicas = false;
+
+  auto operator<=>(const Stage&) const = default;
+};
+
+struct RehearsedStage {
+  std::function<PartCost(const Machine&)> cost_on;
+  int64_t tokens = 0;  // of a pass of inference
+};
+
 namespace {
 
 // gRPC's code, threads and buffers, and a slice of weights on its way.
@@ -28,23 +46,6 @@ constexpr int64_t kUsualSteps = 1000;
 
 // The arrangement adds the links' time.
 Link free_link(const Work& /*work*/) { return {.rate = INFINITY}; }
-
-// What tells stages apart: where a range starts matters only at the ends.
-struct Stage {
-  bool is_first = true;
-  bool is_last = true;
-  int64_t layers = 0;
-  int64_t micro_batch = 1;
-  int64_t in_flight = 1;
-  bool has_replicas = false;
-
-  auto operator<=>(const Stage&) const = default;
-};
-
-struct RehearsedStage {
-  std::function<PartCost(const Machine&)> cost_on;
-  int64_t tokens = 0;  // of a pass of inference
-};
 
 RehearsedStage training_stage(JobShape job, const Stage& stage, int rank) {
   const int64_t replicas = job.layout.mesh.size_along({"data"});

@@ -44,7 +44,7 @@ Evaluator evaluator_on(RankGroup& group, std::optional<int64_t> micro_batch) {
   return {score, group.setup().layout.mesh, micro_batch, group.compilation()};
 }
 
-std::unique_ptr<StepRunner> runner_on(const std::shared_ptr<RankGroup>& group) {
+std::unique_ptr<PagedRunner> runner_on(const std::shared_ptr<RankGroup>& group) {
   const JobSetup& setup = group->setup();
   return lead_steps(group->links(), setup.layout, mesh_cache_of(setup),
                     group->own_job() != nullptr ? &group->own_job()->shard : nullptr,

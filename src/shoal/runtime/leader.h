@@ -22,7 +22,7 @@ Evaluator evaluator_on(RankGroup& group, std::optional<int64_t> micro_batch = {}
 // For a scheduler, with the KV cache that the group's recipe asks for. A group that trains decodes with its
 // weights as they are, and may take other commands whenever no step of the runner's is in flight. The layout
 // must be one that check_servable takes.
-std::unique_ptr<StepRunner> runner_on(const std::shared_ptr<RankGroup>& group);
+std::unique_ptr<PagedRunner> runner_on(const std::shared_ptr<RankGroup>& group);
 
 // Gives `checkpoint` the ranks' tensors. The group must last until the store has been waited for.
 void save_from(RankGroup& group, CheckpointStore& store, FileSystem& files, Checkpoint checkpoint,

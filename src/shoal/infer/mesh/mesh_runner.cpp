@@ -33,7 +33,7 @@ bool is_sampler(const Mesh& mesh, int rank) {
          mesh.index_along({"pipeline"}, rank) + 1 == mesh.size_along({"pipeline"});
 }
 
-class MeshRunner final : public StepRunner {
+class MeshRunner final : public PagedRunner {
  public:
   MeshRunner(std::shared_ptr<Links> links, Layout layout, const MeshCache& cache, ModelShard* own,
              std::function<void()> check)
@@ -211,8 +211,9 @@ void DecodingRank::write(ShardDecoder& decoder, WireReader& arguments) const {
   decoder.cache().write(part, pages);
 }
 
-std::unique_ptr<StepRunner> lead_steps(std::shared_ptr<Links> links, const Layout& layout,
-                                       const MeshCache& cache, ModelShard* own, std::function<void()> check) {
+std::unique_ptr<PagedRunner> lead_steps(std::shared_ptr<Links> links, const Layout& layout,
+                                        const MeshCache& cache, ModelShard* own,
+                                        std::function<void()> check) {
   return std::make_unique<MeshRunner>(std::move(links), layout, cache, own, std::move(check));
 }
 

@@ -31,8 +31,8 @@ class DecodingRank {
 // Waits until every rank has opened its cache, which destroying the runner closes. `check` is called after
 // each step, and may throw. The stages overlap fully only if this rank is in the first or in none, since it
 // computes inside start().
-std::unique_ptr<StepRunner> lead_steps(std::shared_ptr<Links> links, const Layout& layout,
-                                       const MeshCache& cache, ModelShard* own,
-                                       std::function<void()> check = {});
+std::unique_ptr<PagedRunner> lead_steps(std::shared_ptr<Links> links, const Layout& layout,
+                                        const MeshCache& cache, ModelShard* own,
+                                        std::function<void()> check = {});
 
 }  // namespace shoal
