@@ -123,7 +123,7 @@ TEST_F(FaultyRuns, AFullDiskAtTheSecondSaveSparesTheFirst) {
 
 TEST_F(FaultyRuns, ARunInTheCallersProgramRefusesACluster) {
   recipe_.cluster = true;
-  EXPECT_INPUT_ERROR(TrainingRun{recipe_}, "`cluster` is set");
+  EXPECT_INPUT_ERROR(TrainingRun{recipe_}, "(--cluster) cannot be used");
   EXPECT_FALSE(path_exists(run_.root));
 }
 

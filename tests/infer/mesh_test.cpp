@@ -5,6 +5,7 @@
 #include "infer/tiny_model.h"
 #include "shoal/backends/cpu/cpu_backend.h"
 #include "shoal/infer/mesh/mesh_runner.h"
+#include "shoal/infer/split_runner.h"
 #include "support/fresh_weights.h"
 
 namespace shoal::test {
@@ -61,27 +62,17 @@ Request mesh_request(uint64_t seed) {
 
 void expect_states_move(const TinyModel& tiny) {
   const ModelConfig& config = tiny.model.config();
-  Scheduler alone = tiny.scheduler(kMeshOptions);
-  // Three ranks have two KV heads between them, so one head is held twice.
-  for (const auto& [mesh, shard] :
-       {std::pair{"pipeline=2,model=3", KvShard::heads}, {"pipeline=2,model=2", KvShard::batch}}) {
-    SCOPED_TRACE(mesh);
-    const ThreadRanks ranks(config, mesh, {1, 2}, shard);
-    Scheduler spread({[&](const RankLost*) { return ranks.lead(); }}, config, 0, {}, kMeshOptions);
-    for (const auto& [from, to] : {std::pair{&alone, &spread}, {&spread, &alone}}) {
-      const uint64_t first = from == &alone ? 1 : 3;
-      for (const uint64_t id : {first, first + 1}) from->prefill(id, mesh_request(id));
-      while (!from->is_idle()) {
-        for (Update& update : from->step())
-          to->insert(update.id, mesh_request(update.id), update.state.value());
-      }
-      const Outcomes outcomes = run_all(*to, {});
-      ASSERT_EQ(outcomes.size(), 2);
-      for (const auto& [id, outcome] : outcomes) {
-        Scheduler whole = tiny.scheduler();
-        EXPECT_EQ(outcome.cached_tokens, std::ssize(mesh_request(id).prompt) - 1);
-        EXPECT_EQ(outcome.ids, run_one(whole, mesh_request(id)).ids);
-      }
+  for (const bool prefills_alone : {true, false}) {
+    // Three ranks have two KV heads between them, so one head is held twice.
+    const ThreadRanks ranks(config, "pipeline=2,model=3", {1, 2}, KvShard::heads);
+    const auto make = [&](const RankLost*) {
+      return prefills_alone ? make_split_runner(tiny.runner(kMeshOptions), ranks.lead())
+                            : make_split_runner(ranks.lead(), tiny.runner(kMeshOptions));
+    };
+    Scheduler split({make}, config, 0, {}, kMeshOptions);
+    for (const auto& [id, outcome] : run_all(split, {mesh_request(0), mesh_request(1), mesh_request(2)})) {
+      Scheduler whole = tiny.scheduler();
+      EXPECT_EQ(outcome.ids, run_one(whole, mesh_request(id)).ids);
     }
   }
 }

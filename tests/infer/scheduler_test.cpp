@@ -219,10 +219,6 @@ class FlakyRunner final : public StepRunner {
     flying_.pop_front();
     return results;
   }
-  KvPages read(int32_t pool, const PageLists& pages) override { return pools_.at(pool)->read(0, pages); }
-  void write(int32_t pool, const KvPages& copies, const PageLists& pages) override {
-    pools_.at(pool)->write(0, copies, pages);
-  }
 
  private:
   int steps_left_;

@@ -140,15 +140,15 @@ TEST_F(SettingNeeds, WhatARunChoseIsNotNamed) {
   check_settings_used(load("train", "", toml), TrainingFacts{}, said_);
   EXPECT_EQ(said_.text,
             "decay_steps has no effect with --schedule constant\n"
-            "eval_every has no effect without --valid-data or --valid-fraction\n");
+            "eval_every has no effect in training without --valid-data or --valid-fraction\n");
   check_settings_used(load("train", "", to_toml(load("", "", toml))), TrainingFacts{}, said_);
   EXPECT_EQ(said_.text, "");
 }
 
 TEST_F(SettingNeeds, TheCommandThatBeganARunResumesIt) {
-  const std::string out = "out=" + dir_.write("run/recipe.toml", "sync_every = 4").parent_path().string();
-  EXPECT_EQ(load("train", out + " sync_every=4").sync_every, 4);
-  EXPECT_INPUT_ERROR(load("train", out + " sync_every=5"), "--sync-every");
+  const std::string out = "out=" + dir_.write("run/recipe.toml", "lora_alpha = 4").parent_path().string();
+  EXPECT_EQ(load("train", out + " lora_alpha=4").lora_alpha, 4);
+  EXPECT_INPUT_ERROR(load("train", out + " lora_alpha=5"), "--lora-alpha");
 }
 
 TEST_F(SettingNeeds, EvalHoldsATypedBatchAtOnce) {

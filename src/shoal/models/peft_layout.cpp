@@ -1,5 +1,7 @@
 #include "shoal/models/peft_layout.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <cmath>
 #include <map>
