@@ -100,7 +100,7 @@ def test_cpp_files_do_not_call_each_other_in_a_circle():
         words = set(re.findall(r"\w+", code(text)))
         included = {Path(header).with_suffix("") for header in includes(text)}
         uses[file.with_suffix("")] |= {other for other in included if words & defined.get(other, set())}
-    assert Path("text/reply_parser") in uses[Path("text/reply_probe")]
+    assert Path("text/call_reader") in uses[Path("text/reply_parser")]
     assert circle_in(uses) is None
 
 

@@ -1,9 +1,12 @@
 #include "shoal/grammar/grammar.h"
 
+#include <algorithm>
+#include <memory>
 #include <random>
 
 #include "shoal/base/json.h"
 #include "shoal/infer/sampling.h"
+#include "shoal/jinja/text.h"
 #include "shoal/text/reply_parser.h"
 #include "support/errors.h"
 #include "text/small_tokenizers.h"
@@ -25,12 +28,15 @@ class GrammarTest : public ::testing::Test {
         R"({"id": 261, "content": "</s>", "special": true}, {"id": 262, "content": "<s>", "special": true},
         {"id": 263, "content": "[TOOL_CALLS]", "special": true}, {"id": 264, "content": "<tool_call>"},
         {"id": 265, "content": "\": \""}, {"id": 266, "content": "\"}"}, {"id": 267, "content": "1,"},
-        {"id": 268, "content": "</think>"}, {"id": 269, "content": "<|python_tag|>", "special": true})";
+        {"id": 268, "content": "</think>"}, {"id": 269, "content": "<|python_tag|>", "special": true},
+        {"id": 270, "content": "<|\"|>", "special": true}, {"id": 271, "content": "<|message|>", "special": true},
+        {"id": 272, "content": "<｜tool▁calls▁begin｜>", "special": true},
+        {"id": 273, "content": "｜DSML｜", "special": true})";
     return small.load();
   }
 
   static Json json(std::string_view text) { return parse_json(text, "test"); }
-  static Grammar of(std::string_view schema) { return Grammar::json_schema(json(schema), Reasoning::kNever); }
+  static Grammar of(std::string_view schema) { return Grammar::json_schema(json(schema), {}); }
 
   std::vector<TokenId> allowed_by(TokenConstraint& constraint) const {
     std::vector<uint32_t> mask(mask_words(tokenizer.size()));
@@ -145,49 +151,119 @@ TEST_F(GrammarTest, WhatCannotBeEnforcedIsRefusedByName) {
   EXPECT_INPUT_ERROR(of(R"({"$ref": "#/$defs/gone"})"), "points at nothing");
   EXPECT_INPUT_ERROR(of(R"({"type": "text"})"), "`type` \"text\"");
   EXPECT_INPUT_ERROR(of("[]"), "an object or a boolean");
-  EXPECT_INPUT_ERROR(Grammar::json_schema({{"const", std::string(300'000, 'a')}}, Reasoning::kNever),
-                     "too large");
+  EXPECT_INPUT_ERROR(Grammar::json_schema({{"const", std::string(300'000, 'a')}}, {}), "too large");
 }
 
 TEST_F(GrammarTest, ReasoningIsFreeAndComesFirst) {
   const Json schema = json(R"({"const": 1})");
-  expect(Grammar::json_schema(schema, Reasoning::kOptional), {"1", "<think>\"<{</thin</think>\n\n1"},
+  expect(Grammar::json_schema(schema, {Reasoning::kOptional}), {"1", "<think>\"<{</thin</think>\n\n1"},
          {"<think>1", "<think></think>2", "1<think></think>"});
-  expect(Grammar::json_schema(schema, Reasoning::kOpen), {"so</think>1"}, {"1", "</think></think>1"});
+  expect(Grammar::json_schema(schema, {Reasoning::kOpen}), {"so</think>1"}, {"1", "</think></think>1"});
+}
+
+Thinking thinking_for(const CallFormat& format) {
+  for (const ThoughtFormat* thought : thought_formats()) {
+    if (format.has_header() && thought->close == (format.name == "Muse" ? "<|eom|>" : "<|end|>"))
+      return {Reasoning::kNever, thought};
+  }
+  return {};
+}
+
+constexpr std::string_view kAwkwardParameters = R"({"required": ["port", "mixed", "deep"], "properties": {
+    "port": {"type": "string", "minLength": 1, "maxLength": 3},
+    "mixed": {"anyOf": [{"type": "string", "maxLength": 1}, {"type": "integer", "minimum": 10, "maximum": 11}]},
+    "deep": {"type": "object", "properties": {"list": {"type": "array", "minItems": 1, "maxItems": 1,
+             "items": {"enum": ["it's", "a\\b", true]}}}, "required": ["list"]},
+    "word": {"enum": ["1", "a'b", "c\"\n"]}}})";
+
+bool keeps_awkward_parameters(const Json& arguments) {
+  const auto is_among = [](const Json& value, const std::vector<Json>& list) {
+    return std::ranges::count(list, value) > 0;
+  };
+  const auto characters = [](const Json& text) { return jinja::count_characters(text.get<std::string>()); };
+  const Json& mixed = arguments.at("mixed");
+  return is_among(characters(arguments.at("port")), {1, 2, 3}) &&
+         (mixed.is_string() ? characters(mixed) <= 1 : is_among(mixed, {10, 11})) &&
+         is_among(arguments.at("deep").at("list").at(0), {"it's", "a\\b", true}) &&
+         is_among(arguments.value("word", Json("1")), {"1", "a'b", "c\"\n"});
 }
 
 TEST_F(GrammarTest, EveryRequiredCallIsOneThatTheParserReads) {
-  for (const ToolStyle style : {ToolStyle::kHermes, ToolStyle::kLlama3, ToolStyle::kMistral}) {
+  tools[1]["function"]["parameters"] = json(kAwkwardParameters);
+  for (const CallFormat& format : call_formats()) {
+    const ReplyOptions options{.format = {&format, thinking_for(format).format},
+                               .tools = std::make_shared<const Json>(tools)};
     for (const bool several : {false, true}) {
-      const Grammar grammar = Grammar::calls({tools, style, several}, Reasoning::kNever);
+      const Grammar grammar = Grammar::calls({tools, format, several}, thinking_for(format));
       size_t most_calls = 0;
-      for (int round = 0; round < 12; ++round) {
+      for (int round = 0; round < (several ? 12 : 4); ++round) {
         const std::string text = random_reply(grammar);
-        const Reply reply = parse_reply(text, {.style = style});
+        const Reply reply = parse_reply(text, options);
         EXPECT_TRUE(reply.content.empty() && !reply.calls.empty()) << text;
-        for (const ToolCall& call : reply.calls)
-          EXPECT_EQ(json(call.arguments).contains("port"), call.name == "tide") << text;
         most_calls = std::max(most_calls, reply.calls.size());
+        for (const ToolCall& call : reply.calls) {
+          EXPECT_TRUE(call.name == "tide" ? keeps_awkward_parameters(json(call.arguments))
+                                          : call.name + call.arguments == "ping{}")
+              << text;
+        }
       }
-      EXPECT_EQ(most_calls > 1, several && style != ToolStyle::kLlama3);
+      EXPECT_EQ(most_calls > 1, several && format.repeat != CallFormat::Repeat::kNever) << format.name;
     }
   }
 }
 
-TEST_F(GrammarTest, AnOptionalCallMustBeValidOnceBegun) {
-  const auto optional = [&](ToolStyle style) {
-    return Grammar::calls_or_text({tools, style, true}, Reasoning::kNever);
+TEST_F(GrammarTest, CallsMayBeWrittenAsTheTemplatesDo) {
+  tools[1]["function"]["parameters"] =
+      json(R"({"properties": {"s": {"type": "string"}, "b": {"type": "boolean"}}, "required": ["s"]})");
+  const auto optional = [&](std::string_view name) {
+    const CallFormat& format = call_format(name);
+    Thinking thinking = thinking_for(format);
+    thinking.reasoning = format.has_header() ? Reasoning::kOptional : Reasoning::kNever;
+    return Grammar::calls_or_text({tools, format, true}, thinking);
   };
-  expect(optional(ToolStyle::kHermes),
+  expect(optional("Qwen XML"),
+         {"<tool_call>\n<function=tide>\n<parameter=s>\n<a></par\n</parameter>\n<parameter=b>\nTrue\n</"
+          "parameter>\n"
+          "</function>\n</tool_call>\n"},
+         {"<tool_call>\n<function=tide>\n</function>\n</tool_call>"});
+  expect(optional("Gemma 4"), {R"(<|tool_call>call:tide{b:true,s:<|"|>"<|<|"|>}<tool_call|>)"},
+         {R"(<|tool_call>call:tide{b:1,s:<|"|><|"|>}<tool_call|>)"});
+  expect(optional("LFM"), {R"(So<|tool_call_start|>[tide(s='\'', b=True), ping()]<|tool_call_end|>)"},
+         {"<|tool_call_start|>[tide(s='a'b')]<|tool_call_end|>"});
+  expect(optional("DeepSeek V3.1"),
+         {"<｜tool！ "
+          "<｜tool▁calls▁begin｜><｜tool▁call▁begin｜>ping<｜tool▁sep｜>{}<｜tool▁call▁end｜><"
+          "｜tool▁calls▁end｜>"},
+         {"<｜tool▁calls▁begin｜>ping", "<\xEF\xBD"});
+  expect(optional("Harmony"),
+         {"<|channel|>final<|message|>Hi", " to=functions.ping<|channel|>commentary json<|message|>{}",
+          "<|channel|>analysis<|message|>Hm<|end|><|start|>assistant<|channel|>commentary to=functions.ping "
+          "<|constrain|>json<|message|>{}"},
+         {"Hi", " to=functions.pong<|channel|>commentary json<|message|>{}"});
+}
+
+TEST_F(GrammarTest, WhatAFormatCannotWriteIsRefused) {
+  const auto require = [&](std::string_view text) {
+    return Grammar::calls({json(text), call_format("LFM"), true}, {});
+  };
+  EXPECT_INPUT_ERROR(require(R"x([{"name": "f(x)"}])x"), "cannot be written in the LFM format");
+  EXPECT_INPUT_ERROR(require(R"([{"name": "f", "parameters": {"properties": {"a=b": {}}}}])"), "\"a=b\"");
+  EXPECT_INPUT_ERROR(require(R"([{"name": "f", "parameters": {"const": {}}}])"), "`const`");
+}
+
+TEST_F(GrammarTest, AnOptionalCallMustBeValidOnceBegun) {
+  const auto optional = [&](std::string_view name) {
+    return Grammar::calls_or_text({tools, call_format(name), true}, {});
+  };
+  expect(optional("Hermes"),
          {"", "a <tool", R"(So: <tool_call>{"name": "ping", "arguments": {}}</tool_call>)"},
          {"<tool_call>", R"(a<<tool_call>{"name": "tide", "arguments": {}}</tool_call>)"});
-  expect(optional(ToolStyle::kLlama3), {"<b>{}", R"({"name": "ping", "parameters": {}})"},
+  expect(optional("Llama 3"), {"<b>{}", R"({"name": "ping", "parameters": {}})"},
          {R"({"name": "pong", "parameters": {}})", "\t{}", "<|python_tag|>1"});
-  expect(optional(ToolStyle::kMistral), {"[1]", R"([TOOL_CALLS][{"name": "ping", "arguments": {}}])"},
+  expect(optional("Mistral"), {"[1]", R"([TOOL_CALLS][{"name": "ping", "arguments": {}}])"},
          {"a[TOOL_CALLS][]"});
-  expect(
-      Grammar::calls_or_json({tools, ToolStyle::kHermes, false}, json(R"({"const": 1})"), Reasoning::kNever),
-      {"1", R"(<tool_call>{"name": "ping", "arguments": {}}</tool_call>)"}, {"2", "text"});
+  expect(Grammar::calls_or_json({tools, call_format("Hermes"), false}, json(R"({"const": 1})"), {}),
+         {"1", R"(<tool_call>{"name": "ping", "arguments": {}}</tool_call>)"}, {"2", "text"});
 }
 
 TEST_F(GrammarTest, ALongReplyOutlivesTheAutomatonsMemory) {

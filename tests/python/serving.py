@@ -98,6 +98,25 @@ def from_user(messages):
     return [{"role": "user", "content": messages}] if isinstance(messages, str) else messages
 
 
+def summary(choice):
+    message = choice.message
+    calls = [
+        {"name": call.function.name, "arguments": json.loads(call.function.arguments)}
+        for call in message.tool_calls or []
+    ]
+    return getattr(message, "reasoning_content", None), message.content or "", calls, choice.finish_reason
+
+
+def answer(server, messages, **options):
+    """Reasoning, content, calls and finish reason, which the client must also gather from a stream."""
+    whole = summary(server.chat(messages, **options).choices[0])
+    with server.client.chat.completions.stream(
+        model="any", messages=from_user(messages), **options
+    ) as stream:
+        assert summary(stream.until_done().current_completion_snapshot.choices[0]) == whole
+    return whole
+
+
 def read_response(connection):
     """The status and JSON that come on a socket."""
     response = http.client.HTTPResponse(connection)

@@ -11,32 +11,13 @@ import pytest
 import transformers
 from command import write_jsonl
 from parrot import CALLS, PORT, TOOLS
-from serving import Server, from_user
+from serving import Server, answer, from_user, summary
 
 
 @pytest.fixture(scope="module")
 def server(shoal, parrot_run):
     with Server(shoal, parrot_run) as running:
         yield running
-
-
-def summary(choice):
-    message = choice.message
-    calls = [
-        {"name": call.function.name, "arguments": json.loads(call.function.arguments)}
-        for call in message.tool_calls or []
-    ]
-    return getattr(message, "reasoning_content", None), message.content or "", calls, choice.finish_reason
-
-
-def answer(server, messages, **options):
-    """Reasoning, content, calls and finish reason, which the client must also gather from a stream."""
-    whole = summary(server.chat(messages, **options).choices[0])
-    with server.client.chat.completions.stream(
-        model="any", messages=from_user(messages), **options
-    ) as stream:
-        assert summary(stream.until_done().current_completion_snapshot.choices[0]) == whole
-    return whole
 
 
 def test_a_run_is_served_with_its_template_and_stop_token(server, parrot_run):

@@ -1,19 +1,36 @@
 #include "shoal/text/reply_parser.h"
 
+#include <map>
+#include <memory>
 #include <random>
 
 #include "shoal/base/json.h"
-#include "shoal/text/reply_probe.h"
+#include "shoal/text/text_codec.h"
 #include "small_tokenizers.h"
 
 namespace shoal {
 namespace {
 
-constexpr ReplyOptions kAsHermes{.style = ToolStyle::kHermes};
-constexpr ReplyOptions kAsLlama{.style = ToolStyle::kLlama3};
-constexpr ReplyOptions kAsMistral{.style = ToolStyle::kMistral};
-constexpr ReplyOptions kMayThink{.style = ToolStyle::kHermes, .reasoning = Reasoning::kOptional};
-constexpr ReplyOptions kIsThinking{.reasoning = Reasoning::kOpen};
+ReplyOptions reading_as(std::string_view calls, std::string_view thought = "") {
+  ReplyOptions options{.format = {&call_format(calls)}};
+  for (const ThoughtFormat* format : thought_formats()) {
+    if (format->close != thought) continue;
+    options.format.thought = format;
+    options.reasoning = Reasoning::kOptional;
+  }
+  options.tools = std::make_shared<const Json>(parse_json(R"([{"function": {"name": "f", "parameters": {
+      "$defs": {"word": {"enum": ["1", "2"]}},
+      "properties": {"s": {"type": "string"}, "n": {"type": "integer"}, "e": {"$ref": "#/$defs/word"},
+                     "u": {"anyOf": [{"type": "string"}, {"type": "null"}]}}}}}])",
+                                                          "test"));
+  return options;
+}
+
+const ReplyOptions kAsHermes = reading_as("Hermes");
+const ReplyOptions kAsLlama = reading_as("Llama 3");
+const ReplyOptions kAsMistral = reading_as("Mistral");
+const ReplyOptions kMayThink = reading_as("Hermes", kThinkClose);
+const ReplyOptions kIsThinking{.reasoning = Reasoning::kOpen};
 
 // "(reasoning)content|name{arguments}", having checked that no cut of the text changes it.
 std::string reading_of(std::string_view text, const ReplyOptions& options) {
@@ -59,6 +76,80 @@ TEST(ReplyParserTest, MistralCalls) {
   EXPECT_EQ(reading_of("See [1] and [TOOL", kAsMistral), "See [1] and [TOOL");
 }
 
+TEST(ReplyParserTest, BareValuesAreTypedByTheSchema) {
+  const auto read = [](const std::string& key, const std::string& value) {
+    return reading_of("<tool_call>\n<function=f>\n<parameter=" + key + ">\n" + value +
+                          "\n</parameter>\n</function>\n</tool_call>",
+                      reading_as("Qwen XML"));
+  };
+  EXPECT_EQ(read("s", "12"), R"(|f{"s":"12"})");
+  EXPECT_EQ(read("s", "\n <b>\"x\"\n"), R"(|f{"s":"\n <b>\"x\"\n"})");
+  EXPECT_EQ(read("s", ""), R"(|f{"s":""})");
+  EXPECT_EQ(read("n", "12"), R"(|f{"n":12})");
+  EXPECT_EQ(read("n", "12 or so"), R"(|f{"n":"12 or so"})");
+  EXPECT_EQ(read("e", "1"), R"(|f{"e":"1"})");
+  EXPECT_EQ(read("u", "None"), R"(|f{"u":null})");
+  EXPECT_EQ(read("u", "true"), R"(|f{"u":"true"})");
+  EXPECT_EQ(read("x", "['a', False, {'k': \"</parameter>\"}]"),
+            R"(|f{"x":["a",false,{"k":"</parameter>"}]})");
+  EXPECT_EQ(read("x", "007"), R"(|f{"x":"007"})");
+  EXPECT_EQ(read("x", "['it"), R"(|f{"x":"['it"})");
+}
+
+TEST(ReplyParserTest, PythonCalls) {
+  const auto read = [](const std::string& calls) {
+    return reading_of("<|tool_call_start|>[" + calls + "]<|tool_call_end|>", reading_as("LFM"));
+  };
+  EXPECT_EQ(read(R"(f(s='\x41\u00e9\ud83d\ude00\d\'', t=(1, -2e-3,), u=None,), a.b())"),
+            R"(|f{"s":"Aé😀\\d'","t":[1,-0.002],"u":null}|a.b{})");
+  for (const std::string& bad : {std::string("f(1)"), std::string("f(x=y)"), std::string(R"(f(x='\ud83d'))"),
+                                 "f(x=" + std::string(130, '[') + std::string(130, ']') + ")"})
+    EXPECT_EQ(read(bad), "<|tool_call_start|>[" + bad + "]<|tool_call_end|>");
+}
+
+TEST(ReplyParserTest, Channels) {
+  const ReplyOptions harmony = reading_as("Harmony", "<|end|>");
+  EXPECT_EQ(
+      reading_of("<|channel|>analysis<|message|>Hm<|end|><|start|>assistant<|channel|>commentary<|message|>"
+                 "Wait<|end|><|start|>assistant<|channel|>commentary to=functions.f <|constrain|>json"
+                 R"(<|message|>{"n": 1})",
+                 harmony),
+      R"((Hm)Wait|f{"n":1})");
+  EXPECT_EQ(reading_of("<|channel|>commentary to=functions.f json<|message|>{}", harmony), "|f{}");
+  EXPECT_EQ(reading_of("<|channel|>final <|constrain|>json<|message|>{}", harmony), "{}");
+  EXPECT_EQ(reading_of("<|channel|>analysis<|message|>Hm<|end|><|start|>assistant<|channel|>fi", harmony),
+            "(Hm)");
+  EXPECT_EQ(reading_of("to=5 has no header", harmony), "to=5 has no header");
+  const ReplyOptions muse = reading_as("Muse", "<|eom|>");
+  EXPECT_EQ(reading_of(" to=self<|message|>a<|eom|><|start|>assistant to=self<|message|>b<|eom|>"
+                       "<|start|>assistant to=user<|message|>Yes",
+                       muse),
+            "(a\nb)Yes");
+}
+
+TEST(ReplyParserTest, ACallThatIsCutOffIsNeverAShorterCall) {
+  const std::map<std::string, std::string> replies = {
+      {"Qwen XML",
+       "<tool_call><function=f><parameter=n>12</parameter><parameter=s>x</parameter></function></tool_call>"},
+      {"GLM",
+       "<tool_call>f<arg_key>n</arg_key><arg_value>12</arg_value><arg_key>s</arg_key><arg_value>x</"
+       "arg_value></tool_call>"},
+      {"Gemma 4", R"(<|tool_call>call:f{n:12,s:<|"|>x<|"|>}<tool_call|>)"},
+      {"OLMo 3", R"(<function_calls>f(n=12, s="x")</function_calls>)"},
+      {"Mistral [ARGS]", R"([TOOL_CALLS]f[ARGS]{"n": 12, "s": "x"})"}};
+  const std::string call = R"(|f{"n":12,"s":"x"})";
+  for (const auto& [format, text] : replies) {
+    const ReplyOptions options = reading_as(format);
+    EXPECT_EQ(reading_of(text, options), call);
+    for (size_t size = 0; size < text.size(); ++size) {
+      const Reply reply = parse_reply(text.substr(0, size), options);
+      EXPECT_EQ(reply.content, reply.calls.empty() ? text.substr(0, size) : "");
+      for (const ToolCall& read : reply.calls) EXPECT_EQ("|" + read.name + read.arguments, call);
+    }
+  }
+  EXPECT_EQ(reading_of("<function_calls>f()\ng(n=1", reading_as("OLMo 3")), "g(n=1|f{}");
+}
+
 TEST(ReplyParserTest, WhatIsNoCallStaysText) {
   for (const char* text : {R"(<tool_call>{"name": "f", "arguments": {"x": )", "<tool_call>soon</tool_call>",
                            R"(<tool_call>{"name": "f", "arguments": [1]}</tool_call>)",
@@ -93,7 +184,7 @@ TEST(ReplyParserTest, CallsGetIdsOfTheirOwn) {
   ASSERT_EQ(calls.size(), 2);
   EXPECT_EQ(calls[0].id.size(), kCallIdSize);
   EXPECT_NE(calls[0].id, calls[1].id);
-  EXPECT_NE(calls[0].id, parse_reply(text, {.style = ToolStyle::kLlama3, .id_seed = 1}).calls[0].id);
+  EXPECT_NE(calls[0].id, parse_reply(text, {.format = kAsLlama.format, .id_seed = 1}).calls[0].id);
 }
 
 TEST(ReplyParserTest, AnyMixOfFragmentsReadsTheSameInAnyPieces) {
@@ -101,8 +192,8 @@ TEST(ReplyParserTest, AnyMixOfFragmentsReadsTheSameInAnyPieces) {
                                                    kThinkClose,
                                                    kHermesOpen,
                                                    kHermesClose,
-                                                   kLlamaOpen,
-                                                   kMistralOpen,
+                                                   "<|python_tag|>",
+                                                   "[TOOL_CALLS]",
                                                    "<",
                                                    "</",
                                                    "[",
@@ -146,23 +237,23 @@ TEST(ReplyFormatTest, PublishedTemplates) {
                                 "test"));
 
   for (const auto& [name, style] :
-       std::map<std::string, ToolStyle>{{"Qwen-Qwen2.5-7B-Instruct", ToolStyle::kHermes},
-                                        {"Qwen-Qwen3-0.6B", ToolStyle::kHermes},
-                                        {"NousResearch-Hermes-3-Llama-3.1-8B-tool_use", ToolStyle::kHermes},
-                                        {"meta-llama-Llama-3.1-8B-Instruct", ToolStyle::kLlama3},
-                                        {"meta-llama-Llama-3.2-3B-Instruct", ToolStyle::kLlama3},
-                                        {"mistralai-Mistral-Nemo-Instruct-2407", ToolStyle::kMistral},
-                                        {"deepseek-ai-DeepSeek-R1-Distill-Qwen-32B", ToolStyle::kNone},
-                                        {"google-gemma-2-2b-it", ToolStyle::kNone}}) {
+       std::map<std::string, std::string_view>{{"Qwen-Qwen2.5-7B-Instruct", "Hermes"},
+                                               {"Qwen-Qwen3-0.6B", "Hermes"},
+                                               {"NousResearch-Hermes-3-Llama-3.1-8B-tool_use", "Hermes"},
+                                               {"meta-llama-Llama-3.1-8B-Instruct", "Llama 3"},
+                                               {"meta-llama-Llama-3.2-3B-Instruct", "Llama 3"},
+                                               {"mistralai-Mistral-Nemo-Instruct-2407", "Mistral"},
+                                               {"deepseek-ai-DeepSeek-R1-Distill-Qwen-32B", "DeepSeek V3"},
+                                               {"google-gemma-2-2b-it", ""}}) {
     SCOPED_TRACE(name);
     const TextCodec codec = TextCodec::load(
         folder.path(), {.template_text = read_file(test::shared_data() / "templates" / (name + ".jinja"))});
 
-    EXPECT_EQ(find_tool_style(codec), style);
-    if (style == ToolStyle::kNone) continue;
+    EXPECT_EQ(codec.reply_format().calls, style.empty() ? nullptr : &call_format(style));
+    if (style.empty()) continue;
     const std::string answer =
-        codec.render(answered, tools, false).substr(codec.render(question, tools, true).size());
-    const std::string reading = reading_of(answer, {.style = style, .reasoning = Reasoning::kOptional});
+        codec.render(answered, tools, false).substr(codec.render(question, tools, style == "Llama 3").size());
+    const std::string reading = reading_of(answer, reading_as(style, kThinkClose));
     EXPECT_TRUE(reading.ends_with(R"(|tide{"port":"Brest"})")) << reading;
   }
 }
@@ -171,10 +262,10 @@ TEST(ReplyFormatTest, ATemplateMayAskForCallsThatItCannotWrite) {
   const test::TempDir folder;
   folder.write("tokenizer.json", test::byte_level_tokenizer().json());
   const auto style_of = [&](const char* text) {
-    return find_tool_style(TextCodec::load(folder.path(), {.template_text = text}));
+    return TextCodec::load(folder.path(), {.template_text = text}).reply_format().calls;
   };
-  EXPECT_EQ(style_of("{{ tools | tojson }} Use <tool_call>."), ToolStyle::kHermes);
-  EXPECT_EQ(style_of("{{ tools | tojson }}"), ToolStyle::kNone);
+  EXPECT_EQ(style_of("{{ tools | tojson }} Use <tool_call>."), &call_format("Hermes"));
+  EXPECT_EQ(style_of("{{ tools | tojson }}"), nullptr);
 }
 
 TEST(ReplyFormatTest, ThePromptsEndDecidesWhetherAModelThinks) {

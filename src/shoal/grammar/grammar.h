@@ -19,20 +19,25 @@ class TokenTrie;
 // The calls that a reply may make, written so that ReplyParser reads them.
 struct CallChoice {
   const Json& tools;  // an array in OpenAI's shape; for a named choice, that tool alone
-  ToolStyle style;    // kNone is an InputError
+  const CallFormat& format;
   bool several;
+};
+
+// A block of free text may (kOptional) or does (kOpen) come first.
+struct Thinking {
+  Reasoning reasoning = Reasoning::kNever;
+  const ThoughtFormat* format = &kThinkTags;
 };
 
 // The replies that are allowed. Immutable and cheap to copy. docs/tool-calls.md has the keywords and limits:
 // a schema outside them, or one that nothing satisfies, is an InputError that names the place.
-// With `reasoning`, a block of free text may (kOptional) or does (kOpen) come first.
 class Grammar {
  public:
-  static Grammar json_schema(const Json& schema, Reasoning reasoning);
-  static Grammar calls(const CallChoice& choice, Reasoning reasoning);
-  static Grammar calls_or_json(const CallChoice& choice, const Json& schema, Reasoning reasoning);
+  static Grammar json_schema(const Json& schema, const Thinking& thinking);
+  static Grammar calls(const CallChoice& choice, const Thinking& thinking);
+  static Grammar calls_or_json(const CallChoice& choice, const Json& schema, const Thinking& thinking);
   // Any text, but a call that is begun must be valid, and only calls may follow it.
-  static Grammar calls_or_text(const CallChoice& choice, Reasoning reasoning);
+  static Grammar calls_or_text(const CallChoice& choice, const Thinking& thinking);
 
  private:
   friend class GrammarVocabulary;

@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <deque>
 #include <map>
+#include <set>
 
 #include "shoal/base/error.h"
+#include "shoal/text/reply_format.h"
 
 namespace shoal::grammar {
 namespace {
@@ -108,10 +110,36 @@ void check_choices(const std::vector<State>& states) {
   }
 }
 
+const std::vector<std::string_view>& all_markers() {
+  static const std::vector<std::string_view> kMarkers = [] {
+    std::set<std::string_view> found;
+    const auto add = [&](const auto& format) {
+      for (const std::string_view marker : markers_in(format)) found.insert(marker);
+    };
+    for (const CallFormat& format : call_formats()) add(format);
+    for (const ThoughtFormat* format : thought_formats()) add(*format);
+    if (kFirstMarker + found.size() > kSymbolCount)
+      fail("{} markers are more than there are symbols", found.size());
+    return std::vector(found.begin(), found.end());
+  }();
+  return kMarkers;
+}
+
 }  // namespace
 
 Symbol marker_symbol(std::string_view text) {
-  return static_cast<Symbol>(kFirstMarker + (std::ranges::find(kMarkers, text) - kMarkers.begin()));
+  const std::vector<std::string_view>& markers = all_markers();
+  const auto found = std::ranges::find(markers, text);
+  return static_cast<Symbol>(found == markers.end() ? kSymbolCount
+                                                    : kFirstMarker + (found - markers.begin()));
+}
+
+void add_marker_edges(Rules& rules, StateId from, std::string_view text, std::span<const StateId> after) {
+  Symbol symbol = kFirstMarker;
+  for (const std::string_view marker : all_markers()) {
+    if (text.starts_with(marker)) rules.add_edge(from, symbol, symbol, after[marker.size() - 1]);
+    ++symbol;
+  }
 }
 
 StateId Rules::add_state() {
@@ -154,9 +182,19 @@ StateId Rules::literal(std::string_view text, StateId next) {
 }
 
 StateId Rules::marker(std::string_view text, StateId next) {
-  const StateId state = literal(text, next);
-  add_edge(state, marker_symbol(text), marker_symbol(text), next);
-  return state;
+  std::vector<StateId> before(text.size() + 1, next);
+  for (size_t i = text.size(); i-- > 0;) {
+    before[i] = literal(text.substr(i, 1), before[i + 1]);
+    add_marker_edges(*this, before[i], text.substr(i), std::span(before).subspan(i + 1));
+  }
+  return before[0];
+}
+
+StateId Rules::loose(std::string_view text, StateId next) {
+  const size_t blank = text.starts_with(' ') ? 0 : text.ends_with(' ') ? text.size() - 1 : text.find('\n');
+  if (blank == std::string::npos) return marker(text, next);
+  const StateId rest = loose(text.substr(blank + 1), next);
+  return loose(text.substr(0, blank), either(rest, literal(text.substr(blank, 1), rest)));
 }
 
 StateId Rules::one_of(std::span<const std::pair<std::string, StateId>> choices) {

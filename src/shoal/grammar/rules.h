@@ -2,26 +2,22 @@
 // A reader is at a state, with a counter and a stack of callers. The stack is as deep as the JSON nests.
 #pragma once
 
-#include <array>
 #include <cstdint>
 #include <limits>
 #include <span>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
-
-#include "shoal/text/reply_format.h"
 
 namespace shoal::grammar {
 
 using StateId = uint32_t;
 
-// A byte, or from kFirstMarker on one of kMarkers written as a special token.
+// A byte, or from kFirstMarker on a marker of some reply format, written as a special token.
 using Symbol = uint16_t;
 constexpr Symbol kFirstMarker = 256;
-constexpr std::array kMarkers = {kThinkOpen,   kThinkClose, kHermesOpen,
-                                 kHermesClose, kLlamaOpen,  kMistralOpen};
-constexpr size_t kSymbolCount = kFirstMarker + kMarkers.size();
+constexpr size_t kSymbolCount = kFirstMarker + 64;
 
 constexpr StateId kReturn = 0;  // goes back to the caller, or with none completes the reply
 constexpr StateId kNoState = std::numeric_limits<StateId>::max();
@@ -69,8 +65,10 @@ struct Rules {
   StateId call(StateId callee, StateId next) { return link({.target = next, .callee = callee}); }
   StateId either(StateId one, StateId other);
   StateId literal(std::string_view text, StateId next);
-  // One of kMarkers, as its special token or spelt out.
+  // A format's text, each marker in it as its special token or spelt out.
   StateId marker(std::string_view text, StateId next);
+  // The same, but its line breaks, and a space at either end, may be left out.
+  StateId loose(std::string_view text, StateId next);
   // Each text, then its state. They share their common starts, so many cost a reader no more than one.
   StateId one_of(std::span<const std::pair<std::string, StateId>> choices);
   // For the patterns in this folder, not for users': bytes, [a-z] classes, (a|b), ?, {n} and {n,m}.
@@ -83,5 +81,8 @@ struct Rules {
 
 // kSymbolCount if the text is no marker.
 Symbol marker_symbol(std::string_view text);
+
+// Gives `from` an edge for each marker that `text` starts with. `after` has the state after each byte of it.
+void add_marker_edges(Rules& rules, StateId from, std::string_view text, std::span<const StateId> after);
 
 }  // namespace shoal::grammar

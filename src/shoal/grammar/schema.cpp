@@ -11,35 +11,35 @@ namespace {
 // Enough for any usual layout, and too little for a model to get lost in.
 constexpr std::string_view kSpace = "( |\n[ \t]{0,20})?";
 
-using Members = std::vector<std::pair<std::string, const Json*>>;
-
-// The properties in their order, and then what is required without being described.
-Members members_of(const Terms& terms) {
-  Members members;
-  std::set<std::string> undescribed = terms.required;
-  if (terms.properties != nullptr) {
-    for (const auto& [name, schema] : terms.properties->items()) {
-      members.emplace_back(name, &schema);
-      undescribed.erase(name);
-    }
+void check_format_length(const Terms& terms) {
+  if (terms.format == nullptr) return;
+  const CountRange& written = terms.format->length;
+  if (terms.length.fewest > written.fewest || terms.length.most < written.most) {
+    fail_input("`format` {} takes {} to {} characters, which `minLength` and `maxLength` must allow",
+               terms.format->name, written.fewest, written.most);
   }
-  for (const std::string& name : undescribed) members.emplace_back(name, terms.additional);
-  return members;
 }
 
 }  // namespace
 
-SchemaCompiler::SchemaCompiler(Rules& rules)
+SchemaCompiler::SchemaCompiler(Rules& rules, const CallFormat* format)
     : rules_(&rules),
+      format_(format),
+      syntax_(format == nullptr || format->syntax == Syntax::kObject ? Syntax::kJson : format->syntax),
       numbers_(rules),
       space_(rules.pattern(kSpace, kReturn)),
-      null_(rules.literal("null", kReturn)),
-      boolean_(rules.pattern("true|false", kReturn)) {}
+      null_(rules.pattern(syntax_ == Syntax::kJson ? "null" : "null|None", kReturn)),
+      boolean_(rules.pattern(has_python_words() ? "true|false|True|False" : "true|false", kReturn)) {}
 
 StateId SchemaCompiler::compile(const Json& schema, Types types, const std::string& name) {
   reader_.emplace(schema, budget_);
+  root_ = &schema;
   const StateId start = rules_->add_state();
-  jobs_.push_back({.schema = &schema, .state = start, .place = "#", .types = types});
+  jobs_.push_back({.schema = &schema,
+                   .state = start,
+                   .place = "#",
+                   .types = types,
+                   .level = syntax_ == Syntax::kJson ? Level::kNested : Level::kArguments});
   try {
     for (; !jobs_.empty(); jobs_.pop_front()) run(jobs_.front());
   } catch (const InputError& error) {
@@ -48,28 +48,30 @@ StateId SchemaCompiler::compile(const Json& schema, Types types, const std::stri
   return start;
 }
 
-StateId SchemaCompiler::value(const Json* schema, std::string_view step) {
-  const auto [found, is_new] = values_.try_emplace(schema);
+StateId SchemaCompiler::value(const Json* schema, std::string_view step, Level level) {
+  const auto [found, is_new] = values_.try_emplace({schema, level});
   if (is_new) {
     found->second = rules_->add_state();
     const std::string place = step.starts_with('#') ? std::string(step) : fmt::format("{}/{}", place_, step);
-    jobs_.push_back({.schema = schema, .state = found->second, .place = fmt::format("{:.200}", place)});
+    jobs_.push_back(
+        {.schema = schema, .state = found->second, .place = fmt::format("{:.200}", place), .level = level});
   }
   return found->second;
 }
 
 void SchemaCompiler::run(const Job& job) {
   place_ = job.place;
+  level_ = job.level;
   Terms terms{.types = job.types, .is_narrowed = job.types != kAnyType};
   if (job.schema != nullptr) {
     const Json* target = terms.is_narrowed ? nullptr : reader_->alias(*job.schema);
     if (target != nullptr) {
-      rules_->add_link(job.state, {value(target, job.schema->at("$ref").get<std::string>())});
+      rules_->add_link(job.state, {value(target, job.schema->at("$ref").get<std::string>(), level_)});
       return;
     }
     reader_->add(*job.schema, terms);
   }
-  if (terms.is_nullable && (job.types & kNull) != 0) rules_->add_link(job.state, {null_});
+  if (terms.is_nullable && (job.types & kNull) != 0) rules_->add_link(job.state, {unquoted(null_)});
   add_alternatives(job.state, std::move(terms), 0);
 }
 
@@ -92,7 +94,8 @@ void SchemaCompiler::add_alternatives(StateId state, Terms terms, int depth) {
   const bool stands_alone = !terms.is_narrowed && terms.any_of.empty() && terms.required.empty();
   for (size_t i = 0; i < branches.size(); ++i) {
     if (stands_alone) {
-      rules_->add_link(state, {value(&branches[i], fmt::format("{}/{}", is_one_of ? "oneOf" : "anyOf", i))});
+      rules_->add_link(state,
+                       {value(&branches[i], fmt::format("{}/{}", is_one_of ? "oneOf" : "anyOf", i), level_)});
       continue;
     }
     Terms branch = terms;
@@ -102,26 +105,49 @@ void SchemaCompiler::add_alternatives(StateId state, Terms terms, int depth) {
 }
 
 void SchemaCompiler::add_types(StateId state, const Terms& terms) {
-  if (terms.values) {
-    rules_->add_link(state, {listed_value(terms)});
+  const auto has = [&](Types type) { return (terms.types & type) != 0; };
+  if (level_ == Level::kArguments) {
+    if (terms.values)
+      fail_input("`enum` or `const` for all the arguments cannot be enforced in the {} format",
+                 format_->name);
+    if (has(kObject)) rules_->add_link(state, {bare_object(terms)});
     return;
   }
-  const auto has = [&](Types type) { return (terms.types & type) != 0; };
-  if (has(kNull)) rules_->add_link(state, {null_});
-  if (has(kBoolean)) rules_->add_link(state, {boolean_});
-  if (has(kInteger)) rules_->add_link(state, {numbers_.number(terms.range, !has(kFraction))});
-  if (has(kString)) rules_->add_link(state, {string(terms)});
-  if (has(kArray)) rules_->add_link(state, {array(terms)});
-  if (has(kObject)) rules_->add_link(state, {object(terms)});
+  if (terms.values) {
+    add_listed_values(state, terms);
+    return;
+  }
+  const StateId other = is_in_tags() ? rules_->add_state() : state;
+  if (has(kNull)) rules_->add_link(other, {null_});
+  if (has(kBoolean)) rules_->add_link(other, {boolean_});
+  if (has(kInteger)) rules_->add_link(other, {numbers_.number(terms.range, !has(kFraction))});
+  if (has(kString)) {
+    check_format_length(terms);
+    for (const Quotes& way : quotes())
+      rules_->add_link(state, {way.escapes == Escapes::kJson ? string(terms) : other_string(terms, way)});
+  }
+  if (has(kArray)) rules_->add_link(other, {array(terms)});
+  if (has(kObject)) rules_->add_link(other, {syntax_ == Syntax::kGemma ? bare_object(terms) : object(terms)});
+  if (other != state && terms.types != kString) rules_->add_link(state, {unquoted(other)});
 }
 
-StateId SchemaCompiler::listed_value(const Terms& terms) {
+void SchemaCompiler::add_listed_values(StateId state, const Terms& terms) {
   std::vector<std::pair<std::string, StateId>> choices;
+  std::vector<std::string> strings;
   for (const Json* value : terms.allowed_values()) {
-    choices.emplace_back(dump_json(*value), kReturn);
-    budget_.spend(choices.back().first.size());
+    const std::string text = dump_json(*value);
+    budget_.spend(text.size());
+    if (value->is_string() && syntax_ != Syntax::kJson) {
+      strings.push_back(value->get<std::string>());
+      continue;
+    }
+    choices.emplace_back(text, kReturn);
+    if (has_python_words() && (value->is_null() || value->is_boolean()))
+      choices.emplace_back(value->is_null() ? "None" : *value == true ? "True" : "False", kReturn);
   }
-  return rules_->one_of(choices);
+  if (!choices.empty()) rules_->add_link(state, {unquoted(rules_->one_of(choices))});
+  if (strings.empty()) return;
+  for (const Quotes& way : quotes()) rules_->add_link(state, {listed_strings(terms, strings, way)});
 }
 
 StateId SchemaCompiler::string(const Terms& terms) {
@@ -129,11 +155,6 @@ StateId SchemaCompiler::string(const Terms& terms) {
     const auto [found, is_new] = strings_.try_emplace(terms.length);
     if (is_new) found->second = add_string(*rules_, terms.length);
     return found->second;
-  }
-  const CountRange& written = terms.format->length;
-  if (terms.length.fewest > written.fewest || terms.length.most < written.most) {
-    fail_input("`format` {} takes {} to {} characters, which `minLength` and `maxLength` must allow",
-               terms.format->name, written.fewest, written.most);
   }
   const auto [found, is_new] = formats_.try_emplace(terms.format);
   if (is_new) found->second = add_formatted_string(*rules_, *terms.format);
@@ -173,14 +194,14 @@ StateId SchemaCompiler::member_value(StateId value, StateId next) {
 
 // Members come in their order, and any others after them.
 StateId SchemaCompiler::object(const Terms& terms) {
-  const Members members = members_of(terms);
+  const auto members = terms.members();
   const StateId brace = rules_->literal("}", kReturn);
   const StateId end = spaced(brace);
 
   StateId key = rules_->add_state();  // reads the next key, whichever that may be
   if (!terms.writes_only_named_keys()) {
     std::vector<std::string> names(members.size());
-    std::ranges::transform(members, names.begin(), &Members::value_type::first);
+    std::ranges::transform(members, names.begin(), [](const auto& member) { return member.first; });
     const StateId name = names.empty() ? string({}) : add_string_other_than(*rules_, names);
     const StateId after = rules_->either(comma(key), end);
     rules_->add_link(key, {.target = member_value(value(terms.additional, "additionalProperties"), after),

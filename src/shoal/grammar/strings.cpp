@@ -40,6 +40,32 @@ StateId add_string_body(Rules& rules, CountRange length) {
   return body;
 }
 
+// Gives `state` the edges of `source`, less those for one symbol.
+void copy_edges_but(Rules& rules, StateId source, StateId state, Symbol left_out) {
+  for (const auto [first, last, target] : rules.states[source].edges) {
+    if (first < left_out) rules.add_edge(state, first, std::min<Symbol>(last, left_out - 1), target);
+    if (last > left_out) rules.add_edge(state, std::max<Symbol>(first, left_out + 1), last, target);
+  }
+}
+
+StateId after_symbol(const Rules& rules, StateId state, Symbol symbol) {
+  const auto reads = [&](const Edge& edge) { return edge.first <= symbol && symbol <= edge.last; };
+  return std::ranges::find_if(rules.states[state].edges, reads)->target;
+}
+
+StateId add_other_character(Rules& rules, const OtherText& kind, std::string_view barred, StateId next) {
+  const StateId character = rules.add_state();
+  for (Symbol byte = kind.has_escapes ? ' ' : 0; byte <= kLastAscii; ++byte) {
+    const auto letter = static_cast<char>(byte);
+    if (letter != kind.closer && barred.find(letter) == std::string::npos &&
+        (!kind.has_escapes || letter != '\\'))
+      rules.add_edge(character, byte, byte, next);
+  }
+  if (kind.has_escapes) copy_edges(rules, rules.pattern(R"(\['"\nrt])", next), character);
+  copy_edges(rules, rules.pattern(kWideCharacter, next), character);
+  return character;
+}
+
 std::vector<StringFormat> make_formats() {
   const std::string date =
       "([1-9][0-9]{3}-((0[1-9]|1[0-2])-(0[1-9]|1[0-9]|2[0-8])|(0[13-9]|1[0-2])-(29|30)|(0[13578]|1[02])-31)|"
@@ -119,19 +145,42 @@ StateId add_string_other_than(Rules& rules, const std::vector<std::string>& name
   return rules.literal("\"", root);
 }
 
+StateId add_other_text(Rules& rules, CountRange length, const OtherText& kind, StateId next) {
+  const StateId start = rules.add_state();
+  if (length.fewest > length.most) return start;
+  const StateId body = rules.add_state();
+  const StateId character = add_other_character(rules, kind, "", body);
+  if (kind.closer == '<' || kind.closer == '"') rules.states[character].text_limit = length.most;
+  rules.add_link(body, length.one_more(character));
+  rules.add_link(body, length.enough(next));
+  if (kind.not_starting.empty()) return body;
+  rules.add_link(start, length.one_more(add_other_character(rules, kind, kind.not_starting, body)));
+  rules.add_link(start, length.enough(next));
+  return start;
+}
+
 StateId add_text_until(Rules& rules, std::string_view marker, StateId next, bool may_return) {
   std::vector<StateId> matched(marker.size());
   std::ranges::generate(matched, [&] { return rules.add_state(); });
   matched.push_back(next);
-  const StateId wide = rules.pattern(kWideCharacter, matched[0]);
+  const StateId anything = rules.add_state();
+  for (Symbol byte = 0; byte <= kLastAscii; ++byte)
+    rules.add_edge(anything, byte, byte, matched[byte == marker.front() ? 1 : 0]);
+  copy_edges(rules, rules.pattern(kWideCharacter, matched[0]), anything);
+  // Where a reader that is not following the marker would be, which may be inside a character.
+  StateId astray = anything;
   for (size_t size = 0; size < marker.size(); ++size) {
-    for (Symbol byte = 0; byte <= kLastAscii; ++byte) {
-      const size_t afresh = byte == marker.front() ? 1 : 0;
-      rules.add_edge(matched[size], byte, byte, matched[byte == marker[size] ? size + 1 : afresh]);
+    const Symbol byte = static_cast<unsigned char>(marker[size]);
+    copy_edges_but(rules, astray, matched[size], byte);
+    rules.add_edge(matched[size], byte, byte, matched[size + 1]);
+    if (astray == anything) {
+      add_marker_edges(rules, matched[size], marker, std::span(matched).subspan(1));
+      if (size > 0)
+        add_marker_edges(rules, matched[size], marker.substr(size), std::span(matched).subspan(size + 1));
+      if (may_return) rules.add_link(matched[size], {kReturn});
     }
-    rules.add_edge(matched[size], marker_symbol(marker), marker_symbol(marker), next);
-    copy_edges(rules, wide, matched[size]);
-    if (may_return) rules.add_link(matched[size], {kReturn});
+    const StateId target = after_symbol(rules, astray, byte);
+    astray = target == matched[0] || byte <= kLastAscii ? anything : target;
   }
   rules.states[matched[0]].text_limit = kUnlimited;
   return matched[0];

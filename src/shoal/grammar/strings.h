@@ -38,8 +38,16 @@ StateId add_string(Rules& rules, CountRange length);
 StateId add_formatted_string(Rules& rules, const StringFormat& format);
 StateId add_string_other_than(Rules& rules, const std::vector<std::string>& names);
 
-// Any text, up to and including the first `marker`, whose first character does not come in it again.
-// With `may_return`, the text may also end without one.
+// Text that is no JSON string, and then `next`.
+struct OtherText {
+  char closer;                    // the first character of what follows, which it cannot have
+  bool has_escapes = false;       // Python's; then it has no control characters
+  std::string_view not_starting;  // ASCII characters
+};
+StateId add_other_text(Rules& rules, CountRange length, const OtherText& kind, StateId next);
+
+// Any text, up to and including the first `marker`, whose first character is ASCII and does not come in it
+// again. With `may_return`, the text may also end without one.
 StateId add_text_until(Rules& rules, std::string_view marker, StateId next, bool may_return = false);
 
 // What `text`, which add_text_until() gave, reads if it starts with none of these ASCII characters.

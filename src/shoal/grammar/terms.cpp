@@ -195,6 +195,19 @@ std::vector<const Json*> Terms::allowed_values() const {
   return allowed;
 }
 
+std::vector<std::pair<std::string, const Json*>> Terms::members() const {
+  std::vector<std::pair<std::string, const Json*>> all;
+  std::set<std::string> undescribed = required;
+  if (properties != nullptr) {
+    for (const auto& [name, schema] : properties->items()) {
+      all.emplace_back(name, &schema);
+      undescribed.erase(name);
+    }
+  }
+  for (const std::string& name : undescribed) all.emplace_back(name, additional);
+  return all;
+}
+
 bool Terms::writes_only_named_keys() const {
   return additional == nullptr ? properties != nullptr : *additional == false;
 }

@@ -5,6 +5,7 @@
 #include <optional>
 #include <set>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "shoal/base/json_fwd.h"
@@ -47,6 +48,8 @@ struct Terms {
 
   // Those of `values` that keep the other terms.
   std::vector<const Json*> allowed_values() const;
+  // The properties in their order, and then what is required without being described.
+  std::vector<std::pair<std::string, const Json*>> members() const;
   // Whether objects are written with no keys but those of `properties` and `required`.
   bool writes_only_named_keys() const;
 };

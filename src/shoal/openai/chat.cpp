@@ -1,5 +1,7 @@
 #include "shoal/openai/chat.h"
 
+#include <algorithm>
+
 #include "shoal/base/hash.h"
 #include "shoal/base/json.h"
 #include "shoal/openai/message_writer.h"
@@ -92,20 +94,20 @@ Json with_strict_parameters(Json tools) {
 
 std::optional<Grammar> grammar_for(const Parameters& parameters, const ToolUse& use,
                                    const std::optional<Json>& schema, const ReplyOptions& reply) {
+  const Thinking thinking{reply.reasoning, reply.format.thought};
   std::optional<Grammar> format;
   if (schema)
-    format =
-        parameters.blaming("response_format", [&] { return Grammar::json_schema(*schema, reply.reasoning); });
+    format = parameters.blaming("response_format", [&] { return Grammar::json_schema(*schema, thinking); });
   const bool is_required = use.mode == ToolUse::Mode::required;
   if (use.mode == ToolUse::Mode::none ||
       !(is_required || schema || std::ranges::any_of(use.tools, is_strict)))
     return format;
   const Json tools = is_required ? use.tools : with_strict_parameters(use.tools);
-  const CallChoice choice{tools, reply.style, use.several};
+  const CallChoice choice{tools, *reply.format.calls, use.several};
   return parameters.blaming("tools", [&] {
-    if (is_required) return Grammar::calls(choice, reply.reasoning);
-    return schema ? Grammar::calls_or_json(choice, *schema, reply.reasoning)
-                  : Grammar::calls_or_text(choice, reply.reasoning);
+    if (is_required) return Grammar::calls(choice, thinking);
+    return schema ? Grammar::calls_or_json(choice, *schema, thinking)
+                  : Grammar::calls_or_text(choice, thinking);
   });
 }
 
@@ -121,10 +123,11 @@ void read_lengths_and_scores(Parameters& parameters, int64_t default_tokens, Req
     parameters.refuse("top_logprobs", "needs 'logprobs': true");
 }
 
-Reasoning reasoning_after(std::span<const int32_t> prompt, const Tokenizer& tokenizer) {
+Reasoning reasoning_after(std::span<const int32_t> prompt, const TextCodec& codec) {
+  const Tokenizer& tokenizer = codec.tokenizer();
   constexpr size_t kTailTokens = 32;
-  return find_reasoning(tokenizer,
-                        tokenizer.decode(prompt.last(std::min(prompt.size(), kTailTokens)), false));
+  return find_reasoning(tokenizer, tokenizer.decode(prompt.last(std::min(prompt.size(), kTailTokens)), false),
+                        *codec.reply_format().thought);
 }
 
 }  // namespace
@@ -164,15 +167,17 @@ Job ChatReader::read(Parameters& parameters) const {
   const ToolUse use = read_tool_use(parameters);
   const std::optional<Json> schema = read_response_format(parameters);
   parameters.refuse_others();
-  if (use.mode == ToolUse::Mode::optional && style_ == ToolStyle::kNone) {
-    parameters.refuse(
-        "tools",
-        "need a chat template that writes calls in the Hermes, Llama 3 or Mistral style, unless "
-        "'tool_choice' is \"required\", \"none\" or a function");
+  ReplyOptions reply{.format = served_.codec.reply_format(),
+                     .reasoning = reasoning_after(request.prompt, served_.codec),
+                     .tools = std::make_shared<const Json>(use.tools)};
+  if (use.mode == ToolUse::Mode::optional && reply.format.calls == nullptr) {
+    parameters.refuse("tools",
+                      "need a chat template that writes calls in a known format, such as --chat-template "
+                      "chatml-tools, unless 'tool_choice' is \"required\", \"none\" or a function");
   }
-  ReplyOptions reply{.reasoning = reasoning_after(request.prompt, tokenizer)};
-  // A model that knows no style can still be led through one.
-  if (use.mode != ToolUse::Mode::none) reply.style = style_ == ToolStyle::kNone ? ToolStyle::kHermes : style_;
+  // A model that knows no format can still be led through one.
+  if (reply.format.calls == nullptr) reply.format.calls = &call_format("Hermes");
+  if (use.mode == ToolUse::Mode::none) reply.format.calls = nullptr;
   const std::optional<Grammar> grammar = grammar_for(parameters, use, schema, reply);
   if (grammar && parameters.flag("ignore_eos", false))
     parameters.refuse("ignore_eos", "cannot go with an enforced format or call");

@@ -5,14 +5,13 @@
 
 #include "shoal/grammar/grammar.h"
 #include "shoal/openai/job.h"
-#include "shoal/text/reply_probe.h"
 
 namespace shoal::openai {
 
 // Usable from many threads at once.
 class ChatReader {
  public:
-  explicit ChatReader(const Served& served) : served_(served), style_(find_tool_style(served.codec)) {}
+  explicit ChatReader(const Served& served) : served_(served) {}
 
   Job read(Parameters& parameters) const;
 
@@ -20,7 +19,6 @@ class ChatReader {
   const GrammarVocabulary& vocabulary() const;
 
   const Served& served_;
-  ToolStyle style_;
   // Built by the first request that needs it.
   mutable std::once_flag has_vocabulary_;
   mutable std::unique_ptr<GrammarVocabulary> vocabulary_;

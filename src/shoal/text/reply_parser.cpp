@@ -1,19 +1,21 @@
-// The parser takes one byte at a time and never looks ahead, so how the text is cut cannot matter.
+// Nothing is decided while more text could change the decision, so how the text is cut cannot matter.
 #include "shoal/text/reply_parser.h"
 
 #include <algorithm>
+#include <iterator>
 #include <optional>
 #include <utility>
 
-#include "shoal/base/error.h"
 #include "shoal/base/hash.h"
-#include "shoal/base/json.h"
+#include "shoal/base/strings.h"
+#include "shoal/text/call_reader.h"
+#include "shoal/text/call_scanner.h"
 #include "shoal/text/tokenizer.h"
 
 namespace shoal {
 namespace {
 
-bool is_json_space(char byte) { return byte == ' ' || byte == '\n' || byte == '\t' || byte == '\r'; }
+constexpr std::string_view kWhiteSpace = " \t\r\n";
 
 std::string make_call_id(uint64_t seed, uint64_t index) {
   constexpr std::string_view kAlphabet = "0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ";
@@ -26,236 +28,208 @@ std::string make_call_id(uint64_t seed, uint64_t index) {
   return id;
 }
 
-std::optional<ToolCall> call_from(const Json& object, ToolStyle style) {
-  const auto name = object.find("name");
-  if (name == object.end() || !name->is_string()) return std::nullopt;
-  auto given = object.find("arguments");
-  if (given == object.end()) given = object.find("parameters");
-  if (given == object.end()) {
-    // With no marker around it, {"name": "Ada"} is more likely an answer.
-    if (style == ToolStyle::kLlama3 || object.size() > 1) return std::nullopt;
-    return ToolCall{.name = name->get<std::string>(), .arguments = "{}"};
-  }
-  const Json arguments = given->is_string() ? parse_json(given->get<std::string>(), "arguments") : *given;
-  if (!arguments.is_object()) return std::nullopt;
-  return ToolCall{.name = name->get<std::string>(), .arguments = dump_json(arguments)};
+// The size of the longest end of `text` that `marker` starts with.
+size_t partial_marker_size(std::string_view text, std::string_view marker) {
+  size_t size = std::min(text.size(), marker.size());
+  while (!marker.starts_with(text.substr(text.size() - size))) --size;
+  return size;
 }
 
-// From one call or an array of them. None unless all are well formed.
-std::vector<ToolCall> calls_from(std::string_view text, ToolStyle style) {
-  std::vector<ToolCall> calls;
-  try {
-    Json value = parse_json(text, "call");
-    if (!value.is_array()) value = Json::array({std::move(value)});
-    for (const Json& object : value) {
-      std::optional<ToolCall> call = call_from(object, style);
-      if (!call) return {};
-      calls.push_back(std::move(*call));
-    }
-  } catch (const InputError&) {
-    return {};
+// Nothing unless the message is for a tool.
+std::optional<std::string> addressee_in(std::string_view header, const ReplyFormat& format) {
+  if (format.calls == nullptr || !format.calls->has_header()) return std::nullopt;
+  const ThoughtFormat& channels = *format.thought;
+  for (const std::string_view other : {channels.open, channels.answer, channels.aside}) {
+    if (header == without_blanks(other)) return std::nullopt;
   }
-  return calls;
+  const std::string_view prefix = without_blanks(format.calls->headers[0].before);
+  const size_t begin = header.find(prefix);
+  if (begin == std::string::npos) return std::nullopt;
+  std::string_view name = CallScanner(header.substr(begin + prefix.size())).name("");
+  // After the channel, the name may be followed by the type of the body.
+  if (begin > 0 && name.ends_with(" json")) name = name.substr(0, name.rfind(' '));
+  return std::string(name);
 }
 
 }  // namespace
 
-// Finds where an object or array ends, without checking much of what is inside.
-class BracketScanner {
- public:
-  enum class Step : uint8_t { kGoesOn, kEnded, kBroken };
-
-  Step take(char byte) {
-    if (in_string_) {
-      const bool is_escaped = std::exchange(after_backslash_, byte == '\\' && !after_backslash_);
-      in_string_ = is_escaped || byte != '"';
-      return byte == '\n' ? Step::kBroken : Step::kGoesOn;
-    }
-    if (byte == '{' || byte == '[') ++depth_;
-    // A marker outside any string shows that the brackets will never close.
-    if (byte == '<' || (depth_ == 0 && !is_json_space(byte))) return Step::kBroken;
-    in_string_ = byte == '"';
-    return (byte == '}' || byte == ']') && --depth_ == 0 ? Step::kEnded : Step::kGoesOn;
-  }
-
- private:
-  size_t depth_ = 0;
-  bool in_string_ = false;
-  bool after_backslash_ = false;
-};
-
 class ReplyParser::State {
  public:
   explicit State(const ReplyOptions& options)
-      : options_(options), phase_(options.reasoning == Reasoning::kNever ? Phase::kContent : Phase::kStart) {}
-
-  Reply push(std::string_view text) {
-    for (const char byte : text) take(byte);
-    return std::exchange(ready_, {});
+      : options_(options), calls_(options.format.calls), thought_(*options.format.thought) {
+    if (options.reasoning != Reasoning::kNever) phase_ = Phase::kStart;
+    if (thought_.has_channels()) phase_ = Phase::kHeader;
   }
 
-  Reply finish() {
-    if (phase_ == Phase::kStart) leave_start();
-    if (phase_ == Phase::kCallEnd) deliver_calls();  // only the closing marker is missing
-    release_held();
-    if (phase_ != Phase::kReasoning && !drops_gap_) ready_.content += gap_;
-    gap_.clear();
+  Reply push(std::string_view text, bool is_last) {
+    held_ += text;
+    rest_ = held_;
+    is_last_ = is_last;
+    while (!rest_.empty() && step()) {
+    }
+    held_.erase(0, held_.size() - rest_.size());
+    if (is_last && phase_ != Phase::kReasoning && !drops_gap_) ready_.content += std::exchange(gap_, {});
     return std::exchange(ready_, {});
   }
 
  private:
-  enum class Phase : uint8_t { kStart, kReasoning, kContent, kCall, kCallEnd };
+  enum class Phase : uint8_t { kStart, kHeader, kReasoning, kContent, kCall };
 
-  void take(char byte) {
+  // These read on from `rest_`, and give false to wait for more.
+  bool step() {
     switch (phase_) {
       case Phase::kStart:
-        take_at_start(byte);
-        break;
+        return read_start();
+      case Phase::kHeader:
+        return read_header();
       case Phase::kReasoning:
-        if (completes(kThinkClose, byte)) end_block();
-        break;
+        return read_until_close();
       case Phase::kContent:
-        take_content(byte);
-        break;
+        return read_content();
       case Phase::kCall:
-        take_in_call(byte);
-        break;
-      case Phase::kCallEnd:
-        take_after_call(byte);
         break;
     }
+    return read_calls();
   }
 
-  void take_at_start(char byte) {
-    (held_.empty() && is_json_space(byte) ? gap_ : held_) += byte;
-    if (!kThinkOpen.starts_with(held_)) leave_start();
-    if (held_ != kThinkOpen) return;
-    end_block();
-    phase_ = Phase::kReasoning;
-  }
-
-  void leave_start() {
-    drops_gap_ = options_.reasoning == Reasoning::kOpen;
+  bool read_start() {
+    CallScanner scan(rest_);
+    const bool is_opened = scan.take(thought_.open);
+    if (scan.saw_end() && !is_last_) return false;
+    if (is_opened) rest_.remove_prefix(scan.position());
+    drops_gap_ = is_opened || options_.reasoning == Reasoning::kOpen;
     phase_ = drops_gap_ ? Phase::kReasoning : Phase::kContent;
-    for (const char byte : std::exchange(held_, {})) take(byte);
+    return true;
   }
 
-  void take_content(char byte) {
-    const bool may_be_bare = options_.style == ToolStyle::kLlama3 && held_.empty() && !has_content_;
-    if (may_be_bare && byte == ';' && call_count_ > 0) return;
-    if (may_be_bare && byte == '{') {
-      start_call();
-      take_in_call(byte);
-    } else if (options_.style == ToolStyle::kNone) {
-      write(byte);
-    } else if (completes(call_opener(options_.style), byte)) {
-      start_call();
-    }
-  }
-
-  void start_call() {
-    phase_ = Phase::kCall;
-    scanner_ = {};
-    json_begin_ = held_.size();
-  }
-
-  void take_in_call(char byte) {
-    const BracketScanner::Step step = scanner_.take(byte);
-    if (step == BracketScanner::Step::kBroken) {
-      give_up_call();
-      take(byte);
-      return;
-    }
-    held_ += byte;
-    if (step == BracketScanner::Step::kGoesOn) return;
-    calls_ = calls_from(std::string_view(held_).substr(json_begin_), options_.style);
-    if (calls_.empty()) {
-      give_up_call();
-    } else if (options_.style == ToolStyle::kHermes) {
-      phase_ = Phase::kCallEnd;
-      closer_size_ = 0;
-    } else {
-      deliver_calls();
-    }
-  }
-
-  void take_after_call(char byte) {
-    if (byte == kHermesClose[closer_size_]) {
-      held_ += byte;
-      if (++closer_size_ == kHermesClose.size()) deliver_calls();
-    } else if (closer_size_ == 0 && is_json_space(byte)) {
-      held_ += byte;
-    } else {
-      // What looked like the closing marker may open the next call.
-      const std::string again = held_.substr(held_.size() - closer_size_) + byte;
-      held_.resize(held_.size() - closer_size_);
-      give_up_call();
-      for (const char next : again) take(next);
-    }
-  }
-
-  void give_up_call() {
+  bool read_header() {
+    constexpr size_t kLongestHeader = 512;
+    CallScanner scan(rest_.substr(0, kLongestHeader));
+    const bool is_continued = scan.take(thought_.next_message);
+    scan.skip_blanks();
+    const size_t start = scan.position();
+    const bool is_header = scan.take("<|") || scan.take("to=");
+    scan.go_to(start);
+    const bool is_whole = is_header && scan.until(kHeaderEnd);
+    const bool is_cut = !is_whole && scan.saw_end() && rest_.size() <= kLongestHeader;
+    if (is_cut && !is_last_) return false;
     phase_ = Phase::kContent;
-    release_held();
+    if (!is_whole) {
+      // A model that knows no channels still answers.
+      if (is_cut && (is_continued || (is_header && rest_.front() != 't'))) rest_ = {};
+      return true;
+    }
+    const std::string_view header = rest_.substr(start, scan.position() - start);
+    rest_.remove_prefix(scan.position());
+    drops_gap_ = true;
+    const std::string_view thinking = without_blanks(thought_.open.substr(0, thought_.open.find(kHeaderEnd)));
+    if (std::optional<std::string> name = addressee_in(header, options_.format)) {
+      addressee_ = std::move(*name);
+      phase_ = Phase::kCall;
+    } else if (header.starts_with(thinking)) {
+      phase_ = Phase::kReasoning;
+    }
+    return true;
   }
 
-  void deliver_calls() {
-    for (ToolCall& call : calls_) {
+  bool read_until_close() {
+    if (!write_until(thought_.close)) return false;
+    rest_.remove_prefix(thought_.close.size());
+    drop_gaps("\n");
+    phase_ = thought_.has_channels() ? Phase::kHeader : Phase::kContent;
+    return true;
+  }
+
+  bool read_content() {
+    if (calls_ == nullptr || calls_->has_header())
+      return thought_.has_channels() ? read_until_close() : write_until("");
+    if (calls_->may_be_bare && !has_content_) {
+      write_first(rest_.find_first_not_of(kWhiteSpace));
+      if (call_count_ > 0 && rest_.starts_with(';')) {
+        rest_.remove_prefix(1);
+        return true;
+      }
+      if (rest_.starts_with('{')) phase_ = Phase::kCall;
+    }
+    if (phase_ != Phase::kCall && !write_until(calls_->opener)) return false;
+    phase_ = Phase::kCall;
+    return true;
+  }
+
+  bool read_calls() {
+    if (rest_.size() < retry_size_ && !is_last_) return false;
+    CallBlock block = read_call_block(rest_, *calls_, options_.tools.get(), addressee_);
+    // A block is read from its start each time, so a long one is tried ever less often.
+    retry_size_ = block.is_final ? 0 : rest_.size() + (rest_.size() / 16);
+    if (!block.is_final && !is_last_) return false;
+    phase_ = Phase::kContent;
+    if (block.calls.empty()) {
+      write_first(block.size);
+      return true;
+    }
+    rest_.remove_prefix(block.size);
+    for (ToolCall& call : block.calls) {
       call.id = make_call_id(options_.id_seed, call_count_++);
       ready_.calls.push_back(std::move(call));
     }
-    // Words on both sides of a call stay apart.
-    std::string between = has_content_ ? gap_.substr(0, 1) : "";
-    end_block();
-    separator_ = between.empty() ? separator_ : std::move(between);
+    drop_gaps(gap_.empty() ? joint_ : gap_.substr(0, 1));
+    return true;
   }
 
-  void end_block() {
-    phase_ = Phase::kContent;
-    held_.clear();
+  // At a marker. `joint` keeps the words on both sides of it apart.
+  void drop_gaps(std::string joint) {
+    joint_ = std::move(joint);
     gap_.clear();
     drops_gap_ = true;
   }
 
-  // Writes whatever can no longer be the start of `marker`.
-  bool completes(std::string_view marker, char byte) {
-    held_ += byte;
-    for (; !marker.starts_with(held_); held_.erase(0, 1)) write(held_.front());
-    return held_.size() == marker.size();
+  // Writes what comes before `marker`, or else all that cannot be its start. "" never comes.
+  bool write_until(std::string_view marker) {
+    const size_t found = marker.empty() ? std::string::npos : rest_.find(marker);
+    const size_t undecided = is_last_ ? 0 : partial_marker_size(rest_, marker);
+    write_first(found != std::string::npos ? found : rest_.size() - undecided);
+    return found != std::string::npos;
   }
 
-  void release_held() {
-    for (const char byte : std::exchange(held_, {})) write(byte);
+  void write_first(size_t size) {
+    size = std::min(size, rest_.size());
+    for (const char byte : rest_.substr(0, size)) write(byte);
+    rest_.remove_prefix(size);
   }
 
   void write(char byte) {
     const bool is_reasoning = phase_ == Phase::kReasoning;
-    const bool call_may_follow = options_.style != ToolStyle::kNone;
-    if (is_json_space(byte) && (is_reasoning || drops_gap_ || call_may_follow)) {
+    if (is_blank_byte(byte) && (is_reasoning || drops_gap_ || calls_ != nullptr)) {
       gap_ += byte;
       return;
     }
+    bool& has_text = is_reasoning ? has_reasoning_ : has_content_;
     std::string& text = is_reasoning ? ready_.reasoning : ready_.content;
-    text.append(drops_gap_ ? separator_ : gap_).push_back(byte);
+    if (!drops_gap_ || has_text) text += drops_gap_ ? joint_ : gap_;
+    text += byte;
     gap_.clear();
-    separator_.clear();
+    joint_.clear();
     drops_gap_ = false;
-    has_content_ = has_content_ || !is_reasoning;
+    has_text = true;
   }
 
   ReplyOptions options_;
-  Phase phase_;
+  const CallFormat* calls_;
+  const ThoughtFormat& thought_;
+  Phase phase_ = Phase::kContent;
+  std::string held_;       // what has come and is not yet read
+  std::string_view rest_;  // of that, during push()
+  bool is_last_ = false;
+
   Reply ready_;
   std::string gap_;         // white space, which is dropped if a marker follows it
-  std::string held_;        // after the gap: the start of a marker, or of a call
   bool drops_gap_ = false;  // a marker came before the gap
-  std::string separator_;   // written in place of a dropped gap
+  std::string joint_;       // written in place of a dropped gap
+  bool has_reasoning_ = false;
   bool has_content_ = false;
 
-  BracketScanner scanner_;
-  size_t json_begin_ = 0;   // in held_
-  size_t closer_size_ = 0;  // how much of the closing marker has come
-  std::vector<ToolCall> calls_;
+  std::string addressee_;
+  size_t retry_size_ = 0;
   uint64_t call_count_ = 0;
 };
 
@@ -268,9 +242,9 @@ Reply& Reply::operator+=(const Reply& piece) {
 
 std::vector<int32_t> special_markers(const Tokenizer& tokenizer, const ReplyOptions& options) {
   std::vector<std::string_view> markers;
-  if (options.reasoning != Reasoning::kNever) markers = {kThinkOpen, kThinkClose};
-  if (options.style != ToolStyle::kNone) markers.push_back(call_opener(options.style));
-  if (options.style == ToolStyle::kHermes) markers.push_back(kHermesClose);
+  const auto& [calls, thought] = options.format;
+  if (options.reasoning != Reasoning::kNever) markers = markers_in(*thought);
+  if (calls != nullptr) std::ranges::copy(markers_in(*calls), std::back_inserter(markers));
   std::vector<int32_t> tokens;
   for (const std::string_view marker : markers) {
     const std::optional<TokenId> token = tokenizer.token_id(marker);
@@ -284,8 +258,8 @@ ReplyParser::ReplyParser(ReplyParser&&) noexcept = default;
 ReplyParser& ReplyParser::operator=(ReplyParser&&) noexcept = default;
 ReplyParser::~ReplyParser() = default;
 
-Reply ReplyParser::push(std::string_view text) { return state_->push(text); }
-Reply ReplyParser::finish() { return state_->finish(); }
+Reply ReplyParser::push(std::string_view text) { return state_->push(text, false); }
+Reply ReplyParser::finish() { return state_->push("", true); }
 
 Reply parse_reply(std::string_view text, const ReplyOptions& options) {
   ReplyParser parser(options);

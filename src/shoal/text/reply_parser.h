@@ -7,17 +7,9 @@
 #include <string_view>
 #include <vector>
 
-#include "shoal/text/reply_format.h"
+#include "shoal/text/call_reader.h"
 
 namespace shoal {
-
-struct ToolCall {
-  std::string id;  // nine letters and digits, which is all that Mistral's template takes back
-  std::string name;
-  std::string arguments;  // the text of a JSON object
-
-  bool operator==(const ToolCall&) const = default;
-};
 
 // A whole reply, or the next piece of one. Calls always arrive whole.
 struct Reply {
@@ -31,9 +23,10 @@ struct Reply {
 };
 
 struct ReplyOptions {
-  ToolStyle style = ToolStyle::kNone;  // leave it kNone when the request allows no calls
+  ReplyFormat format;  // without `calls` when the request allows none
   Reasoning reasoning = Reasoning::kNever;
-  uint64_t id_seed = 0;  // the calls' ids follow from it, so give each reply its own
+  std::shared_ptr<const Json> tools;  // in OpenAI's shape, for the types of arguments; may be null
+  uint64_t id_seed = 0;               // the calls' ids follow from it, so give each reply its own
 };
 
 // The markers that `options` look for and that are special tokens, as [TOOL_CALLS] is. Decoding usually skips
@@ -41,7 +34,7 @@ struct ReplyOptions {
 std::vector<int32_t> special_markers(const Tokenizer& tokenizer, const ReplyOptions& options);
 
 // The pieces from push() and finish(), joined, are the same however the text is cut, and are cut only where
-// the text was or at ASCII. A call whose JSON is malformed or cut off comes back as content. Only markers,
+// the text was or at ASCII. A call that is malformed or cut off comes back as content. Only markers, headers
 // and the white space around reasoning and calls, are dropped.
 class ReplyParser {
  public:

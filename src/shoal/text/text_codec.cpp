@@ -7,6 +7,8 @@
 #include "shoal/base/strings.h"
 #include "shoal/base/wording.h"
 #include "shoal/text/chat/messages.h"
+#include "shoal/text/chat/read_back.h"
+#include "shoal/text/chat/reply_probe.h"
 #include "shoal/text/chat/style.h"
 #include "shoal/text/chat/targets.h"
 
@@ -43,14 +45,19 @@ struct TextCodec::State {
   chat::Settings settings;
   chat::Renderer renderer;
   std::optional<TokenId> end_of_turn;
+  chat::ReplyHabits replies;
 
   State(const TextFolders& source, const ChatOptions& options)
       : folder(source),
         tokenizer(Tokenizer::load(source, options.new_tokens)),
         settings(chat::read_settings(source, tokenizer, options)),
         renderer(settings, tokenizer, source.string()),
-        end_of_turn(chat::find_end_of_turn(renderer, tokenizer)) {
+        end_of_turn(chat::find_end_of_turn(renderer, tokenizer)),
+        replies(chat::find_reply_habits(renderer, tokenizer)) {
     if (end_of_turn) settings.add_stop_token(*end_of_turn);
+    for (const std::string& marker : replies.call_endings) {
+      if (const std::optional<TokenId> token = tokenizer.token_id(marker)) settings.add_stop_token(*token);
+    }
     for (const auto& [name, value] : options.template_args) {
       if (renderer.reads(name)) continue;
       const auto& known = renderer.spelling().variables;
@@ -90,9 +97,7 @@ struct TextCodec::State {
  private:
   WrittenChat try_to_write(Use use, const Json& messages, const Json& tools, const TemplateArgs& args,
                            const std::optional<std::string>& system) const {
-    const auto has_calls = [](const Json& message) { return message.contains("tool_calls"); };
-    const bool calls_as_text = std::ranges::any_of(messages, has_calls) && style().wants_calls_as_text;
-    WrittenChat written{chat::make_conversation(messages, tools, system, calls_as_text)};
+    WrittenChat written{chat::make_conversation(messages, tools, system, replies.shape)};
     const chat::Conversation& conversation = written.conversation;
     const auto render = [&](std::span<const jinja::Value> part, bool add_generation_prompt) {
       return renderer.render(part, conversation.tools, add_generation_prompt, args);
@@ -166,6 +171,10 @@ bool TextCodec::has_template() const {
   return templates.contains(chat::kDefaultTemplate) || templates.contains(chat::kToolTemplate);
 }
 
+const ReplyFormat& TextCodec::reply_format() const { return state_->replies.format; }
+
+const std::vector<std::string>& TextCodec::call_endings() const { return state_->replies.call_endings; }
+
 const std::vector<int32_t>& TextCodec::turn_markers() const { return state_->style().turn_markers; }
 
 int32_t TextCodec::end_of_answer() const { return state_->end_of_turn ? *state_->end_of_turn : eos_id(); }
@@ -185,8 +194,10 @@ bool TextCodec::is_templated(std::string_view prompt) const {
 
 std::string TextCodec::render(const Json& messages, const Json& tools, bool add_generation_prompt,
                               const TemplateArgs& extra_args) const {
+  chat::CallShape shape = state_->replies.shape;
+  shape.as_text = false;  // as in transformers
   const chat::Conversation conversation = chat::make_conversation(
-      chat::standard_messages(messages), chat::standard_tools(tools), state_->settings.system);
+      chat::standard_messages(messages), chat::standard_tools(tools), state_->settings.system, shape);
   return std::string(
       state_->renderer.render(conversation.messages, conversation.tools, add_generation_prompt, extra_args)
           .text.view());
@@ -203,11 +214,19 @@ TrainingTokens TextCodec::encode_for_training(const Json& messages, const Json& 
   WrittenChat written = state_->write(State::Use::training, messages, tools, extra_args);
   TrainingTokens tokens = chat::mark_targets(tokenizer(), turn_markers(), stop_tokens(), written.text);
   const std::optional<TokenId>& eos = state_->settings.eos;
-  const bool is_cut = !state_->end_of_turn && eos && chat::end_last_answer(tokens, stop_tokens(), *eos);
+  const chat::Conversation& conversation = written.conversation;
+  // DeepSeek V3's template ends answers, but not a single call.
+  const bool ends_with_call =
+      !conversation.answers.empty() &&
+      chat::field(conversation.messages[conversation.answers.back()], "tool_calls").is_present();
+  const bool is_cut = (!state_->end_of_turn || ends_with_call) && eos &&
+                      chat::end_last_answer(tokens, stop_tokens(), end_of_answer());
 
   tokens.notes = std::move(written.account.notes);
-  if (is_cut && written.conversation.answers.back() + 1 < written.conversation.messages.size())
+  if (is_cut && conversation.answers.back() + 1 < conversation.messages.size())
     tokens.notes.emplace_back(chat::kLaterMessagesNote);
+  if (!chat::calls_read_back(tokenizer(), stop_tokens(), reply_format(), tokens, messages, tools))
+    tokens.notes.emplace_back(chat::kMisreadCallNote);
   if (const auto marker = chat::quoted_marker(tokenizer(), turn_markers(), written.text.text))
     tokens.notes.push_back(fmt::format("{} inside a message stays text", tokenizer().token(*marker)));
   for (const auto& [name, value] : extra_args) {

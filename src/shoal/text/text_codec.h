@@ -10,6 +10,7 @@
 
 #include "shoal/base/files.h"
 #include "shoal/base/json_fwd.h"
+#include "shoal/text/reply_format.h"
 #include "shoal/text/text_folders.h"
 #include "shoal/text/tokenizer.h"
 
@@ -56,10 +57,17 @@ class TextCodec {
   // The tokenizer's, or else config.json's. Throws InputError if neither names one.
   int32_t eos_id() const;
 
-  // The EOS, those of generation_config.json and config.json, and the token that ends the template's answers.
+  // The EOS, those of generation_config.json and config.json, and the tokens that end the template's answers
+  // and calls.
   const std::vector<int32_t>& stop_tokens() const;
 
   bool has_template() const;
+
+  // How the template writes calls and reasoning.
+  const ReplyFormat& reply_format() const;
+  // The markers, such as <|call|>, that it writes when a turn ends with a call, whether or not they are
+  // tokens.
+  const std::vector<std::string>& call_endings() const;
 
   // The added tokens that open and end turns, or stand for the start and end of a text. Sorted.
   const std::vector<int32_t>& turn_markers() const;

@@ -56,6 +56,10 @@ size_t bytes_of_commands(std::string_view text, const jinja::Spelling& spelling)
   return bytes;
 }
 
+size_t bytes_to_escape(std::string_view text) {
+  return std::ranges::count_if(text, [](char byte) { return byte == '\\' || byte == '\'' || byte == '"'; });
+}
+
 class Ledger {
  public:
   Ledger(const Conversation& conversation, const jinja::Text& text, const TemplateHabits& habits)
@@ -120,6 +124,9 @@ class Ledger {
     size_t excused = 0;
     if (reached < needed) {
       for (const std::string_view text : given) excused += bytes_of_commands(text, habits_.spelling);
+      // A template that escapes a value writes those characters as its own.
+      for (const std::string_view text : given)
+        excused += source.kind == Kind::call ? bytes_to_escape(text) : 0;
     }
     if (reached + excused >= needed) return Reach::whole;
     return reached > 0 ? Reach::part : Reach::none;

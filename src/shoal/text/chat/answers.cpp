@@ -4,7 +4,9 @@
 
 #include <algorithm>
 #include <array>
+#include <map>
 
+#include "shoal/base/strings.h"
 #include "shoal/jinja/printing.h"
 #include "shoal/text/reply_format.h"
 
@@ -78,17 +80,20 @@ Text reasoning_of(const Value& message) {
   return inside.slice(kept.begin, kept.end);
 }
 
-// Makes the last answer follow on from an opener that starts, or starts and ends, a block of reasoning.
+// Makes the last answer follow on from an opener that starts or ends a block of reasoning.
 Text following_on(std::string_view opener, const Text& answer, const Value& message) {
-  if (opener.find(kThinkOpen) == std::string::npos) return answer;
-  const bool is_closed = opener.find(kThinkClose) != std::string::npos;
-  const size_t close = answer.view().find(kThinkClose);
-  if (is_closed == (close == std::string::npos)) return answer;
-  if (is_closed) return answer.slice(answer.view().find_first_not_of('\n', close + kThinkClose.size()));
-  Text whole = reasoning_of(message);
-  whole.append(fmt::format("\n{}\n\n", kThinkClose));
-  whole.append(answer);
-  return whole;
+  for (const ThoughtFormat* thought : thought_formats()) {
+    const bool is_closed = opener.find(thought->close) != std::string::npos;
+    if (thought->has_channels() || (!is_closed && opener.find(thought->open) == std::string::npos)) continue;
+    const size_t close = answer.view().find(thought->close);
+    if (is_closed == (close == std::string::npos)) break;
+    if (is_closed) return answer.slice(answer.view().find_first_not_of('\n', close + thought->close.size()));
+    Text whole = reasoning_of(message);
+    whole.append(thought == &kThinkTags ? fmt::format("\n{}\n\n", kThinkClose) : std::string(thought->close));
+    whole.append(answer);
+    return whole;
+  }
+  return answer;
 }
 
 class AnswerFinder {
@@ -156,7 +161,13 @@ class AnswerFinder {
     const auto [opener, is_new] =
         openers_.try_emplace(std::string(field(before.back(), "role").text().view()));
     if (is_new) opener->second = opener_of(render_(before, true), before);
-    return answer_after(opener->second, rendering, index);
+    Span answer = answer_after(opener->second, rendering, index);
+    // A lone </think> is how GLM's template says that thinking is off, which is for a prompt to say.
+    const std::string_view text = rendering.text.view();
+    if (text.substr(answer.begin).starts_with(kThinkClose) &&
+        !without_blanks(text.substr(0, answer.begin)).ends_with(kThinkOpen))
+      answer.begin = std::min(answer.begin + kThinkClose.size(), answer.end);
+    return answer;
   }
 
   Span answer_after(std::string_view opener, const Rendering& rendering, size_t index) const {

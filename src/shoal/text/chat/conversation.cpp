@@ -36,7 +36,7 @@ Value role_value(const std::string& role) {
 
 class ConversationMaker {
  public:
-  explicit ConversationMaker(bool calls_as_text) : calls_as_text_(calls_as_text) {}
+  explicit ConversationMaker(CallShape shape) : shape_(shape) {}
 
   void add_message(const Json& message) {
     is_target_ = is_answer(message);
@@ -60,7 +60,10 @@ class ConversationMaker {
         entries.emplace_back(Value(Text::from_outside(key)), follow(Source::Kind::key, value, key));
       }
     }
-    if (calls_as_text_ && message.contains("tool_calls")) move_calls_into_text(entries);
+    if (message.contains("tool_calls")) {
+      if (shape_.as_text) move_calls_into_text(entries);
+      if (shape_.has_null_content && text_of(message).empty()) put(entries, "content", Value::none());
+    }
     result.messages.emplace_back(std::move(entries), static_cast<int>(result.messages.size()));
   }
 
@@ -128,8 +131,10 @@ class ConversationMaker {
                  function["name"]);
       const Value given = from_json(call, Origin::foreign);
       const Value named = with_entry(field(given, "function"), "name", followed.list().items[0]);
-      items.push_back(
-          with_entry(given, "function", with_entry(named, "arguments", followed.list().items[1])));
+      Value shown = followed.list().items[1];
+      if (jinja::Budget budget(jinja::kMaxSteps); shape_.has_text_arguments)
+        shown = Value(to_json(shown, {}, budget));
+      items.push_back(with_entry(given, "function", with_entry(named, "arguments", shown)));
     }
     return Value(std::move(items));
   }
@@ -150,7 +155,7 @@ class ConversationMaker {
     std::erase_if(entries, [](const auto& entry) { return entry.first.is_string("tool_calls"); });
   }
 
-  bool calls_as_text_;
+  CallShape shape_;
   bool is_target_ = false;
 };
 
@@ -162,8 +167,8 @@ Value field(const Value& dict, std::string_view name) {
 }
 
 Conversation make_conversation(const Json& messages, const Json& tools,
-                               const std::optional<std::string>& system, bool calls_as_text) {
-  ConversationMaker maker(calls_as_text);
+                               const std::optional<std::string>& system, CallShape shape) {
+  ConversationMaker maker(shape);
   const auto is_system = [](const Json& message) { return message["role"] == "system"; };
   if (system && std::ranges::none_of(messages, is_system)) {
     maker.add_message({{"role", "system"}, {"content", *system}});

@@ -27,11 +27,18 @@ struct Conversation {
   size_t added_messages = 0;           // how many at the start are not the user's
 };
 
+// The form in which a template needs a message's calls.
+struct CallShape {
+  bool as_text = false;             // written into its content, in the Hermes style
+  bool has_text_arguments = false;  // strings of JSON, not objects
+  bool has_null_content = false;    // null in place of ""
+};
+
 // Takes standard messages and tools (messages.h). Everything the user wrote is marked as foreign. `system`
-// goes first if there is no system message. With `calls_as_text`, calls are written into their message's text
-// in the Hermes style. Throws InputError, naming the message, if a call's arguments are not JSON.
+// goes first if there is no system message. Throws InputError, naming the message, if a call's arguments are
+// not JSON.
 Conversation make_conversation(const Json& messages, const Json& tools,
-                               const std::optional<std::string>& system, bool calls_as_text = false);
+                               const std::optional<std::string>& system, CallShape shape = {});
 
 // A user's message that belongs to no conversation, to put before an answer that is rendered alone.
 jinja::Value probe_question();

@@ -50,6 +50,9 @@ Markers markers_of(const TextCodec& codec) {
     if (std::ranges::count(markers.all, tag) == 0) markers.all.push_back(tag);
     if (begin == after_answer) markers.closing = tag;
   });
+  for (const std::string& tag : codec.call_endings()) {
+    if (std::ranges::count(markers.all, tag) == 0) markers.all.push_back(tag);
+  }
   return markers;
 }
 

@@ -57,10 +57,10 @@ jinja::Rendering Renderer::render(std::span<const jinja::Value> messages, const 
   }
 }
 
-jinja::Text Renderer::probe(std::string_view messages, bool add_generation_prompt,
-                            std::string_view tools) const {
+jinja::Text Renderer::probe(std::string_view messages, bool add_generation_prompt, std::string_view tools,
+                            CallShape shape) const {
   const Conversation conversation = make_conversation(standard_messages(parse_json(messages, "probe")),
-                                                      standard_tools(tools), std::nullopt);
+                                                      standard_tools(tools), std::nullopt, shape);
   // A template made for tools may refuse to run without a list of them.
   for (const jinja::Value& offered : {conversation.tools, jinja::Value(jinja::Items())}) {
     try {

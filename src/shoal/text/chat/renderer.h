@@ -25,7 +25,8 @@ class Renderer {
                           bool add_generation_prompt, const TemplateArgs& extra_args = {}) const;
 
   // What is written for messages given as JSON text; empty if the template refuses them.
-  jinja::Text probe(std::string_view messages, bool add_generation_prompt, std::string_view tools = "") const;
+  jinja::Text probe(std::string_view messages, bool add_generation_prompt, std::string_view tools = "",
+                    CallShape shape = {}) const;
 
   // Whether the variable was set to false.
   bool is_off(const std::string& variable, const TemplateArgs& extra_args) const;

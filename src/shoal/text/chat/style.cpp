@@ -89,7 +89,6 @@ Style::Style(const Renderer& renderer, const Tokenizer& tokenizer, std::span<con
   habits.knows_reasoning = std::ranges::any_of(habits.spelling.strings, is_about_reasoning);
   const jinja::Text call = renderer.probe(kCallProbe, false, kToolsProbe);
   habits.writes_text_beside_calls = has(call, "probe_text");
-  wants_calls_as_text = has(call, kHermesOpen) && !has(call, "probe_value");
   const jinja::Text with_system = renderer.probe(kSystemProbe, true);
   writes_system = has(with_system, "probe_text");
   turn_markers = find_turn_markers(renderer, tokenizer, stop_tokens, with_system);

@@ -15,8 +15,6 @@ struct Style {
   // What stands between a question and its answer, without white space around it.
   std::string answer_opener;
   bool writes_system = false;
-  // It asks for calls in the Hermes style and expects them back as text, as SmolLM3's does.
-  bool wants_calls_as_text = false;
 };
 
 // The added token that the template writes after an answer.
