@@ -1,5 +1,7 @@
 #include "shoal/checkpoints/checkpoint_files.h"
 
+#include <map>
+
 #include "shoal/base/hash.h"
 
 namespace shoal {

@@ -1,6 +1,7 @@
 #include "shoal/infer/engine.h"
 
 #include <condition_variable>
+#include <map>
 #include <mutex>
 #include <thread>
 

@@ -1,5 +1,7 @@
 #include "shoal/models/model.h"
 
+#include <algorithm>
+
 #include "shoal/models/family.h"
 #include "shoal/ops/basic.h"
 

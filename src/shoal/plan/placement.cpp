@@ -2,7 +2,9 @@
 // with all, and what lies between is interpolated.
 #include "shoal/plan/placement.h"
 
+#include <algorithm>
 #include <cmath>
+#include <map>
 
 #include "shoal/plan/inference.h"
 #include "shoal/plan/step_time.h"

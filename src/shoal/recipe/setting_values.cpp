@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdlib>
+#include <map>
 
 #include "shoal/base/error.h"
 #include "shoal/base/json.h"

@@ -1,5 +1,7 @@
 #include "shoal/runtime/devices.h"
 
+#include <algorithm>
+
 #include "shoal/backends/cpu/cpu_backend.h"
 #include "shoal/base/memory.h"
 #include "shoal/base/system.h"

@@ -1,5 +1,7 @@
 #include "shoal/runtime/leader.h"
 
+#include <algorithm>
+
 #include "shoal/comm/commands.h"
 #include "shoal/infer/mesh/mesh_runner.h"
 #include "shoal/runtime/rank_saves.h"
