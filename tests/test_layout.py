@@ -122,8 +122,14 @@ def test_only_models_knows_a_family_or_a_layers_name():
     assert "llama" in families
     layers = r"\b([qkvo]|gate|up|down)_proj\b|self_attn|c_attn|_layernorm|block_sparse_moe"
     names = re.compile(rf'"({"|".join(families)})"|{layers}')
-    # Which tokenizer class applies turns on model_type, as it does in transformers.
-    exempt = ("models/", "text/bpe/classes.cpp", "text/saved_tokenizer.cpp")
+    # The tokenizer class turns on model_type, as in transformers; GGUF names tokenizers after families.
+    exempt = (
+        "models/",
+        "text/bpe/classes.",
+        "text/saved_tokenizer.",
+        "export/gguf_splitting.",
+        "export/gguf_tokenizer.",
+    )
     assert not [
         (file, found[0])
         for file, text in sources()

@@ -14,7 +14,7 @@ namespace {
 TEST(Scheduler, LogProbsAreThoseOfAFullPassWhateverSharesTheBatch) {
   for (const auto& [family, settings] :
        {std::pair{"llama", ""},
-        {"mistral", R"("sliding_window": 6)"},
+        {"mistral", R"("sliding_window": 25)"},
         {"qwen2", kMixedWindows},
         {"qwen3_moe",
          R"("num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 8, "head_dim": 16)"},
@@ -47,7 +47,7 @@ class AnyAttention : public testing::TestWithParam<std::pair<const char*, const 
 
 INSTANTIATE_TEST_SUITE_P(Scheduler, AnyAttention,
                          testing::Values(std::pair{"llama", R"("num_hidden_layers": 1)"},
-                                         std::pair{"mistral", R"("sliding_window": 5)"},
+                                         std::pair{"mistral", R"("sliding_window": 25)"},
                                          std::pair{"qwen2", kMixedWindows}),
                          [](const auto& each) { return std::string(each.param.first); });
 

@@ -220,7 +220,9 @@ def test_sync_every_takes_an_outer_step_on_what_the_replicas_learnt_apart(shoal,
         # Nesterov's first step, to within half a level of 8 bits of four steps' movement.
         assert abs(merged - (start[name] - 0.7 * 1.9 * delta)).max() < 1.33 * 4.1e-3 / 254 + 1e-6
 
-    for run, stops in {"whole": [8], "resumed": [4, 8]}.items():
+    # Alone, a run keeps its outer steps, and a checkpoint has all of its state.
+    for run, stops in {"whole": [12], "resumed": [8, 12]}.items():
+        shoal(*job, "--mesh", "data=2", "--steps", 4, "--out", tmp_path / run)
         for steps in stops:
-            shoal(*job, "--mesh", "data=2", "--steps", steps, "--out", tmp_path / run)
+            shoal(*job, "--steps", steps, "--out", tmp_path / run)
     assert weights(tmp_path / "resumed") == weights(tmp_path / "whole")

@@ -76,6 +76,8 @@ def block_model(tiny_model, tmp_path_factory):
             sizes = {"n_embd": 64}
         elif family == "qwen3_moe":
             sizes |= {"moe_intermediate_size": 32, "norm_topk_prob": True}
+        elif family == "gemma3_text":
+            sizes |= {"num_hidden_layers": 6, "layer_types": None}
         source = tiny_model(family, **{**sizes, **config})
         return copy_model(source, tmp_path_factory.mktemp("blocks") / family, weights=speaking_ascii)
 
@@ -363,7 +365,9 @@ def into_ollama(shoal, ollama, model, folder, *flags):
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_ollama_gives_the_same_answer(shoal, ollama, block_model, tmp_path, family):
-    folder = into_ollama(shoal, ollama, block_model(family), tmp_path)
+    # Ollama's sliding window is one token longer than transformers'.
+    model = block_model(family, **({"sliding_window": 64} if family == "gemma3_text" else {}))
+    folder = into_ollama(shoal, ollama, model, tmp_path)
     answer = shoal.json("run", folder, QUESTION["content"], "--max-tokens", 6, *EXACT)
     reply = ollama.chat("test", [QUESTION], {"num_predict": 6}, keep_alive=0)
     assert (reply["message"]["content"], reply["prompt_eval_count"]) == (

@@ -51,6 +51,12 @@ def test_a_diverged_run_without_a_good_checkpoint_says_so(shoal, job):
     assert "no good checkpoint" in shoal(*job("--lr", 30, "--steps", 10, "--save-every", 1), status=1).stderr
 
 
+@pytest.mark.parametrize(("steps", "rate"), [(1, 30), (30, 1e20)])
+def test_ruined_weights_do_not_pass_for_a_model(shoal, job, run, tmp_path, steps, rate):
+    shoal(*job("--lr", rate, "--steps", steps, "--warmup", 0, "--save-every", 1), status=1)
+    assert "diverged" in shoal("export", run, "--format", "hf", "--out", tmp_path / "out", status=1).stderr
+
+
 def test_a_run_that_is_ruined_within_its_first_tenth_fails(shoal, job, run):
     assert "diverged" in shoal(*job("--lr", 30, "--steps", 40), status=1).stderr
     losses = step_metrics(run)

@@ -139,6 +139,14 @@ def test_a_model_may_move_but_not_change(shoal, tiny_model, job, tmp_path):
         assert "templates and generation config" in shoal.refuses(*job("abc", edited), *flags)
 
 
+def test_answers_do_not_resume_under_another_config(shoal, tiny_model, job, tmp_path):
+    shoal(*job("a", tiny_model()), "--max-tokens", 1)
+    edited = shutil.copytree(tiny_model(), tmp_path / "edited")
+    config = json.loads((edited / "config.json").read_text())
+    (edited / "config.json").write_text(json.dumps({**config, "rms_norm_eps": 0.1}))
+    assert "config or adapter" in shoal.refuses(*job("ab", edited), "--max-tokens", 1)
+
+
 def test_pairs_without_a_template_are_continued(shoal, tiny_model, job, out, tmp_path):
     model = shutil.copytree(tiny_model(), tmp_path / "base")
     (model / "chat_template.jinja").unlink()

@@ -1,5 +1,6 @@
 """shoal replaces or deletes only what it wrote."""
 
+import json
 import shutil
 
 import pytest
@@ -56,6 +57,13 @@ def test_more_steps_do_not_delete_what_a_user_put_in_the_model(shoal, job, run, 
     assert shoal.json(*job("--steps", 2))["step"] == 2
 
 
+def test_more_steps_do_not_delete_weights_that_a_user_edited(shoal, job, run):
+    shoal(*job("--steps", 1))
+    file = run / "model/model.safetensors"
+    file.write_bytes(file.read_bytes()[:-4] + bytes(4))
+    assert "model/model.safetensors" in shoal.refuses(*job("--steps", 2))
+
+
 def test_a_model_folder_without_weights_is_not_a_finished_run(shoal, job, run):
     shoal(*job("--steps", 1))
     shutil.rmtree(run / "model")
@@ -76,6 +84,18 @@ def test_a_users_files_among_checkpoints_and_events_stay(shoal, job, run):
     for file in [*mine, run / "checkpoints/replaced_step_00000002/notes.txt"]:
         assert file.read_text() == "mine"
     assert said.count("step_00000001/notes.txt") == 1
+
+
+def test_held_out_rows_that_were_edited_in_a_run_without_a_record_are_kept(shoal, job, run):
+    shoal(*job("--steps", 1, "--valid-fraction", 0.2))
+    shutil.rmtree(run / "model")
+    (run / "written.json").unlink()
+    inputs = json.loads((run / "inputs.json").read_text())
+    del inputs["data"]["reading"]
+    (run / "inputs.json").write_text(json.dumps(inputs))
+    edited = write_sums(run / "valid.jsonl", 3).read_text()
+    assert "had other rows" in shoal(*job("--steps", 2, "--valid-fraction", 0.2)).stderr
+    assert [file.read_text() for file in run.glob("valid.*.jsonl")] == [edited]
 
 
 def test_held_out_rows_that_were_edited_are_not_written_over(shoal, job, run):

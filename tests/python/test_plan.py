@@ -169,7 +169,9 @@ def test_sliding_windows_leave_memory_for_more_tokens(shoal, tiny_model):
     budget = ["--memory", whole["peak_bytes"] - whole["memory"]["kv_cache"] // 2]
     fitted = plan(mixed, *budget)
     assert fitted["fits"]
-    assert fitted["cache_tokens"] > 5 * plan(full, *budget)["cache_tokens"]
+    # The windows stay whole, and the full layer has the rest of half the cache.
+    assert fitted["cache_tokens"] == (4 * 32768 - 5 * (6 * 96 + 512)) // 2
+    assert fitted["cache_tokens"] > 4 * plan(full, *budget)["cache_tokens"]
 
 
 def test_eval_and_run_keep_to_the_budget_too(shoal, tiny_model, narrow):

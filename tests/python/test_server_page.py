@@ -48,7 +48,7 @@ def test_a_chat_behind_a_key(shoal, parrot_run, page):
         page.get_by_text("New chat").click()
         say(page, "markup")
         expect(page.locator(".text")).to_have_text(MARKUP)
-        page.get_by_label("Most tokens").fill("2")
+        page.get_by_label("Max tokens").fill("2")
         history = say(page, "<b>more</b>")["messages"]
         assert [message["content"] for message in history] == ["markup", MARKUP, "<b>more</b>"]
         expect(page.locator(".note")).to_have_count(2)

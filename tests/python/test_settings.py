@@ -35,7 +35,7 @@ def train(tiny_model, data, tmp_path):
 )
 def test_a_flag_without_effect_is_refused_before_anything_is_written(shoal, train, tmp_path, flags, named):
     complaint = shoal.refuses(*train, *flags)
-    assert named in complaint and "has no effect" in complaint
+    assert named in complaint and ("has no effect" in complaint or "without replicas" in complaint)
     assert not (tmp_path / "run").exists()
 
 

@@ -49,12 +49,12 @@ def test_a_run_keeps_its_quantised_base(shoal, tiny_model, tmp_path, family):
     assert live == shoal_loss(shoal, run, ROWS, tmp_path, "--quantize", "int4")
     assert live == shoal_loss(shoal, f"{run}@20", ROWS, tmp_path)
     shoal("export", run, "--format", "peft", "--out", tmp_path / "peft")
-    assert live == shoal_loss(shoal, tmp_path / "peft", ROWS, tmp_path)
+    assert live == shoal_loss(shoal, tmp_path / "peft", ROWS, tmp_path, "--base", tiny_model(family))
     plain = shoal_loss(shoal, run, ROWS, tmp_path, "--quantize", "none")
     assert plain > live * 1.005
 
     folder = merged(shoal, run, tmp_path / "merged")
-    assert {tensor.dtype for tensor in load_file(folder / "model.safetensors").values()} == {torch.bfloat16}
+    assert {tensor.dtype for tensor in load_file(folder / "model.safetensors").values()} == {torch.float16}
     # The live products round their inputs, so it takes many targets for the noise to average out.
     many = [
         {key: ids[cut:] for key, ids in row.items()}

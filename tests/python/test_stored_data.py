@@ -49,6 +49,11 @@ def test_rows_that_now_read_differently_are_explained_and_the_advice_works(shoal
     shoal("train", f"{run}@3", "--data", folder / "context.jsonl", "--steps", 1, "--out", folder / "on")
 
 
+def test_columns_may_be_added_to_read_the_rows_as_they_were(shoal, folder):
+    assert shoal.json(*resume(folder, "context"), "--columns", "context=")["resumed_step"] == 3
+    assert step_metrics(folder / "context") == pytest.approx(step_metrics(STORED / "context"), abs=1e-4)
+
+
 def test_a_run_that_was_not_counted_is_held_to_the_rows_it_stopped_at(shoal, folder):
     counts = dict.fromkeys(["examples", "tokens", "targets", "truncated", "dropped", "longest"], 0)
     change_scan(folder / "context", counted=False, **counts)

@@ -185,7 +185,7 @@ def test_what_a_device_cannot_do_is_refused_by_name(shoal, tiny_model, rows, tmp
         )
 
     assert "pipeline" in refusal("--mesh", "pipeline=2")
-    assert "one host" in refusal("--host-mesh", "data=2")
+    assert "--host-mesh" in refusal("--host-mesh", "data=2")
     assert "no experts" in refusal("--mesh", "expert=2")
     assert "must divide the model's 4 experts" in refusal("--mesh", "expert=3", family="mixtral")
     assert "--sync-every" in refusal("--mesh", "data=2", "--sync-every", 2)

@@ -30,8 +30,6 @@ void add_marks(const Path& path, const std::string& name, Json& marks) {
       add_marks(path / child, fmt::format("{}/{}", name, child), marks);
   } else if (!std::filesystem::is_regular_file(status)) {
     if (std::filesystem::exists(status)) marks[name] = "other";
-  } else if (path.extension() == ".safetensors") {
-    marks[name] = std::filesystem::file_size(path);
   } else {
     constexpr size_t kStride = 1 << 20;
     const MappedFile file(path);

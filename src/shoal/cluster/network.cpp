@@ -42,6 +42,8 @@ std::string cluster_version() { return fmt::format("{} (protocol {})", SHOAL_VER
 Network::Network(std::string_view secret) : key_(secret), rpc_(open_rpc(key_.tls_identity())) {
   // Otherwise malloc raises this threshold, and each connection's threads keep the largest messages they had.
   ::mallopt(M_MMAP_THRESHOLD, 1 << 20);
+  // Nor should each of those threads keep a heap of its own.
+  ::mallopt(M_ARENA_MAX, 1);
 }
 
 std::unique_ptr<Connection> Network::call(const Address& address, Json greeting, double patience) const {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "shoal/base/hash.h"
 #include "shoal/base/watched_file.h"
 #include "shoal/fit/fitter.h"
 #include "shoal/jobs/deploy.h"
@@ -62,6 +63,14 @@ std::vector<int64_t> planned_saves(const TrainingPlan& plan, int64_t first_step)
   return steps;
 }
 
+// Rows that an earlier release read without --columns may need it now. The scan then checks that they are the
+// same.
+Recipe saved_recipe(const RunPaths& run, const RunInputs& first, const Recipe& asked) {
+  Recipe saved = load_recipe({run.recipe()});
+  if (first.scan.reading != kRowReading && saved.columns.empty()) saved.columns = asked.columns;
+  return saved;
+}
+
 // The steps that were added to a run keep their schedule, unless a longer decay takes its place.
 Recipe with_restarts_of(const Recipe& saved, Recipe resumed) {
   resumed.lr_restarts.insert(resumed.lr_restarts.end(), saved.lr_restarts.begin(), saved.lr_restarts.end());
@@ -77,12 +86,13 @@ std::string added_steps_text(const TrainingPlan& plan, int64_t steps_before) {
   const Schedule& schedule = plan.schedule;
   const bool restarts = !schedule.restarts.empty() && schedule.restarts.back() >= steps_before;
   if (!restarts) {
-    return fmt::format("After step {} the schedule goes on, from the rate {:.3g} to {:.3g}",
+    return fmt::format("After step {} the schedule goes on, from the learning rate {:.3g} to {:.3g}",
                        with_commas(steps_before), schedule.rate(steps_before + 1), schedule.rate(plan.steps));
   }
   const int64_t added = plan.steps - schedule.restarts.back();
   return fmt::format(
-      "After step {} the schedule restarts: {} of warm-up to the rate {:.3g}, then {} decay to step {}",
+      "After step {} the schedule restarts: {} of warm-up to the learning rate {:.3g}, then {} decay to step "
+      "{}",
       with_commas(schedule.restarts.back()), count_of(Schedule::usual_warmup(schedule.decay, added), "step"),
       schedule.peak, plan.recipe.schedule, with_commas(plan.steps));
 }
@@ -99,7 +109,7 @@ class TrainingJob {
         stop_(stop),
         deployment_(deployment),
         first_inputs_(has_begun(run_) ? std::optional(RunInputs::read(run_)) : std::nullopt),
-        saved_(first_inputs_ ? load_recipe({run_.recipe()}) : Recipe()),
+        saved_(first_inputs_ ? saved_recipe(run_, *first_inputs_, asked) : Recipe()),
         recipe_(first_inputs_ ? with_restarts_of(saved_, resume_recipe(saved_, asked)) : asked),
         is_base_named_(!asked.base.empty()),
         has_saved_micro_batch_(recipe_.micro_batch != asked.micro_batch),
@@ -254,7 +264,16 @@ class TrainingJob {
     std::optional<Dataset> validation;
     const auto open = [&] { validation = data_.validation(files_, inputs); };
     if (recipe_.valid_fraction > 0) {
+      // A run of format 1 has no record by which to tell whether the file was edited.
+      const bool is_unrecorded =
+          first_inputs_ && first_inputs_->scan.reading != kRowReading && path_exists(run_.held_out());
+      const std::string before = is_unrecorded ? read_file(run_.held_out()) : "";
       folder_.rewrite(run_.held_out(), open);
+      if (!is_unrecorded || before == read_file(run_.held_out())) return validation;
+      const Path copy = run_.root / fmt::format("valid.{:08x}.jsonl", checksum(before) >> 32);
+      write_atomically(files_, copy, before);
+      reporter_.warn(fmt::format("{} had other rows than this run holds out; they are now in {}",
+                                 run_.held_out().string(), copy.string()));
     } else {
       open();
     }

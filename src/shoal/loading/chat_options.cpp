@@ -92,7 +92,7 @@ std::string template_named(const Path& name) {
 }  // namespace
 
 ChatOptions chat_options(const Recipe& recipe) {
-  ChatOptions options = {.system = recipe.system};
+  ChatOptions options = {.system = recipe.system, .config_changes = recipe.config};
   for (const auto& [name, value] : recipe.template_arg) {
     // Templates are written by Python's users, and as text "False" would be true.
     options.template_args[name] = value == "False"  ? "false"

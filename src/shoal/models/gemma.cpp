@@ -59,17 +59,16 @@ class Gemma3 : public Llama {
     form.names["post_attention_layernorm"] = {"post_attention_norm"};
     form.names["pre_feedforward_layernorm"] = {"ffn_norm"};
     form.names["post_feedforward_layernorm"] = {"post_ffw_norm"};
-    const int64_t period =
-        std::ranges::find(layers, 0, [](auto& layer) { return layer.attention.window; }) - layers.begin() + 1;
+    // The last is Ollama's name for it.
     form.settings.insert({{"attention.sliding_window", window_},
-                          {"attention.sliding_window_pattern", period},
-                          {"rope.freq_base_swa", local_rope_.theta}});
+                          {"rope.freq_base_swa", local_rope_.theta},
+                          {"rope.local.freq_base", local_rope_.theta}});
     form.unsupported = feed_forward.function == op::Nonlinearity::gelu_tanh
                            ? ""
                            : "a hidden_activation other than gelu_pytorch_tanh";
     for (int64_t layer = 0; layer < std::ssize(layers); ++layer)
-      form.refuse_if((layers[layer].attention.window == 0) != ((layer + 1) % period == 0),
-                     "layer_types without a period");
+      form.refuse_if((layers[layer].attention.window == 0) != ((layer + 1) % 6 == 0),
+                     "full attention in other layers than every sixth");
     // llama.cpp has no key for the scale, and knows the 27B model's by its count of layers.
     const nn::AttentionConfig& attention = layers.front().attention;
     const int64_t scalar = layers.size() == 62 ? sizes.width / attention.heads : attention.head_dim;

@@ -11,9 +11,9 @@ WeightReader shape_reader(const Model& model, DType stored) {
 }
 
 // Measured on the release build, and rounded up.
-uint64_t program_bytes(const ModelSpec& paper, const Model& model) {
+uint64_t program_bytes(const ModelSpec& spec, const Model& model) {
   const ParameterSet& parameters = model.parameters();
-  return 24'000'000 + (paper.has_tokenizer ? 250 * paper.config.vocabulary : 0) +
+  return 24'000'000 + (spec.has_tokenizer ? 250 * spec.config.vocabulary : 0) +
          3000 * (parameters.base.size() + parameters.adapters.size());
 }
 

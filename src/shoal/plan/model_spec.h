@@ -17,6 +17,6 @@ struct ModelSpec {
 WeightReader shape_reader(const Model& model, DType stored);
 
 // The program's memory, with the model's tokenizer and the records that are kept of its parameters.
-uint64_t program_bytes(const ModelSpec& paper, const Model& model);
+uint64_t program_bytes(const ModelSpec& spec, const Model& model);
 
 }  // namespace shoal::plan

@@ -82,12 +82,12 @@ constexpr auto kOptimiserSettings = std::to_array<Setting>({
     {"steps", &Recipe::steps, kFromOne, kTrainCommand, "Optimiser steps (default: one epoch)", OnResume::may_grow, "iters"},
     {"epochs", &Recipe::epochs, kFromOne, kTrainCommand, "Passes over the data, instead of --steps", OnResume::may_grow},
     {"batch_size", &Recipe::batch_size, {.name = "N", .least = 1, .most = 1 << 24}, kBatches, "Examples, or packed rows, in a step; for eval, the same as --micro-batch"},
-    {"micro_batch", &Recipe::micro_batch, kFromOne, kBatches, "How many of them are held at once (default: the fastest that fits)", OnResume::may_change},
+    {"micro_batch", &Recipe::micro_batch, kFromOne, kBatches, "How many of them are held at once, with gradient accumulation over the rest (default: the fastest that fits)", OnResume::may_change},
     {"lr", &Recipe::lr, kNotNegative, kTrainCommand, "Peak learning rate (default: 2e-4 for LoRA, 2e-5 in full, 6e-4 from scratch)"},
-    {"schedule", &Recipe::schedule, one_of("constant|linear|cosine"), kTrainCommand, "How the rate decays"},
-    {"warmup", &Recipe::warmup, kFromZero, kTrainCommand, "Steps over which the rate rises (default: 3% of the steps)"},
+    {"schedule", &Recipe::schedule, one_of("constant|linear|cosine"), kTrainCommand, "How the learning rate decays"},
+    {"warmup", &Recipe::warmup, kFromZero, kTrainCommand, "Steps over which the learning rate rises (default: 3% of the steps)"},
     {"decay_steps", &Recipe::decay_steps, kFromOne, kTrainCommand, "The step at which the decay ends (default: the last step first asked for)", OnResume::may_change},
-    {"lr_restarts", &Recipe::lr_restarts, {.name = "N,...", .text = Accepts::Text::commas, .least = 1, .most = kMostCount}, kTrainCommand, "Steps after which the rate warms up and decays again (default: where a run whose rate had fallen to 0 was given more steps)", OnResume::may_change},
+    {"lr_restarts", &Recipe::lr_restarts, {.name = "N,...", .text = Accepts::Text::commas, .least = 1, .most = kMostCount}, kTrainCommand, "Steps after which the learning rate warms up and decays again (default: where a run whose rate had fallen to 0 was given more steps)", OnResume::may_change},
     {"min_lr_ratio", &Recipe::min_lr_ratio, kUpToOne, kTrainCommand, "The final rate, as a share of the peak"},
     {"optimizer", &Recipe::optimizer, one_of("adamw|lean"), kTrainCommand, "lean is AdamW with weights and moments in bf16, rounded at random: 10 bytes a parameter, not 16 or 18"},
     {"weight_decay", &Recipe::weight_decay, kNotNegative, kTrainCommand, "AdamW's decay; norms and biases have none"},
@@ -167,7 +167,7 @@ constexpr auto kMeshSettings = std::to_array<Setting>({
 });
 
 constexpr auto kActivationSettings = std::to_array<Setting>({
-    {"recompute", &Recipe::recompute, list_of("[PATTERN=]off|light|full,..."), kTrainCommand, "off keeps all activations, light only products, full only inputs (default: the least that fits)", OnResume::afresh},
+    {"recompute", &Recipe::recompute, list_of("[PATTERN=]off|light|full,..."), kTrainCommand, "Gradient checkpointing: off keeps all activations, light only products, full only inputs (default: the least that fits)", OnResume::afresh},
     {"offload", &Recipe::offload, list_of("all|off|PATTERN,..."), kTrainCommand, "Modules whose kept activations wait in a file (default: only if needed to fit)", OnResume::afresh},
     {"offload_dir", &Recipe::offload_dir, {"FOLDER", Accepts::Text::path}, kTrainCommand, "Where that file is (default: the run folder)", OnResume::afresh},
 });
@@ -194,7 +194,7 @@ constexpr auto kMachineSettings = std::to_array<Setting>({
     {"seed", &Recipe::seed, {"N"}, kEveryCommand, "Seed of all randomness (default: 0 in training)"},
     {"threads", &Recipe::threads, {.name = "N", .least = 1, .most = 1024}, kEveryCommand | kNodeCommand, "Compute threads (default: the physical cores this process may use)", OnResume::afresh},
     {"precision", &Recipe::precision, one_of("bf16|f32"), kEveryCommand, "Of matrix products (default: bf16 where the hardware is faster with it)"},
-    {"quantize", &Recipe::quantize, one_of("int8|int4|none"), kBatches | kSamples | kExportCommand, "Round frozen weights to integers as they load (default: as under an adapter while it trained, else none)"},
+    {"quantize", &Recipe::quantize, one_of("int8|int4|none"), kBatches | kSamples | kExportCommand, "Round frozen weights to integers as they load; with --lora, QLoRA (default: as under an adapter while it trained, else none)"},
     {"exact_gradients", &Recipe::exact_gradients, kOnOff, kTrainCommand, "Take gradients back through quantised weights in floats, which is slower than in 8-bit products", OnResume::afresh},
     {"device", &Recipe::device, one_of("cpu|cuda|tpu|xla-cpu"), kEveryCommand, "Where to compute; 'shoal devices' lists what can be used", OnResume::afresh},
     {"memory", &Recipe::memory, kAnySize, kBatches | kSamples | kNodeCommand, "The most that a rank may use, as in 6GB or 500MiB (default: what is free)", OnResume::afresh},

@@ -28,6 +28,7 @@ struct ChatOptions {
   TemplateArgs template_args;
   std::optional<std::string> system;  // for conversations that have no system message
   NewTokens new_tokens;               // for the tokenizer to gain
+  std::string config_changes;         // JSON that is laid over config.json, for its eos_token_id
 };
 
 struct TrainingTokens {

@@ -101,13 +101,11 @@ std::string last_good_advice(const RunPaths& run, const LossHistory& history) {
   return checkpoint_advice(run, history.last_good(checkpoint_steps(run.checkpoints())));
 }
 
-void fail_as_diverged(FileSystem& files, const RunPaths& run, const LossHistory& history, int64_t step,
-                      const std::string& cause) {
+void record_divergence(FileSystem& files, const RunPaths& run, const LossHistory& history, int64_t step,
+                       const std::string& cause) {
   const std::optional<int64_t> good = history.last_good(checkpoint_steps(run.checkpoints()));
   const Json record = {{"step", step}, {"cause", cause}, {"last_good_step", good ? Json(*good) : Json()}};
   write_atomically(files, run.divergence(), dump_json(record, 2) + "\n");
-  refuse_diverged(run);
-  fail("{} diverged: {}", run.root.string(), cause);
 }
 
 void refuse_diverged(const RunPaths& run) {

@@ -21,6 +21,8 @@ class LossHistory {
   std::optional<std::string> divergence() const;
 
   bool is_worse_than_guessing(double loss) const { return loss > guessing_; }
+  // Over that, and over twice the loss that the run began with.
+  bool is_excessive(double loss) const;
   // Whether the step was taken, and neither its loss nor the mean of the last ten is over both limits.
   bool is_good(int64_t step) const;
   // The newest of `checkpoints` (rising) whose weights gave a good step.
@@ -35,7 +37,6 @@ class LossHistory {
   // Of the finite losses.
   double mean_of_tenth(bool last) const;
   double starting_loss() const;
-  bool is_excessive(double loss) const;
 
   double guessing_;
   std::vector<Entry> entries_;
@@ -44,11 +45,11 @@ class LossHistory {
 // A sentence that names the run's last good checkpoint, or says that it has none.
 std::string last_good_advice(const RunPaths& run, const LossHistory& history);
 
-// Records in the run's folder that it has diverged, and throws Error.
-[[noreturn]] void fail_as_diverged(FileSystem& files, const RunPaths& run, const LossHistory& history,
-                                   int64_t step, const std::string& cause);
+// Records in the run's folder that it has diverged.
+void record_divergence(FileSystem& files, const RunPaths& run, const LossHistory& history, int64_t step,
+                       const std::string& cause);
 
-// Throws the same Error again if the run has that record, so that its last weights do not pass for a model.
+// Throws Error if the run has that record, so that its last weights do not pass for a model.
 void refuse_diverged(const RunPaths& run);
 
 // Throws Error if `loss`, of the model that a MODEL argument names, is not finite; or if it is worse than

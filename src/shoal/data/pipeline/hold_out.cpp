@@ -104,7 +104,7 @@ SplitText split_plain_text(const SourcePass& pass, const FedRecord& chunk, std::
 }
 
 void write_held_out(const Corpus& corpus, FileSystem& files, const Path& path) {
-  const Path unfinished = Path(path) += ".tmp";
+  const Path unfinished = Path(path) += ".shoal-partial";
   if (path.has_parent_path()) files.make_folders(path.parent_path());
   const std::unique_ptr<WritableFile> file = files.create(unfinished);
   const bool any = append_held_out(corpus, *file);

@@ -4,6 +4,8 @@
 #include "shoal/loading/data_options.h"
 #include "shoal/loading/hub_tensors.h"
 #include "shoal/loading/model_description.h"
+#include "shoal/models/model.h"
+#include "shoal/nn/lora.h"
 #include "shoal/recipe/settings.h"
 #include "shoal/text/chat/settings.h"
 
@@ -23,6 +25,20 @@ std::string weights_fingerprint(const ModelSource& source, bool by_commit) {
     for (const auto& [path, layer] : source.adapter->layers) add(layer.b);
   }
   return fmt::format("weights {:016x}", hash);
+}
+
+// All else that changes the arithmetic.
+std::string arithmetic_fingerprint(const ModelSource& source, const ModelConfig& config) {
+  uint64_t hash = 0;
+  const Model model(config);
+  for (const auto& [name, sum] : model.parameters().constants) hash = checksum(name, hash + sum);
+  if (source.adapter) {
+    for (const auto& [path, layer] : source.adapter->layers)
+      hash = checksum(std::to_string(source.adapter->config.scale_of(path)), hash);
+    for (const auto& [name, tensor] : adapter_tensors(*source.adapter, 0))
+      hash = checksum(tensor.bytes, hash);
+  }
+  return fmt::format("{:016x}", hash);
 }
 
 // Without what the flags replace or add, which is compared under their names.
@@ -48,7 +64,11 @@ AnswerSource describe_answer_source(const Recipe& recipe, Reporter& reporter) {
 
   const ModelSource source = open_recipe_model(recipe, files_to_run(recipe), reporter);
   const ChatOptions chat = chat_options(recipe);
-  answers.codec = describe_model(recipe, source, chat).codec;
+  const ModelDescription description = describe_model(recipe, source, chat);
+  answers.codec = description.codec;
+  constexpr const char* kArithmetic = "MODEL's config or adapter";
+  answers.settings[kArithmetic] = arithmetic_fingerprint(source, description.config);
+  answers.synonyms[kArithmetic] = nullptr;
   answers.settings["MODEL"] =
       weights_fingerprint(source, cluster::has_tensors_on_hub(source.weights.tensors));
   answers.synonyms["MODEL"] = weights_fingerprint(source, true);

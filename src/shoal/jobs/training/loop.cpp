@@ -81,7 +81,7 @@ void TrainingLoop::take_step(DataBatch batch, const Stopwatch& since_start) {
   std::function<StepRecord()> started =
       start_on(parts_.group, step, batch.examples, parts_.plan.schedule.rate(step));
   state_.data_position = std::move(batch.position);
-  last_example_ = std::move(batch.examples.back());
+  last_batch_ = std::move(batch.examples);
   state_.valid_loss.reset();
   // A device already has the next step when the host waits for the one before.
   const double starting_seconds = since_start.seconds();
@@ -121,6 +121,7 @@ void TrainingLoop::finish_step() {
   if (state_.skipped_in_a_row < parts_.plan.recipe.max_skipped_steps && state_.skipped < parts_.plan.steps)
     return;
   parts_.checkpoints.wait();
+  record_divergence(parts_.files, parts_.run, history_, step, "its gradients are not finite");
   fail(
       "stopped at step {}: {} steps in a row had gradients that are not finite. {}\n"
       "A new run with a lower --lr usually helps.",
@@ -163,16 +164,24 @@ bool TrainingLoop::validate() {
 }
 
 void TrainingLoop::check_not_diverged() {
+  constexpr const char* kNotFinite = "its last weights give a loss that is not finite";
   std::optional<std::string> cause = history_.divergence();
   // No step has tried what the last update left. On a device, that would cost a compilation.
-  std::optional<double> loss = state_.valid_loss;
-  if (!cause && !loss && last_example_ && !parts_.group.compilation()) {
-    Evaluator evaluator = evaluator_on(parts_.group);
-    evaluator.add(*last_example_);
-    if (const EvalScores& scores = evaluator.finish(); scores.targets > 0) loss = scores.loss();
+  if (!cause && !last_batch_.empty() && !parts_.group.compilation()) {
+    const auto loss_of = [&](std::span<const Example> examples) {
+      Evaluator evaluator = evaluator_on(parts_.group);
+      for (const Example& example : examples) evaluator.add(example);
+      const EvalScores scores = evaluator.finish();
+      return scores.targets > 0 ? scores.loss() : 0;
+    };
+    // One example is quick to try, but may just be hard.
+    double loss = loss_of(std::span(last_batch_).last(1));
+    if (history_.is_excessive(loss)) loss = loss_of(last_batch_);
+    if (history_.is_excessive(loss)) cause = fmt::format("its last weights give the loss {:.4g}", loss);
+    if (!std::isfinite(loss)) cause = kNotFinite;
   }
-  if (!cause && !std::isfinite(loss.value_or(0))) cause = "its last weights give a loss that is not finite";
-  if (cause) fail_as_diverged(parts_.files, parts_.run, history_, state_.step, *cause);
+  if (!cause && !std::isfinite(state_.valid_loss.value_or(0))) cause = kNotFinite;
+  if (cause) record_divergence(parts_.files, parts_.run, history_, state_.step, *cause);
   refuse_diverged(parts_.run);
 }
 

@@ -72,7 +72,7 @@ class TrainingLoop {
   Parts parts_;
   LoopState state_;
   LossHistory history_;
-  std::optional<Example> last_example_;  // of those trained on
+  std::vector<Example> last_batch_;  // of those trained on
   int64_t saved_step_;
   Stopwatch since_save_;
   std::function<StepRecord()> step_under_way_;

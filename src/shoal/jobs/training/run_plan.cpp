@@ -34,7 +34,7 @@ Schedule settle_schedule(Recipe& recipe, int64_t steps, std::optional<int64_t> s
     if (step != std::floor(step)) fail_input("--lr-restarts takes whole steps, and {} is not one", step);
     if (std::llround(step) < steps) restarts.insert(std::llround(step));
   }
-  // Steps that are added would otherwise run at the rate that the decay ended with.
+  // Steps that are added would otherwise run at the learning rate that the decay ended with.
   if (steps_before && steps > *steps_before && schedule.decay != constant && schedule.floor_ratio == 0) {
     if (const int64_t end = std::max(*steps_before, schedule.decay_steps); end < steps) restarts.insert(end);
   }
@@ -42,7 +42,7 @@ Schedule settle_schedule(Recipe& recipe, int64_t steps, std::optional<int64_t> s
   recipe.lr_restarts.assign(restarts.begin(), restarts.end());
   if (schedule.peak > 0 && schedule.rate(steps) == 0) {
     reporter.warn(
-        fmt::format("the rate has decayed to 0 after step {}, so later steps change nothing; add "
+        fmt::format("the learning rate has decayed to 0 after step {}, so later steps change nothing; add "
                     "--decay-steps {} to stretch the decay",
                     schedule.decay_steps, steps));
   }

@@ -100,10 +100,15 @@ std::vector<TokenId> eos_ids(const Json& config, const Path& file) {
   return ids;
 }
 
-void read_stop_tokens(const TextFolders& folders, const Tokenizer& tokenizer, Settings& settings) {
+void read_stop_tokens(const TextFolders& folders, const Tokenizer& tokenizer, const ChatOptions& options,
+                      Settings& settings) {
   const Path model_file = folders.find("config.json");
   const GenerationKeys generation = read_generation_keys(folders);
-  const std::vector<TokenId> of_model = eos_ids(object_if_found(model_file), model_file);
+  std::vector<TokenId> of_model = eos_ids(object_if_found(model_file), model_file);
+  // A model made from nothing has no file, and takes its tokenizer's.
+  if (!model_file.empty() && !options.config_changes.empty())
+    std::ranges::copy(eos_ids(parse_json(options.config_changes, "--config"), "--config"),
+                      std::back_inserter(of_model));
   settings.eos = tokenizer.eos_id();
   if (!settings.eos && !of_model.empty()) settings.eos = of_model.front();
   for (const TokenId id : eos_ids(generation.values, generation.place)) settings.add_stop_token(id);
@@ -199,7 +204,7 @@ Settings read_settings(const TextFolders& folders, const Tokenizer& tokenizer, c
   read_saved_options(folders.find(kOptionsFile), settings);
   if (options.system) settings.system = options.system;
   for (const auto& [name, text] : options.template_args) settings.template_args[name] = text;
-  read_stop_tokens(folders, tokenizer, settings);
+  read_stop_tokens(folders, tokenizer, options, settings);
   return settings;
 }
 
