@@ -248,6 +248,16 @@ double nonlinearity(op::Nonlinearity function, double x) {
       return 0.5 * x * std::erfc(-x / std::numbers::sqrt2);
     case op::Nonlinearity::gelu_tanh:
       return 0.5 * x * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x)));
+    case op::Nonlinearity::relu_squared:
+      return x < 0 ? 0 : x * x;
+    case op::Nonlinearity::sigmoid:
+      return 1 / (1 + std::exp(-x));
+    case op::Nonlinearity::softplus:
+      return std::max(x, 0.0) + std::log1p(std::exp(-std::abs(x)));
+    case op::Nonlinearity::tanh:
+      return std::tanh(x);
+    case op::Nonlinearity::exp:
+      return std::exp(x);
     case op::Nonlinearity::relu:
       break;
   }
@@ -256,8 +266,10 @@ double nonlinearity(op::Nonlinearity function, double x) {
 
 class Activation : public Operations {
  protected:
-  static constexpr std::array kFunctions = {op::Nonlinearity::silu, op::Nonlinearity::gelu,
-                                            op::Nonlinearity::gelu_tanh, op::Nonlinearity::relu};
+  static constexpr std::array kFunctions = {op::Nonlinearity::silu,      op::Nonlinearity::gelu,
+                                            op::Nonlinearity::gelu_tanh, op::Nonlinearity::relu,
+                                            op::Nonlinearity::sigmoid,   op::Nonlinearity::softplus,
+                                            op::Nonlinearity::tanh};
 
   void check(op::Nonlinearity function, const Input& x, bool gated) {
     SCOPED_TRACE(fmt::format("function {}, gated {}", static_cast<int>(function), gated));

@@ -16,6 +16,7 @@ TEST(Scheduler, LogProbsAreThoseOfAFullPassWhateverSharesTheBatch) {
        {std::pair{"llama", ""},
         {"mistral", R"("sliding_window": 25)"},
         {"qwen2", kMixedWindows},
+        {"qwen3_5_text", kDeltaNet},
         {"qwen3_moe",
          R"("num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 8, "head_dim": 16)"},
         {"gpt2", R"("n_embd": 16, "n_head": 2, "n_layer": 2, "n_positions": 64)"}}) {
@@ -47,8 +48,9 @@ class AnyAttention : public testing::TestWithParam<std::pair<const char*, const 
 
 INSTANTIATE_TEST_SUITE_P(Scheduler, AnyAttention,
                          testing::Values(std::pair{"llama", R"("num_hidden_layers": 1)"},
-                                         std::pair{"mistral", R"("sliding_window": 25)"},
-                                         std::pair{"qwen2", kMixedWindows}),
+                                         std::pair{"mistral", R"("sliding_window": 17)"},
+                                         std::pair{"qwen2", kMixedWindows},
+                                         std::pair{"qwen3_5_text", kDeltaNet}),
                          [](const auto& each) { return std::string(each.param.first); });
 
 TEST_P(AnyAttention, PagesMoveBetweenARunnerThatPrefillsAndOneThatDecodes) {

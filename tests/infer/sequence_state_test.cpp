@@ -74,6 +74,19 @@ TEST(SlidingWindow, APrefixIsResumedOnlyWhereEveryLayerHasItsKeys) {
   }
 }
 
+TEST(RecurrentState, AChatsNextTurnAndASharedStartAreFound) {
+  const TinyModel tiny("qwen3_5_text", kDeltaNet);
+  Scheduler scheduler = tiny.scheduler(kOneAtATime);
+  run_one(scheduler, sampled(random_tokens(1, 41), 50));
+  // The state where prompts part is not kept until two of them have shown that they do.
+  for (const auto& [shared, seed, cached] : {std::tuple{39, 2, 36}, {22, 3, 0}, {22, 4, 20}}) {
+    const Request next = sampled(joined(random_tokens(1, shared), random_tokens(seed, 30)), 5);
+    const Outcome outcome = run_one(scheduler, next);
+    EXPECT_EQ(outcome.cached_tokens, cached) << seed;
+    expect_like_full_pass(tiny, next, outcome);
+  }
+}
+
 // Drives a cache as speculative decoding would.
 class CutBack : public testing::Test {
  protected:

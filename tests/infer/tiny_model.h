@@ -28,6 +28,10 @@ struct TinyModel {
 constexpr auto kMixedWindows = R"("num_hidden_layers": 3, "use_sliding_window": true, "sliding_window": 6,
     "layer_types": ["sliding_attention", "full_attention", "sliding_attention"])";
 
+// Settings for qwen3_5_text: a recurrent layer, then one with attention.
+constexpr auto kDeltaNet = R"("full_attention_interval": 2, "head_dim": 8, "linear_num_key_heads": 1,
+    "linear_num_value_heads": 2, "linear_key_head_dim": 4, "linear_value_head_dim": 4)";
+
 // Each seed's tokens start with those of its shorter runs. All are below 200.
 std::vector<int32_t> random_tokens(uint64_t seed, int64_t count);
 

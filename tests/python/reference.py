@@ -9,7 +9,7 @@ import torch
 import transformers
 from command import step_metrics, write_jsonl
 from safetensors.torch import load_file, save_file
-from tiny_models import VOCABULARY
+from tiny_models import VOCABULARY, model_class
 from torch.nn.functional import cross_entropy, one_hot
 
 NO_TARGET = -100
@@ -18,7 +18,7 @@ EXACT = ["--precision", "f32", "--threads", 2]
 
 def load(folder):
     """The model in f32 and without dropout. Every tensor of the folder must find its place."""
-    model, report = transformers.AutoModelForCausalLM.from_pretrained(
+    model, report = model_class(transformers.AutoConfig.from_pretrained(folder)).from_pretrained(
         folder, dtype=torch.float32, attn_implementation="eager", output_loading_info=True
     )
     assert not any(report.values()), report
@@ -91,7 +91,11 @@ def mean_loss(model, rows):
 def gradients(model, rows, **routing):
     model.zero_grad()
     sum(batch_loss(model, rows, **routing)).backward()
-    return {name: weight.grad for name, weight in model.named_parameters()}
+    # No gradient reaches a vision tower.
+    return {
+        name: torch.zeros_like(weight) if weight.grad is None else weight.grad
+        for name, weight in model.named_parameters()
+    }
 
 
 def adamw_steps(model, batches, *, lr, weight_decay, clip, balance=0.0):

@@ -50,7 +50,12 @@ def test_ten_adamw_steps(shoal, tiny_model, tmp_path, family):
     base = tiny_model(family)
     start = shoal_train(shoal, base, ROWS, tmp_path / "start", "--lora", 4, "--steps", 1, "--lr", 0)
     model = load_in_peft(base, start / "model", is_trainable=True)
-    if family != "granitemoe":  # whose experts shoal adapts as PEFT does, with one A
+    if family in (
+        "mixtral",
+        "qwen3_moe",
+        "qwen3_next",
+        "glm4_moe",
+    ):  # the others' experts share an A, as in PEFT
         keep_gate_and_up_apart(model)
     run = tmp_path / "run"
     losses, _ = reference.ten_steps(shoal, base, model, ROWS, run, "--lora", 4, lr=0.01)

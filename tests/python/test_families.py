@@ -6,18 +6,52 @@ import peft
 import pytest
 import torch
 import transformers
+from command import step_metrics
 from reference import copy_model, load, mean_loss, random_rows, shoal_loss, shoal_train
 from safetensors.torch import load_file
+from tiny_models import GEMMA4_EXPERTS, MAMBA, SMALL_GEMMA4
 
 ROWS = random_rows(30, 9, 21)
+MULTIMODAL = [
+    "gemma3",
+    "gemma4",
+    "gemma4_unified",
+    "mistral3",
+    "muse_glimmer",
+    "qwen3_5",
+    "qwen3_5_moe",
+    "qwen3_vl",
+]
 
 
 def tower_of(folder):
     tensors = load_file(folder / "model.safetensors")
-    return {name: tensor for name, tensor in tensors.items() if "language_model" not in name}
+    return {
+        name: tensor
+        for name, tensor in tensors.items()
+        if "language_model" not in name and "lm_head" not in name
+    }
 
 
-@pytest.mark.parametrize("name", ["gemma-3-1b-it", "gemma-3-4b-it", "granite-3.3-8b-instruct"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "gemma-3-1b-it",
+        "gemma-3-4b-it",
+        "granite-3.3-8b-instruct",
+        "gemma-4-12B-it",
+        "gemma-4-26B-A4B",
+        "gemma-4-E2B-it",
+        "LFM2.5-350M",
+        "LFM2.5-8B-A1B",
+        "Olmo-3-1025-7B",
+        "Phi-3-mini-128k-instruct",
+        "Qwen3-Next-80B-A3B",
+        "Qwen3.5-0.8B",
+        "Qwen3.5-35B-A3B",
+        "SmolLM3-3B-Base",
+    ],
+)
 def test_a_published_config_has_transformers_parameters(shoal, shared_data, name):
     file = shared_data / "family_configs" / f"{name}.json"
     config = transformers.AutoConfig.for_model(**json.loads(file.read_text()))
@@ -27,24 +61,29 @@ def test_a_published_config_has_transformers_parameters(shoal, shared_data, name
 
 
 @pytest.mark.parametrize("tied", [True, False])
-def test_a_vision_tower_is_carried_into_every_saved_model(shoal, tiny_model, tmp_path, tied):
-    base = copy_model(tiny_model("gemma3", tie_word_embeddings=tied), tmp_path / "base")
+@pytest.mark.parametrize("family", MULTIMODAL)
+def test_a_vision_tower_is_carried_into_every_saved_model(shoal, tiny_model, tmp_path, family, tied):
+    base = copy_model(tiny_model(family, tie_word_embeddings=tied), tmp_path / "base")
     tower, names = tower_of(base), load_file(base / "model.safetensors").keys()
-    assert any(name.startswith("vision_tower") for name in tower)
+    assert any("vision" in name or "visual" in name for name in tower)
     assert shoal_loss(shoal, base, ROWS, tmp_path) == pytest.approx(mean_loss(load(base), ROWS), abs=2e-5)
 
     run = shoal_train(shoal, base, ROWS, tmp_path / "run", "--steps", 2, "--lr", 0.01)
     shoal("export", f"{run}@2", "--format", "hf", "--precision", "f32", "--out", tmp_path / "hf")
     for saved in (run / "model", tmp_path / "hf"):
-        assert load_file(saved / "model.safetensors").keys() == names
+        # Experts may be stored one by one, or stacked.
+        assert all(".experts." in name for name in load_file(saved / "model.safetensors").keys() ^ names)
         torch.testing.assert_close(tower_of(saved), tower, rtol=0, atol=0)
         assert mean_loss(load(saved), ROWS) == pytest.approx(shoal_loss(shoal, run, ROWS, tmp_path), abs=2e-5)
 
 
 @pytest.mark.filterwarnings("error:Found missing adapter keys")
-def test_an_adapter_fits_the_whole_checkpoint(shoal, tiny_model, tmp_path):
-    base = tiny_model("gemma3")
-    flags = ["--lora", 4, "--add-tokens", "<cite>", "--steps", 3, "--lr", 0.02]
+@pytest.mark.parametrize("family", MULTIMODAL)
+def test_an_adapter_fits_the_whole_checkpoint(shoal, tiny_model, tmp_path, family):
+    base = tiny_model(family)
+    # PEFT's trainable tokens skip the norm that is part of Muse's embedding.
+    added = [] if family == "muse_glimmer" else ["--add-tokens", "<cite>"]
+    flags = ["--lora", 4, *added, "--steps", 3, "--lr", 0.02]
     run = shoal_train(shoal, base, ROWS, tmp_path / "run", *flags)
     loss = shoal_loss(shoal, run, ROWS, tmp_path)
     model = load(base)
@@ -70,6 +109,34 @@ def test_pefts_pairs_in_a_vision_tower_are_passed_over_only_if_untrained(shoal, 
     assert "vision_tower" in shoal.refuses("run", tmp_path / "vision_tower", "Hi")
 
 
+@pytest.mark.parametrize(
+    ("family", "config", "mesh", "refused"),
+    [
+        ("gemma4_text", SMALL_GEMMA4, "data=2,fsdp=2", "pipeline=2"),
+        ("gemma4_text", GEMMA4_EXPERTS, "expert=2,model=2", "seq=2"),
+        ("granitemoehybrid", MAMBA, "fsdp=2,model=2", "seq=2"),
+    ],
+)
+def test_what_layers_share_or_carry_survives_any_layout(
+    shoal, tiny_model, tmp_path, family, config, mesh, refused
+):
+    base = tiny_model(family, **config)
+
+    def trained(name, *flags):
+        run = shoal_train(
+            shoal, base, ROWS, tmp_path / name, "--steps", 2, "--batch-size", 3, "--lr", 1e-3, *flags
+        )
+        return step_metrics(run) + step_metrics(run, "grad_norm")
+
+    expected = pytest.approx(trained("alone"), rel=1e-4)
+    assert trained("recomputed", "--recompute", "full", "--offload", "all", "--mesh", mesh) == expected
+    assert trained("xla", "--recompute", "light", "--device", "xla-cpu", "--mesh", mesh) == expected
+    assert "cannot be split so" in shoal.refuses(
+        "eval", base, "--data", tmp_path / "alone.jsonl", "--mesh", refused
+    )
+    assert shoal.json("run", base, "Hi", "--max-tokens", 2, "--quantize", "int4")["token_ids"]
+
+
 def test_granites_experts_are_saved_as_they_are_published(shoal, tiny_model, tmp_path):
     base = tiny_model("granitemoe")
     run = shoal_train(shoal, base, ROWS, tmp_path / "run", "--steps", 1)
@@ -93,8 +160,10 @@ def test_gemmas_ropes_are_saved_in_both_spellings(shoal, tiny_model, tmp_path):
 @pytest.mark.parametrize(
     ("family", "changes", "named"),
     [
-        ("granitemoehybrid", {"layer_types": ["mamba", "attention"]}, "mamba"),
-        ("granitemoehybrid", {"layer_types": None}, "Mamba"),
+        ("granitemoehybrid", {**MAMBA, "time_step_limit": [0.0, 0.1]}, "time_step_limit"),
+        ("qwen3_5_text", {"linear_num_value_heads": 3}, "linear_num_value_heads"),
+        ("lfm2_moe", {"norm_topk_prob": False}, "norm_topk_prob"),
+        ("glm4_moe", {"n_group": 4}, "n_group"),
         ("gemma3_text", {"final_logit_softcapping": 30.0}, "final_logit_softcapping"),
         ("gemma3_text", {"use_bidirectional_attention": True}, "use_bidirectional_attention"),
     ],

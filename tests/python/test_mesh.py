@@ -55,6 +55,10 @@ def assert_same_run(found, expected):
         ("mixtral", ["--balance-coef", 0.1], ["expert=3", "pipeline=2,expert=2,seq=2"]),
         ("gemma3_text", [], ["fsdp=2,model=2", "pipeline=2,model=3"]),
         ("granitemoehybrid", ["--lora", 4, "--recompute", "light"], ["fsdp=2,model=2"]),
+        ("qwen3_next", ["--recompute", "light"], ["expert=2,fsdp=2,model=2", "pipeline=2,data=2"]),
+        ("lfm2_moe", ["--lora", 4, "--recompute", "full"], ["expert=2,model=2"]),
+        ("gemma4_text", [], ["pipeline=2,model=2"]),
+        ("glm4_moe", [], ["seq=2,model=2"]),
         ("granitemoe", ["--lora", 4], ["expert=2,model=2", "fsdp=2"]),
     ],
 )

@@ -15,6 +15,7 @@ MODELS = {
     "gpt2": ("gpt2", {}),
     "gemma": ("gemma3_text", {}),
     "shared_experts": ("granitemoehybrid", {"num_local_experts": 3}),
+    "recurrent": ("qwen3_next", {}),
     "one_kv_head": ("llama", {"num_key_value_heads": 1}),
     "wide": ("mixtral", {"hidden_size": 128, "intermediate_size": 128, "num_attention_heads": 4}),
 }
@@ -84,6 +85,8 @@ def assert_same(found, expected, tolerance=1e-4):
         ("gemma", "pipeline=2,model=2", "heads"),
         ("gemma", "model=3", "batch"),
         ("shared_experts", "expert=2,model=2", None),
+        ("recurrent", "pipeline=2,model=3", None),
+        ("recurrent", "data=2,expert=2", None),
         ("one_kv_head", "model=2", None),
         ("one_kv_head", "pipeline=2,model=4", "heads"),
     ],

@@ -6,7 +6,7 @@ import torch
 from command import step_metrics
 from reference import assert_close, assert_same_gradients, copy_model, load, random_rows, shoal_gradients
 from safetensors.torch import load_file
-from tiny_models import FAMILIES
+from tiny_models import FAMILIES, GEMMA4_EXPERTS, MAMBA, SMALL_GEMMA4
 
 LINEAR = {"factor": 4.0}
 YARN = {"factor": 4.0, "original_max_position_embeddings": 64}
@@ -59,6 +59,57 @@ VARIANTS = {
         "granitemoehybrid", {"num_local_experts": 3}, position_embedding_type="nope"
     ),
     "granitemoehybrid as published": case("granitemoehybrid", layer_types=["attention"] * 2),
+    "granitemoehybrid mamba": case("granitemoehybrid", MAMBA),
+    "granitemoehybrid mamba biases": case(
+        "granitemoehybrid", {**MAMBA, "mamba_proj_bias": True, "mamba_conv_bias": False, "mamba_n_groups": 1}
+    ),
+    "qwen3_5_text as published": case(
+        "qwen3_5_text",
+        {"linear_value_head_dim": 80, "linear_num_value_heads": 2, "attention_bias": True},
+        drop=["layer_types", "partial_rotary_factor"],
+        full_attention_interval=2,
+        rope_parameters={
+            "rope_type": "default",
+            "rope_theta": 500.0,
+            "partial_rotary_factor": 0.5,
+            "mrope_section": [2, 1, 1],
+        },
+    ),
+    "gemma4_text shared keys and embeddings by layer": case("gemma4_text", SMALL_GEMMA4),
+    "gemma4_text experts": case("gemma4_text", GEMMA4_EXPERTS),
+    "gemma4_text as published": case(
+        "gemma4_text",
+        drop=["per_layer_config"],
+        global_head_dim=16,
+        num_global_key_value_heads=1,
+        use_bidirectional_attention="vision",
+    ),
+    "muse_glimmer": case("muse_glimmer", {"final_logit_softcapping": 0.5, "tie_word_embeddings": False}),
+    "qwen3_next dense layer": case("qwen3_next", {"mlp_only_layers": [0]}, norm_topk_prob=False),
+    "lfm2 biases": case("lfm2", {"conv_bias": True, "conv_L_cache": 4, "block_auto_adjust_ff_dim": False}),
+    "lfm2_moe without a bias": case("lfm2_moe", {"use_expert_bias": False}),
+    "phi3 longrope": case(
+        "phi3",
+        {"num_key_value_heads": 6},
+        drop=["rope_parameters"],
+        max_position_embeddings=1024,
+        original_max_position_embeddings=256,
+        partial_rotary_factor=0.75,
+        sliding_window=9,
+        rope_scaling={"type": "longrope", "short_factor": [1.0, 1.5, 3.0], "long_factor": [9.0] * 3},
+    ),
+    "smollm3 window": case("smollm3", drop=["layer_types", "no_rope_layers"], **WINDOW),
+    "olmo3 as published": case(
+        "olmo3", drop=["rope_parameters"], rope_theta=500.0, rope_scaling={"rope_type": "yarn", **YARN}
+    ),
+    "glm4_moe groups": case(
+        "glm4_moe",
+        {"use_qk_norm": True, "attention_bias": True},
+        n_group=3,
+        topk_group=2,
+        num_experts_per_tok=3,
+        routed_scaling_factor=2.5,
+    ),
     "gemma3_text untied and rescaled": case(
         "gemma3_text", {"tie_word_embeddings": False}, query_pre_attn_scalar=9
     ),

@@ -139,7 +139,7 @@ def test_a_model_from_scratch_has_its_own_ids_in_transformers(shoal, tmp_path, f
     (tmp_path / "rows.jsonl").write_text(json.dumps({"text": LISTED}))
     words = ["train", "--from-scratch", "--config", config, "--tokenizer", tokenizer, "--steps", 1, *EXACT]
     words += ["--data", tmp_path / "rows.jsonl", "--out", tmp_path / "run"]
-    if family == "qwen2" and named_class != "Qwen2Tokenizer":
+    if family == "qwen3_5_moe_text" or (family == "qwen2" and named_class != "Qwen2Tokenizer"):
         assert "--tokenizer" in shoal.refuses(*words)
         assert not (tmp_path / "run").exists()
         return

@@ -71,6 +71,7 @@ def test_five_steps_agree_with_cpu(train, tiny_model, family):
         ("mixtral", EIGHT_EXPERTS, "data=2,expert=4", ["--capacity-factor", 1.0, "--z-loss", 0.01]),
         ("mixtral", EIGHT_EXPERTS, "expert=2,seq=2,model=2", ["--lora", 4, "--micro-batch", 2]),
         ("granitemoehybrid", {"num_local_experts": 2}, "expert=2,fsdp=2,model=2", []),
+        ("qwen3_next", {}, "expert=2,fsdp=2,model=2", []),
         ("gpt2", {"n_layer": 1}, "fsdp=2,seq=2,model=2", ["--recompute", "full", "--offload", "all"]),
     ],
 )
@@ -141,6 +142,7 @@ def test_evaluation_agrees_with_cpu(shoal, tiny_model, rows):
     [
         ("mixtral", EIGHT_EXPERTS, ["--mesh", "expert=2,model=2"]),
         ("mistral", {**EIGHT_HEADS, "sliding_window": 40}, []),
+        ("qwen3_5_text", {}, ["--mesh", "model=2"]),
     ],
 )
 def test_a_server_answers_as_on_cpu(shoal, tiny_model, family, config, flags):

@@ -4,6 +4,7 @@
 #include "shoal/base/stopwatch.h"
 #include "shoal/jobs/serving_job.h"
 #include "shoal/recipe/setting_needs.h"
+#include "shoal/text/reply_parser.h"
 #include "shoal/text/tokenizer.h"
 
 namespace shoal {
@@ -14,6 +15,38 @@ Recipe for_one_answer(Recipe recipe) {
   recipe.max_batch = 1;
   return recipe;
 }
+
+// Where special tokens mark reasoning or headers, their words alone would run into the answer. The reasoning
+// is then shown between <think> and </think>, as other models write it.
+class ShownReply {
+ public:
+  ShownReply(const TextCodec& codec, const std::vector<int32_t>& prompt, bool is_raw) {
+    if (is_raw) return;
+    ReplyOptions options{.format = codec.reply_format()};
+    options.format.calls = nullptr;
+    options.reasoning =
+        find_reasoning(codec.tokenizer(), codec.tokenizer().decode(prompt, false), *options.format.thought);
+    markers = special_markers(codec.tokenizer(), options);
+    if (!markers.empty()) parser_.emplace(options);
+  }
+
+  std::string text_of(const Event& event) {
+    if (!parser_) return event.text;
+    Reply piece = parser_->push(event.text);
+    const bool ends = event.finish != Finish::none;
+    if (ends) piece += parser_->finish();
+    std::string text = !piece.reasoning.empty() && !std::exchange(is_thinking_, true) ? "<think>\n" : "";
+    text += piece.reasoning;
+    if ((ends || !piece.content.empty()) && std::exchange(is_thinking_, false)) text += "\n</think>\n\n";
+    return text + piece.content;
+  }
+
+  std::vector<int32_t> markers;
+
+ private:
+  std::optional<ReplyParser> parser_;
+  bool is_thinking_ = false;
+};
 
 }  // namespace
 
@@ -58,11 +91,13 @@ Answer Generator::generate(std::vector<int32_t> prompt, bool continues_text, con
   if (prompt.empty()) fail_input("the chat template gave an empty prompt");
   Answer answer{.prompt_tokens = std::ssize(prompt)};
   Scheduler& scheduler = state_->scheduler;
+  ShownReply shown(state_->codec, prompt, continues_text);
   scheduler.cancel(0);  // an answer that `on_text` broke off by throwing
   scheduler.add(0, {.prompt = std::move(prompt),
                     .sampling = state_->settings.sampling,
                     .max_tokens = state_->settings.max_tokens,
                     .stop_tokens = state_->codec.stop_tokens(),
+                    .shown_tokens = shown.markers,
                     .continues_prompt = continues_text});
   const Stopwatch watch;
   while (!scheduler.is_idle()) {
@@ -72,8 +107,9 @@ Answer Generator::generate(std::vector<int32_t> prompt, bool continues_text, con
       if (answer.token_ids.empty()) answer.prefill_seconds = watch.seconds();
       if (event.token) answer.token_ids.push_back(event.token->token);
       answer.finish_reason = event.finish == Finish::stop ? "stop" : "length";
-      answer.text += event.text;
-      if (on_text && !event.text.empty()) on_text(event.text);
+      const std::string text = shown.text_of(event);
+      answer.text += text;
+      if (on_text && !text.empty()) on_text(text);
     }
   }
   answer.decode_seconds = watch.seconds() - answer.prefill_seconds;

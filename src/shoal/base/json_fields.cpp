@@ -95,6 +95,7 @@ std::string JsonFields::text(const std::string& key, const std::optional<std::st
 std::vector<std::string> JsonFields::texts(const std::string& key) const { return list<std::string>(key); }
 
 std::vector<int64_t> JsonFields::integers(const std::string& key) const { return list<int64_t>(key); }
+std::vector<double> JsonFields::numbers(const std::string& key) const { return list<double>(key); }
 
 JsonFields JsonFields::object(const std::string& key) const {
   static const Json kEmpty = Json::object();

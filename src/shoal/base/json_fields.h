@@ -33,13 +33,15 @@ class JsonFields {
   // Empty if absent. A lone value counts as a list of one.
   std::vector<std::string> texts(const std::string& key) const;
   std::vector<int64_t> integers(const std::string& key) const;
+  std::vector<double> numbers(const std::string& key) const;
   JsonFields object(const std::string& key) const;
+  // Null if absent.
+  const Json* find(const std::string& key) const;
 
   // "FILE: 'key' is VALUE; REASON"
   [[noreturn]] void refuse(const std::string& key, const std::string& reason) const;
 
  private:
-  const Json* find(const std::string& key) const;
   template <class T>
   T as(const std::string& key, const Json& value) const;
   template <class T>

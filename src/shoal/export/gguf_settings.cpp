@@ -26,6 +26,11 @@ void add_sampling(const Sampling& sampling, GgufMetadata& metadata) {
 
 GgufForm gguf_form_of(const ExportedModel& model) {
   GgufForm form = model.description.config.family->gguf_form();
+  if (form.architecture.empty())
+    fail_input(
+        "shoal cannot write this {} model as GGUF; export it with --format hf, and convert that with "
+        "llama.cpp",
+        model.description.config.model_type);
   if (!form.unsupported.empty()) refuse_for_gguf(model, form.unsupported);
   return form;
 }

@@ -45,6 +45,23 @@ Tensor upload_page_table(Backend& backend, std::span<const SequenceStep> sequenc
   return backend.upload_ints(table, {rows, columns});
 }
 
+// Each sequence goes on from the page of the token before, and leaves its state in every page that it has.
+op::CarriedState upload_state_rows(Backend& backend, std::span<const SequenceStep> sequences, size_t group,
+                                   int64_t page_size, int64_t tokens) {
+  std::vector<int32_t> loads(tokens, -1);
+  std::vector<int32_t> stores(tokens, -1);
+  int64_t row = 0;
+  for (const SequenceStep& sequence : sequences) {
+    const std::vector<int32_t>& table = sequence.pages[group];
+    const int64_t end = sequence.position + std::ssize(sequence.tokens);
+    if (sequence.position > 0) loads[row] = table[(sequence.position - 1) / page_size];
+    for (int64_t position = sequence.position; position < end; ++position, ++row) {
+      if (position + 1 == end || (position + 1) % page_size == 0) stores[row] = table[position / page_size];
+    }
+  }
+  return {.loads = backend.upload_ints(loads), .stores = backend.upload_ints(stores)};
+}
+
 void upload_adjustments(Backend& backend, const std::vector<const Draw*>& draws, int64_t most,
                         op::Sample& sample) {
   for (const Draw* draw : draws) most = std::max(most, std::ssize(draw->adjustments));
@@ -175,8 +192,15 @@ std::vector<StepResult> Decoder::step(std::span<const SequenceStep> sequences, c
             .batch = upload_steps(backend_, sequences, padding.tokens),
             .precision = precision_,
             .cache = &cache_};
-  for (size_t group = 0; group < cache_.layout().groups.size(); ++group)
-    pass.page_tables.push_back(upload_page_table(backend_, sequences, group, padding));
+  const KvLayout& layout = cache_.layout();
+  for (size_t group = 0; group < layout.groups.size(); ++group) {
+    if (layout.groups[group].is_recurrent) {
+      pass.carried =
+          upload_state_rows(backend_, sequences, group, layout.page_size, pass.batch.tokens.size());
+    } else {
+      pass.page_tables.push_back(upload_page_table(backend_, sequences, group, padding));
+    }
+  }
   const std::optional<Var> last_stream = forward(pass, sequences);
   if (!last_stream) return {};
   const Var& stream = *last_stream;

@@ -8,17 +8,28 @@ namespace shoal {
 KvLayout cache_layout(const ModelConfig& config, const SchedulerOptions& options) {
   // Beside those that are running: where the last prompt ended, and where it parted from the others.
   constexpr int64_t kSpareWindows = 2;
+  constexpr int64_t kRecurrent = INT64_MAX;
+  // A state is as large as hundreds of tokens' keys. A sequence needs two, and a few more make prefixes
+  // reusable.
+  constexpr int64_t kSpareStates = 8;
+  constexpr int64_t kPagesForEachState = 16;
   KvLayout layout{
       .page_size = options.page_size,
       .type = options.cache.value_or(options.precision == DType::bf16 ? CacheType::bf16 : CacheType::f32)};
   const int64_t pages = layout.pages_for(std::max(options.cache_tokens, longest_context(config, options)));
   layout.tokens = pages * layout.page_size;
   const auto window_of = [&](const BlockOutline& layer) {
+    if (layer.attention.is_recurrent()) return kRecurrent;
     return layer.attention.window < config.context ? layer.attention.window : 0;
   };
   std::set<int64_t> windows;
   for (const BlockOutline& layer : config.layers) windows.insert(window_of(layer));
   for (const int64_t window : windows) {
+    if (window == kRecurrent) {
+      layout.groups.push_back(
+          {2, kSpareStates + std::min(2 * options.max_running, pages / kPagesForEachState), true});
+      continue;
+    }
     layout.groups.push_back({window, pages});
     const int64_t useful =
         (options.max_running + kSpareWindows) * layout.window_pages(layout.groups.size() - 1) +
@@ -27,7 +38,8 @@ KvLayout cache_layout(const ModelConfig& config, const SchedulerOptions& options
   }
   for (const BlockOutline& layer : config.layers) {
     const auto group = static_cast<size_t>(std::distance(windows.begin(), windows.find(window_of(layer))));
-    layout.layers.push_back({layer.attention.kv_heads, layer.attention.head_dim, group});
+    layout.layers.push_back({layer.attention.borrows ? 0 : layer.attention.kv_heads, layer.attention.head_dim,
+                             group, layer.attention.state_sizes});
   }
   return layout;
 }

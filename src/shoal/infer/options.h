@@ -23,7 +23,8 @@ struct SchedulerOptions {
 };
 
 // Of each pool. Layers with one window are a group. Full attention comes first, with pages for all of
-// cache_tokens; a sliding window has no more than max_running requests and a step can use.
+// cache_tokens; a sliding window has no more than max_running requests and a step can use. Recurrent layers
+// come last.
 KvLayout cache_layout(const ModelConfig& config, const SchedulerOptions& options);
 
 // The most tokens of a prompt and its answer: the least of the model's, the option's and the cache's.

@@ -10,6 +10,8 @@
 namespace shoal {
 namespace {
 
+constexpr int64_t kIdleStates = 16;
+
 // Clients share the cache, so none may be able to make one prompt pass for another.
 PageName digest_of(std::string_view bytes) {
   PageName name;
@@ -25,8 +27,10 @@ SequenceState::SequenceState(uint64_t weight_version, int32_t adapter)
 CacheManager::CacheManager(KvLayout layout, int64_t idle_tokens) : layout_(std::move(layout)) {
   for (size_t group = 0; group < layout_.groups.size(); ++group) {
     const int64_t pages = layout_.groups[group].pages;
-    pools_.emplace_back(pages, idle_tokens / layout_.page_size);
-    if (pages < layout_.pages_for(layout_.tokens))
+    const bool is_recurrent = layout_.groups[group].is_recurrent;
+    pools_.emplace_back(pages,
+                        std::min(idle_tokens / layout_.page_size, is_recurrent ? kIdleStates : INT64_MAX));
+    if (!is_recurrent && pages < layout_.pages_for(layout_.tokens))
       longest_step_ = std::min(longest_step_, (pages - 2 * layout_.window_pages(group)) * layout_.page_size);
   }
 }
@@ -54,6 +58,7 @@ int32_t CacheManager::find(SequenceState& state, std::span<const int32_t> tokens
                            int64_t page) const {
   const bool is_whole = (page + 1) * layout_.page_size <= std::ssize(tokens);
   const int32_t own = page * layout_.page_size < state.length ? state.pages[group][page] : -1;
+  if (!is_whole && layout_.groups[group].is_recurrent && std::ssize(tokens) != state.length) return -1;
   if (own >= 0) return is_whole || pools_[group].holders(own) == 1 ? own : -1;
   return is_whole ? pools_[group].find(name_of(state, tokens, page)) : -1;
 }
@@ -120,7 +125,8 @@ bool CacheManager::start(SequenceState& state, std::span<const int32_t> reusable
   for (size_t group = 0; group < pools_.size(); ++group) {
     int64_t needed = layout_.pages_for(total) - std::ssize(state.pages[group]);
     if (layout_.groups[group].window > 0)
-      needed = std::min(needed, layout_.window_pages(group) + layout_.pages_for(step));
+      needed = std::min(needed, layout_.window_pages(group) +
+                                    (layout_.groups[group].is_recurrent ? 0 : layout_.pages_for(step)));
     if (pools_[group].free() >= needed + spare) continue;
     cut_back(state, {});
     return false;
@@ -132,19 +138,30 @@ bool CacheManager::extend(SequenceState& state, int64_t count, int64_t total) {
   for (size_t group = 0; group < pools_.size(); ++group) {
     std::vector<int32_t>& table = state.pages[group];
     const int64_t first = layout_.first_page(group, state.length);
-    int64_t page = std::min(first, std::ssize(table));
+    const bool is_recurrent = layout_.groups[group].is_recurrent;
+    // With a page to spare, as a chat's next turn may render the end of this prompt another way.
+    const auto is_at_fork = [&](int64_t page) {
+      return std::ranges::any_of(state.forks, [&](int64_t fork) {
+        if (is_recurrent)
+          return page + 2 >= (fork - 1) / layout_.page_size && page < fork / layout_.page_size;
+        return page + 1 >= layout_.first_page(group, fork - 1) && page < layout_.pages_for(fork);
+      });
+    };
+    int64_t page = is_recurrent ? 0 : std::min(first, std::ssize(table));
     table.resize(std::max(std::ssize(table), first), -1);
     while (page > 0 && table[page - 1] >= 0) --page;
     for (; page < first; ++page) {
-      // With a page to spare, as a chat's next turn may render the end of this prompt another way.
-      const auto is_needed_at = [&](int64_t fork) {
-        return page + 1 >= layout_.first_page(group, fork - 1) && page < layout_.pages_for(fork);
-      };
-      give_back(state, group, page, std::ranges::any_of(state.forks, is_needed_at));
+      if (table[page] >= 0) give_back(state, group, page, is_at_fork(page));
     }
     const int64_t wanted = layout_.pages_for(layout_.groups[group].window > 0 ? state.length + count : total);
-    if (wanted - std::ssize(table) > pools_[group].free()) return false;
-    while (std::ssize(table) < wanted) table.push_back(pools_[group].take());
+    const int64_t added = wanted - std::ssize(table);
+    if (std::min(added, is_recurrent ? 1 : added) > pools_[group].free()) return false;
+    // Of the states that a step passes through, only its last must be stored.
+    for (page = std::ssize(table); page < wanted; ++page) {
+      const bool is_stored =
+          !is_recurrent || page + 1 == wanted || (is_at_fork(page) && pools_[group].free() > 2);
+      table.push_back(is_stored ? pools_[group].take() : -1);
+    }
   }
   state.length += count;
   return true;

@@ -12,7 +12,7 @@ struct SequenceState {
   SequenceState(uint64_t weight_version, int32_t adapter);
 
   int64_t length = 0;           // tokens whose keys and values are in the pages, or on their way
-  PageLists pages;              // a page table for each group; -1 for a page behind its window
+  PageLists pages;              // a page table for each group; -1 for a page that is not kept
   std::vector<PageName> names;  // of its first 0, 1, 2... whole pages
   int64_t published = 0;        // pages that have been offered to the prefix cache
   // Where later prompts are likely to part from this one: where it parted from earlier ones, and its end.
@@ -40,7 +40,8 @@ class CacheManager {
   // them from any length, and others can start from them.
   void snapshot(SequenceState& state, std::span<const int32_t> tokens);
   // Leaves the state of the longest start of `tokens` that every layer can go on from, and frees the rest.
-  // That is all of them if they end within the last extend(), in a page that no other sequence shares.
+  // That is all of them if they end within the last extend(), in a page that no other sequence shares, and no
+  // layer is recurrent.
   void cut_back(SequenceState& state, std::span<const int32_t> tokens);
   // The length that cut_back would leave.
   int64_t resumable(SequenceState& state, std::span<const int32_t> tokens) const;

@@ -59,7 +59,9 @@ class SplitRunner final : public StepRunner {
   }
 
   void mark_written(PagedRunner* writer, size_t group, std::span<const int32_t> pages) {
-    for (const int32_t page : pages) writers_[group][page] = writer;
+    for (const int32_t page : pages) {
+      if (page >= 0) writers_[group][page] = writer;
+    }
   }
 
   // A few pages at a time, as they pass through the leader's memory.

@@ -1,5 +1,7 @@
 #include "shoal/jobs/plan.h"
 
+#include <algorithm>
+
 #include "shoal/base/json.h"
 #include "shoal/base/wording.h"
 #include "shoal/fit/fitter.h"
@@ -44,7 +46,8 @@ Json plan_json(const Recipe& recipe, const PlanOptions& options, const plan::Job
   const Mesh& mesh = job.layout.mesh;
   const Model model(config);
   int64_t parameters = 0;
-  for (const Parameter& parameter : model.parameters().base) parameters += element_count(parameter.shape);
+  for (const Parameter& parameter : model.parameters().base)
+    parameters += parameter.is_buffer ? 0 : element_count(parameter.shape);
   const bool fits = fit.fits();
   const std::vector<Remedy> found =
       fits ? std::vector<Remedy>() : remedies_for(recipe, job, open_choices_of(recipe), machines.budget);

@@ -76,7 +76,7 @@ DataOptions data_options_for(const Recipe& recipe, const ModelConfig& config, Re
   if (options.seq_len > config.context) {
     const std::string fact =
         fmt::format("--seq-len {} is more than the model's {} positions", options.seq_len, config.context);
-    if (config.has_learned_positions) fail_input("{}", fact);
+    if (config.ends_at_context) fail_input("{}", fact);
     reporter.warn(fact);
   }
   return options;

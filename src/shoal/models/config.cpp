@@ -2,9 +2,9 @@
 
 #include <algorithm>
 #include <map>
-#include <ranges>
 
 #include "shoal/base/error.h"
+#include "shoal/base/json.h"
 #include "shoal/base/wording.h"
 #include "shoal/models/families.h"
 
@@ -36,7 +36,8 @@ void refuse_unsupported_options(const JsonFields& fields) {
                   "weights stored quantised are not supported: use the original model");
   }
   for (const char* key : {"add_cross_attention", "router_jitter_noise", "use_bidirectional_attention"}) {
-    if (fields.is_set(key)) fields.refuse(key, "that option is not supported");
+    if (fields.is_set(key) && *fields.find(key) != "vision")
+      fields.refuse(key, "that option is not supported");
   }
   if (!fields.flag("is_causal", true)) fields.refuse("is_causal", "only causal attention is supported");
 }
@@ -53,6 +54,7 @@ void outline_blocks(ModelConfig& config) {
   auto attention = set.attentions.begin();
   auto mixture = set.mixtures.begin();
   auto linear = set.linears.begin();
+  while (!lies_under(linear->path, network.blocks.front().path)) ++linear;  // the embedding's own
   for (const Block& block : network.blocks) {
     BlockOutline& outline = config.layers.emplace_back(BlockOutline{*attention++});
     if (mixture != set.mixtures.end() && lies_under(mixture->path, block.path)) {
@@ -69,8 +71,11 @@ void outline_blocks(ModelConfig& config) {
 }
 
 int64_t fewest(const std::vector<BlockOutline>& layers, int64_t AttentionSite::* count) {
-  return std::ranges::min(layers | std::views::transform(&BlockOutline::attention) |
-                          std::views::transform(count));
+  int64_t least = INT32_MAX;
+  for (const BlockOutline& layer : layers) {
+    if (!layer.attention.is_recurrent()) least = std::min(least, layer.attention.*count);
+  }
+  return least < INT32_MAX ? least : 1;
 }
 
 }  // namespace
@@ -81,6 +86,9 @@ void WeightCounts::operator+=(const WeightCounts& other) {
 
 int64_t ModelConfig::layers_with_experts() const {
   return std::ranges::count_if(layers, &BlockOutline::has_experts);
+}
+bool ModelConfig::is_recurrent() const {
+  return std::ranges::any_of(layers, &AttentionSite::is_recurrent, &BlockOutline::attention);
 }
 int64_t ModelConfig::heads() const { return fewest(layers, &AttentionSite::heads); }
 int64_t ModelConfig::kv_heads() const { return fewest(layers, &AttentionSite::kv_heads); }
@@ -98,6 +106,7 @@ ModelConfig parse_model_config(const Json& json, const std::string& where) {
   const std::shared_ptr<const Family> family = read_family(entry, fields);
   ModelConfig config{family->sizes, std::string(entry.model_type), family};
   outline_blocks(config);
+  if (config.is_recurrent()) config.refused_axes["seq"] = "its recurrent layers need whole sequences";
   return config;
 }
 
@@ -114,13 +123,30 @@ op::Nonlinearity read_nonlinearity(const JsonFields& fields, const std::string& 
                                    const std::string& fallback) {
   using enum op::Nonlinearity;
   const std::map<std::string, op::Nonlinearity> by_name = {
-      {"silu", silu},           {"swish", silu},
-      {"relu", relu},           {"gelu", gelu},
-      {"gelu_python", gelu},    {"gelu_new", gelu_tanh},
-      {"gelu_fast", gelu_tanh}, {"gelu_pytorch_tanh", gelu_tanh}};
+      {"silu", silu},          {"swish", silu},          {"relu", relu},
+      {"gelu", gelu},          {"gelu_python", gelu},    {"gelu_new", gelu_tanh},
+      {"relu2", relu_squared}, {"gelu_fast", gelu_tanh}, {"gelu_pytorch_tanh", gelu_tanh}};
   const auto found = by_name.find(fields.text(key, fallback));
-  if (found == by_name.end()) fields.refuse(key, "only silu, relu and the forms of gelu are supported");
+  if (found == by_name.end())
+    fields.refuse(key, "only silu, relu, relu2 and the forms of gelu are supported");
   return found->second;
+}
+
+void check_recurrence(const JsonFields& fields, const std::string& heads_key,
+                      const nn::RecurrentConfig& config, op::Nonlinearity function) {
+  if (config.taps < 2) fields.refuse(heads_key, "the layer's convolution must span at least two tokens");
+  if (config.heads > 0 && config.heads % config.key_heads != 0)
+    fields.refuse(heads_key,
+                  fmt::format("{} heads cannot share {} keys equally", config.heads, config.key_heads));
+  if (function != op::Nonlinearity::silu) fields.refuse("hidden_act", "recurrent layers take only silu");
+}
+
+void refuse_time_step_limit(const JsonFields& fields) {
+  if (!fields.is_set("time_step_limit")) return;
+  // transformers writes infinity as {"__float__": "Infinity"}.
+  const Json& limit = *fields.find("time_step_limit");
+  if (!limit.is_array() || limit.size() != 2 || limit[0] != 0 || (limit[1].is_number() && limit[1] < 1e30))
+    fields.refuse("time_step_limit", "only no limit is supported");
 }
 
 float read_init_stddev(const JsonFields& fields) {

@@ -1,6 +1,7 @@
 // What the rest of shoal may know of a model without building it. Its structure is its family's own.
 #pragma once
 
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -19,8 +20,9 @@ struct ModelSizes {
   int64_t width = 0;
   int64_t context = 0;
   bool tied = false;
-  bool has_learned_positions = false;  // so nothing can be longer than the context
+  bool ends_at_context = false;  // as learned positions do, so that nothing can be longer
   double balance_coefficient = 0;
+  std::map<std::string, std::string> refused_axes;  // of a mesh, each with the reason
 };
 
 // Of the matrices alone, so a little under the count of parameters.
@@ -59,7 +61,8 @@ struct ModelConfig : ModelSizes {
 
   StoredTables tables_as_stored() const { return stored_tables.value_or(StoredTables{vocabulary, tied}); }
   int64_t layers_with_experts() const;
-  // The fewest of any layer, which is what limits tensor parallelism.
+  bool is_recurrent() const;  // in any layer
+  // The fewest of any attention layer, which is what limits tensor parallelism.
   int64_t heads() const;
   int64_t kv_heads() const;
   // Of the blocks, the tokens' embedding and the head.

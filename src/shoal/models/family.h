@@ -5,6 +5,7 @@
 #include "shoal/models/gguf_form.h"
 #include "shoal/models/model.h"
 #include "shoal/models/weight_names.h"
+#include "shoal/nn/recurrent.h"
 
 namespace shoal {
 
@@ -30,5 +31,10 @@ class Family {
 op::Nonlinearity read_nonlinearity(const JsonFields& fields, const std::string& key,
                                    const std::string& fallback);
 float read_init_stddev(const JsonFields& fields);
+// Refuses sizes that do not fit together, naming `heads_key`, and any activation but SiLU.
+void check_recurrence(const JsonFields& fields, const std::string& heads_key,
+                      const nn::RecurrentConfig& config, op::Nonlinearity function);
+// Unless it is Mamba's default, from 0 to infinity.
+void refuse_time_step_limit(const JsonFields& fields);
 
 }  // namespace shoal

@@ -1,5 +1,6 @@
 // Gemma 3 is Llama with norms on both sides of each branch, which multiply by 1 + w. Most of its layers have
 // a sliding window and a rope of their own. A checkpoint with a vision tower loads as its text model.
+#include <algorithm>
 #include <cmath>
 
 #include "shoal/base/json.h"
@@ -34,20 +35,10 @@ class Gemma3 : public Llama {
     embedding_scale = static_cast<float>(std::sqrt(sizes.width));
     const int64_t period = fields.size("sliding_window_pattern", 6);
     read_layer_types(fields, window_, [&](int64_t layer) { return (layer + 1) % period != 0; });
-
-    const JsonFields ropes = fields.object("rope_parameters");
-    const JsonFields global = ropes.object("full_attention");
-    const int64_t head_dim = layers.front().attention.head_dim;
-    rope =
-        read_rope(fields, fields.is_set("rope_scaling") ? fields.object("rope_scaling") : global,
-                  global.positive("rope_theta", fields.positive("rope_theta", 1e6)), head_dim, sizes.context);
-    local_rope_ = read_rope(fields, ropes.object("sliding_attention"),
-                            fields.positive("rope_local_base_freq", 1e4), head_dim, sizes.context);
-    for (LayerSettings& layer : layers) {
+    local_rope_ = read_ropes_by_layer_type(fields, 1e6, fields.positive("rope_local_base_freq", 1e4));
+    for (LayerSettings& layer : layers)
       layer.attention.scale =
           static_cast<float>(1 / std::sqrt(fields.positive("query_pre_attn_scalar", 256)));
-      layer.attention.rotary = (layer.attention.window > 0 ? local_rope_ : rope).rotary;
-    }
   }
 
   GgufForm gguf_form() const override {
@@ -70,9 +61,9 @@ class Gemma3 : public Llama {
       form.refuse_if((layers[layer].attention.window == 0) != ((layer + 1) % 6 == 0),
                      "full attention in other layers than every sixth");
     // llama.cpp has no key for the scale, and knows the 27B model's by its count of layers.
-    const nn::AttentionConfig& attention = layers.front().attention;
-    const int64_t scalar = layers.size() == 62 ? sizes.width / attention.heads : attention.head_dim;
-    form.refuse_if(attention.scale != static_cast<float>(1 / std::sqrt(scalar)),
+    const nn::AttentionConfig& first = layers.front().attention;
+    const int64_t scalar = layers.size() == 62 ? sizes.width / first.heads : first.head_dim;
+    form.refuse_if(first.scale != static_cast<float>(1 / std::sqrt(scalar)),
                    "an unusual query_pre_attn_scalar");
     form.refuse_if(output_bias, "attention_bias in Gemma 3");
     form.refuse_if(rope.kind != "default" && rope.kind != "linear", rope.description() + " in Gemma 3");
@@ -116,11 +107,9 @@ std::unique_ptr<Family> read_gemma3_text(const JsonFields& fields) {
 
 std::unique_ptr<Family> read_gemma3(const JsonFields& fields) {
   auto model = std::make_unique<Gemma3>(fields.object("text_config"));
-  model->sizes.tied = fields.flag("tie_word_embeddings", true);
-  model->root = "model.language_model";
+  model->nest(fields, true, {"vision_tower", "multi_modal_projector"});
   model->names.in_files = {{"model.language_model.", "language_model.model."},
                            {"lm_head.", "language_model.lm_head."}};
-  model->names.carried = {"vision_tower", "multi_modal_projector"};
   return model;
 }
 

@@ -9,7 +9,7 @@
 namespace shoal {
 
 struct GgufForm {
-  std::string architecture;
+  std::string architecture;  // empty if the family has no form yet
   // Keys below the architecture's name, but for the vocabulary, context, width and layer count.
   std::map<std::string, std::variant<int64_t, double, bool, std::string>> settings;
   // By a layer's path without its numbers, and without the part up to the block's. A fused layer has a name

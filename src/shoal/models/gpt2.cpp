@@ -24,7 +24,7 @@ class Gpt2 : public Family {
              .width = size("n_embd", "hidden_size", 768),
              .context = size("n_positions", "max_position_embeddings", 1024),
              .tied = fields.flag("tie_word_embeddings", true),
-             .has_learned_positions = true};
+             .ends_at_context = true};
     names.buffers = {".attn.bias", ".attn.masked_bias"};
     layers_ = size("n_layer", "num_hidden_layers", 12, kMostLayers);
     heads_ = size("n_head", "num_attention_heads", 12);

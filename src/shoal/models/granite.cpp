@@ -1,5 +1,7 @@
 // Granite is Llama with multipliers on the embedding, attention, the branches and the logits. GraniteMoe has
-// experts. GraniteMoeHybrid has a fused feed-forward layer, beside any experts; its Mamba layers are refused.
+// experts. GraniteMoeHybrid has a fused feed-forward layer, beside any experts, and Mamba-2 layers.
+#include <algorithm>
+
 #include "shoal/models/families.h"
 #include "shoal/models/llama.h"
 #include "shoal/ops/basic.h"
@@ -48,15 +50,17 @@ class GraniteHybrid : public Granite {
                                  sizes.width,
                                  fields.size("shared_intermediate_size", 1024),
                                  feed_forward.function} {
-    if (!fields.is_set("layer_types"))
-      fields.refuse("layer_types", "without it every layer is Mamba's, which is not supported");
-    read_layer_types(fields, 0, {});
+    recurrent_types = {"mamba", "linear_attention"};
+    for (LayerSettings& layer : layers) layer.is_recurrent = true;
+    if (fields.is_set("layer_types")) read_layer_types(fields, 0, {});
+    if (std::ranges::any_of(layers, &LayerSettings::is_recurrent)) read_mamba(fields);
     if (fields.integer("num_local_experts", 8) > 0) read_experts(fields);
     if (fields.text("position_embedding_type", "") == "rope") return;
     for (LayerSettings& layer : layers) layer.attention.rotary = nullptr;
   }
 
   GgufForm gguf_form() const override {
+    if (mamba_.heads > 0) return {};
     GgufForm form = Granite::gguf_form();
     const std::string ending = mixture.experts > 0 ? "_shexp" : "";
     form.names["shared_mlp.input_linear"] = {"ffn_gate" + ending, "ffn_up" + ending};
@@ -69,6 +73,28 @@ class GraniteHybrid : public Granite {
   }
 
  private:
+  void read_mamba(const JsonFields& fields) {
+    const int64_t inner = fields.size("mamba_expand", 2) * sizes.width;
+    const int64_t heads = fields.size("mamba_n_heads", 128);
+    mamba_ = {.taps = fields.size("mamba_d_conv", 4, 64),
+              .conv_bias = fields.flag("mamba_conv_bias", true),
+              .heads = heads,
+              .key_heads = fields.size("mamba_n_groups", 1),
+              .key_dim = fields.size("mamba_d_state", 256),
+              .value_dim = inner / heads};
+    mamba_bias_ = fields.flag("mamba_proj_bias", false);
+    check_recurrence(fields, "mamba_n_heads", mamba_, feed_forward.function);
+    if (inner % heads != 0) fields.refuse("mamba_n_heads", "it must divide the layer's width");
+    refuse_time_step_limit(fields);
+  }
+
+  Branch attention_branch(const Scope& block, const LayerSettings& layer) const override {
+    if (!layer.is_recurrent) return Granite::attention_branch(block, layer);
+    return recurrent_branch(block, "mamba", [&](const Scope& scope) {
+      return nn::mamba2(scope, sizes.width, mamba_, mamba_bias_, norm_epsilon);
+    });
+  }
+
   Branch feed_forward_branch(const Scope& block, const LayerSettings& layer) const override {
     const Scope scope = block / "shared_mlp";
     if (!layer.has_experts) {
@@ -88,6 +114,8 @@ class GraniteHybrid : public Granite {
   }
 
   nn::GatedConfig shared_;
+  nn::RecurrentConfig mamba_;
+  bool mamba_bias_ = false;
 };
 
 }  // namespace

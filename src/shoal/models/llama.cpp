@@ -1,42 +1,48 @@
 #include "shoal/models/llama.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "shoal/models/config_spellings.h"
 #include "shoal/models/families.h"
+#include "shoal/ops/basic.h"
 
 namespace shoal {
-namespace {
 
-Layer llama_attention(const Llama& model, const Scope& scope, const nn::AttentionConfig& config) {
-  const int64_t width = model.sizes.width;
+Layer Llama::attention(const Scope& scope, const nn::AttentionConfig& config) const {
   const int64_t queries = config.heads * config.head_dim;
   const int64_t keys = config.kv_heads * config.head_dim;
-  const nn::Linear q(scope / "q_proj", width, queries, {{Divides::query_heads}, model.qkv_bias});
-  const nn::Linear k(scope / "k_proj", width, keys, {{Divides::kv_heads}, model.qkv_bias});
-  const nn::Linear v(scope / "v_proj", width, keys, {{Divides::kv_heads}, model.qkv_bias});
-  const nn::Linear out(scope / "o_proj", queries, width, {{Divides::query_heads, true}, model.output_bias});
-  const auto head_norm = [&](const char* name) {
-    return model.qk_norm ? nn::Norm(scope / name, model.norm_kind, config.head_dim, model.norm_epsilon)
-                         : Layer();
+  const nn::Linear q(scope / "q_proj", sizes.width, (gates_attention ? 2 : 1) * queries,
+                     {{Divides::query_heads}, qkv_bias});
+  const nn::Linear k(scope / "k_proj", sizes.width, keys, {{Divides::kv_heads}, qkv_bias});
+  const nn::Linear v(scope / "v_proj", sizes.width, keys, {{Divides::kv_heads}, qkv_bias});
+  const nn::Linear out(scope / modules.output, queries, sizes.width,
+                       {{Divides::query_heads, true}, output_bias});
+  const auto head_norm = [&](const std::string& name) {
+    return qk_norm ? nn::Norm(scope / name, norm_kind, config.head_dim, norm_epsilon) : Layer();
   };
-  const Layer q_norm = head_norm("q_norm");
-  const Layer k_norm = head_norm("k_norm");
+  const Layer q_norm = head_norm(modules.q_norm);
+  const Layer k_norm = head_norm(modules.k_norm);
   const nn::Attention attend(scope, config);
-  return [=](Pass& pass, const Var& x) {
+  return [=, is_gated = gates_attention, size = config.head_dim](Pass& pass, const Var& x) {
     Var qs = q(pass, x);
     Var ks = k(pass, x);
     const Var vs = v(pass, x);
+    Var gate;
+    if (is_gated) {
+      const auto parts = ops::split_columns(pass.tape, qs, {size, size}, qs.value.columns() / (2 * size));
+      qs = parts[0];
+      gate = parts[1];
+    }
     if (q_norm) qs = q_norm(pass, qs);
     if (k_norm) ks = k_norm(pass, ks);
-    return out(pass, attend(pass, std::move(qs), std::move(ks), vs));
+    const Var y = attend(pass, std::move(qs), std::move(ks), vs);
+    return out(pass, is_gated ? ops::activation(pass.tape, op::Nonlinearity::sigmoid, gate, y) : y);
   };
 }
 
-}  // namespace
-
 Llama::Llama(const JsonFields& fields, const LlamaDefaults& defaults)
-    : norm_epsilon(static_cast<float>(fields.positive("rms_norm_eps", defaults.norm_epsilon))),
+    : norm_epsilon(static_cast<float>(fields.positive(defaults.norm_epsilon_key, defaults.norm_epsilon))),
       init_stddev(read_init_stddev(fields)) {
   sizes = {.vocabulary = fields.size("vocab_size", defaults.vocabulary),
            .width = fields.size("hidden_size", defaults.width),
@@ -52,9 +58,9 @@ Llama::Llama(const JsonFields& fields, const LlamaDefaults& defaults)
   const int64_t head_dim = fields.size("head_dim", defaults.head_dim.value_or(sizes.width / heads), 1 << 12);
   if (head_dim % 2 != 0) fields.refuse("head_dim", fmt::format("a head's size, {}, must be even", head_dim));
   if (defaults.rope_theta) {
-    rope =
-        read_rope(fields, fields.object(fields.is_set("rope_scaling") ? "rope_scaling" : "rope_parameters"),
-                  fields.positive("rope_theta", defaults.rope_theta), head_dim, sizes.context);
+    rope = read_rope(
+        fields, fields.object(fields.is_set("rope_scaling") ? "rope_scaling" : "rope_parameters"),
+        fields.positive("rope_theta", defaults.rope_theta), head_dim, sizes.context, defaults.rotary_share);
   }
   layers.assign(fields.size("num_hidden_layers", defaults.layers, kMostLayers),
                 {{heads, kv_heads, head_dim, static_cast<float>(1 / std::sqrt(head_dim)), 0, rope.rotary}});
@@ -64,6 +70,10 @@ Llama::Llama(const JsonFields& fields, const LlamaDefaults& defaults)
                   sizes.width,
                   fields.size("intermediate_size", defaults.inner),
                   read_nonlinearity(fields, defaults.activation_key, defaults.activation)};
+  // Past this length transformers changes every position's frequencies, and so all that a cache holds.
+  if (rope.kind != "longrope") return;
+  sizes.context = std::min<int64_t>(sizes.context, std::llround(rope.original_context));
+  sizes.ends_at_context = true;
 }
 
 void Llama::read_attention_bias(const JsonFields& fields) {
@@ -83,12 +93,27 @@ void Llama::read_layer_types(const JsonFields& fields, int64_t window,
                   fmt::format("it must have an entry for each of the {} layers", layers.size()));
   for (int64_t layer = 0; layer < std::ssize(layers); ++layer) {
     const bool is_sliding = types.empty() ? slides(layer) : types[layer] == "sliding_attention";
+    layers[layer].is_recurrent = !types.empty() && std::ranges::count(recurrent_types, types[layer]) > 0;
+    if (layers[layer].is_recurrent) continue;
     if (!types.empty() && !is_sliding && types[layer] != "full_attention" && types[layer] != "attention")
       fields.refuse("layer_types", fmt::format("'{}' is not supported", types[layer]));
     if (!types.empty() && is_sliding && window == 0)
       fields.refuse("layer_types", "sliding layers need a sliding_window that is in use");
     layers[layer].attention.window = is_sliding ? window : 0;
   }
+}
+
+Rope Llama::read_ropes_by_layer_type(const JsonFields& fields, double full_theta, double sliding_theta) {
+  const JsonFields ropes = fields.object("rope_parameters");
+  const JsonFields full = ropes.object("full_attention");
+  const int64_t head_dim = layers.front().attention.head_dim;
+  rope = read_rope(fields, fields.is_set("rope_scaling") ? fields.object("rope_scaling") : full,
+                   full.positive("rope_theta", fields.positive("rope_theta", full_theta)), head_dim,
+                   sizes.context);
+  Rope sliding = read_rope(fields, ropes.object("sliding_attention"), sliding_theta, head_dim, sizes.context);
+  for (LayerSettings& layer : layers)
+    layer.attention.rotary = (layer.attention.window > 0 ? sliding : rope).rotary;
+  return sliding;
 }
 
 void Llama::read_mixture(const JsonFields& fields, int64_t default_experts, int64_t default_top_k) {
@@ -102,39 +127,86 @@ void Llama::read_mixture(const JsonFields& fields, int64_t default_experts, int6
   for (LayerSettings& layer : layers) layer.has_experts = true;
 }
 
+void Llama::read_sigmoid_routing(const JsonFields& fields, const std::string& bias_name,
+                                 int64_t dense_layers) {
+  if (!fields.flag("norm_topk_prob", true))
+    fields.refuse("norm_topk_prob", "with sigmoid routing it must be true");
+  mixture.is_sigmoid = true;
+  mixture.bias_name = bias_name;
+  mixture.scale = static_cast<float>(fields.positive("routed_scaling_factor", 1));
+  const int64_t groups = fields.size("n_group", 1);
+  mixture.groups = {.groups = groups, .chosen_groups = fields.size("topk_group", 1, groups)};
+  const int64_t each = mixture.experts / groups;
+  if (groups > 1 &&
+      (each * groups != mixture.experts || each < 2 || each * mixture.groups.chosen_groups < mixture.top_k))
+    fields.refuse("n_group", "the experts must make equal groups, of which those chosen hold enough of them");
+  sizes.balance_coefficient = 0;  // the bias does the balancing
+  for (int64_t index = 0; index < std::ssize(layers); ++index)
+    layers[index].has_experts = index >= dense_layers;
+}
+
+void Llama::read_sparse_layers(const JsonFields& fields) {
+  const int64_t every = fields.size("decoder_sparse_step", 1);
+  const std::vector<int64_t> dense = fields.integers("mlp_only_layers");
+  for (int64_t index = 0; index < std::ssize(layers); ++index)
+    layers[index].has_experts = (index + 1) % every == 0 && std::ranges::count(dense, index) == 0;
+}
+
+void Llama::nest(const JsonFields& fields, bool tied_by_default, const std::vector<std::string>& others) {
+  sizes.tied = fields.flag("tie_word_embeddings", tied_by_default);
+  root = "model.language_model";
+  names.carried.insert(names.carried.end(), others.begin(), others.end());
+}
+
+Branch Llama::recurrent_branch(const Scope& block, const std::string& name,
+                               const std::function<Layer(const Scope&)>& make) const {
+  return {.modules = {(block / name).path()},
+          .norm = norm(block / modules.attention_norm),
+          .layer = make(block / name),
+          .add = {block / "attention", residual_scale}};
+}
+
 Branch Llama::attention_branch(const Scope& block, const LayerSettings& layer) const {
   return {.modules = {(block / "self_attn").path()},
-          .norm = norm(block / "input_layernorm"),
-          .layer = llama_attention(*this, block / "self_attn", layer.attention),
+          .norm = norm(block / modules.attention_norm),
+          .layer = attention(block / "self_attn", layer.attention),
           .add = {block / "attention", residual_scale}};
 }
 
 Branch Llama::feed_forward_branch(const Scope& block, const LayerSettings& layer) const {
-  const Scope scope = block / (layer.has_experts ? mixture_name : "mlp");
+  const Scope scope = block / (layer.has_experts ? mixture_name : modules.feed_forward);
   return {.modules = {scope.path()},
-          .norm = norm(block / "post_attention_layernorm"),
+          .norm = norm(block / modules.feed_forward_norm),
           .layer = layer.has_experts ? Layer(nn::MixtureOfExperts(scope, mixture))
                                      : nn::GatedFeedForward(scope, feed_forward),
           .add = {block / "feed_forward", residual_scale}};
 }
 
+Layer Llama::embedding(const Scope& model, int64_t vocabulary) const {
+  const nn::Embedding tokens(model / "embed_tokens", vocabulary, sizes.width);
+  return nn::scaled(
+      model, [=](Pass& pass, const Var& ids) { return tokens(pass, ids.value); }, embedding_scale);
+}
+
+Block Llama::make_block(const Scope& scope, const LayerSettings& layer) const {
+  return {scope.path(), {attention_branch(scope, layer), feed_forward_branch(scope, layer)}};
+}
+
 Network Llama::build(const ModelSizes& tables, ParameterSet& parameters) const {
   const Scope model(parameters, root, init_stddev);
-  const nn::Embedding tokens(model / "embed_tokens", tables.vocabulary, sizes.width);
-  const Layer embed =
-      nn::scaled(model, [=](Pass& pass, const Var& ids) { return tokens(pass, ids.value); }, embedding_scale);
+  const Layer embed = embedding(model, tables.vocabulary);
   std::vector<Block> blocks;
-  for (const LayerSettings& layer : layers) {
-    const Scope scope = model / "layers" / std::ssize(blocks);
-    blocks.push_back({scope.path(), {attention_branch(scope, layer), feed_forward_branch(scope, layer)}});
-  }
+  blocks.reserve(layers.size());
+  for (const LayerSettings& layer : layers)
+    blocks.push_back(make_block(model / "layers" / std::ssize(blocks), layer));
   // The head is linear, so scaling its input scales the logits.
-  return {embed, std::move(blocks), nn::scaled(model, norm(model / "norm"), logit_scale),
-          make_head(tables, parameters, init_stddev)};
+  return {embed, std::move(blocks), nn::scaled(model, final_norm(model), logit_scale),
+          make_head(tables, parameters, init_stddev, logit_cap)};
 }
 
 GgufForm Llama::gguf_form() const {
-  const nn::AttentionConfig& attention = layers.front().attention;
+  if (!has_gguf_form) return {};
+  const nn::AttentionConfig& first = layers.front().attention;
   const std::string experts = fmt::format("{}.{}.", mixture_name, mixture.experts_name);
   GgufForm form{.architecture = "llama",
                 .settings = {{"feed_forward_length", feed_forward.inner},
@@ -157,8 +229,8 @@ GgufForm Llama::gguf_form() const {
                           {experts + mixture.expert.up_name, {"ffn_up_exps"}},
                           {experts + mixture.expert.down_name, {"ffn_down_exps"}}},
                 .context = sizes.context,
-                .paired_head_size = attention.head_dim};
-  form.set_attention(attention.heads, attention.kv_heads, attention.head_dim);
+                .paired_head_size = first.head_dim};
+  form.set_attention(first.heads, first.kv_heads, first.head_dim);
   // A window changes nothing until the text is longer than it.
   for (const LayerSettings& layer : layers) {
     if (layer.attention.window > 0) form.context = std::min(form.context, layer.attention.window);
@@ -169,13 +241,14 @@ GgufForm Llama::gguf_form() const {
                           {"expert_feed_forward_length", mixture.expert.inner}});
   }
   rope.describe(form);
+  form.refuse_if(rope.kind == "longrope" || rope.kind == "proportional", rope.description());
   form.refuse_if(feed_forward.function != op::Nonlinearity::silu, "a hidden_act other than silu");
   return form;
 }
 
 void Llama::spell_for_transformers_4(Json& config) const {
-  spell_rope_both_ways(config);
-  spell_expert_count(config, "num_local_experts");
+  spell_rope_both_ways(text_config_of(config));
+  spell_expert_count(config, expert_count_key.c_str());
 }
 
 std::unique_ptr<Family> read_llama(const JsonFields& fields) {

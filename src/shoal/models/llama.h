@@ -18,6 +18,8 @@ struct LlamaDefaults {
   bool tied = false;
   std::string activation_key = "hidden_act";
   std::string activation = "silu";
+  std::string norm_epsilon_key = "rms_norm_eps";
+  double rotary_share = 1;  // partial_rotary_factor; 1 for a family that takes no other
 };
 
 class Llama : public Family {
@@ -32,15 +34,25 @@ class Llama : public Family {
   void read_attention_bias(const JsonFields& fields);
   // `sliding_window`, where null or 0 means none.
   static int64_t read_window(const JsonFields& fields, int64_t fallback);
-  // Gives `window` to the layers that `layer_types` marks, or without that to those for which `slides`.
+  // Gives `window` to the layers that `layer_types` marks, or without that to those for which `slides`. Those
+  // that it calls by one of the `recurrent_types` are marked so.
   void read_layer_types(const JsonFields& fields, int64_t window, const std::function<bool(int64_t)>& slides);
+  // After that: one rope for the layers with a window, which is returned, and `rope` for the others.
+  Rope read_ropes_by_layer_type(const JsonFields& fields, double full_theta, double sliding_theta);
   // The count of experts under either of its names, the number chosen, and the balance coefficient. Every
   // layer gets experts of the feed-forward layer's shape.
   void read_mixture(const JsonFields& fields, int64_t default_experts, int64_t default_top_k);
+  // After read_mixture: DeepSeek's way of routing, with its groups, and without experts in the first layers.
+  void read_sigmoid_routing(const JsonFields& fields, const std::string& bias_name, int64_t dense_layers);
+  // Qwen's `decoder_sparse_step` and `mlp_only_layers`.
+  void read_sparse_layers(const JsonFields& fields);
+  // As the language model of a checkpoint that has those other modules too; `fields` is the whole config.
+  void nest(const JsonFields& fields, bool tied_by_default, const std::vector<std::string>& others);
 
   struct LayerSettings {
     nn::AttentionConfig attention;
     bool has_experts = false;
+    bool is_recurrent = false;
   };
 
   std::string root = "model";  // the path of the embedding, the layers and the last norm
@@ -52,15 +64,36 @@ class Llama : public Family {
   bool qkv_bias = false;
   bool output_bias = false;
   bool qk_norm = false;
+  bool gates_attention = false;  // each head's query is followed by a gate for its output
+  struct {
+    std::string attention_norm = "input_layernorm";
+    std::string feed_forward_norm = "post_attention_layernorm";
+    std::string final_norm = "norm";
+    std::string q_norm = "q_norm";
+    std::string k_norm = "k_norm";
+    std::string output = "o_proj";
+    std::string feed_forward = "mlp";
+  } modules;
+  std::vector<std::string> recurrent_types;
+  bool has_gguf_form = true;
+  std::string expert_count_key = "num_local_experts";  // in transformers 4
   nn::GatedConfig feed_forward;
   nn::MixtureConfig mixture;
   std::string mixture_name = "mlp";
   float embedding_scale = 1;
   float residual_scale = 1;
   float logit_scale = 1;
+  float logit_cap = 0;
 
  protected:
+  virtual Layer embedding(const Scope& model, int64_t vocabulary) const;
+  virtual Block make_block(const Scope& scope, const LayerSettings& layer) const;
+  virtual Layer final_norm(const Scope& model) const { return norm(model / modules.final_norm); }
+  virtual Layer attention(const Scope& scope, const nn::AttentionConfig& config) const;
   virtual Branch attention_branch(const Scope& block, const LayerSettings& layer) const;
+  // In place of attention, for the layers that are marked so.
+  Branch recurrent_branch(const Scope& block, const std::string& name,
+                          const std::function<Layer(const Scope&)>& make) const;
   virtual Branch feed_forward_branch(const Scope& block, const LayerSettings& layer) const;
   nn::Norm norm(const Scope& scope) const { return {scope, norm_kind, sizes.width, norm_epsilon}; }
 };

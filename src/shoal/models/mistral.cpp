@@ -1,12 +1,54 @@
-// Mistral is Llama with a sliding window. Mixtral also has experts in every layer.
+// Mistral is Llama with a sliding window. Mixtral also has experts in every layer. Ministral 3 scales its
+// queries by position. Mistral 3 is one of them, or Mistral, beside a vision tower.
+#include <cmath>
+
 #include "shoal/models/families.h"
 #include "shoal/models/llama.h"
 
 namespace shoal {
+namespace {
 
-std::unique_ptr<Family> read_mistral(const JsonFields& fields) {
+std::unique_ptr<Llama> mistral(const JsonFields& fields) {
   auto model = std::make_unique<Llama>(fields, LlamaDefaults{.context = 131072, .kv_heads = 8});
   model->read_layer_types(fields, Llama::read_window(fields, 4096), [](int64_t) { return true; });
+  return model;
+}
+
+std::unique_ptr<Llama> ministral3(const JsonFields& fields) {
+  if (!fields.is_set("rope_parameters")) fields.refuse("rope_parameters", "it must be given");
+  auto model = std::make_unique<Llama>(
+      fields,
+      LlamaDefaults{
+          .vocabulary = 131072, .context = 262144, .kv_heads = 8, .head_dim = 128, .norm_epsilon = 1e-5});
+  model->has_gguf_form = false;
+  const double growth = fields.object("rope_parameters").number("llama_4_scaling_beta");
+  if (model->sizes.context > 1 << 24) fields.refuse("max_position_embeddings", "it is too large");
+  const auto scales = std::make_shared<std::vector<float>>(model->sizes.context);
+  for (int64_t position = 0; position < model->sizes.context; ++position)
+    (*scales)[position] = static_cast<float>(
+        1 + growth * std::log1p(std::floor(static_cast<double>(position) / model->rope.original_context)));
+  model->sizes.ends_at_context = true;
+  for (Llama::LayerSettings& layer : model->layers) {
+    layer.attention.window = Llama::read_window(fields, 0);
+    layer.attention.query_scales = scales;
+  }
+  return model;
+}
+
+}  // namespace
+
+std::unique_ptr<Family> read_mistral(const JsonFields& fields) { return mistral(fields); }
+std::unique_ptr<Family> read_ministral3(const JsonFields& fields) { return ministral3(fields); }
+
+std::unique_ptr<Family> read_mistral3(const JsonFields& fields) {
+  const JsonFields text = fields.object("text_config");
+  const std::string type = text.text("model_type", "mistral");
+  if (type != "mistral" && type != "ministral3")
+    text.refuse("model_type", "it must be mistral or ministral3");
+  auto model = type == "mistral" ? mistral(text) : ministral3(text);
+  model->nest(fields, true, {"vision_tower", "multi_modal_projector"});
+  model->names.in_files = {{"model.language_model.", "language_model.model."},
+                           {"lm_head.", "language_model.lm_head."}};
   return model;
 }
 

@@ -32,10 +32,12 @@ const Branch* Block::branch_with(const std::string& name) const {
   return nullptr;
 }
 
-nn::Head make_head(const ModelSizes& tables, ParameterSet& parameters, float init_stddev) {
+nn::Head make_head(const ModelSizes& tables, ParameterSet& parameters, float init_stddev, float logit_cap) {
   const Scope scope(parameters, kHeadPath, init_stddev);
-  return {scope, tables.tied ? *parameters.tables.front().weight
-                             : scope.matrix(tables.vocabulary, tables.width, Parameter::Role::table)};
+  return {scope,
+          tables.tied ? *parameters.tables.front().weight
+                      : scope.matrix(tables.vocabulary, tables.width, Parameter::Role::table),
+          logit_cap};
 }
 
 Model::Model(ModelConfig config)
@@ -44,9 +46,10 @@ Model::Model(ModelConfig config)
 Var Model::run_blocks(Pass& pass, Var stream, int64_t first, int64_t end) const {
   for (int64_t index = first; index < end; ++index) {
     const Block& block = network_.blocks[index];
+    if (block.share) block.share(pass, stream);
     stream = pass.run_module(block.path, stream, [&pass, &block](Var x) {
       for (const Branch& branch : block.branches) x = run_branch(pass, branch, x);
-      return x;
+      return block.finish ? block.finish(pass, x) : x;
     });
     pass.offer(block.path, stream);
   }

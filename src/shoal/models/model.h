@@ -25,6 +25,9 @@ struct Branch {
 struct Block {
   std::string path;
   std::vector<Branch> branches;
+  Layer finish;  // optional, after the branches
+  // Optional: fills in Pass::shared from the block's input. It is never recomputed, so gradients reach it.
+  std::function<void(Pass&, const Var&)> share;
 
   // The one whose layer has that parameter or module; null if none has.
   const Branch* branch_with(const std::string& name) const;
@@ -40,7 +43,8 @@ struct Network {
 };
 
 // With the embedding's table if it is tied.
-nn::Head make_head(const ModelSizes& tables, ParameterSet& parameters, float init_stddev);
+nn::Head make_head(const ModelSizes& tables, ParameterSet& parameters, float init_stddev,
+                   float logit_cap = 0);
 
 // Whether the name goes on from the path.
 bool lies_under(const std::string& name, const std::string& path);

@@ -163,6 +163,7 @@ NamedTensors peft_tensors(const Model& model, const LoraConfig& config, const Na
 AdapterOutline settle_new_adapter(const Model& model, LoraConfig& lora, Reporter& reporter) {
   const ParameterSet& set = model.parameters();
   const WeightNames& names = model.config().family->names;
+  const bool by_stack = names.stacks_experts || names.adapts_stacks;
   lora.targets = spelt_out_targets(set, lora);
   lora.transposed = set.linears.front().transposed();
   if (!names.carried.empty()) lora.excluded = fmt::format(".*({}).*", fmt::join(names.carried, "|"));
@@ -173,8 +174,14 @@ AdapterOutline settle_new_adapter(const Model& model, LoraConfig& lora, Reporter
 
   const auto is_adapted = [&](const LinearSite* site) { return outline.layers.contains(site->path); };
   std::set<std::string> parameters;
+  std::set<std::string> in_modules;  // targets that a shared expert or a dense layer has too
+  for (const LinearSite& site : set.linears) {
+    if (site.expert < 0 && !site.is_router()) in_modules.insert(site.last_name());
+  }
   const auto target_parameter = [&](const LinearSite& site, const std::string& name) {
-    std::erase_if(lora.targets, [&](const std::string& target) { return has_ending(site.path, target); });
+    std::erase_if(lora.targets, [&](const std::string& target) {
+      return has_ending(site.path, target) && !in_modules.contains(target);
+    });
     parameters.insert(name);
   };
   for (const ExpertStack& stack : expert_stacks(set)) {
@@ -182,11 +189,11 @@ AdapterOutline settle_new_adapter(const Model& model, LoraConfig& lora, Reporter
     if (!std::ranges::all_of(stack.layers, is_adapted)) {
       const std::string fact = fmt::format("PEFT loads adapters on experts only if they cover both {} and {}",
                                            stack.layers[0]->last_name(), stack.layers[1]->last_name());
-      if (names.stacks_experts) fail_input("--lora-targets: {}", fact);
+      if (by_stack) fail_input("--lora-targets: {}", fact);
       reporter.warn(fact);
       break;
     }
-    if (!names.stacks_experts) continue;
+    if (!by_stack) continue;
     for (int64_t i = 0; i < std::ssize(stack.layers); ++i) {
       target_parameter(*stack.layers[i], names.module_name(stack.name));
       if (i % stack.layers_each() == 1)
@@ -194,7 +201,7 @@ AdapterOutline settle_new_adapter(const Model& model, LoraConfig& lora, Reporter
     }
   }
   for (const MixtureSite& mixture : set.mixtures) {
-    if (names.stacks_experts && is_adapted(mixture.router))
+    if (by_stack && is_adapted(mixture.router))
       target_parameter(*mixture.router, names.module_name(mixture.router->weight->name));
   }
   lora.target_parameters.assign(parameters.begin(), parameters.end());

@@ -2,7 +2,6 @@
 // Qwen3-MoE adds experts.
 #include <algorithm>
 
-#include "shoal/models/config_spellings.h"
 #include "shoal/models/families.h"
 #include "shoal/models/llama.h"
 
@@ -14,6 +13,7 @@ class Qwen : public Llama {
   Qwen(const JsonFields& fields, int version, int64_t kv_heads, std::optional<int64_t> head_dim)
       : Llama(fields, {151936, 32768, kv_heads, head_dim}),
         window(fields.flag("use_sliding_window", false) ? read_window(fields, 4096) : 0) {
+    expert_count_key = "num_experts";
     qkv_bias = version == 2;
     qk_norm = version == 3;
     if (qk_norm) read_attention_bias(fields);
@@ -23,9 +23,9 @@ class Qwen : public Llama {
     GgufForm form = Llama::gguf_form();
     form.architecture = mixture.experts > 0 ? "qwen3moe" : qk_norm ? "qwen3" : "qwen2";
     form.paired_head_size = 0;
-    const nn::AttentionConfig& attention = layers.front().attention;
+    const nn::AttentionConfig& first = layers.front().attention;
     form.refuse_if(rope.is_tuned, rope.description() + " in Qwen");
-    form.refuse_if(!qk_norm && attention.heads * attention.head_dim != sizes.width,
+    form.refuse_if(!qk_norm && first.heads * first.head_dim != sizes.width,
                    "a head_dim other than hidden_size / num_attention_heads in Qwen2");
     form.refuse_if(output_bias, "attention_bias in Qwen3");
     if (mixture.experts == 0) return form;
@@ -33,11 +33,6 @@ class Qwen : public Llama {
     form.refuse_if(!std::ranges::all_of(layers, &LayerSettings::has_experts),
                    "layers without experts (mlp_only_layers, decoder_sparse_step)");
     return form;
-  }
-
-  void spell_for_transformers_4(Json& config) const override {
-    spell_rope_both_ways(config);
-    spell_expert_count(config, "num_experts");
   }
 
   int64_t window;
@@ -56,17 +51,26 @@ std::unique_ptr<Family> read_dense_qwen(const JsonFields& fields, int version,
 std::unique_ptr<Family> read_qwen2(const JsonFields& fields) { return read_dense_qwen(fields, 2, {}); }
 std::unique_ptr<Family> read_qwen3(const JsonFields& fields) { return read_dense_qwen(fields, 3, 128); }
 
+// For text alone, its three-part positions are the usual ones.
+std::unique_ptr<Family> read_qwen3_vl(const JsonFields& fields) {
+  const JsonFields text = fields.object("text_config");
+  auto model = std::make_unique<Llama>(
+      text, LlamaDefaults{
+                .vocabulary = 151936, .context = 128000, .kv_heads = 32, .head_dim = 128, .rope_theta = 5e5});
+  model->qk_norm = true;
+  model->read_attention_bias(text);
+  model->nest(fields, false, {"visual."});
+  model->has_gguf_form = false;
+  return model;
+}
+
 std::unique_ptr<Family> read_qwen3_moe(const JsonFields& fields) {
   auto model = std::make_unique<Qwen>(fields, 3, 4, std::nullopt);
   model->read_mixture(fields, 128, 8);
   model->mixture.renormalize = fields.flag("norm_topk_prob", false);
   model->mixture.expert.inner = fields.size("moe_intermediate_size", 768);
-  const int64_t every = fields.size("decoder_sparse_step", 1);
-  const std::vector<int64_t> dense = fields.integers("mlp_only_layers");
-  for (int64_t index = 0; index < std::ssize(model->layers); ++index) {
-    model->layers[index].attention.window = model->window;
-    model->layers[index].has_experts = (index + 1) % every == 0 && std::ranges::count(dense, index) == 0;
-  }
+  model->read_sparse_layers(fields);
+  for (Llama::LayerSettings& layer : model->layers) layer.attention.window = model->window;
   return model;
 }
 

@@ -58,12 +58,19 @@ void scale_as_yarn(const JsonFields& rope, double original_context, double facto
 }  // namespace
 
 Rope read_rope(const JsonFields& fields, const JsonFields& rope, double default_theta, int64_t head_dim,
-               int64_t context) {
-  for (const JsonFields* holder : {&fields, &rope}) {
-    if (holder->number("partial_rotary_factor", 1) != 1)
-      holder->refuse("partial_rotary_factor", "only 1 is supported");
-  }
-  for (const char* key : {"full_attention", "sliding_attention", "mrope_section"}) {
+               int64_t context, double share) {
+  const std::string share_key = "partial_rotary_factor";
+  const JsonFields& holder = rope.has(share_key) ? rope : fields;
+  // Its pairs span the whole head, and only the first of them turn.
+  const bool is_proportional = rope.text("rope_type", "") == "proportional";
+  const double turning = is_proportional ? holder.positive(share_key, 1) : 1;
+  if (!is_proportional && share == 1 && holder.number(share_key, 1) != 1)
+    holder.refuse(share_key, "only 1 is supported");
+  share = is_proportional ? 1 : holder.positive(share_key, std::min(share, 1.0));
+  head_dim = static_cast<int64_t>(static_cast<double>(head_dim) * share);
+  if (share > 1 || head_dim % 2 != 0 || head_dim == 0)
+    holder.refuse(share_key, "it must leave an even part of a head");
+  for (const char* key : {"full_attention", "sliding_attention"}) {
     if (rope.has(key)) rope.refuse(key, "only one rotary embedding for all layers is supported");
   }
 
@@ -92,8 +99,20 @@ Rope read_rope(const JsonFields& fields, const JsonFields& rope, double default_
       return !rope.is_set(key) || rope.number(key) == usual;
     };
     result.is_tuned = !is_usual("beta_fast", 32) || !is_usual("beta_slow", 1) || !rope.flag("truncate", true);
+  } else if (is_proportional) {
+    const auto turned = static_cast<size_t>(turning * static_cast<double>(head_dim) / 2);
+    for (size_t i = 0; i < rotary.frequencies.size(); ++i)
+      rotary.frequencies[i] = i < turned ? blend(rotary.frequencies[i], rope.positive("factor", 1), 1) : 0;
+  } else if (kind == "longrope") {
+    const std::vector<double> divisors = rope.numbers("short_factor");
+    if (divisors.size() != rotary.frequencies.size())
+      rope.refuse("short_factor", "it must have a number for each frequency");
+    for (size_t i = 0; i < divisors.size(); ++i) rotary.frequencies[i] /= static_cast<float>(divisors[i]);
+    const double factor = rope.positive("factor", static_cast<double>(context) / original);
+    rotary.scale = static_cast<float>(
+        rope.number("attention_factor", std::sqrt(1 + std::log(std::max(factor, 1.0)) / std::log(original))));
   } else if (kind != "default") {
-    rope.refuse(kind_key, "the supported kinds are default, linear, llama3 and yarn");
+    rope.refuse(kind_key, "the supported kinds are default, linear, llama3, yarn, longrope and proportional");
   }
   result.rotary = std::make_shared<const nn::RotaryConfig>(std::move(rotary));
   return result;

@@ -21,8 +21,11 @@ struct Rope {
   void describe(GgufForm& form) const;
 };
 
-// `rope` is the object that has the kind and its options.
+constexpr double kAnyShare = 2;
+
+// `rope` is the object that has the kind and its options. `share` is the default partial_rotary_factor, of a
+// family that takes one; 1 for those that do not, and kAnyShare for those that take one and default to 1.
 Rope read_rope(const JsonFields& fields, const JsonFields& rope, double default_theta, int64_t head_dim,
-               int64_t context);
+               int64_t context, double share = 1);
 
 }  // namespace shoal

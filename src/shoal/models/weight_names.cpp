@@ -22,7 +22,8 @@ bool has_any_part(const std::string& name, const std::vector<std::string>& parts
 }  // namespace
 
 std::string WeightNames::ours(const std::string& name) const {
-  return with_part_renamed(with_part_renamed(name, in_files, true), in_modules, true);
+  return with_part_renamed(with_part_renamed(with_part_renamed(name, aliases, true), in_files, true),
+                           in_modules, true);
 }
 std::string WeightNames::file_name(const std::string& name) const {
   return with_part_renamed(name, in_files, false);

@@ -13,8 +13,11 @@ struct WeightNames {
 
   Renamings in_files;    // as the family's models are published
   Renamings in_modules;  // as transformers holds them, which is what PEFT goes by
+  Renamings aliases;     // that are read too, and never written
   // Files have one tensor for all of a layer's experts, so an adapter cannot name them one by one.
   bool stacks_experts = false;
+  // Nor can it where PEFT does not convert such names.
+  bool adapts_stacks = false;
   // Parts of the names of tensors that are no weights, such as causal masks. They are dropped.
   std::vector<std::string> buffers;
   // Modules beside the language model, such as a vision tower. Their tensors go unchanged into a saved model.

@@ -7,7 +7,7 @@
 namespace shoal::nn {
 
 struct RotaryConfig {
-  std::vector<float> frequencies;  // one for each pair of a head's elements
+  std::vector<float> frequencies;  // one for each pair; a head's elements past those are not turned
   float scale = 1;
 };
 
@@ -19,6 +19,9 @@ struct AttentionConfig {
   int64_t window = 0;
   // Null for none. Layers that share one share the table that a pass makes from it.
   std::shared_ptr<const RotaryConfig> rotary;
+  std::shared_ptr<const std::vector<float>> query_scales;  // by position; null for none
+  std::optional<int64_t>
+      lender;  // the earlier block whose keys and values it is given, and whose cache it reads
 };
 
 // What lies between an attention layer's projections. Constructing one declares its heads and its state.
@@ -35,6 +38,7 @@ class Attention {
   int64_t layer_;
   op::AttentionSpec spec_;
   std::shared_ptr<const RotaryConfig> rotary_;
+  std::shared_ptr<const std::vector<float>> query_scales_;
 };
 
 }  // namespace shoal::nn

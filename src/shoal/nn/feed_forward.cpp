@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "shoal/ops/adapters.h"
 #include "shoal/ops/basic.h"
 
 namespace shoal::nn {
@@ -9,14 +10,14 @@ namespace shoal::nn {
 GatedFeedForward::GatedFeedForward(const Scope& scope, const GatedConfig& config, int64_t experts)
     : function_(config.function) {
   scope.declare_constant("activation", {static_cast<float>(config.function)});
+  const Divides divides = config.is_split ? Divides::inner_width : Divides::nothing;
   const int64_t fused = config.up_name.empty() ? 2 : 1;
   for (int64_t expert = experts > 0 ? 0 : -1; expert < experts; ++expert) {
     const Scope own = expert < 0 ? scope : scope / expert;
-    LinearOptions options{
-        .split = {Divides::inner_width, false, fused}, .bias = config.bias, .expert = expert};
+    LinearOptions options{.split = {divides, false, fused}, .bias = config.bias, .expert = expert};
     gate_.emplace_back(own / config.gate_name, config.width, fused * config.inner, options);
     if (fused == 1) up_.emplace_back(own / config.up_name, config.width, config.inner, options);
-    options.split = {Divides::inner_width, true};
+    options.split = {divides, true};
     down_.emplace_back(own / config.down_name, config.inner, config.width, options);
   }
 }
@@ -34,23 +35,50 @@ Var GatedFeedForward::grouped(Pass& pass, const Var& x, const ops::RowAssignment
 MixtureOfExperts::MixtureOfExperts(const Scope& scope, const MixtureConfig& config)
     : router_(scope / config.router_name, config.expert.width, config.experts, {.is_router = true}),
       experts_(scope / config.experts_name, config.expert, config.experts),
-      top_k_(config.top_k),
-      renormalize_(config.renormalize) {
-  scope.declare_constant("routing", {static_cast<float>(top_k_), renormalize_ ? 1.F : 0.F});
+      bias_(config.bias_name.empty() ? nullptr : &scope.buffer(config.bias_name, config.experts, 0)),
+      expert_scales_(config.expert_scales_name.empty()
+                         ? nullptr
+                         : &scope.vector(config.expert_scales_name, config.experts, 1)),
+      config_(config) {
+  scope.declare_constant("routing", {static_cast<float>(config.top_k), config.renormalize ? 1.F : 0.F});
+  if (config.is_sigmoid) {
+    scope.declare_constant("routing", {config.scale, static_cast<float>(config.groups.groups),
+                                       static_cast<float>(config.groups.chosen_groups)});
+  }
   const auto sites = [](const std::vector<Linear>& layers) {
     std::vector<const LinearSite*> result(layers.size());
     std::ranges::transform(layers, result.begin(), [](const Linear& layer) { return &layer.site(); });
     return result;
   };
-  scope.set().mixtures.push_back({(scope / config.experts_name).path(), &router_.site(), top_k_,
+  scope.set().mixtures.push_back({(scope / config.experts_name).path(), &router_.site(), config.top_k,
                                   sites(experts_.gate_), sites(experts_.up_), sites(experts_.down_)});
 }
 
-Var MixtureOfExperts::operator()(Pass& pass, const Var& x) const {
+// Sigmoids that are made to sum to 1 are the softmax of their logarithms, -softplus(-logit).
+ops::Routed MixtureOfExperts::route(Pass& pass, Var logits) const {
   Tape& tape = pass.tape;
-  const Var logits = router_(pass, x);
+  ops::Choosing choosing{config_.top_k, config_.renormalize, config_.groups};
+  if (config_.is_sigmoid) {
+    Var scores = ops::activation(tape, op::Nonlinearity::sigmoid, {logits.value});
+    if (bias_ != nullptr) scores = ops::add_to_rows(tape, scores, {bias_->var.value});
+    choosing.preference.scores = scores.value;
+    const auto negated = [&](const Var& x) { return ops::add_scaled(tape, {}, x, -1, {}); };
+    logits = negated(ops::activation(tape, op::Nonlinearity::softplus, negated(logits)));
+  }
+  return pass.hooks->route(pass, logits, choosing);
+}
+
+Var MixtureOfExperts::routed_by(Pass& pass, const Var& x, const Var& router_input) const {
+  Tape& tape = pass.tape;
+  const Var logits = router_(pass, router_input);
   pass.offer(router_.site().path, logits);
-  const ops::Routed routed = pass.hooks->route(pass, logits, top_k_, renormalize_);
+  ops::Routed routed = route(pass, logits);
+  if (expert_scales_ != nullptr) {
+    const Var scales = ops::take_rows(tape, ops::reshaped(tape, expert_scales_->var, {config_.experts, 1}),
+                                      routed.routing.choices, DType::f32);
+    routed.weights =
+        ops::multiply(tape, routed.weights, ops::reshaped(tape, scales, routed.weights.value.shape()));
+  }
   if (routed.statistics) pass.router_statistics.push_back(routed.statistics);
 
   const Tensor& sources = routed.routing.sources;
@@ -61,7 +89,8 @@ Var MixtureOfExperts::operator()(Pass& pass, const Var& x) const {
   const auto run = [&](const Var& input, const ops::RowAssignment& assignment, Range which) {
     return experts_.grouped(pass, input, assignment, which);
   };
-  return ops::combine(tape, pass.hooks->experts(pass, sorted, rows, run), routed);
+  const Var y = ops::combine(tape, pass.hooks->experts(pass, sorted, rows, run), routed);
+  return config_.scale == 1 ? y : ops::add_scaled(tape, {}, y, config_.scale, {});
 }
 
 }  // namespace shoal::nn

@@ -12,6 +12,7 @@ struct GatedConfig {
   int64_t inner = 0;
   op::Nonlinearity function = op::Nonlinearity::silu;
   bool bias = false;
+  bool is_split = true;  // by `model`
 };
 
 // down(f(gate(x)) * up(x)), for one network or for several that each take a run of the rows.
@@ -39,19 +40,30 @@ struct MixtureConfig {
   int64_t top_k = 0;
   bool renormalize = false;
   GatedConfig expert;
+  // Experts are weighed by the sigmoids of their logits, which `renormalize` must then be set for, and chosen
+  // by those plus any bias. That is a buffer, which no gradient reaches.
+  bool is_sigmoid = false;
+  std::string bias_name;
+  op::Preference groups;
+  float scale = 1;                 // of the result
+  std::string expert_scales_name;  // a weight with a factor for each expert, if there is one
 };
 
 class MixtureOfExperts {
  public:
   MixtureOfExperts(const Scope& scope, const MixtureConfig& config);
 
-  Var operator()(Pass& pass, const Var& x) const;
+  Var operator()(Pass& pass, const Var& x) const { return routed_by(pass, x, x); }
+  Var routed_by(Pass& pass, const Var& x, const Var& router_input) const;
 
  private:
+  ops::Routed route(Pass& pass, Var logits) const;
+
   Linear router_;
   GatedFeedForward experts_;
-  int64_t top_k_;
-  bool renormalize_;
+  const Parameter* bias_;
+  const Parameter* expert_scales_;
+  MixtureConfig config_;
 };
 
 }  // namespace shoal::nn

@@ -3,20 +3,23 @@
 namespace shoal {
 namespace {
 
-DType pool_type(const KvLayout& layout) {
+DType pool_type(const KvLayout& layout, size_t pool) {
+  if (layout.groups[layout.layers[pool / 2].group].is_recurrent) return DType::f32;
   if (layout.type == CacheType::int8) return DType::i32;
   return layout.type == CacheType::bf16 ? DType::bf16 : DType::f32;
 }
 
 // Pools 2 * layer and the next are the layer's.
 Shape pool_shape(const KvLayout& layout, size_t pool) {
-  const auto& [kv_heads, head_dim, group] = layout.layers[pool / 2];
+  const auto& [kv_heads, head_dim, group, state_sizes] = layout.layers[pool / 2];
+  if (layout.groups[group].is_recurrent)
+    return {layout.groups[group].pages, kv_heads, 1, state_sizes[pool % 2]};
   return {layout.groups[group].pages, kv_heads, layout.page_size,
           layout.type == CacheType::int8 ? op::int8_row_words(head_dim) : head_dim};
 }
 
 size_t pool_bytes(const KvLayout& layout, size_t pool) {
-  return byte_size_of(pool_type(layout), pool_shape(layout, pool));
+  return byte_size_of(pool_type(layout, pool), pool_shape(layout, pool));
 }
 
 }  // namespace
@@ -35,8 +38,9 @@ KvLayout KvLayout::of_only(const PageLists& pages) const {
   return copies;
 }
 
-int64_t KvLayout::head_bytes(size_t layer) const {
-  return static_cast<int64_t>(byte_size_of(pool_type(*this), {page_size, pool_shape(*this, 2 * layer)[3]}));
+int64_t KvLayout::head_bytes(size_t pool) const {
+  const Shape shape = pool_shape(*this, pool);
+  return static_cast<int64_t>(byte_size_of(pool_type(*this, pool), {shape[2], shape[3]}));
 }
 
 int64_t KvLayout::bytes() const {
@@ -56,7 +60,7 @@ KvCache::KvCache(Backend& backend, KvLayout layout)
     : backend_(backend), layout_(std::move(layout)), pools_(2 * layout_.layers.size()) {
   for (size_t pool = 0; pool < pools_.size(); ++pool) {
     if (pool_bytes(layout_, pool) > 0)
-      pools_[pool] = backend.reserve(pool_type(layout_), pool_shape(layout_, pool));
+      pools_[pool] = backend.reserve(pool_type(layout_, pool), pool_shape(layout_, pool));
   }
 }
 
@@ -74,7 +78,7 @@ KvPages KvCache::read(const PageLists& pages) const {
   for (size_t pool = 0; pool < pools_.size(); ++pool) {
     if (copies.pools[pool].empty()) continue;
     const Tensor ids = backend_.upload_ints(pages[layout_.layers[pool / 2].group]);
-    const Tensor taken = backend_.empty(pool_type(layout_), pool_shape(copies.layout, pool));
+    const Tensor taken = backend_.empty(pool_type(layout_, pool), pool_shape(copies.layout, pool));
     backend_.run(op::TakeRows{pools_[pool], ids, taken});
     copies.pools[pool] = backend_.download(taken).bytes;
   }
@@ -85,7 +89,7 @@ void KvCache::write(const KvPages& copies, const PageLists& pages) {
   for (size_t pool = 0; pool < pools_.size(); ++pool) {
     if (copies.pools[pool].empty()) continue;
     const Tensor ids = backend_.upload_ints(pages[layout_.layers[pool / 2].group]);
-    const HostTensor rows{pool_type(layout_), pool_shape(copies.layout, pool), copies.pools[pool]};
+    const HostTensor rows{pool_type(layout_, pool), pool_shape(copies.layout, pool), copies.pools[pool]};
     backend_.run(op::PutRows{backend_.upload(rows, rows.dtype), ids, pools_[pool]});
   }
 }

@@ -1,6 +1,7 @@
 // The paged KV cache: the keys and values of past tokens, in pages that any sequence may be given.
 #pragma once
 
+#include <array>
 #include <optional>
 #include <span>
 #include <string>
@@ -23,12 +24,15 @@ struct KvLayout {
     int64_t kv_heads = 0;  // 0 if it keeps nothing here
     int64_t head_dim = 0;
     size_t group = 0;
+    std::array<int64_t, 2> state_sizes{};  // as AttentionSite's
     bool operator==(const Layer&) const = default;
   };
   // The layers that keep the same tokens of a sequence, and so share page numbers and a page table.
   struct Group {
     int64_t window = 0;  // 0 for full attention
     int64_t pages = 0;
+    // A page then holds the state after the last of its tokens so far. The window is 2, for the token before.
+    bool is_recurrent = false;
     bool operator==(const Group&) const = default;
   };
 
@@ -47,8 +51,8 @@ struct KvLayout {
   int64_t window_pages(size_t group) const { return pages_for(groups[group].window) + 1; }
   // The layout of copies of some pages.
   KvLayout of_only(const PageLists& pages) const;
-  // Of one head's keys, or its values, in one page.
-  int64_t head_bytes(size_t layer) const;
+  // Of one head in one page. Pools are numbered as in KvPages.
+  int64_t head_bytes(size_t pool) const;
   int64_t bytes() const;
   bool operator==(const KvLayout&) const = default;
 };
@@ -58,7 +62,7 @@ struct KvPages {
   static KvPages blank(KvLayout layout);
 
   KvLayout layout;                 // of just these pages
-  std::vector<std::string> pools;  // each layer's keys, then its values
+  std::vector<std::string> pools;  // each layer's keys, then its values; or its two states
 };
 
 class KvCache {
@@ -69,6 +73,9 @@ class KvCache {
 
   // Runs `call` on the layer's pools and its group's page table, and gives its result.
   Tensor attend(int64_t layer, std::span<const Tensor> page_tables, op::CachedAttention call) const;
+
+  // The first or second of a recurrent layer's states.
+  const Tensor& state_pool(int64_t layer, int which) const { return pools_[2 * layer + which]; }
 
   KvPages read(const PageLists& pages) const;
   // Copy i of a group goes to its pages[i].

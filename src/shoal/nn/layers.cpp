@@ -120,8 +120,10 @@ Var Embedding::operator()(Pass& pass, const Tensor& ids) const {
   return with_magnitudes(tape, *site_, y, pass.batch.adapters);
 }
 
-Head::Head(const Scope& scope, Parameter& table)
-    : site_(&scope.set().tables.emplace_back(LinearSite{scope.path(), &table})) {}
+Head::Head(const Scope& scope, Parameter& table, float cap)
+    : site_(&scope.set().tables.emplace_back(LinearSite{scope.path(), &table})), cap_(cap) {
+  if (cap > 0) scope.declare_constant("logit cap", {cap});
+}
 
 Tensor Head::logits(Pass& pass, const Var& x, const Tensor& adapters) const {
   Tensor y = low_rank_logits(pass.tape, *site_, x, adapters).value;
@@ -129,7 +131,10 @@ Tensor Head::logits(Pass& pass, const Var& x, const Tensor& adapters) const {
     const ops::ExtraLogits extra = extra_logits(pass.tape, *site_, adapter, x);
     if (extra.ids) pass.tape.backend().run(op::AddColumns{extra.values.value, extra.ids, rows, y});
   });
-  return y;
+  if (cap_ == 0) return y;
+  const Var squashed =
+      ops::activation(pass.tape, op::Nonlinearity::tanh, ops::add_scaled(pass.tape, {}, {y}, 1 / cap_, {}));
+  return ops::add_scaled(pass.tape, {}, squashed, cap_, {}).value;
 }
 
 // Only a low-rank change to the head needs all of a pass's logits at once.
@@ -140,7 +145,7 @@ ops::TokenScores Head::loss(Pass& pass, const Var& x, const Tensor& token_weight
   const bool is_low_rank = has_adapters() && site_->adapters[0].a != nullptr;
   return ops::head_loss(tape, is_low_rank ? low_rank_logits(tape, *site_, x, {}) : x,
                         is_low_rank ? Var{} : site_->weight->var, pass.batch.targets, token_weights, group,
-                        site_->first_row, extra);
+                        site_->first_row, extra, cap_);
 }
 
 Linear::Linear(const Scope& scope, int64_t inputs, int64_t outputs, LinearOptions options) {
@@ -177,14 +182,14 @@ Norm::Norm(const Scope& scope, Kind kind, int64_t width, float epsilon)
 
 Var Norm::operator()(Pass& pass, const Var& x) const {
   Var weight = weight_->var;
-  if (kind_ == Kind::rms_around_one) {
-    Backend& backend = pass.tape.backend();
-    const Tensor ones = backend.empty_like(weight.value);
-    backend.run(op::Fill{.mean = 1, .y = ones});
-    weight.value = backend.empty_like(ones);
-    backend.run(op::Add{weight_->var.value, ones, weight.value});
-  }
+  if (kind_ == Kind::rms_around_one)
+    weight.value = ops::add(pass.tape, ops::filled(pass.tape, weight.value.shape(), 1), {weight.value}).value;
   return ops::norm(pass.tape, x, {weight, var_of(bias_), epsilon_, kind_ == Kind::layer}, pass.precision);
+}
+
+Var unweighted_norm(Pass& pass, const Var& x, int64_t width, float epsilon, float scale) {
+  return ops::norm(pass.tape, x, {.weight = ops::filled(pass.tape, {width}, scale), .epsilon = epsilon},
+                   pass.precision);
 }
 
 Layer scaled(const Scope& scope, Layer layer, float factor) {

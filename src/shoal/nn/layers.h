@@ -23,8 +23,8 @@ class Embedding {
 // From the normed stream to the logits of this rank's part of the vocabulary.
 class Head {
  public:
-  // `table` is its own, or the embedding's.
-  Head(const Scope& scope, Parameter& table);
+  // `table` is its own, or the embedding's. For `cap`, see op::HeadLoss.
+  Head(const Scope& scope, Parameter& table, float cap);
 
   // f32. `adapters` is as a batch's, for the rows of x.
   Tensor logits(Pass& pass, const Var& x, const Tensor& adapters) const;
@@ -35,6 +35,7 @@ class Head {
 
  private:
   const LinearSite* site_;
+  float cap_;
 };
 
 struct LinearOptions {
@@ -75,6 +76,9 @@ class Norm {
   float epsilon_;
   Kind kind_;
 };
+
+// An RMS norm over each run of `width` elements, whose weights are all `scale`.
+Var unweighted_norm(Pass& pass, const Var& x, int64_t width, float epsilon, float scale = 1);
 
 // `layer`, with its output multiplied by a constant.
 Layer scaled(const Scope& scope, Layer layer, float factor);

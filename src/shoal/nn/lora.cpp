@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 #include <set>
 
 #include "shoal/base/error.h"
@@ -122,7 +123,12 @@ std::vector<std::string> default_lora_targets(const ParameterSet& set, bool dora
 std::vector<std::string> attention_targets(const ParameterSet& set) {
   std::vector<std::string> names;
   for (const LinearSite& site : set.linears) {
-    if (site.path.starts_with(set.attentions.front().path + ".")) names.push_back(site.last_name());
+    const auto has_site = [&](const AttentionSite& attention) {
+      return site.path.starts_with(attention.path + ".");
+    };
+    if (!site.is_router() && std::ranges::count(names, site.last_name()) == 0 &&
+        std::ranges::any_of(set.attentions, has_site))
+      names.push_back(site.last_name());
   }
   return names;
 }

@@ -22,8 +22,8 @@ Var ParallelHooks::attend(Pass& pass, int64_t layer, const op::AttentionSpec& sp
                          {q.value, k.value, v.value, pass.batch.segments, pass.batch.positions, {}, spec})};
 }
 
-ops::Routed ParallelHooks::route(Pass& pass, const Var& logits, int64_t top_k, bool renormalize) const {
-  return ops::route(pass.tape, logits, pass.batch.examples, top_k, renormalize, pass.router);
+ops::Routed ParallelHooks::route(Pass& pass, const Var& logits, const ops::Choosing& choosing) const {
+  return ops::route(pass.tape, logits, pass.batch.examples, choosing, pass.router);
 }
 
 Var ParallelHooks::experts(Pass& /*pass*/, const Var& sorted, const ops::RowAssignment& rows,

@@ -27,7 +27,7 @@ class ParallelHooks {
   virtual Var attend(Pass& pass, int64_t layer, const op::AttentionSpec& spec, const Var& q, const Var& k,
                      const Var& v) const;
 
-  virtual ops::Routed route(Pass& pass, const Var& logits, int64_t top_k, bool renormalize) const;
+  virtual ops::Routed route(Pass& pass, const Var& logits, const ops::Choosing& choosing) const;
 
   // `run` applies some of the experts to their rows.
   using RunExperts = std::function<Var(const Var& rows, const ops::RowAssignment&, Range experts)>;

@@ -48,7 +48,18 @@ Parameter& Scope::matrix(int64_t rows, int64_t columns, Parameter::Role role) co
 }
 
 Parameter& Scope::vector(std::string_view name, int64_t size, float init) const {
-  return set_->base.emplace_back(Parameter{(*this / name).path_, {size}, init, 0, Parameter::Role::exact});
+  return array(name, {size}, init, 0);
+}
+
+Parameter& Scope::buffer(std::string_view name, int64_t size, float init) const {
+  Parameter& parameter = vector(name, size, init);
+  parameter.is_buffer = true;
+  return parameter;
+}
+
+Parameter& Scope::array(std::string_view name, Shape shape, float init, float stddev) const {
+  return set_->base.emplace_back(
+      Parameter{(*this / name).path_, std::move(shape), init, stddev, Parameter::Role::exact});
 }
 
 void Scope::declare_constant(const std::string& name, const std::vector<float>& values) const {

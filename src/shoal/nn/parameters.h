@@ -2,6 +2,7 @@
 // so a model can be built from its config alone.
 #pragma once
 
+#include <array>
 #include <deque>
 #include <map>
 #include <optional>
@@ -28,6 +29,7 @@ struct Parameter {
   Role role = Role::matrix;
   // One of the base's, of which the adapter has its own version: its name is then a saved_weight_name.
   bool is_replaced = false;
+  bool is_buffer = false;  // stored with the weights, and reached by no gradient
 
   std::optional<Region> region;  // the part that this rank loads, if not all
   Var held;                      // that part
@@ -82,12 +84,17 @@ struct LinearSite {
   int64_t outputs() const { return weight->shape[transposed() ? 1 : 0]; }
 };
 
+// What a block keeps of a sequence: keys and values, or a recurrent layer's state, which counts as one head.
 struct AttentionSite {
   std::string path;
   int64_t heads = 0;
   int64_t kv_heads = 0;
   int64_t head_dim = 0;
-  int64_t window = 0;  // 0 for full attention
+  int64_t window = 0;                    // 0 for full attention
+  std::array<int64_t, 2> state_sizes{};  // in f32: of a convolution, and of a scan
+  bool borrows = false;                  // an earlier layer's keys and values, so it keeps none
+
+  bool is_recurrent() const { return state_sizes[0] > 0; }
 };
 
 struct MixtureSite {
@@ -129,6 +136,8 @@ class Scope {
 
   Parameter& matrix(int64_t rows, int64_t columns, Parameter::Role role) const;  // "weight"
   Parameter& vector(std::string_view name, int64_t size, float init) const;
+  Parameter& buffer(std::string_view name, int64_t size, float init) const;
+  Parameter& array(std::string_view name, Shape shape, float init, float stddev) const;
   // See ParameterSet::constants. Only four digits count, so that other machines agree.
   void declare_constant(const std::string& name, const std::vector<float>& values) const;
 

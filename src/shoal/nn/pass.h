@@ -27,6 +27,7 @@ struct Pass {
   // For prefill and decoding.
   const KvCache* cache = nullptr;
   std::vector<Tensor> page_tables;  // for each of its groups
+  op::CarriedState carried;         // of its recurrent layers, but for the pool
 
   // Activations that the caller asks for by putting their names here: a block's path for its output, or a
   // router's for its logits. Gradients can then be supplied for them with Tape::seed.
@@ -37,6 +38,7 @@ struct Pass {
 
   // Filled in by the layers.
   std::map<const void*, Tensor> rotary_tables;  // by the config that each is made from
+  std::map<std::string, Var> shared;  // what later blocks take from the embedding or from earlier ones
   std::vector<Tensor> router_statistics;
   std::shared_ptr<ops::Offloaded> last_offloaded;
 

@@ -27,21 +27,42 @@ Var take_rows(Tape& tape, const Var& table, const Tensor& ids, DType dtype) {
   });
 }
 
-std::vector<Var> split_columns(Tape& tape, const Var& whole, int64_t parts) {
+Var multiply(Tape& tape, const Var& x, const Var& factors) {
+  const auto times = [by = factors.value](Backend& backend, const Tensor& from) {
+    Tensor to = backend.empty_like(from);
+    backend.run(op::Multiply{from, by, to});
+    return to;
+  };
+  return tape.record(times(tape.backend(), x.value), tape.tracks(x) || tape.tracks(factors),
+                     [times, dx = x.grad, factors, kept = factors.grad ? x.value : Tensor{}](
+                         Backend& backend, const Tensor& dy) {
+                       if (dx) dx->add(backend, times(backend, dy));
+                       if (!factors.grad) return;
+                       const Tensor dfactors = backend.empty(DType::f32, factors.value.shape());
+                       backend.run(op::FactorGradient{kept, dy, dfactors});
+                       factors.grad->add(backend, dfactors);
+                     });
+}
+
+std::vector<Var> split_columns(Tape& tape, const Var& whole, const std::vector<int64_t>& widths,
+                               int64_t runs) {
   const DType dtype = whole.value.dtype();
-  const Shape shape = {whole.value.rows(), whole.value.columns() / parts};
-  op::SplitColumns split{whole.value};
-  for (int64_t i = 0; i < parts; ++i) split.parts.push_back(tape.backend().empty(dtype, shape));
+  const Shape shape = whole.value.shape();
+  op::SplitColumns split{.whole = whole.value, .runs = runs};
+  for (const int64_t width : widths)
+    split.parts.push_back(tape.backend().empty(dtype, {shape[0], runs * width}));
   tape.backend().run(split);
 
   // The parts' gradients are joined once, by the first of their steps to run, when all have arrived.
   const auto pending = std::make_shared<std::vector<std::weak_ptr<Gradient>>>();
-  const auto join = [pending, dtype, shape, dwhole = whole.grad](Backend& backend, const Tensor& /*dy*/) {
+  const auto join = [=, dwhole = whole.grad](Backend& backend, const Tensor& /*dy*/) {
     if (pending->empty()) return;
-    op::JoinColumns joined{.whole = backend.empty(dtype, {shape[0], shape[1] * std::ssize(*pending)})};
+    op::JoinColumns joined{.whole = backend.empty(dtype, shape), .runs = runs};
     for (const std::weak_ptr<Gradient>& part : std::exchange(*pending, {})) {
       const std::shared_ptr<Gradient> grad = part.lock();
-      joined.parts.push_back(grad && grad->sum() ? grad->sum() : backend.zeros(dtype, shape));
+      joined.parts.push_back(grad && grad->sum()
+                                 ? grad->sum()
+                                 : backend.zeros(dtype, {shape[0], runs * widths[joined.parts.size()]}));
     }
     backend.run(joined);
     dwhole->add(backend, joined.whole);
@@ -54,22 +75,54 @@ std::vector<Var> split_columns(Tape& tape, const Var& whole, int64_t parts) {
   return results;
 }
 
-Var join_columns(Tape& tape, const std::vector<Var>& parts) {
+std::vector<Var> split_columns(Tape& tape, const Var& whole, int64_t parts) {
+  return split_columns(tape, whole, std::vector(parts, whole.value.columns() / parts));
+}
+
+Var join_columns(Tape& tape, const std::vector<Var>& parts, int64_t runs) {
   const DType dtype = parts[0].value.dtype();
-  const Shape shape = parts[0].value.shape();
-  op::JoinColumns join{.whole = tape.backend().empty(dtype, {shape[0], shape[1] * std::ssize(parts)})};
-  std::vector<std::shared_ptr<Gradient>> grads;
+  op::JoinColumns join{.runs = runs};
+  std::vector<std::pair<std::shared_ptr<Gradient>, Shape>> grads;
+  int64_t width = 0;
+  bool tracked = false;
   for (const Var& part : parts) {
     join.parts.push_back(part.value);
-    grads.push_back(part.grad);
+    grads.emplace_back(part.grad, part.value.shape());
+    width += part.value.columns();
+    tracked = tracked || tape.tracks(part);
   }
+  join.whole = tape.backend().empty(dtype, {parts[0].value.rows(), width});
   tape.backend().run(join);
-  return tape.record(join.whole, tape.tracks(parts[0]), [=](Backend& backend, const Tensor& dy) {
-    op::SplitColumns split{dy};
-    for (size_t i = 0; i < grads.size(); ++i) split.parts.push_back(backend.empty(dtype, shape));
+  return tape.record(join.whole, tracked, [=](Backend& backend, const Tensor& dy) {
+    op::SplitColumns split{.whole = dy, .runs = runs};
+    for (const auto& [grad, shape] : grads) split.parts.push_back(backend.empty(dtype, shape));
     backend.run(split);
-    for (size_t i = 0; i < grads.size(); ++i) grads[i]->add(backend, split.parts[i]);
+    for (size_t i = 0; i < grads.size(); ++i) {
+      if (grads[i].first) grads[i].first->add(backend, split.parts[i]);
+    }
   });
+}
+
+Var add_to_rows(Tape& tape, const Var& x, const Var& vector) {
+  return add(tape, multiply(tape, filled(tape, x.value.shape(), 1), vector), x);
+}
+
+Var reshaped(Tape& tape, const Var& x, const Shape& shape) {
+  const auto copied = [](Backend& backend, const Tensor& from, const Shape& as) {
+    Tensor to = backend.empty(from.dtype(), as);
+    backend.run(op::Add{from, {}, to});
+    return to;
+  };
+  return tape.record(copied(tape.backend(), x.value, shape), tape.tracks(x),
+                     [copied, dx = x.grad, before = x.value.shape()](Backend& backend, const Tensor& dy) {
+                       dx->add(backend, copied(backend, dy, before));
+                     });
+}
+
+Var filled(Tape& tape, const Shape& shape, float value) {
+  const Tensor y = tape.backend().empty(DType::f32, shape);
+  tape.backend().run(op::Fill{.mean = value, .y = y});
+  return {y};
 }
 
 Var dropout(Tape& tape, const Var& x, const Tensor& token_keys, uint64_t site, float rate) {

@@ -10,11 +10,26 @@ Var add(Tape& tape, const Var& a, const Var& b);
 
 Var take_rows(Tape& tape, const Var& table, const Tensor& ids, DType dtype);
 
+// See op::Multiply. In x's type.
+Var multiply(Tape& tape, const Var& x, const Var& factors);
+
+// Each of a row's `runs`, such as heads, into parts of those widths.
+std::vector<Var> split_columns(Tape& tape, const Var& whole, const std::vector<int64_t>& widths,
+                               int64_t runs = 1);
 // Into parts of equal width.
 std::vector<Var> split_columns(Tape& tape, const Var& whole, int64_t parts);
 
-// Side by side. A part may come more than once.
-Var join_columns(Tape& tape, const std::vector<Var>& parts);
+// The way back. A part may come more than once.
+Var join_columns(Tape& tape, const std::vector<Var>& parts, int64_t runs = 1);
+
+// For narrow rows: x plus a vector in each.
+Var add_to_rows(Tape& tape, const Var& x, const Var& vector);
+
+// A copy.
+Var reshaped(Tape& tape, const Var& x, const Shape& shape);
+
+// A value that nothing trains.
+Var filled(Tape& tape, const Shape& shape, float value);
 
 Var dropout(Tape& tape, const Var& x, const Tensor& token_keys, uint64_t site, float rate);
 

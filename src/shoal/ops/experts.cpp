@@ -4,12 +4,16 @@
 
 namespace shoal::ops {
 
-Routed route(Tape& tape, const Var& logits, const Tensor& examples, int64_t top_k, bool renormalize,
+Routed route(Tape& tape, const Var& logits, const Tensor& examples, Choosing choosing,
              const RouterTraining& training, const Group& group) {
   Backend& backend = tape.backend();
   const int64_t tokens = logits.value.rows();
   const int64_t experts = logits.value.columns();
   const Tensor all_logits = gather_rows(backend, group, logits.value);
+  Tensor& scores = choosing.preference.scores;
+  if (scores) scores = gather_rows(backend, group, scores);
+  const int64_t top_k = choosing.top_k;
+  const bool renormalize = choosing.renormalize;
   const int64_t first = tokens * group.index();
   const op::Routing routing{.choices = backend.empty(DType::i32, {all_logits.rows(), top_k}),
                             .seats = backend.empty(DType::i32, {tokens, top_k}),
@@ -19,7 +23,7 @@ Routed route(Tape& tape, const Var& logits, const Tensor& examples, int64_t top_
   const bool counts = tape.is_rehearsing() || (tape.is_recording() && !tape.is_replaying());
   const Tensor statistics = counts ? backend.zeros(DType::f32, {experts + 2}) : Tensor{};
   backend.run(op::Route{all_logits, examples, renormalize, training.capacity_factor, routing, weights,
-                        statistics, first});
+                        statistics, first, choosing.preference});
 
   const auto step = [=](Backend& on, const Tensor& dweights) {
     const Tensor token_weight = training.token_weight ? training.token_weight : on.zeros(DType::f32, {1});

@@ -19,8 +19,15 @@ struct Routed {
   Tensor statistics;  // as op::Route defines it; absent unless the tape trains
 };
 
+// See op::Route.
+struct Choosing {
+  int64_t top_k = 0;
+  bool renormalize = false;
+  op::Preference preference;
+};
+
 // The members of `group` hold equal consecutive runs of the tokens, and `examples` covers them all.
-Routed route(Tape& tape, const Var& logits, const Tensor& examples, int64_t top_k, bool renormalize,
+Routed route(Tape& tape, const Var& logits, const Tensor& examples, Choosing choosing,
              const RouterTraining& training, const Group& group = {});
 
 // `rows` are the experts' results, in the routing's order. The sum is f32.

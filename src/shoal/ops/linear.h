@@ -35,6 +35,6 @@ struct ExtraLogits {
 // The rest are op::HeadLoss's.
 TokenScores head_loss(Tape& tape, const Var& x, const Var& weight, const Tensor& targets,
                       const Tensor& token_weights, const Group& group = {}, int64_t first_row = 0,
-                      const ExtraLogits& extra = {});
+                      const ExtraLogits& extra = {}, float cap = 0);
 
 }  // namespace shoal::ops

@@ -53,6 +53,11 @@ std::vector<int64_t> balanced_stages(const ModelConfig& config, int64_t stages) 
 Layout settled_layout(Layout layout, const ModelConfig& config) {
   const Mesh& mesh = layout.mesh;
   check_axis(mesh, "model", config.heads(), "attention heads");
+  for (const auto& [axis, reason] : config.refused_axes) {
+    if (mesh.size_along({axis}) > 1)
+      fail_input("mesh {}={}: this {} model cannot be split so, since {}", axis, mesh.size_along({axis}),
+                 config.model_type, reason);
+  }
   if (config.layers_with_experts() > 0) {
     check_axis(mesh, "expert", config.experts, "experts");
   } else if (mesh.size_along({"expert"}) > 1) {

@@ -59,8 +59,8 @@ Var MeshHooks::attend(Pass& pass, int64_t layer, const op::AttentionSpec& spec, 
   return ops::attention_over(pass.tape, sequence_, q, keys, values, pass.batch.segments, spec);
 }
 
-ops::Routed MeshHooks::route(Pass& pass, const Var& logits, int64_t top_k, bool renormalize) const {
-  return ops::route(pass.tape, logits, pass.batch.examples, top_k, renormalize, pass.router, sequence_);
+ops::Routed MeshHooks::route(Pass& pass, const Var& logits, const ops::Choosing& choosing) const {
+  return ops::route(pass.tape, logits, pass.batch.examples, choosing, pass.router, sequence_);
 }
 
 Var MeshHooks::experts(Pass& pass, const Var& sorted, const ops::RowAssignment& rows,

@@ -14,7 +14,7 @@ class MeshHooks : public nn::ParallelHooks {
   // A cache has each layer's attended_heads().
   Var attend(Pass& pass, int64_t layer, const op::AttentionSpec& spec, const Var& q, const Var& k,
              const Var& v) const override;
-  ops::Routed route(Pass& pass, const Var& logits, int64_t top_k, bool renormalize) const override;
+  ops::Routed route(Pass& pass, const Var& logits, const ops::Choosing& choosing) const override;
   Var experts(Pass& pass, const Var& sorted, const ops::RowAssignment& rows,
               const RunExperts& run) const override;
 

@@ -125,8 +125,9 @@ class ShardMaker {
       return scaled(share_of(length / unit), unit);
     }
     const HeadShare& heads = result_.heads[rule.block];
-    return scaled(rule.split.divides == Divides::kv_heads ? heads.keys : heads.queries,
-                  config_.layers[rule.block].attention.head_dim);
+    const AttentionSite& all = config_.layers[rule.block].attention;
+    return rule.split.divides == Divides::kv_heads ? scaled(heads.keys, length / all.kv_heads)
+                                                   : scaled(heads.queries, length / all.heads);
   }
 
   std::vector<Range> model_runs(const ParameterRule& rule) const {

@@ -31,7 +31,7 @@ class RuleMaker {
     for (const LinearSite& site : set.linears) rule_layer(site);
     for (const LinearSite& site : set.tables) rule_table_adapters(site);
     for (const Parameter& parameter : set.base) {
-      if (parameter.shape.size() == 1) override(rule_of(&parameter));
+      if (parameter.shape.size() != 2) override(rule_of(&parameter));
     }
     for (const auto& [pattern, spec] : overrides_) {
       if (!used_.contains(pattern)) {

@@ -1,6 +1,8 @@
 #include "shoal/plan/mesh_choice.h"
 
+#include <algorithm>
 #include <cmath>
+#include <map>
 
 #include "shoal/base/error.h"
 
@@ -27,12 +29,15 @@ void add_shapes(int64_t ranks, std::span<const int64_t> limits, Shape& sizes, st
 
 std::vector<Shape> possible_shapes(const ModelConfig& config, int64_t ranks) {
   const int64_t experts = std::max<int64_t>(config.experts, 1);
-  const std::array<int64_t, 6> limits = {std::min<int64_t>(std::ssize(config.layers), 16),
-                                         ranks,
-                                         experts,
-                                         ranks,
-                                         config.heads(),
-                                         config.heads()};
+  std::array<int64_t, 6> limits = {std::min<int64_t>(std::ssize(config.layers), 16),
+                                   ranks,
+                                   experts,
+                                   ranks,
+                                   config.heads(),
+                                   config.heads()};
+  for (size_t axis = 0; axis < limits.size(); ++axis) {
+    if (config.refused_axes.contains(std::string(kMeshAxes[axis]))) limits[axis] = 1;
+  }
   Shape sizes;
   std::vector<Shape> shapes;
   add_shapes(ranks, limits, sizes, shapes);

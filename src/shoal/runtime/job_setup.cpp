@@ -1,5 +1,7 @@
 #include "shoal/runtime/job_setup.h"
 
+#include <algorithm>
+
 #include "shoal/base/json.h"
 #include "shoal/recipe/settings.h"
 #include "shoal/tensor/wire_values.h"
@@ -34,6 +36,10 @@ void carry_setup(Wire& wire, Setup& setup) {
 
 KvShard kv_shard_of(const JobSetup& setup) {
   if (setup.recipe.kv_shard.empty()) return default_kv_shard(config_of(setup), setup.layout.mesh);
+  if (setup.recipe.kv_shard == "batch" && config_of(setup).is_recurrent())
+    fail_input(
+        "--kv-shard batch: every rank along `model` runs this model's recurrent layers, and needs their "
+        "state");
   return setup.recipe.kv_shard == "batch" ? KvShard::batch : KvShard::heads;
 }
 

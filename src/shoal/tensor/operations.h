@@ -55,6 +55,21 @@ struct AddScaled {
   Tensor y;
 };
 
+// y = x * factors. The factors are [rows, n], or [n] for all rows alike, and each of the n has an equal run
+// of a row.
+struct Multiply {
+  static constexpr auto kName = "multiply";
+  Tensor x, factors;
+  Tensor y;
+};
+
+// The gradient of the factors: f32, in their shape. That of x is a Multiply.
+struct FactorGradient {
+  static constexpr auto kName = "factor_gradient";
+  Tensor x, dy;
+  Tensor dfactors;
+};
+
 // In those rows, column ids[i] of y gains column i of `columns`, unless that id is negative. Both are f32.
 struct AddColumns {
   static constexpr auto kName = "add_columns";
@@ -90,17 +105,19 @@ struct PutRows {
   Tensor table;  // updated
 };
 
-// The parts lie side by side in `whole`.
+// A row of `whole` is so many equal runs, such as heads, and in each the parts' runs lie side by side.
 struct SplitColumns {
   static constexpr auto kName = "split_columns";
   Tensor whole;
   std::vector<Tensor> parts;
+  int64_t runs = 1;
 };
 
 struct JoinColumns {
   static constexpr auto kName = "join_columns";
   std::vector<Tensor> parts;
   Tensor whole;
+  int64_t runs = 1;
 };
 
 // Zeroes elements with probability `rate` and scales the rest up. Its backward is itself.
@@ -224,7 +241,7 @@ struct NormBackward {
   Tensor dweight, dbias;  // optional
 };
 
-enum class Nonlinearity : uint8_t { silu, gelu, gelu_tanh, relu };
+enum class Nonlinearity : uint8_t { silu, gelu, gelu_tanh, relu, relu_squared, sigmoid, softplus, exp, tanh };
 
 // y = f(x), times `up` if that is present.
 struct Activation {
@@ -310,6 +327,69 @@ struct CachedAttention {
   void check(const int32_t* segment_ids, const int32_t* token_positions, const int32_t* table) const;
 };
 
+// ---- Recurrent layers
+//
+// Their state starts as zeros in each segment, and rows of padding become zeros.
+
+// In serving, a state outlasts the call, in a row of the pool. Tokens are taken in order, so a sequence may
+// load what an earlier one of the same call has stored.
+struct CarriedState {
+  Tensor pool;    // f32 [rows, the state's size], updated; absent in training
+  Tensor loads;   // i32 [T]: for a segment's first token, the row to start from; or -1
+  Tensor stores;  // i32 [T]: the row that gets the state after this token; or -1
+};
+
+// y[t] = bias + the sum over j of weight[:, 0, j] * x[t - (taps - 1) + j]. Its state is the last taps - 1
+// rows of x.
+struct CausalConv {
+  static constexpr auto kName = "causal_conv";
+  Tensor x;
+  Tensor weight;  // f32 [channels, 1, taps]
+  Tensor bias;    // optional, f32
+  Tensor segments;
+  CarriedState state;
+  Tensor y;
+};
+
+struct CausalConvBackward {
+  static constexpr auto kName = "causal_conv_backward";
+  Tensor x, weight, segments, dy;
+  Tensor dx;
+  Tensor dweight, dbias;  // optional
+};
+
+// Each head has a state S [key_dim, value_dim]. For each token,
+//   S *= exp(-rate);  S += k (strength * (v - k'S))';  y = q'S
+// which is the gated delta rule. Without `corrects` the term k'S is left out, which is Mamba-2's scan.
+struct ScanInputs {
+  Tensor q, k;              // [T, key heads * key_dim]; consecutive heads share a key head
+  Tensor v;                 // [T, heads * value_dim]
+  Tensor rates, strengths;  // f32 [T, heads]
+};
+
+struct ScanSpec {
+  int64_t key_dim = 0;
+  bool corrects = false;
+};
+
+struct Scan {
+  static constexpr auto kName = "scan";
+  ScanInputs in;
+  Tensor segments;
+  ScanSpec spec;
+  CarriedState state;
+  Tensor y;
+};
+
+// It computes the states again, keeping one for each chunk of tokens.
+struct ScanBackward {
+  static constexpr auto kName = "scan_backward";
+  ScanInputs in;
+  Tensor segments, dy;
+  ScanSpec spec;
+  ScanInputs din;
+};
+
 // ---- Mixture of experts
 
 // Which experts each token goes to, and the order that puts each expert's rows together.
@@ -318,6 +398,14 @@ struct Routing {
   Tensor seats;    // i32 [T, k]: the choice's row in expert order; -1 if it has none
   Tensor sources;  // i32 [T * k]: the token in each such row; -1 for rows left over
   Tensor offsets;  // i32 [experts + 1]
+};
+
+// Experts may be chosen by other scores than those that weigh them, and only from the best of equal groups. A
+// group is as good as its two best scores together.
+struct Preference {
+  Tensor scores;  // f32 [T, experts]; without it, the logits
+  int64_t groups = 1;
+  int64_t chosen_groups = 1;
 };
 
 // Softmax, then the top k with ties to the lower index. Capacity and the balance loss are per example.
@@ -335,6 +423,7 @@ struct Route {
   // z-loss, both summed over tokens.
   Tensor statistics;
   int64_t first_token = 0;
+  Preference preference;  // covers the tokens that the logits do
 };
 
 // The gradient through `weights`, plus that of token_weight * (balance * balance loss + z * z-loss).
@@ -386,6 +475,7 @@ struct HeadLoss {
   Tensor extra_ids;
   Tensor extra;   // f32 [T, ids]
   Tensor dextra;  // optional
+  float cap = 0;  // unless 0, the logits then become cap * tanh(logit / cap)
 
   int64_t vocabulary() const { return weight ? weight.rows() : x.columns(); }
 };
@@ -452,6 +542,7 @@ using Operation =
                  LinearBackward, Norm, NormBackward, Activation, ActivationBackward, RotaryTable, Rotary,
                  Attention, AttentionBackward, CachedAttention, Route, RouteBackward, Combine,
                  CombineBackward, HeadLoss, Sample, GradNorm, AdamW, AllReduce, AllGather, ReduceScatter,
-                 Exchange, CountExpertRows, MoveExpertRows, OwnIds, Offload, Reload>;
+                 Exchange, CountExpertRows, MoveExpertRows, OwnIds, Offload, Reload, Multiply, FactorGradient,
+                 CausalConv, CausalConvBackward, Scan, ScanBackward>;
 
 }  // namespace shoal::op

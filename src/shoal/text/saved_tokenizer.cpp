@@ -34,12 +34,15 @@ void check_tokenizer_suits(const TextFolders& folders, std::string_view model_ty
         "with transformers to get one",
         model_type, folders.string());
   }
-  if (model_type != "qwen2" || bpe::cuts_as_qwen2(bpe::read_folder(folders).steps)) return;
+  const bpe::TokenizerClass imposed = bpe::imposed_class(model_type);
+  if (imposed == bpe::TokenizerClass::generic || bpe::cuts_as(imposed, bpe::read_folder(folders).steps))
+    return;
   fail_input(
-      "beside a qwen2 model transformers' AutoTokenizer cuts text by Qwen2's rules, so the tokenizer of {} "
-      "would give other ids than the model was trained on.\nName a Qwen model with --tokenizer, or use "
+      "beside a {} model transformers' AutoTokenizer cuts text by that family's rules, so the tokenizer of "
+      "{} "
+      "would give other ids than the model was trained on.\nName such a model with --tokenizer, or use "
       "another model_type, such as llama or qwen3.",
-      folders.string());
+      model_type, folders.string());
 }
 
 void suit_saved_tokenizer(FileSystem& files, const Path& folder, const Tokenizer& tokenizer,

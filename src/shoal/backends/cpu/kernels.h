@@ -216,6 +216,19 @@ struct KeySpan {
 
 enum class Arithmetic : uint8_t { f32, bf16, int8 };
 
+// One head of one token of an op::Scan.
+struct ScanToken {
+  const float *q, *k, *v;
+  float decay, strength;
+  int64_t key_dim, value_dim;
+  bool corrects;
+};
+
+struct ScanGradients {
+  float *dq, *dk, *dv;
+  float drate, dstrength;
+};
+
 struct Kernels {
   const char* name;
   int64_t tile_rows;  // products are fastest on multiples of these two
@@ -259,6 +272,13 @@ struct Kernels {
   void (*activation)(int function, Floats x, Floats up, Floats y, int64_t count);
   void (*activation_backward)(int function, Floats x, Floats up, Floats dy, Floats dx, Floats dup,
                               int64_t count);
+  // y = a * b + c; c is optional.
+  void (*multiply_add)(Floats a, Floats b, Floats c, Floats y, int64_t count);
+  // `after` may be `before`. `error` gets v - k'S, and y is optional.
+  void (*scan_step)(const ScanToken& token, const float* before, float* after, float* error, float* y);
+  // Turns the gradient of the state after the token into that of the state before it.
+  void (*scan_step_backward)(const ScanToken& token, const float* before, const float* error, const float* dy,
+                             float* dstate, ScanGradients& gradients);
   void (*adamw)(const AdamWStep& step, const AdamWState& state, int64_t count);
 
   // Repeats the instructions that products of that kind use, on registers. Returns the operations done.

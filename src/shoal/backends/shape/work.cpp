@@ -155,7 +155,19 @@ class WorkCounter {
     work_.back().bytes = real(op.page_table.rows()) * keys * token_bytes;
   }
 
+  void operator()(const op::CausalConv& op) { work_.push_back({.bytes = bytes_in(op.x) + bytes_in(op.y)}); }
+  void operator()(const op::Scan& op) { by_state(op.in, op.spec, op.spec.corrects ? 7 : 5, 1); }
+  // It steps through the states twice more.
+  void operator()(const op::ScanBackward& op) { by_state(op.in, op.spec, 14, 2); }
+
  private:
+  // Every operation reads or writes the state in the cache, which halves its speed.
+  void by_state(const op::ScanInputs& in, const op::ScanSpec& spec, double each, double repeats) {
+    const double operations = each * real(in.v.size()) * real(spec.key_dim);
+    work_.push_back({Unit::f32, operations, 2 * repeats * operations});
+    work_.back().bytes = bytes_in(in);
+  }
+
   static Unit forward_unit(const Tensor& x, const Tensor& weight) {
     if (!is_quantized(weight.dtype())) return floating_unit(x, weight);
     return weight.dtype() == DType::int8 ? Unit::int8 : Unit::int4;
@@ -226,7 +238,7 @@ std::vector<size_t> head_scratch(const op::HeadLoss& op, const Expected& expecte
   const size_t logits = rows * op.vocabulary();
   const bool has_copy = op.x.dtype() == DType::bf16 && (op.dx || op.dweight || op.dextra);
   return {byte_size_of(op.x.dtype(), {rows, op.x.columns()}), 4 * logits, has_copy ? 2 * logits : 0,
-          rounded_input_bytes(rows, op.x.columns(), op.weight)};
+          op.cap > 0 ? 4 * logits : 0, rounded_input_bytes(rows, op.x.columns(), op.weight)};
 }
 
 }  // namespace
@@ -251,6 +263,8 @@ std::vector<size_t> scratch_bytes(const op::Operation& operation, const Expected
     const size_t per_head = byte_size_of(DType::f32, op->q.shape());
     return {packed_head_bytes(op->k.rows(), op->k, op->spec), per_head, per_head};
   }
+  if (const auto* op = std::get_if<op::ScanBackward>(&operation))
+    return std::vector(2, byte_size_of(DType::f32, {op->in.rates.size(), op->spec.key_dim}));
   if (const auto* op = std::get_if<op::CachedAttention>(&operation)) {
     const auto cached = static_cast<int64_t>(expected.cached_tokens);
     const int64_t keys =

@@ -19,8 +19,8 @@ void for_each_head(
     const std::function<void(size_t pool, size_t in_whole, size_t in_part, size_t bytes)>& visit) {
   for (size_t pool = 0; pool < 2 * heads.size(); ++pool) {
     const KvLayout::Layer& layer = whole.layers.at(pool / 2);
-    const size_t bytes = whole.head_bytes(pool / 2);
-    for (int64_t page = 0, in_part = 0; page < whole.groups[layer.group].pages; ++page) {
+    const size_t bytes = whole.head_bytes(pool);
+    for (int64_t page = 0, in_part = 0; bytes > 0 && page < whole.groups[layer.group].pages; ++page) {
       for (const int64_t head : heads[pool / 2])
         visit(pool, (page * layer.kv_heads + head) * bytes, in_part++ * bytes, bytes);
     }

@@ -12,7 +12,8 @@ LayerHeads cached_heads(const ModelShard& shard, const MeshCache& cache) {
   for (int64_t layer = shard.shards().layers.first; layer < shard.shards().layers.end(); ++layer) {
     heads[layer].resize(cache.layout.layers[layer].kv_heads);
     std::iota(heads[layer].begin(), heads[layer].end(), 0);
-    if (cache.shard == KvShard::heads) heads[layer] = shard.hooks().attended_heads(layer);
+    if (cache.shard == KvShard::heads && !heads[layer].empty())
+      heads[layer] = shard.hooks().attended_heads(layer);
   }
   return heads;
 }
@@ -26,7 +27,8 @@ KvLayout own_layout(KvLayout layout, const LayerHeads& heads) {
 }  // namespace
 
 KvShard default_kv_shard(const ModelConfig& config, const Mesh& mesh) {
-  return config.kv_heads() < mesh.size_along({"model"}) ? KvShard::batch : KvShard::heads;
+  return !config.is_recurrent() && config.kv_heads() < mesh.size_along({"model"}) ? KvShard::batch
+                                                                                  : KvShard::heads;
 }
 
 int64_t pools_of_replica(const Mesh& mesh, KvShard shard) {

@@ -15,6 +15,11 @@ constexpr std::string_view kQwen2Words =
     R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\\r\\n\\p{L}\\p{N}]?\\p{L}+|\\p{N}|)"
     R"( ?[^\\s\\p{L}\\p{N}]+[\\r\\n]*|\\s*[\\r\\n]+|\\s+(?!\\S)|\\s+)";
 
+// Marks count as letters.
+constexpr std::string_view kQwen35Words =
+    R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\\r\\n\\p{L}\\p{N}]?[\\p{L}\\p{M}]+|\\p{N}|)"
+    R"( ?[^\\s\\p{L}\\p{M}\\p{N}]+[\\r\\n]*|\\s*[\\r\\n]+|\\s+(?!\\S)|\\s+)";
+
 constexpr std::string_view kQwen2Steps = R"({{
   "normalizer": {{"type": "NFC"}},
   "pre_tokenizer": {{"type": "Sequence", "pretokenizers": [
@@ -53,7 +58,13 @@ TokenizerClass class_for_vocab_files(const Setting& named, std::string_view mode
 
 bool ignores_tokenizer_class(std::string_view model_type) {
   return model_type == "mistral" || model_type == "mixtral" || model_type == "phi3" ||
-         model_type.starts_with("granite");
+         model_type == "mistral3" || model_type == "ministral3" || model_type == "olmo3" ||
+         model_type == "glm4_moe" || model_type.starts_with("granite");
+}
+
+TokenizerClass imposed_class(std::string_view model_type) {
+  if (model_type == "qwen3_5" || model_type.starts_with("qwen3_5_moe")) return TokenizerClass::qwen3_5;
+  return model_type == "qwen2" ? TokenizerClass::qwen2 : TokenizerClass::generic;
 }
 
 TokenizerClass choose_class(const Setting& config, const Setting& tokenizer_json,
@@ -63,7 +74,9 @@ TokenizerClass choose_class(const Setting& config, const Setting& tokenizer_json
     return name == kind || name == kind + "Fast";
   };
   if (ignores_tokenizer_class(model_type) && !tokenizer_json.is_null()) return TokenizerClass::generic;
+  if (imposed_class(model_type) == TokenizerClass::qwen3_5) return TokenizerClass::qwen3_5;
   if (is("GPT2Tokenizer")) return TokenizerClass::gpt2;
+  if (is("Qwen3_5Tokenizer")) return TokenizerClass::qwen3_5;
   if (is("Qwen2Tokenizer")) return TokenizerClass::qwen2;
   if (tokenizer_json.is_null()) return class_for_vocab_files(named, model_type);
   if (is("GemmaTokenizer")) return TokenizerClass::gemma;
@@ -82,14 +95,18 @@ std::string class_steps_json(TokenizerClass kind, const Setting& config) {
   if (kind == TokenizerClass::gemma) return std::string(kGemmaSteps);
   const bool prefix_space = config["add_prefix_space"].flag_or(kind == TokenizerClass::llama);
   if (kind == TokenizerClass::gpt2) return fmt::format(kGpt2Steps, prefix_space);
+  if (kind == TokenizerClass::qwen3_5) return fmt::format(kQwen2Steps, kQwen35Words, prefix_space);
   if (kind == TokenizerClass::qwen2) return fmt::format(kQwen2Steps, kQwen2Words, prefix_space);
   const char* scheme = config["legacy"].flag_or(false) ? "always" : "first";
   return fmt::format(kLlamaSteps, prefix_space ? scheme : "never", prefix_space ? 1 : 0);
 }
 
-bool cuts_as_qwen2(const Setting& steps) {
+bool cuts_as(TokenizerClass qwen, const Setting& steps) {
   const std::vector<Setting> cuts = steps["pre_tokenizer"].steps("pretokenizers");
-  const std::string words = Setting::parse(fmt::format("\"{}\"", kQwen2Words), "tokenizer_class").text();
+  const std::string words =
+      Setting::parse(fmt::format("\"{}\"", qwen == TokenizerClass::qwen2 ? kQwen2Words : kQwen35Words),
+                     "tokenizer_class")
+          .text();
   return cuts.size() == 2 && cuts[0]["pattern"]["Regex"].text_or("") == words &&
          cuts[1]["type"].text() == "ByteLevel" && !steps["model"]["ignore_merges"].flag_or(false);
 }
@@ -97,6 +114,7 @@ bool cuts_as_qwen2(const Setting& steps) {
 std::string_view class_name(TokenizerClass kind) {
   if (kind == TokenizerClass::gpt2) return "GPT2Tokenizer";
   if (kind == TokenizerClass::qwen2) return "Qwen2Tokenizer";
+  if (kind == TokenizerClass::qwen3_5) return "Qwen3_5Tokenizer";
   if (kind == TokenizerClass::gemma) return "GemmaTokenizer";
   return kind == TokenizerClass::llama ? "LlamaTokenizer" : "PreTrainedTokenizerFast";
 }
@@ -110,7 +128,8 @@ std::map<std::string, std::string> default_named_tokens(TokenizerClass kind) {
             {"pad_token", "<pad>"},
             {"mask_token", "<mask>"}};
   if (kind == TokenizerClass::gpt2) return {{"bos_token", end}, {"eos_token", end}, {"unk_token", end}};
-  if (kind == TokenizerClass::qwen2) return {{"pad_token", end}, {"eos_token", end}, {"unk_token", end}};
+  if (kind == TokenizerClass::qwen2 || kind == TokenizerClass::qwen3_5)
+    return {{"pad_token", end}, {"eos_token", end}, {"unk_token", end}};
   if (kind == TokenizerClass::llama)
     return {{"bos_token", "<s>"}, {"eos_token", "</s>"}, {"unk_token", "<unk>"}};
   return {};

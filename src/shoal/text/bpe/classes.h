@@ -10,10 +10,12 @@
 
 namespace shoal::bpe {
 
-enum class TokenizerClass : uint8_t { generic, gpt2, qwen2, llama, gemma };
+enum class TokenizerClass : uint8_t { generic, gpt2, qwen2, qwen3_5, llama, gemma };
 
 // Beside these AutoTokenizer takes tokenizer.json as written, whatever class is named.
 bool ignores_tokenizer_class(std::string_view model_type);
+// The class that it takes beside others, whatever is named; or generic.
+TokenizerClass imposed_class(std::string_view model_type);
 
 // `tokenizer_json` is null where the folder has vocab.json and merges.txt instead.
 // `model_type` is from config.json, and empty without one.
@@ -27,7 +29,7 @@ Setting class_steps(TokenizerClass kind, const Setting& config, const Setting& t
 std::string class_steps_json(TokenizerClass kind, const Setting& config);
 
 // Whether these steps cut text where Qwen2Tokenizer does.
-bool cuts_as_qwen2(const Setting& steps);
+bool cuts_as(TokenizerClass qwen, const Setting& steps);
 
 // As tokenizer_class.
 std::string_view class_name(TokenizerClass kind);

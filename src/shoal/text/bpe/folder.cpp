@@ -172,7 +172,9 @@ class FolderReader {
     }
     for (const Setting& token : unnamed) {
       const AddedToken extra = added_token_from(token, kNoToken, true);
-      if (kind == TokenizerClass::qwen2 || !added_ids_.contains(extra.content)) add_special(extra);
+      if (kind == TokenizerClass::qwen2 || kind == TokenizerClass::qwen3_5 ||
+          !added_ids_.contains(extra.content))
+        add_special(extra);
     }
   }
 

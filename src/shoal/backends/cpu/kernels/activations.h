@@ -39,6 +39,33 @@ SHOAL_INLINE Curve gelu_tanh(Vec x) {
 
 SHOAL_INLINE Curve relu(Vec x) { return {x < 0.0F ? Vec{} : x, x > 0.0F ? splat(1) : Vec{}}; }
 
+SHOAL_INLINE Curve relu_squared(Vec x) {
+  const Vec positive = relu(x).value;
+  return {positive * positive, positive + positive};
+}
+
+SHOAL_INLINE Curve logistic(Vec x) {
+  const Vec s = sigmoid(x);
+  return {s, s * (1.0F - s)};
+}
+
+// max(x, 0) + log(1 + e), for e = exp(-|x|). The logarithm is 2 atanh(e / (2 + e)), whose series is quick.
+SHOAL_INLINE Curve softplus(Vec x) {
+  const Vec e = exponential(-larger(x, -x));
+  const Vec s = e / (2.0F + e);
+  Vec series{};
+  SHOAL_UNROLL
+  for (int power = 13; power > 0; power -= 2) series = series * s * s + 2.0F / static_cast<float>(power);
+  return {relu(x).value + s * series, sigmoid(x)};
+}
+
+SHOAL_INLINE Curve hyperbolic_tangent(Vec x) {
+  const Vec value = 2.0F * sigmoid(x + x) - 1.0F;
+  return {value, 1.0F - value * value};
+}
+
+SHOAL_INLINE Curve growth(Vec x) { return {exponential(x), exponential(x)}; }
+
 template <Curve kFunction(Vec)>
 void activate(Floats x, Floats up, Floats y, int64_t size) {
   for_each_vector(size, [=](int64_t i, int64_t count) SHOAL_INLINE_LAMBDA {
@@ -59,15 +86,18 @@ void activate_backward(Floats x, Floats up, Floats dy, Floats dx, Floats dup, in
 
 // Both lists are in the order of op::Nonlinearity.
 void activation(int function, Floats x, Floats up, Floats y, int64_t size) {
-  constexpr decltype(&activate<silu>) kByFunction[] = {activate<silu>, activate<gelu>, activate<gelu_tanh>,
-                                                       activate<relu>};
+  constexpr decltype(&activate<silu>) kByFunction[] = {
+      activate<silu>,     activate<gelu>,         activate<gelu_tanh>,
+      activate<relu>,     activate<relu_squared>, activate<logistic>,
+      activate<softplus>, activate<growth>,       activate<hyperbolic_tangent>};
   kByFunction[function](x, up, y, size);
 }
 
 void activation_backward(int function, Floats x, Floats up, Floats dy, Floats dx, Floats dup, int64_t size) {
   constexpr decltype(&activate_backward<silu>) kByFunction[] = {
-      activate_backward<silu>, activate_backward<gelu>, activate_backward<gelu_tanh>,
-      activate_backward<relu>};
+      activate_backward<silu>,     activate_backward<gelu>,         activate_backward<gelu_tanh>,
+      activate_backward<relu>,     activate_backward<relu_squared>, activate_backward<logistic>,
+      activate_backward<softplus>, activate_backward<growth>,       activate_backward<hyperbolic_tangent>};
   kByFunction[function](x, up, dy, dx, dup, size);
 }
 

@@ -8,6 +8,7 @@
 #include "shoal/backends/cpu/kernels/multiply_unpacked.h"
 #include "shoal/backends/cpu/kernels/peak.h"
 #include "shoal/backends/cpu/kernels/rows.h"
+#include "shoal/backends/cpu/kernels/scan.h"
 
 namespace shoal::cpu {
 namespace {
@@ -37,6 +38,9 @@ constexpr Kernels kernel_table(const char* name) {
           .rotary = rotary,
           .activation = activation,
           .activation_backward = activation_backward,
+          .multiply_add = multiply_add,
+          .scan_step = scan_step,
+          .scan_step_backward = scan_step_backward,
           .adamw = adamw,
           .run_at_peak = run_at_peak<kUsePairs>};
 }

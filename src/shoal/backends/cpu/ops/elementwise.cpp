@@ -1,6 +1,7 @@
 #include <cmath>
 #include <numbers>
 
+#include "shoal/backends/cpu/ops/column_sums.h"
 #include "shoal/backends/cpu/ops/execute.h"
 #include "shoal/base/hash.h"
 
@@ -36,6 +37,43 @@ void execute(Device& device, const op::Add& op) {
   device.for_each_piece(op.y.size(), 1, [&](int64_t first, int64_t count) {
     device.kernels().scale_add(1, floats(op.a) + first, floats(op.b) + first, floats(op.y) + first, count);
   });
+}
+
+void execute(Device& device, const op::Multiply& op) {
+  const Kernels& kernels = device.kernels();
+  const int64_t count = op.factors.shape().back();
+  const int64_t run = op.x.columns() / count;
+  device.for_each_row(op.x.rows(), op.x.columns(), [&](int64_t row) {
+    const Floats factors = floats(op.factors) + (op.factors.shape().size() > 1 ? row * count : 0);
+    if (run == 1) {
+      kernels.multiply_add(matrix(op.x).at(row), factors, {}, matrix(op.y).at(row), count);
+      return;
+    }
+    for (int64_t i = 0; i < count; ++i) {
+      float factor = 0;
+      kernels.scale_add(1, factors + i, {}, f32_at(&factor), 1);
+      kernels.scale_add(factor, matrix(op.x).at(row, i * run), {}, matrix(op.y).at(row, i * run), run);
+    }
+  });
+}
+
+void execute(Device& device, const op::FactorGradient& op) {
+  const Kernels& kernels = device.kernels();
+  const int64_t count = op.dfactors.shape().back();
+  const int64_t run = op.x.columns() / count;
+  const auto add_row = [&](int64_t row, Floats sums) {
+    if (run == 1) kernels.multiply_add(matrix(op.x).at(row), matrix(op.dy).at(row), sums, sums, count);
+    for (int64_t i = 0; run > 1 && i < count; ++i)
+      static_cast<float*>(sums.data)[i] +=
+          kernels.dot(matrix(op.x).at(row, i * run), matrix(op.dy).at(row, i * run), run);
+  };
+  device.zero(floats(op.dfactors), op.dfactors.size());
+  if (op.dfactors.shape().size() == 1) {
+    sum_over_rows(device, op.x.rows(), op.dfactors, add_row);
+  } else {
+    device.for_each_row(op.x.rows(), op.x.columns(),
+                        [&](int64_t row) { add_row(row, matrix(op.dfactors).at(row)); });
+  }
 }
 
 void execute(Device& device, const op::Dropout& op) {

@@ -1,5 +1,6 @@
 #include "shoal/backends/cpu/ops/head_loss.h"
 
+#include <algorithm>
 #include <cmath>
 #include <cstring>
 #include <span>
@@ -138,7 +139,18 @@ void score_chunk(Device& device, const op::HeadLoss& op, std::span<const int64_t
       data<float>(logits)[row * logits.columns() + token] += data<float>(op.extra)[place];
     });
   }
+  constexpr auto kTanh = static_cast<int>(op::Nonlinearity::tanh);
+  const Tensor uncapped = op.cap > 0 ? device.empty(DType::f32, {count, vocabulary}) : Tensor{};
+  device.for_each_row(uncapped ? count : 0, vocabulary, [&](int64_t i) {
+    kernels.scale_add(1 / op.cap, matrix(logits).at(i), {}, matrix(uncapped).at(i), vocabulary);
+    kernels.activation(kTanh, matrix(uncapped).at(i), {}, matrix(logits).at(i), vocabulary);
+    kernels.scale_add(op.cap, matrix(logits).at(i), {}, matrix(logits).at(i), vocabulary);
+  });
   score_rows(device, op, rows, logits, dlogits);
+  device.for_each_row(uncapped && dlogits ? count : 0, vocabulary, [&](int64_t i) {
+    kernels.activation_backward(kTanh, matrix(uncapped).at(i), {}, matrix(dlogits).at(i),
+                                matrix(dlogits).at(i), {}, vocabulary);
+  });
   if (op.dextra) {
     for_each_extra(device, op, rows, [&](int64_t row, int32_t token, int64_t place) {
       kernels.scale_add(1, matrix(dlogits).at(row, token), {}, floats(op.dextra) + place, 1);

@@ -19,14 +19,15 @@ const int32_t* checked_row_ids(const Tensor& ids, const Tensor& table) {
 
 int64_t row_width(const Tensor& table) { return table.size() / std::max<int64_t>(table.rows(), 1); }
 
-// Calls copy(row of the whole, row of the part, width) for every row of every part.
-template <class Copy>
-void for_each_part(Device& device, const Tensor& whole, const std::vector<Tensor>& parts, const Copy& copy) {
-  device.for_each_row(whole.rows(), whole.columns(), [&](int64_t row) {
-    int64_t column = 0;
-    for (const Tensor& part : parts) {
-      copy(matrix(whole).at(row, column), matrix(part).at(row), part.columns());
-      column += part.columns();
+// Calls copy(a run of the whole, the same of the part, width) for every run of every part.
+template <class Op, class Copy>
+void for_each_part(Device& device, const Op& op, const Copy& copy) {
+  device.for_each_row(op.whole.rows() * op.runs, op.whole.columns() / op.runs, [&](int64_t run) {
+    Floats whole = floats(op.whole) + run * (op.whole.columns() / op.runs);
+    for (const Tensor& part : op.parts) {
+      const int64_t width = part.columns() / op.runs;
+      copy(whole, floats(part) + run * width, width);
+      whole = whole + width;
     }
   });
 }
@@ -85,13 +86,13 @@ void execute(Device& device, const op::PutRows& op) {
 }
 
 void execute(Device& device, const op::SplitColumns& op) {
-  for_each_part(device, op.whole, op.parts, [&](Floats whole, Floats part, int64_t width) {
+  for_each_part(device, op, [&](Floats whole, Floats part, int64_t width) {
     device.kernels().scale_add(1, whole, {}, part, width);
   });
 }
 
 void execute(Device& device, const op::JoinColumns& op) {
-  for_each_part(device, op.whole, op.parts, [&](Floats whole, Floats part, int64_t width) {
+  for_each_part(device, op, [&](Floats whole, Floats part, int64_t width) {
     device.kernels().scale_add(1, part, {}, whole, width);
   });
 }

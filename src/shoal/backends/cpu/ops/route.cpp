@@ -1,3 +1,4 @@
+#include <array>
 #include <cmath>
 #include <numeric>
 
@@ -41,6 +42,22 @@ void choose_top(const float* logits, int64_t experts, int64_t k, int32_t* chosen
     }
     chosen[rank] = best;
   }
+}
+
+void choose_in_groups(const float* scores, int64_t experts, const op::Preference& preference, int64_t k,
+                      int32_t* chosen) {
+  const int64_t size = experts / preference.groups;
+  std::vector<float> merits;
+  for (const float* group = scores; group < scores + experts; group += size) {
+    std::array<int32_t, 2> best{};
+    choose_top(group, size, 2, best.data());
+    merits.push_back(group[best[0]] + group[best[1]]);
+  }
+  std::vector<int32_t> groups(preference.chosen_groups);
+  choose_top(merits.data(), preference.groups, preference.chosen_groups, groups.data());
+  std::vector<float> allowed(experts, -INFINITY);
+  for (const int32_t group : groups) std::copy_n(scores + group * size, size, &allowed[group * size]);
+  choose_top(allowed.data(), experts, k, chosen);
 }
 
 float chosen_mass(const float* probabilities, const int32_t* chosen, int64_t k) {
@@ -161,7 +178,10 @@ void execute(Device& device, const op::Route& op) {
     int32_t* chosen = data<int32_t>(op.routing.choices) + token * k;
     std::fill_n(chosen, k, -1);
     const bool is_real = data<int32_t>(op.examples)[token] != 0;
-    if (is_real) choose_top(data<float>(op.logits) + token * experts, experts, k, chosen);
+    const float* scores =
+        data<float>(op.preference.scores ? op.preference.scores : op.logits) + token * experts;
+    if (is_real && op.preference.groups == 1) choose_top(scores, experts, k, chosen);
+    if (is_real && op.preference.groups > 1) choose_in_groups(scores, experts, op.preference, k, chosen);
     const int64_t own = token - op.first_token;
     if (own < 0 || own >= op.weights.rows()) return;
     float* weights = data<float>(op.weights) + own * k;

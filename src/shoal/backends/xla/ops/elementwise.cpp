@@ -14,9 +14,18 @@ Curve curve_of(op::Nonlinearity function, Value x) {
   using enum op::Nonlinearity;
   constexpr double kPeakDensity = std::numbers::inv_sqrtpi / std::numbers::sqrt2;
   if (function == relu) return {where(x < 0, 0, x), to_f32(x > 0)};
+  if (function == relu_squared) return {where(x < 0, 0, x * x), where(x < 0, 0, 2 * x)};
+  if (function == exp) return {xla::exp(x), xla::exp(x)};
+  if (function == softplus)
+    return {where(x < 0, 0, x) + unary("log_plus_one", xla::exp(0 - unary("abs", x))), unary("logistic", x)};
+  if (function == tanh) return {unary("tanh", x), 1 - unary("tanh", x) * unary("tanh", x)};
+  if (function == sigmoid) {
+    const Value s = unary("logistic", x);
+    return {s, s * (1 - s)};
+  }
   if (function == gelu) {
     const Value below = 0.5 + 0.5 * unary("chlo.erf", x * (1 / std::numbers::sqrt2));
-    return {x * below, below + x * exp(x * x * -0.5) * kPeakDensity};
+    return {x * below, below + x * xla::exp(x * x * -0.5) * kPeakDensity};
   }
   // Both are x * sigmoid(u), since (1 + tanh(u / 2)) / 2 is sigmoid(u).
   constexpr double kLinear = 4 * kPeakDensity;
@@ -45,6 +54,18 @@ void lower(Lowering& l, const op::Fill& op) {
 void lower(Lowering& l, const op::Add& op) {
   const Value a = l.read(op.a);
   l.write(op.y, op.b ? to_f32(a) + reshape(l.read_f32(op.b), a.dims()) : a);
+}
+
+void lower(Lowering& l, const op::Multiply& op) {
+  const int64_t count = op.factors.shape().back();
+  l.write(op.y, reshape(l.read_f32(op.x), {op.x.rows(), count, -1}) *
+                    reshape(l.read_f32(op.factors), {-1, count, 1}));
+}
+
+void lower(Lowering& l, const op::FactorGradient& op) {
+  const Value by_row =
+      sum(reshape(l.read_f32(op.x) * l.read_f32(op.dy), {op.x.rows(), op.dfactors.shape().back(), -1}));
+  l.write(op.dfactors, op.dfactors.shape().size() == 1 ? sum(by_row, 0) : by_row);
 }
 
 void lower(Lowering& l, const op::Dropout& op) {

@@ -61,6 +61,8 @@ class HeadScorer {
     x = where(has_target, x, 0);
     Value own_logits = weight_ ? einsum("tw,vw->tv", x, weight_) : x;
     if (extra) own_logits = own_logits + spread_columns(l_, where(has_target, extra, 0), extra_ids_, share_);
+    const Value squashed = op_.cap > 0 ? unary("tanh", own_logits * (1 / op_.cap)) : Value{};
+    if (squashed) own_logits = squashed * op_.cap;
     const Value token = first_token_ + indices(own_logits, 1);
     const int64_t vocabulary = op_.vocabulary();
     const bool is_padded = vocabulary % l_.mesh()[Axis::model] != 0;
@@ -80,7 +82,8 @@ class HeadScorer {
     if (!op_.dx && !op_.dweight && !op_.dextra) return results;
 
     const Value row_weight = where(has_target, column(token_weights), 0);
-    const Value dlogits = to(exponentials * (row_weight / total) - where(is_target, row_weight, 0), x.type());
+    const Value dcapped = exponentials * (row_weight / total) - where(is_target, row_weight, 0);
+    const Value dlogits = to(squashed ? dcapped * (1 - squashed * squashed) : dcapped, x.type());
     if (op_.dx) {
       const Value dx =
           weight_ ? l_.all_reduce(Fold::sum, einsum("tv,vw->tw", dlogits, weight_), {Axis::model}) : dlogits;

@@ -53,18 +53,19 @@ void lower(Lowering& l, const op::PutRows& op) {
 }
 
 void lower(Lowering& l, const op::SplitColumns& op) {
-  const Value whole = l.read(op.whole);
+  const Value whole = reshape(l.read(op.whole), {op.whole.rows(), op.runs, -1});
   int64_t first = 0;
   for (const Tensor& part : op.parts) {
-    l.write(part, slice(whole, 1, first, part.columns()));
-    first += part.columns();
+    l.write(part, slice(whole, 2, first, part.columns() / op.runs));
+    first += part.columns() / op.runs;
   }
 }
 
 void lower(Lowering& l, const op::JoinColumns& op) {
   Values parts;
-  for (const Tensor& part : op.parts) parts.push_back(to(l.read(part), type_of(op.whole.dtype())));
-  l.write(op.whole, concatenate(parts, 1));
+  for (const Tensor& part : op.parts)
+    parts.push_back(reshape(to(l.read(part), type_of(op.whole.dtype())), {part.rows(), op.runs, -1}));
+  l.write(op.whole, concatenate(parts, 2));
 }
 
 void lower(Lowering& l, const Recompute& op) { l.recompute_after(op.after); }

@@ -49,6 +49,16 @@ Value top_choices(Value logits, int64_t k) {
   return concatenate(choices, 1);
 }
 
+// Without the scores outside the best groups.
+Value within_groups(Value scores, const op::Preference& preference) {
+  if (preference.groups == 1) return scores;
+  const Value grouped = reshape(scores, {scores.dim(0), preference.groups, -1});
+  const Value merits = reshape(sum(slice(sort({grouped}, "GT")[0], 2, 0, 2)), {scores.dim(0), -1});
+  const Value chosen = reshape(top_choices(merits, preference.chosen_groups), {scores.dim(0), 1, -1});
+  return reshape(where(sum(to(equal(chosen, indices(grouped, 1)), Type::i32)) > 0, grouped, -kEndless),
+                 scores.dims());
+}
+
 // [T, k]: whether a choice is within its expert's capacity in its example.
 Value within_capacity(const Router& router, float factor) {
   const Value picks = to(router.picks, Type::i32);
@@ -91,7 +101,8 @@ Value seated_rows(Value rows, Value seats) { return to_f32(take_or(rows, seats))
 
 void lower(Lowering& l, const op::Route& op) {
   const Body route = [&](const Values& in) {
-    const Value choices = where(column(differs(in[1], 0)), top_choices(in[0], op.weights.columns()), -1);
+    const Value choices = where(column(differs(in[1], 0)),
+                                top_choices(within_groups(in[2], op.preference), op.weights.columns()), -1);
     const Router router(in[0], in[1], choices);
     Value is_seated = choices >= 0;
     if (op.capacity_factor > 0) is_seated = is_seated & within_capacity(router, op.capacity_factor);
@@ -102,7 +113,9 @@ void lower(Lowering& l, const op::Route& op) {
     return results;
   };
   const Values out =
-      l.per_device({{l.read(op.logits), shared_tokens()}, {l.read(op.examples), shared_tokens()}},
+      l.per_device({{l.read(op.logits), shared_tokens()},
+                    {l.read(op.examples), shared_tokens()},
+                    {l.read(op.preference.scores ? op.preference.scores : op.logits), shared_tokens()}},
                    {own_rows(), own_rows(), own_rows(), shared_tokens(), shared_tokens(), {}}, route);
   l.write(op.routing.seats, out[0]);
   l.write(op.routing.sources, out[1], l.is_partitioned());

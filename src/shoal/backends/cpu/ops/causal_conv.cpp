@@ -1,0 +1,98 @@
+#include <algorithm>
+
+#include "shoal/backends/cpu/ops/carried_state.h"
+#include "shoal/backends/cpu/ops/execute.h"
+
+namespace shoal::cpu {
+namespace {
+
+constexpr int64_t kConvChannels = 256;  // of one task
+
+// Some channels' weights, with a row for each tap.
+struct ConvBlock {
+  ConvBlock(const Tensor& weight, int64_t index)
+      : taps(weight.shape()[2]),
+        first(index * kConvChannels),
+        count(std::min(kConvChannels, weight.shape()[0] - first)),
+        values(taps * count) {
+    const float* own = data<float>(weight) + first * taps;
+    for (int64_t tap = 0; tap < taps; ++tap) {
+      for (int64_t i = 0; i < count; ++i) values[tap * count + i] = own[i * taps + tap];
+    }
+  }
+
+  Floats of(int64_t tap) const { return f32_at(&values[tap * count]); }
+
+  int64_t taps, first, count;
+  std::vector<float> values;
+};
+
+}  // namespace
+
+void execute(Device& device, const op::CausalConv& op) {
+  const Kernels& kernels = device.kernels();
+  const int64_t channels = op.x.columns();
+  const auto convolve = [&](std::span<const Run> segments, int64_t part) {
+    const ConvBlock block(op.weight, part);
+    const int64_t past = block.taps - 1;
+    std::vector<float> loaded(past * block.count);
+    std::vector<float> sums(block.count);
+    const Floats sum = f32_at(sums.data());
+    for (const Run& segment : segments) {
+      std::ranges::fill(loaded, 0);
+      const float* from = state_row(op.state, op.state.loads, segment.first);
+      for (int64_t i = 0; from != nullptr && i < past; ++i)
+        std::copy_n(from + i * channels + block.first, block.count, &loaded[i * block.count]);
+      const auto input = [&](int64_t token) {
+        return token >= segment.first ? matrix(op.x).at(token, block.first)
+                                      : f32_at(&loaded[(token - segment.first + past) * block.count]);
+      };
+      for (int64_t token = segment.first; token < segment.first + segment.count; ++token) {
+        const Floats y = matrix(op.y).at(token, block.first);
+        for (int64_t tap = 0; tap <= past; ++tap) {
+          kernels.multiply_add(input(token - past + tap), block.of(tap),
+                               tap > 0 ? sum : floats(op.bias) + block.first, tap < past ? sum : y,
+                               block.count);
+        }
+        if (segment.id == 0) set_zero(y, block.count);
+        float* to = state_row(op.state, op.state.stores, token);
+        for (int64_t i = 0; to != nullptr && i < past; ++i)
+          kernels.scale_add(1, input(token + 1 - past + i), {}, f32_at(to + i * channels + block.first),
+                            block.count);
+      }
+    }
+  };
+  for_each_state_part(device, op.segments, op.state, ceil_div(channels, kConvChannels), convolve);
+}
+
+void execute(Device& device, const op::CausalConvBackward& op) {
+  const Kernels& kernels = device.kernels();
+  const std::vector<Run> segments = runs_of(op.segments);
+  device.team().run(ceil_div(op.x.columns(), kConvChannels), [&](int64_t part, int) {
+    const ConvBlock block(op.weight, part);
+    std::vector<float> dweights(block.values.size());
+    std::vector<float> sums(block.count);
+    const Floats sum = f32_at(sums.data());
+    const Floats dbias = floats(op.dbias) + block.first;
+    for (const Run& segment : segments) {
+      const int64_t end = segment.first + segment.count;
+      for (int64_t token = segment.first; token < end; ++token) {
+        set_zero(sum, block.count);
+        for (int64_t later = token; segment.id != 0 && later < std::min(end, token + block.taps); ++later) {
+          const int64_t tap = block.taps - 1 - (later - token);
+          const Floats dy = matrix(op.dy).at(later, block.first);
+          const Floats dweight = f32_at(&dweights[tap * block.count]);
+          kernels.multiply_add(dy, block.of(tap), sum, sum, block.count);
+          if (op.dweight)
+            kernels.multiply_add(dy, matrix(op.x).at(token, block.first), dweight, dweight, block.count);
+          if (dbias && later == token) kernels.scale_add(1, dy, dbias, dbias, block.count);
+        }
+        kernels.scale_add(1, sum, {}, matrix(op.dx).at(token, block.first), block.count);
+      }
+    }
+    for (int64_t i = 0; op.dweight && i < std::ssize(dweights); ++i)
+      data<float>(op.dweight)[(block.first + i % block.count) * block.taps + i / block.count] += dweights[i];
+  });
+}
+
+}  // namespace shoal::cpu
