@@ -170,3 +170,6 @@ def test_a_trained_call_is_served(shoal, tiny_model, tmp_path, name):
         assert answer(server, rows[1]["messages"][:3], tools=TOOLS) == (None, "Noon.", [], "stop")
         named = {"type": "function", "function": {"name": "ping"}}
         assert answer(server, "QUESTION", tools=TOOLS, tool_choice=named) == ("Hm.", "", [PING], "tool_calls")
+    if name == "gptoss":
+        shown = shoal.json("run", tmp_path / "run", QUESTION["content"], "--max-tokens", 60)["text"]
+        assert shown.startswith("<think>\nHm.\n</think>")
