@@ -139,11 +139,11 @@ def shoal_loss(shoal, model, rows, folder, *flags):
     ]
 
 
-def shoal_train(shoal, model, rows, run, *flags):
+def shoal_train(shoal, model, rows, run, *flags, status=0):
     """Trains on the rows in their order, in f32 and at a constant rate."""
     data = write_jsonl(run.with_suffix(".jsonl"), rows)
     steady = ["--no-shuffle", "--schedule", "constant", "--warmup", 0]
-    shoal("train", model, "--data", data, "--out", run, *steady, *EXACT, *flags)
+    shoal("train", model, "--data", data, "--out", run, *steady, *EXACT, *flags, status=status)
     return run
 
 
@@ -162,8 +162,14 @@ def shoal_gradients(shoal, model, rows, run, *flags):
     """With an epsilon that dwarfs every gradient, AdamW's first step is the gradient x rate / epsilon."""
     epsilon, scale = 2.0**30, 2.0**10
     plain_step = ["--adam-eps", epsilon, "--lr", scale * epsilon, "--weight-decay", 0, "--clip", 0]
-    shoal_train(shoal, model, rows, run, "--steps", 1, "--batch-size", len(rows), *plain_step, *flags)
-    before, after = load(model).state_dict(), load(run / "model").named_parameters()
+    one_step = ["--steps", 1, "--batch-size", len(rows), *plain_step, *flags]
+    # Such a step may ruin the model, and then the run fails and keeps only its checkpoint.
+    shoal_train(shoal, model, rows, run, *one_step, status=None)
+    stepped = run / "model"
+    if (run / "diverged.json").exists():
+        stepped = run.with_name(f"{run.name}-stepped")
+        shoal("export", f"{run}@1", "--format", "hf", "--out", stepped)
+    before, after = load(model).state_dict(), load(stepped).named_parameters()
     return {name: (before[name] - weight.detach()) / scale for name, weight in after}
 
 

@@ -232,7 +232,7 @@ def test_real_tokenizers(shoal, tiny_model, shared_data, tmp_path, name, size):
 
 
 def test_gemmas_tokenizer(shoal, tiny_model, shared_data, tmp_path):
-    model = tiny_model("gemma3_text", vocab_size=32064)
+    model = tiny_model("gemma3_text", vocab_size=32064, layer_types=None)
     pieces = json.loads((shared_data / "tokenizers" / "phi-3-mini" / "tokenizer.json").read_text())["model"]
     merges = [tuple(merge.split(" ") if isinstance(merge, str) else merge) for merge in pieces["merges"]]
     tokenizer = transformers.GemmaTokenizer(pieces["vocab"], merges, bos_token="<s>", eos_token="</s>")

@@ -6,10 +6,10 @@ import peft
 import pytest
 import torch
 import transformers
-from command import step_metrics
+from command import step_metrics, write_jsonl
 from reference import copy_model, load, mean_loss, random_rows, shoal_loss, shoal_train
 from safetensors.torch import load_file
-from tiny_models import GEMMA4_EXPERTS, MAMBA, SMALL_GEMMA4
+from tiny_models import GEMMA4_EXPERTS, MAMBA, SMALL_GEMMA4, VOCABULARY
 
 ROWS = random_rows(30, 9, 21)
 MULTIMODAL = [
@@ -170,3 +170,38 @@ def test_gemmas_ropes_are_saved_in_both_spellings(shoal, tiny_model, tmp_path):
 )
 def test_what_a_family_cannot_compute_is_refused_by_name(shoal, tiny_model, tmp_path, family, changes, named):
     assert named in shoal.refuses("run", copy_model(tiny_model(family), tmp_path / "model", **changes), "Hi")
+
+
+@pytest.mark.parametrize("flags", [("--lora", 4), (), ("--optimizer", "lean")])
+def test_a_routers_bias_is_never_rounded(shoal, tiny_model, tmp_path, flags):
+    name, bias = "model.layers.1.mlp.gate.e_score_correction_bias", 7 + torch.arange(6) / 1000
+
+    def as_published(weights):
+        return {key: tensor.bfloat16() for key, tensor in weights.items()} | {name: bias}
+
+    base = copy_model(tiny_model("glm4_moe"), tmp_path / "base", weights=as_published, dtype="bfloat16")
+    run = shoal_train(shoal, base, ROWS, tmp_path / "run", "--steps", 2, *flags)
+    shoal("export", run, "--format", "hf", "--out", tmp_path / "hf")
+    assert torch.equal(load_file(tmp_path / "hf" / "model.safetensors")[name], bias)
+
+
+def test_a_mistral3_that_says_nothing_of_tying_keeps_its_head(shoal, tiny_model, tmp_path):
+    base = tiny_model("mistral3", tie_word_embeddings=False)
+    silent = copy_model(base, tmp_path / "silent", drop=["tie_word_embeddings"])
+    assert shoal_loss(shoal, silent, ROWS, tmp_path) == pytest.approx(mean_loss(load(silent), ROWS), abs=1e-4)
+
+
+def test_lfm2s_own_word_for_tying_does_not_undo_an_untied_head(shoal, tiny_model, tmp_path):
+    base = copy_model(tiny_model("lfm2"), tmp_path / "base", tie_embedding=True)
+    flags = ["--steps", 2, "--lr", 0.01, "--lora", 4, "--lora-targets", "lm_head"]
+    run = shoal_train(shoal, base, ROWS, tmp_path / "run", *flags)
+    shoal("export", run, "--format", "hf", "--out", tmp_path / "hf")
+    expected = pytest.approx(shoal_loss(shoal, run, ROWS, tmp_path), abs=1e-4)
+    assert shoal_loss(shoal, tmp_path / "hf", ROWS, tmp_path) == expected
+    assert mean_loss(load(tmp_path / "hf"), ROWS) == expected
+
+
+def test_tokens_that_gemma4s_layers_have_no_rows_for_are_refused(shoal, tiny_model, tmp_path):
+    base = tiny_model("gemma4_text", **SMALL_GEMMA4, vocab_size_per_layer_input=VOCABULARY)
+    flags = ["--data", write_jsonl(tmp_path / "rows.jsonl", ROWS), "--out", tmp_path / "run"]
+    assert "cannot grow" in shoal.refuses("train", base, *flags, "--add-tokens", "<cite>")

@@ -120,7 +120,9 @@ def test_several_in_a_row_stop_the_run_with_its_checkpoint_intact(shoal, poisone
     assert "stopped at step 7: 5 steps in a row" in said
     assert saved_steps(run) == [2]
     assert not (run / "model").exists()
-    assert np.isfinite(shoal.json("eval", run, "--data", ids_rows(tmp_path / "fine.jsonl", [10]))["loss"])
+    fine = ("--data", ids_rows(tmp_path / "fine.jsonl", [10]))
+    assert f"{run}@2 names the last weights" in shoal("eval", run, *fine, status=1).stderr
+    assert np.isfinite(shoal.json("eval", f"{run}@2", *fine)["loss"])
 
 
 def test_a_run_starts_from_renamed_and_partial_weights(shoal, tiny_model, train, rows, tmp_path):

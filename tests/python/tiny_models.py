@@ -145,7 +145,8 @@ def randomize(model):
         if weight.ndim > 1:
             weight.normal_(0, 0.15)
         else:
-            weight.normal_(0 if name.endswith("bias") else 1, 0.2)
+            adds_one = "norm" in name and not weight.any()
+            weight.normal_(0 if name.endswith("bias") or adds_one else 1, 0.2)
         if name.endswith("A_log"):
             weight.sub_(3)  # a state that lasts
         if name.endswith("conv1d.weight"):

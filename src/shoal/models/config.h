@@ -17,6 +17,7 @@ class Family;
 // What every family reads from its config.
 struct ModelSizes {
   int64_t vocabulary = 0;
+  int64_t most_tokens = INT32_MAX;  // the rows of another table by token, which cannot grow
   int64_t width = 0;
   int64_t context = 0;
   bool tied = false;

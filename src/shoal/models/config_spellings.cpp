@@ -43,6 +43,7 @@ void change_config(Json& config, const Json& changes) {
     config.erase("num_experts");
     config.erase("num_local_experts");
   }
+  if (changes.contains("tie_word_embeddings")) config.erase("tie_embedding");
   config.update(changes, true);
 }
 

@@ -34,6 +34,7 @@ class Gemma4 : public Llama {
         doubles_borrowers_(fields.flag("use_double_wide_mlp", false)) {
     if (own_width_ < 0 || own_width_ > sizes.width)
       fields.refuse("hidden_size_per_layer_input", "it must be from 0 to hidden_size");
+    if (own_width_ > 0) sizes.most_tokens = own_vocabulary_;
     read_attention_bias(fields);
     has_gguf_form = false;
     embedding_scale = static_cast<float>(std::sqrt(sizes.width));
@@ -97,7 +98,7 @@ class Gemma4 : public Llama {
       layers[index].attention = layers[lender].attention;
       layers[index].attention.lender = *lenders_.insert(lender).first;
       for (const char* name : {"k_proj", "v_proj", "k_norm"})
-        names.carried.push_back(fmt::format("language_model.layers.{}.self_attn.{}", index, name));
+        names.carried.push_back(fmt::format("model.layers.{}.self_attn.{}", index, name));
     }
   }
 

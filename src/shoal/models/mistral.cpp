@@ -46,7 +46,8 @@ std::unique_ptr<Family> read_mistral3(const JsonFields& fields) {
   if (type != "mistral" && type != "ministral3")
     text.refuse("model_type", "it must be mistral or ministral3");
   auto model = type == "mistral" ? mistral(text) : ministral3(text);
-  model->nest(fields, true, {"vision_tower", "multi_modal_projector"});
+  // Mistral Small 3.1 says nothing of tying, and has a head of its own.
+  model->nest(fields, model->sizes.tied, {"vision_tower", "multi_modal_projector"});
   model->names.in_files = {{"model.language_model.", "language_model.model."},
                            {"lm_head.", "language_model.lm_head."}};
   return model;

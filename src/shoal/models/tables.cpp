@@ -46,7 +46,12 @@ struct TableChanges {
 
 void change_tables(StoredTables wanted, Json& json, ModelConfig& config) {
   if (wanted.vocabulary == config.vocabulary && wanted.tied == config.tied) return;
+  if (wanted.vocabulary > std::max(config.vocabulary, config.most_tokens)) {
+    fail_input("a {} model with embeddings for each layer cannot grow past {} tokens; use its unused tokens",
+               config.model_type, config.most_tokens);
+  }
   config.stored_tables = config.tables_as_stored();
+  json.erase("tie_embedding");  // LFM2's spelling, which would win
   text_config_of(json)["vocab_size"] = config.vocabulary = wanted.vocabulary;
   json["tie_word_embeddings"] = text_config_of(json)["tie_word_embeddings"] = config.tied = wanted.tied;
 }

@@ -100,17 +100,22 @@ void write_stored_weights(FileSystem& files, const Path& folder, const Model& mo
   std::vector<TensorSpec> specs = specs_of(carried);
   std::map<std::string, std::function<HostTensor()>> makers;
   std::set<const Parameter*> in_stacks;
-  const auto add = [&](const std::string& name, const Shape& shape, std::function<HostTensor()> make) {
-    makers[specs.emplace_back(TensorSpec{names.file_name(name), type, shape}).name] = std::move(make);
+  const auto add = [&](TensorSpec spec, std::function<HostTensor()> make) {
+    spec.name = names.file_name(spec.name);
+    makers[spec.name] = std::move(make);
+    specs.push_back(std::move(spec));
   };
   for (const ExpertStack& stack :
        names.stacks_experts ? expert_stacks(model.parameters()) : std::vector<ExpertStack>()) {
-    add(stack.name, stack.shape(), [&source, stack, type] { return stacked_weights(stack, type, source); });
+    add({stack.name, type, stack.shape()},
+        [&source, stack, type] { return stacked_weights(stack, type, source); });
     for (const LinearSite* layer : stack.layers) in_stacks.insert(layer->weight);
   }
   for (const Parameter& parameter : model.parameters().base) {
     if (in_stacks.contains(&parameter)) continue;
-    add(parameter.name, parameter.shape, [&] { return source({parameter.name, type, parameter.shape}); });
+    // A router's biases can differ by less than bf16 tells apart, and they choose the experts.
+    const TensorSpec spec{parameter.name, parameter.is_buffer ? DType::f32 : type, parameter.shape};
+    add(spec, [&source, spec] { return source(spec); });
   }
   const auto read = [&](const TensorSpec& spec) {
     return carried.contains(spec.name) ? carried.at(spec.name) : makers.at(spec.name)();

@@ -20,7 +20,7 @@ void check_weights(const Model& model, const NamedTensors& weights, const std::s
 NamedTensors carried_weights(const Model& model, const StoredTensors& stored);
 
 // As write_model_weights, in the names and layout that the family is published in. `source` is asked for each
-// parameter once; `carried` keep their own types.
+// parameter once; buffers are written in f32, and `carried` keep their own types.
 void write_stored_weights(FileSystem& files, const Path& folder, const Model& model, DType type,
                           const TensorSource& source, const NamedTensors& carried,
                           const TensorMetadata& metadata);

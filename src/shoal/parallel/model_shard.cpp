@@ -15,6 +15,14 @@ Tensor own_ids(Backend& backend, const Tensor& ids, Range own) {
   return y;
 }
 
+// Looking rows up needs no weights in the backward pass, but a projection beside the table does.
+bool embedding_multiplies(const RankShards& shards) {
+  return std::ranges::any_of(shards.parameters, [](const ParameterShard& holding) {
+    return holding.block == kEmbedding && !holding.gather_axes.empty() &&
+           holding.parameter->role != Parameter::Role::table;
+  });
+}
+
 }  // namespace
 
 ModelShard::ModelShard(Backend& backend, Model& model, const Layout& layout, int rank,
@@ -129,7 +137,7 @@ Var ModelShard::run_block(Pass& pass, int64_t block, const Var& stream, bool is_
   Var result = block == kEmbedding ? embed(pass) : model_.run_blocks(pass, stream, block, block + 1);
   gatherer_.drop(block);
   pass.tape.on_backward([=, this] {
-    if (block != kEmbedding) gatherer_.need(block);
+    if (block != kEmbedding || embedding_multiplies(shards_)) gatherer_.need(block);
     if (block > layers.first) gatherer_.prefetch(block - 1);
     gatherer_.open_gradients(block);
   });

@@ -114,10 +114,10 @@ void refuse_diverged(const RunPaths& run) {
   const JsonFields fields(record, run.divergence().string());
   std::optional<int64_t> good;
   if (fields.has("last_good_step")) good = fields.integer("last_good_step");
-  fail(
-      "{0} diverged by step {1}: {2}. {3}\nA new run with a lower --lr usually helps. {0}@{1} names the last "
-      "weights.",
-      run.root.string(), fields.integer("step"), fields.text("cause"), checkpoint_advice(run, good));
+  const std::vector<int64_t> saved = checkpoint_steps(run.checkpoints());
+  fail("{} diverged by step {}: {}. {}\nA new run with a lower --lr usually helps.{}", run.root.string(),
+       fields.integer("step"), fields.text("cause"), checkpoint_advice(run, good),
+       saved.empty() ? "" : fmt::format(" {}@{} names the last weights.", run.root.string(), saved.back()));
 }
 
 void check_evaluated_loss(const std::string& model, double loss, int64_t vocabulary) {
