@@ -93,30 +93,34 @@ TEST_P(Recurrent, CausalConv) {
   });
 }
 
-TEST_P(Recurrent, ScanWithAndWithoutCorrection) {
-  constexpr int64_t kHeads = 2;
-  constexpr int64_t kKeyDim = 3;
-  constexpr int64_t kValueDim = 69;  // four vectors of the widest kind, and a rest
-  std::array in = {random(dtype(), tokens_, kKeyDim), random(dtype(), tokens_, kKeyDim),
-                   random(dtype(), tokens_, kHeads * kValueDim),
-                   random(DType::f32, tokens_, kHeads, 0.2, 0.2),
-                   random(DType::f32, tokens_, kHeads, 0.5, 0.5)};
-  const Input dy = random(dtype(), tokens_, kHeads * kValueDim);
-  const auto scanned = [&](const Ids& segments, bool corrects) {
-    Array y(tokens_, kHeads * kValueDim);
-    for (int64_t column = 0; column < y.columns; ++column) {
-      std::array<double, kKeyDim> state{};
-      for (int64_t token = 0; token < tokens_; ++token) {
-        const double decay =
-            starts_segment(segments, token) ? 0 : std::exp(-in[3][token][column / kValueDim]);
-        for (double& value : state) value *= decay;
-        const double error = in[2][token][column] - (corrects ? dot(in[1][token], state.data(), kKeyDim) : 0);
-        add_scaled(in[4][token][column / kValueDim] * error, in[1][token], state.data(), kKeyDim);
-        if (segments[token] != 0) y[token][column] = dot(in[0][token], state.data(), kKeyDim);
-      }
+constexpr int64_t kScanHeads = 2;
+constexpr int64_t kKeyDim = 3;
+constexpr int64_t kValueDim = 69;  // four vectors of the widest kind, and a rest
+
+// Of queries, keys, values, rates of decay and strengths.
+Array plain_scan(const std::array<Input, 5>& in, const Ids& segments, bool corrects) {
+  const int64_t tokens = std::ssize(segments);
+  Array y(tokens, kScanHeads * kValueDim);
+  for (int64_t column = 0; column < y.columns; ++column) {
+    std::array<double, kKeyDim> state{};
+    for (int64_t token = 0; token < tokens; ++token) {
+      const double decay = starts_segment(segments, token) ? 0 : std::exp(-in[3][token][column / kValueDim]);
+      for (double& value : state) value *= decay;
+      const double error = in[2][token][column] - (corrects ? dot(in[1][token], state.data(), kKeyDim) : 0);
+      add_scaled(in[4][token][column / kValueDim] * error, in[1][token], state.data(), kKeyDim);
+      if (segments[token] != 0) y[token][column] = dot(in[0][token], state.data(), kKeyDim);
     }
-    return y;
-  };
+  }
+  return y;
+}
+
+TEST_P(Recurrent, ScanWithAndWithoutCorrection) {
+  std::array in = {random(dtype(), tokens_, kKeyDim), random(dtype(), tokens_, kKeyDim),
+                   random(dtype(), tokens_, kScanHeads * kValueDim),
+                   random(DType::f32, tokens_, kScanHeads, 0.2, 0.2),
+                   random(DType::f32, tokens_, kScanHeads, 0.5, 0.5)};
+  const Input dy = random(dtype(), tokens_, kScanHeads * kValueDim);
+  const auto scanned = [&](const Ids& segments, bool corrects) { return plain_scan(in, segments, corrects); };
   for (const bool corrects : {true, false}) {
     const auto forward = [&] { return scanned(segments_, corrects); };
     std::array<Array, 5> expected;
@@ -136,7 +140,7 @@ TEST_P(Recurrent, ScanWithAndWithoutCorrection) {
       for (size_t i = 0; i < in.size(); ++i) rig.expect("gradient " + std::to_string(i), din[i], expected[i]);
 
       scan.segments = rig.in(repeated_ids({{1, 5}, {2, 7}}));
-      scan.state = handed_on(rig, tokens_, 5, kHeads * kKeyDim * kValueDim);
+      scan.state = handed_on(rig, tokens_, 5, kScanHeads * kKeyDim * kValueDim);
       rig.run(scan);
       rig.expect("carried", scan.y, scanned(Ids(tokens_, 1), corrects));
     });

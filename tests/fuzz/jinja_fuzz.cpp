@@ -27,7 +27,7 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   try {
     const jinja::Template parsed({reinterpret_cast<const char*>(data), size});
     const jinja::Value messages =
-        jinja::from_json(parse_json(kFuzzMessages, "messages"), jinja::Origin::foreign);
+        jinja::from_json(shoal::parse_json(kFuzzMessages, "messages"), jinja::Origin::foreign);
     const jinja::Variables variables = {{"messages", messages},
                                         {"tools", messages},
                                         {"s", jinja::Value(jinja::Text::from_outside("a b,é"))},

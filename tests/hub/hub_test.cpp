@@ -19,7 +19,7 @@
 #include "support/warnings.h"
 
 namespace {
-std::atomic<bool> file_system_has_locks = true;
+std::atomic<bool> file_system_has_locks = true;  // NOLINT(cppcoreguidelines-avoid-non-const-global-variables)
 }
 
 // Takes the place of the C library's.
@@ -352,7 +352,7 @@ TEST_F(Hub, ABare404IsAbsenceOnlyIfTheListOfFilesAgrees) {
 }
 
 TEST_F(Hub, AnAbsenceThatWasRecordedWronglyHeals) {
-  const Path folder = fetch().folder;
+  fetch();
   presume_absent({"chat_template.jinja"});
   hosted["chat_template.jinja"] = {"[]", "0637a088a01e8ddab3bf3fa98dbe804cbde1a0dc"};
   on_hub = [this](const MockRequest& request) {

@@ -64,9 +64,11 @@ std::vector<GgufTensor> gguf_tensors(const ExportedModel& model, GgufType type, 
   std::vector<GgufTensor> tensors;
   const GgufForm form = gguf_form_of(model);
   if (!form.frequency_divisors.empty()) {
-    const HostTensor values =
-        tensor_of_floats({std::ssize(form.frequency_divisors)}, form.frequency_divisors);
-    tensors.push_back({"rope_freqs.weight", GgufType::f32, values.shape, {[values] { return values; }}});
+    const Shape shape = {std::ssize(form.frequency_divisors)};
+    const auto values = [shape, divisors = form.frequency_divisors] {
+      return tensor_of_floats(shape, divisors);
+    };
+    tensors.push_back({"rope_freqs.weight", GgufType::f32, shape, {values}});
   }
   for (const GgufWeight& weight : gguf_weights(model.model, form)) {
     tensors.push_back(

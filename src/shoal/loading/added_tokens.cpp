@@ -136,6 +136,7 @@ class TokenStarter {
   void apply(Reporter& reporter) {
     if (learnt_.empty()) return;
     std::vector<std::string> names;
+    names.reserve(learnt_.size());
     for (const TokenId token : learnt_) names.emplace_back(tokenizer_.token(token));
     constexpr size_t kMostNamed = 8;
     if (names.size() > kMostNamed) {

@@ -55,7 +55,7 @@ DataOptions data_options(const Recipe& recipe, int64_t max_positions) {
 
 Dataset settle_lengths(Recipe& recipe, const Dataset& data, const DataScan& scan) {
   if (recipe.seq_len) return data;
-  recipe.seq_len = std::max<int64_t>({scan.seq_len, recipe.stride.value_or(0), 2});
+  recipe.seq_len = std::ranges::max({scan.seq_len, recipe.stride.value_or(0), int64_t{2}});
   const int64_t window = data.options().window();
   if (scan.has_windows && window < recipe.seq_len) recipe.window_len = window;
   return data.with_seq_len(*recipe.seq_len);

@@ -72,7 +72,7 @@ struct ModelConfig : ModelSizes {
 
 // Absent keys take transformers' defaults. Throws InputError, starting with `where`, for an unknown
 // architecture, an unsupported option that would change the result, or sizes that do not fit together.
-ModelConfig parse_model_config(const Json& config, const std::string& where);
+ModelConfig parse_model_config(const Json& json, const std::string& where);
 
 // The keys that the config's family looks for, as JsonFields lists them. Nothing if the config is refused.
 std::optional<std::vector<std::string>> keys_read_from(const Json& config);

@@ -73,6 +73,17 @@ bool changes_nothing(const AdapterLayer& layer) {
          std::ranges::all_of(float_values(layer.b), [](float value) { return value == 0; });
 }
 
+NamedTensors with_stacked_pairs(const Model& model, const LoraConfig& config, NamedTensors tensors) {
+  const WeightNames& names = model.config().family->names;
+  const MixtureSite* wrapped = nullptr;
+  for (const ExpertStack& stack : expert_stacks(model.parameters())) {
+    if (config.targets_parameter(names.module_name(stack.name)) &&
+        stack_pairs(stack, stack.mixture->path + (wrapped == stack.mixture ? ".base_layer" : ""), tensors))
+      wrapped = stack.mixture;
+  }
+  return tensors;
+}
+
 }  // namespace
 
 Adapter canonical_adapter(const Model& model, const Adapter& stored) {
@@ -128,16 +139,9 @@ Adapter canonical_adapter(const Model& model, const Adapter& stored) {
 
 NamedTensors peft_tensors(const Model& model, const LoraConfig& config, const NamedTensors& tensors) {
   const WeightNames& names = model.config().family->names;
-  NamedTensors fused = tensors;
-  const MixtureSite* wrapped = nullptr;
-  for (const ExpertStack& stack : expert_stacks(model.parameters())) {
-    if (config.targets_parameter(names.module_name(stack.name)) &&
-        stack_pairs(stack, stack.mixture->path + (wrapped == stack.mixture ? ".base_layer" : ""), fused))
-      wrapped = stack.mixture;
-  }
   const std::string prefix(kPeftPrefix);
   NamedTensors result;
-  for (const auto& [name, tensor] : fused) {
+  for (const auto& [name, tensor] : with_stacked_pairs(model, config, tensors)) {
     const bool is_a = name.ends_with(kLoraASuffix);
     const std::string layer =
         is_a || name.ends_with(kLoraBSuffix) ? name.substr(0, name.size() - kLoraASuffix.size()) : "";

@@ -55,6 +55,16 @@ void scale_as_yarn(const JsonFields& rope, double original_context, double facto
   rotary.scale = static_cast<float>(rope.number("attention_factor", usual));
 }
 
+void scale_as_longrope(const JsonFields& rope, double original, int64_t context, nn::RotaryConfig& rotary) {
+  const std::vector<double> divisors = rope.numbers("short_factor");
+  if (divisors.size() != rotary.frequencies.size())
+    rope.refuse("short_factor", "it must have a number for each frequency");
+  for (size_t i = 0; i < divisors.size(); ++i) rotary.frequencies[i] /= static_cast<float>(divisors[i]);
+  const double factor = rope.positive("factor", static_cast<double>(context) / original);
+  rotary.scale = static_cast<float>(
+      rope.number("attention_factor", std::sqrt(1 + std::log(std::max(factor, 1.0)) / std::log(original))));
+}
+
 }  // namespace
 
 Rope read_rope(const JsonFields& fields, const JsonFields& rope, double default_theta, int64_t head_dim,
@@ -104,13 +114,7 @@ Rope read_rope(const JsonFields& fields, const JsonFields& rope, double default_
     for (size_t i = 0; i < rotary.frequencies.size(); ++i)
       rotary.frequencies[i] = i < turned ? blend(rotary.frequencies[i], rope.positive("factor", 1), 1) : 0;
   } else if (kind == "longrope") {
-    const std::vector<double> divisors = rope.numbers("short_factor");
-    if (divisors.size() != rotary.frequencies.size())
-      rope.refuse("short_factor", "it must have a number for each frequency");
-    for (size_t i = 0; i < divisors.size(); ++i) rotary.frequencies[i] /= static_cast<float>(divisors[i]);
-    const double factor = rope.positive("factor", static_cast<double>(context) / original);
-    rotary.scale = static_cast<float>(
-        rope.number("attention_factor", std::sqrt(1 + std::log(std::max(factor, 1.0)) / std::log(original))));
+    scale_as_longrope(rope, original, context, rotary);
   } else if (kind != "default") {
     rope.refuse(kind_key, "the supported kinds are default, linear, llama3, yarn, longrope and proportional");
   }

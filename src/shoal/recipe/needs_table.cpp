@@ -40,6 +40,7 @@ bool JobInQuestion::splits_only_along(std::string_view axis) const {
                               [&](std::string_view other) { return other != axis && splits_along(other); });
 }
 
+// NOLINTNEXTLINE(readability-function-cognitive-complexity): a table, whose rows are read one at a time
 std::span<const SettingNeed> setting_needs() {
   using enum Unmet;
   using Asked = const JobInQuestion&;
@@ -146,7 +147,7 @@ std::span<const SettingNeed> setting_needs() {
     {refused, "mesh", "on a cluster except as pipeline=N or data=N; leave it out to have the fastest chosen",
      [](Asked job) { return !job.recipe.cluster || job.splits_only_along("pipeline") || job.splits_only_along("data"); }},
     {refused, "layer_split", "with --sync-every or --mesh data=N, whose replicas hold every layer",
-     [](Asked job) { return !job.recipe.cluster || !job.splits_layers_by_hand() || !((job.trains() && job.recipe.sync_every > 0) || job.splits_along("data")); }},
+     [](Asked job) { return !job.recipe.cluster || !job.splits_layers_by_hand() || ((!job.trains() || job.recipe.sync_every == 0) && !job.splits_along("data")); }},
     {refused, "prefill_nodes", "with --mesh or --layer-split, since each side is placed by speed",
      [](Asked job) { return !job.splits_layers_by_hand() && (!job.has_mesh() || job.recipe.mesh == "auto"); }},
   });

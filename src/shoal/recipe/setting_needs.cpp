@@ -88,11 +88,11 @@ void check_settings_used(const Recipe& recipe, const JobOutline& job, Reporter& 
 
 void check_settings_used(const Recipe& recipe, const TrainingFacts& facts, Reporter& reporter) {
   refuse_conflicts(recipe, {"train", true}, &facts);
-  const JobInQuestion asked{{.command = "train", .is_launched = facts.has_replicas}, recipe};
+  const JobOutline job{.command = "train", .is_launched = facts.has_replicas};
   judge_settings(recipe, true, reporter, [&](const Setting& setting) {
     const bool is_settled =
-        asks_for_nothing(setting, recipe) || !missed_need(Unmet::ignored, asked, setting.key).empty();
-    return is_settled ? "" : missed_need(Unmet::ignored, {asked, recipe, &facts}, setting.key);
+        asks_for_nothing(setting, recipe) || !missed_need(Unmet::ignored, {job, recipe}, setting.key).empty();
+    return is_settled ? "" : missed_need(Unmet::ignored, {job, recipe, &facts}, setting.key);
   });
 }
 

@@ -8,6 +8,8 @@
 
 namespace shoal {
 
+// Argument-dependent lookup would not find these in an unnamed namespace.
+// NOLINTBEGIN(misc-use-anonymous-namespace)
 static void carry_value(WireWriter& wire, const Mesh& mesh) {
   carry(wire, mesh.sizes(), mesh.names(), mesh.ranks());
 }
@@ -15,6 +17,7 @@ static void carry_value(WireWriter& wire, const Mesh& mesh) {
 static void carry_value(WireReader& wire, Mesh& mesh) {
   mesh = {next_value<Shape>(wire), next_value<AxisNames>(wire), next_value<std::vector<int>>(wire)};
 }
+// NOLINTEND(misc-use-anonymous-namespace)
 
 namespace {
 

@@ -58,7 +58,8 @@ std::vector<Path> save_any_way(const TempDir& folder, Lines& expected) {
     std::string bytes = extension == ".csv" ? as_csv(rows, one_of({",", ";", "\t", "|"})) : as_json(rows);
     const std::string encoding = one_of({"UTF-8", "UTF-8", "UTF-16LE", "UTF-16BE", "UTF-32LE", "UTF-32BE"});
     const std::string mark = encoding == "UTF-8" ? one_of({"", "\ufeff"}) : "\ufeff";
-    bytes = encoded_as(encoding.c_str(), mark + with_replaced(bytes, "\n", one_of({"\n", "\r\n", "\r"})));
+    bytes = with_replaced(bytes, "\n", one_of({"\n", "\r\n", "\r"}));
+    bytes = encoded_as(encoding.c_str(), bytes.insert(0, mark));
     bytes = one_of({bytes, gzipped(bytes), zstd_packed(bytes)});
     files.push_back(folder.write(std::to_string(file) + one_of({extension, ""}), bytes));
   }

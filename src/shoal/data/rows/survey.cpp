@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "shoal/base/wording.h"
 
@@ -23,7 +24,7 @@ void RowSurvey::add(const RowReading& reading, std::span<const std::string> note
                     Reporter& reporter) {
   const std::scoped_lock lock(mutex_);
   kind_ = kind_.empty() || kind_ == reading.kind ? reading.kind : "mixed";
-  if (reading.layout != last_layout_ && is_new(last_layout_ = reading.layout))
+  if (reading.layout != std::exchange(last_layout_, reading.layout) && is_new(reading.layout))
     reporter.info(fmt::format("{}: reading {} rows: {}", source, reading.kind, reading.layout));
   used_.insert(reading.used_columns.begin(), reading.used_columns.end());
 

@@ -23,6 +23,14 @@ struct ConvBlock {
 
   Floats of(int64_t tap) const { return f32_at(&values[tap * count]); }
 
+  // Its channels of a state; zeros if there is none.
+  std::vector<float> past_inputs(const float* state, int64_t channels) const {
+    std::vector<float> inputs((taps - 1) * count);
+    for (int64_t i = 0; state != nullptr && i < taps - 1; ++i)
+      std::copy_n(state + i * channels + first, count, &inputs[i * count]);
+    return inputs;
+  }
+
   int64_t taps, first, count;
   std::vector<float> values;
 };
@@ -35,25 +43,23 @@ void execute(Device& device, const op::CausalConv& op) {
   const auto convolve = [&](std::span<const Run> segments, int64_t part) {
     const ConvBlock block(op.weight, part);
     const int64_t past = block.taps - 1;
-    std::vector<float> loaded(past * block.count);
     std::vector<float> sums(block.count);
     const Floats sum = f32_at(sums.data());
     for (const Run& segment : segments) {
-      std::ranges::fill(loaded, 0);
-      const float* from = state_row(op.state, op.state.loads, segment.first);
-      for (int64_t i = 0; from != nullptr && i < past; ++i)
-        std::copy_n(from + i * channels + block.first, block.count, &loaded[i * block.count]);
+      const std::vector<float> loaded =
+          block.past_inputs(state_row(op.state, op.state.loads, segment.first), channels);
       const auto input = [&](int64_t token) {
         return token >= segment.first ? matrix(op.x).at(token, block.first)
                                       : f32_at(&loaded[(token - segment.first + past) * block.count]);
       };
       for (int64_t token = segment.first; token < segment.first + segment.count; ++token) {
         const Floats y = matrix(op.y).at(token, block.first);
-        for (int64_t tap = 0; tap <= past; ++tap) {
-          kernels.multiply_add(input(token - past + tap), block.of(tap),
-                               tap > 0 ? sum : floats(op.bias) + block.first, tap < past ? sum : y,
-                               block.count);
+        Floats so_far = floats(op.bias) + block.first;
+        for (int64_t tap = 0; tap < past; ++tap) {
+          kernels.multiply_add(input(token - past + tap), block.of(tap), so_far, sum, block.count);
+          so_far = sum;
         }
+        kernels.multiply_add(input(token), block.of(past), so_far, y, block.count);
         if (segment.id == 0) set_zero(y, block.count);
         float* to = state_row(op.state, op.state.stores, token);
         for (int64_t i = 0; to != nullptr && i < past; ++i)

@@ -8,6 +8,11 @@
 namespace shoal::cpu {
 namespace {
 
+// States are large, and each is written before it is read.
+auto unset_floats(int64_t count) {
+  return std::make_unique_for_overwrite<float[]>(count);  // NOLINT(modernize-avoid-c-arrays)
+}
+
 // One head's inputs, widened to f32 a token at a time.
 class ScanHead {
  public:
@@ -68,7 +73,7 @@ void execute(Device& device, const op::Scan& op) {
                       [&](std::span<const Run> segments, int64_t index) {
                         ScanHead head(kernels, op.in, op.spec, index);
                         const int64_t size = head.key_dim * head.value_dim;
-                        const auto own = std::make_unique_for_overwrite<float[]>(size);
+                        const auto own = unset_floats(size);
                         std::vector<float> error(head.value_dim);
                         std::vector<float> y(head.value_dim);
                         for (const Run& segment : segments) {
@@ -107,7 +112,7 @@ void execute(Device& device, const op::ScanBackward& op) {
     // The state before each chunk, and then before each token of one chunk.
     const auto chunk = static_cast<int64_t>(std::ceil(std::sqrt(segment.count)));
     const int64_t chunks = ceil_div(segment.count, chunk);
-    const auto starts = std::make_unique_for_overwrite<float[]>((chunks + chunk) * size);
+    const auto starts = unset_floats((chunks + chunk) * size);
     float* within = &starts[chunks * size];
     std::vector<float> errors(chunk * head.value_dim);
     std::vector<float> dstate(size);
