@@ -147,6 +147,8 @@ def randomize(model):
         else:
             adds_one = "norm" in name and not weight.any()
             weight.normal_(0 if name.endswith("bias") or adds_one else 1, 0.2)
+        if name.endswith("embed_tokens.weight") and model.config.model_type.startswith("gemma3"):
+            weight.mul_(0.4)  # or it drowns the layers, and the model repeats one token
         if name.endswith("A_log"):
             weight.sub_(3)  # a state that lasts
         if name.endswith("conv1d.weight"):
