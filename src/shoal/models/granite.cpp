@@ -50,6 +50,7 @@ class GraniteHybrid : public Granite {
                                  sizes.width,
                                  fields.size("shared_intermediate_size", 1024),
                                  feed_forward.function} {
+    modules.recurrent = "mamba";
     recurrent_types = {"mamba", "linear_attention"};
     for (LayerSettings& layer : layers) layer.is_recurrent = true;
     if (fields.is_set("layer_types")) read_layer_types(fields, 0, {});
@@ -88,11 +89,8 @@ class GraniteHybrid : public Granite {
     refuse_time_step_limit(fields);
   }
 
-  Branch attention_branch(const Scope& block, const LayerSettings& layer) const override {
-    if (!layer.is_recurrent) return Granite::attention_branch(block, layer);
-    return recurrent_branch(block, "mamba", [&](const Scope& scope) {
-      return nn::mamba2(scope, sizes.width, mamba_, mamba_bias_, norm_epsilon);
-    });
+  Layer recurrent_layer(const Scope& scope) const override {
+    return nn::mamba2(scope, sizes.width, mamba_, mamba_bias_, norm_epsilon);
   }
 
   Branch feed_forward_branch(const Scope& block, const LayerSettings& layer) const override {

@@ -27,7 +27,7 @@ class Lfm2 : public Llama {
     has_gguf_form = false;
     expert_count_key = "num_experts";
     modules = {"operator_norm", "ffn_norm", "embedding_norm", "q_layernorm",
-               "k_layernorm",   "out_proj", "feed_forward"};
+               "k_layernorm",   "out_proj", "feed_forward",   "conv"};
     feed_forward = {"w1", "w3", "w2", sizes.width, feed_forward.inner};
     recurrent_types = {"conv"};
     const std::vector<int64_t> attending = fields.integers("full_attn_idxs");
@@ -37,7 +37,7 @@ class Lfm2 : public Llama {
   }
 
  private:
-  Layer short_conv(const Scope& scope) const {
+  Layer recurrent_layer(const Scope& scope) const override {
     const nn::Linear in(scope / "in_proj", sizes.width, 3 * sizes.width, {.bias = conv_.conv_bias});
     const nn::Recurrence recurrence(scope, "conv", conv_);
     const nn::Linear out(scope / "out_proj", sizes.width, sizes.width, {.bias = conv_.conv_bias});
@@ -46,11 +46,6 @@ class Lfm2 : public Llama {
       const Var mixed = recurrence.convolve(pass, ops::multiply(pass.tape, parts[2], parts[0]));
       return out(pass, ops::multiply(pass.tape, mixed, parts[1]));
     };
-  }
-
-  Branch attention_branch(const Scope& block, const LayerSettings& layer) const override {
-    if (!layer.is_recurrent) return Llama::attention_branch(block, layer);
-    return recurrent_branch(block, "conv", [&](const Scope& scope) { return short_conv(scope); });
   }
 
   nn::RecurrentConfig conv_;

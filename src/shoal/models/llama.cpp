@@ -158,18 +158,11 @@ void Llama::nest(const JsonFields& fields, bool tied_by_default, const std::vect
   names.carried.insert(names.carried.end(), others.begin(), others.end());
 }
 
-Branch Llama::recurrent_branch(const Scope& block, const std::string& name,
-                               const std::function<Layer(const Scope&)>& make) const {
-  return {.modules = {(block / name).path()},
-          .norm = norm(block / modules.attention_norm),
-          .layer = make(block / name),
-          .add = {block / "attention", residual_scale}};
-}
-
 Branch Llama::attention_branch(const Scope& block, const LayerSettings& layer) const {
-  return {.modules = {(block / "self_attn").path()},
+  const Scope scope = block / (layer.is_recurrent ? modules.recurrent : "self_attn");
+  return {.modules = {scope.path()},
           .norm = norm(block / modules.attention_norm),
-          .layer = attention(block / "self_attn", layer.attention),
+          .layer = layer.is_recurrent ? recurrent_layer(scope) : attention(scope, layer.attention),
           .add = {block / "attention", residual_scale}};
 }
 

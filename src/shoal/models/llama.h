@@ -73,6 +73,7 @@ class Llama : public Family {
     std::string k_norm = "k_norm";
     std::string output = "o_proj";
     std::string feed_forward = "mlp";
+    std::string recurrent;
   } modules;
   std::vector<std::string> recurrent_types;
   bool has_gguf_form = true;
@@ -90,10 +91,9 @@ class Llama : public Family {
   virtual Block make_block(const Scope& scope, const LayerSettings& layer) const;
   virtual Layer final_norm(const Scope& model) const { return norm(model / modules.final_norm); }
   virtual Layer attention(const Scope& scope, const nn::AttentionConfig& config) const;
+  // In place of attention, in the layers that are marked so. A family with `recurrent_types` must give it.
+  virtual Layer recurrent_layer(const Scope& /*scope*/) const { return {}; }
   virtual Branch attention_branch(const Scope& block, const LayerSettings& layer) const;
-  // In place of attention, for the layers that are marked so.
-  Branch recurrent_branch(const Scope& block, const std::string& name,
-                          const std::function<Layer(const Scope&)>& make) const;
   virtual Branch feed_forward_branch(const Scope& block, const LayerSettings& layer) const;
   nn::Norm norm(const Scope& scope) const { return {scope, norm_kind, sizes.width, norm_epsilon}; }
 };

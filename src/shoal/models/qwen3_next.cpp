@@ -59,6 +59,7 @@ class Qwen3Next : public Llama {
     has_gguf_form = false;
     expert_count_key = "num_experts";
     names.carried = {"mtp."};
+    modules.recurrent = "linear_attn";
     recurrent_types = {"linear_attention"};
     const int64_t period = fields.size("full_attention_interval", 4);
     for (int64_t index = 0; index < std::ssize(layers); ++index)
@@ -81,7 +82,8 @@ class Qwen3Next : public Llama {
     return defaults;
   }
 
-  Layer delta_net(const Scope& scope) const {
+  // The gated delta net.
+  Layer recurrent_layer(const Scope& scope) const override {
     const DeltaProjection project =
         (is_grouped_ ? grouped_projections : separate_projections)(scope, sizes.width, net_);
     const nn::Recurrence recurrence(scope, "conv1d", net_);
@@ -103,11 +105,6 @@ class Qwen3Next : public Llama {
           true);
       return out(pass, ops::activation(tape, silu, in.gate, head_norm(pass, y)));
     };
-  }
-
-  Branch attention_branch(const Scope& block, const LayerSettings& layer) const override {
-    if (!layer.is_recurrent) return Llama::attention_branch(block, layer);
-    return recurrent_branch(block, "linear_attn", [&](const Scope& scope) { return delta_net(scope); });
   }
 
   Branch feed_forward_branch(const Scope& block, const LayerSettings& layer) const override {
