@@ -101,13 +101,12 @@ compile() { ninja -C "$1" -j "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}" "${@:2}" 
 
 # configure_unoptimised FOLDER [OPTION...]: the build that takes the least time. Warnings are the release build's job.
 configure_unoptimised() {
-  need_test_packages clang-19 lld-19
+  need_test_packages clang-19 libclang-rt-19-dev lld-19
   configure "$1" -DCMAKE_CXX_COMPILER=clang++-19 -DCMAKE_BUILD_TYPE=Debug -DSHOAL_TESTS=ON -DSHOAL_PRECOMPILE=ON \
     -DCMAKE_CXX_FLAGS=-w -DCMAKE_{EXE,MODULE,SHARED}_LINKER_FLAGS=-fuse-ld=lld "${@:2}"
 }
 
 # The unit tests under ASan and UBSan share this build with the fuzzers.
 configure_sanitized() {
-  need_packages libclang-rt-19-dev
   configure_unoptimised build/asan -DSHOAL_SANITIZE=address,undefined -DSHOAL_FUZZ=ON
 }

@@ -26,7 +26,7 @@ def evaluate(model: ModelLike, **settings: object) -> Scores:
 
 
 def export(model: ModelLike, out: PathLike, **settings: object) -> Path:
-    """Writes a model to `out` in the `format` "hf", "peft", "gguf" or "ollama"."""
+    """Writes a model to `out` in the `format` "hf", "peft", "gguf", "gguf-lora" or "ollama"."""
     _native.export(recipe_for(model, settings)._for_job(), os.fspath(out))
     return Path(out)
 

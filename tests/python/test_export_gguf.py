@@ -12,7 +12,7 @@ import torch
 import transformers
 from gguf_peers import llama_cpp, program
 from reference import EXACT, copy_model, edit_json, load, shoal_greedy, shoal_train
-from tiny_models import END_OF_TURN, EOS, GGUF_FAMILIES, START_OF_TURN
+from tiny_models import END_OF_TURN, EOS, FIRST_FAMILIES, START_OF_TURN
 from tokenizers import pre_tokenizers as cuts
 
 PRINTABLE = range(3, 3 + 94)  # the ids of "!" to "~"
@@ -87,7 +87,7 @@ def block_model(tiny_model, tmp_path_factory):
 @pytest.mark.parametrize(
     ("family", "config"),
     [
-        *[(family, {}) for family in GGUF_FAMILIES],
+        *[(family, {}) for family in FIRST_FAMILIES],
         ("gpt2", {"tie_word_embeddings": False}),
         ("llama", {"attention_bias": True, "mlp_bias": True, "head_dim": 24, "vocab_size": 288}),
         ("llama", {"rope_parameters": {"rope_type": "linear", "factor": 4.0, "rope_theta": 100.0}}),
@@ -115,7 +115,7 @@ def test_f16_gives_the_same_greedy_tokens(shoal, block_model, tmp_path, family, 
 
 
 @pytest.mark.parametrize("kind", ["q8_0", "q4_0"])
-@pytest.mark.parametrize("family", GGUF_FAMILIES)
+@pytest.mark.parametrize("family", FIRST_FAMILIES)
 def test_quantised_files_are_llama_cpps_own_and_run(shoal, block_model, tmp_path, family, kind):
     def stored(file):
         return {t.name: (t.tensor_type.name, t.data.tobytes()) for t in gguf.GGUFReader(file).tensors}
@@ -363,7 +363,7 @@ def into_ollama(shoal, ollama, model, folder, *flags):
     return folder / "hf"
 
 
-@pytest.mark.parametrize("family", GGUF_FAMILIES)
+@pytest.mark.parametrize("family", FIRST_FAMILIES)
 def test_ollama_gives_the_same_answer(shoal, ollama, block_model, tmp_path, family):
     # Ollama's sliding window is one token longer than transformers'.
     model = block_model(family, **({"sliding_window": 64} if family == "gemma3_text" else {}))

@@ -98,6 +98,50 @@ VARIANTS = {
         sliding_window=9,
         rope_scaling={"type": "longrope", "short_factor": [1.0, 1.5, 3.0], "long_factor": [9.0] * 3},
     ),
+    "phi3 longrope past its original length": case(
+        "phi3",
+        drop=["rope_parameters"],
+        original_max_position_embeddings=32,
+        rope_scaling={
+            "type": "longrope",
+            "short_factor": [1.0, 1.5, 3.0, 2.0],
+            "long_factor": [2.0, 4.0, 9.0, 9.0],
+        },
+    ),
+    "gemma2 without caps": case("gemma2", attn_logit_softcapping=None, final_logit_softcapping=None),
+    "gpt_oss as published": case(
+        "gpt_oss",
+        drop=["rope_parameters", "swiglu_alpha"],
+        rope_theta=500.0,
+        rope_scaling={"rope_type": "yarn", **YARN, "truncate": False},
+    ),
+    "deepseek_v3 as published": case(
+        "deepseek_v3",
+        drop=["rope_parameters", "rope_interleave", "head_dim"],
+        rope_theta=500.0,
+        rope_scaling={"type": "yarn", **YARN, "mscale": 0.7, "mscale_all_dim": 1.2},
+    ),
+    "deepseek_v3 plain queries": case(
+        "deepseek_v3",
+        {"q_lora_rank": None, "attention_bias": True, "v_head_dim": 24, "n_shared_experts": 2},
+        rope_interleave=False,
+    ),
+    "glm4_moe_lite mlp_layer_types": case("glm4_moe_lite", {"mlp_layer_types": ["sparse", "dense"]}),
+    "nemotron_h as published": case("nemotron_h", drop=["layers_block_type"], hybrid_override_pattern="ME*-"),
+    "nemotron_h latent experts": case(
+        "nemotron_h", {"moe_latent_size": 20, "mlp_bias": True, "use_bias": True}
+    ),
+    "lfm3 plain": case(
+        "lfm3",
+        {
+            "use_sandwich_norm": False,
+            "use_attention_gate": False,
+            "attention_bias": True,
+            "num_hidden_layers": 5,
+            "layer_types": None,
+        },
+        drop=["rope_parameters", "layer_types"],
+    ),
     "smollm3 window": case("smollm3", drop=["layer_types", "no_rope_layers"], **WINDOW),
     "olmo3 as published": case(
         "olmo3", drop=["rope_parameters"], rope_theta=500.0, rope_scaling={"rope_type": "yarn", **YARN}

@@ -30,8 +30,7 @@ MULTIPLIERS = {
     "residual_multiplier": 0.6,
     "logits_scaling": 1.5,
 }
-# Those that can be exported as GGUF.
-GGUF_FAMILIES = {
+FIRST_FAMILIES = {
     "gpt2": {"n_embd": 48, "n_layer": 2, "n_head": 4, "n_positions": 256},
     "llama": DECODER,
     "mistral": DECODER,
@@ -100,8 +99,56 @@ SMALL_GEMMA4 = {
     "attention_k_eq_v": False,
 }
 GEMMA4_EXPERTS = {"enable_moe_block": True, "num_experts": 4, "top_k_experts": 2, "moe_intermediate_size": 24}
+ALTERNATING = {"head_dim": 16, "sliding_window": 6}
+ROUTED = {"n_routed_experts": 6, "num_experts_per_tok": 2, "moe_intermediate_size": 40}
+LATENT = {
+    **PLAIN,
+    **ROUTED,
+    "num_key_value_heads": 6,
+    "q_lora_rank": 20,
+    "kv_lora_rank": 24,
+    "qk_nope_head_dim": 12,
+    "qk_rope_head_dim": 8,
+}
+NEMOTRON = {
+    **PLAIN,
+    **ROUTED,
+    "head_dim": 8,
+    "layers_block_type": ["linear_attention", "moe", "full_attention", "mlp"],
+    "num_hidden_layers": 4,
+    "mamba_num_heads": 6,
+    "mamba_head_dim": 12,
+    "n_groups": 2,
+    "ssm_state_size": 8,
+    "moe_shared_expert_intermediate_size": 24,
+    "routed_scaling_factor": 1.5,
+}
 FAMILIES = {
-    **GGUF_FAMILIES,
+    **FIRST_FAMILIES,
+    "gemma2": {
+        **PLAIN,
+        **ALTERNATING,
+        "query_pre_attn_scalar": 16,
+        "attn_logit_softcapping": 1.5,
+        "final_logit_softcapping": 2.0,
+    },
+    "gpt_oss": {
+        **PLAIN,
+        **EXPERTS,
+        **ALTERNATING,
+        "num_local_experts": 4,
+        "swiglu_limit": 1.5,
+        "swiglu_alpha": 1.3,
+    },
+    "deepseek_v3": {**LATENT, "v_head_dim": 10, "first_k_dense_replace": 1, "n_group": 3, "topk_group": 2},
+    "glm4_moe_lite": {**LATENT, "v_head_dim": 20},
+    "nemotron_h": NEMOTRON,
+    "lfm3": {
+        **PLAIN,
+        **ALTERNATING,
+        "num_hidden_layers": 3,
+        "layer_types": ["conv", "sliding_attention", "full_attention"],
+    },
     "gemma4_text": GEMMA4,
     "qwen3_5_text": DELTA_NET,
     "qwen3_5_moe_text": {**DELTA_NET, **SMALL_EXPERTS, "shared_expert_intermediate_size": 24},
@@ -122,7 +169,7 @@ FAMILIES = {
             "llama_4_scaling_beta": 0.3,
         },
     },
-    "glm4_moe": {**PLAIN, "n_routed_experts": 6, "num_experts_per_tok": 2, "moe_intermediate_size": 40},
+    "glm4_moe": {**PLAIN, **ROUTED},
 }
 
 
@@ -147,7 +194,7 @@ def randomize(model):
         else:
             adds_one = "norm" in name and not weight.any()
             weight.normal_(0 if name.endswith("bias") or adds_one else 1, 0.2)
-        if name.endswith("embed_tokens.weight") and model.config.model_type.startswith("gemma3"):
+        if name.endswith("embed_tokens.weight") and model.config.model_type.startswith(("gemma2", "gemma3")):
             weight.mul_(0.4)  # or it drowns the layers, and the model repeats one token
         if name.endswith("A_log"):
             weight.sub_(3)  # a state that lasts

@@ -19,7 +19,7 @@ endfunction()
 shoal_library(backends EXCLUDE "/backends/(cpu/kernels|xla)/" PUBLIC shoal_tensor PRIVATE Boost::headers)
 shoal_kernels(shoal_backends cpu/kernels/portable.cpp)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-  shoal_kernels(shoal_backends cpu/kernels/avx2.cpp -mavx2 -mfma -mtune=skylake)
+  shoal_kernels(shoal_backends cpu/kernels/avx2.cpp -mavx2 -mfma -mf16c -mtune=skylake)
   shoal_kernels(shoal_backends cpu/kernels/avx512.cpp
     -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512vnni -mavx512bf16 -mfma)
 endif()

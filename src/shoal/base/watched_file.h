@@ -53,7 +53,11 @@ class WatchedFiles {
   // Ignores an owner that is not a WatchedFile.
   void add(const std::shared_ptr<const void>& owner);
   void add_all(const auto& named_tensors) {
-    for (const auto& [name, tensor] : named_tensors) add(tensor.owner);
+    for (const auto& [name, tensor] : named_tensors) add_tensor(tensor);
+  }
+  // Or those that it is derived from.
+  void add_tensor(const auto& tensor) {
+    for (const auto& part : stored_parts(tensor)) add(part.owner);
   }
   void merge(const WatchedFiles& other);
 

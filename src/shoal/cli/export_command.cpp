@@ -18,12 +18,18 @@ int export_command(const Arguments& arguments, Console& console) {
   if (arguments.json) {
     const Rounding& rounding = job.rounding();
     const std::optional<double> lost = rounding.change_lost();
+    Json agreement;
+    if (const std::optional<Agreement>& found = job.agreement())
+      agreement = {{"tokens", found->tokens},
+                   {"same_choice", found->same_choice},
+                   {"kl_divergence", found->kl_divergence}};
     Stream::output().write_json({{"out", out},
                                  {"format", recipe.format},
                                  {"bytes", *bytes},
                                  {"type", rounding.type},
                                  {"change_lost", lost ? Json(*lost) : Json()},
-                                 {"rounding_error", rounding.relative_error()}});
+                                 {"rounding_error", rounding.relative_error()},
+                                 {"agreement", agreement}});
     return 0;
   }
   console.info(fmt::format("Wrote {}", human_bytes(*bytes)));

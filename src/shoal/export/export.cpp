@@ -5,10 +5,12 @@
 #include "shoal/base/wording.h"
 #include "shoal/export/destination.h"
 #include "shoal/export/folders.h"
+#include "shoal/export/gguf_adapter.h"
 #include "shoal/export/gguf_settings.h"
 #include "shoal/export/gguf_tensors.h"
 #include "shoal/export/gguf_tokenizer.h"
 #include "shoal/export/modelfile.h"
+#include "shoal/export/sample_text.h"
 #include "shoal/export/storage.h"
 #include "shoal/infer/generation_config.h"
 #include "shoal/nn/lora.h"
@@ -22,7 +24,7 @@ struct ExportStopped : std::exception {};
 constexpr const char* kOllamaWeightsFile = "model.gguf";
 
 void check_export_flags(const Recipe& recipe) {
-  if (recipe.format.empty()) fail_input("no format given; add --format hf, peft, gguf or ollama");
+  if (recipe.format.empty()) fail_input("no format given; add --format hf, peft, gguf, gguf-lora or ollama");
 }
 
 ExportWriter gguf_writer(const ExportedModel& model, Reporter& reporter) {
@@ -32,13 +34,22 @@ ExportWriter gguf_writer(const ExportedModel& model, Reporter& reporter) {
     reporter.warn(fmt::format(
         "a GGUF file has no place for these keys of generation_config.json, so its answers may differ: {}",
         comma_list(lost)));
-  return [&model, &reporter, settings](FileSystem& files, const Path& file, const ExportPasses& read) {
-    Rounding rounding = choose_export_storage(model, gguf_storage_types(model), read.measuring, reporter);
-    const GgufType type = gguf_type_named(rounding.type);
+  const bool is_quantized =
+      !model.recipe.gguf_type.empty() && has_blocks(gguf_file_type(model.recipe.gguf_type).matrix);
+  const SampleText text = is_quantized ? sample_text(model, reporter) : SampleText();
+  return [&model, &reporter, settings, text, is_quantized](FileSystem& files, const Path& file,
+                                                           const ExportPasses& read) {
+    ExportOutcome outcome{choose_export_storage(model, gguf_storage_types(model), read.measuring, reporter)};
+    const GgufFileType& type = gguf_file_type(outcome.rounding.type);
     GgufMetadata metadata = settings;
-    add_gguf_file_type(type, metadata);
-    write_gguf(files, file, metadata, gguf_tensors(model, type, read.writing));
-    return rounding;
+    metadata.add_u32("general.file_type", type.number);
+    if (!text.calibration.empty())
+      reporter.info(fmt::format("Calibrating on {} tokens", count_tokens(text.calibration)));
+    const double error = write_gguf_model(files, file, model, metadata, type, text.calibration, read.writing);
+    if (!is_quantized) return outcome;
+    outcome.rounding.error = error;
+    return ExportOutcome{outcome.rounding, measure_agreement(model, file, text.held_out, read.check),
+                         text.origin};
   };
 }
 
@@ -55,16 +66,21 @@ ExportWriter writer_for(const ExportedModel& model, Reporter& reporter) {
   const std::string& format = model.recipe.format;
   if (format == "hf") return hf_writer(model, reporter);
   if (format == "peft") return peft_writer(model, reporter);
+  if (format == "gguf-lora") return gguf_adapter_writer(model);
   return format == "gguf" ? gguf_writer(model, reporter) : ollama_writer(model, reporter);
+}
+
+int64_t size_of_weight(const HostTensor& tensor) {
+  return static_cast<int64_t>(byte_size_of(tensor.dtype, tensor.shape));
 }
 
 ExportReader pass_over(const ExportedModel& model, std::string_view task, Reporter& reporter,
                        const std::atomic<bool>& stop) {
   Progress progress{.task = task, .unit = Progress::Unit::bytes};
-  for (const auto& [name, tensor] : model.weights) progress.total += std::ssize(tensor.bytes);
+  for (const auto& [name, tensor] : model.weights) progress.total += size_of_weight(tensor);
   return [&model, &reporter, &stop, progress](const std::string& name) mutable {
     if (stop) throw ExportStopped();
-    progress.done += std::ssize(model.weights.at(name).bytes);
+    progress.done = std::min(progress.total, progress.done + size_of_weight(model.weights.at(name)));
     reporter.progress(progress);
     return model.merged(name);
   };
@@ -82,7 +98,8 @@ void check_sources_unchanged(const ExportedModel& model) {
 struct Export::State {
   State(const Recipe& recipe, const Path& out, Reporter& listener)
       : reporter(listener),
-        destination(out, recipe.format == "gguf" ? Destination::Kind::file : Destination::Kind::folder),
+        destination(out,
+                    recipe.format.starts_with("gguf") ? Destination::Kind::file : Destination::Kind::folder),
         model(recipe, reporter),
         writer(writer_for(model, reporter)) {}
 
@@ -90,7 +107,7 @@ struct Export::State {
   Destination destination;
   ExportedModel model;
   ExportWriter writer;
-  Rounding rounding;
+  ExportOutcome outcome;
 };
 
 Export::Export(const Recipe& recipe, const Path& out, Reporter& reporter) {
@@ -103,25 +120,34 @@ Export::~Export() = default;
 std::optional<uint64_t> Export::write(FileSystem& files, const std::atomic<bool>& stop) {
   Reporter& reporter = state_->reporter;
   const ExportPasses passes{pass_over(state_->model, "measure", reporter, stop),
-                            pass_over(state_->model, "export", reporter, stop)};
+                            pass_over(state_->model, "export", reporter, stop), [&stop] {
+                              if (stop) throw ExportStopped();
+                            }};
   uint64_t bytes = 0;
   try {
     bytes = state_->destination.publish(files, [&](const Path& path) {
-      state_->rounding = state_->writer(files, path, passes);
+      state_->outcome = state_->writer(files, path, passes);
       check_sources_unchanged(state_->model);
     });
   } catch (const ExportStopped&) {
     return std::nullopt;
   }
-  const std::string fact = "weights are in " + state_->rounding.describe();
-  if (state_->rounding.keeps_enough()) {
+  const std::string fact = "weights are in " + rounding().describe();
+  if (rounding().keeps_enough()) {
     reporter.info("The " + fact);
   } else {
     reporter.warn("the " + fact);
   }
+  if (const std::optional<Agreement>& found = agreement()) {
+    reporter.info(fmt::format(
+        "It predicts the same token as {} at {:.1f}% of {} positions in {}; the KL divergence is {:.2g}",
+        state_->model.name(), 100 * found->same_choice, found->tokens, state_->outcome.judged_on,
+        found->kl_divergence));
+  }
   return bytes;
 }
 
-const Rounding& Export::rounding() const { return state_->rounding; }
+const Rounding& Export::rounding() const { return state_->outcome.rounding; }
+const std::optional<Agreement>& Export::agreement() const { return state_->outcome.agreement; }
 
 }  // namespace shoal

@@ -7,10 +7,17 @@
 #include <optional>
 
 #include "shoal/base/reporter.h"
+#include "shoal/export/agreement.h"
 #include "shoal/loading/rounding.h"
 #include "shoal/recipe/recipe.h"
 
 namespace shoal {
+
+struct ExportOutcome {
+  Rounding rounding;
+  std::optional<Agreement> agreement;  // of a quantised file
+  std::string judged_on;               // the text that that is of
+};
 
 class Export {
  public:
@@ -24,6 +31,7 @@ class Export {
 
   // The type that write() chose and what that lost, which it also tells the reporter.
   const Rounding& rounding() const;
+  const std::optional<Agreement>& agreement() const;
 
  private:
   struct State;

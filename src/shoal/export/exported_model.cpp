@@ -28,8 +28,8 @@ ExportedModel::ExportedModel(Recipe asked, Reporter& reporter)
 
 HostTensor ExportedModel::unmerged(const std::string& name) const {
   const HostTensor& stored = weights.at(name);
-  HostTensor weight = stored;
-  weight.owner = {stored.owner.get(), [stored](const void*) { release_pages(stored); }};
+  HostTensor weight = computed(stored);
+  weight.owner = {weight.owner.get(), [stored, kept = weight.owner](const void*) { release_pages(stored); }};
   if (!quantized) return weight;
   return as_quantized(*backend, *std::ranges::find(model.parameters().base, name, &Parameter::name), weight,
                       quantized);

@@ -3,8 +3,8 @@
 
 #include <functional>
 
+#include "shoal/export/export.h"
 #include "shoal/loading/model_description.h"
-#include "shoal/loading/rounding.h"
 
 namespace shoal {
 
@@ -36,9 +36,10 @@ using ExportReader = std::function<HostTensor(const std::string& name)>;
 struct ExportPasses {
   ExportReader measuring;
   ExportReader writing;
+  std::function<void()> check;  // throws to stop other long work
 };
 
 // Writes and syncs a file, or the files of a folder that is empty.
-using ExportWriter = std::function<Rounding(FileSystem&, const Path&, const ExportPasses&)>;
+using ExportWriter = std::function<ExportOutcome(FileSystem&, const Path&, const ExportPasses&)>;
 
 }  // namespace shoal

@@ -51,7 +51,7 @@ Json adapter_config_on_base(const ModelSource& source, Reporter& reporter) {
   config["revision"] = base.commit.empty() ? Json() : Json(base.commit);
   if (base.name.empty()) {
     reporter.info(
-        "The base is a local folder, which the export does not name: give it with --base, or to "
+        "The base is a local folder or file, which the export does not name: give it with --base, or to "
         "PeftModel.from_pretrained.");
   }
   return config;
@@ -79,7 +79,7 @@ ExportWriter hf_writer(const ExportedModel& model, Reporter& reporter) {
     write_stored_weights(
         files, folder, model.model, type, [&](const TensorSpec& spec) { return read.writing(spec.name); },
         carried_weights(model.model, model.source.weights), change_metadata(rounding.change));
-    return rounding;
+    return ExportOutcome{rounding};
   };
 }
 
@@ -95,7 +95,8 @@ ExportWriter peft_writer(const ExportedModel& model, Reporter& reporter) {
     write_base_quantization(files, folder, model.quantized);
     write_atomically(files, folder / kBaseFingerprintFile, base_fingerprint(model.source));
     write_text_files(files, folder, model.description);
-    return write_adapter_weights(files, folder, tensors, floating_type_named(model.recipe.precision));
+    return ExportOutcome{
+        write_adapter_weights(files, folder, tensors, floating_type_named(model.recipe.precision))};
   };
 }
 

@@ -26,11 +26,6 @@ void add_sampling(const Sampling& sampling, GgufMetadata& metadata) {
 
 GgufForm gguf_form_of(const ExportedModel& model) {
   GgufForm form = model.description.config.family->gguf_form();
-  if (form.architecture.empty())
-    fail_input(
-        "shoal cannot write this {} model as GGUF; export it with --format hf, and convert that with "
-        "llama.cpp",
-        model.description.config.model_type);
   if (!form.unsupported.empty()) refuse_for_gguf(model, form.unsupported);
   return form;
 }
@@ -42,6 +37,7 @@ GgufMetadata gguf_settings(const ExportedModel& model, Reporter& reporter) {
     reporter.warn(fmt::format("llama.cpp has no sliding_window for {}, so the context is cut from {} to {}",
                               config.model_type, config.context, form.context));
   }
+  if (!form.approximation.empty()) reporter.warn("llama.cpp " + form.approximation);
   GgufMetadata metadata;
   metadata.add_text("general.architecture", form.architecture);
   metadata.add_text("general.type", "model");
@@ -56,17 +52,11 @@ GgufMetadata gguf_settings(const ExportedModel& model, Reporter& reporter) {
     if (const auto* number = std::get_if<double>(&value)) metadata.add_f32(key, *number);
     if (const auto* flag = std::get_if<bool>(&value)) metadata.add_flag(key, *flag);
     if (const auto* text = std::get_if<std::string>(&value)) metadata.add_text(key, *text);
+    if (const auto* sizes = std::get_if<std::vector<int32_t>>(&value)) metadata.add_list(key, *sizes);
+    if (const auto* flags = std::get_if<std::vector<bool>>(&value)) metadata.add_list(key, *flags);
   }
   add_sampling(own_generation_defaults(model.source).sampling, metadata);
   return metadata;
-}
-
-void add_gguf_file_type(GgufType type, GgufMetadata& metadata) {
-  // llama.cpp numbers files as it does tensors, but for these two.
-  int file_type = static_cast<int>(type);
-  if (type == GgufType::q8_0) file_type = 7;
-  if (type == GgufType::bf16) file_type = 32;
-  metadata.add_u32("general.file_type", file_type);
 }
 
 void refuse_for_gguf(const ExportedModel& model, std::string_view feature) {

@@ -11,9 +11,6 @@ namespace shoal {
 GgufForm gguf_form_of(const ExportedModel& model);
 GgufMetadata gguf_settings(const ExportedModel& model, Reporter& reporter);
 
-// Says which type most of the file has.
-void add_gguf_file_type(GgufType type, GgufMetadata& metadata);
-
 [[noreturn]] void refuse_for_gguf(const ExportedModel& model, std::string_view feature);
 
 }  // namespace shoal

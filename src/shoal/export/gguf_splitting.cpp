@@ -1,45 +1,17 @@
 #include "shoal/export/gguf_splitting.h"
 
 #include <algorithm>
-#include <array>
 
 #include "shoal/base/error.h"
 #include "shoal/export/gguf_settings.h"
+#include "shoal/text/bpe/named_splittings.h"
 #include "shoal/text/bpe/pre_tokenizer.h"
 #include "shoal/text/bpe/vocabulary.h"
 
 namespace shoal {
 namespace {
 
-struct KnownSplitting {
-  std::string_view name;
-  bool ignores_merges;           // a word that is a token stays whole
-  std::string_view expressions;  // applied in turn; kThen is between them
-};
-
-// Stands for the expression that a ByteLevel step has built in.
-constexpr std::string_view kByteLevelWords = "ByteLevel";
-constexpr std::string_view kThen = " then ";
-
-constexpr std::string_view kLlama3Words =
-    R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}|)"
-    R"( ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
-
-constexpr auto kKnownSplittings = std::to_array<KnownSplitting>({
-    {"gpt-2", false, kByteLevelWords},
-    {"smollm", false, R"(\p{N} then ByteLevel)"},
-    {"llama-bpe", true, kLlama3Words},
-    {"smaug-bpe", false, kLlama3Words},
-    {"qwen2", false,
-     R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}|)"
-     R"( ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)"},
-    {"tekken", true,
-     R"([^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+|)"
-     R"([^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*|\p{N}|)"
-     R"( ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+)"},
-    {"deepseek-coder", false,
-     "[\r\n] then \\s?\\p{L}+ then \\s?\\p{P}+ then [\u4e00-\u9fa5\u0800-\u4e00\uac00-\ud7ff]+ then \\p{N}"},
-});
+using bpe::kByteLevelWords, bpe::kThen;
 
 // The expression that a step cuts at, or "" if it does not cut.
 std::string expression_of(const ExportedModel& model, const bpe::Setting& step) {
@@ -50,7 +22,9 @@ std::string expression_of(const ExportedModel& model, const bpe::Setting& step) 
     return std::string(step["use_regex"].flag_or(true) ? kByteLevelWords : "");
   }
   if (type == "Digits") return step["individual_digits"].flag_or(false) ? R"(\p{N})" : R"(\p{N}+)";
-  const bool isolates = step["behavior"].text_or("Isolated") == "Isolated";
+  // llama.cpp's expressions match all of a text, so keeping only the matches is the same.
+  const bool isolates =
+      step["behavior"].text_or("Isolated") == (step["invert"].flag_or(false) ? "Removed" : "Isolated");
   if (type != "Split" || !isolates || !step["pattern"].has("Regex"))
     refuse_for_gguf(model, fmt::format("that {} step in its pre_tokenizer", type));
   return step["pattern"]["Regex"].text();
@@ -68,8 +42,9 @@ GgufSplitting byte_level_splitting(const ExportedModel& model, const bpe::Settin
     expressions += expression;
   }
   const bool ignores_merges = steps["model"]["ignore_merges"].flag_or(false);
-  for (const KnownSplitting& known : kKnownSplittings) {
-    if (known.expressions == expressions && known.ignores_merges == ignores_merges) return {true, known.name};
+  for (const bpe::NamedSplitting& known : bpe::kNamedSplittings) {
+    if (known.expressions == expressions && known.ignores_merges == ignores_merges)
+      return {true, known.names.substr(0, known.names.find(' '))};
   }
   refuse_for_gguf(model, fmt::format("a pre_tokenizer that cuts at '{}' with ignore_merges {}", expressions,
                                      ignores_merges));

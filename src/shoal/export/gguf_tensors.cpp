@@ -1,58 +1,125 @@
 #include "shoal/export/gguf_tensors.h"
 
 #include <algorithm>
+#include <cmath>
+#include <numeric>
 
 #include "shoal/base/error.h"
+#include "shoal/export/block_rounding.h"
+#include "shoal/export/gguf_settings.h"
+#include "shoal/export/layerwise_run.h"
 #include "shoal/tensor/host_matrix.h"
 
 namespace shoal {
 namespace {
 
-GgufType gguf_type_for(const Model& model, const Parameter& parameter, GgufType wanted) {
-  const bool is_head = &parameter == &model.head();
-  const bool is_of_positions =
-      parameter.role == Parameter::Role::table && !is_head && &parameter != &model.token_table();
-  if (parameter.role == Parameter::Role::exact || is_of_positions) return GgufType::f32;
-  if (is_head && wanted == GgufType::q4_0) wanted = GgufType::q8_0;
-  return gguf_type_for_rows(wanted, parameter.shape[parameter.role == Parameter::Role::transposed ? 0 : 1]);
+// Gathers the products of each layer's inputs, a block at a time, as the writing reaches it. A layer's
+// experts share theirs, since each alone sees too few.
+class Calibration {
+ public:
+  Calibration(const ExportedModel& model, std::span<const Example> examples)
+      : run_(
+            model.description.config, [&model](const std::string& name) { return model.merged(name); },
+            examples, threads_of(model.recipe),
+            [this](Backend& backend, const std::vector<std::string>& weights, const Tensor& x) {
+              add(backend, weights, x);
+            }) {}
+
+  // Null for a weight that is multiplied by nothing, or by what is not finite. Stages must be asked for in
+  // order.
+  const InputFactor* factor_for(cpu::Device& device, const GgufPart& part) {
+    const int64_t stage = run_.stage_of(part.parameter->name);
+    for (; stage_ < stage; run_.run_through(++stage_)) inputs_.clear();
+    const auto found = inputs_.find(part.parameter->name);
+    if (found == inputs_.end() || part.place->turns_stack) return nullptr;
+    Inputs& inputs = *found->second;
+    if (const Tensor sums = std::exchange(inputs.products, {})) {
+      const std::span<const float> values(cpu::data<float>(sums), sums.size());
+      if (std::ranges::all_of(values, [](float value) { return std::isfinite(value); }))
+        inputs.factor.emplace(device, sums, inputs.rows, part.place->columns);
+    }
+    return inputs.factor ? &*inputs.factor : nullptr;
+  }
+
+ private:
+  struct Inputs {
+    Tensor products;
+    int64_t rows = 0;
+    std::optional<InputFactor> factor;
+  };
+
+  void add(Backend& backend, const std::vector<std::string>& weights, const Tensor& x) {
+    if (!inputs_.contains(weights[0])) {
+      const auto fresh =
+          std::make_shared<Inputs>(Inputs{backend.zeros(DType::f32, {x.columns(), x.columns()})});
+      for (const std::string& name : weights) inputs_[name] = fresh;
+    }
+    Inputs& inputs = *inputs_.at(weights[0]);
+    inputs.rows += x.rows();
+    // A weight's gradient is dy' x.
+    backend.run(
+        op::LinearBackward{.x = x, .groups = {{inputs.products}}, .dy = x, .dgroups = {{inputs.products}}});
+  }
+
+  std::map<std::string, std::shared_ptr<Inputs>> inputs_;  // of the stage that was run last, by weight
+  LayerwiseRun run_;
+  int64_t stage_ = ParameterRule::kEmbedding - 1;
+};
+
+double squared_difference(cpu::Device& device, const HostTensor& one, const HostTensor& other) {
+  std::vector<double> sums(one.shape[0]);
+  device.for_each_row(one.shape[0], one.shape[1], [&](int64_t row) {
+    std::vector<float> values = float_values(row_of(one, row));
+    std::ranges::transform(values, float_values(row_of(other, row)), values.begin(), std::minus());
+    sums[row] =
+        device.kernels().dot(cpu::f32_at(values.data()), cpu::f32_at(values.data()), std::ssize(values));
+  });
+  return std::reduce(sums.begin(), sums.end());
 }
 
-double block_rounding_error(const HostTensor& tensor, GgufType type) {
-  constexpr size_t kAtOnce = kGgufBlockSize << 8;
-  const size_t width = size_of(tensor.dtype);
-  std::vector<float> values;
-  double sum = 0;
-  for (std::string_view rest = tensor.bytes; !rest.empty(); rest.remove_prefix(values.size() * width)) {
-    values.resize(std::min(kAtOnce, rest.size() / width));
-    convert_elements(rest.data(), tensor.dtype, values.data(), DType::f32, values.size());
-    sum += gguf_block_error(type, values);
+class TensorRounder {
+ public:
+  TensorRounder(const ExportedModel& model, std::span<const Example> calibration)
+      : device_(threads_of(model.recipe), {}) {
+    if (!calibration.empty()) calibration_.emplace(model, calibration);
   }
-  return sum;
-}
+
+  HostTensor rounded(HostTensor values, const GgufPart& part, const std::string& name, DType type,
+                     int64_t columns) {
+    if (values.dtype == type) return values;
+    if (!has_blocks(type)) {
+      error += rounding_error(values, type);
+      return values;
+    }
+    if (values.shape.back() != columns) values = values.copied_as(DType::f32);
+    values.shape = {element_count(values.shape) / columns, columns};
+    const std::optional<HostTensor> blocks = rounded_to_blocks(
+        device_, values, type, calibration_ ? calibration_->factor_for(device_, part) : nullptr);
+    if (!blocks)
+      fail_input("the weights for {} are not finite, or are too large for 16 bits; did training diverge?",
+                 name);
+    error += squared_difference(device_, values, *blocks);
+    return *blocks;
+  }
+
+  double error = 0;
+
+ private:
+  cpu::Device device_;
+  std::optional<Calibration> calibration_;
+};
 
 StorageType gguf_storage(const ExportedModel& model, const std::string& type_name) {
-  return {type_name,
-          [&model, wanted = gguf_type_named(type_name)](const std::string& name, const HostTensor& values) {
+  return {type_name, [&model, type = gguf_file_type(type_name).matrix](const std::string& name,
+                                                                       const HostTensor& values) {
             const Parameter& parameter =
                 *std::ranges::find(model.model.parameters().base, name, &Parameter::name);
-            const GgufType type = gguf_type_for(model.model, parameter, wanted);
-            if (const std::optional<DType> floating = floating_type_of(type))
-              return rounding_error(values, *floating);
-            return block_rounding_error(
-                parameter.role == Parameter::Role::transposed ? transpose_of(values) : values, type);
+            const bool is_exact = parameter.role == Parameter::Role::exact || name.ends_with(".wpe.weight");
+            return has_blocks(type) || is_exact ? 0 : rounding_error(values, type);
           }};
 }
 
 }  // namespace
-
-GgufType gguf_type_named(std::string_view name) {
-  if (name == "f32") return GgufType::f32;
-  if (name == "f16") return GgufType::f16;
-  if (name == "bf16") return GgufType::bf16;
-  if (name == "q8_0") return GgufType::q8_0;
-  if (name == "q4_0") return GgufType::q4_0;
-  fail_input("--gguf-type {} is not a type that shoal writes", name);
-}
 
 std::vector<StorageType> gguf_storage_types(const ExportedModel& model) {
   if (!model.recipe.gguf_type.empty()) return {gguf_storage(model, model.recipe.gguf_type)};
@@ -60,23 +127,33 @@ std::vector<StorageType> gguf_storage_types(const ExportedModel& model) {
   return {gguf_storage(model, "f16"), gguf_storage(model, "bf16"), gguf_storage(model, "f32")};
 }
 
-std::vector<GgufTensor> gguf_tensors(const ExportedModel& model, GgufType type, const ExportReader& read) {
-  std::vector<GgufTensor> tensors;
+double write_gguf_model(FileSystem& files, const Path& path, const ExportedModel& model,
+                        const GgufMetadata& metadata, const GgufFileType& type,
+                        std::span<const Example> calibration, const ExportReader& read) {
   const GgufForm form = gguf_form_of(model);
-  if (!form.frequency_divisors.empty()) {
-    const Shape shape = {std::ssize(form.frequency_divisors)};
-    const auto values = [shape, divisors = form.frequency_divisors] {
-      return tensor_of_floats(shape, divisors);
-    };
-    tensors.push_back({"rope_freqs.weight", GgufType::f32, shape, {values}});
+  std::vector<GgufTensor> tensors;
+  for (const auto& [name, constant] : form.constants) {
+    const HostTensor values = tensor_of_floats({std::ssize(constant)}, constant);
+    tensors.push_back({name, DType::f32, values.shape, {[values] { return values; }}});
   }
-  for (const GgufWeight& weight : gguf_weights(model.model, form)) {
-    tensors.push_back(
-        {weight.name, gguf_type_for(model.model, *weight.parts[0].parameter, type), weight.shape});
-    for (const GgufPart& part : weight.parts)
-      tensors.back().parts.emplace_back([&read, part] { return part.laid_out(read(part.parameter->name)); });
+  std::vector<GgufWeight> weights = gguf_weights(model.model, form);
+  // A tied head's inputs are the last to be known.
+  std::ranges::stable_partition(
+      weights, [&](const GgufWeight& weight) { return weight.parts[0].parameter != &model.model.head(); });
+  const std::vector<DType> types = gguf_tensor_types(model.model, weights, type);
+  TensorRounder rounder(model, calibration);
+  for (size_t i = 0; i < weights.size(); ++i) {
+    const GgufWeight& weight = weights[i];
+    tensors.push_back({weight.name, types[i], weight.shape});
+    for (const GgufPart& part : weight.parts) {
+      tensors.back().parts.emplace_back([&, own = types[i]] {
+        return rounder.rounded(part.laid_out(read(part.parameter->name)), part, weight.name, own,
+                               weight.shape.back());
+      });
+    }
   }
-  return tensors;
+  write_gguf(files, path, metadata, tensors);
+  return rounder.error;
 }
 
 }  // namespace shoal

@@ -1,24 +1,16 @@
 #include "shoal/export/gguf_tokenizer.h"
 
 #include <algorithm>
-#include <array>
 
 #include "shoal/base/error.h"
 #include "shoal/export/gguf_chat.h"
 #include "shoal/export/gguf_settings.h"
 #include "shoal/export/gguf_splitting.h"
+#include "shoal/formats/gguf_tokens.h"
 #include "shoal/text/bpe/folder.h"
 
 namespace shoal {
 namespace {
-
-// Numbered as in the file. Control tokens are hidden from the output; user-defined ones are shown.
-enum class GgufTokenKind : uint8_t { normal = 1, unknown, control, user_defined, unused, byte };
-
-// llama.cpp stops on tokens with these names unasked.
-constexpr auto kNamesThatStop =
-    std::to_array<std::string_view>({"<|endoftext|>", "<|im_end|>", "<|eot_id|>", "<|eom_id|>",
-                                     "<|end_of_text|>", "<|end|>", "<end_of_turn>"});
 
 struct RankedMerge {
   uint32_t rank = 0;

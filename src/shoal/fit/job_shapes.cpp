@@ -2,9 +2,12 @@
 
 #include <fmt/format.h>
 
+#include "shoal/base/json.h"
 #include "shoal/formats/model_weights.h"
 #include "shoal/loading/data_options.h"
 #include "shoal/loading/saved_model.h"
+#include "shoal/models/stored_quantization.h"
+#include "shoal/models/weights.h"
 
 namespace shoal {
 namespace {
@@ -20,6 +23,41 @@ NamedTensors weights_at_hand(const ModelSource& source) {
   } catch (const InputError&) {
     return {};  // a plan needs none
   }
+}
+
+// Without reading weights: a GGUF file's types are in its header, and a config says what else is quantised.
+plan::ModelSpec model_spec(const Recipe& recipe, const ModelSource& source,
+                           const ModelDescription& description) {
+  plan::ModelSpec spec{
+      description.config, saved_type_for(description, {.base = weights_at_hand(source)}, DType::bf16),
+      quantization_of(recipe, source), !source.base.commit.empty() || has_tokenizer(source.text_folder)};
+  const Json json = parse_json(description.config_json, "the config");
+  const JsonFields config(json, "the config");
+  const bool is_gguf = source.weights.has_gguf_names;
+  if (recipe.from_scratch || (!is_gguf && !config.is_set("quantization_config"))) return spec;
+  const Model model(description.config);
+  std::map<std::string, DType> types;
+  if (is_gguf) {
+    // Like f16, what is derived cannot be used where it lies.
+    for (const auto& [name, tensor] : canonical_weights(model, source.weights, source.weights_origin))
+      types[name] = tensor.derivation && !has_blocks(tensor.dtype) ? DType::f16 : tensor.dtype;
+  } else {
+    const std::optional<DType> blocks = stored_expert_blocks(config);
+    spec.stored = DType::bf16;
+    for (const LinearSite& site : model.parameters().linears) {
+      if (!blocks || site.expert >= 0) types[site.weight->name] = blocks.value_or(DType::f16);
+    }
+  }
+  double bytes = 0;
+  double count = 0;
+  for (const Parameter& parameter : model.parameters().base) {
+    bytes += static_cast<double>(byte_size_of(
+        types.contains(parameter.name) ? types.at(parameter.name) : spec.stored, parameter.shape));
+    count += static_cast<double>(element_count(parameter.shape));
+  }
+  spec.stored_bytes_each = bytes / count;
+  spec.types = std::make_shared<std::map<std::string, DType>>(std::move(types));
+  return spec;
 }
 
 // 0 for one that is not on this machine yet.
@@ -72,22 +110,18 @@ JobSetup setup_of(JobKind kind, const Recipe& recipe, const ModelSource& source,
 plan::JobShape shape_of(const JobSetup& setup, const ModelSource& source, const ModelDescription& description,
                         plan::ExampleSizes examples) {
   const Recipe& recipe = setup.recipe;
-  const bool is_from_hub = !source.base.commit.empty();
-  plan::JobShape job{
-      .kind = setup.kind,
-      .model = {description.config,
-                saved_type_for(description, {.base = weights_at_hand(source)}, DType::bf16),
-                quantization_of(recipe, source), is_from_hub || has_tokenizer(source.text_folder)},
-      .adapter = setup.adapters.empty() ? AdapterOutline() : setup.adapters.front(),
-      .lean = setup.base.lean,
-      .settings = trainer_settings(recipe),
-      .layout = setup.layout,
-      .batch_size = recipe.batch_size,
-      .examples = std::move(examples),
-      .rounds_gradients = !recipe.exact_gradients,
-      .scheduler = pool_options(setup),
-      .kv_shard = mesh_cache_of(setup).shard,
-      .adapter_bytes = adapter_file_bytes(source.reference.name)};
+  plan::JobShape job{.kind = setup.kind,
+                     .model = model_spec(recipe, source, description),
+                     .adapter = setup.adapters.empty() ? AdapterOutline() : setup.adapters.front(),
+                     .lean = setup.base.lean,
+                     .settings = trainer_settings(recipe),
+                     .layout = setup.layout,
+                     .batch_size = recipe.batch_size,
+                     .examples = std::move(examples),
+                     .rounds_gradients = !recipe.exact_gradients,
+                     .scheduler = pool_options(setup),
+                     .kv_shard = mesh_cache_of(setup).shard,
+                     .adapter_bytes = adapter_file_bytes(source.reference.name)};
   for (const auto& [name, path] : recipe.adapter) job.adapter_bytes += adapter_file_bytes(path);
   return job;
 }

@@ -12,7 +12,7 @@ namespace {
 constexpr uint32_t kGgufVersion = 3;
 constexpr uint64_t kGgufAlignment = 32;
 // Values are converted this many at a time, so that no tensor is ever whole in f32.
-constexpr size_t kGgufValuesAtOnce = kGgufBlockSize << 13;
+constexpr size_t kGgufValuesAtOnce = kMostBlockSize << 10;
 
 // A number as it lies in memory, or a text after its length.
 template <class T>
@@ -27,9 +27,7 @@ void put_gguf(std::string& bytes, const T& value) {
 
 uint64_t gguf_padding(uint64_t size) { return (kGgufAlignment - size % kGgufAlignment) % kGgufAlignment; }
 
-uint64_t stored_size(const GgufTensor& tensor) {
-  return gguf_byte_size(tensor.type, element_count(tensor.shape));
-}
+uint64_t stored_size(const GgufTensor& tensor) { return byte_size_of(tensor.type, tensor.shape); }
 
 std::string gguf_header(const GgufMetadata& metadata, const std::vector<GgufTensor>& tensors) {
   std::string header = "GGUF";
@@ -42,7 +40,7 @@ std::string gguf_header(const GgufMetadata& metadata, const std::vector<GgufTens
     put_gguf(header, tensor.name);
     put_gguf<uint32_t>(header, tensor.shape.size());
     for (const int64_t size : std::views::reverse(tensor.shape)) put_gguf(header, size);
-    put_gguf(header, static_cast<uint32_t>(tensor.type));
+    put_gguf(header, gguf_number_of(tensor.type));
     put_gguf(header, offset);
     offset += stored_size(tensor) + gguf_padding(stored_size(tensor));
   }
@@ -56,10 +54,15 @@ void append_gguf_tensor(WritableFile& file, const GgufTensor& tensor) {
   uint64_t written = 0;
   for (const auto& read_part : tensor.parts) {
     const HostTensor part = read_part();
-    const size_t width = size_of(part.dtype);
-    for (std::string_view rest = part.bytes; !rest.empty(); rest.remove_prefix(values.size() * width)) {
-      values.resize(std::min(kGgufValuesAtOnce, rest.size() / width));
-      convert_elements(rest.data(), part.dtype, values.data(), DType::f32, values.size());
+    if (part.dtype == tensor.type && has_blocks(part.dtype)) {
+      file.append(part.bytes);
+      written += part.bytes.size();
+      continue;
+    }
+    for (int64_t done = 0, count = element_count(part.shape); done < count; done += std::ssize(values)) {
+      values.resize(std::min<size_t>(kGgufValuesAtOnce, count - done));
+      convert_elements(part.bytes.data() + byte_size_of(part.dtype, {done}), part.dtype, values.data(),
+                       DType::f32, values.size());
       bytes.clear();
       if (!append_gguf_values(tensor.type, values, bytes)) {
         fail_input("the weights for {} are not finite, or are too large for 16 bits; did training diverge?",
@@ -107,6 +110,10 @@ void GgufMetadata::add_list(std::string_view key, const std::vector<int32_t>& va
 
 void GgufMetadata::add_list(std::string_view key, const std::vector<float>& values) {
   add_items(key, Kind::f32, values);
+}
+
+void GgufMetadata::add_list(std::string_view key, const std::vector<bool>& values) {
+  add_items(key, Kind::flag, std::vector<uint8_t>(values.begin(), values.end()));
 }
 
 void write_gguf(FileSystem& files, const Path& path, const GgufMetadata& metadata,

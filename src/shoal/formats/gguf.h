@@ -23,6 +23,7 @@ class GgufMetadata {
   void add_list(std::string_view key, const std::vector<std::string>& values);
   void add_list(std::string_view key, const std::vector<int32_t>& values);
   void add_list(std::string_view key, const std::vector<float>& values);
+  void add_list(std::string_view key, const std::vector<bool>& values);
 
   uint64_t count() const { return count_; }
   const std::string& bytes() const { return bytes_; }
@@ -41,9 +42,10 @@ class GgufMetadata {
 
 struct GgufTensor {
   std::string name;
-  GgufType type = GgufType::f32;
+  DType type = DType::f32;
   Shape shape;  // outermost first, as everywhere else; the file lists it the other way
-  // Each gives the next run of whole rows, in any floating type. Only one result is held at a time.
+  // Each gives the next run of whole rows, in that type or in any other, from which they are rounded. Only
+  // one result is held at a time.
   std::vector<std::function<HostTensor()>> parts;
 };
 

@@ -1,8 +1,7 @@
-// How a GGUF file stores the rows of a tensor.
+// GGUF's types of tensors, and rounding weights to its blocks.
 #pragma once
 
-#include <cstdint>
-#include <optional>
+#include <algorithm>
 #include <span>
 #include <string>
 
@@ -10,25 +9,33 @@
 
 namespace shoal {
 
-// Numbered as in the file.
-enum class GgufType : uint8_t { f32 = 0, f16 = 1, q4_0 = 2, q8_0 = 8, bf16 = 30 };
+// Throws InputError, starting with `what`, for a type that shoal lacks.
+DType type_in_gguf(uint32_t number, const std::string& what);
+uint32_t gguf_number_of(DType dtype);
 
-// A quantised row is a run of blocks, each an f16 scale and this many integers.
-constexpr int64_t kGgufBlockSize = 32;
+// Blocks are written in two steps, so that a weight's level can make up for the errors of others. These are
+// for the formats without a table.
 
-// Nothing for a type that has blocks.
-std::optional<DType> floating_type_of(GgufType type);
+// Sets all the fields but the levels, to those that round the block's weights with the least squared error,
+// each counted `importance` times. False if the weights are not finite, or too large.
+bool fit_block(const BlockFormat& format, const float* weights, const float* importance, BlockFields& fields);
 
-// `wanted`, or f16 where rows of this length are not whole blocks.
-GgufType gguf_type_for_rows(GgufType wanted, int64_t length);
+// A run's weights are step * level - offset.
+struct RunGrid {
+  RunGrid(const BlockFormat& format, const BlockFields& fields, int run);
 
-uint64_t gguf_byte_size(GgufType type, int64_t count);
+  uint8_t level_of(float weight) const {
+    const float level = (weight + offset) * inverse + 0.5F;
+    return static_cast<uint8_t>(level > 0 ? std::min(level, top) : 0);
+  }
+  float weight_of(uint8_t level) const { return step * static_cast<float>(level) - offset; }
 
-// Appends the values, which are whole blocks if the type has blocks, rounded as llama.cpp rounds them.
-// False if one is not finite, or too large for the type; what was appended is then of no use.
-bool append_gguf_values(GgufType type, std::span<const float> values, std::string& bytes);
+  float step, offset, inverse, top;
+};
 
-// The sum of the squared errors of storing whole blocks in a type that has them. Infinite if it cannot.
-double gguf_block_error(GgufType type, std::span<const float> values);
+// Appends the values, which are whole blocks if the type has blocks, each at its nearest level. Q4_0 and Q8_0
+// get llama.cpp's own scales. False if one is not finite, or too large for the type; what was appended is
+// then of no use.
+bool append_gguf_values(DType type, std::span<const float> values, std::string& bytes);
 
 }  // namespace shoal

@@ -28,9 +28,10 @@ namespace {
         folder.string());
   }
   if (has("", ".gguf")) {
-    fail_input(
-        "{} has only GGUF weights, which shoal does not read; use the safetensors model they were made from",
-        folder.string());
+    const auto file =
+        std::ranges::find_if(names, [](const std::string& name) { return name.ends_with(".gguf"); });
+    fail_input("{} has only GGUF weights; name the file, such as {}", folder.string(),
+               (folder / *file).string());
   }
   fail_input("{} has no weights: expected {} or {}", folder.string(), kWeightsFile, kShardIndexFile);
 }
@@ -92,6 +93,7 @@ StoredTensors read_shards(const Path& index,
     for (const auto& [name, dtype] : part.unsupported) check_listed(name);
     all.tensors.merge(part.tensors);
     all.unsupported.merge(part.unsupported);
+    all.octets.merge(part.octets);
     all.metadata.merge(part.metadata);
   }
   for (const auto& [name, shard] : shard_of) {

@@ -34,6 +34,9 @@ constexpr auto kStoredTypes = std::to_array<StoredType>({
     {"I32", 32, DType::i32},
     {"BOOL", 8},
     {"U8", 8},
+    {"F8_E4M3", 8},
+    {"F8_E5M2", 8},
+    {"F8_E8M0", 8},
     {"I8", 8},
     {"I16", 16},
     {"U16", 16},
@@ -141,6 +144,8 @@ void add_entry(const HeaderEntry& entry, std::string_view data, std::string_view
     stored.tensors[name] = {*type->dtype, entry.shape, data.substr(entry.begin, entry.end - entry.begin)};
   } else {
     stored.unsupported[name] = entry.dtype;
+    if (type != kStoredTypes.end() && type->bits == 8)
+      stored.octets[name] = {DType::u8, entry.shape, data.substr(entry.begin, entry.end - entry.begin)};
   }
 }
 
@@ -166,6 +171,12 @@ std::string header_for(const std::vector<TensorSpec>& specs, const TensorMetadat
 }
 
 }  // namespace
+
+void StoredTensors::set_owner(const std::shared_ptr<const void>& owner) {
+  for (NamedTensors* list : {&tensors, &octets}) {
+    for (auto& [name, tensor] : *list) tensor.owner = owner;
+  }
+}
 
 StoredTensors parse_safetensors(std::string_view bytes, std::string_view where) {
   const std::string_view header = header_of(bytes, where);
@@ -198,12 +209,14 @@ HostTensor map_bytes(const Path& path) {
 StoredTensors read_safetensors(const Path& path) {
   const HostTensor file = map_bytes(path);
   StoredTensors stored = parse_safetensors(file.bytes, path.string());
-  for (auto& [name, tensor] : stored.tensors) tensor.owner = file.owner;
+  stored.set_owner(file.owner);
   return stored;
 }
 
 void release_pages(const HostTensor& tensor) {
-  if (const WatchedFile* file = WatchedFile::behind(tensor.owner)) file->release(tensor.bytes);
+  for (const HostTensor& part : stored_parts(tensor)) {
+    if (const WatchedFile* file = WatchedFile::behind(part.owner)) file->release(part.bytes);
+  }
 }
 
 HostTensor read_mapped_region(std::span<const TensorPiece> pieces, const Region& region) {
@@ -239,9 +252,8 @@ void write_safetensors(FileSystem& files, const Path& path, std::vector<TensorSp
   const auto file = files.create(path);
   file->append(header_for(specs, metadata));
   for (const TensorSpec& spec : specs) {
-    HostTensor tensor = source(spec);
-    if (tensor.shape != spec.shape ||
-        tensor.bytes.size() != element_count(spec.shape) * size_of(tensor.dtype)) {
+    HostTensor tensor = computed(source(spec));
+    if (tensor.shape != spec.shape || tensor.bytes.size() != byte_size_of(tensor.dtype, spec.shape)) {
       fail("cannot write {}: tensor '{}' should be {}, but is {} in {} bytes", path.string(), spec.name,
            to_string(spec.shape), to_string(tensor.shape), tensor.bytes.size());
     }

@@ -20,7 +20,11 @@ struct StoredTensors {
   // Name to dtype ("BOOL", "I64") of tensors that DType cannot describe. Most are mask buffers that no model
   // reads; a caller that needs one should refuse it by name.
   std::map<std::string, std::string> unsupported;
+  NamedTensors octets;  // those of them with elements of one byte, as u8
   TensorMetadata metadata;
+  bool has_gguf_names = false;  // and layouts
+
+  void set_owner(const std::shared_ptr<const void>& owner);
 };
 
 // Maps the file and copies nothing: each tensor keeps the mapping alive. Throws InputError, naming the file,
@@ -30,7 +34,8 @@ StoredTensors read_safetensors(const Path& path);
 // The same for bytes in memory, which must outlive the tensors. Messages start with `where`.
 StoredTensors parse_safetensors(std::string_view bytes, std::string_view where);
 
-// Gives back the resident pages of a tensor from read_safetensors; it stays readable. Others are left alone.
+// Gives back the resident pages of a tensor from read_safetensors, or of those it is derived from; it stays
+// readable. Others are left alone.
 void release_pages(const HostTensor& tensor);
 
 // As read_region, giving back the pages of the pieces that it copied from.
@@ -50,7 +55,7 @@ struct TensorSpec {
   DType dtype = DType::f32;
   Shape shape;
 
-  uint64_t byte_size() const { return element_count(shape) * size_of(dtype); }
+  uint64_t byte_size() const { return byte_size_of(dtype, shape); }
 };
 
 std::vector<TensorSpec> specs_of(const NamedTensors& tensors);

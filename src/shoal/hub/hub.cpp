@@ -176,14 +176,20 @@ HubSnapshot complete_from_hub(const HubId& id, const std::string& commit, HubFil
   const std::string lacking = builder.gather(wanted);
   HubSnapshot snapshot = builder.snapshot();
   if (snapshot.commit.empty() || list_folder(snapshot.folder).empty()) {
-    fail_input("{}@{} was not found on the Hub, or has no {}; check the name", id.repo, id.revision, lacking);
+    fail_input(
+        "{}@{} was not found on the Hub, or has no {}; check the name. For a GGUF file, name its type, as in "
+        "{}:Q4_K_M",
+        id.repo, id.revision, lacking, id.repo);
   }
   if (lacking.ends_with("model.safetensors")) {
     fail_input(
-        "{} has no {}, and shoal reads neither pytorch_model.bin nor GGUF; use a repository or revision with "
-        "safetensors weights, or convert it with transformers' save_pretrained",
+        "{0} has no {1}, and shoal does not read pytorch_model.bin; convert that with transformers' "
+        "save_pretrained. "
+        "For a GGUF file, name its type, as in {0}:Q4_K_M",
         id.repo, lacking);
   }
+  if (lacking == "config.json")
+    fail_input("{0} has no config.json. For a GGUF file, name its type, as in {0}:Q4_K_M", id.repo);
   if (!lacking.empty()) fail_input("{} has no {}", id.repo, lacking);
   return snapshot;
 }

@@ -16,9 +16,11 @@ namespace shoal {
 struct HubId {
   std::string repo;  // "org/name", or a bare "gpt2"
   std::string revision = "main";
+  std::string gguf_type;  // such as Q4_K_M, or a file's name
 };
 
-// Reads "org/name", "name" or either with "@revision". Empty if the text cannot be a Hub id.
+// Reads "org/name" or "name", then perhaps ":type", then perhaps "@revision". Empty if the text cannot be a
+// Hub id.
 std::optional<HubId> parse_hub_id(std::string_view text);
 
 // Each level includes the ones before it.

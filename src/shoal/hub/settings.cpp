@@ -65,6 +65,11 @@ std::optional<HubId> parse_hub_id(std::string_view text) {
   const size_t at = text.find('@');
   HubId id{std::string(text.substr(0, at))};
   if (at != std::string_view::npos) id.revision = text.substr(at + 1);
+  if (const size_t colon = id.repo.find(':'); colon != std::string::npos) {
+    id.gguf_type = id.repo.substr(colon + 1);
+    id.repo.resize(colon);
+    if (!is_hub_path(id.gguf_type)) return {};
+  }
   // The cache writes the slash as "--", so a name cannot contain that.
   const bool repo_ok = is_hub_path(id.repo) && std::ranges::count(id.repo, '/') <= 1 &&
                        id.repo.size() <= 200 && id.repo.find("--") == std::string::npos;

@@ -14,10 +14,14 @@ TokenBatch upload_steps(Backend& backend, std::span<const SequenceStep> sequence
   std::vector<int32_t> positions;
   std::vector<int32_t> segments;
   std::vector<int32_t> adapters;
+  std::vector<TokenPlace> places;
   int32_t segment = 0;
   for (const SequenceStep& sequence : sequences) {
     tokens.insert(tokens.end(), sequence.tokens.begin(), sequence.tokens.end());
-    for (int32_t i = 0; i < std::ssize(sequence.tokens); ++i) positions.push_back(sequence.position + i);
+    for (int32_t i = 0; i < std::ssize(sequence.tokens); ++i) {
+      positions.push_back(sequence.position + i);
+      places.push_back({positions.back(), sequence.length});
+    }
     segments.resize(tokens.size(), ++segment);
     adapters.resize(tokens.size(), sequence.adapter);
   }
@@ -30,6 +34,8 @@ TokenBatch upload_steps(Backend& backend, std::span<const SequenceStep> sequence
                    .segments = upload(segments),
                    .adapters = upload(adapters)};
   batch.examples = batch.segments;
+  batch.places = std::move(places);
+  batch.places.resize(tokens.size());
   return batch;
 }
 

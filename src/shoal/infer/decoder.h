@@ -20,6 +20,7 @@ struct SequenceStep {
   std::span<const int32_t> targets;  // to be scored: the token that follows each of the first so many
   int64_t alternatives = 0;          // with each log-probability
   int32_t pool = 0;                  // which part of a cache that is split by batch the pages are in
+  int32_t length = 0;                // of the sequence so far, with any of its prompt that is yet to come
 };
 
 // A token is -1 where the logits were not numbers, or the draw allowed nothing.

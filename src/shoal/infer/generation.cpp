@@ -121,7 +121,8 @@ SequenceStep Generation::plan(int64_t position, int64_t count) {
                     .position = static_cast<int32_t>(position),
                     .adapter = request_.adapter,
                     .log_prob = request_.log_probs,
-                    .alternatives = request_.alternatives};
+                    .alternatives = request_.alternatives,
+                    .length = static_cast<int32_t>(tokens_.size())};
   const int64_t end = position + count;
   const int64_t last_target = std::min(end, std::ssize(request_.prompt) - 1);
   if (scored_ <= last_target) step.targets = tokens().subspan(position + 1, last_target - position);

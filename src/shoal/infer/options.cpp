@@ -38,8 +38,8 @@ KvLayout cache_layout(const ModelConfig& config, const SchedulerOptions& options
   }
   for (const BlockOutline& layer : config.layers) {
     const auto group = static_cast<size_t>(std::distance(windows.begin(), windows.find(window_of(layer))));
-    layout.layers.push_back({layer.attention.borrows ? 0 : layer.attention.kv_heads, layer.attention.head_dim,
-                             group, layer.attention.state_sizes});
+    layout.layers.push_back({layer.attention.lender ? 0 : layer.attention.kv_heads, layer.attention.head_dim,
+                             group, layer.attention.state_sizes, layer.attention.is_latent});
   }
   return layout;
 }

@@ -23,6 +23,7 @@ Scheduler::Scheduler(RunnerSource source, const ModelConfig& config, int64_t ada
                      std::optional<Tokenizer> tokenizer, const SchedulerOptions& options)
     : options_(checked_options(options)),
       limits_{longest_context(config, options), config.vocabulary, adapters, std::move(tokenizer)},
+      short_rope_length_(config.short_rope_length),
       source_(std::move(source)) {
   renew_runner();
 }
@@ -50,14 +51,20 @@ void Scheduler::drop_runner() {
 
 void Scheduler::add(RequestId id, Request request) {
   limits_.check(request);
-  SequenceState state(weight_version_, request.adapter);
-  waiting_.push_back({id, Generation(std::move(request), limits_), std::move(state)});
+  Generation generation(std::move(request), limits_);
+  SequenceState state = empty_state(generation);
+  waiting_.push_back({id, std::move(generation), std::move(state)});
+}
+
+SequenceState Scheduler::empty_state(const Generation& generation) const {
+  return {weight_version_, generation.request().adapter,
+          std::ssize(generation.tokens()) > short_rope_length_};
 }
 
 void Scheduler::set_weight_version(uint64_t version) {
   if (std::exchange(weight_version_, version) == version) return;
   while (!running_.empty()) preempt(std::prev(running_.end()));
-  for (Sequence& sequence : waiting_) sequence.state = {version, sequence.generation.request().adapter};
+  for (Sequence& sequence : waiting_) sequence.state = empty_state(sequence.generation);
 }
 
 std::optional<Update> Scheduler::cancel(RequestId id) {
@@ -209,8 +216,15 @@ void Scheduler::land(std::vector<Update>& updates) {
   for (size_t i = 0; i < flight.steps.size(); ++i) {
     if (!flight.sequences[i]) continue;
     const auto sequence = *flight.sequences[i];
-    if (std::optional<Event> event = sequence->generation.accept(flight.steps[i], std::move(results[i])))
-      updates.push_back(report(running_, sequence, std::move(*event)));
+    std::optional<Event> event = sequence->generation.accept(flight.steps[i], std::move(results[i]));
+    if (!event) continue;
+    // All of its keys change with its rope.
+    const bool starts_over = event->finish == Finish::none && event->token &&
+                             std::ssize(sequence->generation.tokens()) - 1 == short_rope_length_;
+    updates.push_back(report(running_, sequence, std::move(*event)));
+    if (!starts_over) continue;
+    preempt(sequence);
+    sequence->state = empty_state(sequence->generation);
   }
 }
 

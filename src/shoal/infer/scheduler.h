@@ -85,9 +85,11 @@ class Scheduler {
   void land(std::vector<Update>& updates);
   Update report(Queue& queue, Queue::iterator sequence, Event event);
   void release(Queue::iterator sequence);
+  SequenceState empty_state(const Generation& generation) const;
 
   SchedulerOptions options_;
   RequestLimits limits_;
+  int64_t short_rope_length_;
   uint64_t weight_version_ = 0;
   RunnerSource source_;
   std::unique_ptr<StepRunner> runner_;

@@ -39,13 +39,18 @@ NamedTensors base_tensors(const ModelSource& source) {
 
 std::string weights_digest(const ModelSource& source) {
   constexpr size_t kStride = 1 << 20;
+  std::set<const char*> seen;
   uint64_t sum = 0;
   for (const auto& [name, tensor] : base_tensors(source)) {
     sum = checksum(fmt::format("{} {} {}", name, name_of(tensor.dtype), fmt::join(tensor.shape, ",")), sum);
-    for (size_t offset = 0; offset < tensor.bytes.size(); offset += kStride) {
-      const HostTensor part{.bytes = tensor.bytes.substr(offset, kStride), .owner = tensor.owner};
-      sum = checksum(part.bytes, sum);
-      release_pages(part);
+    for (const HostTensor& stored : stored_parts(tensor)) {
+      // Tensors that are derived may share what they are made from.
+      if (tensor.derivation && !seen.insert(stored.bytes.data()).second) continue;
+      for (size_t offset = 0; offset < stored.bytes.size(); offset += kStride) {
+        const HostTensor part{.bytes = stored.bytes.substr(offset, kStride), .owner = stored.owner};
+        sum = checksum(part.bytes, sum);
+        release_pages(part);
+      }
     }
   }
   return digest_text(sum);
@@ -54,7 +59,8 @@ std::string weights_digest(const ModelSource& source) {
 std::string files_digest(const ModelSource& source) {
   std::set<uint64_t> stamps;
   for (const auto& [name, tensor] : source.weights.tensors) {
-    if (const WatchedFile* file = WatchedFile::behind(tensor.owner)) stamps.insert(file->stamp());
+    if (const WatchedFile* file = WatchedFile::behind(stored_parts(tensor).front().owner))
+      stamps.insert(file->stamp());
   }
   return digest_text(checksum(fmt::to_string(fmt::join(stamps, ","))));
 }

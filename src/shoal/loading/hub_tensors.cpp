@@ -28,7 +28,7 @@ StoredTensors open_hub_file(HubFile file, const std::shared_ptr<HubFetcher>& fet
   StoredTensors stored = parse_safetensors({static_cast<const char*>(start), header.file_size},
                                            fmt::format("{} of {}", file.name, file.repo));
   ::mprotect(start, header.bytes.size(), PROT_NONE);
-  for (auto& [name, tensor] : stored.tensors) tensor.owner = owner;
+  stored.set_owner(owner);
   return stored;
 }
 
@@ -55,11 +55,12 @@ std::optional<HubSpan> span_on_hub(const HostTensor& tensor) {
 }
 
 bool has_tensors_on_hub(const NamedTensors& tensors) {
-  return std::ranges::any_of(tensors,
-                             [](const auto& entry) { return span_on_hub(entry.second).has_value(); });
+  return std::ranges::any_of(
+      tensors, [](const auto& entry) { return span_on_hub(stored_parts(entry.second).front()).has_value(); });
 }
 
 HostTensor fetched(const HostTensor& tensor) {
+  if (tensor.derivation) return computed(tensor, fetched);
   const std::optional<HubSpan> span = span_on_hub(tensor);
   if (!span) return tensor;
   const HostTensor file = std::get_deleter<HubStandIn>(tensor.owner)->fetcher->get(*span);

@@ -17,7 +17,7 @@ StoredTensors open_hub_tensors(const std::string& repo, const HubSnapshot& snaps
 std::optional<HubSpan> span_on_hub(const HostTensor& tensor);
 bool has_tensors_on_hub(const NamedTensors& tensors);
 
-// The tensor itself if its bytes are here.
+// The tensor itself if its bytes are here. One that is derived is computed.
 HostTensor fetched(const HostTensor& tensor);
 
 // Of tensors on the Hub, only the starts are compared.

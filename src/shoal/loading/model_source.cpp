@@ -1,11 +1,15 @@
 #include "shoal/loading/model_source.h"
 
+#include "shoal/base/json.h"
 #include "shoal/base/memory.h"
 #include "shoal/base/strings.h"
 #include "shoal/base/wording.h"
 #include "shoal/formats/model_weights.h"
+#include "shoal/hub/hub_gguf.h"
 #include "shoal/loading/base_fingerprint.h"
+#include "shoal/loading/gguf_model.h"
 #include "shoal/loading/hub_tensors.h"
+#include "shoal/models/stored_quantization.h"
 #include "shoal/recipe/config_keys.h"
 #include "shoal/train/divergence.h"
 #include "shoal/train/optimizer.h"
@@ -28,9 +32,11 @@ class ModelOpener {
       : base_(std::move(base)), wanted_(wanted), reporter_(reporter), stop_(stop), is_base_(is_base) {}
 
   ModelSource open(const std::string& model) const {
-    if (model.empty()) fail_input("no model given; name a Hub id, a model folder or a run");
+    if (model.empty()) fail_input("no model given; name a Hub id, a model folder, a GGUF file or a run");
     if (is_local_path(model)) {
-      if (!fs::is_directory(model)) return open_config_file(model);
+      if (!fs::is_directory(model))
+        return is_gguf_file(model) ? open_gguf(read_gguf(model, gguf_need()), local_reference(model))
+                                   : open_config_file(model);
       return is_run_folder(model) ? open_run({model}, "") : open_folder(model, local_reference(model));
     }
     const size_t at = model.rfind('@');
@@ -48,8 +54,7 @@ class ModelOpener {
         (!has_own_weights || fs::exists(folder / kAdapterWeightsFile))) {
       return open_adapter(folder, reference, tensors);
     }
-    if (!base_.empty())
-      fail_input("{} is a whole model; --base and --adapter are for adapters", folder.string());
+    refuse_base_for(folder.string());
     ModelSource source{reference, reference, folder / "config.json", folder, {}, folder.string()};
     const RunPaths run{local_reference(folder / "..").name};
     const Path whole = local_reference(folder).name;
@@ -59,17 +64,33 @@ class ModelOpener {
       source.weights.tensors = with_frozen_tensors(folder, *tensors);
     } else if (wants_weights()) {
       if (!fs::exists(source.config_file)) {
+        if (std::ranges::any_of(list_folder(folder),
+                                [](const std::string& name) { return name.ends_with(".gguf"); }))
+          read_model_weights(folder);  // for its advice
         fail_input("{} is not a model: it has no config.json or adapter_config.json, and is not a run",
                    folder.string());
       }
       const bool may_stay_on_hub = wanted_ == HubFiles::outline && !reference.commit.empty();
       source.weights = may_stay_on_hub ? hub_weights(folder, reference) : read_model_weights(folder);
+      const Json config = read_json_object(source.config_file);
+      join_quantized(JsonFields(config, source.config_file.string()), source.weights, folder.string());
     }
     return source;
   }
 
  private:
   bool wants_weights() const { return wanted_ >= HubFiles::outline; }
+
+  GgufFile::Need gguf_need() const { return wants_weights() ? GgufFile::Need::all : GgufFile::Need::header; }
+
+  void refuse_base_for(const std::string& model) const {
+    if (!base_.empty()) fail_input("{} is a whole model; --base and --adapter are for adapters", model);
+  }
+
+  ModelSource open_gguf(const GgufFile& file, const ModelReference& reference) const {
+    refuse_base_for(file.name());
+    return gguf_model_source(file, reference, reporter_);
+  }
 
   HubSettings hub_settings() const {
     HubSettings settings = HubSettings::from_environment();
@@ -97,7 +118,7 @@ class ModelOpener {
   }
 
   ModelSource open_config_file(const Path& file) const {
-    if (wants_weights() || file.extension() == ".safetensors" || file.extension() == ".gguf") {
+    if (wants_weights() || file.extension() == ".safetensors") {
       fail_input("{} is a file; name the model's folder, or train a config with --from-scratch",
                  file.string());
     }
@@ -117,7 +138,13 @@ class ModelOpener {
     }
     const std::string hint = did_you_mean(model, neighbours);
     if (!id) fail_input("there is no model at {}, and it is not a Hub id{}", model, hint);
+    if (id->gguf_type.empty() && model.ends_with(".gguf") && (has_parent || parent.empty()))
+      fail_input("there is no file at {}{}", model, hint);
     try {
+      if (!id->gguf_type.empty()) {
+        const HubGguf found = fetch_gguf(*id, gguf_need(), hub_settings(), real_file_system(), reporter_);
+        return open_gguf(found.file, {id->repo + ":" + id->gguf_type, found.commit});
+      }
       const HubSnapshot snapshot =
           fetch_from_hub(*id, wanted_, hub_settings(), real_file_system(), reporter_);
       return open_folder(snapshot.folder, {id->repo, snapshot.commit});

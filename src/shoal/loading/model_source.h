@@ -40,10 +40,10 @@ struct ModelSource {
   Path run;                        // the run that made the weights, if they are in one; not an adapter's
 };
 
-// `model` is a Hub id, a model or adapter folder, a config file, or a run (RUN, RUN@best, RUN@120). `base`,
-// if not empty, replaces an adapter's. Weights are fetched and mapped only for HubFiles::weights; with
-// HubFiles::outline, those that the cache lacks stay on the Hub (see cluster/hub_tensors.h).
-// Here and below, setting `stop` ends a download with DownloadStopped.
+// `model` is a Hub id, a model or adapter folder, a GGUF or config file, or a run (RUN, RUN@best, RUN@120).
+// `base`, if not empty, replaces an adapter's. Weights are fetched and mapped only for HubFiles::weights;
+// with HubFiles::outline, those that the cache lacks stay on the Hub (see cluster/hub_tensors.h). Here and
+// below, setting `stop` ends a download with DownloadStopped.
 ModelSource open_model(const std::string& model, const std::string& base, HubFiles wanted, Reporter& reporter,
                        const std::atomic<bool>* stop = nullptr);
 

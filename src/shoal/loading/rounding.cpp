@@ -27,8 +27,8 @@ double squared_distance(const HostTensor& tensor, const Fill& fill) {
   double sum = 0;
   for (size_t start = 0; start < count; start += run.size()) {
     const size_t length = std::min(run.size(), count - start);
-    convert_elements(tensor.bytes.data() + start * size_of(tensor.dtype), tensor.dtype, run.data(),
-                     DType::f32, length);
+    convert_elements(tensor.bytes.data() + byte_size_of(tensor.dtype, {static_cast<int64_t>(start)}),
+                     tensor.dtype, run.data(), DType::f32, length);
     fill(start, std::span<const float>(run.data(), length), other.data());
     for (size_t i = 0; i < length; ++i) {
       const double difference = static_cast<double>(run[i]) - other[i];
@@ -44,8 +44,8 @@ double squared_size(const HostTensor& values) {
 
 double squared_change(const HostTensor& values, const HostTensor& before) {
   return squared_distance(values, [&](size_t start, std::span<const float> run, float* other) {
-    convert_elements(before.bytes.data() + start * size_of(before.dtype), before.dtype, other, DType::f32,
-                     run.size());
+    convert_elements(before.bytes.data() + byte_size_of(before.dtype, {static_cast<int64_t>(start)}),
+                     before.dtype, other, DType::f32, run.size());
   });
 }
 

@@ -17,7 +17,7 @@ std::string start_digest(const StartingWeights& start) {
   if (start.adapter) tensors.merge(adapter_tensors(*start.adapter, 0));
   uint64_t sum = 0;
   for (const auto& [name, tensor] : tensors) {
-    sum = checksum(tensor.bytes.substr(0, 4096), sum);
+    for (const HostTensor& part : stored_parts(tensor)) sum = checksum(part.bytes.substr(0, 4096), sum);
     release_pages(tensor);
   }
   return fmt::format("{:016x}", sum);

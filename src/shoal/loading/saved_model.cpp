@@ -42,8 +42,12 @@ DType saved_type_for(const ModelDescription& description, const StartingWeights&
   if (precision == DType::f32) return DType::f32;
   if (!start.base.empty()) {
     const auto is_smaller = [](const auto& a, const auto& b) {
-      return a.second.bytes.size() < b.second.bytes.size();
+      return element_count(a.second.shape) < element_count(b.second.shape);
     };
+    const auto is_quantised = [](const auto& entry) {
+      return stored_parts(entry.second).front().dtype >= DType::u8;
+    };
+    if (std::ranges::any_of(start.base, is_quantised)) return DType::f16;
     return std::ranges::max_element(start.base, is_smaller)->second.dtype;
   }
   const Json config = parse_json(description.config_json, "the config");

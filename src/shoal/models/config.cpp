@@ -7,6 +7,7 @@
 #include "shoal/base/json.h"
 #include "shoal/base/wording.h"
 #include "shoal/models/families.h"
+#include "shoal/models/stored_quantization.h"
 
 namespace shoal {
 namespace {
@@ -31,10 +32,7 @@ const FamilyEntry& family_named_in(const JsonFields& fields) {
 }
 
 void refuse_unsupported_options(const JsonFields& fields) {
-  if (fields.is_set("quantization_config")) {
-    fields.refuse("quantization_config",
-                  "weights stored quantised are not supported: use the original model");
-  }
+  check_stored_quantization(fields);
   for (const char* key : {"add_cross_attention", "router_jitter_noise", "use_bidirectional_attention"}) {
     if (fields.is_set(key) && *fields.find(key) != "vision")
       fields.refuse(key, "that option is not supported");
@@ -73,7 +71,8 @@ void outline_blocks(ModelConfig& config) {
 int64_t fewest(const std::vector<BlockOutline>& layers, int64_t AttentionSite::* count) {
   int64_t least = INT32_MAX;
   for (const BlockOutline& layer : layers) {
-    if (!layer.attention.is_recurrent()) least = std::min(least, layer.attention.*count);
+    if (!layer.attention.is_recurrent() && layer.attention.heads > 0)
+      least = std::min(least, layer.attention.*count);
   }
   return least < INT32_MAX ? least : 1;
 }

@@ -21,7 +21,8 @@ struct ModelSizes {
   int64_t width = 0;
   int64_t context = 0;
   bool tied = false;
-  bool ends_at_context = false;  // as learned positions do, so that nothing can be longer
+  bool ends_at_context = false;           // as learned positions do, so that nothing can be longer
+  int64_t short_rope_length = INT64_MAX;  // a longer sequence has other keys from its start
   double balance_coefficient = 0;
   std::map<std::string, std::string> refused_axes;  // of a mesh, each with the reason
 };

@@ -63,6 +63,7 @@ void spell_for_all_versions(Json& json, const ModelConfig& config, DType type) {
   for (const char* key : {"dtype", "torch_dtype"})
     json[key] = text_config_of(json)[key] = torch_name_of(type);
   json["model_type"] = config.model_type;
+  for (Json* part : {&json, &text_config_of(json)}) part->erase("quantization_config");
   json["architectures"] = {
       std::ranges::find(kFamilies, config.model_type, &FamilyEntry::model_type)->architecture};
   config.family->spell_for_transformers_4(json);

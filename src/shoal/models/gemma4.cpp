@@ -4,10 +4,10 @@
 #include <algorithm>
 #include <cmath>
 #include <map>
-#include <set>
 
 #include "shoal/base/error.h"
 #include "shoal/models/families.h"
+#include "shoal/models/gguf_config.h"
 #include "shoal/models/llama.h"
 #include "shoal/ops/adapters.h"
 #include "shoal/ops/basic.h"
@@ -36,7 +36,10 @@ class Gemma4 : public Llama {
       fields.refuse("hidden_size_per_layer_input", "it must be from 0 to hidden_size");
     if (own_width_ > 0) sizes.most_tokens = own_vocabulary_;
     read_attention_bias(fields);
-    has_gguf_form = false;
+    norm_both_sides();
+    gguf_architecture = "gemma4";
+    gguf_activation = op::Nonlinearity::gelu_tanh;
+    gguf_pairs_rotary = false;
     embedding_scale = static_cast<float>(std::sqrt(sizes.width));
     if (fields.is_set("final_logit_softcapping"))
       logit_cap = static_cast<float>(fields.positive("final_logit_softcapping"));
@@ -46,14 +49,88 @@ class Gemma4 : public Llama {
     read_heads(fields);
     read_borrowers(fields);
     if (!is_unified && fields.flag("enable_moe_block", false)) read_experts(fields);
-    if (own_width_ == 0 && lenders_.empty()) return;
-    for (const char* axis : {"pipeline", "model"})
-      sizes.refused_axes[axis] = "its layers share embeddings, or keys and values";
+  }
+
+  Network build(const ModelSizes& tables, ParameterSet& parameters) const override {
+    const Scope model(parameters, root, init_stddev);
+    const Layer embed = embedding(model, tables.vocabulary);
+    const Share share = own_width_ > 0 ? share_own_inputs(model) : Share();
+    std::vector<Block> blocks = make_blocks(model);
+    return {embed,
+            std::move(blocks),
+            final_norm(model),
+            make_head(tables, parameters, init_stddev, logit_cap),
+            share,
+            {(model / kOwnTable).path(), (model / kOwnProjection).path(), (model / kOwnNorm).path()}};
+  }
+
+  GgufForm gguf_form() const override {
+    GgufForm form = Llama::gguf_form();
+    describe_windows(form, 0);
+    describe_heads(form);
+    const std::initializer_list<std::pair<std::string, const char*>> own = {
+        {root + "." + kOwnTable, "per_layer_token_embd"},
+        {root + "." + kOwnProjection, "per_layer_model_proj"},
+        {root + "." + kOwnNorm, "per_layer_proj_norm"},
+        {"per_layer_input_gate", "inp_gate"},
+        {"per_layer_projection", "proj"},
+        {"post_per_layer_input_norm", "post_norm"},
+        {"layer_scalar", "layer_output_scale.weight"},
+        {"router.scale", "ffn_gate_inp.scale"},
+        {"router.per_expert_scale", "ffn_down_exps.scale"},
+        {"post_feedforward_layernorm_1", "post_ffw_norm_1"},
+        {"pre_feedforward_layernorm_2", "pre_ffw_norm_2"},
+        {"post_feedforward_layernorm_2", "post_ffw_norm_2"}};
+    for (const auto& [path, name] : own) form.names[path] = {{name}};
+    form.unadapted = {"per_layer_model_proj"};
+    form.settings["embedding_length_per_layer_input"] = own_width_;
+    form.constants["rope_freqs.weight"] = rope.divisors();
+    form.refuse_if(rope.kind != "default" && rope.kind != "proportional", rope.description() + " in Gemma 4");
+    form.refuse_if(own_width_ > 0 && own_vocabulary_ != sizes.vocabulary,
+                   "a vocab_size_per_layer_input other than vocab_size");
+    form.refuse_if(output_bias, "attention_bias in Gemma");
+    return form;
   }
 
   void spell_for_transformers_4(Json& /*config*/) const override {}
 
  private:
+  using Share = std::function<void(Pass&, const Var&)>;
+  static constexpr const char* kOwnTable = "embed_tokens_per_layer";
+  static constexpr const char* kOwnProjection = "per_layer_model_projection";
+  static constexpr const char* kOwnNorm = "per_layer_projection_norm";
+
+  int64_t inner_of(const LayerSettings& layer) const {
+    return feed_forward.inner * (doubles_borrowers_ && layer.attention.lender ? 2 : 1);
+  }
+
+  void describe_heads(GgufForm& form) const {
+    const auto borrowers = std::ranges::count_if(
+        layers, [](const LayerSettings& layer) { return layer.attention.lender.has_value(); });
+    const int64_t full_size = layers.back().attention.head_dim;
+    const int64_t sliding_size =
+        sliding_rope.rotary ? 2 * std::ssize(sliding_rope.rotary->frequencies) : full_size;
+    std::vector<int32_t> kv_heads;
+    std::vector<int32_t> inner;
+    for (const LayerSettings& layer : layers) {
+      const nn::AttentionConfig& heads = layer.attention;
+      kv_heads.push_back(static_cast<int32_t>(heads.kv_heads));
+      inner.push_back(static_cast<int32_t>(inner_of(layer)));
+      form.refuse_if(heads.head_dim != (heads.window > 0 ? sliding_size : full_size),
+                     "more than two sizes of heads (per_layer_config)");
+      form.refuse_if(
+          heads.lender && heads.lender != std::ssize(layers) - borrowers - (heads.window > 0 ? 2 : 1),
+          "num_kv_shared_layers that do not follow a sliding layer and a full one");
+    }
+    form.set_attention(layers.front().attention.heads, 0, full_size);
+    form.settings["attention.head_count_kv"] = kv_heads;
+    form.settings["feed_forward_length"] = inner;
+    form.settings["attention.shared_kv_layers"] = borrowers;
+    for (const char* key :
+         {"attention.key_length_swa", "attention.value_length_swa", "rope.dimension_count_swa"})
+      form.settings[key] = sliding_size;
+  }
+
   void read_heads(const JsonFields& fields) {
     if (!fields.is_set("rope_parameters")) fields.refuse("rope_parameters", "it must be given");
     std::map<std::pair<bool, int64_t>, Rope> ropes;
@@ -81,6 +158,9 @@ class Gemma4 : public Llama {
           fields.object("rope_parameters").object(is_full ? "full_attention" : "sliding_attention");
       if (is_new)
         entry->second = read_rope(own, own, own.positive("rope_theta"), heads.head_dim, sizes.context);
+      if (entry->second.kind == "longrope")
+        own.refuse("rope_type", "longrope must be the rope of all layers");
+      (is_full ? rope : sliding_rope) = entry->second;
       heads.rotary = entry->second.rotary;
       heads.scale = 1;
     }
@@ -96,7 +176,8 @@ class Gemma4 : public Llama {
       if (lender < 0)
         fields.refuse("num_kv_shared_layers", "each kind of layer needs an earlier one to borrow from");
       layers[index].attention = layers[lender].attention;
-      layers[index].attention.lender = *lenders_.insert(lender).first;
+      layers[index].attention.lender = lender;
+      last_borrowers_[lender] = index;
       for (const char* name : {"k_proj", "v_proj", "k_norm"})
         names.carried.push_back(fmt::format("model.layers.{}.self_attn.{}", index, name));
     }
@@ -115,26 +196,26 @@ class Gemma4 : public Llama {
                .expert_scales_name = "router.per_expert_scale"};
     mixture.expert.inner = fields.size("moe_intermediate_size");
     names.stacks_experts = true;
-    sizes.refused_axes["seq"] = "its experts have scales";
+    mixture_name = "";
+    for (LayerSettings& layer : layers) layer.has_experts = true;
   }
 
-  Layer embedding(const Scope& model, int64_t vocabulary) const override {
-    Layer embed = Llama::embedding(model, vocabulary);
-    if (own_width_ == 0) return embed;
+  Share share_own_inputs(const Scope& model) const {
     const auto count = std::ssize(layers);
-    const nn::Embedding own(model / "embed_tokens_per_layer", own_vocabulary_, count * own_width_);
-    const nn::Linear project(model / "per_layer_model_projection", sizes.width, count * own_width_);
+    const nn::Embedding own(model / kOwnTable, own_vocabulary_, count * own_width_,
+                            Parameter::Quantizing::as_stored);
+    const nn::Linear project(model / kOwnProjection, sizes.width, count * own_width_);
     // Dividing its input by sqrt(width) is the same as multiplying its epsilon by the width.
-    const nn::Norm own_norm(model / "per_layer_projection_norm", norm_kind, own_width_,
+    const nn::Norm own_norm(model / kOwnNorm, norm_kind, own_width_,
                             norm_epsilon * static_cast<float>(sizes.width));
-    return [=, scale = static_cast<float>(std::sqrt(own_width_))](Pass& pass, const Var& ids) {
-      Var x = embed(pass, ids);
+    for (int64_t layer = 0; layer < count; ++layer)
+      model.set().shared.push_back({shared_name("input", layer), own_width_, -1, layer});
+    return [=, scale = static_cast<float>(std::sqrt(own_width_))](Pass& pass, const Var& x) {
       const Var projected = own_norm(pass, project(pass, x));
-      const Var sum = ops::add_scaled(pass.tape, projected, own(pass, ids.value), scale, {});
+      const Var sum = ops::add_scaled(pass.tape, projected, own(pass, pass.batch.tokens), scale, {});
       const auto parts =
           ops::split_columns(pass.tape, ops::add_scaled(pass.tape, {}, sum, std::sqrt(0.5F), {}), count);
       for (int64_t layer = 0; layer < count; ++layer) pass.shared[shared_name("input", layer)] = parts[layer];
-      return x;
     };
   }
 
@@ -162,13 +243,18 @@ class Gemma4 : public Llama {
     const nn::Linear q(scope / "q_proj", sizes.width, queries, {{Divides::query_heads}, qkv_bias});
     const nn::Norm q_norm(scope / "q_norm", norm_kind, config.head_dim, norm_epsilon);
     KeysAndValues get = config.lender ? KeysAndValues() : keys_and_values(scope, config);
-    if (config.lender || lenders_.contains(index)) {
+    if (config.lender || last_borrowers_.contains(index)) {
       const std::string keys = shared_name("keys", config.lender.value_or(index));
       const std::string values = shared_name("values", config.lender.value_or(index));
-      if (get)
-        result.share = [=](Pass& pass, const Var& x) {
-          std::tie(pass.shared[keys], pass.shared[values]) = get(pass, before(pass, x));
+      if (get) {
+        for (const std::string& name : {keys, values})
+          scope.set().shared.push_back(
+              {name, config.kv_heads * config.head_dim, index, last_borrowers_.at(index), true});
+        result.share = [=, path = scope.path()](Pass& pass, const Var& x) {
+          std::tie(pass.shared[keys], pass.shared[values]) =
+              get(pass, pass.hooks->branch_input(pass, path, before(pass, x)));
         };
+      }
       get = [=](Pass& pass, const Var& /*x*/) {
         return std::pair{pass.shared.at(keys), pass.shared.at(values)};
       };
@@ -186,14 +272,14 @@ class Gemma4 : public Llama {
 
   Branch feed_forward_branch(const Scope& block, const LayerSettings& layer) const override {
     nn::GatedConfig dense = feed_forward;
-    if (doubles_borrowers_ && layer.attention.lender) dense.inner *= 2;
+    dense.inner = inner_of(layer);
     Branch branch{{(block / "mlp").path()},
                   norm(block / "pre_feedforward_layernorm"),
                   nn::GatedFeedForward(block / "mlp", dense),
                   norm(block / "post_feedforward_layernorm"),
                   {block / "feed_forward", 1}};
     if (mixture.experts == 0) return branch;
-    const nn::MixtureOfExperts experts(block, mixture);
+    const nn::MixtureOfExperts routed_experts(block, mixture);
     const Parameter* router_scale = &(block / "router").vector("scale", sizes.width, 1);
     const std::array<Layer, 5> parts = {
         std::exchange(branch.norm, {}), branch.layer, norm(block / "post_feedforward_layernorm_1"),
@@ -202,8 +288,8 @@ class Gemma4 : public Llama {
       const Var of_dense = parts[2](pass, parts[1](pass, parts[0](pass, x)));
       const Var normed =
           nn::unweighted_norm(pass, x, width, epsilon, static_cast<float>(1 / std::sqrt(width)));
-      const Var routed =
-          experts.routed_by(pass, parts[3](pass, x), ops::multiply(pass.tape, normed, router_scale->var));
+      const Var routed = routed_experts.routed_by(pass, parts[3](pass, x),
+                                                  ops::multiply(pass.tape, normed, router_scale->var));
       return ops::add(pass.tape, of_dense, parts[4](pass, routed));
     };
     return branch;
@@ -239,7 +325,7 @@ class Gemma4 : public Llama {
   int64_t own_width_;  // of each layer's own embedding
   int64_t own_vocabulary_;
   bool doubles_borrowers_;
-  std::set<int64_t> lenders_;
+  std::map<int64_t, int64_t> last_borrowers_;  // by lender
 };
 
 std::unique_ptr<Family> gemma4_with_others(const JsonFields& fields, bool is_unified) {
@@ -260,6 +346,34 @@ std::unique_ptr<Family> read_gemma4_text(const JsonFields& fields) {
 }
 std::unique_ptr<Family> read_gemma4_unified_text(const JsonFields& fields) {
   return std::make_unique<Gemma4>(fields, true);
+}
+
+void gemma4_from_gguf(GgufSource& file) {
+  file.read_layer_types(6);
+  file.read_proportional_rope();
+  file.read_ropes_by_layer_type(1e4);
+  const std::vector<int64_t> inner = file.by_layer("feed_forward_length");
+  const std::vector<int64_t> kv_heads = file.by_layer("attention.head_count_kv");
+  Json& config = file.config;
+  config.update(
+      {{"intermediate_size", inner.front()},
+       {"use_double_wide_mlp", inner.back() > inner.front()},
+       {"num_key_value_heads", kv_heads.front()},
+       {"num_global_key_value_heads", kv_heads.back()},
+       {"global_head_dim", config["head_dim"]},
+       {"vocab_size_per_layer_input", config["vocab_size"]},
+       {"hidden_size_per_layer_input", file.settings.integer("embedding_length_per_layer_input", 0)},
+       {"enable_moe_block", file.settings.is_set("expert_count")}});
+  file.copy({{"head_dim", "attention.key_length_swa"},
+             {"num_kv_shared_layers", "attention.shared_kv_layers"},
+             {"final_logit_softcapping", "final_logit_softcapping"},
+             {"num_experts", "expert_count"},
+             {"top_k_experts", "expert_used_count"},
+             {"moe_intermediate_size", "expert_feed_forward_length"}});
+  const Json& types = config["layer_types"];
+  const auto full = std::find(types.begin(), types.end(), "full_attention") - types.begin();
+  config["attention_k_eq_v"] = !file.has_tensor(fmt::format("blk.{}.attn_v.weight", full)) &&
+                               file.has_tensor(fmt::format("blk.{}.attn_k.weight", full));
 }
 
 }  // namespace shoal

@@ -1,8 +1,7 @@
 // GLM-4.5 is Llama with partial rotary, and with experts that are routed by sigmoids, beside shared ones.
-#include "shoal/base/error.h"
 #include "shoal/models/families.h"
+#include "shoal/models/gguf_config.h"
 #include "shoal/models/llama.h"
-#include "shoal/ops/basic.h"
 
 namespace shoal {
 namespace {
@@ -17,34 +16,30 @@ class Glm4Moe : public Llama {
                        .rotary_share = 0.5}) {
     qkv_bias = fields.flag("attention_bias", false);
     qk_norm = fields.flag("use_qk_norm", false);
-    has_gguf_form = false;
     read_mixture(fields, fields.size("n_routed_experts", 128, kMostExperts), 8);
     read_sigmoid_routing(fields, "gate.e_score_correction_bias", fields.integer("first_k_dense_replace", 1));
-    mixture.expert.inner = fields.size("moe_intermediate_size", 1408);
-    shared_ = mixture.expert;
-    shared_.inner *= fields.size("n_shared_experts", 1, kMostExperts);
-    // The layer for multi-token prediction follows the last.
-    names.carried = {fmt::format("model.layers.{}.", layers.size())};
+    read_shared_experts(fields, 1408);
+    gguf_architecture = "glm4moe";
+    gguf_pairs_rotary = false;
   }
 
- private:
-  Branch feed_forward_branch(const Scope& block, const LayerSettings& layer) const override {
-    Branch branch = Llama::feed_forward_branch(block, layer);
-    if (!layer.has_experts) return branch;
-    branch.layer = [experts = branch.layer,
-                    shared = nn::GatedFeedForward(block / "mlp" / "shared_experts", shared_)](Pass& pass,
-                                                                                              const Var& x) {
-      const Var routed = experts(pass, x);
-      return ops::add(pass.tape, routed, shared(pass, x));
-    };
-    return branch;
+  GgufForm gguf_form() const override {
+    GgufForm form = Llama::gguf_form();
+    form.names[modules.feed_forward_norm] = {{"post_attention_norm"}};
+    refuse_tuned_rope(form);
+    return form;
   }
-
-  nn::GatedConfig shared_;
 };
 
 }  // namespace
 
 std::unique_ptr<Family> read_glm4_moe(const JsonFields& fields) { return std::make_unique<Glm4Moe>(fields); }
+
+void glm4_moe_from_gguf(GgufSource& file) {
+  file.read_sigmoid_routing();
+  file.config["attention_bias"] = file.has_tensor("attn_q.bias");
+  file.config["use_qk_norm"] = file.has_tensor("attn_q_norm.weight");
+  file.config["rope_parameters"].emplace("partial_rotary_factor", 1.0);
+}
 
 }  // namespace shoal

@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "shoal/models/families.h"
+#include "shoal/models/gguf_config.h"
 #include "shoal/nn/attention.h"
 #include "shoal/ops/basic.h"
 
@@ -63,15 +64,16 @@ class Gpt2 : public Family {
     GgufForm form{
         .architecture = "gpt2",
         .settings = {{"feed_forward_length", inner_}, {"attention.layer_norm_epsilon", norm_epsilon_}},
-        .names = {{"transformer.wte", {"token_embd"}},
-                  {"transformer.wpe", {"position_embd"}},
-                  {"transformer.ln_f", {"output_norm"}},
-                  {"ln_1", {"attn_norm"}},
-                  {"attn.c_attn", {"attn_qkv"}},
-                  {"attn.c_proj", {"attn_output"}},
-                  {"ln_2", {"ffn_norm"}},
-                  {"mlp.c_fc", {"ffn_up"}},
-                  {"mlp.c_proj", {"ffn_down"}}},
+        .names = {{"transformer.wte", {{"token_embd"}}},
+                  {"transformer.wpe", {{"position_embd"}}},
+                  {"transformer.ln_f", {{"output_norm"}}},
+                  {kHeadPath, {{"output"}}},
+                  {"ln_1", {{"attn_norm"}}},
+                  {"attn.c_attn", {{"attn_qkv"}}},
+                  {"attn.c_proj", {{"attn_output"}}},
+                  {"ln_2", {{"ffn_norm"}}},
+                  {"mlp.c_fc", {{"ffn_up"}}},
+                  {"mlp.c_proj", {{"ffn_down"}}}},
         .context = sizes.context};
     form.set_attention(heads_, heads_, sizes.width / heads_);
     form.refuse_if(function_ != op::Nonlinearity::gelu_tanh, "an activation_function other than gelu_new");
@@ -127,5 +129,17 @@ class Gpt2 : public Family {
 }  // namespace
 
 std::unique_ptr<Family> read_gpt2(const JsonFields& fields) { return std::make_unique<Gpt2>(fields); }
+
+void gpt2_from_gguf(GgufSource& file) {
+  file.config = {{"model_type", "gpt2"},
+                 {"vocab_size", file.config["vocab_size"]},
+                 {"tie_word_embeddings", file.config["tie_word_embeddings"]}};
+  file.copy({{"n_embd", "embedding_length"},
+             {"n_layer", "block_count"},
+             {"n_head", "attention.head_count"},
+             {"n_inner", "feed_forward_length"},
+             {"n_positions", "context_length"},
+             {"layer_norm_epsilon", "attention.layer_norm_epsilon"}});
+}
 
 }  // namespace shoal

@@ -1,10 +1,11 @@
 // Granite is Llama with multipliers on the embedding, attention, the branches and the logits. GraniteMoe has
 // experts. GraniteMoeHybrid has a fused feed-forward layer, beside any experts, and Mamba-2 layers.
 #include <algorithm>
+#include <cmath>
 
 #include "shoal/models/families.h"
+#include "shoal/models/gguf_config.h"
 #include "shoal/models/llama.h"
-#include "shoal/ops/basic.h"
 
 namespace shoal {
 namespace {
@@ -43,33 +44,33 @@ class Granite : public Llama {
 
 class GraniteHybrid : public Granite {
  public:
-  explicit GraniteHybrid(const JsonFields& fields)
-      : Granite(fields), shared_{"input_linear",
-                                 "",
-                                 "output_linear",
-                                 sizes.width,
-                                 fields.size("shared_intermediate_size", 1024),
-                                 feed_forward.function} {
+  explicit GraniteHybrid(const JsonFields& fields) : Granite(fields) {
+    if (fields.integer("num_local_experts", 8) > 0) read_experts(fields);
+    feed_forward = {
+        "input_linear",       "", "output_linear", sizes.width, fields.size("shared_intermediate_size", 1024),
+        feed_forward.function};
+    modules.feed_forward = modules.shared_experts = "shared_mlp";
+    if (mixture.experts > 0) shared_experts = feed_forward;
     modules.recurrent = "mamba";
     recurrent_types = {"mamba", "linear_attention"};
     for (LayerSettings& layer : layers) layer.is_recurrent = true;
     if (fields.is_set("layer_types")) read_layer_types(fields, 0, {});
     if (std::ranges::any_of(layers, &LayerSettings::is_recurrent)) read_mamba(fields);
-    if (fields.integer("num_local_experts", 8) > 0) read_experts(fields);
     if (fields.text("position_embedding_type", "") == "rope") return;
     for (LayerSettings& layer : layers) layer.attention.rotary = nullptr;
   }
 
   GgufForm gguf_form() const override {
-    if (mamba_.heads > 0) return {};
     GgufForm form = Granite::gguf_form();
-    const std::string ending = mixture.experts > 0 ? "_shexp" : "";
-    form.names["shared_mlp.input_linear"] = {"ffn_gate" + ending, "ffn_up" + ending};
-    form.names["shared_mlp.output_linear"] = {"ffn_down" + ending};
-    form.settings[mixture.experts > 0 ? "expert_shared_feed_forward_length" : "feed_forward_length"] =
-        shared_.inner;
+    if (mixture.experts > 0) form.settings["feed_forward_length"] = mixture.expert.inner;
     form.settings["rope.scaling.finetuned"] =
         layers.front().attention.rotary != nullptr;  // its switch for rope
+    if (mamba_.heads == 0) return form;
+    form.architecture = "granitehybrid";
+    form.set_mamba2(modules.recurrent, mamba_);
+    describe_recurrent_layers(form);
+    form.refuse_if(mamba_bias_, "mamba_proj_bias");
+    form.refuse_if(mamba_.values() != 2 * sizes.width, "a mamba_expand other than 2");
     return form;
   }
 
@@ -93,25 +94,6 @@ class GraniteHybrid : public Granite {
     return nn::mamba2(scope, sizes.width, mamba_, mamba_bias_, norm_epsilon);
   }
 
-  Branch feed_forward_branch(const Scope& block, const LayerSettings& layer) const override {
-    const Scope scope = block / "shared_mlp";
-    if (!layer.has_experts) {
-      return {.modules = {scope.path()},
-              .norm = norm(block / "post_attention_layernorm"),
-              .layer = nn::GatedFeedForward(scope, shared_),
-              .add = {block / "feed_forward", residual_scale}};
-    }
-    Branch branch = Granite::feed_forward_branch(block, layer);
-    branch.modules.push_back(scope.path());
-    branch.layer = [experts = branch.layer, shared = nn::GatedFeedForward(scope, shared_)](Pass& pass,
-                                                                                           const Var& x) {
-      const Var routed = experts(pass, x);
-      return ops::add(pass.tape, routed, shared(pass, x));
-    };
-    return branch;
-  }
-
-  nn::GatedConfig shared_;
   nn::RecurrentConfig mamba_;
   bool mamba_bias_ = false;
 };
@@ -132,6 +114,39 @@ std::unique_ptr<Family> read_granite_moe(const JsonFields& fields) {
 
 std::unique_ptr<Family> read_granite_hybrid(const JsonFields& fields) {
   return std::make_unique<GraniteHybrid>(fields);
+}
+
+void granite_from_gguf(GgufSource& file) {
+  const JsonFields& settings = file.settings;
+  Json& config = file.config;
+  const auto multiplier = [&](const char* key, double usual) {
+    return settings.is_set(key) ? settings.positive(key) : usual;
+  };
+  const int64_t experts = settings.integer("expert_count", 0);
+  config.update({{"attention_multiplier",
+                  multiplier("attention.scale", 1 / std::sqrt(config["head_dim"].get<double>()))},
+                 {"embedding_multiplier", multiplier("embedding_scale", 1)},
+                 {"residual_multiplier", multiplier("residual_scale", 1)},
+                 {"logits_scaling", multiplier("logit_scale", 1)},
+                 {"mlp_bias", file.has_tensor("ffn_down.bias")},
+                 {"num_local_experts", experts}});
+  file.copy({{"num_experts_per_tok", "expert_used_count"}});
+  const bool has_rope = settings.flag("rope.scaling.finetuned", true);
+  if (has_rope && !settings.has("ssm.inner_size") && !file.has_tensor("_shexp.weight")) {
+    config["model_type"] = experts > 0 ? "granitemoe" : "granite";
+    return;
+  }
+  file.read_layer_types(1, 0, "linear_attention");
+  config["position_embedding_type"] = has_rope ? "rope" : "nope";
+  config["mamba_conv_bias"] = file.has_tensor("ssm_conv1d.bias");
+  config["mamba_expand"] = settings.size("ssm.inner_size", 2 * settings.size("embedding_length")) /
+                           settings.size("embedding_length");
+  config["mamba_n_heads"] = settings.size("ssm.time_step_rank", 1);
+  file.copy({{"shared_intermediate_size",
+              experts > 0 ? "expert_shared_feed_forward_length" : "feed_forward_length"},
+             {"mamba_d_conv", "ssm.conv_kernel"},
+             {"mamba_d_state", "ssm.state_size"},
+             {"mamba_n_groups", "ssm.group_count"}});
 }
 
 }  // namespace shoal

@@ -5,6 +5,7 @@
 
 #include "shoal/models/config_spellings.h"
 #include "shoal/models/families.h"
+#include "shoal/models/gguf_config.h"
 #include "shoal/ops/basic.h"
 
 namespace shoal {
@@ -23,6 +24,9 @@ Layer Llama::attention(const Scope& scope, const nn::AttentionConfig& config) co
   };
   const Layer q_norm = head_norm(modules.q_norm);
   const Layer k_norm = head_norm(modules.k_norm);
+  Layer head_gate;
+  if (!modules.head_gate.empty())
+    head_gate = nn::Linear(scope / modules.head_gate, sizes.width, config.heads, {{Divides::query_heads}});
   const nn::Attention attend(scope, config);
   return [=, is_gated = gates_attention, size = config.head_dim](Pass& pass, const Var& x) {
     Var qs = q(pass, x);
@@ -36,13 +40,17 @@ Layer Llama::attention(const Scope& scope, const nn::AttentionConfig& config) co
     }
     if (q_norm) qs = q_norm(pass, qs);
     if (k_norm) ks = k_norm(pass, ks);
-    const Var y = attend(pass, std::move(qs), std::move(ks), vs);
+    Var y = attend(pass, std::move(qs), std::move(ks), vs);
+    if (head_gate)
+      y = ops::multiply(pass.tape, y,
+                        ops::activation(pass.tape, op::Nonlinearity::sigmoid, head_gate(pass, x)));
     return out(pass, is_gated ? ops::activation(pass.tape, op::Nonlinearity::sigmoid, gate, y) : y);
   };
 }
 
 Llama::Llama(const JsonFields& fields, const LlamaDefaults& defaults)
     : norm_epsilon(static_cast<float>(fields.positive(defaults.norm_epsilon_key, defaults.norm_epsilon))),
+      after_epsilon(norm_epsilon),
       init_stddev(read_init_stddev(fields)) {
   sizes = {.vocabulary = fields.size("vocab_size", defaults.vocabulary),
            .width = fields.size("hidden_size", defaults.width),
@@ -58,9 +66,11 @@ Llama::Llama(const JsonFields& fields, const LlamaDefaults& defaults)
   const int64_t head_dim = fields.size("head_dim", defaults.head_dim.value_or(sizes.width / heads), 1 << 12);
   if (head_dim % 2 != 0) fields.refuse("head_dim", fmt::format("a head's size, {}, must be even", head_dim));
   if (defaults.rope_theta) {
-    rope = read_rope(
-        fields, fields.object(fields.is_set("rope_scaling") ? "rope_scaling" : "rope_parameters"),
-        fields.positive("rope_theta", defaults.rope_theta), head_dim, sizes.context, defaults.rotary_share);
+    const std::string key = fields.is_set("rope_scaling") ? "rope_scaling" : "rope_parameters";
+    const Json usual = parse_json(defaults.rope, "the default rope");
+    rope = read_rope(fields, fields.is_set(key) ? fields.object(key) : JsonFields(usual, "the default rope"),
+                     fields.positive("rope_theta", defaults.rope_theta), head_dim, sizes.context,
+                     defaults.rotary_share);
   }
   layers.assign(fields.size("num_hidden_layers", defaults.layers, kMostLayers),
                 {{heads, kv_heads, head_dim, static_cast<float>(1 / std::sqrt(head_dim)), 0, rope.rotary}});
@@ -70,10 +80,8 @@ Llama::Llama(const JsonFields& fields, const LlamaDefaults& defaults)
                   sizes.width,
                   fields.size("intermediate_size", defaults.inner),
                   read_nonlinearity(fields, defaults.activation_key, defaults.activation)};
-  // Past this length transformers changes every position's frequencies, and so all that a cache holds.
-  if (rope.kind != "longrope") return;
-  sizes.context = std::min<int64_t>(sizes.context, std::llround(rope.original_context));
-  sizes.ends_at_context = true;
+  if (rope.rotary && !rope.rotary->long_frequencies.empty())
+    sizes.short_rope_length = rope.rotary->short_length;
 }
 
 void Llama::read_attention_bias(const JsonFields& fields) {
@@ -103,17 +111,18 @@ void Llama::read_layer_types(const JsonFields& fields, int64_t window,
   }
 }
 
-Rope Llama::read_ropes_by_layer_type(const JsonFields& fields, double full_theta, double sliding_theta) {
+void Llama::read_ropes_by_layer_type(const JsonFields& fields, double full_theta, double sliding_theta) {
   const JsonFields ropes = fields.object("rope_parameters");
   const JsonFields full = ropes.object("full_attention");
   const int64_t head_dim = layers.front().attention.head_dim;
   rope = read_rope(fields, fields.is_set("rope_scaling") ? fields.object("rope_scaling") : full,
                    full.positive("rope_theta", fields.positive("rope_theta", full_theta)), head_dim,
                    sizes.context);
-  Rope sliding = read_rope(fields, ropes.object("sliding_attention"), sliding_theta, head_dim, sizes.context);
+  sliding_rope = read_rope(fields, ropes.object("sliding_attention"), sliding_theta, head_dim, sizes.context);
+  if (rope.kind == "longrope" || sliding_rope.kind == "longrope")
+    fields.refuse("rope_parameters", "longrope must be the rope of all layers");
   for (LayerSettings& layer : layers)
-    layer.attention.rotary = (layer.attention.window > 0 ? sliding : rope).rotary;
-  return sliding;
+    layer.attention.rotary = (layer.attention.window > 0 ? sliding_rope : rope).rotary;
 }
 
 void Llama::read_mixture(const JsonFields& fields, int64_t default_experts, int64_t default_top_k) {
@@ -127,15 +136,16 @@ void Llama::read_mixture(const JsonFields& fields, int64_t default_experts, int6
   for (LayerSettings& layer : layers) layer.has_experts = true;
 }
 
-void Llama::read_sigmoid_routing(const JsonFields& fields, const std::string& bias_name,
-                                 int64_t dense_layers) {
+void Llama::read_sigmoid_routing(const JsonFields& fields, const std::string& bias_name, int64_t dense_layers,
+                                 RoutingDefaults usual) {
   if (!fields.flag("norm_topk_prob", true))
     fields.refuse("norm_topk_prob", "with sigmoid routing it must be true");
   mixture.is_sigmoid = true;
   mixture.bias_name = bias_name;
-  mixture.scale = static_cast<float>(fields.positive("routed_scaling_factor", 1));
-  const int64_t groups = fields.size("n_group", 1);
-  mixture.groups = {.groups = groups, .chosen_groups = fields.size("topk_group", 1, groups)};
+  mixture.scale = static_cast<float>(fields.positive("routed_scaling_factor", usual.scale));
+  const int64_t groups = fields.size("n_group", usual.groups);
+  mixture.groups = {.groups = groups,
+                    .chosen_groups = fields.size("topk_group", usual.chosen_groups, groups)};
   const int64_t each = mixture.experts / groups;
   if (groups > 1 &&
       (each * groups != mixture.experts || each < 2 || each * mixture.groups.chosen_groups < mixture.top_k))
@@ -143,6 +153,14 @@ void Llama::read_sigmoid_routing(const JsonFields& fields, const std::string& bi
   sizes.balance_coefficient = 0;  // the bias does the balancing
   for (int64_t index = 0; index < std::ssize(layers); ++index)
     layers[index].has_experts = index >= dense_layers;
+}
+
+void Llama::read_shared_experts(const JsonFields& fields, int64_t default_inner) {
+  mixture.expert.inner = fields.size("moe_intermediate_size", default_inner);
+  shared_experts = mixture.expert;
+  shared_experts->inner *= fields.size("n_shared_experts", 1, kMostExperts);
+  // The layer for multi-token prediction follows the last.
+  names.carried = {fmt::format("model.layers.{}.", layers.size())};
 }
 
 void Llama::read_sparse_layers(const JsonFields& fields) {
@@ -158,25 +176,46 @@ void Llama::nest(const JsonFields& fields, bool tied_by_default, const std::vect
   names.carried.insert(names.carried.end(), others.begin(), others.end());
 }
 
+void Llama::norm_both_sides() {
+  modules.after_attention = "post_attention_layernorm";
+  modules.feed_forward_norm = "pre_feedforward_layernorm";
+  modules.after_feed_forward = "post_feedforward_layernorm";
+}
+
+Layer Llama::norm_if_named(const Scope& block, const std::string& name, float epsilon) const {
+  return name.empty() ? Layer() : nn::Norm(block / name, norm_kind, sizes.width, epsilon);
+}
+
 Branch Llama::attention_branch(const Scope& block, const LayerSettings& layer) const {
   const Scope scope = block / (layer.is_recurrent ? modules.recurrent : "self_attn");
   return {.modules = {scope.path()},
-          .norm = norm(block / modules.attention_norm),
+          .norm = norm_if_named(block, modules.attention_norm, norm_epsilon),
           .layer = layer.is_recurrent ? recurrent_layer(scope) : attention(scope, layer.attention),
+          .norm_after = norm_if_named(block, modules.after_attention, after_epsilon),
           .add = {block / "attention", residual_scale}};
+}
+
+Layer Llama::experts(const Scope& block) const {
+  const nn::MixtureOfExperts routed(block / mixture_name, mixture);
+  if (!shared_experts) return routed;
+  return [routed, shared = nn::GatedFeedForward(block / modules.shared_experts, *shared_experts)](
+             Pass& pass, const Var& x) {
+    const Var first = routed(pass, x);
+    return ops::add(pass.tape, first, shared(pass, x));
+  };
 }
 
 Branch Llama::feed_forward_branch(const Scope& block, const LayerSettings& layer) const {
   const Scope scope = block / (layer.has_experts ? mixture_name : modules.feed_forward);
-  return {.modules = {scope.path()},
-          .norm = norm(block / modules.feed_forward_norm),
-          .layer = layer.has_experts ? Layer(nn::MixtureOfExperts(scope, mixture))
-                                     : nn::GatedFeedForward(scope, feed_forward),
+  return {.modules = {scope.path(), (block / modules.shared_experts).path()},
+          .norm = norm_if_named(block, modules.feed_forward_norm, norm_epsilon),
+          .layer = layer.has_experts ? experts(block) : nn::GatedFeedForward(scope, feed_forward),
+          .norm_after = norm_if_named(block, modules.after_feed_forward, after_epsilon),
           .add = {block / "feed_forward", residual_scale}};
 }
 
 Layer Llama::embedding(const Scope& model, int64_t vocabulary) const {
-  const nn::Embedding tokens(model / "embed_tokens", vocabulary, sizes.width);
+  const nn::Embedding tokens(model / modules.embedding, vocabulary, sizes.width);
   return nn::scaled(
       model, [=](Pass& pass, const Var& ids) { return tokens(pass, ids.value); }, embedding_scale);
 }
@@ -185,58 +224,21 @@ Block Llama::make_block(const Scope& scope, const LayerSettings& layer) const {
   return {scope.path(), {attention_branch(scope, layer), feed_forward_branch(scope, layer)}};
 }
 
-Network Llama::build(const ModelSizes& tables, ParameterSet& parameters) const {
-  const Scope model(parameters, root, init_stddev);
-  const Layer embed = embedding(model, tables.vocabulary);
+std::vector<Block> Llama::make_blocks(const Scope& model) const {
   std::vector<Block> blocks;
   blocks.reserve(layers.size());
   for (const LayerSettings& layer : layers)
     blocks.push_back(make_block(model / "layers" / std::ssize(blocks), layer));
+  return blocks;
+}
+
+Network Llama::build(const ModelSizes& tables, ParameterSet& parameters) const {
+  const Scope model(parameters, root, init_stddev);
+  const Layer embed = embedding(model, tables.vocabulary);
+  std::vector<Block> blocks = make_blocks(model);
   // The head is linear, so scaling its input scales the logits.
   return {embed, std::move(blocks), nn::scaled(model, final_norm(model), logit_scale),
           make_head(tables, parameters, init_stddev, logit_cap)};
-}
-
-GgufForm Llama::gguf_form() const {
-  if (!has_gguf_form) return {};
-  const nn::AttentionConfig& first = layers.front().attention;
-  const std::string experts = fmt::format("{}.{}.", mixture_name, mixture.experts_name);
-  GgufForm form{.architecture = "llama",
-                .settings = {{"feed_forward_length", feed_forward.inner},
-                             {"attention.layer_norm_rms_epsilon", norm_epsilon}},
-                .names = {{root + ".embed_tokens", {"token_embd"}},
-                          {root + ".norm", {"output_norm"}},
-                          {"input_layernorm", {"attn_norm"}},
-                          {"self_attn.q_proj", {"attn_q"}},
-                          {"self_attn.k_proj", {"attn_k"}},
-                          {"self_attn.v_proj", {"attn_v"}},
-                          {"self_attn.o_proj", {"attn_output"}},
-                          {"self_attn.q_norm", {"attn_q_norm"}},
-                          {"self_attn.k_norm", {"attn_k_norm"}},
-                          {"post_attention_layernorm", {"ffn_norm"}},
-                          {"mlp.gate_proj", {"ffn_gate"}},
-                          {"mlp.up_proj", {"ffn_up"}},
-                          {"mlp.down_proj", {"ffn_down"}},
-                          {mixture_name + "." + mixture.router_name, {"ffn_gate_inp"}},
-                          {experts + mixture.expert.gate_name, {"ffn_gate_exps"}},
-                          {experts + mixture.expert.up_name, {"ffn_up_exps"}},
-                          {experts + mixture.expert.down_name, {"ffn_down_exps"}}},
-                .context = sizes.context,
-                .paired_head_size = first.head_dim};
-  form.set_attention(first.heads, first.kv_heads, first.head_dim);
-  // A window changes nothing until the text is longer than it.
-  for (const LayerSettings& layer : layers) {
-    if (layer.attention.window > 0) form.context = std::min(form.context, layer.attention.window);
-  }
-  if (std::ranges::any_of(layers, &LayerSettings::has_experts)) {
-    form.settings.insert({{"expert_count", mixture.experts},
-                          {"expert_used_count", mixture.top_k},
-                          {"expert_feed_forward_length", mixture.expert.inner}});
-  }
-  rope.describe(form);
-  form.refuse_if(rope.kind == "longrope" || rope.kind == "proportional", rope.description());
-  form.refuse_if(feed_forward.function != op::Nonlinearity::silu, "a hidden_act other than silu");
-  return form;
 }
 
 void Llama::spell_for_transformers_4(Json& config) const {
@@ -249,6 +251,13 @@ std::unique_ptr<Family> read_llama(const JsonFields& fields) {
   model->read_attention_bias(fields);
   model->feed_forward.bias = fields.flag("mlp_bias", false);
   return model;
+}
+
+void llama_from_gguf(GgufSource& file) {
+  file.config["mlp_bias"] = file.has_tensor("ffn_down.bias");
+  if (file.settings.integer("expert_count", 0) == 0) return;
+  file.config["model_type"] = "mixtral";
+  file.copy({{"num_local_experts", "expert_count"}, {"num_experts_per_tok", "expert_used_count"}});
 }
 
 }  // namespace shoal

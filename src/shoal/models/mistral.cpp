@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "shoal/models/families.h"
+#include "shoal/models/gguf_config.h"
 #include "shoal/models/llama.h"
 
 namespace shoal {
@@ -14,26 +15,31 @@ std::unique_ptr<Llama> mistral(const JsonFields& fields) {
   return model;
 }
 
-std::unique_ptr<Llama> ministral3(const JsonFields& fields) {
-  if (!fields.is_set("rope_parameters")) fields.refuse("rope_parameters", "it must be given");
-  auto model = std::make_unique<Llama>(
-      fields,
-      LlamaDefaults{
-          .vocabulary = 131072, .context = 262144, .kv_heads = 8, .head_dim = 128, .norm_epsilon = 1e-5});
-  model->has_gguf_form = false;
-  const double growth = fields.object("rope_parameters").number("llama_4_scaling_beta");
-  if (model->sizes.context > 1 << 24) fields.refuse("max_position_embeddings", "it is too large");
-  const auto scales = std::make_shared<std::vector<float>>(model->sizes.context);
-  for (int64_t position = 0; position < model->sizes.context; ++position)
-    (*scales)[position] = static_cast<float>(
-        1 + growth * std::log1p(std::floor(static_cast<double>(position) / model->rope.original_context)));
-  model->sizes.ends_at_context = true;
-  for (Llama::LayerSettings& layer : model->layers) {
-    layer.attention.window = Llama::read_window(fields, 0);
-    layer.attention.query_scales = scales;
+class Ministral3 : public Llama {
+ public:
+  explicit Ministral3(const JsonFields& fields)
+      : Llama(
+            fields,
+            {.vocabulary = 131072, .context = 262144, .kv_heads = 8, .head_dim = 128, .norm_epsilon = 1e-5}) {
+    if (!fields.is_set("rope_parameters")) fields.refuse("rope_parameters", "it must be given");
+    gguf_architecture = "mistral3";
+    const auto growth = std::make_shared<const nn::QueryGrowth>(nn::QueryGrowth{
+        fields.object("rope_parameters").number("llama_4_scaling_beta"), rope.original_context});
+    for (LayerSettings& layer : layers) {
+      layer.attention.window = read_window(fields, 0);
+      layer.attention.growth = growth;
+    }
   }
-  return model;
-}
+
+  GgufForm gguf_form() const override {
+    GgufForm form = Llama::gguf_form();
+    form.settings["attention.temperature_scale"] = layers.front().attention.growth->rate;
+    form.settings["rope.scaling.original_context_length"] = int64_t{std::llround(rope.original_context)};
+    return form;
+  }
+};
+
+std::unique_ptr<Llama> ministral3(const JsonFields& fields) { return std::make_unique<Ministral3>(fields); }
 
 }  // namespace
 
@@ -64,6 +70,16 @@ std::unique_ptr<Family> read_mixtral(const JsonFields& fields) {
   model->mixture.expert.up_name = "w3";
   for (Llama::LayerSettings& layer : model->layers) layer.attention.window = Llama::read_window(fields, 0);
   return model;
+}
+
+void ministral3_from_gguf(GgufSource& file) {
+  Json& rope = file.config["rope_parameters"];
+  rope["llama_4_scaling_beta"] = file.settings.number("attention.temperature_scale", 0);
+  rope["original_max_position_embeddings"] =
+      file.settings.size("rope.scaling.original_context_length", file.settings.size("context_length"));
+  if (file.settings.is_set("rope.scaling.yarn_log_multiplier"))
+    rope.update(
+        {{"mscale", 1.0}, {"mscale_all_dim", file.settings.number("rope.scaling.yarn_log_multiplier")}});
 }
 
 }  // namespace shoal

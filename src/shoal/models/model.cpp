@@ -43,6 +43,16 @@ nn::Head make_head(const ModelSizes& tables, ParameterSet& parameters, float ini
 Model::Model(ModelConfig config)
     : config_(std::move(config)), network_(config_.family->build(config_, parameters_)) {}
 
+Var Model::share(Pass& pass, Var stream) const {
+  if (network_.share) network_.share(pass, stream);
+  return stream;
+}
+
+bool Model::is_of_share(const std::string& name) const {
+  return std::ranges::any_of(network_.share_modules,
+                             [&](const std::string& path) { return lies_under(name, path); });
+}
+
 Var Model::run_blocks(Pass& pass, Var stream, int64_t first, int64_t end) const {
   for (int64_t index = first; index < end; ++index) {
     const Block& block = network_.blocks[index];

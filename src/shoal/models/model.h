@@ -21,7 +21,7 @@ struct Branch {
   const std::string& path() const { return modules.front(); }
 };
 
-// It has one attention layer, and at most one mixture.
+// It declares one AttentionSite, and at most one mixture.
 struct Block {
   std::string path;
   std::vector<Branch> branches;
@@ -40,6 +40,9 @@ struct Network {
   std::vector<Block> blocks;
   Layer final_norm;
   nn::Head head;
+  // Optional: fills in Pass::shared from the embedding's result, with the modules at those paths.
+  std::function<void(Pass&, const Var&)> share;
+  std::vector<std::string> share_modules;
 };
 
 // With the embedding's table if it is tied.
@@ -65,7 +68,11 @@ class Model {
   const std::vector<Block>& blocks() const { return network_.blocks; }
 
   // The parts, any of which runs alone. Each takes or gives the residual stream, f32 [T, width].
-  Var embed(Pass& pass) const { return network_.embed(pass, {pass.batch.tokens}); }
+  Var embed(Pass& pass) const { return share(pass, look_up(pass)); }
+  // The two steps of that. Where ranks split the vocabulary, the first gives a term of a sum.
+  Var look_up(Pass& pass) const { return network_.embed(pass, {pass.batch.tokens}); }
+  Var share(Pass& pass, Var stream) const;
+  bool is_of_share(const std::string& name) const;
   Var run_blocks(Pass& pass, Var stream, int64_t first, int64_t end) const;
   Var final_norm(Pass& pass, const Var& stream) const { return network_.final_norm(pass, stream); }
   // From the normed stream, against pass.batch.targets; see ops::head_loss.

@@ -1,6 +1,7 @@
 // Muse Glimmer has norms on both sides of each branch, which multiply by 1 + w, and norms without weights on
 // its embedding, queries and keys. Attention has a gate, and no rotary positions in every fourth layer.
 #include "shoal/models/families.h"
+#include "shoal/models/gguf_config.h"
 #include "shoal/models/llama.h"
 #include "shoal/ops/basic.h"
 
@@ -16,9 +17,11 @@ class MuseGlimmer : public Llama {
                        .head_dim = 128,
                        .norm_epsilon = 1e-5,
                        .activation_key = "hidden_activation"}),
-        after_epsilon_(static_cast<float>(fields.positive("post_norm_eps", 1e-8))) {
+        query_scale_(static_cast<float>(fields.positive("qk_scale_factor", 3.87))) {
+    after_epsilon = static_cast<float>(fields.positive("post_norm_eps", 1e-8));
     read_attention_bias(fields);
-    has_gguf_form = false;
+    norm_both_sides();
+    gguf_architecture = "muse-glimmer";
     norm_kind = nn::Norm::Kind::rms_around_one;
     logit_scale = static_cast<float>(fields.positive("output_multiplier", 0.19611613513818404));
     logit_cap = static_cast<float>(fields.positive("final_logit_softcapping", 20));
@@ -29,9 +32,28 @@ class MuseGlimmer : public Llama {
     if (!thetas.empty() && thetas.size() != layers.size())
       fields.refuse("layer_rope_theta", "it must have an entry for each layer");
     for (int64_t index = 0; index < std::ssize(layers); ++index) {
-      layers[index].attention.scale *= static_cast<float>(fields.positive("qk_scale_factor", 3.87));
+      layers[index].attention.scale *= query_scale_;
       if (thetas.empty() ? !is_local(index) : thetas[index] == 0) layers[index].attention.rotary = nullptr;
     }
+  }
+
+  GgufForm gguf_form() const override {
+    GgufForm form = Llama::gguf_form();
+    describe_windows(form, 0);
+    form.needs_head = true;
+    form.settings["logit_scale"] = logit_scale;
+    form.names["self_attn.gate_proj"] = {{"attn_gate"}};
+    for (size_t index = 0; index < layers.size(); ++index) {
+      const nn::AttentionConfig& heads = layers[index].attention;
+      form.constants[fmt::format("blk.{}.attn_q_norm.weight", index)].assign(heads.head_dim, query_scale_);
+      form.constants[fmt::format("blk.{}.attn_k_norm.weight", index)].assign(heads.head_dim, 1);
+      form.refuse_if((heads.rotary != nullptr) != (heads.window > 0),
+                     "rotary positions in other layers than the sliding ones (layer_rope_theta)");
+    }
+    form.refuse_if(after_epsilon != 1e-8F, "an unusual post_norm_eps");
+    form.refuse_if(output_bias, "attention_bias in Muse");
+    refuse_tuned_rope(form);
+    return form;
   }
 
   void spell_for_transformers_4(Json& /*config*/) const override {}
@@ -67,21 +89,7 @@ class MuseGlimmer : public Llama {
     };
   }
 
-  Branch attention_branch(const Scope& block, const LayerSettings& layer) const override {
-    Branch branch = Llama::attention_branch(block, layer);
-    branch.norm_after = nn::Norm(block / "post_attention_layernorm", norm_kind, sizes.width, after_epsilon_);
-    return branch;
-  }
-
-  Branch feed_forward_branch(const Scope& block, const LayerSettings& /*layer*/) const override {
-    return {{(block / "mlp").path()},
-            norm(block / "pre_feedforward_layernorm"),
-            nn::GatedFeedForward(block / "mlp", feed_forward),
-            nn::Norm(block / "post_feedforward_layernorm", norm_kind, sizes.width, after_epsilon_),
-            {block / "feed_forward", 1}};
-  }
-
-  float after_epsilon_;
+  float query_scale_;
 };
 
 }  // namespace
@@ -90,6 +98,22 @@ std::unique_ptr<Family> read_muse_glimmer(const JsonFields& fields) {
   auto model = std::make_unique<MuseGlimmer>(fields.object("text_config"));
   model->nest(fields, false, {"vision_tower", "vision_adapter", "vision_projection"});
   return model;
+}
+
+std::unique_ptr<Family> read_muse_glimmer_text(const JsonFields& fields) {
+  return std::make_unique<MuseGlimmer>(fields);
+}
+
+void muse_glimmer_from_gguf(GgufSource& file) {
+  file.read_layer_types(4);
+  file.copy({{"output_multiplier", "logit_scale"}, {"final_logit_softcapping", "final_logit_softcapping"}});
+  if (const std::vector<float> scales = file.constant("blk.0.attn_q_norm.weight"); !scales.empty())
+    file.config["qk_scale_factor"] = scales[0];
+  const Json types = file.config["layer_types"];
+  for (const Json& type : types)
+    file.config["layer_rope_theta"].push_back(
+        type == "sliding_attention" ? file.settings.positive("rope.freq_base", 1e4) : 0.0);
+  file.nest();
 }
 
 }  // namespace shoal

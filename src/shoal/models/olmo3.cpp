@@ -1,6 +1,7 @@
 // OLMo 3 norms each branch's output and not its input, and all of a token's queries, or keys, together. Its
 // rope is scaled only in the layers without a sliding window.
 #include "shoal/models/families.h"
+#include "shoal/models/gguf_config.h"
 #include "shoal/models/llama.h"
 
 namespace shoal {
@@ -11,10 +12,22 @@ class Olmo3 : public Llama {
   explicit Olmo3(const JsonFields& fields)
       : Llama(fields, {.vocabulary = 50304, .norm_epsilon = 1e-5, .rope_theta = std::nullopt}) {
     read_attention_bias(fields);
-    has_gguf_form = false;
+    norm_both_sides();
+    modules.attention_norm = modules.feed_forward_norm = "";
+    gguf_architecture = "olmo2";
+    gguf_pairs_rotary = false;
     read_layer_types(fields, read_window(fields, 4096), [](int64_t layer) { return (layer + 1) % 4 != 0; });
     // transformers gives `rope_theta` to the full layers alone.
     read_ropes_by_layer_type(fields, 5e5, 5e5);
+  }
+
+  GgufForm gguf_form() const override {
+    GgufForm form = Llama::gguf_form();
+    describe_windows(form, 4);
+    form.needs_head = true;
+    form.refuse_if(output_bias, "attention_bias in OLMo");
+    refuse_tuned_rope(form);
+    return form;
   }
 
   void spell_for_transformers_4(Json& /*config*/) const override {}
@@ -37,24 +50,15 @@ class Olmo3 : public Llama {
       return out(pass, attend(pass, qs, ks, v(pass, x)));
     };
   }
-
-  Branch attention_branch(const Scope& block, const LayerSettings& layer) const override {
-    return {.modules = {(block / "self_attn").path()},
-            .layer = attention(block / "self_attn", layer.attention),
-            .norm_after = norm(block / "post_attention_layernorm"),
-            .add = {block / "attention", 1}};
-  }
-
-  Branch feed_forward_branch(const Scope& block, const LayerSettings& /*layer*/) const override {
-    return {.modules = {(block / "mlp").path()},
-            .layer = nn::GatedFeedForward(block / "mlp", feed_forward),
-            .norm_after = norm(block / "post_feedforward_layernorm"),
-            .add = {block / "feed_forward", 1}};
-  }
 };
 
 }  // namespace
 
 std::unique_ptr<Family> read_olmo3(const JsonFields& fields) { return std::make_unique<Olmo3>(fields); }
+
+void olmo3_from_gguf(GgufSource& file) {
+  file.read_layer_types(4);
+  file.read_ropes_by_layer_type({});
+}
 
 }  // namespace shoal

@@ -39,7 +39,7 @@ bool unstack_pair(const ExpertStack& stack, const std::string& module, const std
   for (int64_t i = 0; i < std::ssize(stack.layers); ++i) {
     AdapterLayer& own = adapter.layers[stack.layers[i]->path] = {
         part_of_rows(layer.a, i / each, shape[0]),
-        every_nth_column(part_of_rows(layer.b, i % each, each), i / each, shape[0]),
+        every_nth_column(stack.own_rows(layer.b, i % each), i / each, shape[0]),
         adapter.config.scale_of(module)};
     if (i % each == 1) own.shares.a = stack.layers[i - 1]->path;
   }
@@ -51,11 +51,13 @@ bool stack_pairs(const ExpertStack& stack, const std::string& path, NamedTensors
   if (!tensors.contains(lora_a_name(stack.layers[0]->path))) return false;
   std::vector<float> a;
   std::vector<float> b;
+  std::vector<HostTensor> parts;
   for (const LinearSite* layer : stack.layers) {
     if (const auto own = tensors.extract(lora_a_name(layer->path)))
       std::ranges::copy(float_values(own.mapped()), std::back_inserter(a));
-    std::ranges::copy(float_values(tensors.at(lora_b_name(layer->path))), std::back_inserter(b));
-    tensors.erase(lora_b_name(layer->path));
+    parts.push_back(tensors.extract(lora_b_name(layer->path)).mapped());
+    if (std::ssize(parts) == stack.layers_each())
+      std::ranges::copy(float_values(stack.all_rows(std::exchange(parts, {}))), std::back_inserter(b));
   }
   const Shape shape = stack.shape();
   const int64_t rank = std::ssize(a) / shape[2];
@@ -76,7 +78,7 @@ bool changes_nothing(const AdapterLayer& layer) {
 NamedTensors with_stacked_pairs(const Model& model, const LoraConfig& config, NamedTensors tensors) {
   const WeightNames& names = model.config().family->names;
   const MixtureSite* wrapped = nullptr;
-  for (const ExpertStack& stack : expert_stacks(model.parameters())) {
+  for (const ExpertStack& stack : expert_stacks(model)) {
     if (config.targets_parameter(names.module_name(stack.name)) &&
         stack_pairs(stack, stack.mixture->path + (wrapped == stack.mixture ? ".base_layer" : ""), tensors))
       wrapped = stack.mixture;
@@ -95,7 +97,7 @@ Adapter canonical_adapter(const Model& model, const Adapter& stored) {
     return name.starts_with(prefix) || name.starts_with(kHeadPath) ? name : prefix + name;
   };
   // Experts whose stack the config targets go by its name there. A checkpoint holds their shared A once.
-  const std::vector<ExpertStack> stacks = expert_stacks(model.parameters());
+  const std::vector<ExpertStack> stacks = expert_stacks(model);
   std::map<std::string, std::pair<std::string, std::string>> stacked;
   for (const ExpertStack& stack : stacks) {
     const std::string module = names.module_name(stack.name);
@@ -175,6 +177,11 @@ AdapterOutline settle_new_adapter(const Model& model, LoraConfig& lora, Reporter
   // be wrong. The same scale as a plain alpha survives that.
   if (!set.mixtures.empty() && std::exchange(lora.rslora, false)) lora.alpha *= std::sqrt(lora.rank);
   AdapterOutline outline = outline_of(set, lora);
+  for (const LinearSite& site : set.linears) {
+    if (!site.is_default_target && outline.layers.contains(site.path))
+      fail_input("--lora-targets: PEFT refuses adapters on {} in a {} model", site.last_name(),
+                 model.config().model_type);
+  }
 
   const auto is_adapted = [&](const LinearSite* site) { return outline.layers.contains(site->path); };
   std::set<std::string> parameters;
@@ -188,7 +195,7 @@ AdapterOutline settle_new_adapter(const Model& model, LoraConfig& lora, Reporter
     });
     parameters.insert(name);
   };
-  for (const ExpertStack& stack : expert_stacks(set)) {
+  for (const ExpertStack& stack : expert_stacks(model)) {
     if (std::ranges::none_of(stack.layers, is_adapted)) continue;
     if (!std::ranges::all_of(stack.layers, is_adapted)) {
       const std::string fact = fmt::format("PEFT loads adapters on experts only if they cover both {} and {}",

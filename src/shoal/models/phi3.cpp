@@ -1,5 +1,6 @@
 // Phi-3 and Phi-4 are Llama with one projection for queries, keys and values, and one for gate and up.
 #include "shoal/models/families.h"
+#include "shoal/models/gguf_config.h"
 #include "shoal/models/llama.h"
 #include "shoal/ops/basic.h"
 
@@ -15,8 +16,18 @@ class Phi3 : public Llama {
     if (rope.kind == "yarn") fields.refuse("rope_scaling", "in Phi-3, call it longrope");
     feed_forward.gate_name = "gate_up_proj";
     feed_forward.up_name = "";
-    has_gguf_form = false;
+    gguf_architecture = "phi3";
+    gguf_pairs_rotary = false;
     for (LayerSettings& layer : layers) layer.attention.window = read_window(fields, 0);
+  }
+
+  GgufForm gguf_form() const override {
+    GgufForm form = Llama::gguf_form();
+    form.names["self_attn.qkv_proj"] = {{"attn_qkv"}};
+    form.names["mlp.gate_up_proj"] = {{"ffn_up"}};
+    form.settings["attention.sliding_window"] = layers.front().attention.window;
+    if (rope.rotary->long_frequencies.empty()) refuse_tuned_rope(form);
+    return form;
   }
 
  private:
@@ -42,5 +53,11 @@ class Phi3 : public Llama {
 }  // namespace
 
 std::unique_ptr<Family> read_phi3(const JsonFields& fields) { return std::make_unique<Phi3>(fields); }
+
+void phi3_from_gguf(GgufSource& file) {
+  if (file.settings.is_set("attention.sliding_window"))
+    file.copy({{"sliding_window", "attention.sliding_window"}});
+  file.copy({{"original_max_position_embeddings", "rope.scaling.original_context_length"}});
+}
 
 }  // namespace shoal

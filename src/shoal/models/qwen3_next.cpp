@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "shoal/models/families.h"
+#include "shoal/models/gguf_config.h"
 #include "shoal/models/llama.h"
 #include "shoal/ops/basic.h"
 
@@ -41,6 +42,40 @@ DeltaProjection grouped_projections(const Scope& scope, int64_t width, const nn:
   };
 }
 
+// llama.cpp takes the first value head of every key head, then the second, and so on.
+void name_separate_projections(const nn::RecurrentConfig& net, GgufForm& form) {
+  const auto in_turns = [&](int64_t before, int64_t size) {
+    if (net.heads == net.key_heads) return std::vector<int64_t>();
+    std::vector<int64_t> rows = index_run(0, before);
+    for (int64_t turn = 0; turn < net.heads; ++turn) {
+      const int64_t head = turn % net.key_heads * (net.heads / net.key_heads) + turn / net.key_heads;
+      std::ranges::copy(index_run(before + head * size, size), std::back_inserter(rows));
+    }
+    return rows;
+  };
+  form.names["linear_attn.in_proj_qkv"] = {{"attn_qkv", in_turns(2 * net.keys(), net.value_dim)}};
+  form.names["linear_attn.in_proj_z"] = {{"attn_gate", in_turns(0, net.value_dim)}};
+  form.names["linear_attn.in_proj_b"] = {{"ssm_beta", in_turns(0, 1)}};
+  form.names["linear_attn.in_proj_a"] = {{"ssm_alpha", in_turns(0, 1)}};
+  form.names["linear_attn.conv1d.weight"][0].rows = in_turns(2 * net.keys(), net.value_dim);
+  form.names["linear_attn.dt_bias"][0].rows = form.names["linear_attn.A_log"][0].rows = in_turns(0, 1);
+  form.names["linear_attn.out_proj"][0].columns = in_turns(0, net.value_dim);
+}
+
+void name_grouped_projections(const nn::RecurrentConfig& net, GgufForm& form) {
+  const int64_t values = net.values() / net.key_heads;
+  std::vector<GgufPlace>& places = form.names["linear_attn.in_proj_qkvz"] = {{"attn_qkv"}, {"attn_gate"}};
+  int64_t first = 0;
+  for (const auto& [size, place] : {std::pair(net.key_dim, 0), {net.key_dim, 0}, {values, 0}, {values, 1}}) {
+    for (int64_t head = 0; head < net.key_heads; ++head)
+      std::ranges::copy(index_run(head * 2 * (net.key_dim + values) + first, size),
+                        std::back_inserter(places[place].rows));
+    first += size;
+  }
+  form.older_names["linear_attn.in_proj_qkvz"] = {{"ssm_in"}};
+  form.names["linear_attn.in_proj_ba"] = {{"ssm_ba"}};
+}
+
 class Qwen3Next : public Llama {
  public:
   Qwen3Next(const JsonFields& fields, LlamaDefaults defaults, bool is_grouped)
@@ -50,13 +85,15 @@ class Qwen3Next : public Llama {
              .key_heads = fields.size("linear_num_key_heads", 16),
              .key_dim = fields.size("linear_key_head_dim", 128),
              .value_dim = fields.size("linear_value_head_dim", 128)},
-        is_grouped_(is_grouped) {
+        is_grouped_(is_grouped),
+        sections_(read_rope_sections(fields)) {
     net_.channels = 2 * net_.keys() + net_.values();
     check_recurrence(fields, "linear_num_value_heads", net_, feed_forward.function);
     read_attention_bias(fields);
     norm_kind = nn::Norm::Kind::rms_around_one;
     qk_norm = gates_attention = true;
-    has_gguf_form = false;
+    gguf_pairs_rotary = false;
+    modules.shared_experts = "mlp.shared_expert";
     expert_count_key = "num_experts";
     names.carried = {"mtp."};
     modules.recurrent = "linear_attn";
@@ -69,9 +106,33 @@ class Qwen3Next : public Llama {
 
   void read_experts(const JsonFields& fields, int64_t experts, int64_t top_k) {
     read_mixture(fields, experts, top_k);
-    shared_ = feed_forward;
-    shared_.inner = fields.size("shared_expert_intermediate_size", 512);
+    shared_experts = feed_forward;
+    shared_experts->inner = fields.size("shared_expert_intermediate_size", 512);
     mixture.expert.inner = fields.size("moe_intermediate_size", 512);
+  }
+
+  GgufForm gguf_form() const override {
+    GgufForm form = Llama::gguf_form();
+    form.architecture = is_grouped_ ? "qwen3next" : mixture.experts > 0 ? "qwen35moe" : "qwen35";
+    form.names[modules.feed_forward_norm] = {{"post_attention_norm"}};
+    form.names["mlp.shared_expert_gate"] = {{.name = "ffn_gate_inp_shexp", .shape = {-1}}};
+    form.set_recurrence(modules.recurrent, net_);
+    if (is_grouped_) {
+      name_grouped_projections(net_, form);
+    } else {
+      name_separate_projections(net_, form);
+      form.settings["rope.dimension_sections"] = sections_;
+    }
+    const int64_t period =
+        std::ranges::find(layers, false, &LayerSettings::is_recurrent) - layers.begin() + 1;
+    form.settings["full_attention_interval"] = period;
+    for (int64_t index = 0; index < std::ssize(layers); ++index)
+      form.refuse_if(layers[index].is_recurrent != ((index + 1) % period != 0),
+                     "attention at uneven intervals (layer_types)");
+    form.refuse_if(net_.key_dim != net_.value_dim, "a linear_value_head_dim other than linear_key_head_dim");
+    form.refuse_if(output_bias, "attention_bias in Qwen3");
+    refuse_tuned_rope(form);
+    return form;
   }
 
  private:
@@ -107,22 +168,20 @@ class Qwen3Next : public Llama {
     };
   }
 
-  Branch feed_forward_branch(const Scope& block, const LayerSettings& layer) const override {
-    Branch branch = Llama::feed_forward_branch(block, layer);
-    if (!layer.has_experts) return branch;
-    const nn::GatedFeedForward shared(block / "mlp" / "shared_expert", shared_);
+  Layer experts(const Scope& block) const override {
+    const nn::MixtureOfExperts routed(block / "mlp", mixture);
+    const nn::GatedFeedForward shared(block / modules.shared_experts, shared_experts.value_or(feed_forward));
     const nn::Linear gate(block / "mlp" / "shared_expert_gate", sizes.width, 1, {.is_router = true});
-    branch.layer = [=, experts = branch.layer](Pass& pass, const Var& x) {
-      const Var routed = experts(pass, x);
+    return [=](Pass& pass, const Var& x) {
+      const Var first = routed(pass, x);
       const Var share = ops::activation(pass.tape, op::Nonlinearity::sigmoid, gate(pass, x));
-      return ops::add(pass.tape, routed, ops::multiply(pass.tape, shared(pass, x), share));
+      return ops::add(pass.tape, first, ops::multiply(pass.tape, shared(pass, x), share));
     };
-    return branch;
   }
 
   nn::RecurrentConfig net_;
-  nn::GatedConfig shared_;
   bool is_grouped_;
+  std::vector<int32_t> sections_;
 };
 
 std::unique_ptr<Llama> qwen3_5_text(const JsonFields& fields, bool has_experts) {
@@ -163,6 +222,28 @@ std::unique_ptr<Family> read_qwen3_next(const JsonFields& fields) {
   model->mixture.renormalize = fields.flag("norm_topk_prob", true);
   model->read_sparse_layers(fields);
   return model;
+}
+
+void qwen3_next_from_gguf(GgufSource& file) {
+  file.copy({{"linear_conv_kernel_dim", "ssm.conv_kernel"},
+             {"linear_key_head_dim", "ssm.state_size"},
+             {"linear_num_key_heads", "ssm.group_count"},
+             {"linear_num_value_heads", "ssm.time_step_rank"},
+             {"num_experts", "expert_count"},
+             {"num_experts_per_tok", "expert_used_count"},
+             {"moe_intermediate_size", "expert_feed_forward_length"},
+             {"shared_expert_intermediate_size", "expert_shared_feed_forward_length"}});
+  file.config["linear_value_head_dim"] =
+      file.settings.size("ssm.inner_size") / file.settings.size("ssm.time_step_rank");
+  file.config["rope_parameters"].emplace("partial_rotary_factor", 1.0);
+  file.read_rope_sections();
+  const int64_t period = file.settings.size("full_attention_interval", 4);
+  const std::vector<int64_t> listed = file.by_layer("attention.recurrent_layers");
+  for (int64_t layer = 0; layer < file.layers; ++layer) {
+    const bool is_recurrent =
+        file.settings.has("attention.recurrent_layers") ? listed[layer] != 0 : (layer + 1) % period != 0;
+    file.config["layer_types"].push_back(is_recurrent ? "linear_attention" : "full_attention");
+  }
 }
 
 }  // namespace shoal

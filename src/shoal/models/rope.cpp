@@ -56,10 +56,18 @@ void scale_as_yarn(const JsonFields& rope, double original_context, double facto
 }
 
 void scale_as_longrope(const JsonFields& rope, double original, int64_t context, nn::RotaryConfig& rotary) {
-  const std::vector<double> divisors = rope.numbers("short_factor");
-  if (divisors.size() != rotary.frequencies.size())
-    rope.refuse("short_factor", "it must have a number for each frequency");
-  for (size_t i = 0; i < divisors.size(); ++i) rotary.frequencies[i] /= static_cast<float>(divisors[i]);
+  const auto divided = [&](const char* key) {
+    const std::vector<double> divisors = rope.numbers(key);
+    if (divisors.size() != rotary.frequencies.size() || std::ranges::min(divisors) <= 0)
+      rope.refuse(key, "it must have a positive number for each frequency");
+    std::vector<float> frequencies = rotary.frequencies;
+    for (size_t i = 0; i < divisors.size(); ++i) frequencies[i] /= static_cast<float>(divisors[i]);
+    return frequencies;
+  };
+  rotary.long_frequencies = divided("long_factor");
+  rotary.frequencies = divided("short_factor");
+  rotary.short_length = std::llround(original);
+  if (rotary.long_frequencies == rotary.frequencies) rotary.long_frequencies.clear();
   const double factor = rope.positive("factor", static_cast<double>(context) / original);
   rotary.scale = static_cast<float>(
       rope.number("attention_factor", std::sqrt(1 + std::log(std::max(factor, 1.0)) / std::log(original))));
@@ -96,7 +104,10 @@ Rope read_rope(const JsonFields& fields, const JsonFields& rope, double default_
   const std::string kind = rope.text(kind_key, "default");
   const std::string original_key = "original_max_position_embeddings";
   const double original = fields.positive(original_key, rope.positive(original_key, context));
-  Rope result{.kind = kind, .theta = theta, .original_context = original, .is_tuned = kind == "llama3"};
+  Rope result{.kind = kind,
+              .theta = theta,
+              .original_context = original,
+              .is_tuned = kind == "llama3" || kind == "longrope" || is_proportional};
   if (kind == "linear") {
     result.factor = rope.positive("factor");
     for (float& frequency : rotary.frequencies) frequency = blend(frequency, result.factor, 1);
@@ -108,7 +119,8 @@ Rope read_rope(const JsonFields& fields, const JsonFields& rope, double default_
     const auto is_usual = [&](const char* key, double usual) {
       return !rope.is_set(key) || rope.number(key) == usual;
     };
-    result.is_tuned = !is_usual("beta_fast", 32) || !is_usual("beta_slow", 1) || !rope.flag("truncate", true);
+    result.has_usual_ramp = is_usual("beta_fast", 32) && is_usual("beta_slow", 1);
+    result.is_tuned = !result.has_usual_ramp || !rope.flag("truncate", true);
   } else if (is_proportional) {
     const auto turned = static_cast<size_t>(turning * static_cast<double>(head_dim) / 2);
     for (size_t i = 0; i < rotary.frequencies.size(); ++i)
@@ -122,20 +134,44 @@ Rope read_rope(const JsonFields& fields, const JsonFields& rope, double default_
   return result;
 }
 
+std::vector<int32_t> read_rope_sections(const JsonFields& fields) {
+  const std::vector<int64_t> given =
+      fields.object(fields.is_set("rope_scaling") ? "rope_scaling" : "rope_parameters")
+          .integers("mrope_section");
+  std::vector<int32_t> sections =
+      given.empty() ? std::vector<int32_t>{11, 11, 10} : std::vector<int32_t>(given.begin(), given.end());
+  sections.resize(4);
+  return sections;
+}
+
 std::string Rope::description() const {
   return kind + " rope scaling" +
          (kind == "yarn" && is_tuned ? " with beta_fast, beta_slow or truncate" : "");
+}
+
+std::vector<float> Rope::divisors(bool when_long) const {
+  constexpr float kForStill = 1e30F;  // as llama.cpp's converter has it
+  std::vector<float> result = when_long ? rotary->long_frequencies : rotary->frequencies;
+  for (size_t i = 0; i < result.size(); ++i) {
+    const float plain =
+        1 / std::pow(static_cast<float>(theta), static_cast<float>(i) / static_cast<float>(result.size()));
+    result[i] = result[i] == 0 ? kForStill : plain / result[i];
+  }
+  return result;
 }
 
 void Rope::describe(GgufForm& form) const {
   const auto pairs = std::ssize(rotary->frequencies);
   form.settings.insert({{"rope.dimension_count", 2 * pairs}, {"rope.freq_base", theta}});
   double implied_scale = 1;
-  if (is_tuned) {
-    for (int64_t i = 0; i < pairs; ++i) {
-      const double unscaled = std::pow(theta, -static_cast<double>(i) / static_cast<double>(pairs));
-      form.frequency_divisors.push_back(static_cast<float>(unscaled / rotary->frequencies[i]));
-    }
+  if (!rotary->long_frequencies.empty()) {
+    form.constants = {{"rope_factors_short.weight", divisors()},
+                      {"rope_factors_long.weight", divisors(true)}};
+    form.settings["rope.scaling.original_context_length"] = rotary->short_length;
+    form.approximation =
+        "chooses longrope's frequencies by the size of its context, and not by the length of the text";
+  } else if (is_tuned) {
+    form.constants["rope_freqs.weight"] = divisors();
   } else if (kind != "default") {
     form.settings.insert({{"rope.scaling.type", kind}, {"rope.scaling.factor", factor}});
   }

@@ -126,7 +126,7 @@ bool have_equal_values(const HostTensor& one, const HostTensor& other) {
 }  // namespace
 
 bool is_token_embedding(std::string_view path) {
-  return has_ending(path, "embed_tokens") || has_ending(path, "wte");
+  return has_ending(path, "embed_tokens") || has_ending(path, "wte") || has_ending(path, "embeddings");
 }
 
 int64_t vocabulary_under(const Adapter& adapter, int64_t of_base) {

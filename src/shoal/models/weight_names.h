@@ -16,7 +16,9 @@ struct WeightNames {
   Renamings aliases;     // that are read too, and never written
   // Files have one tensor for all of a layer's experts, so an adapter cannot name them one by one.
   bool stacks_experts = false;
-  // Nor can it where PEFT does not convert such names.
+  // Those tensors are [experts, in, out], gate's and up's outputs alternate, and biases are stacked too.
+  bool interleaves_experts = false;
+  // An adapter must name stacks too where PEFT does not convert single experts' names.
   bool adapts_stacks = false;
   // Parts of the names of tensors that are no weights, such as causal masks. They are dropped.
   std::vector<std::string> buffers;

@@ -6,6 +6,7 @@
 #include "shoal/formats/model_weights.h"
 #include "shoal/models/expert_stacks.h"
 #include "shoal/models/family.h"
+#include "shoal/models/gguf_weights.h"
 #include "shoal/models/tables.h"
 
 namespace shoal {
@@ -27,17 +28,11 @@ void drop_tied_head(const Model& model, NamedTensors& weights, const std::string
   release_pages(head.mapped());
 }
 
-HostTensor stacked_weights(const ExpertStack& stack, DType type, const TensorSource& source) {
-  const auto bytes = std::make_shared<std::string>();
-  for (const LinearSite* layer : stack.layers)
-    bytes->append(source({layer->weight->name, type, layer->weight->shape}).copied_as(type).bytes);
-  return {type, stack.shape(), *bytes, bytes};
-}
-
 }  // namespace
 
 NamedTensors canonical_weights(const Model& model, const StoredTensors& stored, const std::string& where,
                                bool (*are_equal)(const HostTensor&, const HostTensor&)) {
+  if (stored.has_gguf_names) return weights_from_gguf(model, stored.tensors, where);
   const WeightNames& names = model.config().family->names;
   for (const auto& [name, dtype] : stored.unsupported) {
     if (!names.is_buffer(name))
@@ -53,19 +48,13 @@ NamedTensors canonical_weights(const Model& model, const StoredTensors& stored, 
       fail_input("{}: {} holds integers; weights must be f32, f16 or bf16", where, name);
     weights[names.ours(lacks_prefix && name != kHeadName ? prefix + name : name)] = tensor;
   }
-  for (const ExpertStack& stack : expert_stacks(model.parameters())) {
-    const auto found = weights.find(stack.name);
-    if (found == weights.end() || found->second.shape != stack.shape()) continue;
-    for (size_t i = 0; i < stack.layers.size(); ++i)
-      weights[stack.layers[i]->weight->name] = part_of_rows(found->second, i, stack.layers.size());
-    weights.erase(found);
-  }
+  for (const ExpertStack& stack : expert_stacks(model)) unstack(stack, weights);
   if (model.config().tables_as_stored().tied) drop_tied_head(model, weights, where, are_equal);
   return weights;
 }
 
 NamedTensors carried_weights(const Model& model, const StoredTensors& stored) {
-  NamedTensors carried = stored.tensors;
+  NamedTensors carried = stored.has_gguf_names ? NamedTensors() : stored.tensors;
   std::erase_if(carried,
                 [&](const auto& entry) { return !model.config().family->names.is_carried(entry.first); });
   return carried;
@@ -105,11 +94,10 @@ void write_stored_weights(FileSystem& files, const Path& folder, const Model& mo
     makers[spec.name] = std::move(make);
     specs.push_back(std::move(spec));
   };
-  for (const ExpertStack& stack :
-       names.stacks_experts ? expert_stacks(model.parameters()) : std::vector<ExpertStack>()) {
-    add({stack.name, type, stack.shape()},
-        [&source, stack, type] { return stacked_weights(stack, type, source); });
-    for (const LinearSite* layer : stack.layers) in_stacks.insert(layer->weight);
+  for (const ExpertStack& stack : names.stacks_experts ? expert_stacks(model) : std::vector<ExpertStack>()) {
+    for (const auto& [name, tensor] : stacked(stack, type, source))
+      add({name, type, tensor.shape}, [all = tensor] { return all; });
+    for (const LinearSite* layer : stack.layers) in_stacks.insert({layer->weight, layer->bias});
   }
   for (const Parameter& parameter : model.parameters().base) {
     if (in_stacks.contains(&parameter)) continue;

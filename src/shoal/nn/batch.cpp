@@ -57,11 +57,22 @@ TokenBatch upload_examples(Backend& backend, std::span<const Example> examples, 
       targets[row] = example.targets[i];
     }
   }
+  std::vector<TokenPlace> places(size);
+  for (size_t row = size; row-- > 0;) {
+    const bool is_last = row + 1 == size || segments[row + 1] != segments[row];
+    places[row] = {positions[row],
+                   is_last ? positions[row] + (targets[row] == kNoTarget ? 1 : 2) : places[row + 1].length};
+  }
+  if (own) places = std::vector(places.begin() + own->first, places.begin() + own->end());
   const auto upload_own = [&](const std::vector<int32_t>& all) {
     return backend.upload_ints(own ? std::vector(all.begin() + own->first, all.begin() + own->end()) : all);
   };
-  return {upload_own(tokens), upload_own(positions), backend.upload_ints(segments),
-          backend.upload_ints(example_ids), upload_own(targets)};
+  return {.tokens = upload_own(tokens),
+          .positions = upload_own(positions),
+          .segments = backend.upload_ints(segments),
+          .examples = backend.upload_ints(example_ids),
+          .targets = upload_own(targets),
+          .places = std::move(places)};
 }
 
 int64_t count_tokens(std::span<const Example> examples) {

@@ -8,15 +8,16 @@
 namespace shoal::nn {
 
 GatedFeedForward::GatedFeedForward(const Scope& scope, const GatedConfig& config, int64_t experts)
-    : function_(config.function) {
+    : function_(config.function), clamp_(config.clamp), is_gated_(config.is_gated) {
   scope.declare_constant("activation", {static_cast<float>(config.function)});
+  if (clamp_.limit > 0) scope.declare_constant("activation", {clamp_.limit, clamp_.sharpness});
   const Divides divides = config.is_split ? Divides::inner_width : Divides::nothing;
-  const int64_t fused = config.up_name.empty() ? 2 : 1;
+  const int64_t fused = is_gated_ && config.up_name.empty() ? 2 : 1;
   for (int64_t expert = experts > 0 ? 0 : -1; expert < experts; ++expert) {
     const Scope own = expert < 0 ? scope : scope / expert;
     LinearOptions options{.split = {divides, false, fused}, .bias = config.bias, .expert = expert};
     gate_.emplace_back(own / config.gate_name, config.width, fused * config.inner, options);
-    if (fused == 1) up_.emplace_back(own / config.up_name, config.width, config.inner, options);
+    if (is_gated_ && fused == 1) up_.emplace_back(own / config.up_name, config.width, config.inner, options);
     options.split = {divides, true};
     down_.emplace_back(own / config.down_name, config.inner, config.width, options);
   }
@@ -27,13 +28,15 @@ Var GatedFeedForward::grouped(Pass& pass, const Var& x, const ops::RowAssignment
   const auto apply = [&](std::span<const Linear> layers, const Var& input) {
     return Linear::grouped(pass, layers.subspan(networks.first, networks.count), input, rows);
   };
+  if (!is_gated_) return apply(down_, ops::activation(pass.tape, function_, apply(gate_, x)));
   const std::vector<Var> parts = up_.empty() ? ops::split_columns(pass.tape, apply(gate_, x), 2)
                                              : std::vector{apply(gate_, x), apply(up_, x)};
-  return apply(down_, ops::activation(pass.tape, function_, parts[0], parts[1]));
+  return apply(down_, ops::activation(pass.tape, function_, parts[0], parts[1], clamp_));
 }
 
 MixtureOfExperts::MixtureOfExperts(const Scope& scope, const MixtureConfig& config)
-    : router_(scope / config.router_name, config.expert.width, config.experts, {.is_router = true}),
+    : router_(scope / config.router_name, config.router_width > 0 ? config.router_width : config.expert.width,
+              config.experts, {.bias = config.router_bias, .is_router = true}),
       experts_(scope / config.experts_name, config.expert, config.experts),
       bias_(config.bias_name.empty() ? nullptr : &scope.buffer(config.bias_name, config.experts, 0)),
       expert_scales_(config.expert_scales_name.empty()
@@ -73,12 +76,8 @@ Var MixtureOfExperts::routed_by(Pass& pass, const Var& x, const Var& router_inpu
   const Var logits = router_(pass, router_input);
   pass.offer(router_.site().path, logits);
   ops::Routed routed = route(pass, logits);
-  if (expert_scales_ != nullptr) {
-    const Var scales = ops::take_rows(tape, ops::reshaped(tape, expert_scales_->var, {config_.experts, 1}),
-                                      routed.routing.choices, DType::f32);
-    routed.weights =
-        ops::multiply(tape, routed.weights, ops::reshaped(tape, scales, routed.weights.value.shape()));
-  }
+  if (expert_scales_ != nullptr)
+    routed.weights = ops::multiply(tape, routed.weights, ops::by_choice(tape, expert_scales_->var, routed));
   if (routed.statistics) pass.router_statistics.push_back(routed.statistics);
 
   const Tensor& sources = routed.routing.sources;

@@ -13,6 +13,8 @@ struct GatedConfig {
   op::Nonlinearity function = op::Nonlinearity::silu;
   bool bias = false;
   bool is_split = true;  // by `model`
+  bool is_gated = true;  // otherwise there is no `up`
+  op::ClampedGate clamp;
 };
 
 // down(f(gate(x)) * up(x)), for one network or for several that each take a run of the rows.
@@ -32,6 +34,8 @@ class GatedFeedForward {
 
   std::vector<Linear> gate_, up_, down_;
   op::Nonlinearity function_;
+  op::ClampedGate clamp_;
+  bool is_gated_;
 };
 
 struct MixtureConfig {
@@ -47,6 +51,8 @@ struct MixtureConfig {
   op::Preference groups;
   float scale = 1;                 // of the result
   std::string expert_scales_name;  // a weight with a factor for each expert, if there is one
+  bool router_bias = false;
+  int64_t router_width = 0;  // if it is not the experts'
 };
 
 class MixtureOfExperts {

@@ -1,5 +1,7 @@
 #include "shoal/nn/kv_cache.h"
 
+#include "shoal/ops/attention.h"
+
 namespace shoal {
 namespace {
 
@@ -11,7 +13,8 @@ DType pool_type(const KvLayout& layout, size_t pool) {
 
 // Pools 2 * layer and the next are the layer's.
 Shape pool_shape(const KvLayout& layout, size_t pool) {
-  const auto& [kv_heads, head_dim, group, state_sizes] = layout.layers[pool / 2];
+  const auto& [kv_heads, head_dim, group, state_sizes, is_latent] = layout.layers[pool / 2];
+  if (is_latent && pool % 2 == 1) return {layout.groups[group].pages, kv_heads, layout.page_size, 0};
   if (layout.groups[group].is_recurrent)
     return {layout.groups[group].pages, kv_heads, 1, state_sizes[pool % 2]};
   return {layout.groups[group].pages, kv_heads, layout.page_size,
@@ -64,12 +67,15 @@ KvCache::KvCache(Backend& backend, KvLayout layout)
   }
 }
 
-Tensor KvCache::attend(int64_t layer, std::span<const Tensor> page_tables, op::CachedAttention call) const {
+Tensor KvCache::attend(int64_t layer, std::span<const Tensor> page_tables, op::CachedAttention call,
+                       const Tensor& sinks) const {
   call.page_table = page_tables[layout_.layers[layer].group];
   call.key_pool = pools_[2 * layer];
   call.value_pool = pools_[2 * layer + 1];
   call.y = backend_.empty_like(call.q);
+  if (sinks) call.log_sums = backend_.empty_like(sinks);
   backend_.run(call);
+  if (sinks) ops::add_sinks(backend_, sinks, call.y, call.log_sums);
   return call.y;
 }
 

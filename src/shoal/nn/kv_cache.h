@@ -25,6 +25,7 @@ struct KvLayout {
     int64_t head_dim = 0;
     size_t group = 0;
     std::array<int64_t, 2> state_sizes{};  // as AttentionSite's
+    bool is_latent = false;                // likewise, so that it has no pool of values
     bool operator==(const Layer&) const = default;
   };
   // The layers that keep the same tokens of a sequence, and so share page numbers and a page table.
@@ -71,8 +72,10 @@ class KvCache {
 
   const KvLayout& layout() const { return layout_; }
 
-  // Runs `call` on the layer's pools and its group's page table, and gives its result.
-  Tensor attend(int64_t layer, std::span<const Tensor> page_tables, op::CachedAttention call) const;
+  // Runs `call` on the layer's pools and its group's page table, and gives its result. For the optional
+  // `sinks`, see ops::AttentionInputs.
+  Tensor attend(int64_t layer, std::span<const Tensor> page_tables, op::CachedAttention call,
+                const Tensor& sinks) const;
 
   // The first or second of a recurrent layer's states.
   const Tensor& state_pool(int64_t layer, int which) const { return pools_[2 * layer + which]; }

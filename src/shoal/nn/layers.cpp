@@ -1,5 +1,7 @@
 #include "shoal/nn/layers.h"
 
+#include <algorithm>
+
 #include "shoal/base/hash.h"
 #include "shoal/ops/adapters.h"
 #include "shoal/ops/basic.h"
@@ -93,13 +95,46 @@ Var low_rank_logits(Tape& tape, const LinearSite& site, const Var& x, const Tens
       tape, site, ops::linear(tape, x, {parameters_of(site)}, {.adapters = adapters}, DType::f32), adapters);
 }
 
+Var head_product(Backend& backend, const Var& x, const Parameter& weight, int64_t heads, Range rows,
+                 bool transposed) {
+  const Tensor& matrix = weight.var.value;
+  const Tensor y =
+      backend.empty(x.value.dtype(), {x.value.rows(), heads * (transposed ? matrix.columns() : rows.count)});
+  backend.run(op::HeadLinear{x.value, matrix, heads, rows, transposed, y});
+  return {y};
+}
+
+// Each head of x times the same matrix, in x's type.
+Var each_head_times(Tape& tape, const Var& x, int64_t heads, const Var& matrix, bool transposed) {
+  const Var rows = ops::reshaped(tape, x, {x.value.rows() * heads, x.value.columns() / heads});
+  const Var y =
+      ops::linear(tape, rows, {{{.weight = matrix.value, .transposed = transposed}}}, {}, x.value.dtype());
+  return ops::reshaped(tape, y, {x.value.rows(), heads * y.value.columns()});
+}
+
+// with_magnitudes, where y has only those outputs of each head, which are its first or its last.
+Var with_magnitudes_by_head(Pass& pass, const LinearSite& site, const Var& y, int64_t heads, Range outputs) {
+  if (std::ranges::none_of(site.adapters, &LoraParameters::magnitudes)) return y;
+  const int64_t others = site.weight->var.value.rows() / heads - outputs.count;
+  const size_t own = outputs.first > 0 ? 1 : 0;
+  std::vector<Var> parts(2, {pass.tape.backend().zeros(y.value.dtype(), {y.value.rows(), heads * others})});
+  std::vector<int64_t> widths(2, others);
+  parts[own] = y;
+  widths[own] = outputs.count;
+  const Var all =
+      with_magnitudes(pass.tape, site, ops::join_columns(pass.tape, parts, heads), pass.batch.adapters);
+  return ops::split_columns(pass.tape, all, widths, heads)[own];
+}
+
 }  // namespace
 
-Embedding::Embedding(const Scope& scope, int64_t count, int64_t width)
+Embedding::Embedding(const Scope& scope, int64_t count, int64_t width, Parameter::Quantizing quantizing)
     : site_(&scope.set().tables.emplace_back(
           LinearSite{.path = scope.path(),
                      .weight = &scope.matrix(count, width, Parameter::Role::table),
-                     .is_embedding = true})) {}
+                     .is_embedding = true})) {
+  site_->weight->quantizing = quantizing;
+}
 
 Var Embedding::operator()(Pass& pass, const Tensor& ids) const {
   Tape& tape = pass.tape;
@@ -152,6 +187,7 @@ Linear::Linear(const Scope& scope, int64_t inputs, int64_t outputs, LinearOption
   using enum Parameter::Role;
   Parameter& weight = options.transposed ? scope.matrix(inputs, outputs, transposed)
                                          : scope.matrix(outputs, inputs, options.is_router ? exact : matrix);
+  if (options.is_read_by_head) weight.quantizing = Parameter::Quantizing::never;
   Parameter* bias = options.bias ? &scope.vector("bias", outputs, 0) : nullptr;
   site_ = &scope.set().linears.emplace_back(
       LinearSite{scope.path(), &weight, bias, options.split, options.expert});
@@ -159,6 +195,33 @@ Linear::Linear(const Scope& scope, int64_t inputs, int64_t outputs, LinearOption
 
 Var Linear::operator()(Pass& pass, const Var& x) const {
   return grouped(pass, {this, 1}, x, {.adapters = pass.batch.adapters});
+}
+
+Var Linear::by_head(Pass& pass, const Var& x, int64_t heads, Range outputs) const {
+  Backend& backend = pass.tape.backend();
+  Var y = head_product(backend, x, *site_->weight, heads, outputs, false);
+  for_each_adapter(
+      *site_, pass.batch.adapters, [&](const LoraParameters& adapter, const op::AdapterRows& rows) {
+        if (adapter.a == nullptr) return;
+        const Var low_rank = each_head_times(pass.tape, x, heads, adapter.a->var, false);
+        y = ops::add_scaled(pass.tape, y, head_product(backend, low_rank, *adapter.b, heads, outputs, false),
+                            adapter.scale, rows);
+      });
+  return with_magnitudes_by_head(pass, *site_, y, heads, outputs);
+}
+
+Var Linear::to_inputs_by_head(Pass& pass, const Var& x, int64_t heads, Range outputs) const {
+  Backend& backend = pass.tape.backend();
+  const Var scaled = with_magnitudes_by_head(pass, *site_, x, heads, outputs);
+  Var y = head_product(backend, scaled, *site_->weight, heads, outputs, true);
+  for_each_adapter(
+      *site_, pass.batch.adapters, [&](const LoraParameters& adapter, const op::AdapterRows& rows) {
+        if (adapter.a == nullptr) return;
+        const Var low_rank = head_product(backend, scaled, *adapter.b, heads, outputs, true);
+        y = ops::add_scaled(pass.tape, y, each_head_times(pass.tape, low_rank, heads, adapter.a->var, true),
+                            adapter.scale, rows);
+      });
+  return y;
 }
 
 Var Linear::grouped(Pass& pass, std::span<const Linear> layers, const Var& x,

@@ -11,7 +11,8 @@ namespace shoal::nn {
 
 class Embedding {
  public:
-  Embedding(const Scope& scope, int64_t count, int64_t width);
+  Embedding(const Scope& scope, int64_t count, int64_t width,
+            Parameter::Quantizing quantizing = Parameter::Quantizing::any);
 
   Var operator()(Pass& pass, const Tensor& ids) const;
   const Parameter& table() const { return *site_->weight; }
@@ -44,6 +45,7 @@ struct LinearOptions {
   bool transposed = false;  // stored as [in, out], like GPT-2's
   bool is_router = false;   // kept in f32, and not given an adapter unless named
   int64_t expert = -1;
+  bool is_read_by_head = false;  // see Linear::by_head
 };
 
 class Linear {
@@ -52,6 +54,11 @@ class Linear {
 
   Var operator()(Pass& pass, const Var& x) const;
   const LinearSite& site() const { return *site_; }
+
+  // For a layer without a bias whose outputs are `heads` equal runs, where x has a head for each. The first
+  // gives those outputs of each head, and the second multiplies by their transpose. Nothing is recorded.
+  Var by_head(Pass& pass, const Var& x, int64_t heads, Range outputs) const;
+  Var to_inputs_by_head(Pass& pass, const Var& x, int64_t heads, Range outputs) const;
 
   // Each layer takes its own run of the rows.
   static Var grouped(Pass& pass, std::span<const Linear> layers, const Var& x,

@@ -115,7 +115,8 @@ std::vector<std::string> default_lora_targets(const ParameterSet& set, bool dora
   std::set<std::string> names;
   for (const LinearSite& site : set.linears) names.insert(site.last_name());
   for (const LinearSite& site : set.linears) {
-    if (site.is_router() || (dora && site.expert >= 0)) names.erase(site.last_name());
+    if (site.is_router() || !site.is_default_target || (dora && site.expert >= 0))
+      names.erase(site.last_name());
   }
   return {names.begin(), names.end()};
 }
@@ -124,9 +125,9 @@ std::vector<std::string> attention_targets(const ParameterSet& set) {
   std::vector<std::string> names;
   for (const LinearSite& site : set.linears) {
     const auto has_site = [&](const AttentionSite& attention) {
-      return site.path.starts_with(attention.path + ".");
+      return attention.heads > 0 && site.path.starts_with(attention.path + ".");
     };
-    if (!site.is_router() && std::ranges::count(names, site.last_name()) == 0 &&
+    if (!site.is_router() && site.is_default_target && std::ranges::count(names, site.last_name()) == 0 &&
         std::ranges::any_of(set.attentions, has_site))
       names.push_back(site.last_name());
   }

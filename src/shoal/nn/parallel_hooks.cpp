@@ -1,7 +1,6 @@
 #include "shoal/nn/parallel_hooks.h"
 
 #include "shoal/nn/pass.h"
-#include "shoal/ops/attention.h"
 
 namespace shoal::nn {
 
@@ -14,12 +13,15 @@ Var ParallelHooks::branch(Pass& pass, const std::string& /*path*/, const Layer& 
   return layer(pass, x);
 }
 
-Var ParallelHooks::attend(Pass& pass, int64_t layer, const op::AttentionSpec& spec, const Var& q,
-                          const Var& k, const Var& v) const {
-  if (pass.cache == nullptr) return ops::attention(pass.tape, q, k, v, pass.batch.segments, spec);
-  return {
-      pass.cache->attend(layer, pass.page_tables,
-                         {q.value, k.value, v.value, pass.batch.segments, pass.batch.positions, {}, spec})};
+Var ParallelHooks::branch_input(Pass& /*pass*/, const std::string& /*path*/, const Var& x) const { return x; }
+
+Var ParallelHooks::attend(Pass& pass, int64_t layer, const op::AttentionSpec& spec,
+                          const ops::AttentionInputs& in) const {
+  if (pass.cache == nullptr) return ops::attention(pass.tape, in, pass.batch.segments, spec);
+  return {pass.cache->attend(
+      layer, pass.page_tables,
+      {in.q.value, in.k.value, in.v.value, pass.batch.segments, pass.batch.positions, {}, spec},
+      in.sinks.value)};
 }
 
 ops::Routed ParallelHooks::route(Pass& pass, const Var& logits, const ops::Choosing& choosing) const {

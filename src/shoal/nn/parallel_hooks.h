@@ -5,6 +5,7 @@
 #include <functional>
 #include <string>
 
+#include "shoal/ops/attention.h"
 #include "shoal/ops/experts.h"
 #include "shoal/ops/linear.h"
 
@@ -23,9 +24,12 @@ class ParallelHooks {
   // A block's attention or feed-forward layer, on its normed input.
   virtual Var branch(Pass& pass, const std::string& path, const Layer& layer, const Var& x) const;
 
+  // That input, for a part of the layer that runs beforehand.
+  virtual Var branch_input(Pass& pass, const std::string& path, const Var& x) const;
+
   // `layer` says which of the cache's pools to use, if the pass has a cache.
-  virtual Var attend(Pass& pass, int64_t layer, const op::AttentionSpec& spec, const Var& q, const Var& k,
-                     const Var& v) const;
+  virtual Var attend(Pass& pass, int64_t layer, const op::AttentionSpec& spec,
+                     const ops::AttentionInputs& in) const;
 
   virtual ops::Routed route(Pass& pass, const Var& logits, const ops::Choosing& choosing) const;
 

@@ -67,11 +67,22 @@ void Scope::declare_constant(const std::string& name, const std::vector<float>& 
   sum = checksum(fmt::format("{:.4g}", fmt::join(values, ",")), sum);
 }
 
-void load_parameter(Backend& backend, Parameter& parameter, const HostTensor& values, Placement placement) {
+std::optional<DType> quantized_type(const Parameter& parameter, DType stored, Placement placement) {
+  using enum Parameter::Quantizing;
+  if (placement.trains || parameter.role == Parameter::Role::exact || parameter.quantizing == never)
+    return std::nullopt;
+  std::optional<DType> asked = parameter.quantizing == any ? placement.quantized : std::nullopt;
+  if (asked && parameter.role == Parameter::Role::table) asked = DType::int8;
+  if (has_blocks(stored) && (asked != DType::int4 || block_format(stored).bits <= 4)) return stored;
+  return asked;
+}
+
+void load_parameter(Backend& backend, Parameter& parameter, const HostTensor& given, Placement placement) {
+  const HostTensor values = computed(given);
   if (placement.trains) {
     place(backend, parameter, backend.upload(values, master_type(parameter, placement)), placement);
-  } else if (placement.quantized && parameter.role != Parameter::Role::exact) {
-    parameter.held = parameter.var = {quantize_weight(backend, parameter, values, *placement.quantized)};
+  } else if (const std::optional<DType> type = quantized_type(parameter, values.dtype, placement)) {
+    parameter.held = parameter.var = {quantize_weight(backend, parameter, values, *type)};
   } else {
     parameter.held = parameter.var = {backend.share(values, working_type(parameter, placement))};
   }

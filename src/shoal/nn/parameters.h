@@ -13,6 +13,16 @@
 
 namespace shoal {
 
+// What tensor parallelism deals out when it splits a weight. `all_heads` is queries, keys and values at once.
+enum class Divides : uint8_t { nothing, vocabulary, query_heads, kv_heads, all_heads, inner_width };
+
+// Megatron's split: the layers that widen give each rank some outputs, and the one after takes those inputs.
+struct Split {
+  Divides divides = Divides::nothing;
+  bool of_inputs = false;
+  int64_t parts = 1;  // of a fused layer, whose outputs are so many equal runs that are each split alike
+};
+
 struct Parameter {
   // What precision and quantisation may do to it.
   enum class Role : uint8_t {
@@ -20,6 +30,12 @@ struct Parameter {
     table,       // an embedding or the head, which four bits would harm too much
     matrix,      // [out, in]
     transposed,  // [in, out]
+  };
+
+  enum class Quantizing : uint8_t {
+    any,
+    as_stored,  // so few of its rows are read that it had better stay in its file
+    never,      // an operation reads it in parts
   };
 
   std::string name;
@@ -30,6 +46,8 @@ struct Parameter {
   // One of the base's, of which the adapter has its own version: its name is then a saved_weight_name.
   bool is_replaced = false;
   bool is_buffer = false;  // stored with the weights, and reached by no gradient
+  Quantizing quantizing = Quantizing::any;
+  Split split;  // of a vector that is no linear layer's
 
   std::optional<Region> region;  // the part that this rank loads, if not all
   Var held;                      // that part
@@ -54,16 +72,6 @@ struct LoraParameters {
   mutable Tensor squared_norms;  // DoRA's, kept from the first pass if the adapter is frozen
 };
 
-// What tensor parallelism deals out when it splits a weight. `all_heads` is queries, keys and values at once.
-enum class Divides : uint8_t { nothing, vocabulary, query_heads, kv_heads, all_heads, inner_width };
-
-// Megatron's split: the layers that widen give each rank some outputs, and the one after takes those inputs.
-struct Split {
-  Divides divides = Divides::nothing;
-  bool of_inputs = false;
-  int64_t parts = 1;  // of a fused layer, whose outputs are so many equal runs that are each split alike
-};
-
 // A linear layer, an embedding or the head, as adapters and meshes see it. Tables count as [outputs, inputs].
 struct LinearSite {
   std::string path;
@@ -74,8 +82,9 @@ struct LinearSite {
   std::vector<LoraParameters> adapters;
   bool skips_bias = false;  // its outputs are summed with others that have the bias in them
   bool is_embedding = false;
-  Group summed_over;      // the ranks that each have a term of its outputs, if there are several
-  int64_t first_row = 0;  // of this rank's part of a table
+  Group summed_over;              // the ranks that each have a term of its outputs, if there are several
+  int64_t first_row = 0;          // of this rank's part of a table
+  bool is_default_target = true;  // of LoRA
 
   std::string last_name() const { return path.substr(path.rfind('.') + 1); }
   bool transposed() const { return weight->role == Parameter::Role::transposed; }
@@ -85,6 +94,7 @@ struct LinearSite {
 };
 
 // What a block keeps of a sequence: keys and values, or a recurrent layer's state, which counts as one head.
+// It has no heads if it keeps nothing.
 struct AttentionSite {
   std::string path;
   int64_t heads = 0;
@@ -92,7 +102,9 @@ struct AttentionSite {
   int64_t head_dim = 0;
   int64_t window = 0;                    // 0 for full attention
   std::array<int64_t, 2> state_sizes{};  // in f32: of a convolution, and of a scan
-  bool borrows = false;                  // an earlier layer's keys and values, so it keeps none
+  std::optional<int64_t> lender;         // the block whose keys and values it reads, so that it keeps none
+  // Its one cached key serves as its value too. Without a cache, each query head comes with its own of both.
+  bool is_latent = false;
 
   bool is_recurrent() const { return state_sizes[0] > 0; }
 };
@@ -101,7 +113,16 @@ struct MixtureSite {
   std::string path;  // of the experts
   const LinearSite* router = nullptr;
   int64_t top_k = 0;
-  std::vector<const LinearSite*> gate, up, down;  // each expert's
+  std::vector<const LinearSite*> gate, up, down;  // each expert's; `up` is empty if they are not gated
+};
+
+// An entry of Pass::shared, in the pass's precision.
+struct SharedSite {
+  std::string name;
+  int64_t width = 0;
+  int64_t maker = -1;  // a block, or -1 for the embedding
+  int64_t last_reader = 0;
+  bool has_kv_heads = false;  // the maker's, which `model` may split
 };
 
 // All that a model's layers have declared, in order. Layers point into it, so entries never move.
@@ -112,6 +133,7 @@ struct ParameterSet {
   std::deque<LinearSite> tables;  // the tokens' embedding first, and the head last
   std::deque<AttentionSite> attentions;
   std::deque<MixtureSite> mixtures;
+  std::vector<SharedSite> shared;
   size_t adapter_count = 0;
   // Checksums of what changes the arithmetic and is no weight, such as the norms' epsilon, by name.
   std::map<std::string, uint64_t> constants;
@@ -156,8 +178,12 @@ struct Placement {
 
 DType master_type(const Parameter& parameter, Placement placement);
 
-// `values` are those of the parameter's region. A frozen parameter may go on reading them where they lie.
-void load_parameter(Backend& backend, Parameter& parameter, const HostTensor& values, Placement placement);
+// How a parameter that is stored as `stored` is held, if that is quantised. Blocks stay as they are, unless
+// the placement asks for fewer bits.
+std::optional<DType> quantized_type(const Parameter& parameter, DType stored, Placement placement);
+
+// `given` has the values of the parameter's region. A frozen parameter may go on reading them where they lie.
+void load_parameter(Backend& backend, Parameter& parameter, const HostTensor& given, Placement placement);
 
 // Fresh values, which depend only on the seed and the parameter's name.
 void initialize_parameter(Backend& backend, Parameter& parameter, uint64_t seed, Placement placement);

@@ -37,7 +37,7 @@ struct Pass {
   const nn::ParallelHooks* hooks = &nn::ParallelHooks::none();
 
   // Filled in by the layers.
-  std::map<const void*, Tensor> rotary_tables;  // by the config that each is made from
+  std::map<const void*, Tensor> by_position;  // such as rotary tables, by the config that each is made from
   std::map<std::string, Var> shared;  // what later blocks take from the embedding or from earlier ones
   std::vector<Tensor> router_statistics;
   std::shared_ptr<ops::Offloaded> last_offloaded;

@@ -5,13 +5,13 @@
 
 namespace shoal {
 
-// A matrix of the parameter's role in `dtype`, or in int8 if it is a table. It is rounded a few megabytes at
-// a time, and mapped pages are given back as it goes.
+// A matrix of the parameter's role in its quantized_type. It is rounded a few megabytes at a time, and mapped
+// pages are given back as it goes.
 Tensor quantize_weight(Backend& backend, const Parameter& parameter, const HostTensor& values, DType dtype);
 
 // The values that a parameter computes with when it is loaded with that quantisation: f32, or `values`
 // themselves if quantisation leaves it alone.
 HostTensor as_quantized(Backend& backend, const Parameter& parameter, const HostTensor& values,
-                        std::optional<DType> dtype);
+                        std::optional<DType> asked);
 
 }  // namespace shoal

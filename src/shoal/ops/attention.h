@@ -5,9 +5,16 @@
 
 namespace shoal::ops {
 
-Var rotary(Tape& tape, const Var& x, const Tensor& table);
+Var rotary(Tape& tape, const Var& x, const Tensor& table, bool interleaved = false);
 
-Var attention(Tape& tape, const Var& q, const Var& k, const Var& v, const Tensor& segments,
-              const op::AttentionSpec& spec);
+struct AttentionInputs {
+  Var q, k, v;
+  Var sinks;  // optional, f32 [T, heads]: the score of one more key, whose value is zeros
+};
+
+Var attention(Tape& tape, const AttentionInputs& in, const Tensor& segments, const op::AttentionSpec& spec);
+
+// Turns the results of attention without those sinks into its results with them.
+void add_sinks(Backend& backend, const Tensor& sinks, Tensor& y, Tensor& log_sums);
 
 }  // namespace shoal::ops

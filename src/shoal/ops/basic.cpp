@@ -154,13 +154,13 @@ Var norm(Tape& tape, const Var& x, const NormWeights& weights, DType dtype) {
   });
 }
 
-Var activation(Tape& tape, op::Nonlinearity function, const Var& x, const Var& up) {
+Var activation(Tape& tape, op::Nonlinearity function, const Var& x, const Var& up, op::ClampedGate clamp) {
   const Tensor y = tape.backend().empty_like(x.value);
-  tape.backend().run(op::Activation{x.value, up.value, function, y});
+  tape.backend().run(op::Activation{x.value, up.value, function, y, clamp});
   return tape.record(y, tape.tracks(x) || tape.tracks(up), [=](Backend& backend, const Tensor& dy) {
     const Tensor dx = backend.empty_like(dy);
     const Tensor dup = up.value ? backend.empty_like(dy) : Tensor{};
-    backend.run(op::ActivationBackward{x.value, up.value, dy, function, dx, dup});
+    backend.run(op::ActivationBackward{x.value, up.value, dy, function, dx, dup, clamp});
     if (x.grad) x.grad->add(backend, dx);
     if (up.grad) up.grad->add(backend, dup);
   });

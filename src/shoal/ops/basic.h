@@ -43,6 +43,7 @@ struct NormWeights {
 Var norm(Tape& tape, const Var& x, const NormWeights& weights, DType dtype);
 
 // f(x), times `up` if that is present.
-Var activation(Tape& tape, op::Nonlinearity function, const Var& x, const Var& up = {});
+Var activation(Tape& tape, op::Nonlinearity function, const Var& x, const Var& up = {},
+               op::ClampedGate clamp = {});
 
 }  // namespace shoal::ops

@@ -1,6 +1,5 @@
 #include "shoal/ops/collectives.h"
 
-#include "shoal/ops/attention.h"
 #include "shoal/ops/basic.h"
 
 namespace shoal::ops {
@@ -124,18 +123,19 @@ Tensor receive(Backend& backend, const Group& group, int member, DType dtype, Sh
   return exchange.y;
 }
 
-Var attention_over(Tape& tape, const Group& group, const Var& q, const Var& k, const Var& v,
-                   const Tensor& segments, const op::AttentionSpec& spec) {
-  if (group.size() == 1) return attention(tape, q, k, v, segments, spec);
-  const int64_t kv_heads = k.value.columns() / spec.head_dim;
-  const Turn queries(group, q.value, kv_heads);
-  const Turn keys(group, k.value, kv_heads);
-  const Var own_q = queries.to_columns(tape, q);
-  const Var own_k = keys.to_columns(tape, k);
-  const Var own_v = keys.to_columns(tape, v);
+Var attention_over(Tape& tape, const Group& group, const AttentionInputs& in, const Tensor& segments,
+                   const op::AttentionSpec& spec) {
+  if (group.size() == 1) return attention(tape, in, segments, spec);
+  const int64_t kv_heads = in.k.value.columns() / spec.head_dim;
+  const auto own_heads = [&](const Var& x) {
+    return x.value ? Turn(group, x.value, kv_heads).to_columns(tape, x) : x;
+  };
+  const AttentionInputs own{own_heads(in.q), own_heads(in.k), own_heads(in.v), own_heads(in.sinks)};
+  const Turn queries(group, in.q.value, kv_heads);
+  if (own.q.value.size() > 0) return queries.to_rows(tape, attention(tape, own, segments, spec));
   // A member without heads must still take part in the backward pass's exchanges.
-  if (own_q.value.size() == 0) return queries.to_rows(tape, add(tape, own_q, add(tape, own_k, own_v)));
-  return queries.to_rows(tape, attention(tape, own_q, own_k, own_v, segments, spec));
+  const Var all = add(tape, own.q, add(tape, own.k, own.v));
+  return queries.to_rows(tape, own.sinks.value ? add(tape, all, own.sinks) : all);
 }
 
 op::ExpertTraffic count_expert_rows(Backend& backend, const Group& group, std::vector<Range> experts,

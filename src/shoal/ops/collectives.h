@@ -1,7 +1,7 @@
 // Differentiable operations between ranks. For a group of one, each is the plain operation, or nothing.
 #pragma once
 
-#include "shoal/ops/tape.h"
+#include "shoal/ops/attention.h"
 
 namespace shoal::ops {
 
@@ -22,8 +22,8 @@ Tensor receive(Backend& backend, const Group& group, int member, DType dtype, Sh
 
 // Attention where the members hold equal consecutive runs of the tokens, and `segments` covers them all.
 // Each attends for some of the KV heads.
-Var attention_over(Tape& tape, const Group& group, const Var& q, const Var& k, const Var& v,
-                   const Tensor& segments, const op::AttentionSpec& spec);
+Var attention_over(Tape& tape, const Group& group, const AttentionInputs& in, const Tensor& segments,
+                   const op::AttentionSpec& spec);
 
 // `experts` are each member's, and `offsets` a Routing's.
 op::ExpertTraffic count_expert_rows(Backend& backend, const Group& group, std::vector<Range> experts,

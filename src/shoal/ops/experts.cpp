@@ -1,5 +1,8 @@
 #include "shoal/ops/experts.h"
 
+#include <numeric>
+
+#include "shoal/ops/basic.h"
 #include "shoal/ops/collectives.h"
 
 namespace shoal::ops {
@@ -32,7 +35,19 @@ Routed route(Tape& tape, const Var& logits, const Tensor& examples, Choosing cho
                              training.balance, training.z, dlogits, first});
     logits.grad->add(on, dlogits);
   };
-  return {routing, tape.record(weights, tape.tracks(logits), step), statistics};
+  return {routing, tape.record(weights, tape.tracks(logits), step), first, statistics};
+}
+
+Var by_choice(Tape& tape, const Var& table, const Routed& routed) {
+  const Tensor& weights = routed.weights.value;
+  Tensor choices = routed.routing.choices;
+  if (choices.rows() > weights.rows()) {
+    std::vector<int32_t> own(weights.rows());
+    std::iota(own.begin(), own.end(), routed.first_token);
+    choices = take_rows(tape, {choices}, tape.backend().upload_ints(own), DType::i32).value;
+  }
+  const Var column = reshaped(tape, table, {table.value.size(), 1});
+  return reshaped(tape, take_rows(tape, column, choices, DType::f32), weights.shape());
 }
 
 Var combine(Tape& tape, const Var& rows, const Routed& routed) {

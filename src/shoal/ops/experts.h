@@ -16,7 +16,8 @@ struct RouterTraining {
 struct Routed {
   op::Routing routing;
   Var weights;
-  Tensor statistics;  // as op::Route defines it; absent unless the tape trains
+  int64_t first_token = 0;  // this rank's, among those of the choices
+  Tensor statistics;        // as op::Route defines it; absent unless the tape trains
 };
 
 // See op::Route.
@@ -29,6 +30,9 @@ struct Choosing {
 // The members of `group` hold equal consecutive runs of the tokens, and `examples` covers them all.
 Routed route(Tape& tape, const Var& logits, const Tensor& examples, Choosing choosing,
              const RouterTraining& training, const Group& group = {});
+
+// The entry of `table`, f32 [experts], for each of the weights' choices.
+Var by_choice(Tape& tape, const Var& table, const Routed& routed);
 
 // `rows` are the experts' results, in the routing's order. The sum is f32.
 Var combine(Tape& tape, const Var& rows, const Routed& routed);

@@ -22,7 +22,8 @@ Var pick_heads(Tape& tape, const Var& x, Range present, const std::vector<int64_
 }  // namespace
 
 MeshHooks::MeshHooks(const ModelConfig& config, const RankShards& shards, const Rank& rank)
-    : shards_(shards),
+    : config_(config),
+      shards_(shards),
       model_(rank.group({"model"})),
       sequence_(rank.group({"seq"})),
       experts_(rank.group({"expert"})) {
@@ -40,6 +41,10 @@ Var MeshHooks::branch(Pass& pass, const std::string& path, const Layer& layer, c
   return ops::sum_over(pass.tape, model_, share);
 }
 
+Var MeshHooks::branch_input(Pass& pass, const std::string& path, const Var& x) const {
+  return shards_.split_branches.contains(path) ? ops::fan_out(pass.tape, model_, x) : x;
+}
+
 std::vector<int64_t> MeshHooks::attended_heads(int64_t layer) const {
   const auto [queries, keys, queries_per_key] = shards_.heads[layer];
   std::vector<int64_t> each;
@@ -50,13 +55,16 @@ std::vector<int64_t> MeshHooks::attended_heads(int64_t layer) const {
   return is_even && std::ssize(distinct) >= sequence_.size() ? distinct : each;
 }
 
-Var MeshHooks::attend(Pass& pass, int64_t layer, const op::AttentionSpec& spec, const Var& q, const Var& k,
-                      const Var& v) const {
-  const std::vector<int64_t> wanted = attended_heads(layer);
-  const Var keys = pick_heads(pass.tape, k, shards_.heads[layer].keys, wanted);
-  const Var values = pick_heads(pass.tape, v, shards_.heads[layer].keys, wanted);
-  if (pass.cache != nullptr) return ParallelHooks::attend(pass, layer, spec, q, keys, values);
-  return ops::attention_over(pass.tape, sequence_, q, keys, values, pass.batch.segments, spec);
+Var MeshHooks::attend(Pass& pass, int64_t layer, const op::AttentionSpec& spec,
+                      const ops::AttentionInputs& in) const {
+  ops::AttentionInputs own = in;
+  if (!config_.layers[layer].attention.is_latent) {
+    const std::vector<int64_t> wanted = attended_heads(layer);
+    own.k = pick_heads(pass.tape, in.k, shards_.heads[layer].keys, wanted);
+    own.v = pick_heads(pass.tape, in.v, shards_.heads[layer].keys, wanted);
+  }
+  if (pass.cache != nullptr) return ParallelHooks::attend(pass, layer, spec, own);
+  return ops::attention_over(pass.tape, sequence_, own, pass.batch.segments, spec);
 }
 
 ops::Routed MeshHooks::route(Pass& pass, const Var& logits, const ops::Choosing& choosing) const {

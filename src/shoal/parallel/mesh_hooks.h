@@ -11,9 +11,10 @@ class MeshHooks : public nn::ParallelHooks {
   MeshHooks(const ModelConfig& config, const RankShards& shards, const Rank& rank);
 
   Var branch(Pass& pass, const std::string& path, const Layer& layer, const Var& x) const override;
+  Var branch_input(Pass& pass, const std::string& path, const Var& x) const override;
   // A cache has each layer's attended_heads().
-  Var attend(Pass& pass, int64_t layer, const op::AttentionSpec& spec, const Var& q, const Var& k,
-             const Var& v) const override;
+  Var attend(Pass& pass, int64_t layer, const op::AttentionSpec& spec,
+             const ops::AttentionInputs& in) const override;
   ops::Routed route(Pass& pass, const Var& logits, const ops::Choosing& choosing) const override;
   Var experts(Pass& pass, const Var& sorted, const ops::RowAssignment& rows,
               const RunExperts& run) const override;
@@ -23,6 +24,7 @@ class MeshHooks : public nn::ParallelHooks {
   std::vector<int64_t> attended_heads(int64_t layer) const;
 
  private:
+  const ModelConfig& config_;
   const RankShards& shards_;
   Group model_, sequence_, experts_;
   std::vector<Range> expert_shares_;

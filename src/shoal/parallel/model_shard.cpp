@@ -23,6 +23,15 @@ bool embedding_multiplies(const RankShards& shards) {
   });
 }
 
+// A quantised matrix is shared out only once it is in the backend's layout.
+bool is_quantized_whole(const WeightReader& reader, const ParameterShard& holding, Placement placement) {
+  const Parameter& parameter = *holding.parameter;
+  if (quantized_type(parameter, DType::f32, placement)) return true;
+  if (holding.held == holding.used || !quantized_type(parameter, DType::q8_0, placement)) return false;
+  const std::optional<HostTensor> row = reader(parameter.name, {{{0, 1}}, holding.used[1]});
+  return row && has_blocks(row->dtype);
+}
+
 }  // namespace
 
 ModelShard::ModelShard(Backend& backend, Model& model, const Layout& layout, int rank,
@@ -46,9 +55,7 @@ void ModelShard::load(const WeightReader& reader, Placement base, Placement adap
   for (const ParameterShard& holding : shards_.parameters) {
     Parameter& parameter = *holding.parameter;
     const Placement placement = parameter.is_replaced || of_adapters.contains(&parameter) ? adapters : base;
-    const bool is_rounded =
-        placement.quantized && !placement.trains && parameter.role != Parameter::Role::exact;
-    const Region& region = is_rounded ? holding.used : holding.held;
+    const Region& region = is_quantized_whole(reader, holding, placement) ? holding.used : holding.held;
     if (region != whole_region(parameter.shape)) parameter.region = region;
     if (const std::optional<HostTensor> values = reader(parameter.name, region)) {
       load_parameter(backend_, parameter, *values, placement);
@@ -101,26 +108,52 @@ Var ModelShard::embed(Pass& pass) const {
   pass.batch.tokens = own_ids(backend_, batch.tokens, shard_of(model_.token_table()).used[0].front());
   // Learned positions must come into the sum once.
   if (model_ranks_.index() > 0) pass.batch.positions = own_ids(backend_, batch.positions, {});
-  const Var share = model_.embed(pass);
+  const Var share = model_.look_up(pass);
   pass.batch = batch;
-  return ops::sum_over(pass.tape, model_ranks_, share);
+  return model_.share(pass, ops::sum_over(pass.tape, model_ranks_, share));
+}
+
+std::vector<const SharedSite*> ModelShard::shared_across(int64_t block) const {
+  std::vector<const SharedSite*> sites;
+  for (const SharedSite& site : model_.parameters().shared) {
+    if (site.maker < block && site.last_reader >= block) sites.push_back(&site);
+  }
+  return sites;
+}
+
+Shape ModelShard::shape_in(const Pass& pass, const SharedSite& site) const {
+  if (!site.has_kv_heads) return {pass.batch.tokens.size(), site.width};
+  return {pass.batch.tokens.size(), site.width / model_.config().layers[site.maker].attention.kv_heads *
+                                        shards_.heads[site.maker].keys.count};
 }
 
 Var ModelShard::receive_stream(Pass& pass) const {
   const int before = stages_.index() - 1;
-  Var stream = pass.tape.watch(
-      ops::receive(backend_, stages_, before, DType::f32, {pass.batch.tokens.size(), model_.config().width}));
-  pass.tape.on_backward(
-      [this, before, grad = stream.grad] { ops::send(backend_, stages_, before, grad->sum()); });
+  const auto receive = [&](DType dtype, const Shape& shape) {
+    Var x = pass.tape.watch(ops::receive(backend_, stages_, before, dtype, shape));
+    pass.tape.on_backward([=, this, grad = x.grad] {
+      ops::send(backend_, stages_, before,
+                grad->sum() ? backend_.as_type(grad->sum(), dtype) : backend_.zeros(dtype, shape));
+    });
+    return x;
+  };
+  Var stream = receive(DType::f32, {pass.batch.tokens.size(), model_.config().width});
+  for (const SharedSite* site : shared_across(shards_.layers.first))
+    pass.shared[site->name] = receive(pass.precision, shape_in(pass, *site));
   return stream;
 }
 
 void ModelShard::send_stream(Pass& pass, const Var& stream) const {
   const int next = stages_.index() + 1;
-  ops::send(backend_, stages_, next, stream.value);
-  pass.tape.on_backward([this, next, grad = stream.grad, shape = stream.value.shape()] {
-    grad->add(backend_, ops::receive(backend_, stages_, next, DType::f32, shape));
-  });
+  const auto send = [&](const Var& x) {
+    ops::send(backend_, stages_, next, x.value);
+    pass.tape.on_backward([this, next, grad = x.grad, dtype = x.value.dtype(), shape = x.value.shape()] {
+      const Tensor gradient = ops::receive(backend_, stages_, next, dtype, shape);
+      if (grad) grad->add(backend_, gradient);
+    });
+  };
+  send(stream);
+  for (const SharedSite* site : shared_across(shards_.layers.end())) send(pass.shared.at(site->name));
 }
 
 // A block's weights are gathered while the one before it runs, in both directions.

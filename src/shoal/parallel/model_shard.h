@@ -53,6 +53,9 @@ class ModelShard {
 
  private:
   Var embed(Pass& pass) const;
+  // Those that pass from the blocks before that one to it or later ones.
+  std::vector<const SharedSite*> shared_across(int64_t block) const;
+  Shape shape_in(const Pass& pass, const SharedSite& site) const;
   Var receive_stream(Pass& pass) const;
   void send_stream(Pass& pass, const Var& stream) const;
   Var run_block(Pass& pass, int64_t block, const Var& stream, bool is_last_pass);

@@ -97,9 +97,9 @@ class ShardMaker {
     }
     for (int64_t layer = 0; layer < std::ssize(config_.layers); ++layer) {
       const AttentionSite& all = config_.layers[layer].attention;
-      HeadShare& heads =
-          result_.heads.emplace_back(HeadShare{{0, all.heads}, {0, all.kv_heads}, all.heads / all.kv_heads});
-      if (blocks_with_split_keys.contains(layer)) {
+      HeadShare& heads = result_.heads.emplace_back(
+          HeadShare{{0, all.heads}, {0, all.kv_heads}, all.heads / std::max<int64_t>(all.kv_heads, 1)});
+      if (blocks_with_split_keys.contains(all.lender.value_or(layer))) {
         heads.keys = share_of(all.kv_heads);
         heads.queries = scaled(heads.keys, heads.queries_per_key);
       } else if (result_.split_branches.contains(model_.blocks()[layer].branch_with(all.path)->path())) {
@@ -112,7 +112,7 @@ class ShardMaker {
   bool is_in_split_part(const ParameterRule& rule) const {
     if (rule.branch != nullptr) return result_.split_branches.contains(rule.branch->path());
     if (rule.adapts_head) return result_.splits_head;
-    return rule.block == ParameterRule::kEmbedding && result_.splits_embedding;
+    return rule.block == ParameterRule::kEmbedding && result_.splits_embedding && !rule.follows_embedding;
   }
 
   // This rank's share of one of the layer's parts.

@@ -31,7 +31,7 @@ class RuleMaker {
     for (const LinearSite& site : set.linears) rule_layer(site);
     for (const LinearSite& site : set.tables) rule_table_adapters(site);
     for (const Parameter& parameter : set.base) {
-      if (parameter.shape.size() != 2) override(rule_of(&parameter));
+      if (parameter.shape.size() != 2) rule_vector(rule_of(&parameter));
     }
     for (const auto& [pattern, spec] : overrides_) {
       if (!used_.contains(pattern)) {
@@ -57,6 +57,7 @@ class RuleMaker {
       if (is_in(at + 1) || (at + 1 == std::ssize(blocks) && !is_in(at))) ++at;
       ParameterRule& rule = rule_of(&parameter);
       rule.block = at;
+      rule.follows_embedding = model_.is_of_share(name);
       if (at >= 0 && is_in(at)) rule.branch = blocks[at].branch_with(name);
     }
   }
@@ -67,6 +68,19 @@ class RuleMaker {
     if (splits) rule.spec.dimensions[rule.model_dimension] = {"model"};
     if (mesh_.size_along({"fsdp"}) > 1 && rule.parameter->role != Parameter::Role::exact)
       rule.spec.dimensions[splits && rule.model_dimension == 0 ? 1 : 0] = {"fsdp"};
+    override(rule);
+  }
+
+  void rule_vector(ParameterRule& rule) {
+    if (rule.parameter->split.divides != Divides::nothing) {
+      rule.split = rule.parameter->split;
+      rule.model_dimension = 0;
+      // With its branch, which --shard may have left whole.
+      const auto splits_branch = [&](const ParameterRule& other) {
+        return other.branch == rule.branch && is_split(*other.parameter);
+      };
+      if (std::ranges::any_of(rules_, splits_branch)) rule.spec.dimensions[0] = {"model"};
+    }
     override(rule);
   }
 
@@ -116,6 +130,7 @@ class RuleMaker {
         rule_of(parameter).block =
             site.is_embedding || is_tied ? ParameterRule::kEmbedding : std::ssize(model_.blocks());
         rule_of(parameter).adapts_head = !site.is_embedding;
+        rule_of(parameter).follows_embedding = table.follows_embedding;
       }
     }
   }
@@ -137,6 +152,7 @@ class RuleMaker {
     rule.block = weight.block;
     rule.branch = weight.branch;
     rule.expert = weight.expert;
+    rule.follows_embedding = weight.follows_embedding;
     rule.spec.dimensions[dimension] = weight.spec.dimensions[weight_dimension];
     if (weight.model_dimension != weight_dimension) return;
     rule.split = weight.split;

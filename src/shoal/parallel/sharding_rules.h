@@ -18,6 +18,7 @@ struct ParameterRule {
   Split split;
   int model_dimension = -1;  // where its layer has `model` split it
   bool adapts_head = false;
+  bool follows_embedding = false;  // it is of Network::share, which has the embedding's whole result
 };
 
 // In the order of the base's parameters, then the adapters', which follow the layers that they adapt. Throws

@@ -8,7 +8,7 @@ MemoryUse scoring_memory(const JobShape& job, int rank) {
   Model model(job.model.config);
   if (!job.adapter.empty()) declare_adapter(model.parameters(), job.adapter);
   ModelShard shard(backend, model, job.layout, rank);
-  shard.load(shape_reader(model, job.model.stored), {precision, false, job.model.quantized}, {precision});
+  shard.load(shape_reader(model, job.model), {precision, false, job.model.quantized}, {precision});
   const uint64_t weights = backend.live_bytes();
   Tape tape(backend, Tape::Mode::forward_only);
   Pass pass{tape, shard.upload({}, job.scored_tokens), precision};
@@ -24,7 +24,7 @@ ServingCost serving_cost(const JobShape& job, int rank) {
   ShapeBackend backend(Expected{});
   Model model(job.model.config);
   ModelShard shard(backend, model, job.layout, rank);
-  shard.load(shape_reader(model, job.model.stored), {options.precision, false, job.model.quantized}, {});
+  shard.load(shape_reader(model, job.model), {options.precision, false, job.model.quantized}, {});
   const uint64_t weights = backend.live_bytes();
   const KvLayout layout = cache_layout(model.config(), options);
   ShardDecoder decoder(shard, {options.precision, layout, job.kv_shard});

@@ -1,12 +1,31 @@
 #include "shoal/plan/model_spec.h"
 
+#include <numeric>
+
+#include "shoal/tensor/host_matrix.h"
+
 namespace shoal::plan {
 
-WeightReader shape_reader(const Model& model, DType stored) {
+double ModelSpec::stored_bytes() const {
+  return static_cast<double>(config.weights().all) *
+         (types ? stored_bytes_each : static_cast<double>(size_of(stored)));
+}
+
+double ModelSpec::least_frozen_bytes() const {
+  const double each = !quantized ? 2 : (quantized == DType::int8 ? 34.0 : 18.0) / 32;
+  return std::min(stored_bytes(), static_cast<double>(config.weights().all) * each);
+}
+
+WeightReader shape_reader(const Model& model, const ModelSpec& spec) {
   std::set<std::string_view> fresh;
   for (const Parameter& parameter : model.parameters().adapters) fresh.insert(parameter.name);
-  return [fresh = std::move(fresh), stored](const std::string& name, const Region& region) {
-    return fresh.contains(name) ? std::nullopt : std::optional(HostTensor{stored, shape_of(region)});
+  return [fresh = std::move(fresh), stored = spec.stored, types = spec.types](
+             const std::string& name, const Region& region) -> std::optional<HostTensor> {
+    if (fresh.contains(name)) return std::nullopt;
+    const DType type = types && types->contains(name) ? types->at(name) : stored;
+    int64_t multiple = 0;
+    for (const Range& run : region.back()) multiple = std::gcd(multiple, std::gcd(run.first, run.count));
+    return HostTensor{type_cut_at(type, multiple), shape_of(region)};
   };
 }
 

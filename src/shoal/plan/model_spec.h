@@ -10,11 +10,18 @@ struct ModelSpec {
   DType stored = DType::bf16;  // in its files
   std::optional<DType> quantized;
   bool has_tokenizer = true;
+  // By parameter, where the files have several types; null if all are `stored`.
+  std::shared_ptr<const std::map<std::string, DType>> types;
+  double stored_bytes_each = 0;  // on average, of those
+
+  // Of the files, and the least that a rank can hold frozen weights in.
+  double stored_bytes() const;
+  double least_frozen_bytes() const;
 };
 
 // Gives the base model's weights with no bytes behind them, and leaves adapters fresh. The model must outlive
 // it.
-WeightReader shape_reader(const Model& model, DType stored);
+WeightReader shape_reader(const Model& model, const ModelSpec& spec);
 
 // The program's memory, with the model's tokenizer and the records that are kept of its parameters.
 uint64_t program_bytes(const ModelSpec& spec, const Model& model);

@@ -129,7 +129,7 @@ class JobWays::Costs {
 JobWays::JobWays(JobShape job, OpenChoices open, Aim aim) : job_(std::move(job)) {
   job_.threads = 1;  // workloads() adds each machine's others
   outline_.layers = std::ssize(job_.model.config.layers);
-  outline_.weight_bytes = static_cast<double>(job_.model.config.weights().all * size_of(job_.model.stored));
+  outline_.weight_bytes = job_.model.stored_bytes();
   outline_.steps = kUsualSteps;
   if (job_.kind == JobKind::train) {
     add_training_ways(open);

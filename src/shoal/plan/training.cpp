@@ -31,7 +31,7 @@ class Rehearsal {
         model_(job.model.config),
         shard_(backend_, with_adapter(), job.layout, rank) {
     const DType precision = job.settings.precision;
-    shard_.load(shape_reader(model_, job.model.stored),
+    shard_.load(shape_reader(model_, job.model),
                 {precision, job.adapter.empty(), job.model.quantized, job.lean}, {precision, true});
     trainer_.emplace(shard_, job.settings);
 
@@ -152,8 +152,7 @@ StepWork training_work(const JobShape& job, int rank) { return Rehearsal(job, ra
 uint64_t least_state_bytes(const JobShape& job) {
   const WeightCounts counts = job.model.config.weights();
   if (job.adapter.empty()) return counts.all * (job.lean ? 10 : 16);
-  if (!job.model.quantized) return counts.all * 2;
-  return counts.all * (job.model.quantized == DType::int8 ? 34 : 18) / 32;
+  return static_cast<uint64_t>(job.model.least_frozen_bytes());
 }
 
 }  // namespace shoal::plan

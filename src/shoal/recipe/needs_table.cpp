@@ -89,10 +89,12 @@ std::span<const SettingNeed> setting_needs() {
     {ignored, "offload_dir", "with --offload off",
      [](Asked job) { return job.recipe.offload != std::vector<std::string>{"off"}; }},
 
-    {ignored, "gguf_type", "without --format gguf or ollama; --precision sets the type of the others",
+    {ignored, "gguf_type", "without --format gguf, gguf-lora or ollama; --precision sets the type of the others",
      [](Asked job) { return job.recipe.format != "hf" && job.recipe.format != "peft"; }},
     {ignored, "precision", "on a GGUF file, whose type --gguf-type sets",
-     [](Asked job) { return !job.is("export") || (job.recipe.format != "gguf" && job.recipe.format != "ollama"); }},
+     [](Asked job) { return !job.is("export") || (!job.recipe.format.starts_with("gguf") && job.recipe.format != "ollama"); }},
+    {ignored, "data data_split columns prompt_template completion_template encoding", "in an export without a quantised --gguf-type to calibrate",
+     [](Asked job) { return !job.is("export") || job.recipe.gguf_type.starts_with('q'); }},
 
     {ignored, "peers peers_file key_file node_id layer_split prefill_nodes node_timeout peer_wait cache_size", "without --cluster",
      [](Asked job) { return job.recipe.cluster || job.is("node") || job.is("nodes"); }},

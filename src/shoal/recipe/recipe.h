@@ -141,8 +141,8 @@ struct Recipe {
   double timeout = 600;
 
   // Export
-  std::string format;     // "hf", "peft", "gguf" or "ollama"
-  std::string gguf_type;  // "f32", "f16", "bf16", "q8_0" or "q4_0"
+  std::string format;     // "hf", "peft", "gguf", "gguf-lora" or "ollama"
+  std::string gguf_type;  // such as "f16" or "q4_k_m"
 
   // Mesh
   std::string mesh;       // "data=2,model=2"

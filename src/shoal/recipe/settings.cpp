@@ -14,6 +14,7 @@ constexpr unsigned kBatches = kTrainCommand | kEvalCommand;
 constexpr unsigned kPreviews = kTrainCommand | kDataCommand;
 constexpr unsigned kServes = kServeCommand | kGenerateCommand;
 constexpr unsigned kSamples = kRunCommand | kServes;
+constexpr unsigned kReadsRows = kReadsData | kGenerateCommand | kExportCommand;
 constexpr unsigned kChats = kReadsData | kSamples | kExportCommand;
 constexpr unsigned kEveryCommand = kChats | kTokenizeCommand;
 
@@ -52,13 +53,13 @@ constexpr auto kModelSettings = std::to_array<Setting>({
 });
 
 constexpr auto kDataSettings = std::to_array<Setting>({
-    {"data", &Recipe::data, kAnyPath, kReadsData | kGenerateCommand, "A file, a glob, - for standard input, or a folder of train, valid and test files; may repeat", OnResume::may_change},
+    {"data", &Recipe::data, kAnyPath, kReadsRows, "A file, a glob, - for standard input, or a folder of train, valid and test files; may repeat", OnResume::may_change},
     {"data_weights", &Recipe::data_weights, {.name = "X,...", .text = Accepts::Text::commas, .excludes_least = true}, kPreviews, "Mix the --data sources in these proportions"},
-    {"data_split", &Recipe::data_split, {"NAME"}, kReadsData | kGenerateCommand, "The split of a folder to read (default: train; for eval and generate, the last of train, valid and test)"},
-    {"columns", &Recipe::columns, list_of("OURS=THEIRS,..."), kReadsData | kGenerateCommand, "Map other column names, as in prompt=question,completion=answer"},
-    {"prompt_template", &Recipe::prompt_template, {"TEXT"}, kReadsData | kGenerateCommand, "Build the prompt from columns, as in '{context}\\n\\n{question}'"},
-    {"completion_template", &Recipe::completion_template, {"TEXT"}, kReadsData | kGenerateCommand, "Build the answer from columns, as in '{label}'"},
-    {"encoding", &Recipe::encoding, {"NAME"}, kReadsData | kGenerateCommand, "Of data files that are not UTF-8 and have no byte-order mark, as in windows-1252", OnResume::may_grow},
+    {"data_split", &Recipe::data_split, {"NAME"}, kReadsRows, "The split of a folder to read (default: train; for eval and generate, the last of train, valid and test)"},
+    {"columns", &Recipe::columns, list_of("OURS=THEIRS,..."), kReadsRows, "Map other column names, as in prompt=question,completion=answer"},
+    {"prompt_template", &Recipe::prompt_template, {"TEXT"}, kReadsRows, "Build the prompt from columns, as in '{context}\\n\\n{question}'"},
+    {"completion_template", &Recipe::completion_template, {"TEXT"}, kReadsRows, "Build the answer from columns, as in '{label}'"},
+    {"encoding", &Recipe::encoding, {"NAME"}, kReadsRows, "Of data files that are not UTF-8 and have no byte-order mark, as in windows-1252", OnResume::may_grow},
     {"valid_data", &Recipe::valid_data, kAnyPath, kTrainCommand, "Validation data (default: a --data folder's valid files)", OnResume::may_change},
     {"valid_fraction", &Recipe::valid_fraction, kBelowOne, kPreviews, "Hold out this share of the rows, and write them to RUN/valid.jsonl"},
     {"skip_bad_rows", &Recipe::skip_bad_rows, kOnOff, kReadsData, "Count broken rows instead of stopping at the first", OnResume::may_grow},
@@ -151,8 +152,8 @@ constexpr auto kBatchSettings = std::to_array<Setting>({
 });
 
 constexpr auto kExportSettings = std::to_array<Setting>({
-    {"format", &Recipe::format, one_of("hf|peft|gguf|ollama"), kExportCommand, "All but peft merge an adapter; ollama is a GGUF file with its Modelfile", OnResume::afresh},
-    {"gguf_type", &Recipe::gguf_type, one_of("f32|f16|bf16|q8_0|q4_0"), kExportCommand, "Of the matrices in a GGUF file (default: the narrowest float that keeps 98% of the tune)", OnResume::afresh},
+    {"format", &Recipe::format, one_of("hf|peft|gguf|gguf-lora|ollama"), kExportCommand, "All but peft and gguf-lora merge an adapter; ollama is a GGUF file with its Modelfile", OnResume::afresh},
+    {"gguf_type", &Recipe::gguf_type, one_of("f32|f16|bf16|q8_0|q6_k|q5_k_m|q4_k_m|q4_0"), kExportCommand, "Of the matrices in a GGUF file (default: the narrowest float that keeps 98% of the tune)", OnResume::afresh},
 });
 
 constexpr auto kMeshSettings = std::to_array<Setting>({

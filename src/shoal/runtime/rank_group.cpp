@@ -35,7 +35,7 @@ RankGroup::~RankGroup() { dismiss(std::uncaught_exceptions() > exceptions_at_sta
 
 void RankGroup::start(const JobWeights& weights, Deployment& deployment, FileSystem& files) {
   for (const auto& [name, pieces] : *weights.stored) {
-    for (const TensorPiece& piece : pieces) weight_files_.add(piece.values.owner);
+    for (const TensorPiece& piece : pieces) weight_files_.add_tensor(piece.values);
   }
   weight_files_.check();
   RankResources own{.threads = threads_of(setup_.recipe), .reader = weights.reader(), .files = &files};

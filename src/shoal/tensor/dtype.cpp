@@ -6,6 +6,7 @@
 #include <cstring>
 
 #include "shoal/base/error.h"
+#include "shoal/tensor/shape.h"
 
 namespace shoal {
 namespace {
@@ -54,11 +55,21 @@ float read_float(const void* data, DType dtype, size_t index) {
   return dtype == DType::bf16 ? std::bit_cast<float>(bits << 16) : widen_f16(bits);
 }
 
+void widen_blocks(const BlockFormat& format, const char* from, char* to, DType to_type, size_t count) {
+  BlockFields fields{};
+  std::array<float, kMostBlockSize> weights{};
+  for (size_t done = 0; done < count; done += format.size, from += format.bytes) {
+    read_block(format, from, fields);
+    block_weights(format, fields, weights.data());
+    convert_elements(weights.data(), DType::f32, to + done * size_of(to_type), to_type, format.size);
+  }
+}
+
 }  // namespace
 
 std::string_view name_of(DType dtype) {
-  constexpr std::array kNames = {"f32", "bf16", "f16", "i32", "int8", "int4"};
-  return kNames.at(static_cast<size_t>(dtype));
+  constexpr std::array kNames = {"f32", "bf16", "f16", "i32", "u8", "int8", "int4"};
+  return has_blocks(dtype) ? block_format(dtype).name : kNames.at(static_cast<size_t>(dtype));
 }
 
 std::string_view torch_name_of(DType dtype) {
@@ -75,11 +86,15 @@ std::optional<DType> floating_type_named(std::string_view name) {
 
 void convert_elements(const void* from, DType from_type, void* to, DType to_type, size_t count) {
   if (from_type == to_type) {
-    if (count > 0) std::memcpy(to, from, count * size_of(to_type));
+    if (count > 0) std::memcpy(to, from, byte_size_of(to_type, {static_cast<int64_t>(count)}));
     return;
   }
-  if (from_type == DType::i32 || to_type == DType::i32 || is_quantized(from_type) || is_quantized(to_type)) {
+  if (to_type > DType::f16 || (from_type > DType::f16 && !has_blocks(from_type)))
     fail("cannot convert {} to {}", name_of(from_type), name_of(to_type));
+  if (has_blocks(from_type)) {
+    widen_blocks(block_format(from_type), static_cast<const char*>(from), static_cast<char*>(to), to_type,
+                 count);
+    return;
   }
   for (size_t i = 0; i < count; ++i) {
     const float value = read_float(from, from_type, i);

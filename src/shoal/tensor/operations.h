@@ -188,6 +188,17 @@ struct LinearBackward {
   std::vector<LinearGrads> dgroups;
 };
 
+// Each head of x is multiplied by some of its own rows of the weight, which is [heads * rows of each, depth]:
+// y = x W', where a head of x has `depth` elements; or if `transposed`, y = x W, and it is y's that have.
+struct HeadLinear {
+  static constexpr auto kName = "head_linear";
+  Tensor x, weight;
+  int64_t heads = 0;
+  Range rows;
+  bool transposed = false;
+  Tensor y;
+};
+
 // DoRA's squared norms: those of the rows of W + scale * B A, taken as [out, in], or else of its columns.
 struct SquaredNorms {
   static constexpr auto kName = "squared_norms";
@@ -243,12 +254,20 @@ struct NormBackward {
 
 enum class Nonlinearity : uint8_t { silu, gelu, gelu_tanh, relu, relu_squared, sigmoid, softplus, exp, tanh };
 
+// Unless the limit is 0, it takes the place of a function and its `up`: with g = min(x, limit),
+// y = g * sigmoid(sharpness * g) * (clamp(up, -limit, limit) + 1).
+struct ClampedGate {
+  float limit = 0;
+  float sharpness = 1;
+};
+
 // y = f(x), times `up` if that is present.
 struct Activation {
   static constexpr auto kName = "activation";
   Tensor x, up;
   Nonlinearity function = Nonlinearity::silu;
   Tensor y;
+  ClampedGate clamp;
 };
 
 struct ActivationBackward {
@@ -256,6 +275,7 @@ struct ActivationBackward {
   Tensor x, up, dy;
   Nonlinearity function = Nonlinearity::silu;
   Tensor dx, dup;
+  ClampedGate clamp;
 };
 
 // ---- Attention
@@ -264,17 +284,19 @@ struct ActivationBackward {
 struct RotaryTable {
   static constexpr auto kName = "rotary_table";
   Tensor positions;    // i32 [T]
-  Tensor frequencies;  // f32 [head_dim / 2]
+  Tensor frequencies;  // f32 [head_dim / 2], or [T, head_dim / 2]
   float scale = 1;
   Tensor table;  // f32 [T, head_dim]
 };
 
-// Turns elements i and i + head_dim / 2 of each head as a pair. Its backward is itself, inverted.
+// Turns elements i and i + head_dim / 2 of each head as a pair, or if `interleaved`, 2i and 2i + 1. Its
+// backward is itself, inverted.
 struct Rotary {
   static constexpr auto kName = "rotary";
   Tensor x, table;
   bool inverse = false;
   Tensor y;
+  bool interleaved = false;
 };
 
 // Queries are [T, heads * head_dim]; keys and values [T, kv_heads * head_dim]. Consecutive query heads share
@@ -283,6 +305,7 @@ struct AttentionSpec {
   int64_t head_dim = 0;
   float scale = 1;
   int64_t window = 0;  // a token sees this many keys, itself included; 0 for all
+  float cap = 0;       // unless 0, the scaled scores become cap * tanh(score / cap)
 };
 
 // The first key that the token at `position` sees.
@@ -313,6 +336,7 @@ constexpr int64_t int8_row_words(int64_t head_dim) { return 1 + (head_dim + 3) /
 // Segment id s is the sequence whose pages row s - 1 of the table lists; its positions are consecutive.
 // Pages behind the window of a sequence's first token here are not read, and may be listed as -1.
 // All are stored before any is read, so sequences may share a page that one of them fills in this call.
+// Without a pool for the values, the keys serve as values, and v must be k.
 // An i32 pool holds int8: each of its rows is an f32 scale, then a byte for each element, padded to a word.
 struct CachedAttention {
   static constexpr auto kName = "cached_attention";
@@ -322,6 +346,7 @@ struct CachedAttention {
   AttentionSpec spec;
   Tensor key_pool, value_pool;  // [pages, kv_heads, page size, head_dim or int8_row_words], updated
   Tensor y;
+  Tensor log_sums;  // optional, as Attention's
 
   // Given the values of those three tensors, throws Error unless they are as described above.
   void check(const int32_t* segment_ids, const int32_t* token_positions, const int32_t* table) const;
@@ -543,6 +568,6 @@ using Operation =
                  Attention, AttentionBackward, CachedAttention, Route, RouteBackward, Combine,
                  CombineBackward, HeadLoss, Sample, GradNorm, AdamW, AllReduce, AllGather, ReduceScatter,
                  Exchange, CountExpertRows, MoveExpertRows, OwnIds, Offload, Reload, Multiply, FactorGradient,
-                 CausalConv, CausalConvBackward, Scan, ScanBackward>;
+                 CausalConv, CausalConvBackward, Scan, ScanBackward, HeadLinear>;
 
 }  // namespace shoal::op

@@ -2,7 +2,10 @@
 
 #include <algorithm>
 #include <cstring>
+#include <numeric>
 #include <optional>
+
+#include "shoal/tensor/host_matrix.h"
 
 namespace shoal {
 namespace {
@@ -52,6 +55,21 @@ std::optional<HostTensor> without_copying(const HostTensor& piece, const Overlap
   const size_t element = size_of(piece.dtype);
   return HostTensor{piece.dtype, overlap.shape, piece.bytes.substr(first * element, count * element),
                     piece.owner};
+}
+
+// With each block as so many bytes, so that whole ones are cut out like any elements.
+HostTensor region_of_blocks(const HostTensor& whole, Region region) {
+  const BlockFormat& format = block_format(whole.dtype);
+  const Shape shape = shape_of(region);
+  int64_t multiple = format.size;
+  for (const Range& run : region.back()) multiple = std::gcd(multiple, std::gcd(run.first, run.count));
+  if (multiple < format.size) return read_region(in_type_cut_at(whole, multiple), region);
+  HostTensor plain{DType::u8, whole.shape, whole.bytes, whole.owner};
+  plain.shape.back() = plain.shape.back() / format.size * format.bytes;
+  for (Range& run : region.back())
+    run = {run.first / format.size * format.bytes, run.count / format.size * format.bytes};
+  const HostTensor part = read_region(plain, region);
+  return {whole.dtype, shape, part.bytes, part.owner};
 }
 
 }  // namespace
@@ -122,6 +140,7 @@ std::vector<TensorPiece> pieces_of_region(const Shape& whole_shape, const Region
 HostTensor read_region(std::span<const TensorPiece> pieces, const Region& region) {
   const Shape shape = shape_of(region);
   const DType dtype = pieces.front().values.dtype;
+  if (has_blocks(dtype)) return region_of_blocks(pieces.front().values, region);
   const size_t element = size_of(dtype);
   const auto bytes = std::make_shared<std::string>();
   for (const TensorPiece& piece : pieces) {
@@ -143,7 +162,7 @@ HostTensor read_region(std::span<const TensorPiece> pieces, const Region& region
 }
 
 HostTensor read_region(const HostTensor& whole, const Region& region) {
-  const TensorPiece piece{whole.shape, Shape(whole.shape.size()), whole};
+  const TensorPiece piece{whole.shape, Shape(whole.shape.size()), computed(whole)};
   return read_region({&piece, 1}, region);
 }
 

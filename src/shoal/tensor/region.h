@@ -60,7 +60,7 @@ std::vector<TensorPiece> pieces_of_region(const Shape& whole_shape, const Region
                                           const HostTensor& values);
 
 // A region's values, from pieces that cover it. Only the bytes inside it are read, and they are not copied if
-// they lie together.
+// they lie together. Blocks that it would cut are given in the type_cut_at that place.
 HostTensor read_region(std::span<const TensorPiece> pieces, const Region& region);
 HostTensor read_region(const HostTensor& whole, const Region& region);
 

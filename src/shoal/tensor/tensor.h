@@ -32,7 +32,7 @@ class Tensor {
   int64_t rows() const { return shared_->shape.front(); }
   int64_t columns() const { return shared_->shape.back(); }
   int64_t size() const { return element_count(shape()); }
-  size_t byte_size() const { return byte_size_of(dtype_, shape()); }
+  size_t byte_size() const { return held_size_of(dtype_, shape()); }
 
   Buffer* buffer() const { return shared_ ? shared_->buffer.get() : nullptr; }
   // When no other handle shares the buffer, it can be updated in place unseen.

@@ -2,6 +2,7 @@
 
 #include "shoal/backends/cpu/lane.h"
 #include "shoal/backends/cpu/ops/execute.h"
+#include "shoal/backends/cpu/ops/quantized.h"
 #include "shoal/backends/cpu/reserved_memory.h"
 #include "shoal/base/error.h"
 #include "shoal/base/stopwatch.h"
@@ -36,7 +37,7 @@ class CpuBackend final : public Backend {
   Tensor upload(const HostTensor& values, DType dtype) override {
     Tensor tensor = empty(dtype, values.shape);
     const auto convert = [&](int64_t first, int64_t count) {
-      convert_elements(values.bytes.data() + first * size_of(values.dtype), values.dtype,
+      convert_elements(values.bytes.data() + byte_size_of(values.dtype, {first}), values.dtype,
                        data<char>(tensor) + first * size_of(dtype), dtype, count);
     };
     convert(0, 0);  // refuses an impossible conversion here, as tasks may not throw
@@ -45,6 +46,7 @@ class CpuBackend final : public Backend {
   }
 
   Tensor share(const HostTensor& values, DType dtype) override {
+    if (has_blocks(dtype)) return in_panels(device_, values);
     const bool is_usable = values.dtype == dtype || (values.dtype == DType::bf16 && dtype == DType::f32);
     const bool is_aligned = reinterpret_cast<uintptr_t>(values.bytes.data()) % size_of(values.dtype) == 0;
     if (!is_usable || dtype == DType::f16) return upload(values, dtype);

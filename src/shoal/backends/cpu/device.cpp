@@ -54,7 +54,7 @@ Device::Device(int threads, const CpuOptions& options)
       product_scratch_(empty(DType::f32, {team_.size(), kProductScratchBytes / sizeof(float)})) {}
 
 Tensor Device::empty(DType dtype, Shape shape) {
-  auto memory = std::make_shared<ArenaMemory>(arena_, byte_size_of(dtype, shape));
+  auto memory = std::make_shared<ArenaMemory>(arena_, held_size_of(dtype, shape));
   return {dtype, std::move(shape), std::move(memory)};
 }
 

@@ -39,7 +39,8 @@ bool bf16_dot_pays() {
 std::vector<const Kernels*> supported_kernels() {
   std::vector<const Kernels*> sets = {&kPortableKernels};
 #if defined(__x86_64__)
-  if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return sets;
+  if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma") || !__builtin_cpu_supports("f16c"))
+    return sets;
   sets.push_back(&kAvx2Kernels);
   if (!__builtin_cpu_supports("avx512f") || !__builtin_cpu_supports("avx512bw") ||
       !__builtin_cpu_supports("avx512dq") || !__builtin_cpu_supports("avx512vl") ||

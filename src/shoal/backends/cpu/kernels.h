@@ -7,6 +7,8 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "shoal/tensor/block_format.h"
+
 namespace shoal::cpu {
 
 // A pointer to f32 or bf16 elements. The type is tested at run time, which costs a memory-bound loop nothing
@@ -94,14 +96,18 @@ constexpr int64_t kRefinedErrorRatio = 5;
 
 // The room that one row of activations needs.
 constexpr int64_t quantized_row_bytes(int64_t groups) {
-  return 40 * groups + 4 + 44 * (groups / kRefinedErrorRatio);
+  return 40 * groups + 16 + 44 * (groups / kRefinedErrorRatio);
 }
 
+// A weight in one of kBlockFormats has the same panels, with words as pack_levels makes them. In place of
+// codes it has the headers of a panel's blocks: each field of BlockFields that the format has, for all its
+// columns.
 struct QuantizedMatrix {
   uint8_t* levels;
   uint16_t* codes;
   int bits;
   int64_t groups;
+  int format = -1;  // its index in kBlockFormats, if it has one
 
   [[gnu::always_inline]] uint8_t* levels_of(int64_t column, int64_t group) const {
     return levels +
@@ -111,7 +117,16 @@ struct QuantizedMatrix {
   [[gnu::always_inline]] uint16_t* codes_of(int64_t column, int64_t group) const {
     return codes + (column / kQuantizedPanel * groups + group) * kQuantizedPanel + column % kQuantizedPanel;
   }
+  // Of the first block of the column's panel.
+  [[gnu::always_inline]] uint8_t* headers_of(int64_t column, const BlockFormat& of) const {
+    return reinterpret_cast<uint8_t*>(codes) + column / kQuantizedPanel *
+                                                   (groups * kQuantizedGroup / of.size) * header_bytes(of) *
+                                                   kQuantizedPanel;
+  }
 };
+
+// The most that one product takes: their activations stay in L2 while the weights stream past.
+constexpr int64_t kMaxQuantizedRows = 64;
 
 // out = start + inputs * weights, for some of the columns; the first is a multiple of kQuantizedPanel.
 struct QuantizedProduct {
@@ -172,6 +187,7 @@ struct QueryBlock {
   int64_t position;
   int64_t head_dim;
   float scale;
+  float cap;       // as in op::AttentionSpec
   int64_t window;  // 0 for none
   bool bf16;       // whether everything that is multiplied is
   // Blocks from Kernels::pack_head, block_floats apart, the first at position first_block * kAttentionBlock.
@@ -212,6 +228,7 @@ struct KeySpan {
   // [heads, head_dim + 2]: the values weighted by exp(score - m), then the largest score m, then the weights'
   // sum
   float* out;
+  float cap;
 };
 
 enum class Arithmetic : uint8_t { f32, bf16, int8 };
@@ -245,9 +262,11 @@ struct Kernels {
                          int64_t panel);
   // The same at 8 bits for the transpose of `from`, whose first input is 0: its inputs become the columns.
   void (*quantize_turned_panel)(const QuantizedBlock& from, const QuantizedMatrix& to, int64_t panel);
-  // One row, in the form that suits weights of that many bits.
-  void (*quantize_inputs)(Floats x, int64_t depth, int bits, void* row);
+  // One row, in the form that suits those weights.
+  void (*quantize_inputs)(Floats x, int64_t depth, const QuantizedMatrix& weights, void* row);
   void (*multiply_quantized)(const QuantizedProduct& product);
+  // The weights of one output.
+  void (*dequantize_column)(const QuantizedMatrix& weights, int64_t column, int64_t depth, Floats out);
 
   // out = scale * x + y, where y is optional. Here and below an output may be one of the inputs.
   void (*scale_add)(float scale, Floats x, Floats y, Floats out, int64_t count);
@@ -268,10 +287,14 @@ struct Kernels {
   void (*norm_backward)(const NormRow& row, Floats dy, Floats start, Floats dx, float* dweight);
   // `table` is one row of a rotary table; `sign` is -1 to invert.
   void (*rotary)(Floats x, const float* table, float sign, int64_t heads, int64_t head_dim, Floats y);
+  decltype(rotary) interleaved_rotary;
   // `function` is an op::Nonlinearity; up and dup are optional.
   void (*activation)(int function, Floats x, Floats up, Floats y, int64_t count);
   void (*activation_backward)(int function, Floats x, Floats up, Floats dy, Floats dx, Floats dup,
                               int64_t count);
+  // See op::ClampedGate. Without dy, `out` gets y; with it, dx.
+  void (*clamped_gate)(float limit, float sharpness, Floats x, Floats up, Floats dy, Floats out, Floats dup,
+                       int64_t count);
   // y = a * b + c; c is optional.
   void (*multiply_add)(Floats a, Floats b, Floats c, Floats y, int64_t count);
   // `after` may be `before`. `error` gets v - k'S, and y is optional.

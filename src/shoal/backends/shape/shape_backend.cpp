@@ -94,14 +94,15 @@ ShapeBackend::ShapeBackend(const Expected& expected)
     : usage_(std::make_shared<Usage>()), expected_(expected) {}
 
 Tensor ShapeBackend::empty(DType dtype, Shape shape) {
-  auto buffer = std::make_shared<CountedBuffer>(usage_, byte_size_of(dtype, shape), false);
+  auto buffer = std::make_shared<CountedBuffer>(usage_, held_size_of(dtype, shape), false);
   return {dtype, std::move(shape), std::move(buffer)};
 }
 
 Tensor ShapeBackend::upload(const HostTensor& values, DType dtype) { return empty(dtype, values.shape); }
 
 Tensor ShapeBackend::share(const HostTensor& values, DType dtype) {
-  if (values.dtype != dtype && values.dtype != DType::bf16) return empty(dtype, values.shape);
+  if (has_blocks(dtype) || (values.dtype != dtype && values.dtype != DType::bf16))
+    return empty(dtype, values.shape);
   return {values.dtype, values.shape,
           std::make_shared<CountedBuffer>(usage_, byte_size_of(values.dtype, values.shape), true)};
 }

@@ -126,6 +126,12 @@ class WorkCounter {
     into_gradient(unit, rows.used, rows.each, op.dgroups.front().lora_b);
   }
 
+  void operator()(const op::HeadLinear& op) {
+    work_.push_back(products(floating_unit(op.x, op.weight), real(op.heads), real(op.x.rows()),
+                             real(op.rows.count), real(op.weight.columns())));
+    work_.back().bytes = bytes_in(op.weight) * real(op.heads * op.rows.count) / real(op.weight.rows());
+  }
+
   void operator()(const op::AddColumns& op) { work_.push_back({.bytes = 3 * bytes_in(op.columns)}); }
 
   void operator()(const op::SquaredNorms& op) {
@@ -151,7 +157,8 @@ class WorkCounter {
   void operator()(const op::CachedAttention& op) {
     in_tiles(op.q, op.spec, 4, 4);
     const double keys = mean_keys(expected_.cached_tokens + expected_.example_tokens, 1, op.spec.window);
-    const double token_bytes = 2 * bytes_in(op.key_pool) / real(op.key_pool.rows() * op.key_pool.shape()[2]);
+    const double token_bytes =
+        (bytes_in(op.key_pool) + bytes_in(op.value_pool)) / real(op.key_pool.rows() * op.key_pool.shape()[2]);
     work_.back().bytes = real(op.page_table.rows()) * keys * token_bytes;
   }
 
@@ -170,7 +177,7 @@ class WorkCounter {
 
   static Unit forward_unit(const Tensor& x, const Tensor& weight) {
     if (!is_quantized(weight.dtype())) return floating_unit(x, weight);
-    return weight.dtype() == DType::int8 ? Unit::int8 : Unit::int4;
+    return 8 * weight.byte_size() > 7 * weight.size() ? Unit::int8 : Unit::int4;
   }
 
   void sending(const Group& group, double bytes, int rounds = 1) {

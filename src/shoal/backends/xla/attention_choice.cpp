@@ -80,7 +80,8 @@ SegmentRows AttentionChoice::rows_for(const Tensor& q, const Tensor& k, const Te
   const bool is_wanted =
       is_forced || (options_.attention == XlaAttention::automatic && options_.device == "cuda");
   const bool applies = q.dtype() == DType::bf16 && k.dtype() == DType::bf16 && v.dtype() == DType::bf16 &&
-                       spec.head_dim % 8 == 0 && spec.head_dim <= 256 && !known_ids(segments).empty();
+                       spec.head_dim % 8 == 0 && spec.head_dim <= 256 && spec.cap == 0 &&
+                       !known_ids(segments).empty();
   if (!is_wanted || !applies || !(is_forced || is_cudnn_sound(spec, q.columns() != k.columns()))) return {};
   return rows_of_segments(known_ids(segments), options_.mesh.ways({Axis::data, Axis::fsdp, Axis::expert}));
 }

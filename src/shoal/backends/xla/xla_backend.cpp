@@ -30,6 +30,8 @@ class RecordingBackend final : public XlaBackend {
   }
 
   Tensor share(const HostTensor& values, DType dtype) override {
+    if (has_blocks(dtype))
+      return in_words(executor_.is_rehearsal() ? HostTensor{dtype, values.shape} : values);
     return values.owner && values.dtype != DType::i32 ? waiting(values, dtype) : upload(values, dtype);
   }
 
@@ -76,6 +78,8 @@ class RecordingBackend final : public XlaBackend {
   static Tensor waiting(HostTensor values, DType dtype) {
     if ((values.dtype == DType::i32) != (dtype == DType::i32))
       fail("cannot convert {} to {}", name_of(values.dtype), name_of(dtype));
+    if (has_blocks(values.dtype))
+      values = values.bytes.empty() ? HostTensor{dtype, values.shape} : values.copied_as(dtype);
     Tensor tensor = make_tensor(dtype, values.shape);
     slot_of(tensor)->host = std::move(values);
     return tensor;

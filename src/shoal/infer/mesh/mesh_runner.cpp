@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <deque>
+#include <map>
 #include <numeric>
 
 #include "shoal/infer/mesh/step_wire.h"
@@ -48,7 +49,7 @@ class MeshRunner final : public PagedRunner {
     tell([](int) { return pack(RankCommand::open_cache); });
     for (const int rank : mesh_.ranks()) {
       if (is_sampler(mesh_, rank)) samplers_[replica_of(rank)] = rank;
-      links_->receive(rank, Channel::control);
+      heads_[rank] = unpack<LayerHeads>(links_->receive(rank, Channel::control));
     }
   }
 
@@ -117,7 +118,7 @@ class MeshRunner final : public PagedRunner {
 
   void write(int32_t pool, const KvPages& copies, const PageLists& pages) override {
     tell([&](int rank) {
-      return holds(rank, pool) ? pack(RankCommand::write_pages, pages, of_stage(copies.pools, rank))
+      return holds(rank, pool) ? pack(RankCommand::write_pages, pages, of_rank(copies.pools, rank))
                                : Message();
     });
   }
@@ -133,10 +134,14 @@ class MeshRunner final : public PagedRunner {
            (replica_pools_ == 1 || mesh_.index_along({"model"}, rank) == pool % replica_pools_);
   }
 
-  // The keys and values of the rank's layers.
-  std::span<const std::string> of_stage(std::span<const std::string> pools, int rank) const {
-    const auto stage = layout_.stage_layers.begin() + mesh_.index_along({"pipeline"}, rank);
-    return pools.subspan(2 * std::reduce(layout_.stage_layers.begin(), stage), 2 * *stage);
+  // The keys and values of the layers that the rank caches; the others are left empty.
+  std::vector<std::string> of_rank(const std::vector<std::string>& pools, int rank) const {
+    const LayerHeads& heads = heads_.at(rank);
+    std::vector<std::string> own(pools.size());
+    for (size_t pool = 0; pool < pools.size(); ++pool) {
+      if (!heads[pool / 2].empty()) own[pool] = pools[pool];
+    }
+    return own;
   }
 
   // Each rank gets its message, unless that is empty. This one goes last, as it obeys at once.
@@ -166,7 +171,8 @@ class MeshRunner final : public PagedRunner {
   const Mesh& mesh_;
   MeshCache cache_;
   int64_t replica_pools_;
-  std::vector<int> samplers_;  // by replica
+  std::map<int, LayerHeads> heads_;  // that each rank caches
+  std::vector<int> samplers_;        // by replica
   std::optional<DecodingRank> own_;
   std::deque<Shares> flights_;
 };
@@ -176,7 +182,7 @@ class MeshRunner final : public PagedRunner {
 void DecodingRank::obey(RankCommand command, WireReader& arguments) {
   if (command == RankCommand::open_cache) {
     decoder_.emplace(shard_, cache_);
-    shard_.rank().links->send(0, Channel::control, "ready");
+    shard_.rank().links->send(0, Channel::control, pack(decoder_->heads()));
   }
   if (!decoder_) fail("rank 0 gave a command to decode with no cache open");
   if (command == RankCommand::decode) decode(*decoder_, arguments);
@@ -206,7 +212,7 @@ void DecodingRank::write(ShardDecoder& decoder, WireReader& arguments) const {
   KvPages part = KvPages::blank(decoder.cache().layout().of_only(pages));
   for_each_head(cache_.layout.of_only(pages), decoder.heads(),
                 [&](size_t pool, size_t from, size_t to, size_t bytes) {
-                  stage.at(pool - 2 * shard_.shards().layers.first).copy(&part.pools[pool][to], bytes, from);
+                  stage.at(pool).copy(&part.pools[pool][to], bytes, from);
                 });
   decoder.cache().write(part, pages);
 }

@@ -9,7 +9,9 @@ namespace {
 
 LayerHeads cached_heads(const ModelShard& shard, const MeshCache& cache) {
   LayerHeads heads(cache.layout.layers.size());
-  for (int64_t layer = shard.shards().layers.first; layer < shard.shards().layers.end(); ++layer) {
+  for (int64_t own = shard.shards().layers.first; own < shard.shards().layers.end(); ++own) {
+    // A stage that borrows another's keys and values stores them again.
+    const int64_t layer = shard.model().config().layers[own].attention.lender.value_or(own);
     heads[layer].resize(cache.layout.layers[layer].kv_heads);
     std::iota(heads[layer].begin(), heads[layer].end(), 0);
     if (cache.shard == KvShard::heads && !heads[layer].empty())
@@ -72,26 +74,31 @@ class ShardDecoder::Attention final : public MeshHooks {
     positions_ = ops::take_rows(pass.tape, {pass.batch.positions}, ids, DType::i32).value;
   }
 
-  Var attend(Pass& pass, int64_t layer, const op::AttentionSpec& spec, const Var& q, const Var& k,
-             const Var& v) const override {
+  Var attend(Pass& pass, int64_t layer, const op::AttentionSpec& spec,
+             const ops::AttentionInputs& in) const override {
+    const auto& [q, k, v, sinks] = in;
     if (is_idle_) return q;
-    if (group_.size() == 1) return MeshHooks::attend(pass, layer, spec, q, k, v);
+    if (group_.size() == 1) return MeshHooks::attend(pass, layer, spec, in);
     Backend& backend = shard_.backend();
     const AttentionSite& site = shard_.model().config().layers[layer].attention;
     const HeadShare& own = shard_.shards().heads[layer];
     const bool splits_keys = own.keys.count < site.kv_heads;
     const std::vector<Range> key_columns =
         columns_of(site.kv_heads * site.head_dim, site.kv_heads, splits_keys);
-    const std::vector<Range> query_columns = columns_of(
-        site.heads * site.head_dim, splits_keys ? site.kv_heads : site.heads, own.queries.count < site.heads);
+    const auto by_query = [&](int64_t each) {
+      return columns_of(site.heads * each, splits_keys ? site.kv_heads : site.heads,
+                        own.queries.count < site.heads);
+    };
+    const std::vector<Range> query_columns = by_query(site.head_dim);
 
     const Tensor queries = to_own_rows(q.value, query_columns);
     const Tensor keys = to_own_rows(k.value, key_columns);
-    const Tensor values = to_own_rows(v.value, key_columns);
+    const Tensor values = site.is_latent ? keys : to_own_rows(v.value, key_columns);
+    const Tensor own_sinks = sinks.value ? to_own_rows(sinks.value, by_query(1)) : Tensor{};
     op::Exchange back{.group = group_, .x = queries, .y = backend.empty_like(q.value)};
     if (own_rows().count > 0)
       back.x = pass.cache->attend(layer, pass.page_tables,
-                                  {queries, keys, values, segments_, positions_, {}, spec});
+                                  {queries, keys, values, segments_, positions_, {}, spec}, own_sinks);
     for (int member = 0; member < group_.size(); ++member) {
       back.sent.push_back({{0, own_rows().count}, query_columns[member]});
       back.received.push_back({rows_[member], {0, q.value.columns()}});

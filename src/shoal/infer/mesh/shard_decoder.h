@@ -39,7 +39,7 @@ class ShardDecoder final : public Decoder {
   // Sends nothing. The shard must outlive it, and have a layout that check_servable takes.
   ShardDecoder(ModelShard& shard, const MeshCache& cache);
 
-  // Those that its cache has: none of another stage's layers.
+  // Those that its cache has: of another stage's layers, only those that it borrows from.
   const LayerHeads& heads() const { return heads_; }
 
  private:

@@ -10,13 +10,15 @@ SentStep SentStep::of(const SequenceStep& step, bool samples) {
                 .adapter = step.adapter,
                 .pool = step.pool,
                 .log_prob = step.log_prob,
-                .alternatives = step.alternatives};
+                .alternatives = step.alternatives,
+                .length = step.length};
   if (step.draw != nullptr) sent.draw = samples ? *step.draw : Draw{};
   return sent;
 }
 
 SequenceStep SentStep::view() const {
-  return {tokens, position, pages, adapter, draw ? &*draw : nullptr, log_prob, targets, alternatives, pool};
+  return {tokens,   position, pages,        adapter, draw ? &*draw : nullptr,
+          log_prob, targets,  alternatives, pool,    length};
 }
 
 }  // namespace shoal

@@ -15,6 +15,7 @@ struct SentStep {
   int32_t pool = 0;
   bool log_prob = false;
   int64_t alternatives = 0;
+  int32_t length = 0;
 
   // Without `samples`, a draw is only said to be there: most ranks need no more.
   static SentStep of(const SequenceStep& step, bool samples);

@@ -17,7 +17,9 @@ namespace {
 // known by their commit.
 std::string weights_fingerprint(const ModelSource& source, bool by_commit) {
   uint64_t hash = by_commit ? checksum(source.base.pinned()) : 0;
-  const auto add = [&](const HostTensor& tensor) { hash = checksum(tensor.bytes.substr(0, 4096), hash); };
+  const auto add = [&](const HostTensor& tensor) {
+    for (const HostTensor& part : stored_parts(tensor)) hash = checksum(part.bytes.substr(0, 4096), hash);
+  };
   if (!by_commit) {
     for (const auto& [name, tensor] : source.weights.tensors) add(tensor);
   }

@@ -59,7 +59,7 @@ TokenizerClass class_for_vocab_files(const Setting& named, std::string_view mode
 bool ignores_tokenizer_class(std::string_view model_type) {
   return model_type == "mistral" || model_type == "mixtral" || model_type == "phi3" ||
          model_type == "mistral3" || model_type == "ministral3" || model_type == "olmo3" ||
-         model_type == "glm4_moe" || model_type.starts_with("granite");
+         model_type.starts_with("glm4_moe") || model_type.starts_with("granite");
 }
 
 TokenizerClass imposed_class(std::string_view model_type) {

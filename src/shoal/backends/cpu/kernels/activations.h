@@ -64,6 +64,12 @@ SHOAL_INLINE Curve hyperbolic_tangent(Vec x) {
   return {value, 1.0F - value * value};
 }
 
+[[gnu::noinline]] void cap_scores(float* scores, int64_t size, float cap) {
+  for_each_vector(size, [=](int64_t i, int64_t count) SHOAL_INLINE_LAMBDA {
+    store(f32_at(scores), i, count, hyperbolic_tangent(load(f32_at(scores), i, count) / cap).value * cap);
+  });
+}
+
 SHOAL_INLINE Curve growth(Vec x) { return {exponential(x), exponential(x)}; }
 
 template <Curve kFunction(Vec)>
@@ -81,6 +87,24 @@ void activate_backward(Floats x, Floats up, Floats dy, Floats dx, Floats dup, in
     const Vec incoming = load(dy, i, count);
     store(dx, i, count, curve.slope * (up ? incoming * load(up, i, count) : incoming));
     if (up) store(dup, i, count, curve.value * incoming);
+  });
+}
+
+void clamped_gate(float limit, float sharpness, Floats x, Floats up, Floats dy, Floats out, Floats dup,
+                  int64_t size) {
+  for_each_vector(size, [=](int64_t i, int64_t count) SHOAL_INLINE_LAMBDA {
+    const Vec gate = load(x, i, count);
+    const Vec linear = load(up, i, count);
+    const Curve curve = silu((gate > limit ? splat(limit) : gate) * sharpness);
+    const Vec value = curve.value / sharpness;
+    const Vec factor = (linear > limit ? splat(limit) : linear < -limit ? splat(-limit) : linear) + 1.0F;
+    if (!dy) {
+      store(out, i, count, value * factor);
+      return;
+    }
+    const Vec incoming = load(dy, i, count);
+    store(out, i, count, gate > limit ? Vec{} : incoming * curve.slope * factor);
+    store(dup, i, count, larger(linear, -linear) > limit ? Vec{} : incoming * value);
   });
 }
 

@@ -1,6 +1,7 @@
 // Attention for decoding. Nothing is packed: each row of the cache comes from memory once, for all heads.
 #pragma once
 
+#include "shoal/backends/cpu/kernels/activations.h"
 #include "shoal/backends/cpu/kernels/lookahead.h"
 #include "shoal/backends/cpu/kernels/rows.h"
 
@@ -122,6 +123,7 @@ void scores_to_weights(const KeySpan& span, float* weights) {
   for (int64_t head = 0; head < span.heads; ++head) {
     float* row = weights + head * kMaxSpanKeys;
     float* totals = span.out + head * (span.head_dim + 2) + span.head_dim;
+    if (span.cap > 0) cap_scores(row, span.count, span.cap);
     totals[0] = row_max(row, span.count);
     totals[1] = exp_sum(row, totals[0], f32_at(row), span.count);
   }

@@ -4,6 +4,7 @@
 // lanes, its result is already a packed panel, and keys and values are packed once for all their queries.
 #pragma once
 
+#include "shoal/backends/cpu/kernels/activations.h"
 #include "shoal/backends/cpu/kernels/multiply.h"
 
 namespace shoal::cpu {
@@ -71,14 +72,17 @@ struct Meeting {
       : columns(divide_up(lesser(kTileColumns, queries.rows - column), kLanes) * kLanes),
         diagonal(queries.position + column - block * kAttentionBlock),
         window(queries.window),
+        cap(queries.cap),
         offset((block - queries.first_block) * block_floats(queries.head_dim)) {
     first = window > 0 ? greater(diagonal + 1 - window, 0) / 2 * 2 : 0;
     const int64_t end = lesser(diagonal + lesser(kTileColumns, queries.rows - column), kAttentionBlock);
     count = (end + 1) / 2 * 2 - first;
   }
 
-  // Makes the scores that a query may not see kHidden. `scores` has a row for each key from `first` on.
+  // Caps the scores, and makes those that a query may not see kHidden. `scores` has a row for each key from
+  // `first` on.
   SHOAL_INLINE void hide(float* scores) const {
+    for (int64_t key = 0; cap > 0 && key < count; ++key) cap_scores(scores + key * kQueryPitch, columns, cap);
     const auto hide_rows = [&](int64_t from, int64_t to) SHOAL_INLINE_LAMBDA {
       const auto reach = static_cast<uint32_t>(window > 0 ? lesser(window, INT32_MAX) : INT32_MAX);
       for (int64_t key = greater(from, first); key < lesser(to, first + count); ++key) {
@@ -96,6 +100,7 @@ struct Meeting {
   int64_t columns;   // in whole vectors
   int64_t diagonal;  // the key at the first query's position
   int64_t window;
+  float cap;
   int64_t offset;  // of the packed block
   int64_t first;   // of the keys that any of the queries sees; even
   int64_t count;   // even; not positive if there are none

@@ -101,9 +101,12 @@ class BlockBackward {
     const Vec delta = read<Vec>(deltas_ + query);
     float* const weight_rows = weight_rows_;
     float* const dscore_rows = dscore_rows_;
+    const float cap = queries_.cap;
     const auto dscore_of = [=](int64_t key) SHOAL_INLINE_LAMBDA {
-      const Vec weight = decay(read<Vec>(scores + key * kQueryPitch) - log_sum);
-      const Vec dscore = weight * (read<Vec>(dweights + key * kQueryPitch) - delta);
+      const Vec score = read<Vec>(scores + key * kQueryPitch);
+      const Vec weight = decay(score - log_sum);
+      Vec dscore = weight * (read<Vec>(dweights + key * kQueryPitch) - delta);
+      if (cap > 0) dscore *= larger(1.0F - score * score / (cap * cap), Vec{});
       write_for_key(weight_rows, first + key, query, weight);
       if constexpr (kPairs) write_for_key(dscore_rows, first + key, query, dscore);
       return dscore;

@@ -228,9 +228,5 @@ void multiply_by_integers(const QuantizedProduct& product) {
   kByRows[lesser(product.rows - 1, kIntegerTileRows)](product);
 }
 
-void multiply_quantized(const QuantizedProduct& product) {
-  (product.weights.bits == 8 ? multiply_by_integers<8> : multiply_by_integers<4>)(product);
-}
-
 }  // namespace
 }  // namespace shoal::cpu

@@ -1,14 +1,18 @@
 // Reading a quantised weight the other way round, for the product that takes a gradient back through it.
 #pragma once
 
+#include "shoal/backends/cpu/kernels/open_blocks.h"
 #include "shoal/backends/cpu/kernels/packing.h"
-#include "shoal/backends/cpu/kernels/quantize.h"
 
 namespace shoal::cpu {
 namespace {
 
-// square[i] gets the weights of output `output + i` for kLanes inputs. Both starts are multiples of kLanes.
-SHOAL_INLINE void dequantize_square(const QuantizedMatrix& from, int64_t output, int64_t input, Vec* square) {
+// As open_square, for any quantised weight.
+SHOAL_INLINE void dequantize_lanes(const QuantizedMatrix& from, int64_t output, int64_t input, Vec* square) {
+  if (from.format >= 0) {
+    open_square(from, output, input, square);
+    return;
+  }
   const int64_t group = input / kQuantizedGroup;
   const Words code = zero_extend(read<Halves>(from.codes_of(output, group)));
   const Vec scale = scale_of(code);
@@ -26,7 +30,22 @@ SHOAL_INLINE void dequantize_square(const QuantizedMatrix& from, int64_t output,
       square[i + byte] = (to_floats(as_ints((packed >> (8 * byte)) & mask)) - zero_point) * scale;
     }
   }
+}
+
+// Turned, so that square[i] has the weights of output `output + i`.
+SHOAL_INLINE void dequantize_square(const QuantizedMatrix& from, int64_t output, int64_t input, Vec* square) {
+  dequantize_lanes(from, output, input, square);
   transpose(square);
+}
+
+void dequantize_column(const QuantizedMatrix& from, int64_t column, int64_t depth, Floats out) {
+  for_each_vector(depth, [&](int64_t input, int64_t count) {
+    Vec square[kLanes];
+    dequantize_lanes(from, column - column % kLanes, input, square);
+    Vec own;
+    for (int64_t i = 0; i < kLanes; ++i) own[i] = square[i][column % kLanes];
+    store(out, input, count, own);
+  });
 }
 
 // As pack_columns. The weight is stored padded to whole groups both ways, so whole squares can be read.

@@ -13,8 +13,8 @@ namespace {
 // One group of one row of activations.
 struct InputGroup {
   float scale;
-  // What the weights' zero points are owed. At 8 bits it is the integer that the sums start from, and at 4
-  // the f32 sum of the values as rounded.
+  // What the weights' zero points are owed. For int8 it is the integer that the sums start from, and
+  // otherwise the f32 sum of the values as rounded.
   uint32_t offset;
   uint32_t words[kQuantizedGroup / 4];
 };
@@ -25,7 +25,7 @@ struct Remainder {
   int32_t group;
   InputGroup values;
 };
-static_assert(quantized_row_bytes(kRefinedErrorRatio) ==
+static_assert(quantized_row_bytes(kRefinedErrorRatio) >=
               kRefinedErrorRatio * sizeof(InputGroup) + 4 + sizeof(Remainder));
 
 SHOAL_INLINE Vec smaller(Vec a, Vec b) { return a < b ? a : b; }
@@ -73,7 +73,7 @@ SHOAL_INLINE Vec least_step(Vec value) {
 }
 
 // Up to kLanes groups at a time, so that their maxima, divisions and sums share instructions.
-template <int kBits>
+template <int kBits, bool kHasSums = kBits == 4>
 SHOAL_INLINE void quantize_input_groups(Floats x, int64_t count, InputGroup* groups) {
   const int64_t group_count = divide_up(count, kQuantizedGroup);
   Vec values[kLanes * kGroupVectors];
@@ -106,7 +106,7 @@ SHOAL_INLINE void quantize_input_groups(Floats x, int64_t count, InputGroup* gro
   const Vec sums = fold_by_lane<plus>(parts);
   const Vec scales = steps + sums * 0.0F;  // carries a NaN through, which the integers would lose
   const Words offsets =
-      kBits == 8 ? __builtin_bit_cast(Words, to_ints(sums * -128.0F)) : as_words(sums * steps);
+      kHasSums ? as_words(sums * steps) : __builtin_bit_cast(Words, to_ints(sums * -128.0F));
   for (int64_t group = 0; group < group_count; ++group) {
     groups[group].scale = scales[group];
     groups[group].offset = offsets[group];
@@ -137,18 +137,14 @@ void add_remainders(Floats x, int64_t depth, InputGroup* groups) {
   }
 }
 
-template <int kBits>
+template <int kBits, bool kHasSums = kBits == 4>
 void quantize_input_row(Floats x, int64_t depth, void* row) {
   constexpr int64_t kStep = kLanes * kQuantizedGroup;
   for (int64_t first = 0; first < depth; first += kStep) {
-    quantize_input_groups<kBits>(x + first, lesser(kStep, depth - first),
-                                 static_cast<InputGroup*>(row) + first / kQuantizedGroup);
+    quantize_input_groups<kBits, kHasSums>(x + first, lesser(kStep, depth - first),
+                                           static_cast<InputGroup*>(row) + first / kQuantizedGroup);
   }
-  if constexpr (kBits == 8) add_remainders(x, depth, static_cast<InputGroup*>(row));
-}
-
-void quantize_inputs(Floats x, int64_t depth, int bits, void* row) {
-  (bits == 8 ? quantize_input_row<8> : quantize_input_row<4>)(x, depth, row);
+  if constexpr (!kHasSums) add_remainders(x, depth, static_cast<InputGroup*>(row));
 }
 
 // One group of weights for kLanes output columns, a column in each lane.

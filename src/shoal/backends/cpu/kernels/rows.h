@@ -124,6 +124,21 @@ void rotary(Floats x, const float* table, float sign, int64_t heads, int64_t hea
   }
 }
 
+void interleaved_rotary(Floats x, const float* table, float sign, int64_t heads, int64_t head_dim, Floats y) {
+  for_each_vector(head_dim, [=](int64_t i, int64_t count) {
+    Vec cos{};
+    Vec sin{};
+    for (int64_t lane = 0; lane < count; ++lane) {
+      cos[lane] = table[(i + lane) / 2];
+      sin[lane] = table[(head_dim + i + lane) / 2] * (lane % 2 == 0 ? -sign : sign);
+    }
+    for (int64_t at = i; at < heads * head_dim; at += head_dim) {
+      const Vec pairs = load(x, at, count);
+      store(y, at, count, pairs * cos + swap_lanes<1>(pairs, kEachLane) * sin);
+    }
+  });
+}
+
 // Chris Wellons's lowbias32.
 SHOAL_INLINE Words scrambled(Words bits) {
   bits = (bits ^ (bits >> 16)) * 0x7feb352dU;

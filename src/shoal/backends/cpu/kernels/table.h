@@ -4,7 +4,7 @@
 #include "shoal/backends/cpu/kernels/activations.h"
 #include "shoal/backends/cpu/kernels/attend.h"
 #include "shoal/backends/cpu/kernels/attend_block_backward.h"
-#include "shoal/backends/cpu/kernels/multiply_quantized.h"
+#include "shoal/backends/cpu/kernels/multiply_blocks.h"
 #include "shoal/backends/cpu/kernels/multiply_unpacked.h"
 #include "shoal/backends/cpu/kernels/peak.h"
 #include "shoal/backends/cpu/kernels/rows.h"
@@ -12,6 +12,22 @@
 
 namespace shoal::cpu {
 namespace {
+
+void quantize_inputs(Floats x, int64_t depth, const QuantizedMatrix& weights, void* row) {
+  if (weights.format >= 0) {
+    quantize_block_inputs(x, depth, kBlockFormats[weights.format], row);
+  } else {
+    (weights.bits == 8 ? quantize_input_row<8> : quantize_input_row<4>)(x, depth, row);
+  }
+}
+
+void multiply_quantized(const QuantizedProduct& product) {
+  if (product.weights.format >= 0) {
+    multiply_by_blocks(product);
+  } else {
+    (product.weights.bits == 8 ? multiply_by_integers<8> : multiply_by_integers<4>)(product);
+  }
+}
 
 template <bool kUsePairs>
 constexpr Kernels kernel_table(const char* name) {
@@ -25,6 +41,7 @@ constexpr Kernels kernel_table(const char* name) {
           .quantize_turned_panel = quantize_turned_panel,
           .quantize_inputs = quantize_inputs,
           .multiply_quantized = multiply_quantized,
+          .dequantize_column = dequantize_column,
           .scale_add = scale_add,
           .dot = dot,
           .max = row_max,
@@ -36,8 +53,10 @@ constexpr Kernels kernel_table(const char* name) {
           .norm = norm,
           .norm_backward = norm_backward,
           .rotary = rotary,
+          .interleaved_rotary = interleaved_rotary,
           .activation = activation,
           .activation_backward = activation_backward,
+          .clamped_gate = clamped_gate,
           .multiply_add = multiply_add,
           .scan_step = scan_step,
           .scan_step_backward = scan_step_backward,

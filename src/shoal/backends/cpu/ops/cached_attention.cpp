@@ -16,6 +16,8 @@ constexpr int64_t kMostPackedKeys = 512;
 
 using SpanOffsets = std::array<int64_t, kMaxSpanKeys>;
 
+const Tensor& values_of(const op::CachedAttention& op) { return op.value_pool ? op.value_pool : op.key_pool; }
+
 void store_in_cache(Device& device, const op::CachedAttention& op, const PagedRows& cache) {
   device.for_each_row(op.k.rows(), 2 * op.k.columns(), [&](int64_t token) {
     const int32_t segment = data<int32_t>(op.segments)[token];
@@ -23,7 +25,8 @@ void store_in_cache(Device& device, const op::CachedAttention& op, const PagedRo
       int64_t offset = 0;
       cache.locate(segment, head, data<int32_t>(op.positions)[token], 1, &offset);
       cache.write(matrix(op.k).at(token, head * op.spec.head_dim), data<char>(op.key_pool) + offset);
-      cache.write(matrix(op.v).at(token, head * op.spec.head_dim), data<char>(op.value_pool) + offset);
+      if (op.value_pool)
+        cache.write(matrix(op.v).at(token, head * op.spec.head_dim), data<char>(op.value_pool) + offset);
     }
   });
 }
@@ -35,7 +38,7 @@ void attend_in_blocks(Device& device, const op::CachedAttention& op, const Paged
   const int64_t head_dim = op.spec.head_dim;
   const auto read = [&](const HeadRows& rows, float* room) {
     const Matrix gathered{{room, op.q.dtype() == DType::bf16}, head_dim, 1};
-    char* pool = data<char>(rows.are_values ? op.value_pool : op.key_pool);
+    char* pool = data<char>(rows.are_values ? values_of(op) : op.key_pool);
     // What lies before the window is never weighed, and need not hold numbers.
     const int64_t unseen =
         std::max<int64_t>(op::first_visible(rows.run.position, op.spec.window) - rows.position, 0);
@@ -46,7 +49,7 @@ void attend_in_blocks(Device& device, const op::CachedAttention& op, const Paged
       cache.read(pool + offsets[i], gathered.at(i), room + kAttentionBlock * head_dim);
     return gathered;
   };
-  PackedHeads(device, op.q, cache.kv_heads(), op.spec, true, std::move(runs), read).attend(op.y, {});
+  PackedHeads(device, op.q, cache.kv_heads(), op.spec, true, std::move(runs), read).attend(op.y, op.log_sums);
 }
 
 // Decoding: a token's keys are cut into spans, so that even one sequence keeps every thread busy.
@@ -103,7 +106,8 @@ class LoneTokens {
     SpanOffsets offsets;
     cache_.locate(span.segment, span.kv_head, span.keys.first, span.keys.count, offsets.data());
     device_.kernels().attend({q, group_, head_dim_, cache_.format(), data<char>(op_.key_pool),
-                              data<char>(op_.value_pool), offsets.data(), span.keys.count, part(index, 0)});
+                              data<char>(values_of(op_)), offsets.data(), span.keys.count, part(index, 0),
+                              op_.spec.cap});
   }
 
   void join(const Run& spans, int64_t head) const {
@@ -121,6 +125,10 @@ class LoneTokens {
     }
     kernels.scale_add(1 / sum, f32_at(total), {}, heads_of(op_.y, spans_[spans.first]) + head * head_dim_,
                       head_dim_);
+    const Span& span = spans_[spans.first];
+    if (op_.log_sums)
+      data<float>(op_.log_sums)[span.token * op_.log_sums.columns() + span.kv_head * group_ + head] =
+          maximum + std::log(sum);
   }
 
   Device& device_;
@@ -145,6 +153,7 @@ void execute(Device& device, const op::CachedAttention& op) {
   for (const Run& run : runs_of(op.segments)) {
     if (run.id == 0) {
       set_zero(matrix(op.y).at(run.first), run.count * op.y.columns());
+      if (op.log_sums) set_zero(matrix(op.log_sums).at(run.first), run.count * op.log_sums.columns());
     } else if (run.count > kMostLoneTokens) {
       prompts.push_back({run.first, run.count, data<int32_t>(op.positions)[run.first], run.id});
       // Short prompts share a job; long ones would hold too many packed keys at once.

@@ -92,6 +92,11 @@ void execute(Device& device, const op::Dropout& op) {
 
 void execute(Device& device, const op::Activation& op) {
   device.for_each_piece(op.x.size(), 1, [&](int64_t first, int64_t count) {
+    if (op.clamp.limit > 0) {
+      device.kernels().clamped_gate(op.clamp.limit, op.clamp.sharpness, floats(op.x) + first,
+                                    floats(op.up) + first, {}, floats(op.y) + first, {}, count);
+      return;
+    }
     device.kernels().activation(static_cast<int>(op.function), floats(op.x) + first, floats(op.up) + first,
                                 floats(op.y) + first, count);
   });
@@ -99,6 +104,12 @@ void execute(Device& device, const op::Activation& op) {
 
 void execute(Device& device, const op::ActivationBackward& op) {
   device.for_each_piece(op.x.size(), 1, [&](int64_t first, int64_t count) {
+    if (op.clamp.limit > 0) {
+      device.kernels().clamped_gate(op.clamp.limit, op.clamp.sharpness, floats(op.x) + first,
+                                    floats(op.up) + first, floats(op.dy) + first, floats(op.dx) + first,
+                                    floats(op.dup) + first, count);
+      return;
+    }
     device.kernels().activation_backward(static_cast<int>(op.function), floats(op.x) + first,
                                          floats(op.up) + first, floats(op.dy) + first, floats(op.dx) + first,
                                          floats(op.dup) + first, count);

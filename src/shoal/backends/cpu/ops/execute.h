@@ -16,6 +16,7 @@ void execute(Device& device, const op::Dropout& op);
 void execute(Device& device, const op::Quantize& op);
 void execute(Device& device, const op::Linear& op);
 void execute(Device& device, const op::LinearBackward& op);
+void execute(Device& device, const op::HeadLinear& op);
 void execute(Device& device, const op::AddScaled& op);
 void execute(Device& device, const op::AddColumns& op);
 void execute(Device& device, const op::FindIds& op);

@@ -181,4 +181,19 @@ void execute(Device& device, const op::LinearBackward& op) {
   if (op.dx.tensor && !op.dx.accumulate) zero_rows_past(device, groups, op.dx.tensor);
 }
 
+void execute(Device& device, const op::HeadLinear& op) {
+  const int64_t inputs = op.x.columns() / op.heads;
+  const int64_t outputs = op.y.columns() / op.heads;
+  std::vector<Product> products;
+  for (int64_t head = 0; head < op.heads; ++head) {
+    const Matrix rows = matrix(op.weight).from(head * (op.weight.rows() / op.heads) + op.rows.first);
+    products.push_back(
+        {.rows = op.x.rows(),
+         .columns = outputs,
+         .term = {matrix(op.x).from(0, head * inputs), op.transposed ? rows : rows.transposed(), inputs},
+         .out = matrix(op.y).from(0, head * outputs)});
+  }
+  device.multiply(products);
+}
+
 }  // namespace shoal::cpu

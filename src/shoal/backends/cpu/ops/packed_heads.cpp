@@ -47,6 +47,7 @@ QueryBlock PackedHeads::queries(int64_t run, int64_t row, int64_t head, const Te
           .position = runs_[run].position + row,
           .head_dim = spec_.head_dim,
           .scale = spec_.scale,
+          .cap = spec_.cap,
           .window = spec_.window,
           .bf16 = bf16_,
           .keys = blocks(run, kv_head, false),

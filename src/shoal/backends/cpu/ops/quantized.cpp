@@ -1,17 +1,19 @@
 #include "shoal/backends/cpu/ops/quantized.h"
 
-#include <array>
-#include <bit>
+#include <cstring>
 
 #include "shoal/backends/cpu/ops/execute.h"
 
 namespace shoal::cpu {
 namespace {
 
-// Rows whose activations stay in L2 while the weights stream past.
-constexpr int64_t kQuantizedRowBlock = 64;
-
 QuantizedMatrix quantized_matrix(const Tensor& weight, int64_t depth) {
+  if (has_blocks(weight.dtype())) {
+    const int bits = block_format(weight.dtype()).bits;
+    const int64_t level_bytes = ceil_div(weight.rows(), kQuantizedGroup) * kQuantizedGroup * depth * bits / 8;
+    return {data<uint8_t>(weight), data<uint16_t>(weight) + level_bytes / 2, bits, depth / kQuantizedGroup,
+            static_cast<int>(block_index(weight.dtype()))};
+  }
   const int bits = weight.dtype() == DType::int8 ? 8 : 4;
   const int64_t group_bytes = kQuantizedGroup * bits / 8;
   const auto codes = static_cast<int64_t>(weight.byte_size() / (group_bytes + sizeof(uint16_t)));
@@ -25,21 +27,20 @@ void multiply_by_integers(Device& device, const Product& product, const Quantize
   const int64_t row_bytes = quantized_row_bytes(weights.groups);
   const Tensor inputs = device.empty(DType::i32, {product.rows, row_bytes / 4});
   device.for_each_row(product.rows, 2 * depth, [&](int64_t row) {
-    kernels.quantize_inputs(product.term.a.at(row), depth, weights.bits,
-                            data<char>(inputs) + row * row_bytes);
+    kernels.quantize_inputs(product.term.a.at(row), depth, weights, data<char>(inputs) + row * row_bytes);
   });
 
   // With few rows each thread streams one long run of the weights.
-  const int64_t row_blocks = ceil_div(product.rows, kQuantizedRowBlock);
+  const int64_t row_blocks = ceil_div(product.rows, kMaxQuantizedRows);
   const int64_t multiple = std::max(kernels.tile_columns, kQuantizedPanel);
   const int64_t parts = device.team().size() * (product.rows * product.columns > 8192 ? 4L : 1L);
   const int64_t units = ceil_div(product.columns, multiple);
   const int64_t across = std::min(parts, units);
   const auto edge = [&](int64_t part) { return std::min(units * part / across * multiple, product.columns); };
   device.team().run(row_blocks * across, [&](int64_t task, int) {
-    const int64_t row = task / across * kQuantizedRowBlock;
+    const int64_t row = task / across * kMaxQuantizedRows;
     const int64_t column = edge(task % across);
-    kernels.multiply_quantized({std::min(kQuantizedRowBlock, product.rows - row), column,
+    kernels.multiply_quantized({std::min(kMaxQuantizedRows, product.rows - row), column,
                                 edge(task % across + 1) - column, data<char>(inputs) + row * row_bytes,
                                 weights, product.start.from(row), product.out.from(row)});
   });
@@ -77,7 +78,44 @@ void multiply_back_by_integers(Device& device, const Product& product, const Qua
   }
 }
 
+// One row's blocks, into their column of a panel.
+void put_column(const BlockFormat& format, const char* row, const QuantizedMatrix& to, int64_t column) {
+  const int64_t lane = column % kQuantizedPanel;
+  uint8_t* header = to.headers_of(column, format);
+  const auto put = [&](const uint8_t* field, int64_t size) {
+    header[lane * size] = field[0];
+    if (size == 2) header[lane * size + 1] = field[1];
+    header += size * kQuantizedPanel;
+  };
+  BlockFields fields{};
+  for (int64_t group = 0; group < to.groups; row += format.bytes) {
+    read_block(format, row, fields);
+    for (int64_t first = 0; first < format.size; first += kQuantizedGroup)
+      pack_levels(format, fields.levels + first, reinterpret_cast<uint32_t*>(to.levels_of(column, group++)),
+                  kQuantizedPanel);
+    put(fields.scale, format.has_exponent ? 1 : 2);
+    if (format.has_minimum) put(fields.minimum, 2);
+    for (int64_t run = 0; run < run_scales(format); ++run) put(fields.scales + run, 1);
+    for (int64_t run = 0; format.has_minimum && run < run_scales(format); ++run)
+      put(fields.minimums + run, 1);
+  }
+}
+
 }  // namespace
+
+Tensor in_panels(Device& device, const HostTensor& blocks) {
+  const BlockFormat& format = block_format(blocks.dtype);
+  Tensor weight = device.empty(blocks.dtype, blocks.shape);
+  const QuantizedMatrix to = quantized_matrix(weight, weight.columns());
+  const std::string zeros(byte_size_of(blocks.dtype, {weight.columns()}), '\0');
+  const int64_t panels = ceil_div(weight.rows(), kQuantizedGroup) * kQuantizedGroup / kQuantizedPanel;
+  device.for_each_row(panels, kQuantizedPanel * weight.columns(), [&](int64_t panel) {
+    for (int64_t row = panel * kQuantizedPanel; row < (panel + 1) * kQuantizedPanel; ++row)
+      put_column(format, row < weight.rows() ? blocks.bytes.data() + row * zeros.size() : zeros.data(), to,
+                 row);
+  });
+  return weight;
+}
 
 void execute(Device& device, const op::Quantize& op) {
   const int64_t columns = op.weight.shape()[op.transposed ? 1 : 0];
@@ -116,22 +154,7 @@ void multiply_back_by_weight(Device& device, const Product& product, const Tenso
 }
 
 void dequantize_row(const Kernels& kernels, const Tensor& table, int64_t row, Floats out) {
-  const int64_t width = table.columns();
-  const QuantizedMatrix weights = quantized_matrix(table, width);
-  const int64_t per_word = 32 / weights.bits;
-  for (int64_t group = 0; group < weights.groups; ++group) {
-    const uint32_t code = *weights.codes_of(row, group);
-    const int zero_point = weights.bits == 8 ? 128 : static_cast<int>(code & 15U);
-    std::array<float, kQuantizedGroup> values;
-    for (int64_t k = 0; k < kQuantizedGroup; ++k) {
-      const int byte = weights.levels_of(row, group)[k / per_word * kQuantizedPanel * 4 + k % 4];
-      values[k] =
-          static_cast<float>((byte >> (k % per_word / 4 * 4) & ((1 << weights.bits) - 1)) - zero_point);
-    }
-    const int64_t first = group * kQuantizedGroup;
-    kernels.scale_add(std::bit_cast<float>((code << 12) + kQuantizedScaleBias), f32_at(values.data()), {},
-                      out + first, std::min(kQuantizedGroup, width - first));
-  }
+  kernels.dequantize_column(quantized_matrix(table, table.columns()), row, table.columns(), out);
 }
 
 }  // namespace shoal::cpu

@@ -9,6 +9,9 @@ namespace shoal::cpu {
 // integers.
 constexpr int64_t kTurnedOutputs = 2048;
 
+// The same weights, laid out as kernels.h describes.
+Tensor in_panels(Device& device, const HostTensor& blocks);
+
 // A product of one term, whose b is `weight`, on all threads.
 void multiply_by_weight(Device& device, const Product& product, const Tensor& weight);
 

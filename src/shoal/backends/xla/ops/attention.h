@@ -23,6 +23,8 @@ Values cudnn_attention_backward(const AttentionInputs& in, const op::AttentionSp
 Value query_tiles(Value rows, int64_t kv_heads, int64_t tile);
 Value query_rows(Value tiles, int64_t tokens);
 Value tile_scores(Value q, Value k);
+// Scaled and capped.
+Value tile_scores(Value q, Value k, const op::AttentionSpec& spec);
 
 // A softmax taken a block of keys at a time. Its state is each query's largest score, total weight and
 // weighted sum of values.

@@ -13,7 +13,7 @@ class Blocks {
         kv_heads_(in.k.dim(1)),
         size_(std::min(block, tokens_)),
         count_(pieces_in(tokens_, size_)),
-        scale_(spec.scale) {
+        spec_(spec) {
     const Value segments = pad(in.segments, 0, 0, count_ * size_ - tokens_);
     const Value token = indices(segments, 0);
     Value first = run_starts(segments);
@@ -45,12 +45,12 @@ class Blocks {
 
   Value scores(Value q, Value k, Value distance) const {
     const Value key = reshape(last_keys_, {count_, 1, 1, 1, size_}) - distance * size_;
-    return where((key >= first_keys_) & (key <= last_keys_), tile_scores(q, k) * scale_, -kEndless);
+    return where((key >= first_keys_) & (key <= last_keys_), tile_scores(q, k, spec_), -kEndless);
   }
 
  private:
   int64_t tokens_, kv_heads_, size_, count_;
-  float scale_;
+  op::AttentionSpec spec_;
   Value steps_, first_keys_, last_keys_;
 };
 
@@ -73,6 +73,11 @@ Value query_rows(Value tiles, int64_t tokens) {
 }
 
 Value tile_scores(Value q, Value k) { return einsum("nkgqd,nksd->nkgqs", q, k); }
+
+Value tile_scores(Value q, Value k, const op::AttentionSpec& spec) {
+  const Value scores = tile_scores(q, k) * spec.scale;
+  return spec.cap > 0 ? unary("tanh", scores / spec.cap) * spec.cap : scores;
+}
 
 Values softmax_start(Value q) {
   Shape by_query = q.dims();
@@ -118,8 +123,10 @@ Values blockwise_attention_backward(const AttentionInputs& in, const op::Attenti
   const Values zeros = {full_like(to_f32(q), 0), full_like(to_f32(k), 0), full_like(to_f32(v), 0)};
   const Values sums = blocks.for_each_distance(zeros, [&](Value distance, const Values& so_far) {
     const Value keys = blocks.earlier(k, distance);
-    const Value weights = exp(blocks.scores(q, keys, distance) - log_sums);
-    const Value dscores = weights * (tile_scores(dy, blocks.earlier(v, distance)) - means) * spec.scale;
+    const Value scores = blocks.scores(q, keys, distance);
+    const Value weights = exp(scores - log_sums);
+    Value dscores = weights * (tile_scores(dy, blocks.earlier(v, distance)) - means) * spec.scale;
+    if (spec.cap > 0) dscores = dscores * larger(1 - scores * scores / (spec.cap * spec.cap), 0);
     return Values{so_far[0] + weighted_keys(dscores, keys),
                   so_far[1] + blocks.later(weighted_queries(dscores, q), distance),
                   so_far[2] + blocks.later(weighted_queries(weights, dy), distance)};

@@ -49,7 +49,8 @@ struct PagedInputs {
   }
 };
 
-Value attend_to_pages(const PagedInputs& in, const op::AttentionSpec& spec) {
+// y and log_sums.
+Values attend_to_pages(const PagedInputs& in, const op::AttentionSpec& spec) {
   const int64_t tokens = in.q.dim(0);
   const int64_t sequences = in.table.dim(0);
   const int64_t tile = std::bit_ceil(static_cast<uint64_t>(pieces_in(tokens, sequences)));
@@ -85,13 +86,14 @@ Value attend_to_pages(const PagedInputs& in, const op::AttentionSpec& spec) {
     const auto by_query = [&](Value bounds) { return reshape(bounds, {tiles, 1, 1, tile, 1}); };
     const Value by_key = reshape(key, {tiles, 1, 1, 1, keys});
     const Value scores = where((by_key >= by_query(first_keys)) & (by_key <= by_query(last_keys)),
-                               tile_scores(q, gathered(in.key_pool)) * spec.scale, -kEndless);
+                               tile_scores(q, gathered(in.key_pool), spec), -kEndless);
     // Rows that the sequence has not filled may hold anything, and 0 times a NaN is not 0.
     const Value is_filled = reshape((key >= lowest) & (key <= highest), {tiles, 1, keys, 1});
     return softmax_step(state, scores, where(is_filled, gathered(in.value_pool), 0));
   };
-  const Value y = softmax_end(repeat(steps, pieces_in(in.table.dim(1), pages), softmax_start(q), step))[0];
-  return take_or(query_rows(y, tiles * tile), places);
+  Values results = softmax_end(repeat(steps, pieces_in(in.table.dim(1), pages), softmax_start(q), step));
+  for (Value& result : results) result = take_or(query_rows(result, tiles * tile), places);
+  return results;
 }
 
 }  // namespace
@@ -101,6 +103,7 @@ void lower(Lowering& l, const op::CachedAttention& op) {
   const auto by_head = [&](const Tensor& tensor) {
     return Split{reshape(l.read(tensor), {tensor.rows(), -1, op.spec.head_dim}), heads};
   };
+  const bool has_one_pool = !op.value_pool;
   const Body attend = [&](const Values& own) {
     PagedInputs in{own[0], own[1], own[2], own[3], own[4], own[5], own[6], own[7]};
     const int64_t page_size = in.key_pool.dim(2);
@@ -108,8 +111,9 @@ void lower(Lowering& l, const op::CachedAttention& op) {
         column(where(equal(in.segments, 0), -1, in.page_at(in.segments, in.positions / page_size)));
     const Value places = column(in.positions % page_size);
     in.key_pool = stored_in(in.key_pool, pages, places, in.k);
-    in.value_pool = stored_in(in.value_pool, pages, places, in.v);
-    return Values{attend_to_pages(in, op.spec), in.key_pool, in.value_pool};
+    in.value_pool = has_one_pool ? in.key_pool : stored_in(in.value_pool, pages, places, in.v);
+    const Values results = attend_to_pages(in, op.spec);
+    return Values{results[0], in.key_pool, in.value_pool, results[1]};
   };
   const Values out = l.per_device({by_head(op.q),
                                    by_head(op.k),
@@ -118,11 +122,12 @@ void lower(Lowering& l, const op::CachedAttention& op) {
                                    {l.read(op.positions)},
                                    {l.read(op.page_table)},
                                    {l.read(op.key_pool), heads},
-                                   {l.read(op.value_pool), heads}},
-                                  std::vector(3, heads), attend);
+                                   {l.read(has_one_pool ? op.key_pool : op.value_pool), heads}},
+                                  std::vector(4, heads), attend);
   l.write(op.y, out[0]);
   l.write(op.key_pool, out[1]);
   l.write(op.value_pool, out[2]);
+  l.write(op.log_sums, out[3]);
 }
 
 }  // namespace shoal::xla

@@ -35,6 +35,18 @@ Curve curve_of(op::Nonlinearity function, Value x) {
   return {x * s, s + (function == silu ? through_u : through_u * (kLinear + 3 * kCubic * x * x))};
 }
 
+// The function of x, and that of `up` which it is multiplied by.
+template <class Operation>
+std::pair<Curve, Curve> gate_of(Lowering& l, const Operation& op) {
+  const Value x = l.read_f32(op.x);
+  const Value up = op.up ? l.read_f32(op.up) : full(l, Type::f32, {}, 1);
+  const auto [limit, sharpness] = op.clamp;
+  if (limit == 0) return {curve_of(op.function, x), {up, full(l, Type::f32, {}, 1)}};
+  const Curve gate = curve_of(op::Nonlinearity::silu, smaller(x, limit) * sharpness);
+  return {{gate.value / sharpness, where(x > limit, 0, gate.slope)},
+          {larger(smaller(up, limit), -limit) + 1, to_f32(unary("abs", up) <= limit)}};
+}
+
 }  // namespace
 
 void lower(Lowering& l, const op::Fill& op) {
@@ -77,15 +89,15 @@ void lower(Lowering& l, const op::Dropout& op) {
 }
 
 void lower(Lowering& l, const op::Activation& op) {
-  const Value y = curve_of(op.function, l.read_f32(op.x)).value;
-  l.write(op.y, op.up ? y * l.read_f32(op.up) : y);
+  const auto [gate, up] = gate_of(l, op);
+  l.write(op.y, gate.value * up.value);
 }
 
 void lower(Lowering& l, const op::ActivationBackward& op) {
-  const Curve curve = curve_of(op.function, l.read_f32(op.x));
+  const auto [gate, up] = gate_of(l, op);
   const Value dy = l.read_f32(op.dy);
-  l.write(op.dx, curve.slope * (op.up ? dy * l.read_f32(op.up) : dy));
-  if (op.up) l.write(op.dup, curve.value * dy);
+  l.write(op.dx, gate.slope * (dy * up.value));
+  if (op.up) l.write(op.dup, gate.value * dy * up.slope);
 }
 
 }  // namespace shoal::xla

@@ -120,4 +120,11 @@ void lower(Lowering& l, const op::LinearBackward& op) {
   layer.add_bias_gradient(grads.bias, dy);
 }
 
+void lower(Lowering& l, const op::HeadLinear& op) {
+  const Value x = reshape(l.read(op.x), {op.x.rows(), op.heads, -1});
+  const Value by_head = reshape(read_weight(l, op.weight, x), {op.heads, -1, op.weight.columns()});
+  l.write(op.y, einsum(op.transposed ? "thr,hrd->thd" : "thd,hrd->thr", x,
+                       slice(by_head, 1, op.rows.first, op.rows.count)));
+}
+
 }  // namespace shoal::xla

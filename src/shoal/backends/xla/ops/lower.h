@@ -43,6 +43,7 @@ void lower(Lowering& l, const op::JoinColumns& op);
 void lower(Lowering& l, const op::Dropout& op);
 void lower(Lowering& l, const op::Linear& op);
 void lower(Lowering& l, const op::LinearBackward& op);
+void lower(Lowering& l, const op::HeadLinear& op);
 void lower(Lowering& l, const op::AddScaled& op);
 void lower(Lowering& l, const op::AddColumns& op);
 void lower(Lowering& l, const op::FindIds& op);

@@ -12,7 +12,80 @@ namespace {
 // A group of 32 levels takes as many words as each has bits, and one more word holds its scale's code.
 int level_bits(DType dtype) { return dtype == DType::int8 ? 8 : 4; }
 
+int64_t block_words(const BlockFormat& format) {
+  return format.size / kLevelGroup * format.bits + 1 + run_scales(format) / (format.has_minimum ? 2 : 4);
+}
+
+// The fields of `width` bits in each word, along a new last axis, in pack_levels' order.
+Value fields_of(Value words, int width) {
+  const Value place = iota(words.builder(), {32 / width});
+  return (column(words) >> (place % 4 * 8 + place / 4 * width)) & ((1 << width) - 1);
+}
+
+Value from_half(Value bits) {
+  const Value exponent = bits & 0x7c00;
+  const Value normal = reinterpret(
+      ((bits & 0x7fff) << 13) + where(equal(exponent, 0x7c00), full_like(bits, 224 << 23), 112 << 23),
+      Type::f32);
+  const Value size = where(equal(exponent, 0), to_f32(bits & 0x3ff) * 0x1p-24, normal);
+  return where(equal(bits & 0x8000, 0), size, 0 - size);
+}
+
+// To [..., blocks, runs, weights of a run].
+Value weights_of_blocks(Value packed, const BlockFormat& format) {
+  const auto as = [&](Value x, int64_t rows, int64_t columns) {
+    Shape dims = packed.dims();
+    dims.back() = rows;
+    dims.push_back(columns);
+    return reshape(x, dims);
+  };
+  const int64_t groups = format.size / kLevelGroup;
+  const int64_t runs = format.size / format.run;
+  const int low = low_bits(format);
+  const Value planes = as(slice(packed, -1, 0, groups * format.bits), groups, format.bits);
+  const auto plane = [&](int first, int width) {
+    return as(fields_of(slice(planes, -1, first, width), width), runs, format.run);
+  };
+  Value levels = plane(0, low);
+  if (format.bits > low) levels = levels | plane(low, format.bits - low) << low;
+  if (format.has_table) {
+    const Value places = std::exchange(levels, full_like(levels, 0));
+    for (int i = 0; i < 16; ++i) levels = where(equal(places, i), format.table[i], levels);
+  }
+  const Value head = column(slice(packed, -1, groups * format.bits, 1));
+  Value scale = format.has_exponent ? reinterpret(head << 23, Type::f32) * 0.5 : from_half(head);
+  Value offset = 0 - from_half(head >> 16);
+  const auto of_runs = [&](int64_t index) {
+    return as(fields_of(slice(packed, -1, groups * format.bits + 1 + index * runs / 4, runs / 4), 8), runs,
+              1);
+  };
+  if (runs > 1) scale = scale * to_f32(of_runs(0) - format.scale_zero);
+  if (runs > 1 && format.has_minimum) offset = (0 - offset) * to_f32(of_runs(1));
+  const Value weights = scale * to_f32(levels - format.zero);
+  return format.has_minimum ? weights - offset : weights;
+}
+
 }  // namespace
+
+Tensor in_words(const HostTensor& blocks) {
+  const BlockFormat& format = block_format(blocks.dtype);
+  const Shape dims = {blocks.shape[0], blocks.shape[1] / format.size, block_words(format)};
+  const auto words = std::make_shared<std::string>(blocks.bytes.empty() ? 0 : element_count(dims) * 4, '\0');
+  auto* word = reinterpret_cast<uint32_t*>(words->data());
+  BlockFields fields{};
+  for (size_t at = 0; at < blocks.bytes.size(); at += format.bytes) {
+    read_block(format, blocks.bytes.data() + at, fields);
+    for (int64_t first = 0; first < format.size; first += kLevelGroup, word += format.bits)
+      pack_levels(format, fields.levels + first, word, 1);
+    std::memcpy(word++, &fields, 4);
+    for (int i = 0; i < (format.has_minimum ? 2 : 1); ++i, word += run_scales(format) / 4)
+      std::memcpy(word, i == 0 ? fields.scales : fields.minimums, run_scales(format));
+  }
+  Tensor tensor = make_tensor(blocks.dtype, blocks.shape);
+  slot_of(tensor)->form.type.dims = dims;
+  slot_of(tensor)->host = {DType::i32, dims, *words, words};
+  return tensor;
+}
 
 void quantize_on_host(const op::Quantize& op, const std::optional<HostTensor>& weight) {
   const int bits = level_bits(op.y.dtype());
@@ -48,14 +121,13 @@ void quantize_on_host(const op::Quantize& op, const std::optional<HostTensor>& w
 }
 
 Value dequantized(Value packed, DType dtype, int64_t inputs) {
+  Shape dims(packed.dims().begin(), packed.dims().end() - 1);
+  dims.back() *= has_blocks(dtype) ? block_size(dtype) : cpu::kQuantizedGroup;
+  if (has_blocks(dtype)) return reshape(weights_of_blocks(packed, block_format(dtype)), dims);
   const int bits = level_bits(dtype);
   const Value code = column(slice(packed, -1, bits, 1));
   const Value scale = reinterpret((code << 12) + cpu::kQuantizedScaleBias, Type::f32);
-  const Value place = iota(packed.builder(), {32 / bits});
-  const Value levels =
-      (column(slice(packed, -1, 0, bits)) >> (place % 4 * 8 + place / 4 * 4)) & ((1 << bits) - 1);
-  Shape dims(packed.dims().begin(), packed.dims().end() - 1);
-  dims.back() *= cpu::kQuantizedGroup;
+  const Value levels = fields_of(slice(packed, -1, 0, bits), bits);
   return slice(reshape(to_f32(bits == 8 ? levels - 128 : levels - (code & 15)) * scale, dims), -1, 0, inputs);
 }
 

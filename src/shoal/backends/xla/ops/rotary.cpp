@@ -12,13 +12,17 @@ void lower(Lowering& l, const op::RotaryTable& op) {
 void lower(Lowering& l, const op::Rotary& op) {
   const int64_t tokens = op.x.rows();
   const int64_t half = op.table.columns() / 2;
-  const Value table = reshape(l.read(op.table), {tokens, 1, 2 * half});
-  const Value cos = slice(table, -1, 0, half);
-  const Value sin = slice(table, -1, half, half) * (op.inverse ? -1 : 1);
-  const Value x = reshape(l.read_f32(op.x), {tokens, -1, 2 * half});
-  const Value first = slice(x, -1, 0, half);
-  const Value second = slice(x, -1, half, half);
-  l.write(op.y, concatenate({first * cos - second * sin, second * cos + first * sin}, -1));
+  // A pair lies along the axis that is `across` from the end.
+  const int64_t across = op.interleaved ? -1 : -2;
+  const auto by_pair = [&](int64_t size) {
+    return op.interleaved ? Shape{tokens, -1, half, size} : Shape{tokens, -1, size, half};
+  };
+  const Value cos = reshape(slice(l.read(op.table), 1, 0, half), by_pair(1));
+  const Value sin = reshape(slice(l.read(op.table), 1, half, half), by_pair(1)) * (op.inverse ? -1 : 1);
+  const Value x = reshape(l.read_f32(op.x), by_pair(2));
+  const Value first = slice(x, across, 0, 1);
+  const Value second = slice(x, across, 1, 1);
+  l.write(op.y, concatenate({first * cos - second * sin, second * cos + first * sin}, across));
 }
 
 }  // namespace shoal::xla

@@ -1,0 +1,178 @@
+// The error in a layer's outputs is |(w - q) L|^2, weighed by D. Since L is triangular, element j of that
+// product has only q[j] and later ones in it, so from the last back, each q can be chosen to cancel what is
+// there.
+#include "shoal/export/block_rounding.h"
+
+#include <atomic>
+#include <cmath>
+#include <numeric>
+
+#include "shoal/formats/gguf_blocks.h"
+#include "shoal/tensor/host_matrix.h"
+
+namespace shoal {
+namespace {
+
+using cpu::f32_at;
+
+// Columns that are worked through one by one, between products.
+constexpr int64_t kPanel = 128;
+constexpr int64_t kSlabRows = 512;
+
+cpu::Matrix matrix_at(const float* values, int64_t stride) { return {f32_at(values), stride, 1}; }
+
+// Cholesky's, in place below the diagonal. No square on the diagonal is let fall below `floor`.
+void factorize(cpu::Device& device, float* a, int64_t size, float floor) {
+  const cpu::Matrix all = matrix_at(a, size);
+  for (int64_t first = 0; first < size; first += kPanel) {
+    const int64_t end = std::min(first + kPanel, size);
+    const cpu::Matrix panel = all.from(first, first);
+    if (first > 0)
+      device.multiply({size - first,
+                       end - first,
+                       {all.from(first), all.from(first).transposed(), first},
+                       {},
+                       -1,
+                       panel,
+                       panel});
+    const auto solve = [&](int64_t row) {
+      float* own = a + row * size;
+      for (int64_t j = first; j < std::min(end, row + 1); ++j) {
+        const float rest = own[j] - device.kernels().dot(f32_at(own + first), all.at(j, first), j - first);
+        own[j] = j == row ? std::sqrt(std::max(rest, floor)) : rest / a[j * size + j];
+      }
+    };
+    for (int64_t row = first; row < end; ++row) solve(row);
+    device.for_each_row(size - end, kPanel * kPanel / 8, [&](int64_t row) { solve(end + row); });
+  }
+}
+
+// Some rows of a matrix, rounded together.
+class FeedbackSlab {
+ public:
+  FeedbackSlab(cpu::Device& device, const BlockFormat& format, const InputFactor& factor,
+               const HostTensor& rows)
+      : device_(device),
+        format_(format),
+        factor_(factor),
+        rows_(rows.shape[0]),
+        width_(rows.shape[1]),
+        weights_(float_values(rows)),
+        blocks_(weights_.size() / format.size),
+        grids_(rows_),
+        owed_(weights_.size()),
+        errors_(rows_ * kPanel) {}
+
+  bool write(char* bytes) {
+    std::atomic<bool> fits = true;
+    device_.team().run(rows_, [&](int64_t row, int) {
+      if (!fit_grids(row)) fits = false;
+    });
+    if (!fits) return false;
+    for (int64_t end = width_; end > 0; end -= kPanel) {
+      const int64_t first = std::max<int64_t>(end - kPanel, 0);
+      device_.team().run(rows_, [&](int64_t row, int) { choose_levels(row, first, end); });
+      const cpu::Matrix owed = matrix_at(owed_.data(), width_);
+      device_.multiply({rows_,
+                        first,
+                        {matrix_at(errors_.data(), kPanel),
+                         matrix_at(factor_.lower.data(), width_).from(first), end - first},
+                        {},
+                        1,
+                        owed,
+                        owed});
+    }
+    for (size_t block = 0; block < blocks_.size(); ++block)
+      write_block(format_, blocks_[block], bytes + block * format_.bytes);
+    return true;
+  }
+
+ private:
+  bool fit_grids(int64_t row) {
+    for (int64_t column = 0; column < width_; column += format_.size) {
+      BlockFields& fields = blocks_[(row * width_ + column) / format_.size];
+      if (!fit_block(format_, &weights_[row * width_ + column], &factor_.importance[column], fields))
+        return false;
+      for (int run = 0; run < format_.size / format_.run; ++run)
+        grids_[row].emplace_back(format_, fields, run);
+    }
+    return true;
+  }
+
+  void choose_levels(int64_t row, int64_t first, int64_t end) {
+    float* owed = &owed_[row * width_];
+    BlockFields* blocks = &blocks_[row * width_ / format_.size];
+    for (int64_t j = end - 1; j >= first; --j) {
+      const auto column = static_cast<int>(factor_.order[j]);
+      const RunGrid& grid = grids_[row][column / format_.run];
+      const float weight = weights_[row * width_ + column];
+      const uint8_t level = blocks[column / format_.size].levels[column % format_.size] =
+          grid.level_of(weight + owed[j]);
+      const float error = errors_[row * kPanel + j - first] = weight - grid.weight_of(level);
+      // In whole vectors: the excess falls on columns that are done.
+      const int64_t count = std::min((j - first + 15) / 16 * 16, end - first);
+      device_.kernels().scale_add(error, f32_at(&factor_.lower[j * width_ + first]), f32_at(owed + first),
+                                  f32_at(owed + first), count);
+    }
+  }
+
+  cpu::Device& device_;
+  const BlockFormat& format_;
+  const InputFactor& factor_;
+  int64_t rows_, width_;
+  std::vector<float> weights_;
+  std::vector<BlockFields> blocks_;
+  std::vector<std::vector<RunGrid>> grids_;  // of each row's runs
+  std::vector<float> owed_, errors_;         // in the factor's order
+};
+
+}  // namespace
+
+InputFactor::InputFactor(cpu::Device& device, const Tensor& products, int64_t rows,
+                         const std::vector<int64_t>& columns)
+    : order(products.rows()), lower(products.size()), importance(products.rows()) {
+  const int64_t size = products.rows();
+  const auto product = [&, sums = cpu::data<float>(products)](int64_t i, int64_t j) {
+    return columns.empty() ? sums[i * size + j] : sums[columns[i] * size + columns[j]];
+  };
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, {}, [&](int64_t i) { return product(i, i); });
+  // Correlations seen in few rows are mostly chance. The median is what a few huge inputs do not move.
+  const float typical = std::max(
+      {product(order[size / 2], order[size / 2]), 1e-5F * product(order.back(), order.back()), 1e-20F});
+  const float damping = 0.02F + 0.5F * static_cast<float>(size) / static_cast<float>(rows);
+  device.for_each_row(size, size, [&](int64_t i) {
+    for (int64_t j = 0; j <= i; ++j) lower[i * size + j] = product(order[i], order[j]) / typical;
+    lower[i * size + i] += damping * (1 + 0.01F * lower[i * size + i]);
+  });
+  factorize(device, lower.data(), size, damping / 2);
+  std::vector<float> roots(size);
+  for (int64_t i = 0; i < size; ++i) {
+    roots[i] = lower[i * size + i];
+    importance[order[i]] = roots[i] * roots[i];
+  }
+  device.for_each_row(size, size, [&](int64_t i) {
+    for (int64_t j = 0; j < size; ++j) lower[i * size + j] = j <= i ? lower[i * size + j] / roots[j] : 0;
+  });
+}
+
+std::optional<HostTensor> rounded_to_blocks(cpu::Device& device, const HostTensor& matrix, DType type,
+                                            const InputFactor* factor) {
+  const int64_t rows = matrix.shape[0];
+  const size_t row_bytes = byte_size_of(type, {matrix.shape[1]});
+  const auto bytes = std::make_shared<std::string>(rows * row_bytes, '\0');
+  std::atomic<bool> fits = true;
+  for (int64_t first = 0; factor != nullptr && fits && first < rows; first += kSlabRows) {
+    fits = FeedbackSlab(device, block_format(type), *factor,
+                        rows_of(matrix, first, std::min(kSlabRows, rows - first)))
+               .write(bytes->data() + first * row_bytes);
+  }
+  device.for_each_row(factor != nullptr ? 0 : rows, matrix.shape[1], [&](int64_t row) {
+    std::string own;
+    if (!append_gguf_values(type, float_values(row_of(matrix, row)), own)) fits = false;
+    own.copy(bytes->data() + row * row_bytes, row_bytes);
+  });
+  return fits ? std::optional(HostTensor{type, matrix.shape, *bytes, bytes}) : std::nullopt;
+}
+
+}  // namespace shoal
