@@ -14,8 +14,9 @@ struct AttentionCase {
   int64_t heads, kv_heads, head_dim;
   int64_t window = 0;
   double spread = 2;
+  float cap = 0;
 
-  op::AttentionSpec spec() const { return {head_dim, 0.4F, window}; }
+  op::AttentionSpec spec() const { return {head_dim, 0.4F, window, cap}; }
 };
 
 struct AttentionValues {
@@ -48,7 +49,13 @@ struct AttentionReference {
     const double* q = in.q[token] + own;
     Array row(1, token + 1);
     double* p = row[0];
-    for (int64_t key = first; key <= token; ++key) p[key] = scale * dot(q, in.k[key] + shared, width);
+    Array slopes(1, token + 1, scale);
+    for (int64_t key = first; key <= token; ++key) {
+      p[key] = scale * dot(q, in.k[key] + shared, width);
+      if (sizes.cap == 0) continue;
+      slopes[0][key] /= std::pow(std::cosh(p[key] / sizes.cap), 2);
+      p[key] = sizes.cap * std::tanh(p[key] / sizes.cap);
+    }
     const double log_sum = log_sums[token][head] = log_sum_exp(p + first, token + 1 - first);
     double* out = y[token] + own;
     for (int64_t key = first; key <= token; ++key) {
@@ -59,7 +66,7 @@ struct AttentionReference {
     const double* dy = in.dy[token] + own;
     const double mean = dot(dy, out, width);
     for (int64_t key = first; key <= token; ++key) {
-      const double dscore = scale * p[key] * (dot(dy, in.v[key] + shared, width) - mean);
+      const double dscore = slopes[0][key] * p[key] * (dot(dy, in.v[key] + shared, width) - mean);
       add_scaled(dscore, in.k[key] + shared, dq[token] + own, width);
       add_scaled(dscore, q, dk[key] + shared, width);
       add_scaled(p[key], dy, dv[key] + shared, width);
@@ -213,6 +220,11 @@ TEST_P(Attention, SlidingWindow) {
   check({repeated_ids({{1, 433}}), 1, 1, 2, 370});
 }
 
+TEST_P(Attention, CappedScores) {
+  check({repeated_ids({{1, 3}, {2, 70}}), 2, 1, 10, 30, 2, 1.5F});
+  check_cached({repeated_ids({{1, 70}}), 2, 1, 10, 30, 2, 1.5F}, 16, {{{1, 69}}, {{1, 1}}});
+}
+
 TEST_P(Attention, ScoresTooLargeForAPlainExponential) {
   const AttentionCase sizes{repeated_ids({{1, 20}}), 1, 1, 1, 0, 400};
   const AttentionValues in = random_values(sizes);
@@ -322,6 +334,24 @@ TEST_P(Operations, RotaryAndItsInverseInPlace) {
       rig.expect("inverse", rotary.x, turned_back);
     });
   }
+}
+
+TEST_P(Operations, InterleavedRotaryTurnsNeighbours) {
+  constexpr int64_t kHead = 34;
+  const auto interleaved = [](const Array& halves) {
+    Array mixed = halves;
+    for (int64_t i = 0; i < std::ssize(mixed.values); ++i)
+      mixed.values[i] = halves.values[i - i % kHead + i % kHead / 2 + i % 2 * kHead / 2];
+    return mixed;
+  };
+  const Input x = random(dtype(), 5, 3 * kHead);
+  const Input table = random(DType::f32, 5, kHead);
+  on_every_backend([&](Rig& rig) {
+    const op::Rotary rotary{rig.in(Input(interleaved(x), dtype())), rig.in(table), false, rig.out(dtype(), x),
+                            true};
+    rig.run(rotary);
+    rig.expect("y", rotary.y, interleaved(rotated(x, table, 1)));
+  });
 }
 
 }  // namespace

@@ -4,6 +4,9 @@
 #include <numeric>
 
 #include "backends/suite.h"
+#include "shoal/backends/cpu/cpu_backend.h"
+#include "shoal/base/hash.h"
+#include "shoal/tensor/host_matrix.h"
 
 namespace shoal::test {
 namespace {
@@ -157,6 +160,65 @@ TEST_P(Operations, GradientsInIntegersMissByNoMoreThanRoundingImplies) {
       on_every_backend(check, true);
     }
   }
+}
+
+// Every field is random, but for scales that keep the weights near 1.
+HostTensor random_blocks(DType type, int64_t rows, int64_t columns) {
+  const BlockFormat& format = block_format(type);
+  const auto bytes = std::make_shared<std::string>(byte_size_of(type, {rows, columns}), '\0');
+  for (size_t i = 0; i < bytes->size(); ++i) (*bytes)[i] = static_cast<char>(random_bits(1, i));
+  BlockFields fields{};
+  for (size_t at = 0; at < bytes->size(); at += format.bytes) {
+    read_block(format, bytes->data() + at, fields);
+    if (format.has_exponent) fields.scale[0] = 124 + fields.scale[0] % 3;
+    for (uint8_t* high : {fields.scale + 1, fields.minimum + 1}) *high = (*high & 0x87) | 0x10;
+    write_block(format, fields, bytes->data() + at);
+  }
+  return {type, {rows, columns}, *bytes, bytes};
+}
+
+TEST_F(F32Operations, EveryBlockFormatIsUsedExactly) {
+  constexpr int64_t kOutputs = 37;
+  for (size_t index = 0; index < std::size(kBlockFormats); ++index) {
+    SCOPED_TRACE(kBlockFormats[index].name);
+    const int64_t in = std::max(2 * kBlockFormats[index].size, 160);
+    const HostTensor blocks = random_blocks(block_type(index), kOutputs, in);
+    Array weight(kOutputs, in);
+    std::ranges::copy(float_values(blocks), weight.values.begin());
+    Array signs = random(DType::f32, 6, in, 1.5);
+    for (int64_t i = 0; i < 6 * in; ++i)
+      signs.values[i] = std::round(signs.values[i] * 0.99) * static_cast<double>(1 + i / kGroup % 3);
+    const Input dy = random(DType::f32, 3, kOutputs);
+    const Array dx = times_transposed(dy, turned({weight, DType::f32}), Array(1, in));
+    on_every_backend([&](Rig& rig) {
+      const Tensor stored = rig.backend().share(blocks, blocks.dtype);
+      EXPECT_LT(relative_error(restored(rig, stored), weight), 1e-6);
+      for (const int64_t rows : {2, 6}) {
+        Array some(rows, in);
+        std::copy_n(signs[0], some.values.size(), some[0]);
+        const op::Linear linear{.x = rig.in(Input(some, DType::f32)),
+                                .groups = {{stored}},
+                                .y = rig.out(DType::f32, Shape{rows, kOutputs})};
+        rig.run(linear);
+        rig.expect("y", linear.y, times_transposed(some, weight, Array(1, kOutputs)));
+      }
+      const op::LinearBackward backward{
+          .groups = {{stored}}, .dy = rig.in(dy), .dx = {rig.out(DType::f32, dx)}, .dgroups = {{}}};
+      rig.run(backward);
+      rig.expect("dx", backward.dx.tensor, dx);
+    });
+  }
+}
+
+TEST_F(F32Operations, WeightsRoundedElsewhereAreTheSame) {
+  const Input weight = random(DType::f32, 37, 75);
+  const std::unique_ptr<Backend> host = make_cpu_backend(1);
+  const Tensor rounded = host->empty(DType::int4, {37, 75});
+  host->run(op::Quantize{host->upload(weight.host, DType::f32), false, rounded});
+  on_every_backend([&](Rig& rig) {
+    const Array sent = restored(rig, rig.backend().share(host->download(rounded), DType::int4));
+    EXPECT_LT(relative_error(sent, restored(rig, quantized(rig, weight, DType::int4))), 1e-6);
+  });
 }
 
 TEST_F(F32Operations, AnOutlierDoesNotCoarsenItsNeighboursAtEightBits) {

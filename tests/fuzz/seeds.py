@@ -26,6 +26,48 @@ def safetensors():
     return [struct.pack("<Q", len(text)) + text + data, text + b"\0" + data]
 
 
+def gguf():
+    def text(words):
+        return struct.pack("<Q", len(words.encode())) + words.encode()
+
+    def value(item):
+        if isinstance(item, list):
+            return struct.pack("<IIQ", 9, 8, len(item)) + b"".join(map(text, item))
+        return struct.pack("<I", 8) + text(item) if isinstance(item, str) else struct.pack("<II", 4, item)
+
+    def file(family):
+        sizes = {"block_count": 1, "context_length": 8, "embedding_length": 4, "feed_forward_length": 32}
+        sizes |= {"attention.head_count": 2, "attention.head_count_kv": 2}
+        keys = {"general.architecture": family, **{f"{family}.{key}": size for key, size in sizes.items()}}
+        words = {
+            "model": "gpt2",
+            "pre": "gpt-2",
+            "tokens": ["a", "b", "ab"],
+            "merges": ["a b"],
+            "eos_token_id": 2,
+        }
+        keys |= {f"tokenizer.ggml.{key}": item for key, item in words.items()}
+        shapes = {f"blk.0.attn_{part}": [4, 4] for part in ("q", "k", "v", "output")}
+        shapes |= {name: [4] for name in ("output_norm", "blk.0.attn_norm", "blk.0.ffn_norm")}
+        shapes |= {
+            "token_embd": [4, 3],
+            "blk.0.ffn_gate": [4, 32],
+            "blk.0.ffn_up": [4, 32],
+            "blk.0.ffn_down": [32, 4],
+        }
+        header = b"GGUF" + struct.pack("<IQQ", 3, len(shapes), len(keys))
+        header += b"".join(text(key) + value(item) for key, item in keys.items())
+        for index, (name, shape) in enumerate(shapes.items()):
+            kind = 2 if shape[0] == 32 else 1  # Q4_0 or f16
+            header += text(f"{name}.weight") + struct.pack(
+                f"<I{len(shape)}QIQ", len(shape), *shape, kind, 256 * index
+            )
+        return header + bytes(-len(header) % 32 + 256 * len(shapes))
+
+    families = "llama gemma4 deepseek2 qwen35moe nemotron_h_moe lfm2 gpt-oss granitehybrid phi3"
+    return [file(family) for family in families.split()]
+
+
 def tokenizer():
     split = {"type": "Split", "pattern": {"Regex": r"\p{L}+|\s+"}, "behavior": "Isolated", "invert": False}
     byte_level = {"type": "ByteLevel", "add_prefix_space": False, "use_regex": True}
@@ -84,6 +126,6 @@ def records():
 if __name__ == "__main__":
     target, folder = sys.argv[1], Path(sys.argv[2])
     folder.mkdir(parents=True, exist_ok=True)
-    makers = {maker.__name__: maker for maker in (safetensors, tokenizer, jinja, csv, records)}
+    makers = {maker.__name__: maker for maker in (safetensors, gguf, tokenizer, jinja, csv, records)}
     for index, seed in enumerate(makers.get(target, list)()):
         (folder / f"seed-{index}").write_bytes(seed)

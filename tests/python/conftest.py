@@ -45,6 +45,12 @@ def shoal(build_dir):
     return Command(os.environ.get("SHOAL_BIN", build_dir / "shoal"))
 
 
+@pytest.fixture
+def own_cache(tmp_path, monkeypatch):
+    """Keeps what shoal takes from GGUF files out of the user's cache."""
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+
+
 @pytest.fixture(scope="session")
 def driver(build_dir):
     """driver("NAME") is the program built from tests/drivers/NAME.cpp, as a Command."""

@@ -78,12 +78,12 @@ class LlamaCpp(Server):
         return {top["id"]: top["logprob"] for top in reply["completion_probabilities"][0]["top_logprobs"]}
 
 
-def llama_cpp(model):
+def llama_cpp(model, *more):
     server = LlamaCpp()
     flags = ["--model", model, "--host", "127.0.0.1", "--port", server.port, "--jinja", "--offline"]
     small = ["--ctx-size", 512, "--parallel", 1, "--threads", 1, "--no-warmup", "--fit", "off"]
     exact = ["--cache-type-k", "f32", "--cache-type-v", "f32", "--flash-attn", "off", "--device", "none"]
-    return server.running(program("llama-server"), *flags, *small, *exact, ready="/health")
+    return server.running(program("llama-server"), *flags, *small, *exact, *more, ready="/health")
 
 
 class Ollama(Server):
@@ -104,8 +104,8 @@ class Ollama(Server):
         options = {"num_thread": 1, **(options or {})}
         return self.post("/api/chat", model=name, messages=messages, stream=False, options=options, **more)
 
-    def prompt(self, name, messages):
-        return self.chat(name, messages, _debug_render_only=True)["_debug_info"]["rendered_template"]
+    def prompt(self, name, messages, **more):
+        return self.chat(name, messages, _debug_render_only=True, **more)["_debug_info"]["rendered_template"]
 
 
 def ollama(home):

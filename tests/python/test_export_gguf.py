@@ -10,12 +10,12 @@ import tiny_models
 import tokenizers
 import torch
 import transformers
+from gguf_files import field, speaking_ascii, to_gguf
 from gguf_peers import llama_cpp, program
 from reference import EXACT, copy_model, edit_json, load, shoal_greedy, shoal_train
 from tiny_models import END_OF_TURN, EOS, FIRST_FAMILIES, START_OF_TURN
 from tokenizers import pre_tokenizers as cuts
 
-PRINTABLE = range(3, 3 + 94)  # the ids of "!" to "~"
 ROOMY = {"vocab_size": 512, "max_position_embeddings": 512}
 PROMPT = "The quick brown fox jumps over the lazy dog, 1234 times. " * 2
 QUESTION = {"role": "user", "content": "Hi there"}
@@ -38,15 +38,6 @@ YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 
 LLAMA3 = {**YARN, "rope_type": "llama3", "low_freq_factor": 1.0, "high_freq_factor": 4.0}
 
 
-def to_gguf(shoal, model, file, *flags):
-    shoal("export", model, "--format", "gguf", "--out", file, *flags)
-    return file
-
-
-def field(file, key):
-    return gguf.GGUFReader(file).fields[key].contents()
-
-
 def chat_text(folder, messages, **options):
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
     return tokenizer.apply_chat_template(messages, add_generation_prompt=True, tokenize=False, **options)
@@ -54,16 +45,6 @@ def chat_text(folder, messages, **options):
 
 def shoal_ids(shoal, model, text):
     return shoal.json("tokenize", model, input=text)["ids"]
-
-
-def speaking_ascii(tensors):
-    """llama-server fails on an answer that is not UTF-8. In f16, since llama-quantize starts from that."""
-    head = next(
-        name for name in ("lm_head", "model.embed_tokens", "transformer.wte") if f"{name}.weight" in tensors
-    )
-    tensors[f"{head}.weight"][PRINTABLE.stop :] *= 0.1
-    tensors[f"{head}.weight"][: PRINTABLE.start] *= 0.1
-    return {name: tensor.half() for name, tensor in tensors.items()}
 
 
 @pytest.fixture(scope="module")
@@ -212,6 +193,8 @@ def assert_tokenises_alike(shoal, model, tokenizer, file, texts):
         "--model", file, "--stdin", "--ids", "--no-escape", "--log-disable", input=text
     )
     assert json.loads(listed.stdout) == transformers.AutoTokenizer.from_pretrained(tokenizer)(text).input_ids
+    read_back = shoal.json("tokenize", file, input=text, env={"XDG_CACHE_HOME": file.parent})
+    assert read_back["ids"] == json.loads(listed.stdout)
 
 
 @pytest.mark.parametrize("name", SPLITTINGS)

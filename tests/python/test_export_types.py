@@ -7,6 +7,7 @@ import gguf
 import pytest
 import torch
 from command import write_jsonl
+from gguf_files import gguf_values
 from gguf_peers import llama_cpp
 from reference import copy_model, random_rows, shoal_greedy
 from safetensors.torch import load_file
@@ -30,11 +31,6 @@ def lost(stored, exact, base):
 
 def as_type(tensors, kind):
     return {name: tensor.to(TYPES[kind]) for name, tensor in tensors.items()}
-
-
-def gguf_values(file):
-    tensors = gguf.GGUFReader(file).tensors
-    return {t.name: torch.tensor(gguf.dequantize(t.data, t.tensor_type)) for t in tensors}
 
 
 @pytest.fixture(scope="module")

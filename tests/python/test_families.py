@@ -7,9 +7,9 @@ import pytest
 import torch
 import transformers
 from command import step_metrics, write_jsonl
-from reference import copy_model, load, mean_loss, random_rows, shoal_loss, shoal_train
+from reference import EXACT, copy_model, load, mean_loss, random_rows, shoal_loss, shoal_train
 from safetensors.torch import load_file
-from tiny_models import GEMMA4_EXPERTS, MAMBA, SMALL_GEMMA4, VOCABULARY
+from tiny_models import GEMMA4_EXPERTS, MAMBA, SMALL_GEMMA4, VOCABULARY, model_class
 
 ROWS = random_rows(30, 9, 21)
 MULTIMODAL = [
@@ -33,31 +33,16 @@ def tower_of(folder):
     }
 
 
-@pytest.mark.parametrize(
-    "name",
-    [
-        "gemma-3-1b-it",
-        "gemma-3-4b-it",
-        "granite-3.3-8b-instruct",
-        "gemma-4-12B-it",
-        "gemma-4-26B-A4B",
-        "gemma-4-E2B-it",
-        "LFM2.5-350M",
-        "LFM2.5-8B-A1B",
-        "Olmo-3-1025-7B",
-        "Phi-3-mini-128k-instruct",
-        "Qwen3-Next-80B-A3B",
-        "Qwen3.5-0.8B",
-        "Qwen3.5-35B-A3B",
-        "SmolLM3-3B-Base",
-    ],
-)
-def test_a_published_config_has_transformers_parameters(shoal, shared_data, name):
-    file = shared_data / "family_configs" / f"{name}.json"
-    config = transformers.AutoConfig.for_model(**json.loads(file.read_text()))
-    with torch.device("meta"):
-        model = transformers.AutoModelForCausalLM.from_config(config.get_text_config())
-    assert shoal.json("plan", "serve", file)["parameters"] == model.num_parameters()
+def test_every_published_config_has_transformers_parameters(shoal, shared_data):
+    files = sorted((shared_data / "family_configs").glob("*.json"))
+    assert len(files) >= 20
+    for file in files:
+        config = transformers.AutoConfig.for_model(**json.loads(file.read_text()))
+        with torch.device("meta"):
+            model = model_class(config).from_config(config)
+        text = [model.get_decoder(), model.get_output_embeddings()]
+        count = sum(weight.numel() for weight in torch.nn.ModuleList(text).parameters())
+        assert shoal.json("plan", "serve", file)["parameters"] == count, file.name
 
 
 @pytest.mark.parametrize("tied", [True, False])
@@ -110,15 +95,19 @@ def test_pefts_pairs_in_a_vision_tower_are_passed_over_only_if_untrained(shoal, 
 
 
 @pytest.mark.parametrize(
-    ("family", "config", "mesh", "refused"),
+    ("family", "config", "mesh", "on_cpu"),
     [
-        ("gemma4_text", SMALL_GEMMA4, "data=2,fsdp=2", "pipeline=2"),
+        ("gemma4_text", SMALL_GEMMA4, "fsdp=2,model=2", "pipeline=4,seq=2"),
         ("gemma4_text", GEMMA4_EXPERTS, "expert=2,model=2", "seq=2"),
-        ("granitemoehybrid", MAMBA, "fsdp=2,model=2", "seq=2"),
+        ("granitemoehybrid", MAMBA, "fsdp=2,model=2", "pipeline=2"),
+        ("gpt_oss", {}, "expert=2,model=2", "seq=2,pipeline=2"),
+        ("deepseek_v3", {}, "expert=2,model=2", "seq=2,pipeline=2"),
+        ("nemotron_h", {}, "expert=2,model=2", "fsdp=2,pipeline=2"),
+        ("gemma2", {}, "data=2,model=2", "seq=2"),
     ],
 )
 def test_what_layers_share_or_carry_survives_any_layout(
-    shoal, tiny_model, tmp_path, family, config, mesh, refused
+    shoal, tiny_model, tmp_path, family, config, mesh, on_cpu
 ):
     base = tiny_model(family, **config)
 
@@ -131,10 +120,22 @@ def test_what_layers_share_or_carry_survives_any_layout(
     expected = pytest.approx(trained("alone"), rel=1e-4)
     assert trained("recomputed", "--recompute", "full", "--offload", "all", "--mesh", mesh) == expected
     assert trained("xla", "--recompute", "light", "--device", "xla-cpu", "--mesh", mesh) == expected
-    assert "cannot be split so" in shoal.refuses(
-        "eval", base, "--data", tmp_path / "alone.jsonl", "--mesh", refused
+    assert trained("staged", "--mesh", on_cpu) == expected
+
+    def answer(*flags):
+        return shoal.json("run", base, "The tide is out", "--max-tokens", 8, *EXACT, *flags)["token_ids"]
+
+    assert (
+        answer()
+        == answer("--mesh", "model=2,pipeline=2")
+        == answer("--device", "xla-cpu", "--mesh", "model=2")
     )
     assert shoal.json("run", base, "Hi", "--max-tokens", 2, "--quantize", "int4")["token_ids"]
+
+
+def test_seq_is_refused_for_recurrent_layers(shoal, tiny_model, tmp_path):
+    flags = ["--data", write_jsonl(tmp_path / "rows.jsonl", ROWS), "--mesh", "seq=2"]
+    assert "cannot be split so" in shoal.refuses("eval", tiny_model("nemotron_h"), *flags)
 
 
 def test_granites_experts_are_saved_as_they_are_published(shoal, tiny_model, tmp_path):

@@ -1,17 +1,15 @@
 """Under the makers' own templates, what is trained is read back as the same reply."""
 
-import importlib.util
 import itertools
 import json
 import re
-from pathlib import Path
 
 import pytest
 import tiny_models
 from command import step_metrics, write_jsonl
 from serving import Server, answer
+from trl_templates import TRL_TEMPLATES
 
-TRL_TEMPLATES = Path(importlib.util.find_spec("trl").origin).parent / "chat_templates"
 # Those of TRL's templates that write calls, by the start of their names.
 FAMILIES = (
     "deepseek", "gemma4", "glm", "gptoss", "lfm2_2_5", "lfm2_v2", "llama3_2", "mistral_large",

@@ -1,57 +1,45 @@
 #include "shoal/export/modelfile.h"
 
-#include <utf8proc.h>
+#include <algorithm>
 
 #include "shoal/base/error.h"
 #include "shoal/base/json.h"
-#include "shoal/export/chat_layout.h"
 #include "shoal/export/gguf_chat.h"
 #include "shoal/export/gguf_settings.h"
+#include "shoal/export/go_template.h"
 #include "shoal/text/chat/settings.h"
 
 namespace shoal {
 namespace {
 
-// The size of the first character, if it is safe between triple quotes, or else 0. A Modelfile has no
-// escapes: quotes in a row may end a value, and its parser drops what Go does not count as printable.
-size_t quotable_size(std::string_view text) {
-  if (text == "\"" || text.starts_with("\"\"")) return 0;
-  utf8proc_int32_t code = 0;
-  const auto size = utf8proc_iterate(reinterpret_cast<const uint8_t*>(text.data()), std::ssize(text), &code);
-  if (size <= 0) return 0;
-  const utf8proc_category_t category = utf8proc_category(code);
-  const bool is_printable = category >= UTF8PROC_CATEGORY_LU && category <= UTF8PROC_CATEGORY_SO;
-  return is_printable || code == ' ' || code == '\t' || code == '\n' ? size : 0;
-}
+// Ollama's own code for a format of calls. Without a parser, it reads JSON after the format's opener. These
+// parsers leave reasoning in the text, whichever way the prompt ends.
+struct OllamaCalls {
+  std::string_view format;
+  std::string_view parser;
+  std::string_view renderer;  // for templates that list tools in a syntax of their own
+};
 
-bool is_quotable(std::string_view text) {
-  if (text.empty() || text.starts_with('"')) return false;
-  while (const size_t size = quotable_size(text)) text.remove_prefix(size);
-  return text.empty();
-}
+constexpr auto kOllamaCalls = std::to_array<OllamaCalls>({
+    {"Hermes"},
+    {"Mistral"},
+    {"Llama 3"},
+    {"Mistral [ARGS]", "ministral"},
+    {"Qwen XML", "qwen3-coder", "qwen3-coder"},
+    {"GLM", "glm-ocr"},
+    {"Gemma 4", "gemma4", "gemma4"},
+    {"Harmony", "harmony"},
+    {"LFM", "lfm2"},
+    {"OLMo 3", "olmo3"},
+    {"DeepSeek V3"},
+    {"DeepSeek V3.1"},
+});
 
-// Template source that writes a layout's text as it is, but for the system message.
-std::string go_text(std::string_view text) {
-  std::string source;
-  while (!text.empty()) {
-    size_t size = text.starts_with('{') ? 0 : quotable_size(text);
-    if (text.starts_with(kSystemPlaceholder)) {
-      size = kSystemPlaceholder.size();
-      source += "{{ $.System }}";
-    } else if (size > 0) {
-      source += text.substr(0, size);
-    } else {
-      size = 1;
-      source += fmt::format(R"({{{{ "\x{:02x}" }}}})", static_cast<uint8_t>(text.front()));
-    }
-    text.remove_prefix(size);
-  }
-  return source;
-}
-
-std::string go_choice(std::string_view condition, const std::string& yes, const std::string& no) {
-  if (yes == no) return yes;
-  return fmt::format("{{{{ if {} }}}}{}{{{{ else }}}}{}{{{{ end }}}}", condition, yes, no);
+// Ollama adds it where the file says to, and would make two.
+void drop_added_bos(const TextCodec& codec, std::string& start) {
+  if (!gguf_adds_bos(codec)) return;
+  const std::string_view bos = codec.tokenizer().token(*codec.tokenizer().bos_id());
+  if (start.starts_with(bos)) start.erase(0, bos.size());
 }
 
 ChatLayout layout_for_ollama(const ExportedModel& model, bool with_system) {
@@ -63,13 +51,9 @@ ChatLayout layout_for_ollama(const ExportedModel& model, bool with_system) {
         "rewritten for Ollama; use --format gguf, or give another with --chat-template",
         model.name());
   }
-  if (gguf_adds_bos(codec)) {  // then Ollama adds it, and would make two
-    const std::string_view bos = codec.tokenizer().token(*codec.tokenizer().bos_id());
-    for (std::string* start :
-         {&layout->before_only_question, &layout->before_first_question, &layout->before_greeting}) {
-      if (start->starts_with(bos)) start->erase(0, bos.size());
-    }
-  }
+  for (std::string* start :
+       {&layout->before_only_question, &layout->before_first_question, &layout->before_greeting})
+    drop_added_bos(codec, *start);
   return *layout;
 }
 
@@ -94,29 +78,49 @@ ChatLayout layout_with_system(const ExportedModel& model) {
   return layout;
 }
 
-std::string go_template(const ExportedModel& model) {
-  const ChatLayout without = layout_for_ollama(model, false);
-  const ChatLayout with = layout_with_system(model);
-  const auto text = [&](std::string ChatLayout::* part) {
-    return go_choice("$.System", go_text(with.*part), go_text(without.*part));
+std::optional<ToolLayout> tools_for_ollama(const TextCodec& codec, bool with_system) {
+  std::optional<ToolLayout> layout = find_tool_layout(codec, with_system);
+  if (!layout) return layout;
+  for (const bool is_late : {false, true})
+    drop_added_bos(codec, layout->texts[{ChatItem::start, ChatItem::question, is_late}]);
+  return layout;
+}
+
+std::string template_instructions(const ExportedModel& model, Reporter& reporter) {
+  const TextCodec& codec = *model.description.codec;
+  const auto instruction = [](const std::string& source) {
+    return fmt::format("TEMPLATE \"\"\"{}\"\"\"\n", source);
   };
-  const auto question = [&](std::string ChatLayout::* if_last, std::string ChatLayout::* otherwise) {
-    return go_choice("eq (len (slice $.Messages $i)) 1", text(if_last), text(otherwise));
-  };
-  return R"({{ $previous := "" }}{{ range $i, $_ := .Messages }}{{ if eq .Role "user" }})" +
-         go_choice("$previous",
-                   question(&ChatLayout::before_last_question, &ChatLayout::before_later_question),
-                   question(&ChatLayout::before_only_question, &ChatLayout::before_first_question)) +
-         R"({{ .Content }}{{ $previous = .Role }}{{ else if eq .Role "assistant" }})" +
-         go_choice("$previous", text(&ChatLayout::before_answer), text(&ChatLayout::before_greeting)) +
-         R"({{ .Content }}{{ $previous = .Role }}{{ end }}{{ end }}{{ if eq $previous "user" }})" +
-         text(&ChatLayout::ending) + "{{ end }}";
+  const std::string plain = go_chat_template(layout_for_ollama(model, false), layout_with_system(model));
+  const CallFormat* format = codec.reply_format().calls;
+  const auto* own =
+      std::ranges::find(kOllamaCalls, format != nullptr ? format->name : "", &OllamaCalls::format);
+  if (own != kOllamaCalls.end()) {
+    const std::string parser = own->parser.empty() ? "" : fmt::format("PARSER {}\n", own->parser);
+    const std::optional<ToolLayout> without = tools_for_ollama(codec, false);
+    const std::optional<ToolLayout> with = tools_for_ollama(codec, true);
+    if (without && with) return instruction(go_tool_template(*format, *without, *with, plain)) + parser;
+    // It would pass over a template's arguments, and Nemotron's thinking.
+    const bool has_same_prompts = codec.settings().template_args.empty() &&
+                                  !layout_for_ollama(model, false).ending.ends_with("<think>\n");
+    if (!own->renderer.empty() && has_same_prompts) {
+      reporter.info(fmt::format("For the sake of tools, Ollama will write prompts with its own {} template",
+                                own->renderer));
+      return instruction(plain) + parser + fmt::format("RENDERER {}\n", own->renderer);
+    }
+  }
+  if (std::ranges::any_of(codec.settings().templates, [](const auto& entry) {
+        return entry.second.text.find("tools") != std::string::npos;
+      }))
+    reporter.warn(
+        "Ollama cannot follow this template's tools; for tool calls use llama.cpp or 'shoal serve'");
+  return instruction(plain);
 }
 
 std::string chat_instructions(const ExportedModel& model, Reporter& reporter) {
   const TextCodec& codec = *model.description.codec;
   if (!codec.has_template()) return "TEMPLATE \"\"\"{{ .Prompt }}\"\"\"\n";
-  std::string text = fmt::format("TEMPLATE \"\"\"{}\"\"\"\n", go_template(model));
+  std::string text = template_instructions(model, reporter);
   // When an answer fills the context, Ollama drops the oldest tokens but for this many.
   const size_t opening =
       codec.tokenizer().encode(layout_for_ollama(model, false).before_first_question, true).size();
@@ -125,11 +129,6 @@ std::string chat_instructions(const ExportedModel& model, Reporter& reporter) {
   // The template falls back on it anyway; this is for `ollama show`.
   if (settings.system && is_quotable(*settings.system))
     text += fmt::format("SYSTEM \"\"\"{}\"\"\"\n", *settings.system);
-  for (const auto& [name, source] : settings.templates) {
-    if (source.text.find("tools") == std::string::npos) continue;
-    reporter.warn("the Modelfile's template leaves out tools; for tool calls use llama.cpp or 'shoal serve'");
-    break;
-  }
   return text;
 }
 

@@ -16,8 +16,13 @@ plan::Fit fit_cache_on_devices(const JobSetup& setup, const plan::JobShape& job)
   const WeightCounts counts = config.weights();
   const int64_t held = (counts.all - counts.experts + counts.experts / mesh.size_along({"expert"})) /
                        mesh.size_along({"fsdp", "model"});
-  const uint64_t taken =
-      byte_size_of(setup.base.quantized ? DType::int8 : setup.base.precision, {held / 32, 32});
+  uint64_t taken = byte_size_of(setup.base.quantized ? DType::int8 : setup.base.precision, {held / 32, 32});
+  if (job.model.types &&
+      std::ranges::any_of(*job.model.types, [](const auto& entry) { return has_blocks(entry.second); })) {
+    // Whole words of scales take up to an eighth more than the file's blocks.
+    taken = std::min(taken,
+                     static_cast<uint64_t>(static_cast<double>(held) * job.model.stored_bytes_each * 9 / 8));
+  }
   // Virtual devices leave most of the machine's memory alone.
   const uint64_t free = device_budget(setup.recipe).value_or(taken + available_memory() / 8 / mesh.size());
   const int64_t ways = config.kv_heads() % mesh.size_along({"model"}) == 0 ? mesh.size_along({"model"}) : 1;
@@ -37,7 +42,7 @@ plan::Fit fit_step_on_devices(JobSetup setup, plan::JobShape job, Reporter& repo
     reporter.info("Compiling a step with " + choice_flags(settings, {.offload = false}));
     adopt_choices(setup, settings);
     try {
-      return peak_bytes_of(step_programs(setup, job.examples.longest, true));
+      return peak_bytes_of(step_programs(setup, job, true));
     } catch (const DeviceOutOfMemory&) {
       return kRefusedByCompiler;
     }
@@ -48,15 +53,18 @@ plan::Fit fit_step_on_devices(JobSetup setup, plan::JobShape job, Reporter& repo
 
 }  // namespace
 
-std::vector<StepProgram> step_programs(const JobSetup& setup, int64_t length, bool compiles) {
+std::vector<StepProgram> step_programs(const JobSetup& setup, const plan::JobShape& job, bool compiles) {
+  const int64_t length = job.examples.longest;
   const Recipe& recipe = setup.recipe;
   const std::unique_ptr<Model> model = declare_model(setup);
   XlaOptions options = xla_options(setup);
   options.is_rehearsal = true;
   const std::unique_ptr<XlaBackend> backend = make_xla_backend(options);
   ModelShard shard(*backend, *model);
-  const auto without_bytes = [](const std::string& /*name*/, const Region& region) {
-    return HostTensor{DType::f32, shape_of(region)};
+  const WeightReader stored = plan::shape_reader(*model, job.model);
+  const auto without_bytes = [&](const std::string& name, const Region& region) {
+    const DType type = stored(name, region).value_or(HostTensor{}).dtype;
+    return HostTensor{has_blocks(type) ? type : DType::f32, shape_of(region)};
   };
   shard.load(without_bytes, setup.base, setup.adapter_placement());
   place_parameters(*backend, *model, setup);

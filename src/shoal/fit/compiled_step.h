@@ -16,8 +16,8 @@ struct StepProgram {
   int64_t peak_bytes() const { return idle_bytes + memory.value_or(CompiledMemory{}).peak(); }
 };
 
-// For a batch whose examples all have `length` tokens. The recipe's choices must be made.
-std::vector<StepProgram> step_programs(const JobSetup& setup, int64_t length, bool compiles);
+// For a batch whose examples are all as long as the job's longest. The recipe's choices must be made.
+std::vector<StepProgram> step_programs(const JobSetup& setup, const plan::JobShape& job, bool compiles);
 int64_t peak_bytes_of(const std::vector<StepProgram>& programs);
 
 // --memory, or else what an accelerator has free.

@@ -85,6 +85,7 @@ class RunFitter {
       if (const float error = error_of(sums, line); error < best_error)
         std::tie(best, best_error) = std::pair(line, error);
     }
+    for (int round = 0; round < 3; ++round) best = fitted(sums_on(best), best);
     return best;
   }
 

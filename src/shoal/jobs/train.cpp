@@ -144,7 +144,7 @@ class TrainingJob {
     const std::optional<Dataset> validation = open_validation(inputs);
     check_settings_used(recipe_,
                         {.has_experts = model_.config().layers_with_experts() > 0,
-                         .has_quantized_base = start_.lora && start_.quantized,
+                         .has_quantized_base = start_.freezes_integers(),
                          .has_replicas = recipe_.cluster || setup.layout.mesh.size_along({"data"}) > 1,
                          .validates = validation.has_value()},
                         reporter_);

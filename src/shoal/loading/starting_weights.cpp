@@ -160,6 +160,11 @@ HostTensor with_row_starts(const HostTensor& table, const RowStarts& starts) {
   return started;
 }
 
+bool StartingWeights::freezes_integers() const {
+  return lora && (quantized || std::ranges::any_of(
+                                   base, [](const auto& entry) { return has_blocks(entry.second.dtype); }));
+}
+
 NamedTensors fitted_base(const Model& model, const StartingWeights& start) {
   return with_fitted_tables(model, start.base, start.adapter ? &*start.adapter : nullptr, cluster::fetched);
 }

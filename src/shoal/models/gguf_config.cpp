@@ -53,6 +53,9 @@ GgufSource::GgufSource(const JsonFields& fields, const NamedTensors& tensors)
       layers(fields.size("block_count", {}, kMostLayers) - fields.integer("nextn_predict_layers", 0)),
       tensors_(tensors) {
   if (layers < 1 || layers > kMostLayers) fields.refuse("nextn_predict_layers", "it must leave some layers");
+  if (const std::string next = fmt::format("blk.{}.", fields.integer("block_count", 0));
+      std::ranges::any_of(tensors, [&](const auto& entry) { return entry.first.starts_with(next); }))
+    fields.refuse("block_count", fmt::format("the file also has tensors named {}*", next));
   const auto table = tensors.find("token_embd.weight");
   if (table == tensors.end())
     fields.refuse("embedding_length", "the file has no token_embd.weight to go with it");
@@ -68,6 +71,7 @@ GgufSource::GgufSource(const JsonFields& fields, const NamedTensors& tensors)
             {"head_dim", fields.size("attention.key_length", width / heads)},
             {"max_position_embeddings", fields.size("context_length", {}, 1 << 30)},
             {"tie_word_embeddings", !tensors.contains("output.weight")},
+            {"pad_token_id", nullptr},
             {"attention_bias", has_tensor("attn_output.bias")}};
   if (const int64_t inner = std::ranges::max(by_layer("feed_forward_length")); inner > 0)
     config["intermediate_size"] = inner;

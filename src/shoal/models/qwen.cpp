@@ -41,7 +41,7 @@ class Qwen3Vl : public Llama {
   Qwen3Vl(const JsonFields& fields, const JsonFields& text)
       : Llama(text,
               {.vocabulary = 151936, .context = 128000, .kv_heads = 32, .head_dim = 128, .rope_theta = 5e5}),
-        sections_(read_rope_sections(text)),
+        sections_(read_rope_sections(text, rope)),
         deep_layers_(std::ssize(fields.object("vision_config").integers("deepstack_visual_indexes"))) {
     qk_norm = true;
     read_attention_bias(text);

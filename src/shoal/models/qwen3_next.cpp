@@ -86,7 +86,7 @@ class Qwen3Next : public Llama {
              .key_dim = fields.size("linear_key_head_dim", 128),
              .value_dim = fields.size("linear_value_head_dim", 128)},
         is_grouped_(is_grouped),
-        sections_(read_rope_sections(fields)) {
+        sections_(read_rope_sections(fields, rope)) {
     net_.channels = 2 * net_.keys() + net_.values();
     check_recurrence(fields, "linear_num_value_heads", net_, feed_forward.function);
     read_attention_bias(fields);

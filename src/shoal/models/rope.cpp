@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numbers>
+#include <numeric>
 
 namespace shoal {
 namespace {
@@ -134,12 +135,14 @@ Rope read_rope(const JsonFields& fields, const JsonFields& rope, double default_
   return result;
 }
 
-std::vector<int32_t> read_rope_sections(const JsonFields& fields) {
+std::vector<int32_t> read_rope_sections(const JsonFields& fields, const Rope& rope) {
   const std::vector<int64_t> given =
       fields.object(fields.is_set("rope_scaling") ? "rope_scaling" : "rope_parameters")
           .integers("mrope_section");
-  std::vector<int32_t> sections =
-      given.empty() ? std::vector<int32_t>{11, 11, 10} : std::vector<int32_t>(given.begin(), given.end());
+  const auto pairs = static_cast<int32_t>(rope.rotary->frequencies.size());
+  std::vector<int32_t> sections(given.begin(), given.end());
+  if (std::accumulate(sections.begin(), sections.end(), int64_t{0}) != pairs)
+    sections = {(pairs + 2) / 3, (pairs + 1) / 3, pairs / 3};
   sections.resize(4);
   return sections;
 }

@@ -32,6 +32,6 @@ Rope read_rope(const JsonFields& fields, const JsonFields& rope, double default_
                int64_t context, double share = 1);
 
 // Qwen's `mrope_section`, as llama.cpp wants it. It plays no part in text.
-std::vector<int32_t> read_rope_sections(const JsonFields& fields);
+std::vector<int32_t> read_rope_sections(const JsonFields& fields, const Rope& rope);
 
 }  // namespace shoal

@@ -123,6 +123,8 @@ struct SharedSite {
   int64_t maker = -1;  // a block, or -1 for the embedding
   int64_t last_reader = 0;
   bool has_kv_heads = false;  // the maker's, which `model` may split
+
+  bool crosses(int64_t block) const { return maker < block && last_reader >= block; }  // into it
 };
 
 // All that a model's layers have declared, in order. Layers point into it, so entries never move.

@@ -31,6 +31,14 @@ Tensor quantize_weight(Backend& backend, const Parameter& parameter, const HostT
   return y;
 }
 
+HostTensor rounded_on_host(Backend& backend, const HostTensor& values, DType dtype) {
+  // Its padding is never written, and counts in its hash.
+  const Tensor y =
+      backend.share({dtype, values.shape, std::string(byte_size_of(dtype, values.shape), '\0')}, dtype);
+  quantize_into(backend, values, false, y);
+  return backend.download(y);
+}
+
 HostTensor as_quantized(Backend& backend, const Parameter& parameter, const HostTensor& values,
                         std::optional<DType> asked) {
   const std::optional<DType> dtype = quantized_type(parameter, values.dtype, {.quantized = asked});

@@ -116,7 +116,7 @@ Var ModelShard::embed(Pass& pass) const {
 std::vector<const SharedSite*> ModelShard::shared_across(int64_t block) const {
   std::vector<const SharedSite*> sites;
   for (const SharedSite& site : model_.parameters().shared) {
-    if (site.maker < block && site.last_reader >= block) sites.push_back(&site);
+    if (site.crosses(block)) sites.push_back(&site);
   }
   return sites;
 }

@@ -29,6 +29,16 @@ WeightReader shape_reader(const Model& model, const ModelSpec& spec) {
   };
 }
 
+double token_bytes_between_stages(const Model& model) {
+  int64_t most = 0;
+  for (int64_t block = 1; block < std::ssize(model.blocks()); ++block) {
+    int64_t shared = 0;
+    for (const SharedSite& site : model.parameters().shared) shared += site.crosses(block) ? site.width : 0;
+    most = std::max(most, shared);
+  }
+  return static_cast<double>((model.config().width + most) * sizeof(float));
+}
+
 // Measured on the release build, and rounded up.
 uint64_t program_bytes(const ModelSpec& spec, const Model& model) {
   const ParameterSet& parameters = model.parameters();

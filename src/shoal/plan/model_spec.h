@@ -23,6 +23,9 @@ struct ModelSpec {
 // it.
 WeightReader shape_reader(const Model& model, const ModelSpec& spec);
 
+// What a stage sends on for each token, at most: the stream, and the values that layers share.
+double token_bytes_between_stages(const Model& model);
+
 // The program's memory, with the model's tokenizer and the records that are kept of its parameters.
 uint64_t program_bytes(const ModelSpec& spec, const Model& model);
 

@@ -150,7 +150,8 @@ void JobWays::add_training_ways(OpenChoices open) {
   const auto width_bytes = static_cast<double>(config.width * sizeof(float));
   outline_.examples = job_.batch_size;
   outline_.has_backward = true;
-  outline_.bytes_between_stages = width_bytes * static_cast<double>(job_.examples.typical);
+  outline_.bytes_between_stages =
+      token_bytes_between_stages(model) * static_cast<double>(job_.examples.typical);
   if (config.tied && trains_all)
     outline_.bytes_between_ends = width_bytes * static_cast<double>(config.vocabulary);
   outline_.bytes_between_replicas =
@@ -189,8 +190,8 @@ void JobWays::add_inference_ways(Aim aim) {
       ways_.push_back(std::make_shared<Costs>(way, step));
   }
   if (step != &ServingCost::one_stream) outline_.examples = kManyPasses;
-  outline_.bytes_between_stages =
-      static_cast<double>(ways_.front()->pass_tokens() * job_.model.config.width * sizeof(float));
+  outline_.bytes_between_stages = static_cast<double>(ways_.front()->pass_tokens()) *
+                                  token_bytes_between_stages(Model(job_.model.config));
   if (scores || aim == Aim::full_batch_with_replicas) outline_.bytes_between_replicas = 0;
 }
 

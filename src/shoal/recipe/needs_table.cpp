@@ -111,7 +111,7 @@ std::span<const SettingNeed> setting_needs() {
 
     {ignored, "balance_coef z_loss capacity_factor", "on a model without experts",
      [](Asked job) { return !job.facts || job.facts->has_experts; }},
-    {ignored, "exact_gradients", "without --quantize int8 or int4",
+    {ignored, "exact_gradients", "without --quantize int8 or int4, or a model that is stored quantised",
      [](Asked job) { return !job.facts || job.facts->has_quantized_base; }},
     {ignored, "eval_every stride", "in training without --valid-data or --valid-fraction",
      [](Asked job) { return !job.facts || job.facts->validates; }},

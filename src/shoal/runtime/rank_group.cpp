@@ -50,8 +50,11 @@ void RankGroup::start(const JobWeights& weights, Deployment& deployment, FileSys
   if (!followers_.empty()) tell_followers(encode_setup(setup_));
 
   const size_t rank_threads = threads_.size();
+  const auto types = std::make_shared<const TravelTypes>(
+      followers_.empty() ? TravelTypes() : travel_types(*declare_model(setup_), setup_.base));
   for (const int rank : followers_)
-    threads_.push_back(reporting_thread(links_, [=, this] { serve_weights(*links_, rank, weights); }));
+    threads_.push_back(
+        reporting_thread(links_, [=, this] { serve_weights(*links_, rank, weights, *types); }));
   if (mesh.has_rank(0)) own_job_.emplace(setup_, 0, links_, own);
   for (; threads_.size() > rank_threads; threads_.pop_back()) threads_.back().join();
   links_->check();

@@ -1,9 +1,11 @@
 #include "shoal/runtime/weight_transfer.h"
 
+#include "shoal/backends/cpu/cpu_backend.h"
 #include "shoal/base/hash.h"
 #include "shoal/cluster/blob_cache.h"
 #include "shoal/formats/safetensors.h"
 #include "shoal/loading/hub_tensors.h"
+#include "shoal/nn/quantization.h"
 #include "shoal/tensor/wire_values.h"
 
 namespace shoal {
@@ -68,6 +70,19 @@ std::optional<WeightLabel> label_on_hub(const JobWeights& weights, const std::st
   std::optional<cluster::HubSpan> span = cluster::span_on_hub(values);
   if (!span || region != whole_region(values.shape)) return std::nullopt;
   return WeightLabel{values.dtype, values.shape, "", std::move(span)};
+}
+
+// Blocks are sent as they are.
+WeightReader rounding_reader(WeightReader read, const TravelTypes& types) {
+  if (types.empty()) return read;
+  // Each rank is served by a thread of its own.
+  const std::shared_ptr<Backend> backend = make_cpu_backend(1);
+  return [read = std::move(read), &types, backend](const std::string& name, const Region& region) {
+    std::optional<HostTensor> values = read(name, region);
+    if (values && types.contains(name) && !has_blocks(values->dtype))
+      values = rounded_on_host(*backend, *values, types.at(name));
+    return values;
+  };
 }
 
 class CachingReader {
@@ -160,8 +175,18 @@ class RemoteReader {
 
 }  // namespace
 
-void serve_weights(Links& links, int rank, const JobWeights& weights) {
-  const WeightReader read = weights.reader();
+TravelTypes travel_types(const Model& model, Placement base) {
+  TravelTypes types;
+  for (const Parameter& parameter : model.parameters().base) {
+    const std::optional<DType> type = quantized_type(parameter, DType::f32, base);
+    if (type && !parameter.is_replaced && parameter.role != Parameter::Role::transposed)
+      types[parameter.name] = *type;
+  }
+  return types;
+}
+
+void serve_weights(Links& links, int rank, const JobWeights& weights, const TravelTypes& types) {
+  const WeightReader read = rounding_reader(weights.reader(), types);
   std::optional<HostTensor> values;
   for (Message request; !(request = links.receive(rank, Channel::weights)).empty();) {
     WireReader wire(request);

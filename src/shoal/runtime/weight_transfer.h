@@ -12,8 +12,12 @@ class HubFetcher;
 
 class Reporter;
 
+// Of the weights that --quantize rounds, and that can be rounded before they are sent.
+using TravelTypes = std::map<std::string, DType>;
+TravelTypes travel_types(const Model& model, Placement base);
+
 // Answers one rank's remote_reader, until that calls end_weight_requests.
-void serve_weights(Links& links, int rank, const JobWeights& weights);
+void serve_weights(Links& links, int rank, const JobWeights& weights, const TravelTypes& types);
 
 // Asks the leader. If it `maps_files`, and this machine has the leader's files, it reads them itself.
 WeightReader remote_reader(std::shared_ptr<Links> links, bool maps_files);

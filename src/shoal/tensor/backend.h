@@ -26,7 +26,8 @@ class Backend {
 
   // For values that no operation will write. The backend may use the bytes where they lie, and may keep a
   // type narrower than `dtype`, since widening is exact. Blocks stay blocks if `dtype` is their own, and then
-  // serve as the result of op::Quantize does.
+  // serve as the result of op::Quantize does. So do int8 and int4, as a cpu backend downloads an [out, in]
+  // matrix.
   virtual Tensor share(const HostTensor& values, DType dtype) = 0;
 
   // What a backend that compiles a program for each set of sizes asks of its batches. It drives its devices

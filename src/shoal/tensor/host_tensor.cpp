@@ -1,5 +1,7 @@
 #include "shoal/tensor/host_tensor.h"
 
+#include <algorithm>
+
 namespace shoal {
 
 HostTensor HostTensor::copied_as(DType target) const {
@@ -7,7 +9,11 @@ HostTensor HostTensor::copied_as(DType target) const {
   const size_t count = element_count(shape);
   const size_t size = byte_size_of(target, shape);
   const std::shared_ptr<void> memory(::operator new(size), [](void* address) { ::operator delete(address); });
-  convert_elements(bytes.data(), dtype, memory.get(), target, count);
+  if (target == dtype) {
+    std::copy_n(bytes.data(), size, static_cast<char*>(memory.get()));
+  } else {
+    convert_elements(bytes.data(), dtype, memory.get(), target, count);
+  }
   return {target, shape, {static_cast<const char*>(memory.get()), size}, memory};
 }
 

@@ -47,6 +47,11 @@ class CpuBackend final : public Backend {
 
   Tensor share(const HostTensor& values, DType dtype) override {
     if (has_blocks(dtype)) return in_panels(device_, values);
+    if (is_quantized(dtype)) {
+      Tensor copy = empty(dtype, values.shape);
+      std::ranges::copy(values.bytes, data<char>(copy));
+      return copy;
+    }
     const bool is_usable = values.dtype == dtype || (values.dtype == DType::bf16 && dtype == DType::f32);
     const bool is_aligned = reinterpret_cast<uintptr_t>(values.bytes.data()) % size_of(values.dtype) == 0;
     if (!is_usable || dtype == DType::f16) return upload(values, dtype);

@@ -101,7 +101,7 @@ Tensor ShapeBackend::empty(DType dtype, Shape shape) {
 Tensor ShapeBackend::upload(const HostTensor& values, DType dtype) { return empty(dtype, values.shape); }
 
 Tensor ShapeBackend::share(const HostTensor& values, DType dtype) {
-  if (has_blocks(dtype) || (values.dtype != dtype && values.dtype != DType::bf16))
+  if (is_quantized(dtype) || (values.dtype != dtype && values.dtype != DType::bf16))
     return empty(dtype, values.shape);
   return {values.dtype, values.shape,
           std::make_shared<CountedBuffer>(usage_, byte_size_of(values.dtype, values.shape), true)};

@@ -30,7 +30,7 @@ class RecordingBackend final : public XlaBackend {
   }
 
   Tensor share(const HostTensor& values, DType dtype) override {
-    if (has_blocks(dtype))
+    if (is_quantized(dtype))
       return in_words(executor_.is_rehearsal() ? HostTensor{dtype, values.shape} : values);
     return values.owner && values.dtype != DType::i32 ? waiting(values, dtype) : upload(values, dtype);
   }

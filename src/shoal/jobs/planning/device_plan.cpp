@@ -42,7 +42,7 @@ Json plan_on_devices(JobSetup setup, const plan::JobShape& job, const PlanOption
     setup.recipe.balance_coef = job.model.config.balance_coefficient;
   const bool compiles = options.compile;
   fit_on_devices(setup, job, reporter);
-  const std::vector<StepProgram> programs = step_programs(setup, job.examples.longest, compiles);
+  const std::vector<StepProgram> programs = step_programs(setup, job, compiles);
 
   const Mesh& mesh = setup.devices.mesh;
   // Virtual devices share this machine's memory.

@@ -65,9 +65,34 @@ Value weights_of_blocks(Value packed, const BlockFormat& format) {
   return format.has_minimum ? weights - offset : weights;
 }
 
-}  // namespace
+void make_room(const Tensor& y, int64_t outputs, int64_t inputs, bool has_values) {
+  Slot& slot = *slot_of(y);
+  slot.form.type.dims = {outputs, pieces_in(inputs, cpu::kQuantizedGroup), level_bits(y.dtype()) + 1};
+  const auto words =
+      std::make_shared<std::string>(has_values ? element_count(slot.form.type.dims) * 4 : 0, '\0');
+  slot.host = {DType::i32, slot.form.type.dims, *words, words};
+  slot.shards.reset();
+}
 
-Tensor in_words(const HostTensor& blocks) {
+// From the cpu backend's layout of some outputs, which start at `first`.
+void put_words(const HostTensor& panels, int64_t outputs, int64_t first, const Slot& slot) {
+  const int bits = level_bits(panels.dtype);
+  const int64_t groups = slot.form.type.dims[1];
+  auto* levels = reinterpret_cast<uint8_t*>(const_cast<char*>(panels.bytes.data()));
+  const size_t level_bytes = panels.bytes.size() / (4 * bits + sizeof(uint16_t)) * 4 * bits;
+  const cpu::QuantizedMatrix from{levels, reinterpret_cast<uint16_t*>(levels + level_bytes), bits, groups};
+  auto* word = reinterpret_cast<uint32_t*>(const_cast<char*>(slot.host.value_or(HostTensor{}).bytes.data())) +
+               first * groups * (bits + 1);
+  for (int64_t output = 0; output < outputs; ++output) {
+    for (int64_t group = 0; group < groups; ++group) {
+      for (int i = 0; i < bits; ++i)
+        std::memcpy(word++, from.levels_of(output, group) + i * cpu::kQuantizedPanel * 4, 4);
+      *word++ = *from.codes_of(output, group);
+    }
+  }
+}
+
+Tensor blocks_in_words(const HostTensor& blocks) {
   const BlockFormat& format = block_format(blocks.dtype);
   const Shape dims = {blocks.shape[0], blocks.shape[1] / format.size, block_words(format)};
   const auto words = std::make_shared<std::string>(blocks.bytes.empty() ? 0 : element_count(dims) * 4, '\0');
@@ -87,37 +112,28 @@ Tensor in_words(const HostTensor& blocks) {
   return tensor;
 }
 
+}  // namespace
+
+Tensor in_words(const HostTensor& values) {
+  if (has_blocks(values.dtype)) return blocks_in_words(values);
+  Tensor tensor = make_tensor(values.dtype, values.shape);
+  make_room(tensor, values.shape[0], values.shape[1], !values.bytes.empty());
+  if (!values.bytes.empty()) put_words(values, values.shape[0], 0, *slot_of(tensor));
+  return tensor;
+}
+
 void quantize_on_host(const op::Quantize& op, const std::optional<HostTensor>& weight) {
-  const int bits = level_bits(op.y.dtype());
   const size_t output_axis = op.transposed ? 1 : 0;
-  const int64_t groups = pieces_in(op.y.shape()[1 - output_axis], cpu::kQuantizedGroup);
   Slot& slot = *slot_of(op.y);
-  if (op.first_row == 0) {
-    slot.form.type.dims = {op.y.shape()[output_axis], groups, bits + 1};
-    const auto words =
-        std::make_shared<std::string>(weight ? element_count(slot.form.type.dims) * 4 : 0, '\0');
-    slot.host = {DType::i32, slot.form.type.dims, *words, words};
-    slot.shards.reset();
-  }
+  if (op.first_row == 0)
+    make_room(op.y, op.y.shape()[output_axis], op.y.shape()[1 - output_axis], weight.has_value());
   if (!weight) return;
   if (!slot.host) fail("quantize: a matrix was used before all its rows were rounded");
 
   const std::unique_ptr<Backend> host = make_cpu_backend(cpu::usable_cores());
   const Tensor rounded = host->empty(op.y.dtype(), weight->shape);
   host->run(op::Quantize{host->share(*weight, DType::f32), op.transposed, rounded});
-  const HostTensor panels = host->download(rounded);
-  auto* levels = reinterpret_cast<uint8_t*>(const_cast<char*>(panels.bytes.data()));
-  const size_t level_bytes = panels.bytes.size() / (4 * bits + sizeof(uint16_t)) * 4 * bits;
-  const cpu::QuantizedMatrix from{levels, reinterpret_cast<uint16_t*>(levels + level_bytes), bits, groups};
-  auto* word = reinterpret_cast<uint32_t*>(const_cast<char*>(slot.host->bytes.data())) +
-               op.first_row * groups * (bits + 1);
-  for (int64_t output = 0; output < weight->shape[output_axis]; ++output) {
-    for (int64_t group = 0; group < groups; ++group) {
-      for (int i = 0; i < bits; ++i)
-        std::memcpy(word++, from.levels_of(output, group) + i * cpu::kQuantizedPanel * 4, 4);
-      *word++ = *from.codes_of(output, group);
-    }
-  }
+  put_words(host->download(rounded), weight->shape[output_axis], op.first_row, slot);
 }
 
 Value dequantized(Value packed, DType dtype, int64_t inputs) {

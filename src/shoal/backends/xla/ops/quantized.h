@@ -9,9 +9,9 @@ namespace shoal::xla {
 // Without values, in a rehearsal, y only takes its form.
 void quantize_on_host(const op::Quantize& op, const std::optional<HostTensor>& weight);
 
-// Blocks are held as [outputs, blocks, words]: each group's levels, a word with the scale and the minimum,
-// then the bytes of the runs. Without bytes, the tensor only takes its form.
-Tensor in_words(const HostTensor& blocks);
+// For Backend::share. Blocks are held as [outputs, blocks, words]: each group's levels, a word with the scale
+// and the minimum, then the bytes of the runs. Without bytes, the tensor only takes its form.
+Tensor in_words(const HostTensor& values);
 
 // From [..., groups, words] to f32 [..., inputs].
 Value dequantized(Value packed, DType dtype, int64_t inputs);
