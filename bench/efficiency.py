@@ -9,7 +9,7 @@ import argparse
 import os
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from bench.common import BUILD, Record, Run, machine_limits, measure, print_table, progress, train
@@ -28,8 +28,7 @@ class Options:
 
 class Job:
     def __init__(self, options: Options, workload: Workload, batch: int = BATCH, length: int = 512) -> None:
-        layers = options.layers or workload.config["num_hidden_layers"]
-        workload = replace(workload, config={**workload.config, "num_hidden_layers": layers})
+        workload = workload.cut_to(options.layers) if options.layers else workload
         self.options, self.tokens = options, batch * length
         self.operations = workload.operations_per_token(length) * self.tokens
         model = write_model(options.folder / "model", workload.config)

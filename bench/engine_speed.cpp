@@ -1,4 +1,4 @@
-// Tokens a second of the engine that serves, as JSON: engine_speed MODEL int8|int4 PROMPT ANSWER STREAMS.
+// Tokens a second of the engine that serves, as JSON: engine_speed MODEL none|int8|int4 PROMPT ANSWER STREAMS.
 // As in llama-batched-bench, each stream has a random prompt of its own, and then all answer together.
 #include <fmt/core.h>
 
@@ -53,7 +53,7 @@ void measure(Recipe recipe, const Load& load) {
 
 int main(int count, char** values) try {
   const std::span words(values, count);
-  if (words.size() != 6) shoal::fail("usage: engine_speed MODEL int8|int4 PROMPT ANSWER STREAMS");
+  if (words.size() != 6) shoal::fail("usage: engine_speed MODEL none|int8|int4 PROMPT ANSWER STREAMS");
   shoal::measure({.model = words[1], .quantize = words[2]},
                  {std::stoll(words[3]), std::stoll(words[4]), std::stoll(words[5])});
 } catch (const std::exception& error) {

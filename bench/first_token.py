@@ -54,18 +54,29 @@ def first_token(command: list[object], prompt: str, threads: int) -> tuple[float
     return seconds, output.removeprefix(echo).decode().strip()
 
 
-def commands(question: str, gguf: Path, threads: int) -> dict[str, list[object]]:
-    run = [SHOAL, "run", MODEL, question, "--temperature", 0, "--max-tokens", 1, "--threads", threads]
-    prompt = rendered(question)
+def llama_commands(prompt: str, gguf: Path, threads: int) -> dict[str, list[object]]:
     completion = [program("completion"), "-m", gguf, "-p", prompt, "-n", 1, "-t", threads, "--temp", 0]
     completion += ["-c", 256, "--no-warmup", "--fit", "off", "--no-conversation", "--no-display-prompt"]
     return {
-        "shoal run": run,
-        "shoal run --precision bf16": [*run, "--precision", "bf16"],
         "llama-simple": [program("simple"), "-m", gguf, "-n", 1, prompt],
         "llama-completion -fa on": [*completion, "-fa", "on"],
         "llama-completion -fa off": [*completion, "-fa", "off"],
     }
+
+
+def commands(question: str, gguf: Path, threads: int) -> dict[str, list[object]]:
+    run = [SHOAL, "run", MODEL, question, "--temperature", 0, "--max-tokens", 1, "--threads", threads]
+    ours = {"shoal run": run, "shoal run --precision bf16": [*run, "--precision", "bf16"]}
+    return ours | llama_commands(rendered(question), gguf, threads)
+
+
+def alternated(cases: dict[str, list[object]], prompt: str, threads: int, repeats: int) -> dict[str, list[float]]:
+    """Each command's seconds to its first token."""
+    times: dict[str, list[float]] = {name: [] for name in cases}
+    for _ in range(repeats):
+        for name, command in cases.items():
+            times[name].append(first_token(command, prompt, threads)[0])
+    return times
 
 
 def main() -> int:
@@ -80,10 +91,7 @@ def main() -> int:
         os.sync()
         cases, prompt = commands(options.question, gguf, options.threads), rendered(options.question)
         tokens = {name: first_token(command, prompt, options.threads)[1] for name, command in cases.items()}
-        times: dict[str, list[float]] = {name: [] for name in cases}
-        for _ in range(options.repeats):
-            for name, command in cases.items():
-                times[name].append(first_token(command, prompt, options.threads)[0])
+        times = alternated(cases, prompt, options.threads, options.repeats)
     peer = min(statistics.median(seconds) for name, seconds in times.items() if name.startswith("llama"))
     print_table(
         [

@@ -12,9 +12,9 @@ from pathlib import Path
 
 from bench.common import BUILD, Record, call_torch, machine_limits, measure, print_table, progress
 from bench.llama_cpp import GGUF_TYPES, export_f16, llama, quantize
-from bench.workloads import QWEN3_06B, SMOLLM2_135M, Workload
+from bench.workloads import GEMMA3_1B, LFM25_350M, QWEN3_06B, QWEN35_08B, SMOLLM2_135M, Workload
 
-SHAPES = {"SmolLM2-135M": SMOLLM2_135M, "Qwen3-0.6B": QWEN3_06B}
+SHAPES = {"SmolLM2-135M": SMOLLM2_135M, "Qwen3-0.6B": QWEN3_06B, "Qwen3.5-0.8B": QWEN35_08B, "gemma-3-1b": GEMMA3_1B, "LFM2.5-350M": LFM25_350M}
 
 
 @dataclass(frozen=True)
@@ -40,14 +40,13 @@ def llama_speed(gguf: Path, load: Load, threads: int, flash: str) -> Record:
     return dict(json.loads(next(line for line in lines if line.startswith("{"))))
 
 
-def limit_of(load: Load, shape: Workload, width: str, machine: Record) -> float:
+def limit_of(load: Load, shape: Workload, gguf: Path, machine: Record) -> float:
     """In tokens a second: the int8 peak for the needed operations, or for one stream the speed of reading."""
     if load.figure == "speed_pp":
         return float(machine["int8"] / (2 * (shape.block_weights + shape.attention_per_token(load.prompt))))
     if load.streams > 1:
         return float(machine["int8"] / (2 * (shape.block_weights + shape.head_weights)))
-    bits = {"int8": 8.5, "int4": 4.5}[width] * shape.block_weights + 8.5 * shape.head_weights
-    return float(machine["memory"] / (bits / 8))
+    return float(machine["memory"] / gguf.stat().st_size)  # every shape's head is its embedding
 
 
 def compare(shape: Workload, model: Path, gguf: Path, width: str, repeats: int) -> dict[str, str]:
@@ -63,7 +62,7 @@ def compare(shape: Workload, model: Path, gguf: Path, width: str, repeats: int) 
             theirs += [llama_speed(gguf, load, threads, flash) for flash in ("on", "off")]
         best, peer = (max(run[load.figure] for run in runs) for runs in (ours, theirs))
         row[load.title] = f"{best:,.0f} / {peer:,.0f} = {best / peer:.2f}x"
-        row[load.title] += f", {best / limit_of(load, shape, width, machine):.0%}"
+        row[load.title] += f", {best / limit_of(load, shape, gguf, machine):.0%}"
         progress(f"  {width}, {load.title}: {row[load.title]}")
     return row
 
@@ -71,6 +70,7 @@ def compare(shape: Workload, model: Path, gguf: Path, width: str, repeats: int) 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="scripts/bench inference", description=__doc__)
     parser.add_argument("--shapes", nargs="+", choices=list(SHAPES), default=list(SHAPES))
+    parser.add_argument("--widths", nargs="+", choices=list(GGUF_TYPES), default=list(GGUF_TYPES))
     parser.add_argument("--repeats", type=int, default=2)
     options = parser.parse_args()
 
@@ -81,7 +81,8 @@ def main() -> None:
             model = Path(folder, "model")
             call_torch("save_model", folder=model, config=SHAPES[shape])
             f16 = export_f16(model, Path(folder))
-            for width, kind in GGUF_TYPES.items():
+            for width in options.widths:
+                kind = GGUF_TYPES[width]
                 gguf = quantize(f16, kind, "--token-embedding-type", "q8_0", "--output-tensor-type", "q8_0")
                 figures = compare(Workload(shape, SHAPES[shape]), model, gguf, width, options.repeats)
                 table.append({"Shape": shape, "Weights": f"{width}, {kind}", **figures})

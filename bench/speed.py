@@ -1,7 +1,7 @@
 """Training speed and peak memory of shoal and of tuned PyTorch, on the same weights and tokens.
 
 Tuned PyTorch has tcmalloc preloaded and fused AdamW, and is the fastest of pure bf16 and f32, micro-batches
-of 1 and 4, and transformers' ways to run experts. Each side's time is its best step after the first.
+of one row and of all, and transformers' ways to run experts. Each side's time is its best step after the first.
 """
 
 import argparse
@@ -11,7 +11,7 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from ctypes.util import find_library
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
 
@@ -50,9 +50,9 @@ class Peer:
         print(f"PyTorch {version('torch')}, transformers {version('transformers')}, PEFT {version('peft')}")
         print(f"PyTorch's products in GFLOP/s: {listed}; timing {' and '.join(self.dtypes)}", flush=True)
 
-    def timings(self, workload: Workload, model: Path, data: Path) -> Iterator[Timing]:
+    def timings(self, workload: Workload, model: Path, data: Path, batch: int) -> Iterator[Timing]:
         implementations = EXPERT_IMPLEMENTATIONS if workload.experts else [""]
-        for dtype, micro_batch, experts in itertools.product(self.dtypes, [1, BATCH], implementations):
+        for dtype, micro_batch, experts in itertools.product(self.dtypes, sorted({1, batch}), implementations):
             setting = f"{dtype}, micro-batch {micro_batch}, {experts}".rstrip(", ")
             try:
                 done = call_torch(
@@ -60,7 +60,7 @@ class Peer:
                     self.env,
                     folder=model,
                     data=data,
-                    batch=BATCH,
+                    batch=batch,
                     lora=workload.lora,
                     dtype=dtype,
                     micro_batch=micro_batch,
@@ -78,12 +78,12 @@ def timed(engine: str, setting: str, seconds: list[float], peak_bytes: int) -> T
     return Timing(setting, min(seconds[1:]), peak_bytes)
 
 
-def time_shoal(workload: Workload, model: Path, data: Path, length: int) -> Timing:
+def time_shoal(workload: Workload, model: Path, data: Path, batch: int, length: int) -> Timing:
     flags = [
         "--lora",
         workload.lora,
         "--batch-size",
-        BATCH,
+        batch,
         "--seq-len",
         length,
         "--lr",
@@ -92,28 +92,29 @@ def time_shoal(workload: Workload, model: Path, data: Path, length: int) -> Timi
     ]
     with tempfile.TemporaryDirectory() as folder:
         run = train(Path(folder, "run"), model, "--data", data, *flags)
-    if any(step["tokens"] != BATCH * length or step.get("skipped") for step in run.steps):
+    if any(step["tokens"] != batch * length or step.get("skipped") for step in run.steps):
         sys.exit("shoal did not train on whole batches")
     setting = f"{run.recipe['precision']}, micro-batch {run.recipe['micro_batch']}"
     return timed("shoal", setting, [step["seconds"] for step in run.steps], run.peak_bytes)
 
 
-def compare(workload: Workload, peer: Peer, machine: Record, steps: int, length: int) -> list[dict[str, str]]:
+def compare(workload: Workload, peer: Peer, machine: Record, options: argparse.Namespace) -> list[dict[str, str]]:
+    steps, batch, length = options.steps, options.batch_size, options.seq_len
     progress(workload.title)
     generator = random.Random(0)
-    rows = [generator.choices(range(workload.config["vocab_size"]), k=length) for _ in range(steps * BATCH)]
+    rows = [generator.choices(range(workload.config["vocab_size"]), k=length) for _ in range(steps * batch)]
     with tempfile.TemporaryDirectory() as folder:
         model, data = Path(folder, "model"), write_token_rows(Path(folder, "rows.jsonl"), rows)
         call_torch("save_model", folder=model, config=workload.config)
         # In turns, so that on a machine whose speed drifts both sides get as many chances.
         turns = [
-            (time_shoal(workload, model, data, length), theirs)
-            for theirs in peer.timings(workload, model, data)
+            (time_shoal(workload, model, data, batch, length), theirs)
+            for theirs in peer.timings(workload, model, data, batch)
         ]
     sides = zip(("shoal", "PyTorch"), zip(*turns, strict=True), strict=True)
     timings = {engine: min(runs, key=lambda timing: timing.seconds) for engine, runs in sides}
     machine = machine_limits(machine)
-    tokens, peak = BATCH * length, max(machine["f32"], machine["bf16"])
+    tokens, peak = batch * length, max(machine["f32"], machine["bf16"])
     progress(f"  the best peak so far: {peak / 1e9:.0f} GFLOP/s")
     return [
         {
@@ -130,8 +131,9 @@ def compare(workload: Workload, peer: Peer, machine: Record, steps: int, length:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
-    parser.add_argument("workloads", nargs="*", default=list(WORKLOADS), help=", ".join(WORKLOADS))
+    parser.add_argument("workloads", nargs="*", default=["full", "lora", "moe"], help=", ".join(WORKLOADS))
     parser.add_argument("--steps", type=int, default=3, help="with the first, which does not count")
+    parser.add_argument("--batch-size", type=int, default=BATCH)
     parser.add_argument("--seq-len", type=int, default=512)
     parser.add_argument("--layers", type=int, help="cut the models short, for a quick look")
     options = parser.parse_args()
@@ -145,10 +147,8 @@ def main() -> None:
     )
     peer, table = Peer(machine["threads"]), []
     for name in options.workloads:
-        workload = WORKLOADS[name]
-        if options.layers:
-            workload = replace(workload, config={**workload.config, "num_hidden_layers": options.layers})
-        table += compare(workload, peer, machine, options.steps, options.seq_len)
+        workload = WORKLOADS[name].cut_to(options.layers) if options.layers else WORKLOADS[name]
+        table += compare(workload, peer, machine, options)
     print_table(table)
 
 

@@ -226,3 +226,15 @@ def test_sync_every_takes_an_outer_step_on_what_the_replicas_learnt_apart(shoal,
         for steps in stops:
             shoal(*job, "--steps", steps, "--out", tmp_path / run)
     assert weights(tmp_path / "resumed") == weights(tmp_path / "whole")
+
+
+def test_quantised_weights_travel_and_are_cached_quantised(shoal, lan, tiny_model, rows):
+    model = tiny_model(hidden_size=256, intermediate_size=1024, num_attention_heads=4)
+    here, desk = lan.add("here", "desk")
+    lend_all([desk])
+    job = ["eval", model, "--data", rows, "--quantize", "int4", *F32, "--json"]
+    placed = here.lead(*job, "--layer-split", "here=1,desk=1").finish()
+    assert placed["loss"] == pytest.approx(json.loads(shoal(*job).stdout)["loss"], abs=1e-5)
+    floats = (model / "model.safetensors").stat().st_size / 2
+    cached = sum(file.stat().st_size for file in (desk.home / "shoal" / "weights").iterdir())
+    assert floats / 10 < cached < desk.traffic() < floats / 4

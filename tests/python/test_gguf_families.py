@@ -98,21 +98,11 @@ def test_llama_cpp_gives_transformers_probabilities(exported, case):
 
 
 @pytest.mark.parametrize(
-    ("case", "flags"),
-    [
-        ("llama", []),
-        ("gpt2", []),
-        ("mixtral", []),
-        ("phi3", []),
-        ("qwen3_5_text", []),
-        ("lfm2", []),
-        ("gemma4_text small", []),
-        ("deepseek_v3", ["--lora-targets", "o_proj,gate_proj,up_proj,down_proj"]),
-    ],
+    "case", ["llama", "gpt2", "mixtral", "phi3", "qwen3_5_text", "lfm2", "gemma4_text small", "deepseek_v3"]
 )
-def test_llama_cpp_applies_an_adapter_to_the_untouched_file(shoal, exported, tmp_path, case, flags):
+def test_llama_cpp_applies_an_adapter_to_the_untouched_file(shoal, exported, tmp_path, case):
     folder, file = exported(case)
-    run = shoal_train(shoal, file, ROWS, tmp_path / "run", "--lora", 4, "--steps", 3, "--lr", 0.02, *flags)
+    run = shoal_train(shoal, file, ROWS, tmp_path / "run", "--lora", 4, "--steps", 3, "--lr", 0.02)
     shoal("export", run, "--format", "gguf-lora", "--out", tmp_path / "adapter.gguf")
     shoal("export", run, "--format", "hf", "--precision", "f32", "--out", tmp_path / "hf")
     tuned = logits_of(load(tmp_path / "hf"))

@@ -144,7 +144,7 @@ def test_the_hub_sends_only_that_type_and_for_a_plan_only_its_header(shoal, file
     assert {name for name, _ in hub.sent} == {file.name}
     assert sum(size for _, size in hub.sent) < 1.1 * file.stat().st_size
     assert "tiny-BF16.gguf" in shoal.refuses("run", "org/tiny:F16", "Hi", env=hub.env)
-    assert ":TYPE" in shoal.refuses("run", "org/tiny", "Hi", env=hub.env)
+    assert "org/tiny:Q4_K_M" in shoal.refuses("run", "org/tiny", "Hi", env=hub.env)
 
 
 def test_a_split_model_comes_from_its_folder_on_the_hub(shoal, file, hub, tmp_path):

@@ -1,12 +1,9 @@
 """Tools under the makers' templates, in the real Ollama."""
 
-import json
-
 import gguf_peers
 import pytest
 import tiny_models
 import transformers
-from command import step_metrics, write_jsonl
 from reference import copy_model
 from trl_templates import TRL_TEMPLATES
 
@@ -47,6 +44,23 @@ REWRITTEN = [
 ]
 
 
+XML = "<tool_call>\n<function=tide>\n<parameter=port>\nBrest\n</parameter>\n</function>\n</tool_call>"
+REPLIES = {
+    "deepseekv3_v2": "<\uff5ctool▁calls▁begin\uff5c><\uff5ctool▁call▁begin\uff5c>function"
+    '<\uff5ctool▁sep\uff5c>tide\n```json\n{"port": "Brest"}\n```',
+    "gemma4": '<|tool_call>call:tide{port:<|"|>Brest<|"|>}<tool_call|>',
+    "glm4_7": "<tool_call>tide<arg_key>port</arg_key><arg_value>Brest</arg_value></tool_call>",
+    "gptoss": ' to=functions.tide<|channel|>commentary json<|message|>{"port": "Brest"}',
+    "lfm2_2_5": "<|tool_call_start|>[tide(port='Brest')]<|tool_call_end|>",
+    "llama3_2": '{"name": "tide", "parameters": {"port": "Brest"}}',
+    "mistral_medium_3_5": '[TOOL_CALLS]tide[ARGS]{"port": "Brest"}',
+    "olmo3_instruct": '<function_calls>tide(port="Brest")</function_calls>',
+    "qwen2_5": '<tool_call>\n{"name": "tide", "arguments": {"port": "Brest"}}\n</tool_call>',
+    "qwen3_5_nothink": XML,
+    "qwen3_coder": XML,
+}
+
+
 @pytest.fixture(scope="module")
 def ollama(tmp_path_factory):
     with gguf_peers.ollama(tmp_path_factory.mktemp("ollama")) as server:
@@ -55,9 +69,11 @@ def ollama(tmp_path_factory):
 
 @pytest.fixture
 def model_with(tiny_model, tmp_path):
-    def folder(name):
-        made = copy_model(tiny_model(max_position_embeddings=4096, num_attention_heads=2), tmp_path / "model")
+    def folder(name, token="<unused>"):
+        sizes = {"max_position_embeddings": 4096, "vocab_size": tiny_models.VOCABULARY + 1}
+        made = copy_model(tiny_model(**sizes), tmp_path / "model")
         tokenizer = tiny_models.byte_tokenizer()
+        tokenizer.add_tokens([token])
         tokenizer.bos_token, tokenizer.chat_template = (
             "<|im_start|>",
             (TRL_TEMPLATES / f"{name}.jinja").read_text(),
@@ -84,28 +100,30 @@ def test_prompts_with_tools_are_the_templates_own(shoal, ollama, model_with, tmp
         assert ollama.prompt("test", messages, tools=TOOLS) == expected
 
 
-@pytest.mark.parametrize(
-    "name", ["deepseekv3_v2", "gemma4", "gptoss", "olmo3_instruct", "mistral_medium_3_5", "glm4_7", "lfm2_2_5", "llama3_2", "qwen2_5", "qwen3_5_nothink", "qwen3_coder"]
-)
-def test_a_trained_call_comes_back_as_a_call(shoal, ollama, model_with, tmp_path, name):
-    rows = [{"messages": [QUESTION, CALL, RESULT, ANSWER], "tools": TOOLS[:1]}]
-    flags = [
-        "--data",
-        write_jsonl(tmp_path / "rows.jsonl", rows),
-        "--steps",
-        120,
-        "--lr",
-        0.01,
-        "--threads",
-        1,
+def saying(token):
+    """Weights under which any prompt is answered with that token alone."""
+
+    def change(tensors):
+        tensors = {name: torch.full_like(tensor, "norm" in name) for name, tensor in tensors.items()}
+        table, head = tensors["model.embed_tokens.weight"], tensors["lm_head.weight"]
+        table[:, 0] = head[token, 0] = head[tiny_models.EOS, 1] = 1
+        table[token] = head[tiny_models.EOS]
+        return tensors
+
+    return change
+
+
+@pytest.mark.parametrize("name", REPLIES)
+def test_a_call_comes_back_as_a_call(shoal, ollama, model_with, tmp_path, name):
+    model = copy_model(
+        model_with(name, REPLIES[name]), tmp_path / "saying", weights=saying(tiny_models.VOCABULARY)
+    )
+    create(shoal, ollama, model, tmp_path / "out")
+    reply = ollama.chat("test", [QUESTION], {"num_predict": 3}, tools=TOOLS[:1], keep_alive=0)["message"]
+    calls = [
+        (call["function"]["name"], call["function"]["arguments"]) for call in reply.get("tool_calls", [])
     ]
-    shoal("train", model_with(name), "--out", tmp_path / "run", *flags)
-    assert step_metrics(tmp_path / "run")[-1] < 0.05
-    create(shoal, ollama, tmp_path / "run", tmp_path / "out")
-    reply = ollama.chat("test", [QUESTION], {"num_predict": 200}, tools=TOOLS[:1], keep_alive=0)["message"]
-    assert [{key: call["function"][key] for key in TIDE} for call in reply.get("tool_calls", [])][:1] == [
-        TIDE
-    ], json.dumps(reply)
+    assert calls == [("tide", {"port": "Brest"})], reply
 
 
 def test_a_format_that_ollama_cannot_read_is_named_and_chat_still_works(shoal, ollama, model_with, tmp_path):

@@ -119,9 +119,7 @@ std::vector<GgufTensor> adapter_pairs(const ExportedModel& model, const Adapter&
     const int64_t rank = std::ranges::max(joiners, {}, &PairJoiner::rank).rank();
     if (rank == 0) continue;
     const std::string& layer = weight.parts[0].parameter->name;
-    if (std::ranges::any_of(form.unadapted, [&](const std::string& name) {
-          return has_ending(weight.name, name + ".weight");
-        }))
+    if (!form.takes_adapter(weight.name))
       refuse_adapter(model,
                      fmt::format("a pair on {} (see --lora-targets)", layer.substr(0, layer.rfind('.'))));
     std::array<GgufTensor, 2> pair = {GgufTensor{weight.name + ".lora_a", type},

@@ -6,6 +6,7 @@
 #include "shoal/base/wording.h"
 #include "shoal/loading/hub_tensors.h"
 #include "shoal/loading/model_description.h"
+#include "shoal/models/gguf_weights.h"
 #include "shoal/models/peft_layout.h"
 #include "shoal/models/tables.h"
 #include "shoal/models/weights.h"
@@ -109,6 +110,17 @@ LoraConfig new_lora(const Recipe& recipe) {
       .dora = recipe.dora};
 }
 
+// Whoever tunes a GGUF file expects llama.cpp to apply the adapter.
+void keep_to_llama_cpp(const Model& model, LoraConfig& config, Reporter& reporter) {
+  const std::set<std::string> unadapted = layers_unadapted_in_gguf(model);
+  if (unadapted.empty()) return;
+  config.targets = spelt_out_targets(model.parameters(), config);
+  std::erase_if(config.targets, [&](const std::string& name) { return unadapted.contains(name); });
+  reporter.info(
+      fmt::format("Leaving out {}, which llama.cpp cannot adapt; --lora-targets all-linear takes every layer",
+                  comma_list(std::vector(unadapted.begin(), unadapted.end()))));
+}
+
 HostTensor as_computed_with(const Parameter& parameter, const HostTensor& weight,
                             std::optional<DType> quantized) {
   return as_quantized(*make_cpu_backend(1), parameter, cluster::fetched(weight), quantized);
@@ -188,6 +200,8 @@ StartingWeights starting_weights(const Recipe& recipe, const Model& model, const
 
   if (!start.adapter) {
     start.lora = new_lora(recipe);
+    if (source.weights.has_gguf_names && recipe.lora_targets.empty())
+      keep_to_llama_cpp(model, *start.lora, reporter);
   } else {
     start.lora =
         is_resume ? start.adapter->config : continued_lora(recipe, model, start.adapter->config, reporter);

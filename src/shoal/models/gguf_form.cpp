@@ -1,5 +1,6 @@
 #include "shoal/models/gguf_form.h"
 
+#include <algorithm>
 #include <numeric>
 
 namespace shoal {
@@ -30,6 +31,11 @@ void GgufForm::set_mamba2(const std::string& path, const nn::RecurrentConfig& co
   names[path + ".A_log"][0].shape = {-1, 1};
   names[path + ".D"] = {{.name = "ssm_d", .shape = {-1, 1}}};
   names[path + ".norm"][0].shape = {-1, config.values() / config.key_heads};
+}
+
+bool GgufForm::takes_adapter(const std::string& tensor) const {
+  return std::ranges::none_of(unadapted,
+                              [&](const std::string& name) { return has_ending(tensor, name + ".weight"); });
 }
 
 void GgufForm::split(const std::string& path, int64_t each, const std::vector<std::string>& parts) {

@@ -47,6 +47,7 @@ struct GgufForm {
   void set_mamba2(const std::string& path, const nn::RecurrentConfig& config);
   // For a layer whose outputs are equal parts, which llama.cpp has apart.
   void split(const std::string& path, int64_t each, const std::vector<std::string>& parts);
+  bool takes_adapter(const std::string& tensor) const;
   void refuse_if(bool differs, const std::string& option) {
     if (differs) unsupported = option;
   }

@@ -234,6 +234,17 @@ std::vector<GgufWeight> gguf_weights(const Model& model, const GgufForm& form) {
   return weights;
 }
 
+std::set<std::string> layers_unadapted_in_gguf(const Model& model) {
+  const GgufForm form = model.config().family->gguf_form();
+  std::set<std::string> names;
+  for (const LinearSite& site : model.parameters().linears) {
+    for (const GgufPlace& place : NameKey(name_in_base(*site.weight)).places_in(form.names)) {
+      if (!form.takes_adapter(place.name)) names.insert(site.last_name());
+    }
+  }
+  return names;
+}
+
 std::string gguf_holder_of(const std::string& name, const NamedTensors& tensors) {
   constexpr auto kJoined =
       std::to_array<std::pair<std::string_view, std::string_view>>({{".attn_q.", ".attn_qkv."},

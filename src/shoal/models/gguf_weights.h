@@ -1,6 +1,8 @@
 // Between a model's parameters and the tensors of a GGUF file, as its GgufForm lays them out.
 #pragma once
 
+#include <set>
+
 #include "shoal/models/gguf_form.h"
 
 namespace shoal {
@@ -22,6 +24,9 @@ struct GgufWeight {
 
 // In the order of the parameters.
 std::vector<GgufWeight> gguf_weights(const Model& model, const GgufForm& form);
+
+// The last names of the layers whose adapters llama.cpp would pass over.
+std::set<std::string> layers_unadapted_in_gguf(const Model& model);
 
 // Converters may join tensors that have the same input, so that each matrix has the rows of all. This is the
 // one among `tensors` that holds those of `name`; or that name, if none does.
