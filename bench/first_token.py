@@ -70,7 +70,9 @@ def commands(question: str, gguf: Path, threads: int) -> dict[str, list[object]]
     return ours | llama_commands(rendered(question), gguf, threads)
 
 
-def alternated(cases: dict[str, list[object]], prompt: str, threads: int, repeats: int) -> dict[str, list[float]]:
+def alternated(
+    cases: dict[str, list[object]], prompt: str, threads: int, repeats: int
+) -> dict[str, list[float]]:
     """Each command's seconds to its first token."""
     times: dict[str, list[float]] = {name: [] for name in cases}
     for _ in range(repeats):

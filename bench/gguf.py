@@ -31,7 +31,12 @@ def start(_model: Path, gguf: Path) -> None:
     threads = len(os.sched_getaffinity(0))
     run = [SHOAL, "run", gguf, PROMPT, "--raw", "--temperature", 0, "--max-tokens", 1, "--threads", threads]
     times = alternated({"shoal run": run, **llama_commands(PROMPT, gguf, threads)}, PROMPT, threads, 7)
-    print_table([{"Command": name, "To the first token": f"{statistics.median(seconds) * 1000:.0f} ms"} for name, seconds in times.items()])
+    print_table(
+        [
+            {"Command": name, "To the first token": f"{statistics.median(seconds) * 1000:.0f} ms"}
+            for name, seconds in times.items()
+        ]
+    )
 
 
 def train_lora(model: Path, gguf: Path) -> None:

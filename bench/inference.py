@@ -14,7 +14,13 @@ from bench.common import BUILD, Record, call_torch, machine_limits, measure, pri
 from bench.llama_cpp import GGUF_TYPES, export_f16, llama, quantize
 from bench.workloads import GEMMA3_1B, LFM25_350M, QWEN3_06B, QWEN35_08B, SMOLLM2_135M, Workload
 
-SHAPES = {"SmolLM2-135M": SMOLLM2_135M, "Qwen3-0.6B": QWEN3_06B, "Qwen3.5-0.8B": QWEN35_08B, "gemma-3-1b": GEMMA3_1B, "LFM2.5-350M": LFM25_350M}
+SHAPES = {
+    "SmolLM2-135M": SMOLLM2_135M,
+    "Qwen3-0.6B": QWEN3_06B,
+    "Qwen3.5-0.8B": QWEN35_08B,
+    "gemma-3-1b": GEMMA3_1B,
+    "LFM2.5-350M": LFM25_350M,
+}
 
 
 @dataclass(frozen=True)

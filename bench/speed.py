@@ -1,7 +1,8 @@
 """Training speed and peak memory of shoal and of tuned PyTorch, on the same weights and tokens.
 
 Tuned PyTorch has tcmalloc preloaded and fused AdamW, and is the fastest of pure bf16 and f32, micro-batches
-of one row and of all, and transformers' ways to run experts. Each side's time is its best step after the first.
+of one row and of all, and transformers' ways to run experts.
+Each side's time is its best step after the first.
 """
 
 import argparse
@@ -52,7 +53,9 @@ class Peer:
 
     def timings(self, workload: Workload, model: Path, data: Path, batch: int) -> Iterator[Timing]:
         implementations = EXPERT_IMPLEMENTATIONS if workload.experts else [""]
-        for dtype, micro_batch, experts in itertools.product(self.dtypes, sorted({1, batch}), implementations):
+        for dtype, micro_batch, experts in itertools.product(
+            self.dtypes, sorted({1, batch}), implementations
+        ):
             setting = f"{dtype}, micro-batch {micro_batch}, {experts}".rstrip(", ")
             try:
                 done = call_torch(
@@ -98,7 +101,9 @@ def time_shoal(workload: Workload, model: Path, data: Path, batch: int, length: 
     return timed("shoal", setting, [step["seconds"] for step in run.steps], run.peak_bytes)
 
 
-def compare(workload: Workload, peer: Peer, machine: Record, options: argparse.Namespace) -> list[dict[str, str]]:
+def compare(
+    workload: Workload, peer: Peer, machine: Record, options: argparse.Namespace
+) -> list[dict[str, str]]:
     steps, batch, length = options.steps, options.batch_size, options.seq_len
     progress(workload.title)
     generator = random.Random(0)

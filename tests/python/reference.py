@@ -101,9 +101,13 @@ def gradients(model, rows, **routing):
 def adamw_steps(model, batches, *, lr, weight_decay, clip, balance=0.0):
     """Trains the model, and returns each step's loss and gradient norm."""
     weights = [weight for weight in model.parameters() if weight.requires_grad]
+    # Experts' biases are stacked into matrices.
+    spared = {
+        id(weight) for name, weight in model.named_parameters() if weight.ndim == 1 or name.endswith("bias")
+    }
     groups = [
-        {"params": [weight for weight in weights if weight.ndim > 1], "weight_decay": weight_decay},
-        {"params": [weight for weight in weights if weight.ndim == 1], "weight_decay": 0.0},
+        {"params": [weight for weight in weights if id(weight) not in spared], "weight_decay": weight_decay},
+        {"params": [weight for weight in weights if id(weight) in spared], "weight_decay": 0.0},
     ]
     optimizer = torch.optim.AdamW(groups, lr=lr)
     losses, norms = [], []

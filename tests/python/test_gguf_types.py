@@ -98,7 +98,7 @@ def test_a_run_over_a_gguf_answers_resumes_and_exports(shoal, wide, tmp_path):
     file, run = quantized(wide(), "Q4_K_M"), tmp_path / "run"
     chat = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "High tide."}]
     data = write_jsonl(tmp_path / "chats.jsonl", [{"messages": chat}] * 9)
-    for steps in (20, 30):
+    for steps in (40, 60):
         shoal(
             "train",
             file,
@@ -115,7 +115,7 @@ def test_a_run_over_a_gguf_answers_resumes_and_exports(shoal, wide, tmp_path):
             "--out",
             run,
         )
-    assert len(step_metrics(run)) == 30
+    assert len(step_metrics(run)) == 60
     assert shoal.json("run", run, "Hi", "--max-tokens", 20)["text"] == "High tide."
     result = shoal.json(
         "export",

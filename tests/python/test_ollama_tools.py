@@ -3,6 +3,7 @@
 import gguf_peers
 import pytest
 import tiny_models
+import torch
 import transformers
 from reference import copy_model
 from trl_templates import TRL_TEMPLATES

@@ -1,5 +1,7 @@
 #include "shoal/formats/gguf_reader.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <array>
 #include <bit>

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <numeric>
 
+#include "shoal/formats/peft.h"
+
 namespace shoal {
 
 void GgufForm::set_attention(int64_t heads, int64_t kv_heads, int64_t head_dim) {

@@ -21,9 +21,7 @@ Mesh asked_mesh(const JobSetup& setup, const RankSupply& ranks) {
       count = devices;
       text = setup.kind == JobKind::train
                  ? "fsdp=-1"
-                 : fmt::format("data=-1,model={}", config_of(setup).refused_axes.contains("model")
-                                                       ? 1
-                                                       : std::gcd(count, config_of(setup).kv_heads()));
+                 : fmt::format("data=-1,model={}", std::gcd(count, config_of(setup).kv_heads()));
     }
   }
   if (!recipe.mesh.empty() && recipe.mesh != "auto" && !ranks.is_placed) text = recipe.mesh;
