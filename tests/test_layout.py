@@ -12,6 +12,7 @@ ROOT = Path(__file__).resolve().parents[1]
 SOURCE = ROOT / "src" / "shoal"
 FOLDERS = re.search(r"set\(SHOAL_FOLDERS\s+([^)]+)\)", (ROOT / "CMakeLists.txt").read_text())[1].split()
 BACKEND_HEADERS = {
+    "backends/cpu/block_rounding.h",
     "backends/cpu/cpu_backend.h",
     "backends/shape/shape_backend.h",
     "backends/xla/xla_backend.h",
@@ -122,13 +123,16 @@ def test_only_models_knows_a_family_or_a_layers_name():
     assert "llama" in families
     layers = r"\b([qkvo]|gate|up|down)_proj\b|self_attn|c_attn|_layernorm|block_sparse_moe"
     names = re.compile(rf'"({"|".join(families)})"|{layers}')
-    # The tokenizer class turns on model_type, as in transformers; GGUF names tokenizers after families.
+    # The tokenizer class turns on model_type, as in transformers; GGUF names tokenizers after families,
+    # and Ollama its parsers.
     exempt = (
         "models/",
         "text/bpe/classes.",
         "text/saved_tokenizer.",
         "export/gguf_splitting.",
         "export/gguf_tokenizer.",
+        "export/modelfile.",
+        "loading/gguf_text.",
     )
     assert not [
         (file, found[0])

@@ -176,7 +176,7 @@ TEST(ShapeBackend, RecordsEveryFieldOfEachOperation) {
   backend.run(op::Activation{.x = x, .function = op::Nonlinearity::relu, .y = x});
   backend.run(op::Linear{.x = x, .groups = {{.weight = a, .transposed = true, .adapters = {{a, {}, 0.5F}}}}});
   const std::vector<std::string> expected = {
-      "activation bf16[2, 3] - 3 bf16[2, 3]",
+      "activation bf16[2, 3] - 3 bf16[2, 3] 0 1",
       "linear bf16[2, 3] ( f32[1, 3] - true ( f32[1, 3] - 0.5 ) ) - - - -"};
   EXPECT_EQ(backend.take_record(), expected);
   EXPECT_TRUE(backend.take_record().empty());

@@ -266,7 +266,7 @@ TEST_F(Hub, RedirectsMustEndAndStayOnHttp) {
 
 TEST_F(Hub, EachRefusalHasItsOwnMessage) {
   hosted.erase("model.safetensors");
-  EXPECT_INPUT_ERROR(fetch(), "neither pytorch_model.bin nor GGUF");
+  EXPECT_INPUT_ERROR(fetch(), "does not read pytorch_model.bin");
   std::filesystem::remove_all(repo);
   hub_always({401, {"X-Error-Code: GatedRepo"}});
   EXPECT_INPUT_ERROR(fetch(), "is gated");

@@ -26,7 +26,9 @@ def save_from_peft(base, folder, **config):
     """Saves an adapter that changes the model a lot, and returns the adapted model."""
     torch.manual_seed(1)
     model = load(base)
-    config = {"r": 4, "lora_alpha": 6, "target_modules": "all-linear", **config}
+    # PEFT refuses a Mamba layer's out_proj.
+    targets = r".*\.(in|up|down|[qkvo])_proj" if model.config.model_type == "nemotron_h" else "all-linear"
+    config = {"r": 4, "lora_alpha": 6, "target_modules": targets, **config}
     transposed = model.config.model_type == "gpt2"
     adapted = peft.get_peft_model(model, peft.LoraConfig(**config, fan_in_fan_out=transposed))
     for name, weight in adapted.named_parameters():
@@ -50,12 +52,8 @@ def test_ten_adamw_steps(shoal, tiny_model, tmp_path, family):
     base = tiny_model(family)
     start = shoal_train(shoal, base, ROWS, tmp_path / "start", "--lora", 4, "--steps", 1, "--lr", 0)
     model = load_in_peft(base, start / "model", is_trainable=True)
-    if family in (
-        "mixtral",
-        "qwen3_moe",
-        "qwen3_next",
-        "glm4_moe",
-    ):  # the others' experts share an A, as in PEFT
+    # The others' experts share an A, as in PEFT.
+    if family in ("mixtral", "qwen3_moe", "qwen3_next", "glm4_moe", "glm4_moe_lite", "deepseek_v3"):
         keep_gate_and_up_apart(model)
     run = tmp_path / "run"
     losses, _ = reference.ten_steps(shoal, base, model, ROWS, run, "--lora", 4, lr=0.01)

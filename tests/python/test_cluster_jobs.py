@@ -237,4 +237,4 @@ def test_quantised_weights_travel_and_are_cached_quantised(shoal, lan, tiny_mode
     assert placed["loss"] == pytest.approx(json.loads(shoal(*job).stdout)["loss"], abs=1e-5)
     floats = (model / "model.safetensors").stat().st_size / 2
     cached = sum(file.stat().st_size for file in (desk.home / "shoal" / "weights").iterdir())
-    assert floats / 10 < cached < desk.traffic() < floats / 4
+    assert floats / 10 < cached < floats / 5

@@ -192,9 +192,10 @@ def assert_tokenises_alike(shoal, model, tokenizer, file, texts):
     listed = program("llama-tokenize")(
         "--model", file, "--stdin", "--ids", "--no-escape", "--log-disable", input=text
     )
-    assert json.loads(listed.stdout) == transformers.AutoTokenizer.from_pretrained(tokenizer)(text).input_ids
+    encode = transformers.AutoTokenizer.from_pretrained(tokenizer).encode
+    assert json.loads(listed.stdout) == encode(text)
     read_back = shoal.json("tokenize", file, input=text, env={"XDG_CACHE_HOME": file.parent})
-    assert read_back["ids"] == json.loads(listed.stdout)
+    assert read_back["ids"] == encode(text, add_special_tokens=False)
 
 
 @pytest.mark.parametrize("name", SPLITTINGS)

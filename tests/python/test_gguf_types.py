@@ -58,7 +58,9 @@ def unpacked(shoal, file, folder):
 @pytest.mark.parametrize("kind", TYPES)
 def test_weights_are_the_gguf_packages(shoal, wide, tmp_path, kind):
     if kind == "MXFP4":
-        file = quantized(wide("mixtral", intermediate_size=256), "MXFP4_MOE")
+        # Every expert is chosen, so that no rounding changes the choice.
+        mixture = wide("mixtral", intermediate_size=256, num_local_experts=3, num_experts_per_tok=3)
+        file = quantized(mixture, "MXFP4_MOE")
     else:
         file = quantized(wide(), kind, "--pure")
     assert kind in types_in(file).values()

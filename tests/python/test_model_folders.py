@@ -112,7 +112,7 @@ def test_any_of_a_list_of_end_tokens_stops(shoal, tiny_model, tmp_path):
     [
         ({"model_type": "mamba", "architectures": ["MambaForCausalLM"]}, "Mamba"),
         ({"architectures": ["LlamaForSequenceClassification"]}, "architectures"),
-        ({"rope_parameters": {"rope_type": "longrope", "rope_theta": 1e4}}, "short_factor"),
+        ({"rope_parameters": {"rope_type": "longrope", "rope_theta": 1e4}}, "long_factor"),
         ({"rope_scaling": {"type": "dynamic", "factor": 2.0}}, "dynamic"),
         ({"partial_rotary_factor": 0.5}, "partial_rotary_factor"),
         ({"hidden_act": "mish"}, "mish"),

@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <cmath>
 
-#include "shoal/backends/cpu/hardware.h"
-#include "shoal/backends/cpu/kernels.h"
 #include "shoal/export/layerwise_run.h"
 #include "shoal/formats/gguf_reader.h"
 #include "shoal/models/gguf_weights.h"
@@ -13,15 +11,19 @@ namespace shoal {
 namespace {
 
 void add_token(std::span<const float> source, std::span<const float> exported, Agreement& sums) {
-  const cpu::Kernels& kernels = cpu::best_kernels();
-  const auto size = std::ssize(source);
   const auto first = std::ranges::max_element(source);
   const auto second = std::ranges::max_element(exported);
-  std::vector<float> weights(size);
-  const double total = kernels.exp_sum(source.data(), *first, cpu::f32_at(weights.data()), size);
-  const double other_total = kernels.exp_sum(exported.data(), *second, {}, size);
+  double total = 0;
+  double other_total = 0;
   double gap = 0;
-  for (int64_t i = 0; i < size; ++i) gap += weights[i] * ((source[i] - *first) - (exported[i] - *second));
+  for (size_t i = 0; i < source.size(); ++i) {
+    const float own = source[i] - *first;
+    const float other = exported[i] - *second;
+    const float weight = std::exp(own);
+    total += weight;
+    other_total += std::exp(other);
+    gap += weight * (own - other);
+  }
   sums.kl_divergence += gap / total + std::log(other_total / total);
   sums.same_choice += first - source.begin() == second - exported.begin() ? 1 : 0;
   ++sums.tokens;

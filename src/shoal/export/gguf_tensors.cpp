@@ -1,11 +1,9 @@
 #include "shoal/export/gguf_tensors.h"
 
 #include <algorithm>
-#include <cmath>
-#include <numeric>
 
+#include "shoal/backends/cpu/block_rounding.h"
 #include "shoal/base/error.h"
-#include "shoal/export/block_rounding.h"
 #include "shoal/export/gguf_settings.h"
 #include "shoal/export/layerwise_run.h"
 #include "shoal/tensor/host_matrix.h"
@@ -27,17 +25,14 @@ class Calibration {
 
   // Null for a weight that is multiplied by nothing, or by what is not finite. Stages must be asked for in
   // order.
-  const InputFactor* factor_for(cpu::Device& device, const GgufPart& part) {
+  const InputFactor* factor_for(BlockRounder& rounder, const GgufPart& part) {
     const int64_t stage = run_.stage_of(part.parameter->name);
     for (; stage_ < stage; run_.run_through(++stage_)) inputs_.clear();
     const auto found = inputs_.find(part.parameter->name);
     if (found == inputs_.end() || part.place->turns_stack) return nullptr;
     Inputs& inputs = *found->second;
-    if (const Tensor sums = std::exchange(inputs.products, {})) {
-      const std::span<const float> values(cpu::data<float>(sums), sums.size());
-      if (std::ranges::all_of(values, [](float value) { return std::isfinite(value); }))
-        inputs.factor.emplace(device, sums, inputs.rows, part.place->columns);
-    }
+    if (const Tensor sums = std::exchange(inputs.products, {}))
+      inputs.factor = rounder.factor_of(sums, inputs.rows, part.place->columns);
     return inputs.factor ? &*inputs.factor : nullptr;
   }
 
@@ -66,21 +61,10 @@ class Calibration {
   int64_t stage_ = ParameterRule::kEmbedding - 1;
 };
 
-double squared_difference(cpu::Device& device, const HostTensor& one, const HostTensor& other) {
-  std::vector<double> sums(one.shape[0]);
-  device.for_each_row(one.shape[0], one.shape[1], [&](int64_t row) {
-    std::vector<float> values = float_values(row_of(one, row));
-    std::ranges::transform(values, float_values(row_of(other, row)), values.begin(), std::minus());
-    sums[row] =
-        device.kernels().dot(cpu::f32_at(values.data()), cpu::f32_at(values.data()), std::ssize(values));
-  });
-  return std::reduce(sums.begin(), sums.end());
-}
-
 class TensorRounder {
  public:
   TensorRounder(const ExportedModel& model, std::span<const Example> calibration)
-      : device_(threads_of(model.recipe), {}) {
+      : blocks_(threads_of(model.recipe)) {
     if (!calibration.empty()) calibration_.emplace(model, calibration);
   }
 
@@ -93,19 +77,19 @@ class TensorRounder {
     }
     if (values.shape.back() != columns) values = values.copied_as(DType::f32);
     values.shape = {element_count(values.shape) / columns, columns};
-    const std::optional<HostTensor> blocks = rounded_to_blocks(
-        device_, values, type, calibration_ ? calibration_->factor_for(device_, part) : nullptr);
+    const std::optional<HostTensor> blocks =
+        blocks_.rounded(values, type, calibration_ ? calibration_->factor_for(blocks_, part) : nullptr);
     if (!blocks)
       fail_input("the weights for {} are not finite, or are too large for 16 bits; did training diverge?",
                  name);
-    error += squared_difference(device_, values, *blocks);
+    error += blocks_.squared_difference(values, *blocks);
     return *blocks;
   }
 
   double error = 0;
 
  private:
-  cpu::Device device_;
+  BlockRounder blocks_;
   std::optional<Calibration> calibration_;
 };
 

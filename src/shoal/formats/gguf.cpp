@@ -5,6 +5,7 @@
 #include <type_traits>
 
 #include "shoal/base/error.h"
+#include "shoal/tensor/block_fitting.h"
 
 namespace shoal {
 namespace {
@@ -64,7 +65,7 @@ void append_gguf_tensor(WritableFile& file, const GgufTensor& tensor) {
       convert_elements(part.bytes.data() + byte_size_of(part.dtype, {done}), part.dtype, values.data(),
                        DType::f32, values.size());
       bytes.clear();
-      if (!append_gguf_values(tensor.type, values, bytes)) {
+      if (!append_rounded(tensor.type, values, bytes)) {
         fail_input("the weights for {} are not finite, or are too large for 16 bits; did training diverge?",
                    tensor.name);
       }

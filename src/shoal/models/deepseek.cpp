@@ -5,8 +5,8 @@
 
 #include "shoal/models/families.h"
 #include "shoal/models/gguf_config.h"
+#include "shoal/models/latent_attention.h"
 #include "shoal/models/llama.h"
-#include "shoal/nn/latent_attention.h"
 
 namespace shoal {
 namespace {

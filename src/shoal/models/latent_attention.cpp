@@ -1,4 +1,4 @@
-#include "shoal/nn/latent_attention.h"
+#include "shoal/models/latent_attention.h"
 
 #include "shoal/nn/layers.h"
 #include "shoal/ops/basic.h"

@@ -1,13 +1,14 @@
 // The error in a layer's outputs is |(w - q) L|^2, weighed by D. Since L is triangular, element j of that
 // product has only q[j] and later ones in it, so from the last back, each q can be chosen to cancel what is
 // there.
-#include "shoal/export/block_rounding.h"
+#include "shoal/backends/cpu/block_rounding.h"
 
 #include <atomic>
 #include <cmath>
 #include <numeric>
 
-#include "shoal/formats/gguf_blocks.h"
+#include "shoal/backends/cpu/device.h"
+#include "shoal/tensor/block_fitting.h"
 #include "shoal/tensor/host_matrix.h"
 
 namespace shoal {
@@ -128,11 +129,18 @@ class FeedbackSlab {
 
 }  // namespace
 
-InputFactor::InputFactor(cpu::Device& device, const Tensor& products, int64_t rows,
-                         const std::vector<int64_t>& columns)
-    : order(products.rows()), lower(products.size()), importance(products.rows()) {
+BlockRounder::BlockRounder(int threads) : device_(std::make_shared<cpu::Device>(threads, CpuOptions())) {}
+
+std::optional<InputFactor> BlockRounder::factor_of(const Tensor& products, int64_t rows,
+                                                   const std::vector<int64_t>& columns) {
+  cpu::Device& device = *device_;
   const int64_t size = products.rows();
-  const auto product = [&, sums = cpu::data<float>(products)](int64_t i, int64_t j) {
+  const std::span<const float> sums(cpu::data<float>(products), products.size());
+  if (!std::ranges::all_of(sums, [](float value) { return std::isfinite(value); })) return std::nullopt;
+  std::vector<int64_t> order(size);
+  std::vector<float> lower(sums.size());
+  std::vector<float> importance(size);
+  const auto product = [&](int64_t i, int64_t j) {
     return columns.empty() ? sums[i * size + j] : sums[columns[i] * size + columns[j]];
   };
   std::iota(order.begin(), order.end(), 0);
@@ -154,10 +162,12 @@ InputFactor::InputFactor(cpu::Device& device, const Tensor& products, int64_t ro
   device.for_each_row(size, size, [&](int64_t i) {
     for (int64_t j = 0; j < size; ++j) lower[i * size + j] = j <= i ? lower[i * size + j] / roots[j] : 0;
   });
+  return InputFactor{std::move(order), std::move(lower), std::move(importance)};
 }
 
-std::optional<HostTensor> rounded_to_blocks(cpu::Device& device, const HostTensor& matrix, DType type,
-                                            const InputFactor* factor) {
+std::optional<HostTensor> BlockRounder::rounded(const HostTensor& matrix, DType type,
+                                                const InputFactor* factor) {
+  cpu::Device& device = *device_;
   const int64_t rows = matrix.shape[0];
   const size_t row_bytes = byte_size_of(type, {matrix.shape[1]});
   const auto bytes = std::make_shared<std::string>(rows * row_bytes, '\0');
@@ -169,10 +179,20 @@ std::optional<HostTensor> rounded_to_blocks(cpu::Device& device, const HostTenso
   }
   device.for_each_row(factor != nullptr ? 0 : rows, matrix.shape[1], [&](int64_t row) {
     std::string own;
-    if (!append_gguf_values(type, float_values(row_of(matrix, row)), own)) fits = false;
+    if (!append_rounded(type, float_values(row_of(matrix, row)), own)) fits = false;
     own.copy(bytes->data() + row * row_bytes, row_bytes);
   });
   return fits ? std::optional(HostTensor{type, matrix.shape, *bytes, bytes}) : std::nullopt;
+}
+
+double BlockRounder::squared_difference(const HostTensor& one, const HostTensor& other) {
+  std::vector<double> sums(one.shape[0]);
+  device_->for_each_row(one.shape[0], one.shape[1], [&](int64_t row) {
+    std::vector<float> values = float_values(row_of(one, row));
+    std::ranges::transform(values, float_values(row_of(other, row)), values.begin(), std::minus());
+    sums[row] = device_->kernels().dot(f32_at(values.data()), f32_at(values.data()), std::ssize(values));
+  });
+  return std::reduce(sums.begin(), sums.end());
 }
 
 }  // namespace shoal
