@@ -216,6 +216,27 @@ def test_greedy_text(shoal, variant):
 
 
 @pytest.mark.parametrize("family", FAMILIES)
+def test_weights_in_bf16_as_published(shoal, shoal_logits, tiny_model, tmp_path, family):
+    def stored_as(dtype):
+        def rounded(tensors):
+            return {name: tensor.bfloat16().to(dtype) for name, tensor in tensors.items()}
+
+        return copy_model(tiny_model(family), tmp_path / str(dtype), weights=rounded)
+
+    def tuned(folder):
+        flags = ["--lora", 4, "--steps", 2, "--batch-size", 1, "--lr", 0.01]
+        run = reference.shoal_train(shoal, folder, random_rows(30, 21), folder / "run", *flags)
+        return step_metrics(run) + step_metrics(run, "grad_norm")
+
+    narrow, wide = stored_as(torch.bfloat16), stored_as(torch.float32)
+    ids = random_rows(40)[0]["input_ids"]
+    assert_close(shoal_logits(narrow, ids), load(wide)(torch.tensor([ids])).logits[0], "logits")
+    assert tuned(narrow) == pytest.approx(tuned(wide), rel=1e-4)
+    answers = [reference.shoal_greedy(shoal, folder, "The tide", 8)["token_ids"] for folder in (narrow, wide)]
+    assert answers[0] == answers[1]
+
+
+@pytest.mark.parametrize("family", FAMILIES)
 def test_ten_adamw_steps(shoal, tiny_model, tmp_path, family):
     rows, balance = random_rows(30, 9, 21, 14, 33, 5), 0.02 if family in MIXTURES else 0
     folder = copy_model(tiny_model(family), tmp_path / "model", router_aux_loss_coef=float(balance))

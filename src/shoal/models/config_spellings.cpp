@@ -63,7 +63,10 @@ void spell_for_all_versions(Json& json, const ModelConfig& config, DType type) {
   for (const char* key : {"dtype", "torch_dtype"})
     json[key] = text_config_of(json)[key] = torch_name_of(type);
   json["model_type"] = config.model_type;
-  for (Json* part : {&json, &text_config_of(json)}) part->erase("quantization_config");
+  for (Json* part : {&json, &text_config_of(json)}) {
+    part->erase("quantization_config");
+    part->erase("auto_map");  // it names Python files that are not saved
+  }
   json["architectures"] = {
       std::ranges::find(kFamilies, config.model_type, &FamilyEntry::model_type)->architecture};
   config.family->spell_for_transformers_4(json);

@@ -83,6 +83,9 @@ void load_parameter(Backend& backend, Parameter& parameter, const HostTensor& gi
     place(backend, parameter, backend.upload(values, master_type(parameter, placement)), placement);
   } else if (const std::optional<DType> type = quantized_type(parameter, values.dtype, placement)) {
     parameter.held = parameter.var = {quantize_weight(backend, parameter, values, *type)};
+  } else if (parameter.role == Parameter::Role::exact && values.dtype != DType::f32) {
+    // Sharing would keep bf16, and operations take these as f32.
+    parameter.held = parameter.var = {backend.upload(values, DType::f32)};
   } else {
     parameter.held = parameter.var = {backend.share(values, working_type(parameter, placement))};
   }
