@@ -10,6 +10,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 from gguf_files import to_gguf
 from gguf_peers import program
+from reference import random_rows, shoal_train
 
 pytestmark = pytest.mark.usefixtures("own_cache")
 
@@ -43,6 +44,11 @@ def test_a_file_needs_no_ending_as_in_ollamas_store(shoal, file, tmp_path):
     assert answer(shoal, shutil.copy(file, tmp_path / "sha256-0123")) == answer(shoal, file)
 
 
+def test_a_new_model_can_start_from_some_of_its_weights(shoal, file, tmp_path):
+    flags = ["--init-fresh", "model.norm", "--steps", 1]
+    assert (shoal_train(shoal, file, random_rows(9), tmp_path / "run", *flags) / "model").is_dir()
+
+
 def test_a_plan_needs_only_the_header(shoal, file, tmp_path):
     (tmp_path / "cut.gguf").write_bytes(file.read_bytes()[:20000])
     assert (
@@ -73,6 +79,8 @@ DAMAGE = {
     "blk.1.": after(b"llama.block_count", 4, "<I", 1),
     "head_count": after(b"llama.attention.head_count", 4, "<I", 0),
     "ffn_": after(b"llama.feed_forward_length", 4, "<I", 512),
+    "eos_token_id": after(b"tokenizer.ggml.eos_token_id", 4, "<I", 999_999),
+    "layer_norm_rms_epsilon": lambda data: data.replace(b"rms_epsilon", b"rms_upsilon"),
     "impossible shape": after(b"token_embd.weight", 4, "<Q", 2**62),
     "overlaps": after(b"blk.1.ffn_up.weight", 24, "<Q", 0),
     "'llamb' is not supported": lambda data: data.replace(b"llama", b"llamb"),

@@ -157,6 +157,17 @@ def test_k_quants_have_llama_quantizes_types_and_about_its_error(shoal, wide, tm
     assert error(ours) < 1.01 * error(theirs)
 
 
+@pytest.mark.parametrize("flags", [["--lora", 8, "--lr", 8e-4], ["--lr", 1e-4]], ids=["lora", "full"])
+def test_a_small_tune_of_a_quantised_file_survives_being_rounded_again(shoal, wide, tmp_path, flags):
+    base = quantized(wide(), "Q4_K_M")
+    run = shoal_train(shoal, base, ROWS, tmp_path / "run", "--steps", 4, "--batch-size", 3, *flags)
+    before, after = (shoal_loss(shoal, model, ROWS, tmp_path) for model in (base, run))
+    assert after < before - 0.3
+    for name, data in [("plain", []), ("calibrated", ["--data", run.with_suffix(".jsonl")])]:
+        file = to_gguf(shoal, run, tmp_path / f"{name}.gguf", "--gguf-type", "q4_k_m", *data)
+        assert shoal_loss(shoal, file, ROWS, tmp_path) - after < 0.15 * (before - after)
+
+
 def test_data_lowers_the_divergence_that_an_export_reports(shoal, wide, tmp_path):
     def divergence(file):
         ids = torch.tensor([row["input_ids"] for row in rows])

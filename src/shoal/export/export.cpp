@@ -132,8 +132,11 @@ std::optional<uint64_t> Export::write(FileSystem& files, const std::atomic<bool>
   } catch (const ExportStopped&) {
     return std::nullopt;
   }
-  const std::string fact = "weights are in " + rounding().describe();
-  if (rounding().keeps_enough()) {
+  Rounding told = rounding();
+  // The noise of blocks exceeds nearly any tune, and does not undo it. The agreement is what tells.
+  if (agreement()) told.change.reset();
+  const std::string fact = "weights are in " + told.describe();
+  if (agreement() || told.keeps_enough()) {
     reporter.info("The " + fact);
   } else {
     reporter.warn("the " + fact);

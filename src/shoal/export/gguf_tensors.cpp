@@ -4,8 +4,10 @@
 
 #include "shoal/backends/cpu/block_rounding.h"
 #include "shoal/base/error.h"
+#include "shoal/base/hash.h"
 #include "shoal/export/gguf_settings.h"
 #include "shoal/export/layerwise_run.h"
+#include "shoal/export/storage.h"
 #include "shoal/tensor/host_matrix.h"
 
 namespace shoal {
@@ -61,10 +63,16 @@ class Calibration {
   int64_t stage_ = ParameterRule::kEmbedding - 1;
 };
 
+HostTensor in_rows_of(int64_t columns, HostTensor values) {
+  if (values.shape.back() != columns) values = values.copied_as(DType::f32);
+  values.shape = {element_count(values.shape) / columns, columns};
+  return values;
+}
+
 class TensorRounder {
  public:
-  TensorRounder(const ExportedModel& model, std::span<const Example> calibration)
-      : blocks_(threads_of(model.recipe)) {
+  TensorRounder(const ExportedModel& model, std::span<const Example> calibration, EarlierWeights before)
+      : blocks_(threads_of(model.recipe)), before_(std::move(before)) {
     if (!calibration.empty()) calibration_.emplace(model, calibration);
   }
 
@@ -75,10 +83,13 @@ class TensorRounder {
       error += rounding_error(values, type);
       return values;
     }
-    if (values.shape.back() != columns) values = values.copied_as(DType::f32);
-    values.shape = {element_count(values.shape) / columns, columns};
+    values = in_rows_of(columns, values);
+    const std::optional<HostTensor> before = before_ ? before_(part.parameter->name) : std::nullopt;
+    const bool is_random = before && before->shape == part.parameter->shape &&
+                           blocks_.would_undo(values, in_rows_of(columns, part.laid_out(*before)), type);
     const std::optional<HostTensor> blocks =
-        blocks_.rounded(values, type, calibration_ ? calibration_->factor_for(blocks_, part) : nullptr);
+        blocks_.rounded(values, type, calibration_ ? calibration_->factor_for(blocks_, part) : nullptr,
+                        is_random ? std::optional(checksum(part.parameter->name)) : std::nullopt);
     if (!blocks)
       fail_input("the weights for {} are not finite, or are too large for 16 bits; did training diverge?",
                  name);
@@ -90,6 +101,7 @@ class TensorRounder {
 
  private:
   BlockRounder blocks_;
+  EarlierWeights before_;
   std::optional<Calibration> calibration_;
 };
 
@@ -125,7 +137,7 @@ double write_gguf_model(FileSystem& files, const Path& path, const ExportedModel
   std::ranges::stable_partition(
       weights, [&](const GgufWeight& weight) { return weight.parts[0].parameter != &model.model.head(); });
   const std::vector<DType> types = gguf_tensor_types(model.model, weights, type);
-  TensorRounder rounder(model, calibration);
+  TensorRounder rounder(model, calibration, has_blocks(type.matrix) ? weights_before_tune(model) : nullptr);
   for (size_t i = 0; i < weights.size(); ++i) {
     const GgufWeight& weight = weights[i];
     tensors.push_back({weight.name, types[i], weight.shape});

@@ -58,7 +58,7 @@ class GgufTokenizerWriter {
     add_named_tokens();
     add_stop_tokens();
     add_gguf_templates(model_, metadata_);
-    warn_of_matching_rules();
+    add_matching_rules();
   }
 
  private:
@@ -152,7 +152,22 @@ class GgufTokenizerWriter {
     }
   }
 
-  void warn_of_matching_rules() const {
+  bool strips_as_phi3() const {
+    const auto has = [&](std::string_view name) {
+      return std::ranges::count(files_.added, name, &AddedToken::content) > 0;
+    };
+    return has("</s>") && std::ranges::all_of(kPhi3Unstripped, has) &&
+           std::ranges::all_of(files_.added, [](const AddedToken& token) {
+             return !token.lstrip && !token.single_word &&
+                    token.rstrip == (std::ranges::count(kPhi3Unstripped, token.content) == 0);
+           });
+  }
+
+  void add_matching_rules() {
+    if (strips_as_phi3()) {
+      metadata_.add_text("general.name", "Phi-3");
+      return;
+    }
     const auto odd = std::ranges::find_if(files_.added, [](const AddedToken& token) {
       return token.lstrip || token.rstrip || token.single_word;
     });

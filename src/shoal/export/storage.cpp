@@ -32,6 +32,12 @@ Tune tune_of_export(const ExportedModel& model, Reporter& reporter) {
 
 }  // namespace
 
+EarlierWeights weights_before_tune(const ExportedModel& model) {
+  Reporter silent;
+  if (model.adapter) return tune_of_export(model, silent).before;
+  return model.source.run.empty() ? nullptr : tune_of_run({model.source.run}, false, silent).before;
+}
+
 Rounding choose_export_storage(const ExportedModel& model, std::span<const StorageType> types,
                                const ExportReader& read, Reporter& reporter) {
   return choose_storage(

@@ -9,4 +9,7 @@ namespace shoal {
 Rounding choose_export_storage(const ExportedModel& model, std::span<const StorageType> types,
                                const ExportReader& read, Reporter& reporter);
 
+// An adapter's base, or what a run started from if that is at hand. Otherwise empty.
+EarlierWeights weights_before_tune(const ExportedModel& model);
+
 }  // namespace shoal

@@ -15,4 +15,7 @@ constexpr auto kNamesThatStop = std::to_array<std::string_view>(
     {"<|endoftext|>", "<|im_end|>", "<|eot_id|>", "<|eom_id|>", "<|end_of_text|>", "<|end|>", "<end_of_turn>",
      "<|return|>", "<|call|>", "<turn|>", "<|tool_response>", "<eos>"});
 
+// In a model whose name has "Phi-3" in it, all added tokens but these swallow the space after them.
+constexpr auto kPhi3Unstripped = std::to_array<std::string_view>({"<unk>", "<s>", "<|endoftext|>"});
+
 }  // namespace shoal

@@ -63,6 +63,12 @@ class GgufTextReader {
     if (kinds_.empty()) kinds_.assign(tokens_.size(), static_cast<double>(GgufTokenKind::normal));
     if (tokens_.empty() || kinds_.size() != tokens_.size())
       fail_input("{}: its tokens and their types do not match", file.name());
+    if (const auto table = file.tensors().find("token_embd.weight");
+        table != file.tensors().end() && std::ssize(tokens_) > table->second.shape[0])
+      fail_input("{}: it has {} tokens, and token_embd.weight only {} rows", file.name(), tokens_.size(),
+                 table->second.shape[0]);
+    if (fields_.integer("eos_token_id", 0) >= std::ssize(tokens_))
+      fields_.refuse("eos_token_id", "there is no such token");
     // They only fill the embedding's rows.
     while (tokens_.size() > 1 && is(tokens_.size() - 1, GgufTokenKind::unused)) tokens_.pop_back();
     for (size_t id = 0; id < tokens_.size(); ++id) ids_.emplace(tokens_[id], id);
@@ -201,7 +207,6 @@ class GgufTextReader {
   }
 
   Json added_tokens() const {
-    // llama.cpp knows by the model's name that Phi-3's markers swallow the space after them.
     const Json name = file_.values_under("general.").value("name", Json());
     const std::string text = name.is_string() ? name.get<std::string>() : "";
     const bool is_phi3 =
@@ -215,7 +220,7 @@ class GgufTextReader {
                        {"content", token},
                        {"single_word", false},
                        {"lstrip", false},
-                       {"rstrip", is_phi3 && token != "<unk>" && token != "<s>" && token != "<|endoftext|>"},
+                       {"rstrip", is_phi3 && std::ranges::count(kPhi3Unstripped, token) == 0},
                        {"normalized", false},
                        {"special", !is(id, GgufTokenKind::user_defined)}});
     }

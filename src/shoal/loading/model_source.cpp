@@ -138,7 +138,7 @@ class ModelOpener {
     }
     const std::string hint = did_you_mean(model, neighbours);
     if (!id) fail_input("there is no model at {}, and it is not a Hub id{}", model, hint);
-    if (id->gguf_type.empty() && model.ends_with(".gguf") && (has_parent || parent.empty()))
+    if (id->gguf_type.empty() && model.ends_with(".gguf"))
       fail_input("there is no file at {}{}", model, hint);
     try {
       if (!id->gguf_type.empty()) {

@@ -24,7 +24,7 @@ bool is_under(const std::string& name, const std::string& prefix) {
 }
 
 StoredTensors renamed(const StoredTensors& stored, const Pairs& renames) {
-  StoredTensors result{.unsupported = stored.unsupported};
+  StoredTensors result{.unsupported = stored.unsupported, .has_gguf_names = stored.has_gguf_names};
   NamedTensors moved;
   for (const auto& [name, tensor] : stored.tensors) {
     bool is_moved = false;

@@ -75,6 +75,7 @@ GgufSource::GgufSource(const JsonFields& fields, const NamedTensors& tensors)
             {"attention_bias", has_tensor("attn_output.bias")}};
   if (const int64_t inner = std::ranges::max(by_layer("feed_forward_length")); inner > 0)
     config["intermediate_size"] = inner;
+  if (!fields.has("attention.layer_norm_epsilon")) fields.positive("attention.layer_norm_rms_epsilon");
   copy({{"rms_norm_eps", "attention.layer_norm_rms_epsilon"}});
   if (!fields.flag("attention.causal", true))
     fields.refuse("attention.causal", "only causal attention is supported");
@@ -223,6 +224,10 @@ Json config_from_gguf(const std::string& architecture, const Json& settings, con
   GgufSource source(fields, tensors);
   source.config["model_type"] = entry->model_type;
   entry->read(source);
+  // The converter copies this from a config. llama.cpp never reads it, and takes YaRN's usual one.
+  const std::string copied = "rope.scaling.yarn_attn_factor";
+  const double usual = 1 + 0.1 * std::log(std::max(fields.number("rope.scaling.factor", 1), 1.0));
+  if (std::abs(JsonFields(settings, where).number(copied, usual) - usual) < 1e-3) asked.push_back(copied);
   for (const auto& [key, value] : settings.items()) {
     if (std::ranges::count(asked, key) + std::ranges::count(kIdleKeys, key) == 0) unread.push_back(key);
   }

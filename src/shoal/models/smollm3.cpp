@@ -42,6 +42,10 @@ class SmolLm3 : public Llama {
 
 std::unique_ptr<Family> read_smollm3(const JsonFields& fields) { return std::make_unique<SmolLm3>(fields); }
 
-void smollm3_from_gguf(GgufSource& file) { file.config["no_rope_layer_interval"] = 4; }
+void smollm3_from_gguf(GgufSource& file) {
+  file.config["no_rope_layer_interval"] = 4;
+  if (file.settings.has("attention.rope_pattern"))
+    file.config["no_rope_layers"] = file.by_layer("attention.rope_pattern");
+}
 
 }  // namespace shoal

@@ -8,6 +8,7 @@
 #include <numeric>
 
 #include "shoal/backends/cpu/device.h"
+#include "shoal/base/hash.h"
 #include "shoal/tensor/block_fitting.h"
 #include "shoal/tensor/host_matrix.h"
 
@@ -48,12 +49,34 @@ void factorize(cpu::Device& device, float* a, int64_t size, float floor) {
   }
 }
 
+// In steps.
+float dither(std::optional<uint64_t> seed, int64_t index) {
+  return seed ? static_cast<float>(random_unit(*seed, index)) - 0.5F : 0;
+}
+
+bool round_at_random(const BlockFormat& format, const std::vector<float>& weights, uint64_t seed,
+                     char* bytes) {
+  const std::vector<float> importance(format.size, 1);
+  BlockFields fields{};
+  for (int64_t first = 0; first < std::ssize(weights); first += format.size, bytes += format.bytes) {
+    if (!fit_block(format, &weights[first], importance.data(), fields)) return false;
+    for (int run = 0; run < format.size / format.run; ++run) {
+      const RunGrid grid(format, fields, run);
+      for (int i = run * format.run; i < (run + 1) * format.run; ++i)
+        fields.levels[i] = grid.level_of(weights[first + i] + grid.step * dither(seed, first + i));
+    }
+    write_block(format, fields, bytes);
+  }
+  return true;
+}
+
 // Some rows of a matrix, rounded together.
 class FeedbackSlab {
  public:
   FeedbackSlab(cpu::Device& device, const BlockFormat& format, const InputFactor& factor,
-               const HostTensor& rows)
+               const HostTensor& rows, std::optional<uint64_t> seed)
       : device_(device),
+        seed_(seed),
         format_(format),
         factor_(factor),
         rows_(rows.shape[0]),
@@ -108,7 +131,7 @@ class FeedbackSlab {
       const RunGrid& grid = grids_[row][column / format_.run];
       const float weight = weights_[row * width_ + column];
       const uint8_t level = blocks[column / format_.size].levels[column % format_.size] =
-          grid.level_of(weight + owed[j]);
+          grid.level_of(weight + owed[j] + grid.step * dither(seed_, row * width_ + column));
       const float error = errors_[row * kPanel + j - first] = weight - grid.weight_of(level);
       // In whole vectors: the excess falls on columns that are done.
       const int64_t count = std::min((j - first + 15) / 16 * 16, end - first);
@@ -118,6 +141,7 @@ class FeedbackSlab {
   }
 
   cpu::Device& device_;
+  std::optional<uint64_t> seed_;
   const BlockFormat& format_;
   const InputFactor& factor_;
   int64_t rows_, width_;
@@ -166,23 +190,45 @@ std::optional<InputFactor> BlockRounder::factor_of(const Tensor& products, int64
 }
 
 std::optional<HostTensor> BlockRounder::rounded(const HostTensor& matrix, DType type,
-                                                const InputFactor* factor) {
-  cpu::Device& device = *device_;
+                                                const InputFactor* factor, std::optional<uint64_t> seed) {
   const int64_t rows = matrix.shape[0];
   const size_t row_bytes = byte_size_of(type, {matrix.shape[1]});
   const auto bytes = std::make_shared<std::string>(rows * row_bytes, '\0');
   std::atomic<bool> fits = true;
   for (int64_t first = 0; factor != nullptr && fits && first < rows; first += kSlabRows) {
-    fits = FeedbackSlab(device, block_format(type), *factor,
-                        rows_of(matrix, first, std::min(kSlabRows, rows - first)))
+    fits = FeedbackSlab(*device_, block_format(type), *factor,
+                        rows_of(matrix, first, std::min(kSlabRows, rows - first)),
+                        seed ? random_bits(*seed, first) : seed)
                .write(bytes->data() + first * row_bytes);
   }
-  device.for_each_row(factor != nullptr ? 0 : rows, matrix.shape[1], [&](int64_t row) {
-    std::string own;
-    if (!append_rounded(type, float_values(row_of(matrix, row)), own)) fits = false;
-    own.copy(bytes->data() + row * row_bytes, row_bytes);
+  device_->for_each_row(factor != nullptr ? 0 : rows, matrix.shape[1], [&](int64_t row) {
+    const std::vector<float> weights = float_values(row_of(matrix, row));
+    char* to = bytes->data() + row * row_bytes;
+    std::string nearest;
+    if (!(seed ? round_at_random(block_format(type), weights, random_bits(*seed, row), to)
+               : append_rounded(type, weights, nearest)))
+      fits = false;
+    nearest.copy(to, row_bytes);
   });
   return fits ? std::optional(HostTensor{type, matrix.shape, *bytes, bytes}) : std::nullopt;
+}
+
+bool BlockRounder::would_undo(const HostTensor& matrix, const HostTensor& before, DType type) {
+  constexpr int64_t kSampledWeights = 1 << 16;
+  std::vector<int64_t> rows;
+  for (int64_t row = 0; row < matrix.shape[0];
+       row += cpu::ceil_div(element_count(matrix.shape), kSampledWeights))
+    rows.push_back(row);
+  const HostTensor sample = picked_rows(matrix, rows);
+  const HostTensor start = picked_rows(before, rows);
+  const double change = squared_difference(sample, start);
+  const std::optional<HostTensor> nearest = change > 0 ? rounded(sample, type, nullptr) : std::nullopt;
+  if (!nearest) return false;
+  const double error = squared_difference(*nearest, sample);
+  // The product of the errors and the change, beside what chance would make it.
+  const double undone = (error + change - squared_difference(*nearest, start)) / 2;
+  const double chance = std::sqrt(error * change / static_cast<double>(element_count(sample.shape)));
+  return undone > std::max(0.1 * change, 6 * chance);
 }
 
 double BlockRounder::squared_difference(const HostTensor& one, const HostTensor& other) {

@@ -32,8 +32,13 @@ class BlockRounder {
 
   // With a factor, the levels are chosen from the most important input down, each making up for the errors so
   // far as well as the inputs' correlations allow, as in GPTQ. Nothing if a weight is not finite, or is too
-  // large.
-  std::optional<HostTensor> rounded(const HostTensor& matrix, DType type, const InputFactor* factor);
+  // large. With a seed, each weight goes up or down at random, with the odds that make it right on average.
+  std::optional<HostTensor> rounded(const HostTensor& matrix, DType type, const InputFactor* factor,
+                                    std::optional<uint64_t> seed = {});
+
+  // Whether the nearest levels would take the matrix back towards `before`, as they do after a small change
+  // to weights that already lay on such levels. It is judged by a few rows.
+  bool would_undo(const HostTensor& matrix, const HostTensor& before, DType type);
 
   double squared_difference(const HostTensor& one, const HostTensor& other);
 
