@@ -9,29 +9,56 @@
 namespace shoal::cpu {
 namespace {
 
-// The IntegerDot that a format's levels need. Only AVX2 has two.
+// Such a format's zero point is taken off in integers, by what its sums start from.
+constexpr bool is_centred(const BlockFormat& format) { return !format.has_minimum && format.zero < 128; }
+
+// The IntegerDot that a format's levels need. Only AVX2 has two, and the narrow one holds a run's sum if that
+// ends within 16 bits: it may wrap on the way.
 constexpr int dot_bits(const BlockFormat& format) {
 #ifdef SHOAL_AVX2_INTEGERS
-  if (format.bits <= 4 && !format.has_table) return 4;
+  const int largest = is_centred(format) ? format.zero : format.has_table ? 255 : (1 << format.bits) - 1;
+  if (largest * 127 * format.run / 2 < 32768) return 4;
 #endif
   static_cast<void>(format);
   return 8;
 }
 
-// Where runs are half a group, a row's groups are followed by the sum of each one's first half.
+// The sums of the first two and of the last two bytes of some words.
+struct PairSums {
+  int32_t low, high;
+};
+
+SHOAL_INLINE PairSums pair_sums(const uint32_t* words, int count) {
+  uint32_t sums = 0;
+  for (int i = 0; i < count; ++i) {
+    const uint32_t raised = words[i] ^ 0x80808080U;
+    sums += (raised & 0x00ff00ffU) + (raised >> 8 & 0x00ff00ffU);
+  }
+  return {static_cast<int32_t>(sums & 0xffffU) - 256 * count, static_cast<int32_t>(sums >> 16) - 256 * count};
+}
+
+// Each run has a word: what its sums start from if the format is centred, and otherwise the f32 sum of its
+// inputs. A group's first is its offset. Any second ones follow the row's groups.
 void quantize_block_inputs(Floats x, int64_t depth, const BlockFormat& format, void* row) {
   (format.zero == 128 ? quantize_input_row<8, true> : quantize_input_row<4>)(x, depth, row);
-  if (format.run == kQuantizedGroup) return;
+  if (format.run == kQuantizedGroup && !is_centred(format)) return;
   const int64_t count = depth / kQuantizedGroup;
+  const int steps = format.run / 4;
+  const bool is_narrow = dot_bits(format) == 4;
   auto* groups = static_cast<InputGroup*>(row);
+  const auto word_of = [&](const InputGroup& group, int run) -> uint32_t {
+    const auto [low, high] = pair_sums(group.words + run * steps, steps);
+    if (!is_centred(format))
+      return __builtin_bit_cast(uint32_t, static_cast<float>(low + high) * group.scale);
+    return is_narrow ? (-format.zero * low & 0xffffU) | static_cast<uint32_t>(-format.zero * high) << 16
+                     : -format.zero * (low + high);
+  };
   for (int64_t group = 0; group < count; ++group) {
-    int32_t sum = 0;
-    for (int i = 0; i < kQuantizedGroup / 2; ++i)
-      sum += reinterpret_cast<const int8_t*>(groups[group].words)[i];
-    reinterpret_cast<float*>(groups + count)[group] = static_cast<float>(sum) * groups[group].scale;
+    groups[group].offset = word_of(groups[group], 0);
+    if (steps < kGroupSteps) reinterpret_cast<uint32_t*>(groups + count)[group] = word_of(groups[group], 1);
   }
 }
-static_assert(quantized_row_bytes(4) >= 4 * (sizeof(InputGroup) + sizeof(float)));
+static_assert(quantized_row_bytes(4) >= 4 * (sizeof(InputGroup) + sizeof(uint32_t)));
 
 struct BlockInputs {
   const char* rows;
@@ -41,25 +68,35 @@ struct BlockInputs {
   SHOAL_INLINE const InputGroup& at(int64_t row, int64_t group) const {
     return reinterpret_cast<const InputGroup*>(rows + row * stride)[group];
   }
-  template <int kRuns>
-  SHOAL_INLINE float sum_of_run(int64_t row, int64_t group, int run) const {
-    const auto all = __builtin_bit_cast(float, at(row, group).offset);
-    if constexpr (kRuns == 1) return all;
-    const float first = reinterpret_cast<const float*>(&at(row, groups))[group];
-    return run == 0 ? first : all - first;
+  SHOAL_INLINE Words word_of_run(int64_t row, int64_t group, int run) const {
+    return Words{} +
+           (run == 0 ? at(row, group).offset : reinterpret_cast<const uint32_t*>(&at(row, groups))[group]);
   }
 };
 
+// All that the products need to know of a format. Formats that are alike in it share their code.
+struct BlockArithmetic {
+  int dot_bits;
+  int runs;  // in a group
+  bool is_centred;
+};
+
+constexpr BlockArithmetic arithmetic_of(const BlockFormat& format) {
+  return {dot_bits(format), static_cast<int>(kQuantizedGroup / format.run), is_centred(format)};
+}
+
 // results is [kRows, kVectors].
-template <int kDotBits, int kRuns, int kRows, int kVectors>
+template <BlockArithmetic kHow, int kRows, int kVectors>
 SHOAL_INLINE void add_open_group(const OpenGroup* open, const BlockInputs& inputs, int64_t group,
                                  Vec* results) {
-  using Dot = IntegerDot<kDotBits>;
+  using Dot = IntegerDot<kHow.dot_bits>;
+  constexpr int kRuns = kHow.runs;
   SHOAL_UNROLL
   for (int run = 0; run < kRuns; ++run) {
     Words sums[kRows * kVectors];
     SHOAL_UNROLL
-    for (Words& sum : sums) sum = Words{};
+    for (int i = 0; i < kRows * kVectors; ++i)
+      sums[i] = kHow.is_centred ? inputs.word_of_run(i / kVectors, group, run) : Words{};
     SHOAL_UNROLL
     for (int step = run * kGroupSteps / kRuns; step < (run + 1) * kGroupSteps / kRuns; ++step) {
       SHOAL_UNROLL
@@ -74,8 +111,10 @@ SHOAL_INLINE void add_open_group(const OpenGroup* open, const BlockInputs& input
     for (int i = 0; i < kRows * kVectors; ++i) {
       const OpenGroup& own = open[i % kVectors];
       const Vec scaled = to_floats(Dot::total(sums[i])) * inputs.at(i / kVectors, group).scale;
-      const Vec with_levels = results[i] + scaled * own.scales[run];
-      results[i] = with_levels - own.offsets[run] * inputs.sum_of_run<kRuns>(i / kVectors, group, run);
+      Vec sum = results[i] + scaled * own.scales[run];
+      if constexpr (!kHow.is_centred)
+        sum -= own.offsets[run] * as_vec(inputs.word_of_run(i / kVectors, group, run));
+      results[i] = sum;
     }
   }
 }
@@ -110,7 +149,7 @@ void multiply_while_opening(const QuantizedProduct& product) {
         OpenGroup open;
         open_group<kIndex>(columns[v], group, kAhead, open);
         for (int64_t row = 0; row < rows; ++row) {
-          add_open_group<dot_bits(kFormat), kQuantizedGroup / kFormat.run, 1, 1>(
+          add_open_group<arithmetic_of(kFormat), 1, 1>(
               &open, {inputs.rows + row * inputs.stride, 0, inputs.groups}, group, results + v * rows + row);
         }
       }
@@ -125,41 +164,40 @@ void multiply_while_opening(const QuantizedProduct& product) {
 }
 
 // Not inlined, so that the f32 results live in memory and leave the registers to the integer sums.
-template <int kDotBits, int kRuns, int kRows>
+template <BlockArithmetic kHow, int kRows>
 [[gnu::noinline]] void add_open_groups(const OpenGroup* open, const BlockInputs inputs, int64_t first,
                                        int64_t count, Vec* results) {
   for (int64_t i = 0; i < count; ++i)
-    add_open_group<kDotBits, kRuns, kRows, kTileVectors>(open + i * kTileVectors, inputs, first + i, results);
+    add_open_group<kHow, kRows, kTileVectors>(open + i * kTileVectors, inputs, first + i, results);
 }
 
-template <int kDotBits, int kRuns>
-void multiply_opened(const QuantizedProduct& product) {
+template <BlockArithmetic kHow>
+void multiply_opened(const QuantizedProduct& product, GroupOpener opener) {
   // With the results, they fill most of the first cache.
-  constexpr int64_t kOpenGroups = 4;
+  constexpr int64_t kOpenGroups = kLanes == 16 ? 4 : 16;
   const QuantizedMatrix& weights = product.weights;
-  const GroupOpener opener = opener_of(weights.format);
   const int64_t end = product.first_column + product.columns;
   for (int64_t column = product.first_column; column < end; column += kTileColumns) {
     Vec results[kMaxQuantizedRows * kTileVectors];
     for (int64_t i = 0; i < product.rows * kTileVectors; ++i) results[i] = Vec{};
+    BlockColumns columns[kTileVectors];
+    for (int64_t v = 0; v < kTileVectors; ++v)
+      columns[v] = {weights, column + v * kLanes < end ? column + v * kLanes : column,
+                    kBlockFormats[weights.format]};
     for (int64_t first = 0; first < weights.groups; first += kOpenGroups) {
       const int64_t count = lesser(kOpenGroups, weights.groups - first);
       // After a panel's last groups come the first of the next tile's.
       const int64_t skipped =
           first + count < weights.groups ? 0 : divide_up(kTileColumns, kQuantizedPanel) - 1;
       OpenGroup open[kOpenGroups * kTileVectors];
-      for (int64_t v = 0; v < kTileVectors; ++v) {
-        const int64_t own = column + v * kLanes < end ? column + v * kLanes : column;
-        opener({weights, own, kBlockFormats[weights.format]}, first, count, count + skipped * weights.groups,
-               open + v, kTileVectors);
-      }
+      for (int64_t v = 0; v < kTileVectors; ++v)
+        opener(columns[v], first, count, count + skipped * weights.groups, open + v, kTileVectors);
       int64_t row = 0;
       for (; row + kIntegerTileRows <= product.rows; row += kIntegerTileRows)
-        add_open_groups<kDotBits, kRuns, kIntegerTileRows>(open, inputs_of(product, row), first, count,
-                                                           results + row * kTileVectors);
+        add_open_groups<kHow, kIntegerTileRows>(open, inputs_of(product, row), first, count,
+                                                results + row * kTileVectors);
       for (; row < product.rows; ++row)
-        add_open_groups<kDotBits, kRuns, 1>(open, inputs_of(product, row), first, count,
-                                            results + row * kTileVectors);
+        add_open_groups<kHow, 1>(open, inputs_of(product, row), first, count, results + row * kTileVectors);
     }
     finish_any_tile(
         results, product.rows, kTileVectors,
@@ -167,17 +205,23 @@ void multiply_opened(const QuantizedProduct& product) {
   }
 }
 
+template <size_t kIndex>
+void multiply_in_format(const QuantizedProduct& product) {
+  if (product.rows < kIntegerTileRows) {
+    multiply_while_opening<kIndex>(product);
+  } else {
+    multiply_opened<arithmetic_of(kBlockFormats[kIndex])>(product, open_groups<kIndex>);
+  }
+}
+
 template <size_t... kIndex>
-void multiply_in_format(const QuantizedProduct& product, std::index_sequence<kIndex...> /*formats*/) {
-  using Multiply = void (*)(const QuantizedProduct&);
-  static constexpr Multiply kForFew[] = {multiply_while_opening<kIndex>...};
-  static constexpr Multiply kForMany[] = {
-      multiply_opened<dot_bits(kBlockFormats[kIndex]), kQuantizedGroup / kBlockFormats[kIndex].run>...};
-  (product.rows < kIntegerTileRows ? kForFew : kForMany)[product.weights.format](product);
+void multiply_among(const QuantizedProduct& product, std::index_sequence<kIndex...> /*formats*/) {
+  static constexpr decltype(&multiply_in_format<0>) kByFormat[] = {multiply_in_format<kIndex>...};
+  kByFormat[product.weights.format](product);
 }
 
 void multiply_by_blocks(const QuantizedProduct& product) {
-  multiply_in_format(product, std::make_index_sequence<kFormatCount>());
+  multiply_among(product, std::make_index_sequence<kFormatCount>());
 }
 
 }  // namespace

@@ -84,27 +84,23 @@ SHOAL_INLINE Words plane_bits(const uint8_t* plane, int step) {
   return (shift >= 0 ? packed >> shift : packed << -shift) & 0x01010101U * ((1U << kWidth) - 1) << kPlace;
 }
 
-// It also asks for the levels and the header that lie `ahead` groups further on.
 template <size_t kIndex>
-SHOAL_INLINE void open_group(const BlockColumns& from, int64_t group, int64_t ahead, OpenGroup& open) {
+SHOAL_INLINE Words open_levels(const BlockColumns& from, int64_t group, int step) {
   constexpr const BlockFormat& kFormat = kBlockFormats[kIndex];
   constexpr int kLow = low_bits(kFormat);
   constexpr int kHigh = kFormat.bits - kLow;
+  const uint8_t* planes = from.levels + group * kFormat.bits * kPanelBytes;
+  Words levels = plane_bits<kLow, 0>(planes, step);
+  if constexpr (kHigh > 0) levels |= plane_bits<kHigh, kLow>(planes + kLow * kPanelBytes, step);
+  return kFormat.has_table ? looked_up(levels, kFormat.table) : levels;
+}
+
+template <size_t kIndex>
+SHOAL_INLINE void open_scales(const BlockColumns& from, int64_t group, OpenGroup& open) {
+  constexpr const BlockFormat& kFormat = kBlockFormats[kIndex];
   constexpr uint64_t kGroups = kFormat.size / kQuantizedGroup;
   constexpr int64_t kRuns = kQuantizedGroup / kFormat.run;
   constexpr uint64_t kHeader = header_bytes(kFormat) * kQuantizedPanel;
-  const uint8_t* planes = from.levels + group * kFormat.bits * kPanelBytes;
-  SHOAL_UNROLL
-  for (int line = 0; line < kFormat.bits; ++line)
-    prefetch_past(planes, (ahead * kFormat.bits + line) * kPanelBytes);
-  prefetch_past(from.headers, (group + ahead + kGroups) * kHeader / kGroups);
-  SHOAL_UNROLL
-  for (int step = 0; step < kGroupSteps; ++step) {
-    Words levels = plane_bits<kLow, 0>(planes, step);
-    if constexpr (kHigh > 0) levels |= plane_bits<kHigh, kLow>(planes + kLow * kPanelBytes, step);
-    open.levels[step] = kFormat.has_table ? looked_up(levels, kFormat.table) : levels;
-  }
-
   const uint8_t* header = from.headers + group / kGroups * kHeader;
   Vec scale;
   if constexpr (kFormat.has_exponent) {
@@ -130,39 +126,59 @@ SHOAL_INLINE void open_group(const BlockColumns& from, int64_t group, int64_t ah
   }
 }
 
+// It also asks for the levels and the header that lie `ahead` groups further on.
+template <size_t kIndex>
+SHOAL_INLINE void open_group(const BlockColumns& from, int64_t group, int64_t ahead, OpenGroup& open) {
+  constexpr const BlockFormat& kFormat = kBlockFormats[kIndex];
+  constexpr uint64_t kGroups = kFormat.size / kQuantizedGroup;
+  SHOAL_UNROLL
+  for (int line = 0; line < kFormat.bits; ++line)
+    prefetch_past(from.levels, ((group + ahead) * kFormat.bits + line) * kPanelBytes);
+  prefetch_past(from.headers, (group + ahead + kGroups) * header_bytes(kFormat) * kQuantizedPanel / kGroups);
+  SHOAL_UNROLL
+  for (int step = 0; step < kGroupSteps; ++step) open.levels[step] = open_levels<kIndex>(from, group, step);
+  open_scales<kIndex>(from, group, open);
+}
+
 // Groups first up to first + count, into every `stride`th of `open`.
-using GroupOpener = void (*)(BlockColumns from, int64_t first, int64_t count, int64_t ahead, OpenGroup* open,
-                             int64_t stride);
+using GroupOpener = void (*)(const BlockColumns& from, int64_t first, int64_t count, int64_t ahead,
+                             OpenGroup* open, int64_t stride);
 
 template <size_t kIndex>
-void open_groups(BlockColumns from, int64_t first, int64_t count, int64_t ahead, OpenGroup* __restrict open,
-                 int64_t stride) {
+void open_groups(const BlockColumns& columns, int64_t first, int64_t count, int64_t ahead,
+                 OpenGroup* __restrict open, int64_t stride) {
+  const BlockColumns from = columns;
   for (int64_t i = 0; i < count; ++i) open_group<kIndex>(from, first + i, ahead, open[i * stride]);
 }
 
-template <size_t... kIndex>
-GroupOpener opener_among(int format, std::index_sequence<kIndex...> /*formats*/) {
-  static constexpr GroupOpener kOpeners[] = {open_groups<kIndex>...};
-  return kOpeners[format];
+template <size_t kIndex>
+void open_square_of(const QuantizedMatrix& from, int64_t column, int64_t input, Vec* __restrict weights) {
+  const BlockColumns columns(from, column, kBlockFormats[kIndex]);
+  const int64_t group = input / kQuantizedGroup;
+  const auto first = static_cast<int>(input % kQuantizedGroup);
+  OpenGroup open;
+  open_scales<kIndex>(columns, group, open);
+  const int run = first / kBlockFormats[kIndex].run;
+  SHOAL_UNROLL
+  for (int i = 0; i < kLanes; i += 4) {
+    const Words four = open_levels<kIndex>(columns, group, (first + i) / 4);
+    SHOAL_UNROLL
+    for (int byte = 0; byte < 4; ++byte)
+      weights[i + byte] =
+          to_floats(as_ints(four >> (8 * byte) & 0xffU)) * open.scales[run] - open.offsets[run];
+  }
 }
 
-SHOAL_INLINE GroupOpener opener_of(int format) {
-  return opener_among(format, std::make_index_sequence<kFormatCount>());
+template <size_t... kIndex>
+SHOAL_INLINE auto square_opener(int format, std::index_sequence<kIndex...> /*formats*/) {
+  static constexpr decltype(&open_square_of<0>) kOpeners[] = {open_square_of<kIndex>...};
+  return kOpeners[format];
 }
 
 // weights[i] gets input `input + i` of kLanes columns, for kLanes inputs. Both starts are multiples of
 // kLanes.
-void open_square(const QuantizedMatrix& from, int64_t column, int64_t input, Vec* weights) {
-  const BlockFormat& format = kBlockFormats[from.format];
-  OpenGroup open;
-  opener_of(from.format)({from, column, format}, input / kQuantizedGroup, 1, 1, &open, 1);
-  const int64_t first = input % kQuantizedGroup;
-  const int64_t run = first >= format.run ? 1 : 0;
-  SHOAL_UNROLL
-  for (int64_t i = 0; i < kLanes; ++i) {
-    const Words level = open.levels[first / 4 + i / 4] >> (i % 4 * 8) & 0xffU;
-    weights[i] = to_floats(as_ints(level)) * open.scales[run] - open.offsets[run];
-  }
+SHOAL_INLINE void open_square(const QuantizedMatrix& from, int64_t column, int64_t input, Vec* weights) {
+  square_opener(from.format, std::make_index_sequence<kFormatCount>())(from, column, input, weights);
 }
 
 }  // namespace
