@@ -30,7 +30,8 @@ void add_requests(Scheduler& scheduler, const Load& load, int64_t vocabulary, ui
 
 void measure(Recipe recipe, const Load& load) {
   recipe.kv_dtype = "bf16";
-  recipe.cache_tokens = load.streams * (load.prompt + load.answer + 32);
+  // The number of recurrent states follows from it too.
+  recipe.cache_tokens = load.streams * (load.prompt + load.answer + 1024);
   Reporter quiet;
   const ServingJob job(recipe, quiet);
   Scheduler scheduler = job.start(std::max(load.prompt * load.streams, SchedulerOptions().step_tokens));

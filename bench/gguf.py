@@ -11,7 +11,7 @@ import statistics
 import tempfile
 from pathlib import Path
 
-from bench.common import SHARED_DATA, SHOAL, call_torch, megabytes, print_table, train
+from bench.common import SHARED_DATA, SHOAL, Run, call_torch, megabytes, print_table, train
 from bench.first_token import alternated, llama_commands
 from bench.inference import compare
 from bench.llama_cpp import export_f16, quantize
@@ -20,6 +20,7 @@ from bench.workloads import QWEN3_06B, Workload
 
 PROMPT = "The capital of France is"
 TRAINED_TOKENS = 512
+TURNS = 3
 
 
 def serve(_model: Path, gguf: Path) -> None:
@@ -41,11 +42,18 @@ def start(_model: Path, gguf: Path) -> None:
 
 def train_lora(model: Path, gguf: Path) -> None:
     data = write_rows(model.parent / "rows.jsonl", QWEN3_06B, [TRAINED_TOKENS] * 3)
+    bases: dict[str, list[object]] = {"Q4_K_M": [gguf], "int4": [model, "--quantize", "int4"]}
+    runs: dict[str, list[Run]] = {title: [] for title in bases}
+    for turn in range(TURNS):
+        for title, base in bases.items():
+            flags = ["--data", data, "--lora", 16, "--batch-size", 1]
+            runs[title].append(train(model.parent / f"{title}-{turn}", *base, *flags))
     table = []
-    for title, base in {"Q4_K_M": [gguf], "int4": [model, "--quantize", "int4"]}.items():
-        run = train(model.parent / title, *base, "--data", data, "--lora", 16, "--batch-size", 1)
-        speed = TRAINED_TOKENS / min(step["seconds"] for step in run.steps[1:])
-        table.append({"LoRA over": title, "Tokens/s": f"{speed:.0f}", "Peak RSS": megabytes(run.peak_bytes)})
+    for title, own in runs.items():
+        speed = TRAINED_TOKENS / min(step["seconds"] for run in own for step in run.steps[1:])
+        table.append(
+            {"LoRA over": title, "Tokens/s": f"{speed:.0f}", "Peak RSS": megabytes(own[0].peak_bytes)}
+        )
     print_table(table)
 
 

@@ -171,6 +171,9 @@ HostTensor random_blocks(DType type, int64_t rows, int64_t columns) {
   for (size_t at = 0; at < bytes->size(); at += format.bytes) {
     read_block(format, bytes->data() + at, fields);
     if (format.has_exponent) fields.scale[0] = 124 + fields.scale[0] % 3;
+    // The first two rows have the extremes, whose sums come nearest to overflow.
+    if (const size_t row = at / byte_size_of(type, {columns}); row < 2)
+      std::ranges::fill(fields.levels, row * ((1 << format.bits) - 1));
     for (uint8_t* high : {fields.scale + 1, fields.minimum + 1}) *high = (*high & 0x87) | 0x10;
     write_block(format, fields, bytes->data() + at);
   }
@@ -188,6 +191,8 @@ TEST_F(F32Operations, EveryBlockFormatIsUsedExactly) {
     Array signs = random(DType::f32, 6, in, 1.5);
     for (int64_t i = 0; i < 6 * in; ++i)
       signs.values[i] = std::round(signs.values[i] * 0.99) * static_cast<double>(1 + i / kGroup % 3);
+    std::fill_n(signs[0], in, 1);
+    std::fill_n(signs[1], in, -1);
     const Input dy = random(DType::f32, 3, kOutputs);
     const Array dx = times_transposed(dy, turned({weight, DType::f32}), Array(1, in));
     on_every_backend([&](Rig& rig) {
