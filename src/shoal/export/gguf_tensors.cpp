@@ -129,8 +129,9 @@ double write_gguf_model(FileSystem& files, const Path& path, const ExportedModel
   const GgufForm form = gguf_form_of(model);
   std::vector<GgufTensor> tensors;
   for (const auto& [name, constant] : form.constants) {
-    const HostTensor values = tensor_of_floats({std::ssize(constant)}, constant);
-    tensors.push_back({name, DType::f32, values.shape, {[values] { return values; }}});
+    const Shape shape = {std::ssize(constant)};
+    tensors.push_back(
+        {name, DType::f32, shape, {[shape, values = constant] { return tensor_of_floats(shape, values); }}});
   }
   std::vector<GgufWeight> weights = gguf_weights(model.model, form);
   // A tied head's inputs are the last to be known.

@@ -54,10 +54,11 @@ std::vector<DType> gguf_tensor_types(const Model& model, const std::vector<GgufW
   for (const GgufWeight& weight : weights) {
     const Parameter& parameter = *weight.parts[0].parameter;
     DType own = &parameter == &model.head() ? type.head : type.matrix;
-    const bool is_favoured = gives_values(weight) ? deserves_more_bits(values_seen++, value_layers)
-                                                  : is_named(weight, ".ffn_down") &&
-                                                        deserves_more_bits(std::atol(weight.name.c_str() + 4),
-                                                                           std::ssize(model.blocks()));
+    const bool is_favoured = gives_values(weight)
+                                 ? deserves_more_bits(values_seen++, value_layers)
+                                 : is_named(weight, ".ffn_down") &&
+                                       deserves_more_bits(std::strtol(weight.name.c_str() + 4, nullptr, 10),
+                                                          std::ssize(model.blocks()));
     if (type.is_mixed && is_favoured) own = DType::q6_k;
     const bool is_exact = parameter.role == Parameter::Role::exact || weight.name == "position_embd.weight";
     types.push_back(is_exact ? DType::f32 : type_for_rows(own, weight.shape.back()));

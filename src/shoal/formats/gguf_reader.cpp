@@ -87,7 +87,7 @@ class GgufFile::Cursor {
   }
   template <class T>
   T number() {
-    return stored_as<T>(take(sizeof(T)).data());
+    return stored_as<T>(&take(sizeof(T)).front());
   }
   std::string_view text() { return take(number<uint64_t>()); }
   uint64_t count(uint64_t most, std::string_view what) {

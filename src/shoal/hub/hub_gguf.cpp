@@ -20,8 +20,9 @@ std::vector<std::string> gguf_models_among(const FileNames& names) {
   for (const std::string& name : names) {
     const Path path(name);
     const std::string file = in_lower_case(path.filename());
-    const bool is_safe = std::all_of(path.begin(), path.end(),
-                                     [](const Path& part) { return is_plain_file_name(part.string()); });
+    const bool is_safe = std::ranges::all_of(std::vector(path.begin(), path.end()), [](const Path& part) {
+      return is_plain_file_name(part.string());
+    });
     const bool is_helper = file.find("mmproj") != std::string::npos ||
                            file.find("imatrix.") != std::string::npos || file.starts_with("mtp-");
     if (is_safe && file.ends_with(".gguf") && !is_helper && gguf_part_names(name).front() == name)

@@ -131,6 +131,19 @@ class Gemma4 : public Llama {
       form.settings[key] = sliding_size;
   }
 
+  static void read_own_heads(const JsonFields& fields, size_t index, nn::AttentionConfig& heads) {
+    for (const std::string& key : fields.object("per_layer_config").keys()) {
+      if (std::strtoul(key.c_str(), nullptr, 10) != index) continue;
+      const JsonFields own = fields.object("per_layer_config").object(key);
+      for (const std::string& name : own.keys()) {
+        if (name != "head_dim" && name != "num_key_value_heads")
+          own.refuse(name, "it cannot differ by layer");
+      }
+      heads.head_dim = own.size("head_dim", heads.head_dim, 1 << 12);
+      heads.kv_heads = own.size("num_key_value_heads", heads.kv_heads);
+    }
+  }
+
   void read_heads(const JsonFields& fields) {
     if (!fields.is_set("rope_parameters")) fields.refuse("rope_parameters", "it must be given");
     std::map<std::pair<bool, int64_t>, Rope> ropes;
@@ -141,16 +154,7 @@ class Gemma4 : public Llama {
         heads.head_dim = fields.size("global_head_dim", 512, 1 << 12);
         if (keys_are_values_) heads.kv_heads = fields.size("num_global_key_value_heads", heads.kv_heads);
       }
-      for (const std::string& key : fields.object("per_layer_config").keys()) {
-        if (std::strtoul(key.c_str(), nullptr, 10) != index) continue;
-        const JsonFields own = fields.object("per_layer_config").object(key);
-        for (const std::string& name : own.keys()) {
-          if (name != "head_dim" && name != "num_key_value_heads")
-            own.refuse(name, "it cannot differ by layer");
-        }
-        heads.head_dim = own.size("head_dim", heads.head_dim, 1 << 12);
-        heads.kv_heads = own.size("num_key_value_heads", heads.kv_heads);
-      }
+      read_own_heads(fields, index, heads);
       if (heads.heads % heads.kv_heads != 0)
         fields.refuse("num_attention_heads", "every layer's KV heads must divide it");
       const auto [entry, is_new] = ropes.try_emplace({is_full, heads.head_dim});
@@ -370,8 +374,8 @@ void gemma4_from_gguf(GgufSource& file) {
              {"num_experts", "expert_count"},
              {"top_k_experts", "expert_used_count"},
              {"moe_intermediate_size", "expert_feed_forward_length"}});
-  const Json& types = config["layer_types"];
-  const auto full = std::find(types.begin(), types.end(), "full_attention") - types.begin();
+  const auto types = config["layer_types"].get<std::vector<std::string>>();
+  const auto full = std::ranges::find(types, "full_attention") - types.begin();
   config["attention_k_eq_v"] = !file.has_tensor(fmt::format("blk.{}.attn_v.weight", full)) &&
                                file.has_tensor(fmt::format("blk.{}.attn_k.weight", full));
 }

@@ -196,7 +196,7 @@ Branch Llama::attention_branch(const Scope& block, const LayerSettings& layer) c
 }
 
 Layer Llama::experts(const Scope& block) const {
-  const nn::MixtureOfExperts routed(block / mixture_name, mixture);
+  nn::MixtureOfExperts routed(block / mixture_name, mixture);
   if (!shared_experts) return routed;
   return [routed, shared = nn::GatedFeedForward(block / modules.shared_experts, *shared_experts)](
              Pass& pass, const Var& x) {

@@ -86,6 +86,14 @@ NamedTensors with_stacked_pairs(const Model& model, const LoraConfig& config, Na
   return tensors;
 }
 
+void check_peft_allows(const Model& model, const AdapterOutline& outline) {
+  for (const LinearSite& site : model.parameters().linears) {
+    if (!site.is_default_target && outline.layers.contains(site.path))
+      fail_input("--lora-targets: PEFT refuses adapters on {} in a {} model", site.last_name(),
+                 model.config().model_type);
+  }
+}
+
 }  // namespace
 
 Adapter canonical_adapter(const Model& model, const Adapter& stored) {
@@ -177,11 +185,7 @@ AdapterOutline settle_new_adapter(const Model& model, LoraConfig& lora, Reporter
   // be wrong. The same scale as a plain alpha survives that.
   if (!set.mixtures.empty() && std::exchange(lora.rslora, false)) lora.alpha *= std::sqrt(lora.rank);
   AdapterOutline outline = outline_of(set, lora);
-  for (const LinearSite& site : set.linears) {
-    if (!site.is_default_target && outline.layers.contains(site.path))
-      fail_input("--lora-targets: PEFT refuses adapters on {} in a {} model", site.last_name(),
-                 model.config().model_type);
-  }
+  check_peft_allows(model, outline);
 
   const auto is_adapted = [&](const LinearSite* site) { return outline.layers.contains(site->path); };
   std::set<std::string> parameters;

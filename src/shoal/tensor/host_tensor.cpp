@@ -10,7 +10,7 @@ HostTensor HostTensor::copied_as(DType target) const {
   const size_t size = byte_size_of(target, shape);
   const std::shared_ptr<void> memory(::operator new(size), [](void* address) { ::operator delete(address); });
   if (target == dtype) {
-    std::copy_n(bytes.data(), size, static_cast<char*>(memory.get()));
+    bytes.copy(static_cast<char*>(memory.get()), size);
   } else {
     convert_elements(bytes.data(), dtype, memory.get(), target, count);
   }

@@ -78,7 +78,7 @@ struct BlockColumns {
 // Four levels of each column, of which a plane has kWidth bits; they belong from bit kPlace up.
 template <int kWidth, int kPlace>
 SHOAL_INLINE Words plane_bits(const uint8_t* plane, int step) {
-  const Words packed = read<Words>(plane + step * kWidth / 8 * kPanelBytes);
+  const auto packed = read<Words>(plane + step * kWidth / 8 * kPanelBytes);
   const int shift = step * kWidth % 8 - kPlace;
   if constexpr (kWidth == 8) return packed;
   return (shift >= 0 ? packed >> shift : packed << -shift) & 0x01010101U * ((1U << kWidth) - 1) << kPlace;
