@@ -37,7 +37,11 @@ def gguf():
 
     def file(family):
         sizes = {"block_count": 1, "context_length": 8, "embedding_length": 4, "feed_forward_length": 32}
-        sizes |= {"attention.head_count": 2, "attention.head_count_kv": 2}
+        sizes |= {
+            "attention.head_count": 2,
+            "attention.head_count_kv": 2,
+            "attention.layer_norm_rms_epsilon": 1,
+        }
         keys = {"general.architecture": family, **{f"{family}.{key}": size for key, size in sizes.items()}}
         words = {
             "model": "gpt2",
