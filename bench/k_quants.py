@@ -30,20 +30,16 @@ def compare(model: str, folder: Path, options: argparse.Namespace) -> tuple[dict
     calibration.write_text(text[:CALIBRATION_CHARACTERS])
     (folder / "other.txt").write_text(text[len(text) // 2 :])
 
-    f16, ours, matrix, base = (
-        export_f16(model, folder),
-        *(folder / name for name in ("ours.gguf", "matrix.gguf", "logits")),
-    )
+    f16 = export_f16(model, folder)
+    ours, matrix, base = folder / "ours.gguf", folder / "matrix.gguf", folder / "logits"
     flags = ["--format", "gguf", "--gguf-type", "q4_k_m", "--data", calibration, "--out", ours]
     our_seconds = measure(SHOAL, "export", model, *flags).seconds
     progress(f"{model}: exported in {our_seconds:.0f} s")
     llama("imatrix", "-m", f16, "-f", calibration, "-o", matrix, "--no-ppl")
     theirs = quantize(f16, "Q4_K_M", "--imatrix", matrix)
     llama("perplexity", "-m", f16, "-f", other, "--chunks", options.rows, "--kl-divergence-base", base)
-    sizes, found = (
-        [file.stat().st_size for file in (ours, theirs)],
-        [divergence(file, base) for file in (ours, theirs)],
-    )
+    sizes = [file.stat().st_size for file in (ours, theirs)]
+    found = [divergence(file, base) for file in (ours, theirs)]
     row = {
         "Model": model,
         "Size": f"{megabytes(sizes[0])}, {sizes[0] - sizes[1]:+,} bytes",
@@ -52,7 +48,6 @@ def compare(model: str, folder: Path, options: argparse.Namespace) -> tuple[dict
         "Difference": f"{found[0] / found[1] - 1:+.0%}",
         "Export": f"{our_seconds:.0f} s",
     }
-    progress(str(row))
     return row, sizes[0] <= sizes[1] and found[0] <= WANTED * found[1]
 
 

@@ -1,61 +1,42 @@
 """Machines of a cluster fetch their own tensors from a mock Hub, which counts what each one asks for."""
 
-import hashlib
 import json
 import shutil
 import threading
 from collections import Counter, defaultdict
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import ThreadingHTTPServer
 
 import pytest
 from command import read_jsonl, step_metrics, write_jsonl
+from mock_hub import FileHandler, headers_for
 from runs import write_sums
 from safetensors.numpy import load_file, save_file
 
-REPO, COMMIT = "org/tiny", "c" * 40
+REPO = "org/tiny"
 F32 = ["--precision", "f32"]
 PLACING = [*F32, "--layer-split", "here=1,a=2,b=1"]
 
 
-class RangeHandler(BaseHTTPRequestHandler):
+class RangeHandler(FileHandler):
     """As the Hub does, it sends weights by a redirect."""
 
-    def do_HEAD(self):
-        self.send_headers()
-
-    def do_GET(self):
-        body = self.send_headers()
+    def count(self, body):
         if self.path.endswith(".safetensors"):
             self.server.sent[self.client_address[0]] += len(body)
-        self.wfile.write(body)
 
     def send_headers(self):
         self.server.tokens[self.client_address[0]].add(self.headers["Authorization"])
         file = self.server.folder / self.path.rpartition("/")[2]
         body = file.read_bytes() if file.exists() else b""
-        digest = hashlib.sha256(body).hexdigest()
-        status, headers = 200 if body else 404, {"X-Repo-Commit": COMMIT, "ETag": digest}
-        if not body:
-            headers["X-Error-Code"] = "EntryNotFound"
-        elif file.suffix == ".safetensors" and "/resolve/" in self.path:
-            headers |= {
-                "X-Linked-Etag": digest,
-                "X-Linked-Size": len(body),
-                "Location": f"/store/{file.name}",
-            }
-            status, body = 302, b""
-        elif self.headers["Range"] and self.server.has_ranges:
-            first, last = map(int, self.headers["Range"].removeprefix("bytes=").split("-"))
-            headers["Content-Range"] = f"bytes {first}-{last}/{len(body)}"
-            status, body = 206, body[first : last + 1]
-        self.send_response(status)
-        for name, value in (headers | {"Content-Length": len(body)}).items():
-            self.send_header(name, str(value))
-        self.end_headers()
-        return body
-
-    def log_message(self, *args):
-        pass
+        if not (body and file.suffix == ".safetensors" and "/resolve/" in self.path):
+            return self.send_file(body, has_ranges=self.server.has_ranges)
+        headers = headers_for(body)
+        linked = {
+            "X-Linked-Etag": headers["ETag"],
+            "X-Linked-Size": len(body),
+            "Location": f"/store/{file.name}",
+        }
+        return self.send(302, headers | linked, b"")
 
 
 class MockHub(ThreadingHTTPServer):

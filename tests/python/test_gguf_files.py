@@ -1,20 +1,18 @@
 """GGUF files as people have them: split, renamed, on the Hub, cut short or damaged."""
 
-import hashlib
 import json
 import shutil
 import struct
 import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import ThreadingHTTPServer
 
 import pytest
 from gguf_files import to_gguf
 from gguf_peers import program
+from mock_hub import FileHandler
 from reference import random_rows, shoal_train
 
 pytestmark = pytest.mark.usefixtures("own_cache")
-
-COMMIT = "c" * 40
 
 
 @pytest.fixture(scope="module")
@@ -94,36 +92,17 @@ def test_a_damaged_file_is_refused_with_its_fault(shoal, file, tmp_path, named):
     assert named in said and "bad.gguf" in said
 
 
-class GgufHub(BaseHTTPRequestHandler):
-    def do_HEAD(self):
-        self.send_headers()
-
-    def do_GET(self):
-        body = self.send_headers()
+class GgufHub(FileHandler):
+    def count(self, body):
         if "/resolve/" in self.path:
             self.server.sent.append((self.path.rpartition("/")[2], len(body)))
-        self.wfile.write(body)
 
     def send_headers(self):
         files = self.server.files
         body = files.get(self.path.split("/", 5)[-1], b"")
         if self.path.startswith("/api/models/org/tiny/tree/"):
             body = json.dumps([{"type": "file", "path": name} for name in files]).encode()
-        status, headers = 200, {"X-Repo-Commit": COMMIT, "ETag": hashlib.sha256(body).hexdigest()}
-        if not body:
-            status, headers["X-Error-Code"] = 404, "EntryNotFound"
-        elif self.headers["Range"]:
-            first, last = map(int, self.headers["Range"].removeprefix("bytes=").split("-"))
-            headers["Content-Range"] = f"bytes {first}-{last}/{len(body)}"
-            status, body = 206, body[first : last + 1]
-        self.send_response(status)
-        for name, value in (headers | {"Content-Length": len(body)}).items():
-            self.send_header(name, str(value))
-        self.end_headers()
-        return body
-
-    def log_message(self, *args):
-        pass
+        return self.send_file(body)
 
 
 @pytest.fixture
