@@ -26,6 +26,17 @@ class PythonRows final : public RowProvider {
   Read read_;
 };
 
+class PythonReward final : public RewardFunction {
+ public:
+  using Call = std::function<std::vector<double>(const std::vector<std::string>&)>;
+
+  explicit PythonReward(Call call) : call_(std::move(call)) {}
+  std::vector<double> rewards(const std::vector<std::string>& answers) override { return call_(answers); }
+
+ private:
+  Call call_;
+};
+
 struct LoadedGenerator {
   explicit LoadedGenerator(const Recipe& recipe)
       : generator(recipe_for_job(recipe, {"run"}, &reporter), reporter) {}
@@ -55,6 +66,10 @@ void bind_recipe(nb::module_& module) {
       .def("mark_chosen", &mark_chosen)
       .def("apply", &apply_settings)
       .def("json", &settings_json)
+      .def("set_reward",
+           [](Recipe& recipe, const std::string& name, PythonReward::Call call) {
+             recipe.reward_functions[name] = std::make_shared<PythonReward>(std::move(call));
+           })
       .def("set_rows", [](Recipe& recipe, std::string_view key, RowProvider::Extent extent,
                           PythonRows::Start start, PythonRows::Read read) {
         rows_for(recipe, key) = std::make_shared<PythonRows>(extent, std::move(start), std::move(read));
@@ -102,8 +117,9 @@ void bind_jobs(nb::module_& module) {
       "evaluate",
       [](const Recipe& recipe) {
         LogReporter reporter;
-        const auto [loss, perplexity, bits, accuracy, targets, examples] = evaluate_model(recipe, &reporter);
-        return std::tuple(loss, perplexity, bits, accuracy, targets, examples);
+        const auto [loss, perplexity, bits, accuracy, targets, examples, figures] =
+            evaluate_model(recipe, &reporter);
+        return std::tuple(loss, perplexity, bits, accuracy, targets, examples, figures);
       },
       WithoutGil());
   module.def(

@@ -71,10 +71,14 @@ void bind_hooks(nb::module_& module) {
       .def_ro("grad_norm", &StepRecord::grad_norm)
       .def_ro("tokens", &StepRecord::tokens)
       .def_ro("targets", &StepRecord::targets)
+      .def_ro("computed_tokens", &StepRecord::computed_tokens)
+      .def_ro("figures", &StepRecord::figures)
       .def_ro("seconds", &StepRecord::seconds)
       .def_ro("skipped", &StepRecord::skipped)
       .def_ro("expert_load", &StepRecord::expert_load)
-      .def("json", &metrics_line, "The step's line of metrics.jsonl.")
+      .def(
+          "json", [](const StepRecord& record) { return metrics_line(record); },
+          "The step's line of metrics.jsonl.")
       .def("__repr__", [](const StepRecord& record) {
         return fmt::format("Metrics(step={}, loss={:.4f}, ...)", record.step, record.loss);
       });
@@ -112,6 +116,10 @@ void bind_training(nb::module_& module) {
       .def("stop_early", [](const PythonRun& run) { run->stop_early(); })
       .def("recipe", [](const PythonRun& run) { return run->recipe(); })
       .def_prop_ro("steps_done", [](const PythonRun& run) { return run->steps_done(); })
+      .def_prop_ro("validation",
+                   [](const PythonRun& run) {
+                     return run->last_validation() ? metrics_line(*run->last_validation()) : "";
+                   })
       .def_prop_ro("has_ended", [](const PythonRun& run) { return run->has_ended(); })
       .def_prop_ro("is_finished", [](const PythonRun& run) { return run->is_finished(); })
       .def_prop_ro("ranks", [](const PythonRun& run) { return run->ranks(); })

@@ -18,11 +18,19 @@ class Scores:
     token_accuracy: float
     targets: int
     examples: int
+    score: float | None = None
+    """By `metric`. Each of these is None unless the settings or the rows call for it."""
+    dpo_loss: float | None = None
+    margin: float | None = None
+    pair_accuracy: float | None = None
+    reward: float | None = None
+    kl: float | None = None
 
 
 def evaluate(model: ModelLike, **settings: object) -> Scores:
     """Scores a model on `data`: files, or an iterable that ends."""
-    return Scores(*_native.evaluate(recipe_for(model, settings)._for_job()))
+    result = _native.evaluate(recipe_for(model, settings)._for_job())
+    return Scores(*result[:-1], **result[-1])
 
 
 def export(model: ModelLike, out: PathLike, **settings: object) -> Path:

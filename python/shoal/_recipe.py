@@ -8,6 +8,7 @@ from typing import Any, Self, TypeAlias
 
 from shoal import _native
 from shoal._mesh import Mesh, PartitionSpec
+from shoal._rewards import RewardFunction, for_engine, named_rewards
 from shoal._rows import Rows
 
 PathLike: TypeAlias = str | os.PathLike[str]
@@ -17,13 +18,16 @@ Data: TypeAlias = PathLike | Iterable[PathLike] | Iterable[Mapping[str, Any]]
 class Recipe:
     """`Recipe("org/name", lora=16, lr=1e-4)`; `Recipe(other, steps=50)` is a changed copy.
 
-    Every flag is a key, with `_` for `-`. None restores a default. `data` and `valid_data` may be iterables.
+    Every flag is a key, with `_` for `-`. None restores a default. `data` and `valid_data` may be iterables,
+    and `reward` may have functions.
     """
 
     def __init__(self, model: "ModelLike | None" = None, **settings: object) -> None:
         self._native: _native.Recipe
         self._rows: dict[str, Iterable[object]] = {}
+        self._rewards: dict[str, RewardFunction] = {}
         if isinstance(model, Recipe):
+            self._rewards = dict(model._rewards)
             self._native, self._rows = _native.Recipe(model._native), dict(model._rows)
         else:
             self._native, settings = _native.Recipe(), {"model": model, **settings}
@@ -37,6 +41,8 @@ class Recipe:
             self._rows.pop(key, None)
             if value is not None and not _names_files(value):
                 self._rows[key], settings[key] = _iterable(key, value), None
+        if settings.get("reward") is not None:
+            settings["reward"], self._rewards = named_rewards(settings["reward"])
         self._native.apply(json.dumps(settings, default=_as_json))
         self._native.mark_typed("{}")
 
@@ -58,10 +64,17 @@ class Recipe:
         for key, source in self._rows.items():
             rows = Rows(source)
             native.set_rows(key, rows.extent, rows.start, rows.read)
+        for name, function in self._rewards.items():
+            native.set_reward(name, for_engine(name, function, self.settings["reward_timeout"]))
         return native
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**self.settings, **self._rows}
+        state = {**self.settings, **self._rows}
+        if self._rewards and "reward" in state:
+            state["reward"] = [
+                self._rewards.get(spec.removeprefix("function:"), spec) for spec in state["reward"]
+            ]
+        return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(vars(Recipe(**state)))
@@ -79,6 +92,8 @@ def recipe_for(model: ModelLike | None, settings: Mapping[str, object]) -> Recip
     """A recipe may serve many jobs, but one that has no use for these keywords refuses them."""
     recipe = Recipe(model, **settings)
     typed = {key: "rows" if key in recipe._rows else value for key, value in settings.items()}
+    if typed.get("reward") is not None:
+        typed["reward"] = recipe.settings.get("reward")
     recipe._native.mark_typed(json.dumps(typed, default=_as_json))
     return recipe
 

@@ -5,7 +5,7 @@ import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Self, TypeVar
+from typing import Any, Self, TypeVar
 
 from shoal import _native
 from shoal._interrupts import Interrupts
@@ -30,7 +30,7 @@ class Callback:
         """After each update."""
 
     def on_evaluation(self, trainer: "Trainer", valid_loss: float) -> None:
-        """After each pass over the validation data."""
+        """After each pass over the validation data, of which `trainer.validation` has more."""
 
     def on_end(self, trainer: "Trainer") -> None:
         """The run has finished, stopped or failed."""
@@ -52,7 +52,7 @@ class WandB(Callback):
         self._log.log(json.loads(metrics.json()))
 
     def on_evaluation(self, trainer: "Trainer", valid_loss: float) -> None:
-        self._log.log({"step": trainer.steps_done, "valid_loss": valid_loss})
+        self._log.log({key: value for key, value in trainer.validation.items() if key != "answers"})
 
     def on_end(self, trainer: "Trainer") -> None:
         self._log.close()
@@ -127,6 +127,11 @@ class Trainer:
     @property
     def steps_done(self) -> int:
         return self._run.steps_done
+
+    @property
+    def validation(self) -> dict[str, Any]:
+        """The last validation's line of metrics.jsonl; empty before the first."""
+        return dict(json.loads(self._run.validation or "{}"))
 
     @property
     def finished(self) -> bool:

@@ -9,3 +9,4 @@
 #include "shoal/data/row_provider.h"            // RowProvider
 #include "shoal/parallel/distributed_tensor.h"  // Mesh, PartitionSpec, Shard, Replicate, distribute_tensor
 #include "shoal/recipe/recipe.h"                // Recipe, load_recipe, apply_settings
+#include "shoal/score/reward_function.h"        // RewardFunction

@@ -192,3 +192,19 @@ def test_dora_on_experts_is_refused(shoal, tiny_model, tmp_path):
     data = reference.write_jsonl(tmp_path / "rows.jsonl", ROWS)
     flags = ["--data", data, "--out", tmp_path / "run", "--lora", 4, "--dora", "--lora-targets", "q_proj,w2"]
     assert "--dora cannot adapt experts" in shoal.refuses("train", tiny_model("mixtral"), *flags)
+
+
+@pytest.mark.parametrize("kind", [[], ["--dora"]], ids=["lora", "dora"])
+def test_lora_dropout_is_of_the_adapters_input_alone(shoal, tiny_model, kind, tmp_path):
+    def losses(name, *flags):
+        job = ["--lora", 4, *kind, "--lr", 0.02, "--steps", 4, "--batch-size", 3, *flags]
+        return step_metrics(shoal_train(shoal, tiny_model(), random_rows(9, 14, 7), tmp_path / name, *job))
+
+    plain, dropped = losses("plain"), losses("dropped", "--lora-dropout", 0.3)
+    # A fresh adapter adds nothing, whatever it is shown.
+    assert dropped[0] == pytest.approx(plain[0], abs=1e-5)
+    assert abs(dropped[-1] - plain[-1]) > 1e-3 and dropped[-1] < dropped[0]
+    assert losses("slight", "--lora-dropout", 1e-9) == pytest.approx(plain, abs=1e-4)
+    spread = ["--mesh", "data=2,model=2", "--micro-batch", 1, "--recompute", "light"]
+    assert losses("mesh", "--lora-dropout", 0.3, *spread) == pytest.approx(dropped, abs=1e-4)
+    assert peft.PeftConfig.from_pretrained(tmp_path / "dropped" / "model").lora_dropout == 0.3

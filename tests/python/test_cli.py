@@ -156,7 +156,7 @@ def test_train_ends_with_a_curve_and_commands_that_work(shoal, tiny_model, rows,
     again = shoal.json(*words, cwd=tmp_path)
     assert (again["finished"], again["resumed_step"], again["step"]) == (True, 4, 4)
     assert again["loss"] == step_metrics(tmp_path / "my run")[-1]
-    assert "lr (--lr) was 2e-05 and is now 0.5" in shoal.refuses(*words, "--lr", 0.5, cwd=tmp_path)
+    assert "lr (--lr) was 0.0002 and is now 0.5" in shoal.refuses(*words, "--lr", 0.5, cwd=tmp_path)
 
 
 def test_a_saved_recipe_repeats_its_run_from_anywhere(shoal, tiny_model, rows, tmp_path):
@@ -167,7 +167,8 @@ def test_a_saved_recipe_repeats_its_run_from_anywhere(shoal, tiny_model, rows, t
 
 
 def test_a_terminal_gets_a_bar(shoal, tiny_model, rows, tmp_path):
-    shown = on_terminal(shoal, "train", tiny_model(), "--data", rows, "--out", tmp_path / "run", NO_COLOR=1)
+    words = ["train", tiny_model(), "--data", rows, "--steps", 2, "--out", tmp_path / "run"]
+    shown = on_terminal(shoal, *words, NO_COLOR=1)
     assert re.search(r"\r\x1b\[Ktrain █+ 2/2  loss .* tok/s", shown)
 
 

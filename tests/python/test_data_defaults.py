@@ -83,7 +83,7 @@ def test_long_text_goes_on_in_windows(shoal, model, tmp_path):
 
 def test_the_default_length_is_the_longest_rows(shoal, model, job, tmp_path):
     words = job([chat(5, 5), chat(100, 2900)])
-    shoal(*words)
+    shoal(*words, "--epochs", 1)
     assert recipe_of(tmp_path / "run")["seq_len"] == 3000 + CHAT_TOKENS
     assert step_metrics(tmp_path / "run", "tokens") == [3010 + 2 * CHAT_TOKENS]
     data = ("--data", tmp_path / "run.jsonl")

@@ -68,7 +68,7 @@ def test_a_loss_that_rises_but_beats_guessing_has_not_diverged(shoal, job, run, 
     shoal(*job("--lr", 0.01, "--steps", 20, data=easy))
     model = run.rename(tmp_path / "tuned")
     mixed = write_jsonl(tmp_path / "mixed.jsonl", [{"text": "a" * 16}] * 2 + [{"text": "aaaaaabcde"}] * 2)
-    assert shoal.json(*job("--lr", 1e-6, "--no-shuffle", model=model, data=mixed))["finished"]
+    assert shoal.json(*job("--lr", 1e-6, "--no-shuffle", "--epochs", 1, model=model, data=mixed))["finished"]
     first, last = step_metrics(run)
     assert last > 2 * first
 
@@ -79,7 +79,7 @@ def test_a_last_step_that_is_not_finite_fails(shoal, job, run, tiny_model, tmp_p
     tensors["model.embed_tokens.weight"][200] = np.nan
     save_file(tensors, model / "model.safetensors", {"format": "pt"})
     data = write_jsonl(tmp_path / "ids.jsonl", [{"input_ids": [first, 5, 6]} for first in (9, 10, 11, 200)])
-    words = job("--batch-size", 1, "--no-shuffle", "--save-every", 2, model=model, data=data)
+    words = job("--batch-size", 1, "--no-shuffle", "--epochs", 1, "--save-every", 2, model=model, data=data)
     for _ in range(2):
         said = shoal(*words, status=1).stderr
         assert "last step is not finite" in said and f"{run}@2." in said

@@ -74,7 +74,7 @@ def test_answers_equal_those_of_run(shoal, tiny_model, job, out):
     summary = shoal.json(*job(prompts, tiny_model()), *flags, "--max-batch", 2)
     records = read_jsonl(out)
     assert [record["custom_id"] for record in records] == prompts
-    assert list(records[0]) == ["id", "custom_id", "response", "error"]
+    assert list(records[0]) == ["id", "custom_id", "response", "error", "prompt"]
     assert list(records[0]["response"]) == ["status_code", "request_id", "body"]
     assert replies(out) == [shoal.json("run", tiny_model(), prompt, *flags)["text"] for prompt in prompts]
     tokens = sum(record["response"]["body"]["usage"]["completion_tokens"] for record in records)

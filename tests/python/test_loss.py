@@ -75,7 +75,7 @@ def test_a_packed_stream_is_scored_one_segment_at_a_time(shoal, tiny_model, tmp_
     segments = [[EOS, *a, EOS], [EOS, *b[:2]], [*b[1:], EOS], [EOS, *c, EOS]]
     expected = mean_loss(load(tiny_model()), [{"input_ids": ids} for ids in segments])
     rows, flags = [{"text": text} for text in ("abcde", "fghij", "klm")], ["--pack", "masked", "--seq-len", 8]
-    run = shoal_train(shoal, tiny_model(), rows, tmp_path / "run", *flags)
+    run = shoal_train(shoal, tiny_model(), rows, tmp_path / "run", *flags, "--epochs", 1)
     assert step_metrics(run) == pytest.approx([expected], abs=2e-5)
     assert shoal_loss(shoal, tiny_model(), rows, tmp_path, *flags) == pytest.approx(expected, abs=2e-5)
 
@@ -118,7 +118,17 @@ def test_a_prompt_that_fills_the_row_is_dropped_and_counted(shoal, tiny_model, t
     data = write_jsonl(tmp_path / "rows.jsonl", [LONG_PROMPT, short])
     assert shoal.json("data", tiny_model(), "--data", data, "--seq-len", 32)["dropped"] == 1
     done = shoal(
-        "train", tiny_model(), "--data", data, "--seq-len", 32, "--out", tmp_path / "run", *reference.EXACT
+        "train",
+        tiny_model(),
+        "--data",
+        data,
+        "--seq-len",
+        32,
+        "--epochs",
+        1,
+        "--out",
+        tmp_path / "run",
+        *reference.EXACT,
     )
     assert "dropped" in done.stderr
     assert step_metrics(tmp_path / "run") == pytest.approx(

@@ -65,7 +65,7 @@ def assert_same_run(found, expected):
 def test_a_mesh_gives_one_process_s_run(train, family, flags, meshes):
     flags = [*flags, "--valid-fraction", 0.25, "--eval-every", 2]
     alone = train("alone", family, *flags)
-    assert len(step_metrics(alone, "valid_loss")) == 3
+    assert len(step_metrics(alone, "valid_loss")) == 4
     for mesh in meshes:
         run = train(mesh, family, *flags, "--mesh", mesh)
         assert_same_run(run, alone)
@@ -127,6 +127,8 @@ def test_the_loss_is_the_mean_over_all_ranks_targets(shoal, tiny_model, tmp_path
         write_jsonl(tmp_path / "rows.jsonl", rows),
         "--precision",
         "f32",
+        "--epochs",
+        1,
     ]
     shoal(*command, "--out", tmp_path / "alone")
     shoal(*command, "--out", tmp_path / "two", "--mesh", "data=2")

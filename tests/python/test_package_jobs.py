@@ -45,7 +45,8 @@ def test_a_stream_can_be_left_and_its_errors_are_raised(tiny_model):
 def test_scores_are_those_of_the_command(shoal, tiny_model):
     wanted = shoal.json("eval", tiny_model(), "--data", CHATS)
     for data in (CHATS, iter(read_jsonl(CHATS))):
-        assert dataclasses.asdict(api.evaluate(tiny_model(), data=data)).items() <= wanted.items()
+        scores = dataclasses.asdict(api.evaluate(tiny_model(), data=data))
+        assert scores == {name: wanted.get(name) for name in scores}
 
 
 def test_ctrl_c_ends_an_evaluation(tiny_model):

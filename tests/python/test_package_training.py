@@ -166,8 +166,8 @@ def test_callbacks_come_in_order_on_the_callers_thread(tmp_path):
     diary = Diary()
     settings = {"steps": 3, "eval_every": 2, "valid_data": token_rows(5, seed=3), "mesh": "data=2"}
     api.Trainer(tiny_recipe(tmp_path, **settings), callbacks=[diary]).run()
-    first, last = step_metrics(tmp_path, "valid_loss")
-    assert diary.events == ["start", "gradients", 1, "gradients", 2, first, "gradients", 3, last, "end"]
+    first, then, last = step_metrics(tmp_path, "valid_loss")
+    assert diary.events == ["start", first, "gradients", 1, "gradients", 2, then, "gradients", 3, last, "end"]
     assert diary.threads == {threading.get_ident()}
     assert api.evaluate(tmp_path, data=token_rows(5, seed=3), precision="f32").loss == pytest.approx(last)
 
@@ -177,7 +177,7 @@ def test_early_stopping_writes_the_model(tmp_path):
     trainer = api.Trainer(recipe, callbacks=[api.EarlyStopping(patience=2)])
     trainer.run()
     losses = step_metrics(tmp_path, "valid_loss")
-    assert trainer.finished and trainer.steps_done == 2 * len(losses) < 200
+    assert trainer.finished and trainer.steps_done == 2 * (len(losses) - 1) < 200
     assert losses.index(min(losses)) == len(losses) - 3
     assert weights_of(tmp_path)
 
@@ -255,6 +255,7 @@ def test_the_command_logs_to_wandb_and_keeps_its_output(shoal, tmp_path):
     assert "--log wandb" in Python(tmp_path).refuses("-m", "shoal", *words, env={"WANDB_MODE": "nonsense"})
 
     assert json.loads(Python(tmp_path)("-m", "shoal", *words).stdout)["finished"]
-    history = wandb_history(run)
+    before, *history = wandb_history(run)
+    assert (before["_step"], before["valid_loss"]) == (0, step_metrics(run, "valid_loss")[0])
     assert [(row["_step"], row["loss"]) for row in history] == list(enumerate(step_metrics(run), 1))
     assert history[-1]["valid_loss"] == read_jsonl(run / "metrics.jsonl")[-1]["valid_loss"]

@@ -176,7 +176,8 @@ def test_template_arguments_are_read_as_meant_or_refused(data):
 
 def test_preference_rows_are_never_taken_for_good(data):
     pair, labelled = map(json.loads, (CASES / "preference.jsonl").read_text().splitlines())
-    refusal = data.refusal("preference.jsonl", "--skip-bad-rows")
+    assert data([pair]).targets == [["GOOD" + END], ["BAD" + END]]
+    refusal = data.refusal("preference.jsonl", "--objective", "sft", "--skip-bad-rows")
     assert "preference.jsonl:1: this row is a preference pair" in refusal
     assert data([pair], *suggested_flags(refusal)[0]).targets == [["GOOD" + END]]
     shown = data([labelled, {**labelled, "completion": "Madrid", "label": True}])
@@ -240,7 +241,7 @@ def test_metadata_and_repeated_text_need_no_flags(data):
         ),
         ({"question": "Name a bird.", "response": "A wren.", "id": 7}, "question", ["id"]),
     ]:
-        shown = data([row])
+        shown = data([row], *(["--objective", "sft"] if "chosen" in row else []))
         assert shown.targets == [["A wren." + END]]
         assert (shown.json["kind"], shown.json["unused_columns"]) == (kind, unused)
         assert f"reading {kind} rows" in shown.log

@@ -62,7 +62,7 @@ def test_the_best_checkpoint_is_kept_and_can_be_named(shoal, train, tmp_path):
     run = train(*flags, data=data)
     losses = {row["step"]: row["valid_loss"] for row in history(run) if "valid_loss" in row}
     best = min(losses, key=losses.get)
-    assert list(losses) == list(range(2, 31, 2))
+    assert list(losses) == list(range(0, 31, 2))
     assert saved_steps(run) == [best, 30]
     for which, step in [("@best", best), (f"@{best}", best), ("", 30)]:
         scores = shoal.json("eval", f"{run}{which}", "--data", valid, "--precision", "f32", "--threads", 1)
@@ -74,11 +74,11 @@ def test_the_best_checkpoint_is_kept_and_can_be_named(shoal, train, tmp_path):
 
 
 def test_held_out_rows_never_train_and_score_as_they_did(shoal, tiny_model, train, rows):
-    run = train("--valid-fraction", 0.2)
+    run = train("--valid-fraction", 0.2, "--epochs", 1)
     held_out = read_jsonl(run / "valid.jsonl")
     assert len(held_out) == 2 and all(row in read_jsonl(rows) for row in held_out)
     scores = shoal.json("eval", run, "--data", run / "valid.jsonl", "--precision", "f32", "--threads", 1)
-    assert [scores["loss"]] == pytest.approx(step_metrics(run, "valid_loss"), rel=1e-6)
+    assert scores["loss"] == pytest.approx(step_metrics(run, "valid_loss")[-1], rel=1e-6)
     every_target = shoal.json("data", tiny_model(), "--data", rows)["targets"]
     assert sum(step_metrics(run, "targets")) + scores["targets"] == every_target
 
@@ -104,7 +104,9 @@ IN_ORDER = ("--batch-size", 1, "--no-shuffle", "--schedule", "constant", "--lr",
 def test_a_step_that_is_not_finite_is_counted_and_changes_nothing(shoal, poisoned, tmp_path, flags):
     def train_on(name, firsts):
         data = ids_rows(tmp_path / f"{name}.jsonl", firsts)
-        return shoal.json("train", poisoned, "--data", data, "--out", tmp_path / name, *IN_ORDER, *flags)
+        return shoal.json(
+            "train", poisoned, "--data", data, "--out", tmp_path / name, "--epochs", 1, *IN_ORDER, *flags
+        )
 
     assert train_on("some", [10, POISON, POISON, 11, POISON, 12])["skipped_steps"] == 3
     assert train_on("none", [10, 11, 12])["skipped_steps"] == 0
@@ -177,7 +179,7 @@ def test_tensorboard_and_the_metrics_have_each_step_once_with_expert_load(tiny_m
     for tag, key in tags.items():
         logged = [(row["step"], np.float32(row[key])) for row in history(run) if key in row]
         assert [(event.step, event.value) for event in events.Scalars(tag)] == logged
-    assert step_metrics(run, "step") == [1, 2, 3, 3, 4, 5, 6, 6]
+    assert step_metrics(run, "step") == [0, 1, 2, 3, 3, 4, 5, 6, 6]
 
     load = np.array(step_metrics(run, "expert_load"))
     assert load.shape == (6, 2, 4)

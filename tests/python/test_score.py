@@ -97,7 +97,9 @@ def test_counts_and_forms_of_response(score):
         {"response": None, "error": {"code": "invalid_line", "message": "no"}},
         record(text, None),
     ]
-    assert score("tool-use", rows) == {
+    scores = score("tool-use", rows)
+    assert scores.pop("wrong")[0]["target"] == "Hi"
+    assert scores == {
         **dict.fromkeys(CALL_SCORES, 2 / 5),
         "accuracy": 3 / 8,
         "func_intent_precision": 2 / 3,

@@ -24,7 +24,7 @@ def train(tiny_model, data, tmp_path):
     [
         (["--peers", "127.0.0.1:1"], "--peers"),
         (["--micro-batch", 9], "--micro-batch"),
-        (["--set", "temperature=0"], "--temperature"),
+        (["--set", "temperature=0.5"], "--temperature"),
         (["--set", "config.num_layers=6"], "config.num_layers"),
         (["--config", '{"num_layers": 6}'], "config.num_layers"),
         (["--lora", 2, "--exact-gradients"], "--exact-gradients"),

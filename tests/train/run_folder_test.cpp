@@ -90,14 +90,15 @@ TEST_F(RunFolders, MetricsRoundTrip) {
   log.append(StepRecord{2, NAN, 0.02, 1e-5, INFINITY, 16, 9, 0.25, true, {{0.25, 0.75}, {1, 0}}});
   log.append(ValidationRecord{2, 3.5});
   log.append(ValidationRecord{2, 3.5});
-  EXPECT_EQ(read_file(run.metrics()),
-            R"({"step":1,"loss":2.5,"lr":1e-05,"grad_norm":0.1,"tokens":16,"targets":9,"seconds":0.25})"
-            "\n"
-            R"({"step":2,"loss":null,"aux_loss":0.02,"lr":1e-05,"grad_norm":null,"tokens":16,"targets":9,)"
-            R"("seconds":0.25,"skipped":true,"expert_load":[[0.25,0.75],[1,0]]})"
-            "\n"
-            R"({"step":2,"valid_loss":3.5})"
-            "\n");
+  EXPECT_EQ(
+      read_file(run.metrics()),
+      R"({"step":1,"loss":2.5,"lr":1e-05,"grad_norm":0.1,"tokens":16,"computed_tokens":0,"targets":9,"seconds":0.25})"
+      "\n"
+      R"({"step":2,"loss":null,"aux_loss":0.02,"lr":1e-05,"grad_norm":null,"tokens":16,"computed_tokens":0,"targets":9,)"
+      R"("seconds":0.25,"skipped":true,"expert_load":[[0.25,0.75],[1,0]]})"
+      "\n"
+      R"({"step":2,"valid_loss":3.5})"
+      "\n");
   EXPECT_TRUE(std::isnan(read_metrics(run.metrics()).steps.at(1).loss));
 
   const std::string before = read_file(run.metrics());

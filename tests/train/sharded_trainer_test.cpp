@@ -11,7 +11,7 @@
 #include "support/errors.h"
 #include "support/tiny_config.h"
 #include "train/examples.h"
-#include "train/pair_objective.h"
+#include "train/pairs.h"
 
 namespace shoal::test {
 namespace {
@@ -89,7 +89,8 @@ Outcome train_rank(const ShardedJob& job, const Layout& layout, const std::share
     Outcome outcome;
     for (int64_t step = 1; step <= 5; ++step)
       outcome.steps.push_back(trainer.step(step, job.examples(step), 3e-3));
-    outcome.scores = score_examples(shard, job.base.precision, examples_of_step(6), 2);
+    const std::vector<Example> scored = examples_of_step(6);
+    outcome.scores = scores_of(scored, predict(shard, job.base.precision, scored, 2));
     outcome.state = trainer.optimizer().state();
     return outcome;
   } catch (const std::exception& error) {
@@ -181,7 +182,7 @@ TEST(ShardedTrainer, AMixtureOnEachAxisAndInCombinations) {
 
 TEST(ShardedTrainer, AnObjectiveOverPairs) {
   for (ShardedJob job : {kDenseJob, with_lora(mixture_job())}) {
-    job.settings.objective = std::make_shared<PairObjective>();
+    job.settings.objective = preference_loss(kPairBeta);
     job.examples = [](uint64_t step) {
       std::vector<Example> examples = examples_of_step(step);
       examples.push_back(example_of(step + 50, {14}, 3));

@@ -9,7 +9,7 @@
 #include "support/fresh_weights.h"
 #include "support/tiny_config.h"
 #include "train/examples.h"
-#include "train/pair_objective.h"
+#include "train/pairs.h"
 
 namespace shoal::test {
 namespace {
@@ -125,7 +125,7 @@ double pair_loss_from_logits(ModelShard& shard, std::span<const Example> example
   }
   double loss = 0;
   for (size_t i = 0; i < examples.size(); i += 2)
-    loss -= std::log(1 / (1 + std::exp(-PairObjective::kBeta * (log_probs[i] - log_probs[i + 1]))));
+    loss -= std::log(1 / (1 + std::exp(-kPairBeta * (log_probs[i] - log_probs[i + 1]))));
   return 2 * loss / static_cast<double>(examples.size());
 }
 
@@ -155,8 +155,7 @@ TEST(Trainer, AnObjectiveOverPairsHasTheLossAndGradientOfItsFormula) {
     TrainedModel trained(*backend, "llama", "");
     ModelShard shard(*backend, trained.model);
     Trainer trainer(
-        shard,
-        {.micro_batch = micro_batch, .padded_tokens = 16, .objective = std::make_shared<PairObjective>()});
+        shard, {.micro_batch = micro_batch, .padded_tokens = 16, .objective = preference_loss(kPairBeta)});
     EXPECT_NEAR(trainer.step(1, examples, 0).loss, pair_loss_from_logits(shard, examples), 1e-5);
 
     std::vector<float> gradient;
@@ -185,7 +184,7 @@ TEST(Trainer, StepsOverPairsRecordIdenticalOperationsToo) {
   ShapeBackend backend;
   TrainedModel trained(backend, "llama", "");
   ModelShard shard(backend, trained.model);
-  Trainer trainer(shard, {.padded_tokens = 32, .objective = std::make_shared<PairObjective>()});
+  Trainer trainer(shard, {.padded_tokens = 32, .objective = preference_loss(kPairBeta)});
   backend.take_record();
   trainer.step(1, paired({example_of(1, {5, 7}), example_of(2, {3}, 2)}), 1e-3);
   const std::vector<std::string> expected = backend.take_record();

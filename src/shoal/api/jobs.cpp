@@ -11,9 +11,14 @@ namespace shoal {
 Scores evaluate_model(const Recipe& recipe, Reporter* reporter) {
   Reporter silent;
   const Recipe checked = recipe_for_job(checked_recipe(recipe), {"eval"}, reporter);
-  const auto [scores, counts] = evaluate(checked, reporter != nullptr ? *reporter : silent);
-  return {scores.loss(),           scores.perplexity(), scores.bits_per_byte(),
-          scores.token_accuracy(), scores.targets,      counts.examples};
+  const auto [scores, counts, figures, answers] = evaluate(checked, reporter != nullptr ? *reporter : silent);
+  return {scores.loss(),
+          scores.perplexity(),
+          scores.bits_per_byte(),
+          scores.token_accuracy(),
+          scores.targets,
+          counts.examples,
+          figures};
 }
 
 uint64_t export_model(const Recipe& recipe, const Path& out, Reporter* reporter) {

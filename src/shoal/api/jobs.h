@@ -13,6 +13,8 @@ struct Scores {
   double token_accuracy = 0;
   int64_t targets = 0;
   int64_t examples = 0;
+  // As they apply: `score`; `dpo_loss`, `margin` and `pair_accuracy`; `reward`; `kl`.
+  std::map<std::string, double> figures;
 };
 
 // As `shoal eval`.

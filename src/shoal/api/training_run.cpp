@@ -72,6 +72,8 @@ class TrainingRun::State {
     for (std::shared_ptr<RowProvider>* rows : {&handed.data_rows, &handed.valid_rows}) {
       if (*rows) *rows = on_callers_thread(**rows, link.handover);
     }
+    for (auto& [name, function] : handed.reward_functions)
+      function = on_callers_thread(*function, link.handover);
     thread_ = std::thread([this, handed = std::move(handed)] { work(handed); });
   }
 
@@ -94,11 +96,13 @@ class TrainingRun::State {
     mark_chosen(recipe);
     recipe.data_rows = given_.data_rows;
     recipe.valid_rows = given_.valid_rows;
+    recipe.reward_functions = given_.reward_functions;
   }
 
   // To the end of a step, or to its gradients.
   std::optional<StepRecord> advance(bool halts_at_gradients) {
     if (halts_at_gradients && phase() == Phase::at_gradients) return std::nullopt;
+    if (phase() == Phase::at_rest) tell_hooks();  // of the validation before the first step
     while (phase() != Phase::ended) {
       link.wants_gradients = halts_at_gradients || hooks_.on_gradients;
       const Phase reached = go_on();
@@ -128,6 +132,7 @@ class TrainingRun::State {
   }
 
   Recipe recipe;
+  std::optional<ValidationRecord> last_validation;
   CallerLink link;
   std::atomic<bool> is_in_use = false;
   std::atomic<bool> ends_early = false;
@@ -181,9 +186,10 @@ class TrainingRun::State {
 
   std::optional<StepRecord> tell_hooks() {
     std::optional<StepRecord> record = std::exchange(rest_.record, std::nullopt);
-    const std::optional<double> valid_loss = std::exchange(rest_.valid_loss, std::nullopt);
+    const std::optional<ValidationRecord> validation = std::exchange(rest_.validation, std::nullopt);
     if (record && hooks_.on_step) hooks_.on_step(run_, *record);
-    if (valid_loss && hooks_.on_validation) hooks_.on_validation(run_, *valid_loss);
+    if (validation) last_validation = validation;
+    if (validation && hooks_.on_validation) hooks_.on_validation(run_, validation->valid_loss);
     return record;
   }
 
@@ -234,6 +240,9 @@ void TrainingRun::close() {
 }
 
 const Recipe& TrainingRun::recipe() const { return state_->recipe; }
+const std::optional<ValidationRecord>& TrainingRun::last_validation() const {
+  return state_->last_validation;
+}
 int64_t TrainingRun::steps_done() const { return state_->steps_done; }
 bool TrainingRun::has_ended() const { return state_->phase() == State::Phase::ended; }
 bool TrainingRun::is_finished() const { return state_->is_finished; }

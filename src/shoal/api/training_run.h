@@ -7,7 +7,7 @@
 #include "shoal/base/reporter.h"
 #include "shoal/hooks/auxiliary_loss.h"
 #include "shoal/recipe/recipe.h"
-#include "shoal/train/step_record.h"
+#include "shoal/train/metrics.h"
 
 namespace shoal {
 
@@ -23,10 +23,10 @@ struct TrainingHooks {
   Reporter* reporter = nullptr;
 };
 
-// The hooks, losses and the recipe's RowProviders are only ever called from within this class's methods, on
-// the caller's thread, and what they throw comes out of those. A loss or a provider that throws ends the run,
-// with the steps before saved. One thread at a time may use it. Ranks are threads of this process, so a
-// recipe with `cluster` is refused.
+// The hooks, losses and the recipe's RowProviders and RewardFunctions are only ever called from within this
+// class's methods, on the caller's thread, and what they throw comes out of those. A loss or a provider that
+// throws ends the run, with the steps before saved. One thread at a time may use it. Ranks are threads of
+// this process, so a recipe with `cluster` is refused.
 class TrainingRun {
  public:
   // Starts the run in recipe.out, or resumes it, and returns when the weights are loaded.
@@ -50,6 +50,8 @@ class TrainingRun {
   // With every automatic choice filled in.
   const Recipe& recipe() const;
   int64_t steps_done() const;
+  // The last that on_validation has been told of, or would have been.
+  const std::optional<ValidationRecord>& last_validation() const;
   bool has_ended() const;
   // Whether it has ended with RUN/model/ written.
   bool is_finished() const;

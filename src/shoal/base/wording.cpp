@@ -44,6 +44,15 @@ std::string comma_list(const std::vector<std::string>& items) {
   return fmt::format("{}", fmt::join(items, ", "));
 }
 
+std::string abridged(std::string_view text, size_t most, bool keeps_end) {
+  std::string line;
+  for (const char letter : text) line += letter == '\n' ? "↵" : std::string(1, letter == '\t' ? ' ' : letter);
+  if (line.size() <= most) return line;
+  size_t cut = keeps_end ? line.size() - most : most;
+  while (cut > 0 && (line[cut] & 0xc0) == 0x80) --cut;
+  return keeps_end ? "…" + line.substr(cut) : line.substr(0, cut) + "…";
+}
+
 std::string human_bytes(uint64_t bytes) {
   constexpr std::array kUnits = {"B", "kB", "MB", "GB", "TB"};
   auto size = static_cast<double>(bytes);

@@ -14,6 +14,10 @@ std::string did_you_mean(std::string_view typed, const std::vector<std::string>&
 // "a, b, c"
 std::string comma_list(const std::vector<std::string>& items);
 
+// On one line, and cut at a character to about so many bytes, with an ellipsis if so. With `keeps_end` it is
+// the start that goes.
+std::string abridged(std::string_view text, size_t most, bool keeps_end = false);
+
 // "269 MB", in powers of 1000.
 std::string human_bytes(uint64_t bytes);
 

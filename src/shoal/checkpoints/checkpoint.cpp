@@ -86,15 +86,15 @@ std::optional<Checkpoint> load_newest_checkpoint(const Path& folder, Reporter& r
 }
 
 Checkpoint load_best_checkpoint(const Path& folder, Reporter& reporter, std::string_view prefix) {
-  std::set<std::pair<double, int64_t>> ranking;
+  std::set<std::pair<Standing, int64_t>> ranking;
   for (const int64_t step : checkpoint_steps(folder)) {
     read_or_skip(folder, step, reporter, [&](const Path& path) {
-      if (const auto loss = read_checkpoint_index(path).valid_loss) ranking.emplace(*loss, step);
+      if (const auto standing = read_checkpoint_index(path).standing()) ranking.emplace(*standing, step);
     });
   }
   std::vector<int64_t> steps;
   steps.reserve(ranking.size());
-  for (const auto& [loss, step] : ranking) steps.push_back(step);
+  for (const auto& [standing, step] : ranking) steps.push_back(step);
   auto checkpoint = load_first_sound(folder, steps, reporter, prefix);
   if (!checkpoint) {
     fail_input("no sound checkpoint in {} has a validation loss; train with validation data, or name a step",

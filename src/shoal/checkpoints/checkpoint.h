@@ -15,9 +15,10 @@ namespace shoal {
 
 struct Checkpoint {
   int64_t step = 0;
-  std::optional<double> valid_loss;  // of these very weights; the lowest finite one marks the best checkpoint
+  std::optional<double> valid_loss;  // of these very weights; see Standing
   std::string state;                 // JSON text, given back byte for byte
   NamedPieces tensors;               // "model/NAME", "optimizer/...": each first component has its own files
+  std::optional<double> valid_score;
 };
 
 // Mapped if they are stored whole, and otherwise put together in memory.
@@ -39,7 +40,7 @@ Checkpoint load_checkpoint(const Path& folder, int64_t step, std::string_view pr
 std::optional<Checkpoint> load_newest_checkpoint(const Path& folder, Reporter& reporter,
                                                  std::string_view prefix = "");
 
-// The sound one with the lowest validation loss. Throws InputError if there is none.
+// The sound one with the best Standing. Throws InputError if there is none.
 Checkpoint load_best_checkpoint(const Path& folder, Reporter& reporter, std::string_view prefix = "");
 
 // A line for each tensor that is missing, unexpected, or of another shape or dtype (the first ten, then a

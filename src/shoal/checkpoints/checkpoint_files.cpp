@@ -109,7 +109,7 @@ TensorIndex write_checkpoint_part(FileSystem& files, const Path& folder, int ran
 void finish_checkpoint(FileSystem& files, const Path& folder, const Checkpoint& checkpoint,
                        const std::vector<TensorIndex>& parts) {
   const CheckpointIndex index{checkpoint.step, checkpoint.valid_loss, checksum(checkpoint.state),
-                              merge_parts(parts)};
+                              merge_parts(parts), checkpoint.valid_score};
   write_atomically(files, folder / kCheckpointStateFile, checkpoint.state);
   write_atomically(files, folder / kCheckpointIndexFile, format_checkpoint_index(index));
 }
@@ -135,7 +135,8 @@ void verify_checkpoint(const Path& folder) {
 
 Checkpoint read_checkpoint(const Path& folder, std::string_view prefix) {
   const CheckpointIndex index = read_checkpoint_index(folder);
-  Checkpoint checkpoint{index.step, index.valid_loss, read_verified_state(folder, index)};
+  Checkpoint checkpoint{
+      index.step, index.valid_loss, read_verified_state(folder, index), {}, index.valid_score};
   PieceReader reader(folder);
   for (const auto& [name, tensor] : index.tensors) {
     if (!name.starts_with(prefix)) continue;

@@ -104,15 +104,21 @@ bool pieces_tile(const IndexedTensor& tensor) {
   return covered == element_count(tensor.shape);
 }
 
+std::optional<Standing> standing_of(std::optional<double> valid_loss, std::optional<double> valid_score) {
+  if (!valid_loss || !std::isfinite(*valid_loss)) return std::nullopt;
+  return Standing{-valid_score.value_or(-1), *valid_loss};
+}
+
 std::string format_checkpoint_index(const CheckpointIndex& index) {
   std::vector<std::string> tensors;
   tensors.reserve(index.tensors.size());
   for (const auto& [name, tensor] : index.tensors) tensors.push_back(format_indexed_tensor(name, tensor));
   const bool scored = index.valid_loss && std::isfinite(*index.valid_loss);
   const std::string body = fmt::format(
-      " \"format_version\": {},\n \"step\": {},\n \"valid_loss\": {},\n \"state_checksum\": \"{:016x}\",\n"
+      " \"format_version\": {},\n \"step\": {},\n \"valid_loss\": {},\n{} \"state_checksum\": \"{:016x}\",\n"
       " \"tensors\": [\n{}\n ]}}\n",
       kCheckpointFormatVersion, index.step, scored ? fmt::to_string(*index.valid_loss) : "null",
+      index.valid_score ? fmt::format(" \"valid_score\": {},\n", *index.valid_score) : "",
       index.state_checksum, fmt::join(tensors, ",\n"));
   return index_seal(body) + body;
 }
@@ -131,6 +137,7 @@ CheckpointIndex parse_checkpoint_index(std::string_view text, std::string_view w
     CheckpointIndex index{.step = json.at("step"),
                           .state_checksum = parse_checksum(json.at("state_checksum"))};
     if (const Json& loss = json.at("valid_loss"); !loss.is_null()) index.valid_loss = loss.get<double>();
+    if (json.contains("valid_score")) index.valid_score = json["valid_score"].get<double>();
     for (const Json& entry : json.at("tensors")) {
       index.tensors[entry.at("name").get<std::string>()] = parse_indexed_tensor(entry, where);
     }

@@ -34,11 +34,20 @@ struct IndexedTensor {
 
 using TensorIndex = std::map<std::string, IndexedTensor>;
 
+// How well some weights did in validation. The least is the best: the highest score, and among equals the
+// lowest loss.
+using Standing = std::pair<double, double>;
+// Nothing without a finite loss. No score is below any.
+std::optional<Standing> standing_of(std::optional<double> valid_loss, std::optional<double> valid_score);
+
 struct CheckpointIndex {
   int64_t step = 0;
   std::optional<double> valid_loss;
   uint64_t state_checksum = 0;
   TensorIndex tensors;
+  std::optional<double> valid_score;
+
+  std::optional<Standing> standing() const { return standing_of(valid_loss, valid_score); }
 };
 
 // Not damage: such a checkpoint must be neither skipped nor deleted.

@@ -12,11 +12,12 @@ namespace {
 // Left free beside a checkpoint's copy, for the next step and the writer's dirty pages.
 constexpr uint64_t kMemoryHeadroom = 256 << 20;
 
-using LossByStep = std::map<int64_t, std::optional<double>>;
+using StandingByStep = std::map<int64_t, std::optional<Standing>>;
 
-std::optional<double> recorded_loss(const Path& checkpoint) {
+// Empty if it cannot be read.
+CheckpointIndex recorded_index(const Path& checkpoint) {
   try {
-    return read_checkpoint_index(checkpoint).valid_loss;
+    return read_checkpoint_index(checkpoint);
   } catch (const InputError&) {
     return {};
   }
@@ -50,24 +51,24 @@ std::string foreign_part_of(const Path& checkpoint) {
   return other == names.end() ? "" : (checkpoint / *other).string();
 }
 
-std::set<int64_t> retained_with_best(const LossByStep& losses, const Retention& retention) {
+std::set<int64_t> retained_with_best(const StandingByStep& standings, const Retention& retention) {
   std::vector<int64_t> steps;
-  std::set<std::pair<double, int64_t>> ranking;
-  for (const auto& [step, loss] : losses) {
+  std::set<std::pair<Standing, int64_t>> ranking;
+  for (const auto& [step, standing] : standings) {
     steps.push_back(step);
-    if (loss) ranking.emplace(*loss, step);
+    if (standing) ranking.emplace(*standing, step);
   }
   std::set<int64_t> kept = retained_steps(steps, retention);
   if (!ranking.empty()) kept.insert(ranking.begin()->second);
   return kept;
 }
 
-// Drops damaged checkpoints from `losses` until the newest few and the best are all known to be sound.
+// Drops damaged checkpoints from `standings` until the newest few and the best are all known to be sound.
 // The older ones that keep_every spares may be many, and no resume depends on them, so they are not read.
-void drop_damaged(LossByStep& losses, const Path& folder, int64_t keep_last, Reporter& reporter) {
-  std::set<int64_t> sound{losses.rbegin()->first};  // just written
+void drop_damaged(StandingByStep& standings, const Path& folder, int64_t keep_last, Reporter& reporter) {
+  std::set<int64_t> sound{standings.rbegin()->first};  // just written
   while (true) {
-    const std::set<int64_t> relied_on = retained_with_best(losses, {keep_last, 0});
+    const std::set<int64_t> relied_on = retained_with_best(standings, {keep_last, 0});
     const auto step = std::ranges::find_if(relied_on, [&](int64_t each) { return !sound.contains(each); });
     if (step == relied_on.end()) return;
     try {
@@ -76,7 +77,7 @@ void drop_damaged(LossByStep& losses, const Path& folder, int64_t keep_last, Rep
     } catch (const InputError& damage) {
       reporter.warn(fmt::format("keeping another checkpoint in place of {}: {}", checkpoint_name(*step),
                                 damage.what()));
-      losses.erase(*step);
+      standings.erase(*step);
     }
   }
 }
@@ -165,7 +166,8 @@ void CheckpointStore::save(const Checkpoint& checkpoint, bool may_copy, const Ot
     prune(checkpoint.step);
     return;
   }
-  Checkpoint copied{checkpoint.step, checkpoint.valid_loss, checkpoint.state, std::move(*copy)};
+  Checkpoint copied{checkpoint.step, checkpoint.valid_loss, checkpoint.state, std::move(*copy),
+                    checkpoint.valid_score};
   saving_ = std::async(std::launch::async, [this, others, owned = std::move(copied)]() mutable {
     write(owned, others);
     owned.tensors.clear();
@@ -189,10 +191,13 @@ void CheckpointStore::check() {
 void CheckpointStore::write(const Checkpoint& checkpoint, const OtherParts& others) {
   const Path target = folder_ / checkpoint_name(checkpoint.step);
   // Saving the best step again, say on a signal, must not cost it its standing.
-  const Checkpoint header{checkpoint.step,
-                          checkpoint.valid_loss ? checkpoint.valid_loss : recorded_loss(target),
-                          checkpoint.state};
-  losses_.erase(checkpoint.step);
+  Checkpoint header{checkpoint.step, checkpoint.valid_loss, checkpoint.state, {}, checkpoint.valid_score};
+  if (!header.valid_loss) {
+    const CheckpointIndex recorded = recorded_index(target);
+    header.valid_loss = recorded.valid_loss;
+    header.valid_score = recorded.valid_score;
+  }
+  standings_.erase(checkpoint.step);
   if (const std::string foreign = foreign_part_of(target); !foreign.empty()) {
     Path aside = target;
     while (path_exists(aside)) aside.replace_filename("replaced_" + aside.filename().string());
@@ -216,19 +221,20 @@ void CheckpointStore::write(const Checkpoint& checkpoint, const OtherParts& othe
 void CheckpointStore::prune(int64_t saved_step) {
   if (retention_.keep_every == 1) return;
   // A later step is one that the resume skipped: it is neither counted nor deleted.
-  LossByStep all;
+  StandingByStep all;
   for (const int64_t step : checkpoint_steps(folder_)) {
     if (step > saved_step || left_alone_.contains(step)) continue;
-    if (!losses_.contains(step)) losses_[step] = recorded_loss(folder_ / checkpoint_name(step));
-    all[step] = losses_[step];
+    if (!standings_.contains(step))
+      standings_[step] = recorded_index(folder_ / checkpoint_name(step)).standing();
+    all[step] = standings_[step];
   }
   // A damaged checkpoint stays as long as a sound one would, as part of it may still be of use.
   std::set<int64_t> kept = retained_with_best(all, retention_);
   if (kept.size() == all.size()) return;
-  LossByStep sound = all;
+  StandingByStep sound = all;
   drop_damaged(sound, folder_, retention_.keep_last, reporter_);
   kept.merge(retained_with_best(sound, retention_));
-  for (const auto& [step, loss] : all) {
+  for (const auto& [step, standing] : all) {
     if (kept.contains(step) || step == spared_) continue;
     const Path checkpoint = folder_ / checkpoint_name(step);
     if (const std::string foreign = foreign_part_of(checkpoint); !foreign.empty()) {

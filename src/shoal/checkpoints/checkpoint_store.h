@@ -12,7 +12,7 @@
 
 namespace shoal {
 
-// Besides these, the checkpoint with the lowest validation loss is always kept.
+// Besides these, the checkpoint with the best Standing is always kept.
 struct Retention {
   int64_t keep_last = 2;   // at least one is kept whatever this says
   int64_t keep_every = 0;  // of the older ones, those this many steps apart; 0 for none
@@ -70,8 +70,8 @@ class CheckpointStore {
   Retention retention_;
   std::function<uint64_t()> spare_memory_;
   std::optional<int64_t> spared_;
-  std::map<int64_t, std::optional<double>> losses_;  // as read from the indexes, each only once
-  std::set<int64_t> left_alone_;                     // those with a user's files in them
+  std::map<int64_t, std::optional<Standing>> standings_;  // as read from the indexes, each only once
+  std::set<int64_t> left_alone_;                          // those with a user's files in them
   std::future<void> saving_;
 };
 

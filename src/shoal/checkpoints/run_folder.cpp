@@ -233,7 +233,7 @@ void RunFolder::remove_if_new() {
   for (const std::string& name : list_folder(paths_.tensorboard())) {
     if (name.ends_with(".shoal")) files_.remove_all(paths_.tensorboard() / name);
   }
-  for (const Path& path : {paths_.inputs(), paths_.metrics(), paths_.recipe(),
+  for (const Path& path : {paths_.inputs(), paths_.metrics(), paths_.reference_scores(), paths_.recipe(),
                            WrittenFiles(files_, paths_.root).path(), paths_.root / kRunLockFile}) {
     files_.remove_all(path);
   }

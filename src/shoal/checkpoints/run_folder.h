@@ -18,6 +18,8 @@ struct RunPaths {
   Path held_out() const { return root / "valid.jsonl"; }
   // Exists only while the run's last step is one at which it has diverged.
   Path divergence() const { return root / "diverged.json"; }
+  // What DPO's reference makes of each answer.
+  Path reference_scores() const { return root / "reference.jsonl"; }
   Path tensorboard() const { return root / "tensorboard"; }
   Path checkpoints() const { return root / "checkpoints"; }
   // Config, tokenizer and template, once per run: what a checkpoint needs besides its tensors to be a model.

@@ -135,6 +135,14 @@ class CommandParser {
              arguments_.plan.emit);
   }
 
+  void add_show(std::string_view what, int64_t& count) {
+    add_value("--show", "N", fmt::format("How many {} to show (default: {})", what, count),
+              [&count](const std::string& text) {
+                if (CLI::detail::lexical_cast(text, count) && count >= 0) return;
+                fail_input("--show must be a whole number of at least 0, not \"{}\"", text);
+              });
+  }
+
   void add_own_flags() {
     app_.get_option("--help")->option_text("-h,--help");
     if (command_.name == "run") {
@@ -150,11 +158,7 @@ class CommandParser {
       add_text("--out", "PATH", "A new file for gguf, or else a new folder", arguments_.exported)
           ->group("Export");
     } else if (command_.name == "data") {
-      add_value("--show", "N", fmt::format("How many rows to show (default: {})", arguments_.show),
-                [this](const std::string& text) {
-                  if (CLI::detail::lexical_cast(text, arguments_.show) && arguments_.show >= 0) return;
-                  fail_input("--show must be a whole number of at least 0, not \"{}\"", text);
-                });
+      add_show("rows", arguments_.show);
     } else if (command_.name == "generate") {
       add_value("--out", "FILE.jsonl", "The answers, a record for each request",
                 [this](const std::string& text) { arguments_.recipe.flags.emplace_back("out", text); })
@@ -174,7 +178,7 @@ class CommandParser {
 
   void add_score_flags(ScoreJob& job) {
     app_.option_defaults()->group("Records");
-    add_text("METRIC", "", "tool-use, exact-match or binary", job.metric);
+    add_text("METRIC", "", "tool-use, exact-match, number or binary", job.metric);
     add_value(
         "FILE", "",
         "The --out of 'shoal generate', or other rows in any format that --data takes; each gets a column",
@@ -184,6 +188,7 @@ class CommandParser {
     add_value("--columns", "OURS=THEIRS,...", "Map other column names, as in label=spam,score=p",
               [&](const std::string& text) { job.columns += job.columns.empty() ? text : "," + text; });
     add_text("--encoding", "NAME", find_setting("encoding")->full_help(), job.encoding);
+    add_show("wrong rows", job.wrong_rows);
     app_.option_defaults()->group("exact-match");
     add_text("--extract", "REGEX", "Compare only the last match in each text, or its first group",
              job.cleaning.extract);

@@ -83,8 +83,9 @@ int data_command(const Arguments& arguments, Console& console) {
   int64_t number = 0;
   for (const ShownRow& row : preview.rows) {
     const auto targets = std::ssize(row.labels) - std::ranges::count(row.labels, kNoTarget);
-    const std::string heading =
-        fmt::format("── row {}: {} tokens, {} of them ⟦targets⟧", ++number, row.input_ids.size(), targets);
+    const std::string heading = fmt::format(
+        "── row {}{}: {} tokens, {} of them ⟦targets⟧", row.side == "rejected" ? number : ++number,
+        row.side.empty() ? "" : fmt::format(", {}", row.side), row.input_ids.size(), targets);
     out.write(fmt::format("{}\n{}\n", out.styled(Style::dim, heading), marked_row(row, tokenizer, out)));
   }
   const DataCounts& counts = preview.counts;

@@ -65,11 +65,13 @@ class DotCanvas {
 }  // namespace
 
 std::string loss_curve(const Metrics& metrics, const Stream& stream) {
-  const std::vector<CurvePoint> losses = step_curve(metrics, &StepRecord::loss);
+  // GRPO's loss stays near 0 however well it goes.
+  const std::vector<CurvePoint> rewards = figure_curve(metrics, "reward");
+  const std::vector<CurvePoint> losses = rewards.empty() ? step_curve(metrics, &StepRecord::loss) : rewards;
   if (losses.size() < 2) return "";
   const int columns = std::clamp(stream.columns() - kCurveLabelWidth - 3, 20, kMostCurveColumns);
   const std::vector<CurveBucket> means = thinned(losses, columns);
-  const std::vector<CurvePoint> valid = validation_curve(metrics);
+  const std::vector<CurvePoint> valid = validation_curve(metrics, rewards.empty() ? "loss" : "reward");
 
   double low = std::ranges::min(means, {}, &CurveBucket::mean).mean;
   double high = std::ranges::max(means, {}, &CurveBucket::mean).mean;
@@ -89,7 +91,7 @@ std::string loss_curve(const Metrics& metrics, const Stream& stream) {
   }
   for (const CurvePoint& point : valid) canvas.mark(placed(point.step, point.value));
 
-  std::string text = fmt::format("{:>{}}", "loss", kCurveLabelWidth);
+  std::string text = fmt::format("{:>{}}", rewards.empty() ? "loss" : "reward", kCurveLabelWidth);
   text += valid.empty() ? "\n" : fmt::format("   ({} is validation)\n", stream.styled(Style::yellow, "o"));
   for (int row = 0; row < kCurveRows; ++row) {
     const double value = std::lerp(high, low, static_cast<double>(row) / (kCurveRows - 1));

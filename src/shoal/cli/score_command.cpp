@@ -3,9 +3,12 @@
 
 #include "shoal/base/error.h"
 #include "shoal/base/json.h"
+#include "shoal/base/wording.h"
 #include "shoal/cli/commands.h"
 #include "shoal/cli/printable.h"
+#include "shoal/cli/table.h"
 #include "shoal/report/series.h"
+#include "shoal/score/labels.h"
 
 namespace shoal {
 namespace {
@@ -17,20 +20,61 @@ std::string shown_score(const Json& value) {
                                                             : fmt::format("{:.4f}", value.get<double>());
 }
 
+constexpr size_t kShownLabelBytes = 40;
+constexpr size_t kShownTextBytes = 160;
+
 // A line for each figure, and a column for each file.
 std::string score_table(const Json& files) {
-  std::vector<std::string> lines = {fmt::format("{:<29}", "")};
-  for (const auto& [name, value] : files.front().items()) lines.push_back(fmt::format("{:<29}", name));
+  std::vector<TableRow> rows = {{""}};
   for (const auto& [file, scores] : files.items()) {
-    std::vector<std::string> cells = {printable(file)};
-    for (const Json& value : scores) cells.push_back(shown_score(value));
-    const size_t width = std::ranges::max(cells, {}, &std::string::size).size();
-    for (size_t i = 0; i < lines.size(); ++i) lines[i] += fmt::format("  {:<{}}", cells.at(i), width);
+    rows.front().push_back(file);
+    for (const auto& [name, value] : scores.items()) {
+      if (name == "classes" || name == "confusion" || name == "wrong") continue;
+      const std::string title = fmt::format("{:<29}", name);
+      auto row = std::ranges::find(rows, title, [](const TableRow& each) { return each.front(); });
+      if (row == rows.end()) row = rows.insert(row, {title});
+      row->resize(rows.front().size() - 1);
+      row->push_back(shown_score(value));
+    }
   }
-  if (files.size() == 1) lines.erase(lines.begin());
-  std::string table;
-  for (const std::string& line : lines) table += line.substr(0, line.find_last_not_of(' ') + 1) + "\n";
-  return table;
+  if (files.size() == 1) rows.erase(rows.begin());
+  return table_text(rows);
+}
+
+std::string class_tables(const Json& scores) {
+  constexpr size_t kMostClassesInMatrix = 20;
+  if (!scores.contains("classes")) return "";
+  std::vector<TableRow> classes = {{"class", "precision", "recall", "f1", "support"}};
+  std::vector<TableRow> matrix = {{"target \\ answer"}};
+  const bool is_numbered = std::ranges::any_of(scores["classes"].items(), [&](const auto& entry) {
+    return entry.key().size() * scores["classes"].size() > 70;
+  });
+  for (const auto& [label, figures] : scores["classes"].items()) {
+    const std::string name = abridged(label, kShownLabelBytes);
+    const std::string number = std::to_string(matrix.size());
+    classes.push_back({name});
+    for (const Json& value : figures) classes.back().push_back(shown_score(value));
+    matrix.front().push_back(is_numbered ? number : name);
+    matrix.push_back({is_numbered ? fmt::format("{:>2} {}", number, name) : name});
+    for (const Json& count : scores["confusion"][label]) matrix.back().push_back(shown_score(count));
+  }
+  matrix.front().emplace_back(score::kOtherLabel);
+  return "\n" + table_text(classes, 1) + "\n" +
+         (classes.size() > kMostClassesInMatrix + 1 ? "The confusion matrix is in the output of --json.\n"
+                                                    : table_text(matrix, 1));
+}
+
+std::string wrong_rows(const Json& scores) {
+  std::string text;
+  for (const Json& row : member(scores, "wrong")) {
+    text += fmt::format("\nWrong at {}\n", row["place"].get<std::string>());
+    for (const std::string part : {"prompt", "target", "answer"}) {
+      const std::string whole = row[part];
+      if (!whole.empty() || part != "prompt")
+        text += fmt::format("  {}  {}\n", part, abridged(whole, kShownTextBytes, part == "prompt"));
+    }
+  }
+  return printable(text);
 }
 
 }  // namespace
@@ -40,7 +84,13 @@ int score_command(const Arguments& arguments, Console& console) {
   if (arguments.json) {
     Stream::output().write_json(files.size() == 1 ? files.front() : Json{{"files", files}});
   } else {
-    Stream::output().write(score_table(files));
+    std::string text = score_table(files);
+    for (const auto& [file, scores] : files.items()) {
+      const std::string classes = class_tables(scores);
+      if (files.size() > 1 && !classes.empty()) text += printable(fmt::format("\n{}:", file));
+      text += classes + wrong_rows(scores);
+    }
+    Stream::output().write(text);
   }
   return 0;
 }

@@ -67,7 +67,10 @@ WandbLink::~WandbLink() {
 void WandbLink::show(const RunAtRest& rest) {
   if (client_ == 0) start(*rest.recipe);
   if (rest.record) send(metrics_line(*rest.record));
-  if (rest.valid_loss) send(dump_json({{"step", rest.step}, {"valid_loss", *rest.valid_loss}}) + "\n");
+  if (std::optional<ValidationRecord> figures = rest.validation) {
+    figures->answers.clear();  // the data stays on this machine
+    send(metrics_line(*figures));
+  }
 }
 
 void WandbLink::start(const Recipe& recipe) {

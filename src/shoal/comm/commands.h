@@ -8,10 +8,10 @@ namespace shoal {
 
 enum class RankCommand : uint8_t {
   end,
-  step,    // number, learning rate, examples; the mesh's first rank replies with the StepRecord
-  score,   // micro-batch, examples; the same rank replies with the EvalScores
-  save,    // whether the rank may copy its state and go on; the rest is in runtime/rank_saves.h
-  tensor,  // a name in the training state; each rank replies with its pieces
+  step,     // number, learning rate, examples; the mesh's first rank replies with the StepRecord
+  predict,  // a Predictor, micro-batch, examples; the same rank replies with the Predictions
+  save,     // whether the rank may copy its state and go on; the rest is in runtime/rank_saves.h
+  tensor,   // a name in the training state; each rank replies with its pieces
   // The rest are given and obeyed in infer/mesh/mesh_runner.cpp.
   open_cache,  // each rank replies once it has an empty KV cache
   decode,      // sequences; one rank of each replica replies with the results

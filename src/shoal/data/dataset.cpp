@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "shoal/base/json.h"
 #include "shoal/data/pipeline/corpus.h"
 #include "shoal/data/pipeline/hold_out.h"
 #include "shoal/data/pipeline/row_cutter.h"
@@ -9,6 +10,8 @@
 #include "shoal/data/pipeline/shuffler.h"
 #include "shoal/data/readers/data_files.h"
 #include "shoal/data/row_provider.h"
+#include "shoal/data/rows/preference.h"
+#include "shoal/text/chat/messages.h"
 
 namespace shoal {
 namespace {
@@ -110,6 +113,43 @@ Dataset Dataset::with_seq_len(int64_t seq_len) const {
   return Dataset(corpus);
 }
 
+Dataset Dataset::as_questions(int64_t most_tokens) const {
+  DataOptions options = corpus_->options;
+  options.shape = RowShape::prompts;
+  options.needs_targets = true;
+  options.seq_len = std::min(options.seq_len, most_tokens);
+  options.stride = 0;
+  const auto corpus = std::make_shared<Corpus>(options, corpus_->context, DataUse::evaluation);
+  corpus->sources = corpus_->sources;
+  corpus->watch = corpus_->watch;
+  corpus->reporter = corpus_->reporter;
+  return Dataset(corpus);
+}
+
+DataLook Dataset::look() const {
+  if (is_stream()) return DataLook::unknown;
+  constexpr int kMostBadRows = 100;
+  RecordFeed feed(SourcePass::of(*corpus_, 0));
+  std::optional<FedRecord> fed = feed.next();
+  for (int bad = 0; fed && !fed->fault.empty() && bad < kMostBadRows; ++bad) fed = feed.next();
+  if (!fed || !fed->fault.empty()) return DataLook::unknown;
+
+  const Cells cells(*fed->record.columns, options().columns);
+  const bool is_answer_chosen =
+      !options().completion_template.empty() ||
+      !cells.first_chosen({"completion", "output", "response", "answer", "text"}).empty();
+  // UltraFeedback has its chosen conversation in `messages` too.
+  const bool is_chat_chosen = !cells.first_chosen({"messages"}).empty() && cells["messages"].is_array() &&
+                              member(cells["messages"].back(), "role") == "assistant";
+  if (!is_answer_chosen && !is_chat_chosen && is_preference_pair(cells)) return DataLook::pairs;
+  if (!cells["input_ids"].is_null()) return DataLook::answered;
+  const Row row = RowReader(options(), {.needs_answer = false}).read(*fed->record.columns);
+  const auto* chat = std::get_if<ChatRow>(&row.content);
+  const bool has_answer =
+      chat != nullptr ? std::ranges::any_of(*chat->messages, chat::is_answer) : row.has_answer;
+  return has_answer ? DataLook::answered : DataLook::unanswered;
+}
+
 int64_t Dataset::examples_held(int64_t tokens) const {
   int64_t held = 0;
   for (size_t index = 0; index < corpus_->sources.size() && corpus_->options.shuffle; ++index) {
@@ -173,7 +213,13 @@ std::optional<DataPreview> Dataset::preview(int64_t rows) const {
   DataPreview preview;
   try {
     preview.counts = count_corpus(*corpus_, [&](const Example& example) {
-      if (std::ssize(preview.rows) < rows) preview.rows.push_back(shown_row(example));
+      if (rows-- <= 0) return;
+      std::vector<Example> sides;
+      add_to_batch(example, options().shape, sides);
+      for (const Example& side : sides) {
+        ShownRow& row = preview.rows.emplace_back(shown_row(side));
+        if (sides.size() > 1) row.side = side.continues_group ? "rejected" : "chosen";
+      }
     });
   } catch (const PassStopped&) {
     return std::nullopt;
@@ -189,19 +235,26 @@ ExampleStream::~ExampleStream() = default;
 
 std::optional<Example> ExampleStream::next() {
   try {
-    for (; source_ < corpus_->sources.size(); ++source_) {
+    while (ready_.empty() && source_ < corpus_->sources.size()) {
       const SourcePass pass = SourcePass::of(*corpus_, source_);
       pass.check_stop();
       if (!cutter_) cutter_ = std::make_unique<RowCutter>(pass);
-      if (std::optional<Example> example = cutter_->next()) return example;
+      if (std::optional<Example> example = cutter_->next()) {
+        add_to_batch(std::move(*example), corpus_->options.shape, ready_);
+        break;
+      }
       if (cutter_->counts().examples == 0) cutter_->fail_empty();
       earlier_sources_ += cutter_->counts();
       cutter_.reset();
+      ++source_;
     }
   } catch (const PassStopped&) {
     source_ = corpus_->sources.size();
   }
-  return std::nullopt;
+  if (ready_.empty()) return std::nullopt;
+  Example example = std::move(ready_.front());
+  ready_.erase(ready_.begin());
+  return example;
 }
 
 DataCounts ExampleStream::counts() const {

@@ -11,6 +11,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -36,10 +37,11 @@ class OtherRows : public InputError {
   using InputError::InputError;
 };
 
-// The examples of one optimiser step. Each has at least one target.
+// The examples of one optimiser step. Each but a prompt has at least one target.
 struct DataBatch {
   std::vector<Example> examples;
-  std::string position;  // after this batch: a small JSON text for Dataset::batches()
+  std::string position;                   // after this batch: a small JSON text for Dataset::batches()
+  std::map<std::string, double> figures;  // what a source that makes the examples adds to the step's
 };
 
 // Goes round the data without end, prepared ahead on a thread of its own. An epoch's last batch may be short.
@@ -68,7 +70,7 @@ class ExampleStream {
  public:
   ~ExampleStream();
 
-  // Each has at least one target. Gives nothing at the end, or once the stop flag is set.
+  // As a batch's. Gives nothing at the end, or once the stop flag is set.
   // Throws InputError if the data ends without a single example.
   std::optional<Example> next();
 
@@ -83,6 +85,7 @@ class ExampleStream {
   size_t source_ = 0;
   std::unique_ptr<RowCutter> cutter_;  // of that source, once it is begun
   DataCounts earlier_sources_;
+  std::vector<Example> ready_;
 };
 
 // An example as `shoal data` shows it: labels[i] is input_ids[i] or kNoTarget, and is predicted from the ids
@@ -90,6 +93,7 @@ class ExampleStream {
 struct ShownRow {
   std::vector<int32_t> input_ids;
   std::vector<int32_t> labels;
+  std::string_view side;  // "chosen" or "rejected", in a pair
 };
 
 struct DataPreview {
@@ -106,6 +110,9 @@ enum class ScanDepth : uint8_t {
   check,
 };
 
+// What data looks like, going by its first row.
+enum class DataLook : uint8_t { unknown, answered, pairs, unanswered };
+
 // Immutable and cheap to copy. Its streams may outlive it.
 class Dataset {
  public:
@@ -118,10 +125,14 @@ class Dataset {
   bool is_stream() const;
 
   const DataOptions& options() const;
+  // Unknown for a stream, which this would use up. Throws InputError if the first row fits no kind.
+  DataLook look() const;
 
   // The same data with its length settled, which must be no less than a scan's seq_len.
   Dataset with_seq_len(int64_t seq_len) const;
 
+  // The same rows for evaluation, as prompts with known answers. None is longer than `most_tokens`.
+  Dataset as_questions(int64_t most_tokens) const;
   // About how many examples of this many tokens training keeps in memory.
   int64_t examples_held(int64_t tokens) const;
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <string>
 #include <vector>
 
 namespace shoal {
@@ -20,6 +21,14 @@ struct Example {
   int64_t target_bytes = 0;
   // Joins the example before it. A group, such as a preference pair, is never split between passes or ranks.
   bool continues_group = false;
+
+  // Of a prompt, which has no targets: the JSON text that data/rows/questions.h describes.
+  std::string question;
+
+  // What a batch's source adds for its objective.
+  double advantage = 0;                     // of an answer over the others to its prompt
+  double reference_log_prob = 0;            // of all the targets together
+  std::vector<double> reference_log_probs;  // of each
 };
 
 }  // namespace shoal

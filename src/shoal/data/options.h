@@ -27,6 +27,14 @@ struct DataSource {
 
 enum class Packing : uint8_t { automatic, off, masked, unmasked };
 
+// What a row is read as.
+enum class RowShape : uint8_t {
+  targets,  // a text, or a conversation with its answers
+  pair,     // a chosen and a rejected answer: a group of two examples, which counts as one
+  prompts,  // what the model is to answer: an example without targets for each answer that the row has or
+            // wants
+};
+
 // Each number is within the range of its flag, as the recipe checks.
 struct DataOptions {
   std::vector<DataSource> sources;
@@ -52,6 +60,10 @@ struct DataOptions {
   double valid_fraction = 0;
   int64_t stride = 0;  // evaluation only; 0 for windows that do not overlap
   std::shared_ptr<RowProvider> valid_rows;
+
+  RowShape shape = RowShape::targets;
+  bool keeps_columns = false;  // with each prompt, for a reward of the user's
+  bool needs_targets = false;  // a prompt whose answer is unknown is a bad row
 
   int64_t window() const { return std::min(seq_len, window_len.value_or(seq_len)); }
 };

@@ -39,10 +39,11 @@ class Batcher {
   // Nothing once a stream is exhausted.
   std::optional<DataBatch> next() {
     DataBatch batch;
-    while (batch.examples.size() < batch_size_) {
+    for (size_t taken = 0; taken < batch_size_;) {
       Shuffler& source = most_owed();
       if (std::optional<Example> example = source.next()) {
-        batch.examples.push_back(std::move(*example));
+        add_to_batch(std::move(*example), corpus_->options.shape, batch.examples);
+        ++taken;
       } else if (source.exhausted() || (sources_.size() == 1 && !batch.examples.empty())) {
         break;  // in a mix each source goes round by itself, so batches stay full
       }

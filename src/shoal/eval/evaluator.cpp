@@ -5,8 +5,6 @@
 #include <numbers>
 #include <numeric>
 
-#include "shoal/parallel/batch_predictions.h"
-
 namespace shoal {
 
 double EvalScores::perplexity() const { return std::exp(loss()); }
@@ -15,9 +13,16 @@ double EvalScores::bits_per_byte() const {
   return target_bytes > 0 ? summed_loss / std::numbers::ln2 / static_cast<double>(target_bytes) : NAN;
 }
 
-EvalScores score_examples(ModelShard& shard, DType precision, std::span<const Example> examples,
-                          std::optional<int64_t> micro_batch) {
-  const auto [log_probs, correct] = predict(shard, precision, examples, micro_batch);
+void EvalScores::operator+=(const EvalScores& other) {
+  summed_loss += other.summed_loss;
+  targets += other.targets;
+  correct += other.correct;
+  target_bytes += other.target_bytes;
+}
+
+EvalScores scores_of(std::span<const Example> examples, const Predictions& predictions, int64_t first_token) {
+  const auto log_probs = std::span(predictions.log_probs).subspan(first_token, count_tokens(examples));
+  const auto correct = std::span(predictions.correct).subspan(first_token, log_probs.size());
   EvalScores scores{std::accumulate(log_probs.begin(), log_probs.end(), 0.0, std::minus()),
                     count_targets(examples), std::ranges::count(correct, 1)};
   for (const Example& example : examples) scores.target_bytes += example.target_bytes;
@@ -39,18 +44,14 @@ void Evaluator::add(Example example) {
                            ? std::ssize(waiting_) >= *micro_batch_ * passes_
                            : std::ssize(waiting_) >= passes_ &&
                                  waiting_tokens_ + std::ssize(example.inputs) > kFastPassTokens * passes_;
-  if (is_full) finish();
+  if (is_full && !example.continues_group) finish();
   waiting_tokens_ += std::ssize(example.inputs);
   waiting_.push_back(std::move(example));
 }
 
 const EvalScores& Evaluator::finish() {
   if (waiting_.empty()) return scores_;
-  const EvalScores more = score_(waiting_);
-  scores_.summed_loss += more.summed_loss;
-  scores_.targets += more.targets;
-  scores_.correct += more.correct;
-  scores_.target_bytes += more.target_bytes;
+  scores_ += score_(waiting_);
   waiting_.clear();
   waiting_tokens_ = 0;
   return scores_;

@@ -1,7 +1,7 @@
 // How well a model predicts examples.
 #pragma once
 
-#include "shoal/parallel/model_shard.h"
+#include "shoal/parallel/batch_predictions.h"
 
 namespace shoal {
 
@@ -11,6 +11,7 @@ struct EvalScores {
   int64_t correct = 0;
   int64_t target_bytes = 0;
 
+  void operator+=(const EvalScores& other);
   double loss() const { return summed_loss / static_cast<double>(targets); }
   double perplexity() const;
   double token_accuracy() const { return static_cast<double>(correct) / static_cast<double>(targets); }
@@ -18,12 +19,11 @@ struct EvalScores {
   double bits_per_byte() const;
 };
 
-// Every rank is given all the examples, and gets the same scores. A pass takes `micro_batch` examples, or by
-// default as many as fill kFastPassTokens.
-EvalScores score_examples(ModelShard& shard, DType precision, std::span<const Example> examples,
-                          std::optional<int64_t> micro_batch = {});
+// `first_token` is the place of the examples among those that were predicted.
+EvalScores scores_of(std::span<const Example> examples, const Predictions& predictions,
+                     int64_t first_token = 0);
 
-// Gathers examples into lots that keep a mesh busy, and adds up their scores.
+// Gathers examples into lots that keep a mesh busy, and adds up their scores. A group stays in one lot.
 class Evaluator {
  public:
   using Score = std::function<EvalScores(std::span<const Example>)>;

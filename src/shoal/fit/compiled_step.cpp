@@ -48,7 +48,9 @@ plan::Fit fit_step_on_devices(JobSetup setup, plan::JobShape job, Reporter& repo
     }
   };
   const plan::Compiler compiler{compilation_of(xla_options(setup)), peak_bytes};
-  return plan::best_fit(job, open, {{budget.value_or(0)}}, &compiler);
+  // The compiler sees the steps alone.
+  const uint64_t cache = job.answers ? cache_layout(job.model.config, job.scheduler).bytes() : 0;
+  return plan::best_fit(job, open, {{budget.value_or(0) - std::min(cache, budget.value_or(0))}}, &compiler);
 }
 
 }  // namespace
@@ -61,22 +63,28 @@ std::vector<StepProgram> step_programs(const JobSetup& setup, const plan::JobSha
   options.is_rehearsal = true;
   const std::unique_ptr<XlaBackend> backend = make_xla_backend(options);
   ModelShard shard(*backend, *model);
-  const WeightReader stored = plan::shape_reader(*model, job.model);
-  const auto without_bytes = [&](const std::string& name, const Region& region) {
-    const DType type = stored(name, region).value_or(HostTensor{}).dtype;
-    return HostTensor{has_blocks(type) ? type : DType::f32, shape_of(region)};
+  const auto without_bytes = [](WeightReader stored) {
+    return [stored = std::move(stored)](const std::string& name, const Region& region) {
+      const DType type = stored(name, region).value_or(HostTensor{}).dtype;
+      return HostTensor{has_blocks(type) ? type : DType::f32, shape_of(region)};
+    };
   };
-  shard.load(without_bytes, setup.base, setup.adapter_placement());
+  shard.load(without_bytes(plan::shape_reader(*model, job.model)), setup.base, setup.adapter_placement());
   place_parameters(*backend, *model, setup);
-  Trainer trainer(shard, trainer_settings(recipe));
+  std::optional<FrozenShard> frozen;
+  if (job.frozen)
+    load_frozen(frozen, shard, setup, without_bytes(plan::shape_reader(*model, job.frozen->model)));
+  const TrainerSettings settings = trainer_settings(recipe);
+  Trainer trainer(shard, settings, frozen && !recipe.teacher.empty() ? &frozen->shard() : nullptr);
   backend->submit();
 
-  Example example{std::vector<int32_t>(length), std::vector<int32_t>(length), std::vector<int32_t>(length)};
-  std::iota(example.positions.begin(), example.positions.end(), 0);
   // Two passes show all the programs, and the second step all the state.
   const int64_t pass =
       recipe.micro_batch.value_or(1) * backend->compilation().value_or(Backend::Compilation{}).shards;
-  const std::vector examples(std::min(recipe.batch_size, 2 * pass), example);
+  const std::vector<Example> group = plan::stand_in_group(*settings.objective, length);
+  std::vector<Example> examples;
+  for (int64_t i = 0; i < std::min(job.batch_size, 2 * pass); ++i)
+    examples.insert(examples.end(), group.begin(), group.end());
   for (const int64_t step : {1, 2}) {
     backend->take_modules();
     trainer.step(step, examples, 0);
@@ -87,7 +95,11 @@ std::vector<StepProgram> step_programs(const JobSetup& setup, const plan::JobSha
     StepProgram& program = programs.emplace_back("pass", std::move(module), idle_bytes);
     if (compiles) program.memory = backend->compile(program.module);
   }
-  if (programs.size() > 2) programs[1].name = "short-pass";
+  if (settings.objective->weights_need_log_probs()) {
+    for (size_t i = 0; i < programs.size(); ++i) programs[i].name = fmt::format("part-{}", i + 1);
+  } else if (programs.size() > 2) {
+    programs[1].name = "short-pass";
+  }
   programs.back().name = programs.size() == 1 ? "step" : "update";
   return programs;
 }

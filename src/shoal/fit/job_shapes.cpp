@@ -3,11 +3,13 @@
 #include <fmt/format.h>
 
 #include "shoal/base/json.h"
+#include "shoal/base/memory.h"
 #include "shoal/formats/model_weights.h"
 #include "shoal/loading/data_options.h"
 #include "shoal/loading/saved_model.h"
 #include "shoal/models/stored_quantization.h"
 #include "shoal/models/weights.h"
+#include "shoal/runtime/devices.h"
 
 namespace shoal {
 namespace {
@@ -126,9 +128,65 @@ plan::JobShape shape_of(const JobSetup& setup, const ModelSource& source, const 
   return job;
 }
 
+void add_frozen(const FrozenModel& frozen, JobSetup& setup, plan::JobShape& job) {
+  setup.frozen = {frozen.description.config_json, frozen.outline};
+  job.frozen = {model_spec(frozen.recipe, frozen.source, frozen.description), frozen.outline,
+                !setup.recipe.teacher.empty()};
+  const Layout placed = uses_xla(setup.recipe) ? setup.devices : setup.layout;
+  lay_out(setup, placed);
+  const ModelConfig& config = frozen.description.config;
+  const int64_t longest = job.examples.longest / job.settings.objective->group_size();
+  if (config.ends_at_context && longest > config.context) {
+    fail_input("{} has {} positions, and examples have up to {} tokens; lower --seq-len{}",
+               frozen.recipe.model, config.context, longest,
+               job.rollout_tokens > 0 ? " or --max-tokens" : "");
+  }
+}
+
+void add_answering(int64_t longest_prompt, JobSetup& setup, plan::JobShape& job) {
+  Recipe& recipe = setup.recipe;
+  const ModelConfig& config = job.model.config;
+  const int64_t context = setup.answer_context =
+      std::min(config.context, longest_prompt + recipe.max_tokens.value_or(1));
+  if (recipe.cache_tokens && *recipe.cache_tokens < context) {
+    if (std::ranges::count(recipe.origins.chosen, "cache_tokens") == 0) {
+      fail_input(
+          "--cache-tokens {} is less than a prompt and its answer, which may have {} tokens; raise it, or "
+          "lower --max-tokens",
+          *recipe.cache_tokens, context);
+    }
+    recipe.cache_tokens.reset();
+  }
+  if (!recipe.cache_tokens) {
+    // The rest is for the weights and the passes.
+    constexpr uint64_t kParts = 8;
+    const uint64_t memory = !recipe.memory.empty() ? parse_size(recipe.memory, "--memory")
+                            : uses_xla(recipe)
+                                ? xla_platform(recipe.device).free_bytes.value_or(available_memory() / kParts)
+                                : available_memory() / setup.layout.mesh.size();
+    SchedulerOptions options = pool_options(setup);
+    // Recurrent layers get a state for every so many tokens, which short answers would leave them short of.
+    constexpr int64_t kTokensForTwoStates = 1024;
+    if (config.is_recurrent()) options.context = std::max(context, kTokensForTwoStates);
+    recipe.cache_tokens = std::max(context, cache_tokens_within(memory / kParts, config, options));
+  }
+  job.answers = true;
+  job.scheduler = pool_options(setup);
+  if (!recipe.generations) return;
+
+  job.generations = *recipe.generations;
+  job.rollout_tokens = std::max<int64_t>(context - longest_prompt, 1);
+  job.batch_size *= job.generations;
+  job.examples = {.longest = context,
+                  .typical = context,
+                  .target_share = static_cast<double>(job.rollout_tokens) / static_cast<double>(context),
+                  .held = job.examples.held};
+  job.scored_tokens = std::max(context, kFastPassTokens);
+}
+
 plan::ExampleSizes example_sizes_of(const Recipe& recipe, const Dataset& data, const DataScan& scan,
                                     int64_t steps) {
-  const int64_t limit = recipe.seq_len.value_or(1);
+  const int64_t limit = recipe.seq_len.value_or(1) * (recipe.objective == "dpo" ? 2 : 1);
   if (!scan.counted) return {.longest = limit, .typical = limit, .held = data.examples_held(limit)};
   const DataCounts& counts = scan.counts;
   // Only an example's last token need be without a target.
@@ -146,14 +204,16 @@ plan::ExampleSizes example_sizes_of(const Recipe& recipe, const Dataset& data, c
     sizes.longest = scan.seq_len;
     return sizes;
   }
-  if (is_uniform || recipe.data_rows ||
+  if (is_uniform || recipe.data_rows || recipe.generations ||
       steps > (kMostTokensReadAhead / sizes.typical - sizes.held) / recipe.batch_size)
     return sizes;
   TrainingStream batches = data.batches(recipe.batch_size);
   for (std::optional<DataBatch> batch; std::ssize(sizes.steps) < steps && (batch = batches.next());) {
     std::vector<int32_t>& lengths = sizes.steps.emplace_back();
-    for (const Example& example : batch->examples)
-      lengths.push_back(static_cast<int32_t>(example.inputs.size()));
+    for (const Example& example : batch->examples) {
+      if (!example.continues_group) lengths.push_back(0);
+      lengths.back() += static_cast<int32_t>(example.inputs.size());
+    }
   }
   return sizes;
 }
@@ -161,7 +221,8 @@ plan::ExampleSizes example_sizes_of(const Recipe& recipe, const Dataset& data, c
 plan::ExampleSizes assumed_example_sizes(const Recipe& recipe, const ModelConfig& config,
                                          Reporter& reporter) {
   const int64_t length =
-      data_options_for({.data = {"-"}, .seq_len = recipe.seq_len}, config, reporter).window();
+      data_options_for({.data = {"-"}, .seq_len = recipe.seq_len}, config, reporter).window() *
+      (recipe.objective == "dpo" ? 2 : 1);
   return {length, length};
 }
 

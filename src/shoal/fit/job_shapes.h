@@ -2,7 +2,7 @@
 #pragma once
 
 #include "shoal/data/dataset.h"
-#include "shoal/loading/model_description.h"
+#include "shoal/loading/frozen_model.h"
 #include "shoal/plan/fitting.h"
 #include "shoal/runtime/job_layout.h"
 
@@ -23,6 +23,12 @@ JobSetup setup_of(JobKind kind, const Recipe& recipe, const ModelSource& source,
 // The type of the weights is that of the files if they are at hand, and otherwise the config's.
 plan::JobShape shape_of(const JobSetup& setup, const ModelSource& source, const ModelDescription& description,
                         plan::ExampleSizes examples = {});
+
+// Gives a job its second model. Throws InputError if that cannot be laid out as the first is.
+void add_frozen(const FrozenModel& frozen, JobSetup& setup, plan::JobShape& job);
+// For a job that trains or scores, and also answers prompts of up to so many tokens. Settles the recipe's
+// cache_tokens. If it writes rollouts, the job's examples must be the prompts, and become those.
+void add_answering(int64_t longest_prompt, JobSetup& setup, plan::JobShape& job);
 
 // The recipe's seq_len must be set. A short run's examples are read ahead, so that the plan is for the passes
 // that it will really have and not for the worst that it could.

@@ -20,6 +20,7 @@ class RemedyFinder {
       : recipe_(recipe), job_(job), budget_(budget), open_(open) {}
 
   std::vector<Remedy> find() {
+    try_smaller_teacher();
     if (job_.kind == JobKind::train) try_training();
     if (job_.kind == JobKind::evaluate) try_shorter_passes();
     if (job_.kind == JobKind::serve) try_smaller_caches();
@@ -28,6 +29,15 @@ class RemedyFinder {
   }
 
  private:
+  void try_smaller_teacher() {
+    for (const DType type : {DType::int8, DType::int4}) {
+      plan::JobShape job = job_;
+      if (!job.frozen || !job.frozen->teaches || job.frozen->outline.quantized >= type) continue;
+      job.frozen->outline.quantized = job.frozen->model.quantized = type;
+      if (suggest(job, fmt::format("--teacher-quantize {}", name_of(type)))) return;
+    }
+  }
+
   void try_training() {
     try_other_choices();
     if (job_.adapter.empty()) {
@@ -97,6 +107,8 @@ class RemedyFinder {
       flags += fmt::format(" --lora-targets {}", fmt::join(lora.targets, ","));
     }
     job.adapter = outline_of(model.parameters(), lora);
+    if (job.frozen && recipe_.teacher.empty() && recipe_.reference.empty())
+      job.frozen->outline.shares_base = true;
     if (!suggest(job, flags)) try_bases(job, flags + " ");
   }
 
@@ -105,7 +117,13 @@ class RemedyFinder {
     const auto fits_at = [&](int64_t length) {
       job.examples = {length, length, job_.examples.target_share, job_.examples.held};
       job.scored_tokens = length;
-      return suggest(job, fmt::format("--seq-len {}{}", length, more_flags));
+      if (job.rollout_tokens == 0)
+        return suggest(
+            job, fmt::format("--seq-len {}{}", length / job.settings.objective->group_size(), more_flags));
+      const int64_t answer = length - (job_.examples.longest - job_.rollout_tokens);
+      job.scheduler.context = job.scheduler.cache_tokens = length;
+      return answer > 0 &&
+             suggest(job, fmt::format("--max-tokens {0} --cache-tokens {1}{2}", answer, length, more_flags));
     };
     const auto longest =
         static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(job.examples.longest - 1)));

@@ -57,6 +57,30 @@ class CallerExtension final : public StepExtension {
   bool has_failed_ = false;
 };
 
+void hand_over(Handover& handover, std::function<void()> work) {
+  try {
+    handover.call(std::move(work));
+  } catch (...) {
+    std::throw_with_nested(ProviderFailed());
+  }
+}
+
+class HandedOverRewards final : public RewardFunction {
+ public:
+  HandedOverRewards(RewardFunction& provider, std::shared_ptr<Handover> handover)
+      : provider_(provider), handover_(std::move(handover)) {}
+
+  std::vector<double> rewards(const std::vector<std::string>& answers) override {
+    std::vector<double> values;
+    hand_over(*handover_, [&] { values = provider_.rewards(answers); });
+    return values;
+  }
+
+ private:
+  RewardFunction& provider_;
+  std::shared_ptr<Handover> handover_;
+};
+
 class HandedOverRows final : public RowProvider {
  public:
   HandedOverRows(RowProvider& provider, std::shared_ptr<Handover> handover)
@@ -64,23 +88,15 @@ class HandedOverRows final : public RowProvider {
 
   Extent extent() const override { return extent_; }
   void start(int64_t epoch, const std::string& state) override {
-    hand_over([&] { provider_.start(epoch, state); });
+    hand_over(*handover_, [&] { provider_.start(epoch, state); });
   }
   RowChunk read() override {
     RowChunk chunk;
-    hand_over([&] { chunk = provider_.read(); });
+    hand_over(*handover_, [&] { chunk = provider_.read(); });
     return chunk;
   }
 
  private:
-  void hand_over(std::function<void()> work) const {
-    try {
-      handover_->call(std::move(work));
-    } catch (...) {
-      std::throw_with_nested(ProviderFailed());
-    }
-  }
-
   RowProvider& provider_;
   Extent extent_;
   std::shared_ptr<Handover> handover_;
@@ -94,6 +110,11 @@ std::unique_ptr<StepExtension> extension_for(CallerLink& link, ModelShard& shard
 
 std::shared_ptr<RowProvider> on_callers_thread(RowProvider& provider, std::shared_ptr<Handover> handover) {
   return std::make_shared<HandedOverRows>(provider, std::move(handover));
+}
+
+std::shared_ptr<RewardFunction> on_callers_thread(RewardFunction& provider,
+                                                  std::shared_ptr<Handover> handover) {
+  return std::make_shared<HandedOverRewards>(provider, std::move(handover));
 }
 
 }  // namespace shoal

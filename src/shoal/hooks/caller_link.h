@@ -8,6 +8,7 @@
 #include "shoal/hooks/auxiliary_loss.h"
 #include "shoal/hooks/handover.h"
 #include "shoal/hooks/held_parameters.h"
+#include "shoal/score/reward_function.h"
 #include "shoal/train/step_extension.h"
 
 namespace shoal {
@@ -30,9 +31,11 @@ std::unique_ptr<StepExtension> extension_for(CallerLink& link, ModelShard& shard
 // Calls `provider`, which must last until the run has ended, on the caller's thread. What that throws is
 // nested in a ProviderFailed.
 std::shared_ptr<RowProvider> on_callers_thread(RowProvider& provider, std::shared_ptr<Handover> handover);
+std::shared_ptr<RewardFunction> on_callers_thread(RewardFunction& provider,
+                                                  std::shared_ptr<Handover> handover);
 
 struct ProviderFailed : Error {
-  ProviderFailed() : Error("the source of data failed") {}
+  ProviderFailed() : Error("the source of data or rewards failed") {}
 };
 
 }  // namespace shoal

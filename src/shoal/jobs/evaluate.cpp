@@ -3,14 +3,30 @@
 #include "shoal/data/dataset.h"
 #include "shoal/fit/fitter.h"
 #include "shoal/jobs/deploy.h"
+#include "shoal/jobs/judging/assessment.h"
 #include "shoal/loading/data_options.h"
 #include "shoal/models/peft_layout.h"
-#include "shoal/runtime/leader.h"
+#include "shoal/recipe/setting_needs.h"
 #include "shoal/train/divergence.h"
 
 namespace shoal {
 
-Evaluation evaluate(const Recipe& recipe, Reporter& reporter, const std::shared_ptr<Deployment>& deployment) {
+namespace {
+
+Evaluation evaluation_of(Assessment assessment, const std::string& objective) {
+  ValidationRecord& record = assessment.record;
+  if (record.valid_score) record.figures["score"] = *record.valid_score;
+  if (objective == "dpo") record.figures["dpo_loss"] = record.valid_loss;
+  if (objective == "distill") record.figures["kl"] = record.valid_loss;
+  return {assessment.targets, assessment.counts, std::move(record.figures), std::move(record.answers)};
+}
+
+}  // namespace
+
+Evaluation evaluate(const Recipe& asked, Reporter& reporter, const std::shared_ptr<Deployment>& deployment) {
+  Recipe recipe = asked;
+  settle_objective(recipe, true);
+  if (asked.known_objective().empty()) refuse_conflicts(recipe, {"eval", true});
   const ModelSource source = open_recipe_model(recipe, files_to_run(recipe), reporter);
   const ModelDescription description = describe_model(recipe, source, chat_options(recipe));
   Model model(description.config);
@@ -23,6 +39,8 @@ Evaluation evaluate(const Recipe& recipe, Reporter& reporter, const std::shared_
     setup.adapters.push_back(outline_of(adapter));
     weights.merge(adapter_tensors(adapter, 0));
   }
+  const std::optional<FrozenModel> frozen =
+      open_named_frozen(setup.recipe, description, files_to_run(recipe), reporter);
   const Dataset data = Dataset::for_evaluation(data_options_for(recipe, model.config(), reporter),
                                                data_context_for(recipe, description, reporter));
   const DataCounts counts = data.scan().value_or(DataScan{}).counts;
@@ -30,20 +48,27 @@ Evaluation evaluate(const Recipe& recipe, Reporter& reporter, const std::shared_
   job.scored_tokens = std::min(counts.tokens, recipe.micro_batch ? *recipe.micro_batch * counts.longest
                                                                  : std::max(counts.longest, kFastPassTokens));
 
-  const Evaluation result = with_recovery(*ranks, [&] {
+  const HeldOut held_out = held_out_for(recipe, data, model.config());
+  if (recipe.generations)
+    add_answering(data.is_stream() ? data.options().window() : counts.longest, setup, job);
+  if (held_out.questions && !recipe.generations) add_answering(held_out.longest_prompt, setup, job);
+  if (frozen) add_frozen(*frozen, setup, job);
+  const JobWeights own{std::make_shared<NamedPieces>(whole_pieces(weights))};
+
+  const std::atomic<bool> never = false;
+  const score::Rewards rewards = rewards_of(recipe, never);
+  const auto progress = [&](int64_t done) {
+    reporter.progress(
+        {"eval", counts.examples > 0 ? std::min(done, counts.examples - 1) : done, counts.examples});
+  };
+  Evaluation result = with_recovery(*ranks, [&] {
     fit_job(setup, job, *ranks, reporter);
-    RankGroup group(setup, {std::make_shared<NamedPieces>(whole_pieces(weights))}, *ranks);
-    Evaluator evaluator = evaluator_on(group, recipe.micro_batch);
-    ExampleStream examples = data.examples();
-    for (int64_t done = 0; std::optional<Example> example = examples.next(); ++done) {
-      reporter.progress({"eval", done, counts.examples});
-      evaluator.add(std::move(*example));
-    }
-    const EvalScores scores = evaluator.finish();
-    const int64_t done = examples.counts().examples;
-    reporter.progress({"eval", done, done});
-    return Evaluation{scores, examples.counts()};
+    Judges judges(std::make_shared<RankGroup>(setup, frozen ? own.with_frozen(frozen->weights) : own, *ranks),
+                  description.codec, rewards, never);
+    return evaluation_of(assess(held_out, judges, never, {recipe.micro_batch, true, progress}).value(),
+                         recipe.objective);
   });
+  reporter.progress({"eval", result.counts.examples, result.counts.examples});
   if (result.scores.targets > 0)
     check_evaluated_loss(recipe.model, result.scores.loss(), model.config().vocabulary);
   return result;

@@ -12,7 +12,8 @@ Tokenizer load_tokenizer(const Recipe& recipe, Reporter& reporter) {
   return Tokenizer::load(source.text_folder);
 }
 
-DataInspection inspect_data(const Recipe& recipe, int64_t rows, Reporter& reporter) {
+DataInspection inspect_data(Recipe recipe, int64_t rows, Reporter& reporter) {
+  settle_objective(recipe);
   const ModelSource source = open_recipe_model(recipe, HubFiles::tokenizer, reporter);
   ModelDescription description;
   if (std::filesystem::exists(source.config_file) || !recipe.config.empty()) {

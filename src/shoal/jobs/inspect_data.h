@@ -19,6 +19,6 @@ struct DataInspection {
 };
 
 // Counts what training would see, and keeps the first `rows` examples in file order.
-DataInspection inspect_data(const Recipe& recipe, int64_t rows, Reporter& reporter);
+DataInspection inspect_data(Recipe recipe, int64_t rows, Reporter& reporter);
 
 }  // namespace shoal

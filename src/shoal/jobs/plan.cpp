@@ -9,6 +9,7 @@
 #include "shoal/fit/remedies.h"
 #include "shoal/jobs/planning/cluster_plan.h"
 #include "shoal/jobs/planning/device_plan.h"
+#include "shoal/jobs/training/run_defaults.h"
 #include "shoal/jobs/training/run_plan.h"
 #include "shoal/loading/data_options.h"
 #include "shoal/plan/inference.h"
@@ -101,8 +102,7 @@ plan::ExampleSizes counted_examples(Recipe& recipe, const PlannedModel& model, R
     const std::optional<Dataset> validation = data.given_validation();
     if (validation) scan.make_room_for(validation->scan().value_or(DataScan{}));
     data = settle_lengths(recipe, data, scan);
-    if (scan.counted && !recipe.steps)
-      recipe.steps = recipe.epochs.value_or(1) * scan.steps_per_epoch(recipe.batch_size);
+    if (scan.counted && !recipe.steps) recipe.steps = default_steps(recipe, scan);
     if (!scan.counted) {
       reporter.info(
           fmt::format("The data was not counted; rows are taken to have {} tokens", data.options().seq_len));
@@ -113,6 +113,22 @@ plan::ExampleSizes counted_examples(Recipe& recipe, const PlannedModel& model, R
     reporter.warn(fmt::format("rows are taken to have {} tokens: {}", options.window(), error.what()));
     return {options.window(), options.window()};
   }
+}
+
+// The decoding and the second model that the objective or the metric calls for.
+void add_companions(const PlannedModel& model, int64_t longest_prompt, JobSetup& setup, plan::JobShape& job,
+                    Reporter& reporter) {
+  Recipe& recipe = setup.recipe;
+  if (recipe.generations || !recipe.metric.empty()) add_answering(longest_prompt, setup, job);
+  if (recipe.generations)
+    reporter.info(
+        fmt::format("Every answer is taken to have {} tokens, as --max-tokens allows", job.rollout_tokens));
+  if (!needs_frozen_model(recipe)) return;
+  const std::optional<FrozenModel> named =
+      open_named_frozen(recipe, model.description, HubFiles::config, reporter);
+  const bool is_lora = recipe.lora > 0;
+  add_frozen(named.value_or(FrozenModel{recipe, model.source, model.description, {.shares_base = is_lora}}),
+             setup, job);
 }
 
 // A mesh that is spelt out may leave some of the topology's ranks unused.
@@ -152,12 +168,15 @@ Json plan_train(Recipe recipe, const PlanOptions& options, Reporter& reporter) {
   const std::optional<Machines> described =
       asks_xla ? std::nullopt : other_machines(recipe, options, reporter);
   const bool has_data = !recipe.data.empty() || recipe.data_rows;
+  settle_objective(recipe);
+  refuse_conflicts(recipe, {"plan train", true});
   const PlannedModel model(recipe, has_data, reporter);
   const RankSupply ranks = ranks_of(recipe, options, described);
-  const JobSetup setup = setup_of(JobKind::train, recipe, model.source, model.description, ranks);
+  JobSetup setup = setup_of(JobKind::train, recipe, model.source, model.description, ranks);
   plan::JobShape job = shape_of(setup, model.source, model.description,
                                 assumed_example_sizes(recipe, model.description.config, reporter));
   if (has_data) job.examples = counted_examples(recipe, model, reporter);
+  add_companions(model, recipe.seq_len.value_or(job.examples.longest), setup, job, reporter);
   if (recipe.cluster) return plan_on_cluster(recipe, job, reporter);
   if (asks_xla) return plan_on_devices(setup, job, options, reporter);
   if (described) {
@@ -196,6 +215,8 @@ Json plan_train(Recipe recipe, const PlanOptions& options, Reporter& reporter) {
   const int64_t tokens = job.batch_size * job.examples.typical;
   json.update({{"tokens_per_second", static_cast<double>(tokens) / time.seconds},
                {"flags", choice_flags(fit.settings)},
+               {"objective", recipe.objective},
+               {"lr", recipe.lr.value_or(default_rate(recipe, job.model.config))},
                {"micro_batch", fit.settings.micro_batch},
                {"recompute", fit.settings.keeping.recompute},
                {"offload", fit.settings.keeping.offload},

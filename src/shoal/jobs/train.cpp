@@ -8,7 +8,7 @@
 #include "shoal/jobs/deploy.h"
 #include "shoal/jobs/training/loop.h"
 #include "shoal/jobs/training/run_data.h"
-#include "shoal/jobs/training/run_inputs.h"
+#include "shoal/jobs/training/run_frozen.h"
 #include "shoal/loading/added_tokens.h"
 #include "shoal/loading/base_fingerprint.h"
 #include "shoal/loading/data_options.h"
@@ -24,7 +24,8 @@ namespace {
 
 // Until a step is recorded there is nothing to lose, so a failed start does not bind the next command.
 bool has_begun(const RunPaths& run) {
-  const bool has_steps = std::filesystem::exists(run.metrics()) && !std::filesystem::is_empty(run.metrics());
+  const bool has_steps = std::filesystem::exists(run.metrics()) &&
+                         MappedFile(run.metrics()).bytes().find(R"("loss":)") != std::string_view::npos;
   return std::filesystem::exists(run.recipe()) && (has_steps || !checkpoint_steps(run.checkpoints()).empty());
 }
 
@@ -68,6 +69,7 @@ std::vector<int64_t> planned_saves(const TrainingPlan& plan, int64_t first_step)
 Recipe saved_recipe(const RunPaths& run, const RunInputs& first, const Recipe& asked) {
   Recipe saved = load_recipe({run.recipe()});
   if (first.scan.reading != kRowReading && saved.columns.empty()) saved.columns = asked.columns;
+  if (saved.objective.empty()) saved.objective = "sft";  // there was no other when it began
   return saved;
 }
 
@@ -79,6 +81,22 @@ Recipe with_restarts_of(const Recipe& saved, Recipe resumed) {
     std::erase_if(resumed.lr_restarts, [&](double step) { return step < end; });
   }
   return resumed;
+}
+
+Recipe with_objective(Recipe recipe) {
+  settle_objective(recipe);
+  return recipe;
+}
+
+// "8 examples", "8 pairs (DPO)", "8 prompts with 8 answers each (GRPO)"
+std::string batch_text(const Recipe& recipe) {
+  if (recipe.objective == "dpo") return count_of(recipe.batch_size, "pair") + " (DPO)";
+  const std::string_view method = recipe.objective == "grpo"      ? " (GRPO)"
+                                  : recipe.objective == "distill" ? " (distillation)"
+                                                                  : "";
+  if (!recipe.generations) return fmt::format("{}{}", count_of(recipe.batch_size, "example"), method);
+  return fmt::format("{} with {} each{}", count_of(recipe.batch_size, "prompt"),
+                     count_of(*recipe.generations, "answer"), method);
 }
 
 // "The 10 steps after step 20 ..."
@@ -110,7 +128,8 @@ class TrainingJob {
         deployment_(deployment),
         first_inputs_(has_begun(run_) ? std::optional(RunInputs::read(run_)) : std::nullopt),
         saved_(first_inputs_ ? saved_recipe(run_, *first_inputs_, asked) : Recipe()),
-        recipe_(first_inputs_ ? with_restarts_of(saved_, resume_recipe(saved_, asked)) : asked),
+        recipe_(
+            with_objective(first_inputs_ ? with_restarts_of(saved_, resume_recipe(saved_, asked)) : asked)),
         is_base_named_(!asked.base.empty()),
         has_saved_micro_batch_(recipe_.micro_batch != asked.micro_batch),
         checkpoints_(files, reporter, run_.checkpoints(), {recipe_.keep_last, recipe_.keep_every}),
@@ -130,6 +149,8 @@ class TrainingJob {
     if (!scan) return result;
     if (!checkpoint_)
       start_tokens({recipe_, source_, description_, model_, data_.training()}, start_, reporter_);
+    frozen_ = open_run_frozen(recipe_, {recipe_, source_, description_, model_, data_.training()}, start_,
+                              checkpoint_ && first_inputs_ ? &*first_inputs_ : nullptr, reporter_, stop_);
     RunInputs inputs = gather_inputs(*scan);
     if (checkpoint_ && start_.lora) check_resumed_base();
     TrainingPlan plan = plan_training(recipe_, model_.config(), start_, *scan, saved_.steps, reporter_);
@@ -137,11 +158,12 @@ class TrainingJob {
       fail_input("cannot resume {}: --epochs {} makes {}, and it has done {}", run_.root.string(),
                  recipe_.epochs.value_or(1), count_of(plan.steps, "step"), with_commas(state.step));
     }
-    if (state.step < plan.steps || !folder_.has_model()) folder_.check_replaceable(run_.model());
+    const bool trains = state.step < plan.steps && !state.has_stopped_early(plan.recipe);
+    if (trains || !folder_.has_model()) folder_.check_replaceable(run_.model());
     if (!checkpoint_) folder_.check_replaceable(run_.model_files());
     const Checkpoint* resumed = checkpoint_ ? &*checkpoint_ : nullptr;
-    JobSetup setup = fitted_setup(plan, *scan, resumed);
-    const std::optional<Dataset> validation = open_validation(inputs);
+    const std::optional<HeldOut> validation = held_out_rows(inputs);
+    JobSetup setup = fitted_setup(plan, *scan, resumed, validation);
     check_settings_used(recipe_,
                         {.has_experts = model_.config().layers_with_experts() > 0,
                          .has_quantized_base = start_.freezes_integers(),
@@ -150,22 +172,28 @@ class TrainingJob {
                         reporter_);
     const std::string fingerprint = start_.lora ? base_fingerprint(source_) : "";
 
-    RankGroup group(std::move(setup), training_weights(model_, start_, resumed), deployment_, files_);
+    const score::Rewards rewards = rewards_of(recipe_, stop_);
+    Judges judges(std::make_shared<RankGroup>(std::move(setup), job_weights(resumed), deployment_, files_),
+                  description_.codec, rewards, stop_);
+    RankGroup& group = judges.group;
     const std::vector<TensorSpec> specs = training_state_specs(group.setup());
     if (stop_) return result;
     check_sources();
 
-    prepare_folder(plan, inputs, fingerprint, state.step);
-    announce(plan, group.setup(), specs, state.step, validation.has_value());
+    prepare_folder(plan, inputs, fingerprint, trains);
+    if (trains) announce(plan, group.setup(), specs, state.step, validation.has_value());
     let_go_of_sources();
     MetricsLog metrics(files_, reporter_, run_, state.step);
-    LossHistory history(model_.config().vocabulary, read_metrics(run_.metrics()), state.step);
-    TrainingLoop loop({plan, group, files_, run_, validation, checkpoints_, metrics, reporter_, stop_,
+    if (recipe_.objective == "dpo") judges.reference.keep_in(files_, run_.reference_scores(), state.step > 0);
+    LossHistory history(recipe_.objective == "sft" ? std::optional(model_.config().vocabulary) : std::nullopt,
+                        read_metrics(run_.metrics()), state.step);
+    TrainingLoop loop({plan, judges, files_, run_, validation, checkpoints_, metrics, reporter_, stop_,
                        [this] { return deployment_.has_better(); }},
                       std::move(state), std::move(history));
-    const bool finished = loop.run(dataset_batches(data_.training(), plan.recipe.batch_size,
-                                                   loop.state().data_position, plan.is_data_counted),
-                                   observer);
+    std::unique_ptr<BatchSource> rows = dataset_batches(data_.training(), plan.recipe.batch_size,
+                                                        loop.state().data_position, plan.is_data_counted);
+    const bool finished =
+        loop.run(objective_batches(std::move(rows), judges, loop.state().step, reporter_), observer);
     if (finished && (loop.state().step > result.resumed_step || !folder_.has_model())) {
       folder_.publish_model([&](const Path& into) {
         write_model(
@@ -180,14 +208,19 @@ class TrainingJob {
 
  private:
   // Also gives the plan the choices that were made for memory.
-  JobSetup fitted_setup(TrainingPlan& plan, const DataScan& scan, const Checkpoint* resumed) {
+  JobSetup fitted_setup(TrainingPlan& plan, const DataScan& scan, const Checkpoint* resumed,
+                        const std::optional<HeldOut>& validation) {
     JobSetup setup = training_setup(plan.recipe, description_.config_json, start_, resumed);
     setup.reporter = &reporter_;
     lay_out(setup, deployment_.supply());
     const Recipe& recipe = setup.recipe;
     plan_activations(model_, {recipe.recompute, recipe.offload});  // refuses bad rules before any rank starts
-    const plan::JobShape job =
+    plan::JobShape job =
         shape_of(setup, source_, description_, example_sizes_of(recipe, data_.training(), scan, plan.steps));
+    if (recipe.generations || (validation && validation->questions))
+      add_answering(recipe.generations ? recipe.seq_len.value_or(1) : validation.value().longest_prompt,
+                    setup, job);
+    if (frozen_) add_frozen(*frozen_, setup, job);
     plan.may_copy_state = fit_job(setup, job, deployment_, reporter_, has_saved_micro_batch_).may_copy_state;
     const bool offloads =
         !uses_xla(recipe) && std::ranges::count(recipe.offload, "off") < std::ssize(recipe.offload);
@@ -195,6 +228,11 @@ class TrainingJob {
       fail_input("--offload-dir {} is not a folder; make it first", recipe.offload_dir.string());
     plan.recipe = recipe;
     return setup;
+  }
+
+  JobWeights job_weights(const Checkpoint* resumed) const {
+    const JobWeights own = training_weights(model_, start_, resumed);
+    return frozen_ ? own.with_frozen(frozen_->weights) : own;
   }
 
   ModelSource open_source() {
@@ -254,10 +292,16 @@ class TrainingJob {
         RunInputs{.saved_type = saved_type_for(description_, start_,
                                                recipe_.precision == "f32" ? DType::f32 : DType::bf16)});
     inputs.scan = scan;
+    if (frozen_ && !frozen_->digest.empty()) inputs.frozen = frozen_->digest;
     if (std::filesystem::is_regular_file(recipe_.chat_template))
       inputs.chat_template = checksum(read_file(recipe_.chat_template));
     if (first_inputs_) inputs.check_same_as(*first_inputs_, run_);
     return inputs;
+  }
+
+  std::optional<HeldOut> held_out_rows(RunInputs& inputs) {
+    const std::optional<Dataset> rows = open_validation(inputs);
+    return rows ? std::optional(held_out_for(recipe_, *rows, model_.config())) : std::nullopt;
   }
 
   std::optional<Dataset> open_validation(RunInputs& inputs) {
@@ -304,12 +348,12 @@ class TrainingJob {
   }
 
   void prepare_folder(const TrainingPlan& plan, const RunInputs& inputs, const std::string& fingerprint,
-                      int64_t first_step) {
-    if (first_step < plan.steps) {
+                      bool trains) {
+    if (trains) {
       folder_.retire_model();
       if (path_exists(run_.divergence())) files_.remove_all(run_.divergence());
     }
-    if (checkpoint_ && start_.lora) note_base(fingerprint, first_step < plan.steps);
+    if (checkpoint_ && start_.lora) note_base(fingerprint, trains);
     // The recipe goes first, as it is what marks the folder as a run.
     write_atomically(files_, run_.recipe(), to_toml(plan.recipe));
     inputs.write(files_, run_);
@@ -322,14 +366,13 @@ class TrainingJob {
 
   void announce(const TrainingPlan& plan, const JobSetup& setup, const std::vector<TensorSpec>& specs,
                 int64_t first_step, bool validates) {
-    if (first_step >= plan.steps) return;
     int64_t trained = 0;
     for (const TensorSpec& spec : weight_specs(specs, DType::f32)) trained += element_count(spec.shape);
-    reporter_.info(fmt::format("Training {}{} for {} of {}, {} at a time, in {} on {}",
-                               count_of(trained, "parameter"), start_.lora ? " (LoRA)" : "",
-                               count_of(plan.steps, "step"), count_of(recipe_.batch_size, "example"),
-                               std::min(setup.recipe.micro_batch.value_or(1), recipe_.batch_size),
-                               plan.recipe.precision, devices_text(setup)));
+    reporter_.info(fmt::format(
+        "Training {}{} for {} of {}, {} at a time, in {} on {}", count_of(trained, "parameter"),
+        start_.lora ? " (LoRA)" : "", count_of(plan.steps, "step"), batch_text(recipe_),
+        std::min(setup.recipe.micro_batch.value_or(1), recipe_.batch_size * recipe_.generations.value_or(1)),
+        plan.recipe.precision, devices_text(setup)));
     if (first_step > 0) reporter_.info("Resuming after step " + with_commas(first_step));
     if (saved_.steps && plan.steps > *saved_.steps) reporter_.info(added_steps_text(plan, *saved_.steps));
     checkpoints_.warn_if_disk_is_short(checkpoint_bytes(specs), planned_saves(plan, first_step), validates);
@@ -340,6 +383,7 @@ class TrainingJob {
     checkpoint_.reset();
     source_ = {};
     start_ = {};
+    frozen_.reset();
   }
 
   RunFolder& folder_;
@@ -360,6 +404,7 @@ class TrainingJob {
   Model model_;
   StartingWeights start_;
   RunData data_;
+  std::optional<FrozenModel> frozen_;
 };
 
 }  // namespace

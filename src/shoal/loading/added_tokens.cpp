@@ -342,7 +342,8 @@ ModelDescription describe_model_to_train(const Recipe& recipe, const ModelSource
     return description;
   }
   Json config = parse_json(description.config_json, "the config");
-  grow_vocabulary(description.codec->tokenizer().size(), config, description.config);
+  resize_vocabulary(std::max<int64_t>(description.codec->tokenizer().size(), description.config.vocabulary),
+                    config, description.config);
   description.config_json = dump_json(config);
   return description;
 }

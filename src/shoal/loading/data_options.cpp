@@ -42,6 +42,16 @@ DataOptions data_options(const Recipe& recipe, int64_t max_positions) {
       .stride = recipe.stride.value_or(0),
       .valid_rows = recipe.valid_rows,
   };
+  if (recipe.objective == "dpo") options.shape = RowShape::pair;
+  if (recipe.generations) {
+    options.shape = RowShape::prompts;
+    if (options.finds_seq_len || options.seq_len == context)
+      options.seq_len = context - 1;  // an answer needs room
+  }
+  for (const std::string& reward : recipe.reward) {
+    if (reward.starts_with("command:") || reward.starts_with("function:")) options.keeps_columns = true;
+    if (reward.find(':') == std::string::npos) options.needs_targets = true;
+  }
   if (recipe.data_rows) {
     options.sources.push_back({.path = "the data", .rows = recipe.data_rows});
     return options;
@@ -51,6 +61,27 @@ DataOptions data_options(const Recipe& recipe, int64_t max_positions) {
     if (i < recipe.data_weights.size()) options.sources.back().weight = recipe.data_weights[i];
   }
   return options;
+}
+
+void settle_objective(Recipe& recipe, bool evaluates) {
+  recipe.objective = recipe.known_objective();
+  const auto look = [&] {
+    try {
+      const DataOptions options = data_options(recipe, 0);
+      return (evaluates ? Dataset::for_evaluation(options, {}) : Dataset::for_training(options, {})).look();
+    } catch (const InputError&) {
+      return DataLook::unknown;  // whoever reads the rows will say what is wrong
+    }
+  };
+  if (recipe.objective.empty()) recipe.objective = look() == DataLook::pairs ? "dpo" : "sft";
+
+  // TRL's defaults.
+  if (recipe.objective == "dpo") recipe.beta = recipe.beta.value_or(0.1);
+  if (recipe.objective == "grpo") recipe.generations = recipe.generations.value_or(8);
+  if (recipe.objective == "distill" && !recipe.generations && look() == DataLook::unanswered)
+    recipe.generations = 1;
+  if (recipe.generations) recipe.temperature = recipe.temperature.value_or(1);
+  if (recipe.generations || !recipe.metric.empty()) recipe.max_tokens = recipe.max_tokens.value_or(512);
 }
 
 Dataset settle_lengths(Recipe& recipe, const Dataset& data, const DataScan& scan) {

@@ -12,6 +12,10 @@ constexpr int64_t kDefaultWindowLen = 2048;
 // Throws InputError if the recipe names no data.
 DataOptions data_options(const Recipe& recipe, int64_t max_positions);
 
+// Fills in the objective, from the first row if need be, and the settings that follow from it. Comes before
+// data_options.
+void settle_objective(Recipe& recipe, bool evaluates = false);
+
 // Records the lengths that the scan found, where the recipe leaves them open, and gives the data with them. A
 // job that is given the recipe then has the same examples.
 Dataset settle_lengths(Recipe& recipe, const Dataset& data, const DataScan& scan);

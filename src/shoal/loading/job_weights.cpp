@@ -17,4 +17,14 @@ WeightReader JobWeights::reader() const {
   };
 }
 
+JobWeights JobWeights::with_frozen(const JobWeights& frozen) const {
+  const auto all = std::make_shared<NamedPieces>(*stored);
+  for (const auto& [name, pieces] : *frozen.stored) (*all)[std::string(kFrozenPrefix) + name] = pieces;
+  return {all,
+          [own = computed, other = frozen.computed](const std::string& name) -> std::optional<HostTensor> {
+            if (!name.starts_with(kFrozenPrefix)) return own ? own(name) : std::nullopt;
+            return other ? other(name.substr(kFrozenPrefix.size())) : std::nullopt;
+          }};
+}
+
 }  // namespace shoal

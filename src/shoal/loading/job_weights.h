@@ -11,6 +11,10 @@ struct JobWeights {
   std::function<std::optional<HostTensor>(const std::string& name)> computed;
 
   WeightReader reader() const;
+  // Also those of a second model, with kFrozenPrefix before their names.
+  JobWeights with_frozen(const JobWeights& frozen) const;
 };
+
+constexpr std::string_view kFrozenPrefix = "frozen/";
 
 }  // namespace shoal

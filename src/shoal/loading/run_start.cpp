@@ -9,20 +9,6 @@
 namespace shoal {
 namespace {
 
-// Training changes the start of nearly every tensor, so the rest need not be read. Empty for weights that
-// stay on the Hub, which the recipe pins by their commit.
-std::string start_digest(const StartingWeights& start) {
-  if (cluster::has_tensors_on_hub(start.base)) return "";
-  NamedTensors tensors = start.base;
-  if (start.adapter) tensors.merge(adapter_tensors(*start.adapter, 0));
-  uint64_t sum = 0;
-  for (const auto& [name, tensor] : tensors) {
-    for (const HostTensor& part : stored_parts(tensor)) sum = checksum(part.bytes.substr(0, 4096), sum);
-    release_pages(tensor);
-  }
-  return fmt::format("{:016x}", sum);
-}
-
 Tune reopened_tune(const RunPaths& run, bool may_fetch) {
   const Recipe recipe = load_recipe({run.recipe()});
   if (recipe.from_scratch && recipe.init_from.empty()) return {};
@@ -59,6 +45,19 @@ Tune reopened_tune(const RunPaths& run, bool may_fetch) {
 }
 
 }  // namespace
+
+// Training changes the start of nearly every tensor, so the rest need not be read.
+std::string start_digest(const StartingWeights& start) {
+  if (cluster::has_tensors_on_hub(start.base)) return "";
+  NamedTensors tensors = start.base;
+  if (start.adapter) tensors.merge(adapter_tensors(*start.adapter, 0));
+  uint64_t sum = 0;
+  for (const auto& [name, tensor] : tensors) {
+    for (const HostTensor& part : stored_parts(tensor)) sum = checksum(part.bytes.substr(0, 4096), sum);
+    release_pages(tensor);
+  }
+  return fmt::format("{:016x}", sum);
+}
 
 void record_run_start(FileSystem& files, const Path& model_files, const StartingWeights& start) {
   if (start.base.empty()) return;

@@ -9,6 +9,10 @@ namespace shoal {
 // Among a run's model files: which weights it began with, and which tokens' rows were started afresh.
 constexpr std::string_view kRunStartFile = "start.json";
 
+// Tells weights from others that they were trained into. Empty for those that stay on the Hub, which the
+// recipe pins by their commit.
+std::string start_digest(const StartingWeights& start);
+
 // Writes that file, unless all weights start fresh.
 void record_run_start(FileSystem& files, const Path& model_files, const StartingWeights& start);
 

@@ -79,7 +79,7 @@ NamedTensors borrowed_weights(const Recipe& recipe, const Model& model, const Mo
   return taken;
 }
 
-LoraConfig continued_lora(const Recipe& recipe, const Model& model, LoraConfig stored, Reporter& reporter) {
+LoraConfig continued_lora(const Recipe& recipe, const Model& model, const LoraConfig& stored) {
   const auto spelt_out = [&](const std::vector<std::string>& targets) {
     return spelt_out_targets(model.parameters(), {.targets = targets, .dora = stored.dora});
   };
@@ -94,10 +94,6 @@ LoraConfig continued_lora(const Recipe& recipe, const Model& model, LoraConfig s
         recipe.model, stored.dora ? "DoRA" : "LoRA", stored.rank, stored.alpha, comma_list(stored.targets),
         stored.rank);
   }
-  if (stored.dropout > 0)
-    reporter.warn(fmt::format("{} has a lora_dropout of {}; it trains on, and is saved, with none",
-                              recipe.model, stored.dropout));
-  stored.dropout = 0;
   return stored;
 }
 
@@ -203,9 +199,12 @@ StartingWeights starting_weights(const Recipe& recipe, const Model& model, const
     if (source.weights.has_gguf_names && recipe.lora_targets.empty())
       keep_to_llama_cpp(model, *start.lora, reporter);
   } else {
-    start.lora =
-        is_resume ? start.adapter->config : continued_lora(recipe, model, start.adapter->config, reporter);
+    start.lora = is_resume ? start.adapter->config : continued_lora(recipe, model, start.adapter->config);
   }
+  start.lora_dropout =
+      recipe.lora_dropout.value_or(recipe.objective == "sft" && !is_resume ? start.lora->dropout : 0);
+  // PEFT refuses to load an adapter on experts that names a dropout.
+  start.lora->dropout = model.config().experts > 0 ? 0 : start.lora_dropout;
   start.lora->base = source.base.name;
   start.lora->revision = source.base.commit;
   start.outline =

@@ -22,6 +22,7 @@ struct StartingWeights {
   NamedTensors token_values;   // under LoRA, by parameter: what the tokens to be learnt change at the start
   NamedTensors frozen_tables;  // under LoRA, by PEFT's names: those that the adapter must bring
   NamedTensors carried;        // see carried_weights
+  double lora_dropout = 0;
 
   // Whether gradients pass back through quantised weights.
   bool freezes_integers() const;

@@ -80,6 +80,9 @@ class Model {
                              const Group& group = {}) const {
     return network_.head.loss(pass, normed, token_weights, group);
   }
+  op::Logits head_as_teacher(Pass& pass, const Var& normed) const {
+    return network_.head.as_teacher(pass, normed);
+  }
   // f32 [rows, vocabulary], for the rows listed (i32) or else for all.
   Tensor logits(Pass& pass, const Var& stream, const Tensor& rows = {}) const;
 

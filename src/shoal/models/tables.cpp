@@ -149,8 +149,8 @@ void fit_config_to_adapter(const Adapter& stored, Json& json, ModelConfig& confi
                 json, config);
 }
 
-void grow_vocabulary(int64_t tokens, Json& json, ModelConfig& config) {
-  change_tables({std::max(tokens, config.vocabulary), config.tied}, json, config);
+void resize_vocabulary(int64_t tokens, Json& json, ModelConfig& config) {
+  change_tables({tokens, config.tied}, json, config);
 }
 
 Shape stored_shape(const Model& model, const Parameter& parameter) {

@@ -13,10 +13,10 @@ bool is_token_embedding(std::string_view path);
 // from it.
 int64_t vocabulary_under(const Adapter& adapter, int64_t of_base);
 
-// Both change a model's config and its JSON alike. An adapter sets the vocabulary, and unties a head that it
+// These change a model's config and its JSON alike. An adapter sets the vocabulary, and unties a head that it
 // changes in another way than the embedding.
 void fit_config_to_adapter(const Adapter& stored, Json& json, ModelConfig& config);
-void grow_vocabulary(int64_t tokens, Json& json, ModelConfig& config);
+void resize_vocabulary(int64_t tokens, Json& json, ModelConfig& config);
 
 // Of the parameter in the model's weights files; empty if they lack it.
 Shape stored_shape(const Model& model, const Parameter& parameter);

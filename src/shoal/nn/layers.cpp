@@ -95,6 +95,30 @@ Var low_rank_logits(Tape& tape, const LinearSite& site, const Var& x, const Tens
       tape, site, ops::linear(tape, x, {parameters_of(site)}, {.adapters = adapters}, DType::f32), adapters);
 }
 
+// As in PEFT, only the adapter's part of the layer sees the dropout.
+Var with_lora_dropout(Pass& pass, const LinearSite& site, const Var& x, DType dtype) {
+  Tape& tape = pass.tape;
+  const Var kept =
+      ops::dropout(tape, x, pass.batch.token_keys, checksum(site.path), pass.lora_dropout, site.first_input);
+  const ops::LinearParameters adapted = parameters_of(site);
+  const ops::LinearParameters base{{adapted.weights.weight, adapted.weights.bias, adapted.weights.transposed},
+                                   {adapted.grads.weight, adapted.grads.bias}};
+  const auto through = [&](const Var& input, const ops::LinearParameters& layer) {
+    return ops::linear(tape, input, {layer}, {}, dtype);
+  };
+  const LoraParameters& adapter = site.adapters[0];
+  const Var y = through(x, base);
+  if (adapter.magnitudes != nullptr) {
+    const Var rest = ops::add_scaled(tape, y, through(kept, base), -1, {});
+    return ops::add(tape, rest, with_magnitudes(tape, site, through(kept, adapted), {}));
+  }
+  const auto alone = [](const Var& matrix) {
+    return ops::LinearParameters{{.weight = matrix.value}, {matrix.accumulator()}};
+  };
+  return ops::add_scaled(tape, y, through(through(kept, alone(adapter.a->var)), alone(adapter.b->var)),
+                         adapter.scale, {});
+}
+
 Var head_product(Backend& backend, const Var& x, const Parameter& weight, int64_t heads, Range rows,
                  bool transposed) {
   const Tensor& matrix = weight.var.value;
@@ -173,14 +197,22 @@ Tensor Head::logits(Pass& pass, const Var& x, const Tensor& adapters) const {
 }
 
 // Only a low-rank change to the head needs all of a pass's logits at once.
+Head::Inputs Head::inputs_of_loss(Tape& tape, const Var& x) const {
+  if (!has_adapters()) return {x, site_->weight->var};
+  const ops::ExtraLogits extra = extra_logits(tape, *site_, site_->adapters[0], x);
+  if (site_->adapters[0].a == nullptr) return {x, site_->weight->var, extra};
+  return {low_rank_logits(tape, *site_, x, {}), {}, extra};
+}
+
 ops::TokenScores Head::loss(Pass& pass, const Var& x, const Tensor& token_weights, const Group& group) const {
-  Tape& tape = pass.tape;
-  const ops::ExtraLogits extra =
-      has_adapters() ? extra_logits(tape, *site_, site_->adapters[0], x) : ops::ExtraLogits{};
-  const bool is_low_rank = has_adapters() && site_->adapters[0].a != nullptr;
-  return ops::head_loss(tape, is_low_rank ? low_rank_logits(tape, *site_, x, {}) : x,
-                        is_low_rank ? Var{} : site_->weight->var, pass.batch.targets, token_weights, group,
-                        site_->first_row, extra, cap_);
+  const Inputs in = inputs_of_loss(pass.tape, x);
+  return ops::head_loss(pass.tape, in.x, in.weight, pass.batch.targets, token_weights, group,
+                        site_->first_row, in.extra, cap_, pass.scoring);
+}
+
+op::Logits Head::as_teacher(Pass& pass, const Var& x) const {
+  const Inputs in = inputs_of_loss(pass.tape, x);
+  return {in.x.value, in.weight.value, in.extra.ids, in.extra.values.value, cap_};
 }
 
 Linear::Linear(const Scope& scope, int64_t inputs, int64_t outputs, LinearOptions options) {
@@ -226,12 +258,14 @@ Var Linear::to_inputs_by_head(Pass& pass, const Var& x, int64_t heads, Range out
 
 Var Linear::grouped(Pass& pass, std::span<const Linear> layers, const Var& x,
                     const ops::RowAssignment& rows) {
+  const LinearSite& first = *layers[0].site_;
+  const DType dtype = first.is_router() ? DType::f32 : pass.precision;
+  if (pass.lora_dropout > 0 && first.expert < 0 && !first.adapters.empty() && first.adapters[0].a != nullptr)
+    return with_lora_dropout(pass, first, x, dtype);
   std::vector<ops::LinearParameters> groups;
   groups.reserve(layers.size());
   for (const Linear& layer : layers) groups.push_back(parameters_of(*layer.site_));
-  const LinearSite& first = *layers[0].site_;
-  const Var y =
-      ops::linear(pass.tape, x, std::move(groups), rows, first.is_router() ? DType::f32 : pass.precision);
+  const Var y = ops::linear(pass.tape, x, std::move(groups), rows, dtype);
   return with_magnitudes(pass.tape, first, y, rows.adapters);  // experts have none
 }
 

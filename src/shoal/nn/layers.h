@@ -31,10 +31,18 @@ class Head {
   Tensor logits(Pass& pass, const Var& x, const Tensor& adapters) const;
   // Against pass.batch.targets; see ops::head_loss.
   ops::TokenScores loss(Pass& pass, const Var& x, const Tensor& token_weights, const Group& group = {}) const;
+  // For another model's loss to learn from.
+  op::Logits as_teacher(Pass& pass, const Var& x) const;
   const Parameter& table() const { return *site_->weight; }
   bool has_adapters() const { return !site_->adapters.empty(); }
 
  private:
+  struct Inputs {
+    Var x, weight;
+    ops::ExtraLogits extra;
+  };
+  Inputs inputs_of_loss(Tape& tape, const Var& x) const;
+
   const LinearSite* site_;
   float cap_;
 };

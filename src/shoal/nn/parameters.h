@@ -85,6 +85,7 @@ struct LinearSite {
   Group summed_over;              // the ranks that each have a term of its outputs, if there are several
   int64_t first_row = 0;          // of this rank's part of a table
   bool is_default_target = true;  // of LoRA
+  int64_t first_input = 0;        // of this rank's, where ranks split them
 
   std::string last_name() const { return path.substr(path.rfind('.') + 1); }
   bool transposed() const { return weight->role == Parameter::Role::transposed; }

@@ -22,7 +22,9 @@ struct Pass {
 
   // For training.
   float dropout = 0;
+  float lora_dropout = 0;
   ops::RouterTraining router;
+  ops::Scoring scoring;
 
   // For prefill and decoding.
   const KvCache* cache = nullptr;

@@ -123,13 +123,6 @@ void read_lengths_and_scores(Parameters& parameters, int64_t default_tokens, Req
     parameters.refuse("top_logprobs", "needs 'logprobs': true");
 }
 
-Reasoning reasoning_after(std::span<const int32_t> prompt, const TextCodec& codec) {
-  const Tokenizer& tokenizer = codec.tokenizer();
-  constexpr size_t kTailTokens = 32;
-  return find_reasoning(tokenizer, tokenizer.decode(prompt.last(std::min(prompt.size(), kTailTokens)), false),
-                        *codec.reply_format().thought);
-}
-
 }  // namespace
 
 std::vector<int32_t> read_chat_prompt(Parameters& parameters, const TextCodec& codec) {
@@ -168,7 +161,7 @@ Job ChatReader::read(Parameters& parameters) const {
   const std::optional<Json> schema = read_response_format(parameters);
   parameters.refuse_others();
   ReplyOptions reply{.format = served_.codec.reply_format(),
-                     .reasoning = reasoning_after(request.prompt, served_.codec),
+                     .reasoning = served_.codec.reasoning_after(request.prompt),
                      .tools = std::make_shared<const Json>(use.tools)};
   if (use.mode == ToolUse::Mode::optional && reply.format.calls == nullptr) {
     parameters.refuse("tools",

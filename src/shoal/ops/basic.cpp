@@ -125,10 +125,11 @@ Var filled(Tape& tape, const Shape& shape, float value) {
   return {y};
 }
 
-Var dropout(Tape& tape, const Var& x, const Tensor& token_keys, uint64_t site, float rate) {
+Var dropout(Tape& tape, const Var& x, const Tensor& token_keys, uint64_t site, float rate,
+            int64_t first_column) {
   const auto drop = [=](Backend& backend, const Tensor& from) {
     Tensor to = backend.empty_like(from);
-    backend.run(op::Dropout{from, token_keys, site, rate, to});
+    backend.run(op::Dropout{from, token_keys, site, rate, to, first_column});
     return to;
   };
   return tape.record(

@@ -31,7 +31,8 @@ Var reshaped(Tape& tape, const Var& x, const Shape& shape);
 // A value that nothing trains.
 Var filled(Tape& tape, const Shape& shape, float value);
 
-Var dropout(Tape& tape, const Var& x, const Tensor& token_keys, uint64_t site, float rate);
+Var dropout(Tape& tape, const Var& x, const Tensor& token_keys, uint64_t site, float rate,
+            int64_t first_column = 0);
 
 struct NormWeights {
   Var weight;

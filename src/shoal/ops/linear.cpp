@@ -54,7 +54,7 @@ Var linear(Tape& tape, const Var& x, std::vector<LinearParameters> groups, const
 
 TokenScores head_loss(Tape& tape, const Var& x, const Var& weight, const Tensor& targets,
                       const Tensor& token_weights, const Group& group, int64_t first_row,
-                      const ExtraLogits& extra, float cap) {
+                      const ExtraLogits& extra, float cap, const Scoring& scoring) {
   Backend& backend = tape.backend();
   const op::HeadLoss loss{
       .x = x.value,
@@ -70,7 +70,10 @@ TokenScores head_loss(Tape& tape, const Var& x, const Var& weight, const Tensor&
       .extra_ids = extra.ids,
       .extra = extra.values.value,
       .dextra = tape.tracks(extra.values) ? backend.empty_like(extra.values.value) : Tensor{},
-      .cap = cap};
+      .cap = cap,
+      .temperature = scoring.temperature,
+      .teacher = scoring.teacher,
+      .is_reversed = scoring.is_reversed};
   backend.run(loss);
   tape.seed(x, loss.dx);
   tape.seed(extra.values, loss.dextra);

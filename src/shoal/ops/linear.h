@@ -31,10 +31,17 @@ struct ExtraLogits {
   Var values;
 };
 
+// What a loss makes of the logits: see op::HeadLoss.
+struct Scoring {
+  float temperature = 1;
+  op::Logits teacher;
+  bool is_reversed = false;
+};
+
 // While the tape records, this also seeds it with the gradient of the losses, weighted and summed.
 // The rest are op::HeadLoss's.
 TokenScores head_loss(Tape& tape, const Var& x, const Var& weight, const Tensor& targets,
                       const Tensor& token_weights, const Group& group = {}, int64_t first_row = 0,
-                      const ExtraLogits& extra = {}, float cap = 0);
+                      const ExtraLogits& extra = {}, float cap = 0, const Scoring& scoring = {});
 
 }  // namespace shoal::ops

@@ -25,7 +25,7 @@ std::vector<float> TokenRows::by_row(std::span<const double> by_token, double sc
 }
 
 Predictions predict(ModelShard& shard, DType precision, std::span<const Example> examples,
-                    std::optional<int64_t> micro_batch) {
+                    std::optional<int64_t> micro_batch, const Standard& standard) {
   struct ScoredPass {
     int64_t first_token;
     TokenRows rows;
@@ -36,9 +36,10 @@ Predictions predict(ModelShard& shard, DType precision, std::span<const Example>
   for (const PassShare& part : shard.passes(examples, micro_batch)) {
     Tape tape(backend, Tape::Mode::forward_only);
     Pass pass{tape, shard.upload(part.examples), precision};
+    PassLoss loss(standard, shard, pass);
     const std::optional<Var> stream = shard.forward(pass);
     if (!stream) continue;
-    const ops::TokenScores scores = shard.loss(pass, *stream);
+    const ops::TokenScores scores = loss(*stream);
     backend.submit();
     if (shard.rank().index_along("model") == 0)
       scored.push_back({part.first_token, {shard, part.examples, 0, pass.batch}, scores});

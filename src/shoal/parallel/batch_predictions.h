@@ -1,7 +1,7 @@
 // What a model predicts of a batch's tokens, brought from the rows of ranks' passes into the examples' order.
 #pragma once
 
-#include "shoal/parallel/model_shard.h"
+#include "shoal/parallel/frozen_shard.h"
 
 namespace shoal {
 
@@ -33,12 +33,12 @@ class TokenRows {
 
 // For each token of the examples, end to end; 0 for those without a target.
 struct Predictions {
-  std::vector<double> log_probs;  // of the target
+  std::vector<double> log_probs;  // of the target; under a teacher, minus the KL divergence
   std::vector<double> correct;    // 1 where the target is the first likeliest token
 };
 
 // A forward pass. Every rank is given all the examples, and gets the same. `micro_batch` is share_batch's.
 Predictions predict(ModelShard& shard, DType precision, std::span<const Example> examples,
-                    std::optional<int64_t> micro_batch = {});
+                    std::optional<int64_t> micro_batch = {}, const Standard& standard = {});
 
 }  // namespace shoal

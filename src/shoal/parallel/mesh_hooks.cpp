@@ -68,7 +68,9 @@ Var MeshHooks::attend(Pass& pass, int64_t layer, const op::AttentionSpec& spec,
 }
 
 ops::Routed MeshHooks::route(Pass& pass, const Var& logits, const ops::Choosing& choosing) const {
-  return ops::route(pass.tape, logits, pass.batch.examples, choosing, pass.router, sequence_);
+  // In decoding, each rank along `seq` has all the tokens.
+  return ops::route(pass.tape, logits, pass.batch.examples, choosing, pass.router,
+                    pass.cache != nullptr ? Group() : sequence_);
 }
 
 Var MeshHooks::experts(Pass& pass, const Var& sorted, const ops::RowAssignment& rows,

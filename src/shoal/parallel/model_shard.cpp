@@ -49,11 +49,25 @@ ModelShard::ModelShard(Backend& backend, Model& model, const Layout& layout, int
       gatherer_(backend, rank_),
       reducer_(backend, rank_) {}
 
-void ModelShard::load(const WeightReader& reader, Placement base, Placement adapters, uint64_t seed) {
+void ModelShard::load(const WeightReader& reader, Placement base, Placement adapters, uint64_t seed,
+                      const Model* lender) {
+  std::map<const Parameter*, const Parameter*> lent;
+  for (size_t i = 0; lender != nullptr && i < model_.parameters().base.size(); ++i) {
+    if (const Parameter& other = lender->parameters().base[i]; !other.is_replaced)
+      lent[&model_.parameters().base[i]] = &other;
+  }
+  std::map<const Parameter*, const Region*> used;
   std::set<const Parameter*> of_adapters;
   for (const Parameter& parameter : model_.parameters().adapters) of_adapters.insert(&parameter);
   for (const ParameterShard& holding : shards_.parameters) {
     Parameter& parameter = *holding.parameter;
+    const int64_t block = holding.block == std::ssize(model_.blocks()) ? head_block_ : holding.block;
+    used[&parameter] = &holding.used;
+    if (const auto other = lent.find(&parameter); other != lent.end()) {
+      parameter = *other->second;
+      gatherer_.borrow(holding, block);
+      continue;
+    }
     const Placement placement = parameter.is_replaced || of_adapters.contains(&parameter) ? adapters : base;
     const Region& region = is_quantized_whole(reader, holding, placement) ? holding.used : holding.held;
     if (region != whole_region(parameter.shape)) parameter.region = region;
@@ -62,7 +76,6 @@ void ModelShard::load(const WeightReader& reader, Placement base, Placement adap
     } else {
       initialize_parameter(backend_, parameter, seed, placement);
     }
-    const int64_t block = holding.block == std::ssize(model_.blocks()) ? head_block_ : holding.block;
     gatherer_.adopt(holding, block);
     reducer_.adopt(holding, block, model_.parameters().is_tied(parameter));
   }
@@ -71,6 +84,7 @@ void ModelShard::load(const WeightReader& reader, Placement base, Placement adap
     if (!weight || weight.shape()[site.transposed() ? 0 : 1] == site.inputs()) continue;
     site.summed_over = model_ranks_;
     site.skips_bias = model_ranks_.index() > 0;
+    site.first_input = (*used.at(site.weight))[site.transposed() ? 0 : 1].front().first;
   }
   for (LinearSite& site : model_.parameters().tables) {
     const Tensor& table = site.weight->var.value;
@@ -217,6 +231,12 @@ Tensor ModelShard::logits(Pass& pass, const Var& stream, const Tensor& rows) {
   for (int member = 0; member < model_ranks_.size(); ++member)
     columns.push_back(even_share(model_.config().vocabulary, model_ranks_.size(), member));
   return ops::gather_columns(backend_, model_ranks_, own, columns);
+}
+
+void ModelShard::teach(Pass& pass, const Var& stream, const std::function<void(const op::Logits&)>& use) {
+  gatherer_.need(head_block_);
+  use(model_.head_as_teacher(pass, model_.final_norm(pass, stream)));
+  gatherer_.drop(head_block_);
 }
 
 void ModelShard::finish_gradients() {

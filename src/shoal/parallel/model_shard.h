@@ -21,8 +21,10 @@ class ModelShard {
   ModelShard(const ModelShard&) = delete;
   ModelShard& operator=(const ModelShard&) = delete;
 
-  // Reads only this rank's regions.
-  void load(const WeightReader& reader, Placement base, Placement adapters, uint64_t seed = 0);
+  // Reads only this rank's regions. A `lender` is the same model, loaded on the same layout, whose frozen
+  // base then serves both.
+  void load(const WeightReader& reader, Placement base, Placement adapters, uint64_t seed = 0,
+            const Model* lender = nullptr);
 
   Backend& backend() const { return backend_; }
   const Model& model() const { return model_; }
@@ -47,6 +49,8 @@ class ModelShard {
   ops::TokenScores loss(Pass& pass, const Var& stream, const Tensor& token_weights = {},
                         bool is_last_pass = false);
   Tensor logits(Pass& pass, const Var& stream, const Tensor& rows = {});
+  // Calls `use` with what this rank's part of the logits is made from.
+  void teach(Pass& pass, const Var& stream, const std::function<void(const op::Logits&)>& use);
 
   // Leaves each parameter's held gradient complete.
   void finish_gradients();

@@ -19,20 +19,31 @@ Tensor own_words(Backend& backend, const Tensor& quantized, const Group& group) 
 
 }  // namespace
 
-void WeightGatherer::adopt(const ParameterShard& holding, int64_t block) {
-  if (holding.gather_axes.empty()) return;
+WeightGatherer::Bundle& WeightGatherer::bundle_of(const ParameterShard& holding, int64_t block) {
   const auto [entry, is_new] = units_[block].bundles.try_emplace(holding.gather_axes);
   Bundle& bundle = entry->second;
   if (is_new)
     bundle.weights.group = bundle.gradients.group = rank_.group(holding.gather_axes, Channel::background);
+  return bundle;
+}
 
+void WeightGatherer::borrow(const ParameterShard& holding, int64_t block) {
+  if (holding.gather_axes.empty()) return;
+  const Tensor& whole = holding.parameter->var.value;
+  bundle_of(holding, block)
+      .weights.tensors.push_back(
+          {holding.parameter->held.value, whole, is_quantized(whole.dtype()) ? 1 : holding.row_parts});
+}
+
+void WeightGatherer::adopt(const ParameterShard& holding, int64_t block) {
+  if (holding.gather_axes.empty()) return;
+  Bundle& bundle = bundle_of(holding, block);
   Parameter& parameter = *holding.parameter;
   const DType dtype = parameter.held.value.dtype();
   const Shape shape = shape_of(holding.used);
   parameter.var = {without_memory(backend_, dtype, shape)};
   if (is_quantized(dtype)) parameter.held = {own_words(backend_, parameter.held.value, bundle.weights.group)};
-  bundle.weights.tensors.push_back(
-      {parameter.held.value, parameter.var.value, is_quantized(dtype) ? 1 : holding.row_parts});
+  borrow(holding, block);
   if (!parameter.trains()) return;
   parameter.var.grad = std::make_shared<Gradient>(without_memory(backend_, DType::f32, shape));
   bundle.gradients.tensors.push_back(

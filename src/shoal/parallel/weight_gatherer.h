@@ -15,6 +15,8 @@ class WeightGatherer {
 
   // Takes over a parameter that has just been loaded; a quantised one as all of its `used` region.
   void adopt(const ParameterShard& holding, int64_t block);
+  // The same for a frozen one that has the tensors of another gatherer's. The two must not run at once.
+  void borrow(const ParameterShard& holding, int64_t block);
 
   // Begins to gather, unless that has been done. Then waits for it. Then lets the memory go.
   void prefetch(int64_t block);
@@ -37,6 +39,8 @@ class WeightGatherer {
     std::map<AxisNames, Bundle> bundles;
     std::optional<Backend::Ticket> gathering;
   };
+
+  Bundle& bundle_of(const ParameterShard& holding, int64_t block);
 
   Backend& backend_;
   const Rank& rank_;

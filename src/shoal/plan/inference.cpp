@@ -1,5 +1,7 @@
 #include "shoal/plan/inference.h"
 
+#include "shoal/plan/companions.h"
+
 namespace shoal::plan {
 
 MemoryUse scoring_memory(const JobShape& job, int rank) {
@@ -9,12 +11,17 @@ MemoryUse scoring_memory(const JobShape& job, int rank) {
   if (!job.adapter.empty()) declare_adapter(model.parameters(), job.adapter);
   ModelShard shard(backend, model, job.layout, rank);
   shard.load(shape_reader(model, job.model), {precision, false, job.model.quantized}, {precision});
+  Companions companions(job, backend, shard);
   const uint64_t weights = backend.live_bytes();
+  const Companions::Decoding decoding = companions.decode(0);
+  backend.expect({.target_share = job.examples.target_share});
   Tape tape(backend, Tape::Mode::forward_only);
   Pass pass{tape, shard.upload({}, job.scored_tokens), precision};
-  if (const std::optional<Var> stream = shard.forward(pass)) shard.loss(pass, *stream);
+  PassLoss loss({companions.teacher()}, shard, pass);
+  if (const std::optional<Var> stream = shard.forward(pass)) loss(*stream);
   return {.weights = weights,
-          .activations = backend.resident_bytes() - weights,
+          .activations = std::max(backend.resident_bytes() - weights, decoding.step_bytes),
+          .cache = decoding.cache_bytes,
           .program = program_bytes(job.model, model) + thread_bytes(job.threads),
           .mapped = backend.mapped_bytes()};
 }

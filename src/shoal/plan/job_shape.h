@@ -10,6 +10,12 @@
 
 namespace shoal::plan {
 
+struct FrozenShape {
+  ModelSpec model;
+  FrozenOutline outline;
+  bool teaches = false;  // otherwise it is a reference
+};
+
 struct JobShape {
   JobKind kind = JobKind::train;
   ModelSpec model;
@@ -26,6 +32,13 @@ struct JobShape {
   SchedulerOptions scheduler;  // for one pool of the cache; its cache_tokens is 0 if that is left open
   KvShard kv_shard = KvShard::heads;
   uint64_t adapter_bytes = 0;  // of all those that are served
+  std::optional<FrozenShape> frozen;
+  // Of a job that trains or scores: whether it writes answers too, with the scheduler above, and how long
+  // those of a step are, if it does so for every step. Its examples and batch are then the answers with their
+  // prompts.
+  bool answers = false;
+  int64_t rollout_tokens = 0;
+  int64_t generations = 1;
 
   // Of a training step, if all are equally long.
   int64_t most_examples_of_a_rank() const;

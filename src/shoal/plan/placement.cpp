@@ -70,7 +70,8 @@ RehearsedStage training_stage(JobShape job, const Stage& stage, int rank) {
 
 RehearsedStage inference_stage(const JobShape& job, ServingStep ServingCost::* aim, int rank) {
   const ServingCost cost = serving_cost(job, rank);
-  return {[work = (cost.*aim).work, peak = cost.memory.peak()](const Machine& machine) {
+  const uint64_t scoring = job.frozen || job.answers ? scoring_memory(job, rank).peak() : 0;
+  return {[work = (cost.*aim).work, peak = std::max(cost.memory.peak(), scoring)](const Machine& machine) {
             return PartCost{totals_of(work, machine, free_link).seconds, 0, peak};
           },
           (cost.*aim).tokens};
@@ -130,6 +131,8 @@ JobWays::JobWays(JobShape job, OpenChoices open, Aim aim) : job_(std::move(job))
   job_.threads = 1;  // workloads() adds each machine's others
   outline_.layers = std::ssize(job_.model.config.layers);
   outline_.weight_bytes = job_.model.stored_bytes();
+  if (job_.frozen && !job_.frozen->outline.shares_base)
+    outline_.weight_bytes += job_.frozen->model.stored_bytes();
   outline_.steps = kUsualSteps;
   if (job_.kind == JobKind::train) {
     add_training_ways(open);
@@ -173,10 +176,12 @@ void JobWays::add_inference_ways(Aim aim) {
   constexpr int64_t kManyPasses = 16;
   const bool scores = job_.kind == JobKind::evaluate;
   SchedulerOptions& options = job_.scheduler;
+  const int64_t answering = options.cache_tokens;
   // Scoring keeps no cache, and is planned as the reading of a prompt that fills one.
   if (scores) {
     options.cache_tokens = options.step_tokens =
         std::max(job_.examples.longest * job_.settings.micro_batch, options.step_tokens);
+    if (job_.answers) options.cache_tokens = std::max(options.cache_tokens, answering);
   }
   const auto step = scores                   ? &ServingCost::prefill
                     : aim == Aim::one_stream ? &ServingCost::one_stream

@@ -7,7 +7,10 @@ namespace shoal::plan {
 RankStep rank_step(const StepWork& work, int64_t stage, const Machine& machine, const LinkOf& link_of) {
   const Totals shortest = totals_of(work.last_pass_only, machine, link_of);
   const Totals pass = totals_of(work.one_more_pass, machine, link_of).plus(shortest, -1);
-  return {stage, shortest.plus(pass, static_cast<double>(work.passes - 1)), pass.seconds};
+  Totals whole = shortest.plus(pass, static_cast<double>(work.passes - 1));
+  for (const auto& [part, times] : work.rollouts)
+    whole = whole.plus(totals_of(part, machine, link_of), times);
+  return {stage, whole, pass.seconds};
 }
 
 // The slowest stage is kept busy, except while the first pass is on its way through the others and back.

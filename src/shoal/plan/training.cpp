@@ -33,7 +33,8 @@ class Rehearsal {
     const DType precision = job.settings.precision;
     shard_.load(shape_reader(model_, job.model),
                 {precision, job.adapter.empty(), job.model.quantized, job.lean}, {precision, true});
-    trainer_.emplace(shard_, job.settings);
+    companions_.emplace(job, backend_, shard_);
+    trainer_.emplace(shard_, job.settings, companions_->teacher());
 
     const std::vector<int64_t> counts = example_counts(job);
     const Mesh& mesh = job.layout.mesh;
@@ -45,6 +46,7 @@ class Rehearsal {
 
   MemoryUse memory() {
     const uint64_t at_rest = backend_.live_bytes();
+    const Companions::Decoding decoding = companions_->decode(examples_);
     const int64_t examples = std::clamp<int64_t>(examples_, 1, job_.settings.micro_batch);
     const int64_t length = (job_.examples.largest_pass(examples) + examples - 1) / examples;
     // One more than the stage holds at once, since later passes find the arena as earlier ones left it.
@@ -59,7 +61,8 @@ class Rehearsal {
     return {.weights = at_rest - updated.gradients - updated.state,
             .gradients = updated.gradients,
             .optimizer = updated.state,
-            .activations = backend_.resident_bytes() - at_rest,
+            .activations = std::max(backend_.resident_bytes() - at_rest, decoding.step_bytes),
+            .cache = decoding.cache_bytes,
             .writing = shard_.rank().number == 0 ? writing_bytes() : 0,
             .program = program_bytes(job_.model, model_) + thread_bytes(job_.threads) + data,
             .mapped = backend_.mapped_bytes()};
@@ -70,6 +73,7 @@ class Rehearsal {
     const int64_t last = std::max<int64_t>(examples_ - (passes_ - 1) * micro_batch, 0);
     StepWork work{.last_pass_only = step({last}, job_.examples.typical), .passes = passes_};
     work.one_more_pass = step({std::min(micro_batch, examples_), last}, job_.examples.typical);
+    work.rollouts = companions_->decode(examples_).work;
     return work;
   }
 
@@ -96,12 +100,17 @@ class Rehearsal {
 
   // A pass for each count of examples.
   std::vector<Work> step(const std::vector<int64_t>& counts, int64_t length) {
-    const std::vector<int32_t> zeros(length);
-    const std::vector<Example> examples(std::ranges::max(counts), {zeros, zeros, zeros});
+    const std::vector<Example> group = stand_in_group(*job_.settings.objective, length);
+    std::vector<Example> examples;
+    for (int64_t i = 0; i < std::ranges::max(counts); ++i)
+      examples.insert(examples.end(), group.begin(), group.end());
     StepShare share{.tokens = 1, .targets = 1};
-    for (const int64_t count : counts) share.passes.push_back({std::span(examples).first(count)});
-    backend_.expect({static_cast<double>(length), job_.examples.target_share, 0, job_.rounds_gradients});
+    for (const int64_t count : counts)
+      share.passes.push_back({std::span(examples).first(count * group.size())});
+    backend_.expect({static_cast<double>(group.front().inputs.size()), job_.examples.target_share, 0,
+                     job_.rounds_gradients});
     backend_.take_work();
+    for (const PassShare& pass : share.passes) companions_->run_reference(pass.examples);
     trainer_->step(1, share, 0);
     return backend_.take_work();
   }
@@ -110,12 +119,27 @@ class Rehearsal {
   ShapeBackend backend_;
   Model model_;
   ModelShard shard_;
+  std::optional<Companions> companions_;
   std::optional<Trainer> trainer_;
   int64_t examples_ = 0;
   int64_t passes_ = 0;
 };
 
 }  // namespace
+
+std::vector<Example> stand_in_group(const Objective& objective, int64_t tokens) {
+  const int64_t length = (tokens + objective.group_size() - 1) / objective.group_size();
+  Example example{.inputs = std::vector<int32_t>(length),
+                  .targets = std::vector<int32_t>(length),
+                  .positions = std::vector<int32_t>(length),
+                  .continues_group = true,
+                  .advantage = 1,
+                  .reference_log_probs = std::vector<double>(length)};
+  std::iota(example.positions.begin(), example.positions.end(), 0);
+  std::vector group(objective.group_size(), example);
+  group.front().continues_group = false;
+  return group;
+}
 
 int64_t JobShape::most_examples_of_a_rank() const { return std::ranges::max(example_counts(*this)); }
 
@@ -151,8 +175,10 @@ StepWork training_work(const JobShape& job, int rank) { return Rehearsal(job, ra
 
 uint64_t least_state_bytes(const JobShape& job) {
   const WeightCounts counts = job.model.config.weights();
-  if (job.adapter.empty()) return counts.all * (job.lean ? 10 : 16);
-  return static_cast<uint64_t>(job.model.least_frozen_bytes());
+  const double frozen =
+      job.frozen && !job.frozen->outline.shares_base ? job.frozen->model.least_frozen_bytes() : 0;
+  if (job.adapter.empty()) return counts.all * (job.lean ? 10 : 16) + static_cast<uint64_t>(frozen);
+  return static_cast<uint64_t>(job.model.least_frozen_bytes() + frozen);
 }
 
 }  // namespace shoal::plan

@@ -1,8 +1,8 @@
 // What a rank's part in training takes.
 #pragma once
 
+#include "shoal/plan/companions.h"
 #include "shoal/plan/cost.h"
-#include "shoal/plan/job_shape.h"
 
 namespace shoal::plan {
 
@@ -17,11 +17,15 @@ MemoryUse training_memory(const JobShape& job, int rank);
 // step is run, so this is quick.
 uint64_t least_state_bytes(const JobShape& job);
 
+// A group of the objective's, of that many tokens in all.
+std::vector<Example> stand_in_group(const Objective& objective, int64_t tokens);
+
 // A step of typical examples. Its passes are alike but for the last, so two short steps stand for it.
 struct StepWork {
   std::vector<Work> last_pass_only;
   std::vector<Work> one_more_pass;
   int64_t passes = 1;
+  std::vector<RepeatedWork> rollouts;
 };
 
 StepWork training_work(const JobShape& job, int rank);

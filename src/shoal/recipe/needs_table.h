@@ -40,6 +40,13 @@ struct JobInQuestion : JobOutline {
   bool has_default_mesh() const {
     return !has_mesh() && (is_launched || plans() || (!is_on_cpu() && recipe.device != "xla-cpu"));
   }
+  bool has_objective(std::string_view objective) const { return recipe.known_objective() == objective; }
+  // Also true while only the rows can tell, or the run that is being resumed.
+  bool may_be(std::string_view objective) const {
+    return has_objective(objective) ||
+           (has_objective("") && (objective == "sft" || objective == "dpo" || resumes()));
+  }
+  bool may_write_rollouts() const { return may_be("grpo") || may_be("distill"); }
   bool may_pack() const;
   bool splits_along(std::string_view axis) const;
   bool may_split_along(std::string_view axis) const {

@@ -2,6 +2,7 @@
 #include "shoal/recipe/recipe.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "shoal/base/error.h"
 #include "shoal/base/wording.h"
@@ -130,6 +131,8 @@ void refuse_contradictions(const Recipe& recipe) {
     fail_input("--data-weights has {} weights for {} --data sources; give one for each",
                recipe.data_weights.size(), recipe.data.size());
   }
+  if (recipe.warmup > 1 && recipe.warmup != std::floor(recipe.warmup.value_or(0)))
+    fail_input("--warmup takes whole steps, or a share below 1; not {}", recipe.warmup.value_or(0));
   if ((recipe.data_rows && !recipe.data.empty()) || (recipe.valid_rows && !recipe.valid_data.empty()))
     fail_input("data comes from files or from a provider of rows; give one of them");
 }

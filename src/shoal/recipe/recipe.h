@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -13,6 +14,7 @@
 namespace shoal {
 
 class Reporter;
+class RewardFunction;
 class RowProvider;
 
 // NAME=VALUE items, each name once.
@@ -44,6 +46,7 @@ struct Recipe {
   std::vector<std::string> lora_targets;
   bool lora_rslora = false;
   bool dora = false;
+  std::optional<double> lora_dropout;
   std::vector<std::string> add_tokens;
 
   // Data
@@ -74,15 +77,30 @@ struct Recipe {
   Pairs template_arg;  // a value is JSON if it parses as JSON, else text
   std::optional<std::string> system;
 
+  // Objective
+  std::string objective;  // "sft", "dpo", "grpo" or "distill"
+  std::optional<double> beta;
+  std::string reference;
+  std::vector<std::string> reward;
+  // For the rewards "function:NAME", by name. They are not settings, so no file has them.
+  std::map<std::string, std::shared_ptr<RewardFunction>> reward_functions;
+  double reward_timeout = 60;
+  std::optional<int64_t>
+      generations;  // set, once the objective is settled, if the model writes its own answers
+  std::string teacher;
+  std::string teacher_quantize;
+  std::string metric;  // "exact-match", "number" or "tool-use"
+  std::optional<int64_t> early_stopping;
+
   // Optimisation
   std::optional<int64_t> steps;  // decides when epochs is set too
-  std::optional<int64_t> epochs;
+  std::optional<double> epochs;
   int64_t batch_size = 8;
   std::optional<int64_t> micro_batch;
   std::optional<double> lr;
   double min_lr_ratio = 0;
-  std::string schedule = "cosine";  // or "linear", "constant"
-  std::optional<int64_t> warmup;
+  std::string schedule = "cosine";     // or "linear", "constant"
+  std::optional<double> warmup;        // steps, or below 1 a share of them
   std::optional<int64_t> decay_steps;  // the step at which the decay ends, warm-up included
   std::vector<double> lr_restarts;     // steps after which the schedule begins again
   std::string optimizer = "adamw";     // or "lean"
@@ -186,6 +204,13 @@ struct Recipe {
   bool profile = false;  // the command line acts on it
 
   SettingOrigins origins;
+
+  // As far as the settings tell; empty if the rows must.
+  std::string_view known_objective() const {
+    if (!objective.empty()) return objective;
+    if (!reward.empty()) return "grpo";
+    return teacher.empty() ? "" : "distill";
+  }
 
   bool operator==(const Recipe&) const = default;
 };

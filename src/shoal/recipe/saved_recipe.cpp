@@ -108,6 +108,15 @@ std::string to_toml(const Recipe& recipe) {
 }
 
 Recipe resume_recipe(const Recipe& saved, const Recipe& asked) {
+  // A run's folder may come from anyone.
+  const auto is_program = [](const std::string& spec) { return spec.starts_with("command:"); };
+  if (const auto program = std::ranges::find_if(saved.reward, is_program);
+      program != saved.reward.end() && asked.reward.empty()) {
+    fail_input(
+        "cannot resume {}: its reward is {}, and a program is run only if you name it. Give every --reward "
+        "again.",
+        asked.out.string(), dump_json(*program));
+  }
   Recipe resumed = asked;
   std::vector<std::string> refused;
   for (const Setting* setting : all_settings()) {

@@ -234,6 +234,17 @@ bool names_local_model(const Path& folder, const std::string& text) {
          std::filesystem::exists(folder / text.substr(0, text.rfind('@')), ignored);
 }
 
+// A program may also be a name on the PATH, or have arguments.
+std::string anchored_reward(const std::string& spec, const Path& folder) {
+  const std::string kind = spec.substr(0, spec.find(':') + 1);
+  const std::string rest = spec.substr(kind.size());
+  std::error_code ignored;
+  const bool is_file = kind == "command:" && rest.find('/') != std::string::npos &&
+                       std::filesystem::exists(absolute_from(folder, rest), ignored);
+  return is_file || (kind == "json-schema:" && !rest.empty()) ? kind + absolute_from(folder, rest).string()
+                                                              : spec;
+}
+
 }  // namespace
 
 bool Setting::is_switch() const { return member_is<bool>(*this); }
@@ -253,7 +264,11 @@ std::string Setting::full_help() const {
 }
 
 Json Setting::get(const Recipe& recipe) const {
-  return std::visit([&](auto field) { return ValueWriter()(recipe.*field); }, member);
+  const Json value = std::visit([&](auto field) { return ValueWriter()(recipe.*field); }, member);
+  // A count that may be a fraction is written as a whole number where it is one.
+  const bool is_count =
+      accepts.name == "N" && value.is_number_float() && std::abs(value.get<double>()) < 0x1p53;
+  return is_count && value == value.get<int64_t>() ? Json(value.get<int64_t>()) : value;
 }
 
 void Setting::set(Recipe& recipe, const Json& value, std::string_view where) const {
@@ -291,6 +306,7 @@ Json Setting::anchored(const Json& value, const Path& folder) const {
   if (!value.is_string() || value == Json("") || value == "-") return value;
   const auto text = value.get<std::string>();
   if (key == "chat_template" && (text == "chatml" || text == "chatml-tools")) return value;
+  if (key == "reward") return anchored_reward(text, folder);
   const bool is_path = accepts.text == Accepts::Text::path ||
                        (accepts.text == Accepts::Text::model && names_local_model(folder, text));
   return is_path ? Json(absolute_from(folder, text).string()) : value;

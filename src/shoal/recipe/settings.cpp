@@ -49,6 +49,7 @@ constexpr auto kModelSettings = std::to_array<Setting>({
     {"lora_targets", &Recipe::lora_targets, list_of("NAME,..."), kTrainCommand, "Layers to adapt (default: all linear layers but head and router)"},
     {"lora_rslora", &Recipe::lora_rslora, kOnOff, kTrainCommand, "Scale by alpha / sqrt(rank) instead"},
     {"dora", &Recipe::dora, kOnOff, kTrainCommand, "Also learn each output's magnitude (DoRA)"},
+    {"lora_dropout", &Recipe::lora_dropout, kBelowOne, kTrainCommand, "Dropout on the adapter's input, as in PEFT (default: 0, or that of an adapter that trains on)"},
     {"add_tokens", &Recipe::add_tokens, list_of("TOKEN,..."), kPreviews, "Add these to the tokenizer, and learn their embeddings"},
 });
 
@@ -79,14 +80,27 @@ constexpr auto kChatSettings = std::to_array<Setting>({
     {"system", &Recipe::system, {"TEXT"}, kChats, "The system message of conversations that have none"},
 });
 
+constexpr auto kObjectiveSettings = std::to_array<Setting>({
+    {"objective", &Recipe::objective, one_of("sft|dpo|grpo|distill"), kReadsData, "What is learnt from (default: dpo for rows with chosen and rejected, grpo with --reward, distill with --teacher, else sft)"},
+    {"beta", &Recipe::beta, kNotNegative, kBatches, "How closely to keep to the reference (default: 0.1 for dpo, 0 for grpo)"},
+    {"reference", &Recipe::reference, kAnyModel, kBatches, "The model to keep close to (default: the one that training starts from)"},
+    {"reward", &Recipe::reward, {"SPEC"}, kReadsData, "exact-match, number, tool-use, regex:PATTERN, json-schema:FILE or command:PROGRAM; may repeat, and the rewards add up"},
+    {"reward_timeout", &Recipe::reward_timeout, {.name = "SECONDS", .most = 1e6, .excludes_least = true}, kBatches, "The longest wait for a reward program's next number, or for a reward function", OnResume::afresh},
+    {"generations", &Recipe::generations, {.name = "N", .least = 1, .most = 4096}, kReadsData, "Answers that the model writes to each prompt (default: 8 for grpo; 1 for distill on rows without answers)"},
+    {"teacher", &Recipe::teacher, kAnyModel, kBatches, "Learn this model's probabilities; it must have the same tokenizer"},
+    {"teacher_quantize", &Recipe::teacher_quantize, one_of("int8|int4|none"), kBatches, "As --quantize, for the teacher"},
+    {"metric", &Recipe::metric, one_of("exact-match|number|tool-use"), kBatches, "Answer the held-out rows greedily and score them; the best checkpoint is the best by this", OnResume::may_grow},
+    {"early_stopping", &Recipe::early_stopping, kFromOne, kTrainCommand, "Finish after this many validations without a new best", OnResume::may_change},
+});
+
 constexpr auto kOptimiserSettings = std::to_array<Setting>({
-    {"steps", &Recipe::steps, kFromOne, kTrainCommand, "Optimiser steps (default: one epoch)", OnResume::may_grow, "iters"},
-    {"epochs", &Recipe::epochs, kFromOne, kTrainCommand, "Passes over the data, instead of --steps", OnResume::may_grow},
-    {"batch_size", &Recipe::batch_size, {.name = "N", .least = 1, .most = 1 << 24}, kBatches, "Examples, or packed rows, in a step; for eval, the same as --micro-batch"},
+    {"steps", &Recipe::steps, kFromOne, kTrainCommand, "Optimiser steps (default: chosen from the amount of data)", OnResume::may_grow, "iters"},
+    {"epochs", &Recipe::epochs, {.name = "N", .most = kMostCount, .excludes_least = true}, kTrainCommand, "Passes over the data, instead of --steps; may be a fraction", OnResume::may_grow},
+    {"batch_size", &Recipe::batch_size, {.name = "N", .least = 1, .most = 1 << 24}, kBatches, "Examples, packed rows, pairs or prompts in a step; for eval, the same as --micro-batch"},
     {"micro_batch", &Recipe::micro_batch, kFromOne, kBatches, "How many of them are held at once, with gradient accumulation over the rest (default: the fastest that fits)", OnResume::may_change},
-    {"lr", &Recipe::lr, kNotNegative, kTrainCommand, "Peak learning rate (default: 2e-4 for LoRA, 2e-5 in full, 6e-4 from scratch)"},
+    {"lr", &Recipe::lr, kNotNegative, kTrainCommand, "Peak learning rate (default: chosen from the model's width, the objective and what trains)"},
     {"schedule", &Recipe::schedule, one_of("constant|linear|cosine"), kTrainCommand, "How the learning rate decays"},
-    {"warmup", &Recipe::warmup, kFromZero, kTrainCommand, "Steps over which the learning rate rises (default: 3% of the steps)"},
+    {"warmup", &Recipe::warmup, kFromZero, kTrainCommand, "Steps over which the learning rate rises, or below 1 their share of all (default: 3%)"},
     {"decay_steps", &Recipe::decay_steps, kFromOne, kTrainCommand, "The step at which the decay ends (default: the last step first asked for)", OnResume::may_change},
     {"lr_restarts", &Recipe::lr_restarts, {.name = "N,...", .text = Accepts::Text::commas, .least = 1, .most = kMostCount}, kTrainCommand, "Steps after which the learning rate warms up and decays again (default: where a run whose rate had fallen to 0 was given more steps)", OnResume::may_change},
     {"min_lr_ratio", &Recipe::min_lr_ratio, kUpToOne, kTrainCommand, "The final rate, as a share of the peak"},
@@ -118,8 +132,8 @@ constexpr auto kRunFolderSettings = std::to_array<Setting>({
 
 constexpr auto kSamplingSettings = std::to_array<Setting>({
     {"raw", &Recipe::raw, kOnOff, kRunCommand | kGenerateCommand, "Continue the prompt as it is, without the chat template", OnResume::afresh},
-    {"max_tokens", &Recipe::max_tokens, kFromOne, kSamples, "Longest answer (default: as in generation_config.json, within the context)", OnResume::afresh},
-    {"temperature", &Recipe::temperature, kNotNegative, kSamples, "0 takes the likeliest token (default: as in generation_config.json)", OnResume::afresh},
+    {"max_tokens", &Recipe::max_tokens, kFromOne, kSamples | kBatches, "Longest answer (default: as in generation_config.json, within the context; 512 for train and eval)", OnResume::may_change},
+    {"temperature", &Recipe::temperature, kNotNegative, kSamples | kBatches, "0 takes the likeliest token (default: as in generation_config.json; 1 for rollouts)", OnResume::may_change},
     {"top_k", &Recipe::top_k, kFromZero, kSamples, "Sample among the N likeliest tokens; 0 is off (default: as in generation_config.json)", OnResume::afresh},
     {"top_p", &Recipe::top_p, {.name = "F", .most = 1, .excludes_least = true}, kSamples, "Sample within this much probability (default: as in generation_config.json)", OnResume::afresh},
     {"generation_config", &Recipe::generation_config, {"JSON", Accepts::Text::json}, kSamples, "Keys laid over generation_config.json; null takes one out", OnResume::afresh},
@@ -135,7 +149,7 @@ constexpr auto kServingSettings = std::to_array<Setting>({
     {"adapter", &Recipe::adapter, {"NAME=PATH"}, kServes, "Also serve this LoRA adapter, to requests whose model is NAME; may repeat", OnResume::afresh},
     {"kv_dtype", &Recipe::kv_dtype, one_of("f32|bf16|int8"), kSamples, "Of the attention cache (default: as --precision)", OnResume::afresh},
     {"max_batch", &Recipe::max_batch, {.name = "N", .least = 1, .most = 4096}, kServes, "Answers written at once", OnResume::afresh},
-    {"cache_tokens", &Recipe::cache_tokens, kFromOne, kSamples, "Size of the attention cache, or of each part if it is split by batch (default: enough for a full batch, within --memory or half of what is free)", OnResume::afresh},
+    {"cache_tokens", &Recipe::cache_tokens, kFromOne, kSamples | kBatches, "Size of the attention cache, or of each part if it is split by batch (default: enough for a full batch, within --memory or half of what is free; for train and eval, an eighth)", OnResume::may_change},
     {"max_queue", &Recipe::max_queue, kFromZero, kServeCommand, "Answers that may wait for a place in the batch; more get status 429", OnResume::afresh},
     {"context", &Recipe::context, {.name = "N", .least = 2, .most = 1 << 24}, kSamples, "The most tokens of a prompt and its answer (default: the model's limit)", OnResume::afresh},
 });
@@ -208,6 +222,7 @@ constexpr auto kSettingGroups = std::to_array<SettingGroup>({
     {"Model", kModelSettings},
     {"Data", kDataSettings},
     {"Chat", kChatSettings},
+    {"Objective", kObjectiveSettings},
     {"Steps", kOptimiserSettings},
     {"Mixture of experts", kExpertSettings},
     {"Run folder", kRunFolderSettings},
@@ -237,28 +252,6 @@ constexpr auto kCommandBits = std::to_array<CommandBit>({
     {"nodes", kNodesCommand},
 });
 
-// Names from transformers, TRL and mlx-lm that are too far from ours to be found by spelling.
-constexpr auto kForeignNames = std::to_array<std::pair<std::string_view, std::string_view>>({
-    {"learning_rate", "lr"},
-    {"max_steps", "steps"},
-    {"num_train_epochs", "epochs"},
-    {"output_dir", "out"},
-    {"output", "out"},
-    {"dataset", "data"},
-    {"max_seq_length", "seq_len"},
-    {"max_length", "seq_len"},
-    {"lora_rank", "lora"},
-    {"lora_r", "lora"},
-    {"warmup_steps", "warmup"},
-    {"max_grad_norm", "clip"},
-    {"save_steps", "save_every"},
-    {"eval_steps", "eval_every"},
-    {"gradient_accumulation_steps", "micro_batch"},
-    {"gradient_checkpointing", "recompute"},
-    {"max_new_tokens", "max_tokens"},
-    {"temp", "temperature"},
-});
-
 }  // namespace
 
 std::span<const SettingGroup> setting_groups() { return kSettingGroups; }
@@ -278,14 +271,6 @@ const Setting* find_setting(std::string_view key) {
     if (name == setting->key || (!name.empty() && name == setting->alias)) return setting;
   }
   return nullptr;
-}
-
-std::string suggest_setting(std::string_view typed, const std::vector<std::string>& known) {
-  for (const auto& [theirs, ours] : kForeignNames) {
-    if (flag_name(theirs) != typed && flag_name(theirs) != flag_name(typed)) continue;
-    return did_you_mean(typed.starts_with("--") ? flag_name(ours) : std::string(ours), known);
-  }
-  return did_you_mean(typed, known);
 }
 
 std::vector<std::string> setting_keys(std::string_view command) {

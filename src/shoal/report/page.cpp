@@ -44,6 +44,24 @@ std::string run_styles(size_t runs) {
   return css;
 }
 
+// Of the weights that training made; null if there is none.
+const ValidationRecord* best_of(const Metrics& metrics) {
+  const ValidationRecord* best = nullptr;
+  for (const ValidationRecord& record : metrics.validations) {
+    if (record.step > 0 && record.standing() && (best == nullptr || record.standing() < best->standing()))
+      best = &record;
+  }
+  return best;
+}
+
+std::string best_text(const ValidationRecord* best) {
+  if (best == nullptr) return kNoValue;
+  std::string value = fmt::format("{:.4f}", best->valid_loss);
+  if (best->figures.contains("reward")) value = fmt::format("reward {:.4f}", best->figures.at("reward"));
+  if (best->valid_score) value = fmt::format("score {:.1f}%", 100 * *best->valid_score);
+  return fmt::format("{} <small>step {}</small>", value, best->step);
+}
+
 std::string summary_row(const ReportedRun& run, size_t index) {
   const std::vector<StepRecord>& steps = run.metrics.steps;
   double tokens = 0;
@@ -55,8 +73,6 @@ std::string summary_row(const ReportedRun& run, size_t index) {
   const auto whole = [](double x) { return std::abs(x) < 1e18 ? with_commas(std::llround(x)) : kNoValue; };
   const auto skipped = std::ranges::count(steps, true, &StepRecord::skipped);
   const std::vector<CurvePoint> losses = step_curve(run.metrics, &StepRecord::loss);
-  const std::vector<CurvePoint> valid = validation_curve(run.metrics);
-  const auto best = std::ranges::min_element(valid, {}, &CurvePoint::value);
   return fmt::format(
       "<tr><td><label class=\"r{0}\"><input type=\"checkbox\" id=\"r{0}\" checked>{1}</label></td>"
       "<td>{2}{3}</td><td>{4}</td><td>{5}</td><td>{6}</td><td>{7}</td><td>{8}</td><td>{9}</td></tr>\n",
@@ -64,8 +80,7 @@ std::string summary_row(const ReportedRun& run, size_t index) {
       skipped > 0 ? fmt::format(" <small>{} skipped</small>", skipped) : "",
       with_commas(steps.empty() ? 0 : steps.back().step),
       losses.empty() ? kNoValue : fmt::format("{:.4f}", thinned(losses, 20).back().mean),
-      valid.empty() ? kNoValue : fmt::format("{:.4f} <small>step {:.0f}</small>", best->value, best->step),
-      whole(tokens), whole(tokens / seconds), human_duration(seconds));
+      best_text(best_of(run.metrics)), whole(tokens), whole(tokens / seconds), human_duration(seconds));
 }
 
 std::string summary_table(ReportedRuns runs) {
@@ -86,18 +101,35 @@ double busiest_expert(const StepRecord& record) {
 }
 
 std::string charts_of(ReportedRuns runs) {
-  const auto figure = [&](Chart chart, const std::function<double(const StepRecord&)>& value) {
-    for (const ReportedRun& run : runs) {
-      chart.curves.push_back(value ? step_curve(run.metrics, value) : validation_curve(run.metrics));
-    }
+  const auto drawn = [&](Chart chart, const std::function<std::vector<CurvePoint>(const Metrics&)>& curve) {
+    for (const ReportedRun& run : runs) chart.curves.push_back(curve(run.metrics));
     return chart_figure(chart);
+  };
+  const auto figure = [&](const Chart& chart, const std::function<double(const StepRecord&)>& value) {
+    return drawn(chart, [&](const Metrics& metrics) { return step_curve(metrics, value); });
+  };
+  const auto named = [&](const Chart& chart, const std::string& name) {
+    return drawn(chart, [&](const Metrics& metrics) { return figure_curve(metrics, name); });
+  };
+  const auto held_out = [&](const Chart& chart, const std::string& name) {
+    return drawn(chart, [&](const Metrics& metrics) {
+      // GRPO's is only minus its reward.
+      const bool repeats = name == "loss" && !validation_curve(metrics, "reward").empty();
+      return repeats ? std::vector<CurvePoint>() : validation_curve(metrics, name);
+    });
   };
   const auto speed = [](const StepRecord& r) { return static_cast<double>(r.tokens) / r.seconds; };
   const auto norm = [](const StepRecord& r) { return r.grad_norm > 0 ? r.grad_norm : kAbsent; };
   const auto aux_loss = [](const StepRecord& r) { return r.aux_loss.value_or(kAbsent); };
   const std::string figures =
-      figure({"Training loss", "nats per target"}, &StepRecord::loss) +
-      figure({"Validation loss", "nats per target"}, nullptr) +
+      held_out({.title = "Validation score", .note = "share of right answers", .from_zero = true}, "score") +
+      named({"Reward", "mean of a step's rollouts"}, "reward") +
+      held_out({"Validation reward", "of greedy answers"}, "reward") +
+      figure({"Training loss"}, &StepRecord::loss) + held_out({"Validation loss"}, "loss") +
+      named({"Pair accuracy"}, "pair_accuracy") + held_out({"Validation pair accuracy"}, "pair_accuracy") +
+      named({"Margin", "of the chosen answer's implicit reward"}, "margin") +
+      named({.title = "Answer length", .note = "tokens", .from_zero = true}, "answer_tokens") +
+      named({"KL divergence", "from the reference"}, "kl") +
       figure({.title = "Learning rate", .from_zero = true}, &StepRecord::lr) +
       figure({.title = "Speed", .note = "tokens a second", .from_zero = true}, speed) +
       figure({.title = "Gradient norm", .note = "before clipping, log scale", .logarithmic = true}, norm) +
@@ -155,6 +187,32 @@ std::string expert_tables(ReportedRuns runs) {
          html + "</div>\n";
 }
 
+std::string answer_tables(ReportedRuns runs) {
+  std::string html;
+  for (size_t i = 0; i < runs.size(); ++i) {
+    const ValidationRecord* best = best_of(runs[i].metrics);
+    if (best == nullptr || best->answers.empty()) continue;
+    const ValidationRecord& first = runs[i].metrics.validations.front();
+    const auto cell = [](const ValidationRecord& record, size_t row) {
+      if (row >= record.answers.size()) return fmt::format("<td>{}</td>", kNoValue);
+      return fmt::format("<td>{} <small>{:.3g}</small></td>", html_text(record.answers[row].answer),
+                         record.answers[row].score);
+    };
+    html += fmt::format(R"(<figure><figcaption class="name r{}">{}</figcaption><table class="answers">)"
+                        "<tr><th>Prompt</th><th>Target</th><th>Step {}</th><th>Step {}, the best</th></tr>\n",
+                        i, html_text(runs[i].name), first.step, best->step);
+    for (size_t row = 0; const SampleAnswer& asked : best->answers) {
+      html += fmt::format("<tr><td>{}</td><td>{}</td>{}{}</tr>\n", html_text(asked.prompt),
+                          html_text(asked.target), cell(first, row), cell(*best, row));
+      ++row;
+    }
+    html += "</table></figure>\n";
+  }
+  return html.empty()
+             ? ""
+             : "<h2>Held-out answers</h2>\n<p>The small figure is an answer's score or reward.</p>\n" + html;
+}
+
 std::vector<std::string> setting_keys(ReportedRuns runs) {
   std::vector<std::string> keys;
   for (const ReportedRun& run : runs) {
@@ -209,8 +267,8 @@ std::string report_page(ReportedRuns runs) {
       "<meta name=\"viewport\" content=\"width=device-width, initial-scale=1\">\n"
       "<title>{0} · "
       "shoal</title>\n<style>{1}{2}</style></head>\n<body><h1>{0}</h1>\n{3}{4}{5}{6}</body></html>\n",
-      title, kReportStyle, run_styles(runs.size()), summary_table(runs), charts_of(runs), expert_tables(runs),
-      settings_tables(runs));
+      title, kReportStyle, run_styles(runs.size()), summary_table(runs),
+      charts_of(runs) + answer_tables(runs), expert_tables(runs), settings_tables(runs));
 }
 
 }  // namespace shoal

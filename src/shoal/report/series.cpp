@@ -17,11 +17,19 @@ std::vector<CurvePoint> step_curve(const Metrics& metrics,
   return points;
 }
 
-std::vector<CurvePoint> validation_curve(const Metrics& metrics) {
+std::vector<CurvePoint> figure_curve(const Metrics& metrics, const std::string& name) {
+  return step_curve(metrics, [&](const StepRecord& record) {
+    return record.figures.contains(name) ? record.figures.at(name) : NAN;
+  });
+}
+
+std::vector<CurvePoint> validation_curve(const Metrics& metrics, const std::string& name) {
   std::vector<CurvePoint> points;
   for (const ValidationRecord& record : metrics.validations) {
-    if (std::isfinite(record.valid_loss))
-      points.push_back({static_cast<double>(record.step), record.valid_loss});
+    double value = record.figures.contains(name) ? record.figures.at(name) : NAN;
+    if (name == "loss") value = record.valid_loss;
+    if (name == "score") value = record.valid_score.value_or(NAN);
+    if (std::isfinite(value)) points.push_back({static_cast<double>(record.step), value});
   }
   return points;
 }

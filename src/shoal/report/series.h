@@ -23,10 +23,12 @@ struct CurveBucket {
   double high = 0;
 };
 
-// Both leave out values that are not finite.
+// These leave out values that are not finite.
 std::vector<CurvePoint> step_curve(const Metrics& metrics,
                                    const std::function<double(const StepRecord&)>& value);
-std::vector<CurvePoint> validation_curve(const Metrics& metrics);
+std::vector<CurvePoint> figure_curve(const Metrics& metrics, const std::string& name);
+// Of "loss", "score" or a figure.
+std::vector<CurvePoint> validation_curve(const Metrics& metrics, const std::string& name = "loss");
 
 // At most `most` buckets, whose sizes differ by one point at most.
 std::vector<CurveBucket> thinned(std::span<const CurvePoint> points, size_t most);

@@ -45,6 +45,8 @@ input { margin: 0 8px 0 0; accent-color: var(--run); vertical-align: -2px }
 .name { white-space: normal; overflow-wrap: anywhere; color: var(--ink); font-weight: 600 }
 .name::before { content: ""; display: inline-block; width: 10px; height: 10px; margin-right: 7px;
   border-radius: 3px; background: var(--run) }
+.answers { table-layout: fixed }
+figure:has(.answers) { margin-top: 14px }
 .load tr > * { min-width: 0; padding: 4px 0; border: 0; font-size: 12px; text-align: center; white-space: nowrap }
 )css";
 

@@ -26,6 +26,17 @@ xla::Spec device_spec(const ParameterRule& rule) {
   return spec;
 }
 
+void place_on(Backend& backend, Model& model, const Layout& layout) {
+  auto* devices = dynamic_cast<XlaBackend*>(&backend);
+  if (devices == nullptr) return;
+  for (const ParameterRule& rule : sharding_rules(model, layout.mesh, layout.specs)) {
+    const Parameter& parameter = *rule.parameter;
+    for (const Tensor& tensor : {parameter.var.value, parameter.master, parameter.var.accumulator()}) {
+      if (tensor) devices->place(tensor, device_spec(rule));
+    }
+  }
+}
+
 XlaAttention asked_attention() {
   const std::string asked = environment_variable("SHOAL_XLA_ATTENTION");
   if (!asked.empty() && asked != "blockwise")
@@ -65,14 +76,18 @@ XlaOptions xla_options(const JobSetup& setup) {
 }
 
 void place_parameters(Backend& backend, Model& model, const JobSetup& setup) {
-  auto* devices = dynamic_cast<XlaBackend*>(&backend);
-  if (devices == nullptr) return;
-  for (const ParameterRule& rule : sharding_rules(model, setup.devices.mesh, setup.devices.specs)) {
-    const Parameter& parameter = *rule.parameter;
-    for (const Tensor& tensor : {parameter.var.value, parameter.master, parameter.var.accumulator()}) {
-      if (tensor) devices->place(tensor, device_spec(rule));
-    }
-  }
+  place_on(backend, model, setup.devices);
+}
+
+void load_frozen(std::optional<FrozenShard>& frozen, const ModelShard& trained, const JobSetup& setup,
+                 const WeightReader& reader) {
+  if (!setup.frozen) return;
+  frozen.emplace(trained, setup.frozen->config(), setup.frozen->outline, reader, setup.base.precision,
+                 setup.recipe.seed.value_or(0));
+  // The same mesh, even if this model has no use for an axis.
+  const bool is_alike = frozen->model().parameters().base.size() == trained.model().parameters().base.size();
+  place_on(trained.backend(), frozen->model(),
+           {.mesh = setup.devices.mesh, .specs = is_alike ? setup.devices.specs : SpecOverrides()});
 }
 
 std::string devices_text(const JobSetup& setup) {

@@ -18,6 +18,9 @@ XlaOptions xla_options(const JobSetup& setup);
 
 // Gives each parameter of a model that has just been loaded its partition spec. On other backends, nothing.
 void place_parameters(Backend& backend, Model& model, const JobSetup& setup);
+// Loads the set-up's frozen model beside one that has been placed, and places it too.
+void load_frozen(std::optional<FrozenShard>& frozen, const ModelShard& trained, const JobSetup& setup,
+                 const WeightReader& reader);
 
 // "4 threads", "4 ranks (data=4)", "8 x NVIDIA H100 80GB HBM3 (fsdp=8)"
 std::string devices_text(const JobSetup& setup);

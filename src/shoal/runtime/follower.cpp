@@ -10,7 +10,7 @@ namespace shoal {
 namespace {
 
 // False after the last command.
-bool obey(Links& links, RankJob& job, DType precision, PartSaver& saver, DecodingRank& decoding) {
+bool obey(Links& links, RankJob& job, PartSaver& saver, DecodingRank& decoding) {
   const Message message = links.receive(0, Channel::control);
   WireReader wire(message);
   const auto reply_if_first = [&](const auto& result) {
@@ -25,9 +25,10 @@ bool obey(Links& links, RankJob& job, DType precision, PartSaver& saver, Decodin
       reply_if_first(job.trainer.value().step(number, next_value<std::vector<Example>>(wire), rate));
       break;
     }
-    case RankCommand::score: {
+    case RankCommand::predict: {
+      const auto predictor = next_value<Predictor>(wire);
       const auto micro_batch = next_value<std::optional<int64_t>>(wire);
-      reply_if_first(job.score(precision, next_value<std::vector<Example>>(wire), micro_batch));
+      reply_if_first(job.predict(predictor, next_value<std::vector<Example>>(wire), micro_batch));
       break;
     }
     case RankCommand::save:
@@ -58,7 +59,7 @@ void follow(const std::shared_ptr<Links>& links, RankResources resources) {
     resources.reader = nullptr;
     end_weight_requests(*links);
     decoding.emplace(job->shard, mesh_cache_of(setup));
-    while (obey(*links, *job, setup.base.precision, saver, *decoding)) {
+    while (obey(*links, *job, saver, *decoding)) {
     }
   } catch (const RankLost&) {
     throw;

@@ -45,6 +45,18 @@ void check_on_devices(const Recipe& recipe, Model& model, const Layout& layout) 
   sharding_rules(model, mesh, layout.specs);
 }
 
+void check_frozen(const JobSetup& setup, const ModelConfig& trained, const Layout& layout) try {
+  Model model(setup.frozen.value().config());
+  const Layout own = frozen_layout(layout, trained, model.config());
+  if (uses_xla(setup.recipe)) {
+    check_on_devices(setup.recipe, model, own);
+  } else {
+    rank_shards(model, own, own.mesh.ranks().front());
+  }
+} catch (const InputError& error) {
+  fail_input("the {}: {}", setup.recipe.teacher.empty() ? "reference" : "teacher", error.what());
+}
+
 }  // namespace
 
 void lay_out(JobSetup& setup, const RankSupply& ranks) {
@@ -65,6 +77,7 @@ void lay_out(JobSetup& setup, const Layout& placed) {
   if (recipe.pipeline_schedule == "gpipe") layout.schedule = PipelineSchedule::gpipe;
   layout.has_replicas_apart =
       setup.kind == JobKind::train && recipe.sync_every > 0 && layout.mesh.size_along({"data"}) > 1;
+  if (setup.frozen) check_frozen(setup, model.config(), layout);
   if (uses_xla(recipe)) {
     check_on_devices(recipe, model, layout);
     setup.devices = std::exchange(layout, settled_layout({}, model.config()));

@@ -28,13 +28,19 @@ void carry_setup(Wire& wire, Setup& setup) {
     if (setting->key != "api_key")
       std::visit([&](auto field) { carry(wire, setup.recipe.*field); }, setting->member);
   }
-  carry(wire, setup.kind, setup.config_json, setup.adapters, setup.resumes);
+  carry(wire, setup.kind, setup.config_json, setup.adapters, setup.resumes, setup.frozen,
+        setup.answer_context);
   carry(wire, setup.base.precision, setup.base.trains, setup.base.quantized, setup.base.lean);
   for (auto* layout : {&setup.layout, &setup.devices}) {
     carry_value(wire, layout->mesh);
     carry(wire, layout->stage_layers, layout->batch_shares, layout->specs, layout->schedule,
           layout->has_replicas_apart);
   }
+}
+
+std::shared_ptr<const Objective> objective_of(const Recipe& recipe) {
+  if (recipe.objective == "dpo") return preference_loss(recipe.beta.value_or(0));
+  return recipe.objective == "grpo" ? policy_loss(recipe.beta.value_or(0)) : cross_entropy();
 }
 
 KvShard kv_shard_of(const JobSetup& setup) {
@@ -47,6 +53,10 @@ KvShard kv_shard_of(const JobSetup& setup) {
 }
 
 }  // namespace
+
+ModelConfig FrozenSetup::config() const {
+  return parse_model_config(parse_json(config_json, "the config"), "the config");
+}
 
 ModelConfig config_of(const JobSetup& setup) {
   return parse_model_config(parse_json(setup.config_json, "the config"), "the config");
@@ -84,24 +94,41 @@ std::vector<TensorSpec> training_state_specs(const JobSetup& setup) {
 
 TrainerSettings trainer_settings(const Recipe& recipe) {
   const auto seed = static_cast<uint64_t>(recipe.seed.value_or(0));
-  return {.precision = floating_type_named(recipe.precision).value_or(DType::f32),
-          .micro_batch = recipe.micro_batch.value_or(1),
-          .seed = seed,
-          .dropout = recipe.dropout,
-          .balance_coefficient = recipe.balance_coef.value_or(0),
-          .z_loss_coefficient = recipe.z_loss,
-          .capacity_factor = recipe.capacity_factor,
-          .optimizer = {recipe.adam_beta1, recipe.adam_beta2, recipe.adam_eps, recipe.weight_decay,
-                        recipe.clip, seed, recipe.sync_every > 0},
-          .keeping = {recipe.recompute, recipe.offload},
-          .sync_every = recipe.sync_every,
-          .last_step = recipe.steps.value_or(0),
-          .peak_rate = recipe.lr.value_or(0),
-          .balances_replicas = recipe.cluster};
+  return {
+      .precision = floating_type_named(recipe.precision).value_or(DType::f32),
+      .micro_batch = recipe.micro_batch.value_or(1),
+      .seed = seed,
+      .dropout = recipe.dropout,
+      .balance_coefficient = recipe.balance_coef.value_or(0),
+      .z_loss_coefficient = recipe.z_loss,
+      .capacity_factor = recipe.capacity_factor,
+      .optimizer = {recipe.adam_beta1, recipe.adam_beta2, recipe.adam_eps, recipe.weight_decay, recipe.clip,
+                    seed, recipe.sync_every > 0},
+      .keeping = {recipe.recompute, recipe.offload},
+      .sync_every = recipe.sync_every,
+      .last_step = recipe.steps.value_or(0),
+      .peak_rate = recipe.lr.value_or(0),
+      .balances_replicas = recipe.cluster,
+      .objective = objective_of(recipe),
+      .lora_dropout = recipe.lora_dropout.value_or(0),
+      .temperature = recipe.generations ? recipe.temperature.value_or(1) : 1,
+      .is_kl_reversed = recipe.generations.has_value(),
+      .planned_length = recipe.generations ? recipe.seq_len.value_or(0) + recipe.max_tokens.value_or(0) : 0};
 }
 
 SchedulerOptions scheduler_options(const JobSetup& setup) {
   const Recipe& recipe = setup.recipe;
+  if (setup.answer_context > 0) {
+    SchedulerOptions options{.precision = setup.base.precision,
+                             .cache_tokens = recipe.cache_tokens.value_or(0),
+                             .context = setup.answer_context};
+    // A group's answers share their prompt's whole pages, so small ones leave little of it to compute again.
+    // A recurrent layer's page is a whole state, and a device gathers pages one by one.
+    constexpr int64_t kRolloutPage = 4;
+    if (recipe.generations > 1 && !uses_xla(recipe) && !config_of(setup).is_recurrent())
+      options.page_size = kRolloutPage;
+    return options;
+  }
   return {.precision = setup.base.precision,
           .cache = cache_type_named(recipe.kv_dtype),
           .cache_tokens = recipe.cache_tokens.value_or(0),

@@ -11,6 +11,13 @@
 
 namespace shoal {
 
+struct FrozenSetup {
+  std::string config_json;
+  FrozenOutline outline;
+
+  ModelConfig config() const;
+};
+
 struct JobSetup {
   JobKind kind = JobKind::evaluate;
   Recipe recipe;  // with the job's choices filled in
@@ -21,6 +28,9 @@ struct JobSetup {
   Layout devices;        // over those that each rank drives, if they are XLA's
   bool resumes = false;  // the optimiser's state is among the weights to read
 
+  std::optional<FrozenSetup> frozen;
+  // If a job that trains or scores also writes answers: the most tokens of one with its prompt.
+  int64_t answer_context = 0;
   Reporter* reporter = nullptr;  // the leader's own, for what its devices have to say
 
   Placement adapter_placement() const { return {base.precision, kind == JobKind::train}; }

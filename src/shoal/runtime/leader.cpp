@@ -34,16 +34,23 @@ std::function<StepRecord()> start_on(RankGroup& group, int64_t number, const std
   return [record = step_on(group, number, examples, learning_rate)] { return record; };
 }
 
-Evaluator evaluator_on(RankGroup& group, std::optional<int64_t> micro_batch) {
-  const auto score = [&group, micro_batch](std::span<const Example> examples) {
-    const auto scores = carried_out<std::optional<EvalScores>>(
-        group, pack(RankCommand::score, micro_batch, examples),
-        [&](RankJob& job) { return job.score(group.setup().base.precision, examples, micro_batch); });
-    if (!scores) group.fail_for_changed_weights();
-    group.weight_files().check();
-    return *scores;
-  };
-  return {score, group.setup().layout.mesh, micro_batch, group.compilation()};
+Predictions predict_on(RankGroup& group, Predictor predictor, std::span<const Example> examples,
+                       std::optional<int64_t> micro_batch) {
+  auto predictions = carried_out<std::optional<Predictions>>(
+      group, pack(RankCommand::predict, predictor, micro_batch, examples),
+      [&](RankJob& job) { return job.predict(predictor, examples, micro_batch); });
+  if (!predictions) group.fail_for_changed_weights();
+  group.weight_files().check();
+  return std::move(*predictions);
+}
+
+Evaluator evaluator_on(RankGroup& group, std::optional<int64_t> micro_batch, Evaluator::Score score) {
+  if (!score) {
+    score = [&group, micro_batch](std::span<const Example> examples) {
+      return scores_of(examples, predict_on(group, Predictor::model, examples, micro_batch));
+    };
+  }
+  return {std::move(score), group.setup().layout.mesh, micro_batch, group.compilation()};
 }
 
 std::unique_ptr<PagedRunner> runner_on(const std::shared_ptr<RankGroup>& group) {

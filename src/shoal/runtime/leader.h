@@ -15,13 +15,15 @@ StepRecord step_on(RankGroup& group, int64_t number, const std::vector<Example>&
 std::function<StepRecord()> start_on(RankGroup& group, int64_t number, const std::vector<Example>& examples,
                                      double learning_rate);
 
-// The group must outlive it. It throws FileChanged, with the ranks still sound, if their weights have
-// changed.
-Evaluator evaluator_on(RankGroup& group, std::optional<int64_t> micro_batch = {});
+// Throws FileChanged, with the ranks still sound, if their weights have changed.
+Predictions predict_on(RankGroup& group, Predictor predictor, std::span<const Example> examples,
+                       std::optional<int64_t> micro_batch = {});
+// The group must outlive it. By default it scores the model's predictions.
+Evaluator evaluator_on(RankGroup& group, std::optional<int64_t> micro_batch = {},
+                       Evaluator::Score score = {});
 
 // For a scheduler, with the KV cache that the group's recipe asks for. A group that trains decodes with its
-// weights as they are, and may take other commands whenever no step of the runner's is in flight. The layout
-// must be one that check_servable takes.
+// weights as they are, and may take other commands whenever no step of the runner's is in flight.
 std::unique_ptr<PagedRunner> runner_on(const std::shared_ptr<RankGroup>& group);
 
 // Gives `checkpoint` the ranks' tensors. The group must last until the store has been waited for.

@@ -50,7 +50,8 @@ RankJob::RankJob(const JobSetup& setup, int rank, const std::shared_ptr<Links>& 
                  const RankResources& resources)
     : backend(backend_for(setup, resources)),
       model(declare_model(setup)),
-      shard(*backend, *model, setup.layout, rank, links) {
+      shard(*backend, *model, setup.layout, rank, links),
+      settings(trainer_settings(setup.recipe)) {
   const WeightReader watching_reader = [&](const std::string& name, const Region& region) {
     std::optional<HostTensor> values = resources.reader(name, region);
     if (values) weight_files.add(values->owner);
@@ -58,14 +59,17 @@ RankJob::RankJob(const JobSetup& setup, int rank, const std::shared_ptr<Links>& 
   };
   shard.load(watching_reader, setup.base, setup.adapter_placement(), setup.recipe.seed.value_or(0));
   place_parameters(*backend, *model, setup);
+  load_frozen(frozen, shard, setup, [&](const std::string& name, const Region& region) {
+    return watching_reader(std::string(kFrozenPrefix) + name, region);
+  });
   backend->submit();
   if (setup.kind != JobKind::train) return;
-  trainer.emplace(shard, trainer_settings(setup.recipe));
+  trainer.emplace(shard, settings, frozen && !setup.recipe.teacher.empty() ? &frozen->shard() : nullptr);
   backend->submit();
   if (setup.resumes) trainer->optimizer().restore(resources.reader);
   std::unique_ptr<StepExtension> extension = resources.extend ? resources.extend(shard) : nullptr;
   // Weights that train, or that are on a device, are copies.
-  if (!setup.base.trains && !backend->compilation())
+  if ((!setup.base.trains || frozen) && !backend->compilation())
     extension = std::make_unique<FrozenWeightsGuard>(*this, std::move(extension));
   trainer->extend(std::move(extension));
 }
@@ -74,10 +78,14 @@ bool RankJob::have_weights_changed() const {
   return shard.everyone().sum({weight_files.change() ? 1.0 : 0.0}).front() > 0;
 }
 
-std::optional<EvalScores> RankJob::score(DType precision, std::span<const Example> examples,
-                                         std::optional<int64_t> micro_batch) {
-  const EvalScores scores = score_examples(shard, precision, examples, micro_batch);
-  return have_weights_changed() ? std::nullopt : std::optional(scores);
+std::optional<Predictions> RankJob::predict(Predictor predictor, std::span<const Example> examples,
+                                            std::optional<int64_t> micro_batch) {
+  Standard standard;
+  if (predictor != Predictor::model)
+    standard = settings.standard(predictor == Predictor::reference ? nullptr : &frozen.value().shard());
+  Predictions predictions = shoal::predict(predictor == Predictor::reference ? frozen.value().shard() : shard,
+                                           settings.precision, examples, micro_batch, standard);
+  return have_weights_changed() ? std::nullopt : std::optional(std::move(predictions));
 }
 
 }  // namespace shoal

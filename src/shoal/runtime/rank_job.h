@@ -20,6 +20,12 @@ struct RankResources {
   OperationWatcher watch;
 };
 
+enum class Predictor : uint8_t {
+  model,
+  reference,
+  model_against_teacher,
+};
+
 // If the rank fails, abandon its links before destroying this: its backend may be waiting on them.
 struct RankJob {
   // Loads the rank's weights. No other rank is waited for.
@@ -28,14 +34,16 @@ struct RankJob {
 
   // Every rank of the mesh must call it, and all get the same answer.
   bool have_weights_changed() const;
-  // As score_examples, but nothing if they have.
-  std::optional<EvalScores> score(DType precision, std::span<const Example> examples,
-                                  std::optional<int64_t> micro_batch);
+  // As shoal::predict, but nothing if they have.
+  std::optional<Predictions> predict(Predictor predictor, std::span<const Example> examples,
+                                     std::optional<int64_t> micro_batch);
 
   WatchedFiles weight_files;  // that its weights are mapped from
   std::unique_ptr<Backend> backend;
   std::unique_ptr<Model> model;
   ModelShard shard;
+  TrainerSettings settings;
+  std::optional<FrozenShard> frozen;
   std::optional<Trainer> trainer;  // in training
 };
 

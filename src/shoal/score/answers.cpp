@@ -60,6 +60,20 @@ Reply read_response(const Json& response) {
 
 }  // namespace
 
+std::string Answer::shown() const {
+  std::string text = content;
+  for (const Call& call : calls)
+    text += fmt::format("{}{}({})", text.empty() ? "" : " ", call.name, dump_json(call.arguments));
+  return text;
+}
+
+std::string shown_prompt(const Json& record) {
+  const Json& prompt = member(record, "prompt");
+  const Json& asked = prompt.is_array() && !prompt.empty() ? member(prompt.back(), "content") : prompt;
+  if (asked.is_null()) return "";
+  return asked.is_string() ? asked.get<std::string>() : dump_json(asked);
+}
+
 Reply read_reply(const Json& record) {
   if (const Json& error = member(record, "error"); !error.is_null() && !is_empty_text(error))
     return {Reply::Status::failed};

@@ -18,6 +18,9 @@ struct Call {
 struct Answer {
   std::string content;
   std::vector<Call> calls;
+
+  // The content, then each call as name(arguments).
+  std::string shown() const;
 };
 
 struct Reply {
@@ -38,6 +41,9 @@ Reply read_reply(const Json& record);
 // From `target_message`. Nothing if that is null, which marks a prompt that has no known answer.
 // Throws InputError if it is absent or malformed.
 std::optional<Answer> read_target(const Json& record);
+
+// What a record's `prompt` asks: its text, or its last message.
+std::string shown_prompt(const Json& record);
 
 // Objects may have their keys in any order, and 100 equals 100.0.
 bool same_json(const Json& one, const Json& other);

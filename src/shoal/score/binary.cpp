@@ -72,7 +72,7 @@ class Binary final : public Metric {
  public:
   std::vector<std::string> columns() const override { return {"label", "score", "weight"}; }
 
-  void add(const Json& record) override {
+  std::optional<Verdict> add(const Json& record) override {
     const double label = number_of(record, "label");
     const double score = number_of(record, "score");
     const double weight = record.contains("weight") ? number_of(record, "weight") : 1;
@@ -82,6 +82,7 @@ class Binary final : public Metric {
     ++count_;
     positive_count_ += label == 1 ? 1 : 0;
     if (weight > 0) examples_.push_back({score, label == 1 ? weight : 0, label == 1 ? 0 : weight});
+    return std::nullopt;
   }
 
   Json result(Reporter& reporter) override {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -10,6 +11,12 @@
 
 namespace shoal::score {
 
+// Of one record, with the two answers as they were compared.
+struct Verdict {
+  bool is_right = false;
+  std::string answer, target;
+};
+
 class Metric {
  public:
   virtual ~Metric() = default;
@@ -17,8 +24,9 @@ class Metric {
   // The names that add() looks for.
   virtual std::vector<std::string> columns() const = 0;
 
-  // Throws InputError, without the record's place, if it is malformed.
-  virtual void add(const Json& record) = 0;
+  // Throws InputError, without the record's place, if it is malformed. Nothing for one that is not
+  // right or wrong by itself.
+  virtual std::optional<Verdict> add(const Json& record) = 0;
 
   // An object of named figures. One that is undefined is null or NaN.
   virtual Json result(Reporter& reporter) = 0;
@@ -35,6 +43,9 @@ struct TextCleaning {
 
 std::unique_ptr<Metric> make_tool_use();
 std::unique_ptr<Metric> make_exact_match(const TextCleaning& cleaning);
+std::unique_ptr<Metric> make_number();
 std::unique_ptr<Metric> make_binary();
+// Those that judge replies: "exact-match", "number" or "tool-use". Null for another name.
+std::unique_ptr<Metric> make_reply_metric(std::string_view name);
 
 }  // namespace shoal::score

@@ -1,8 +1,9 @@
-// The metrics that judge a model's replies: exact-match and tool-use.
+// The metrics that judge a model's replies: exact-match, number and tool-use.
 #include <fmt/core.h>
 
 #include <algorithm>
 #include <array>
+#include <functional>
 
 #include "shoal/base/error.h"
 #include "shoal/base/json.h"
@@ -18,20 +19,21 @@ namespace {
 // Sets prompts without a known answer aside, and counts the rest. A failed request is wrong.
 class ReplyMetric : public Metric {
  public:
-  void add(const Json& record) override {
+  std::optional<Verdict> add(const Json& record) override {
     const auto [status, reply] = read_reply(record);
     const bool has_failed = status == Reply::Status::failed;
     failed_ += has_failed ? 1 : 0;
-    if (has_failed && !record.contains("target_message")) {
-      count(false);  // a line that could not be read
-    } else if (const std::optional<Answer> target = read_target(record)) {
-      const bool is_read = status == Reply::Status::read;
-      unreadable_ += status == Reply::Status::unreadable ? 1 : 0;
-      empty_ += is_read && reply.content.empty() && reply.calls.empty() ? 1 : 0;
-      count(judge(reply, *target, record) && is_read);
-    } else {
+    if (has_failed && !record.contains("target_message")) return count({});  // a line that could not be read
+    const std::optional<Answer> target = read_target(record);
+    if (!target) {
       ++without_target_;
+      return std::nullopt;
     }
+    const bool is_read = status == Reply::Status::read;
+    unreadable_ += status == Reply::Status::unreadable ? 1 : 0;
+    empty_ += is_read && reply.content.empty() && reply.calls.empty() ? 1 : 0;
+    return count(
+        {judge(reply, *target, record) && is_read, compared(reply).shown(), compared(*target).shown()});
   }
 
   Json result(Reporter& reporter) override {
@@ -50,9 +52,12 @@ class ReplyMetric : public Metric {
  protected:
   // Whether the reply is right.
   virtual bool judge(const Answer& reply, const Answer& target, const Json& record) = 0;
-  void count(bool is_right) {
+  virtual Answer compared(Answer answer) const { return answer; }
+
+  Verdict count(Verdict verdict) {
     ++examples_;
-    right_ += is_right ? 1 : 0;
+    right_ += verdict.is_right ? 1 : 0;
+    return verdict;
   }
 
  private:
@@ -64,60 +69,53 @@ class ReplyMetric : public Metric {
   int64_t without_target_ = 0;
 };
 
-class ExactMatch final : public ReplyMetric {
+// Compares what `clean` leaves of the two texts.
+class TextMatch final : public ReplyMetric {
  public:
-  explicit ExactMatch(const TextCleaning& cleaning) : cleaning_(cleaning) {
-    if (!cleaning.extract.empty())
-      extract_.emplace(cleaning.extract, cleaning.ignore_case ? Regex::kIgnoreCase : 0);
-  }
+  using Clean = std::function<std::string(std::string_view)>;
+
+  TextMatch(Clean clean, bool may_be_empty) : clean_(std::move(clean)), may_be_empty_(may_be_empty) {}
 
   std::vector<std::string> columns() const override {
-    return {"prediction", "target", "response", "error", "target_message"};
+    return {"prediction", "target", "response", "error", "target_message", "prompt"};
   }
 
-  void add(const Json& record) override {
-    if (record.contains("prediction")) {
-      add_pair(record);
-    } else if (record.contains("response") || record.contains("error")) {
-      ReplyMetric::add(record);
-    } else {
-      fail_input(
-          "a record needs `prediction` and `target`, or to come from 'shoal generate'; map other names "
-          "with --columns prediction=NAME,target=NAME");
-    }
+  std::optional<Verdict> add(const Json& record) override {
+    if (record.contains("prediction")) return add_pair(record);
+    if (record.contains("response") || record.contains("error")) return ReplyMetric::add(record);
+    fail_input(
+        "a record needs `prediction` and `target`, or to come from 'shoal generate'; map other names "
+        "with --columns prediction=NAME,target=NAME");
   }
 
  private:
-  void add_pair(const Json& record) {
-    const std::string prediction = text_member(record, "prediction");
+  Verdict add_pair(const Json& record) {
+    Verdict verdict{.answer = clean_(text_member(record, "prediction"))};
     const Json& targets = member(record, "target");
     if (targets.empty() || targets.is_object()) fail_input("`target` must be an answer or a list of answers");
     // A lone value is its own only item.
-    count(std::ranges::any_of(targets, [&](const Json& target) {
-      return texts_agree(prediction, target.is_string() ? target.get<std::string>() : dump_json(target));
-    }));
+    for (const Json& item : targets) {
+      const std::string target = clean_(item.is_string() ? item.get<std::string>() : dump_json(item));
+      if (texts_agree(verdict.answer, target)) return count({true, verdict.answer, target});
+      if (verdict.target.empty()) verdict.target = target;
+    }
+    return count(verdict);
   }
 
   bool judge(const Answer& reply, const Answer& target, const Json& /*record*/) override {
-    return texts_agree(reply.content, target.content) && reply.calls.size() == target.calls.size() &&
+    return texts_agree(clean_(reply.content), clean_(target.content)) &&
+           reply.calls.size() == target.calls.size() &&
            count_matches(reply.calls, target.calls, Strictness::strict) == std::ssize(target.calls);
   }
 
-  bool texts_agree(std::string_view prediction, std::string_view target) const {
-    return cleaned(prediction) == cleaned(target);
+  Answer compared(Answer answer) const override { return {clean_(answer.content), std::move(answer.calls)}; }
+
+  bool texts_agree(const std::string& answer, const std::string& target) const {
+    return answer == target && (may_be_empty_ || !target.empty());
   }
 
-  std::string cleaned(std::string_view whole) const {
-    const std::vector<std::string_view> parts =
-        extract_ ? extract_->find_all(whole) : std::vector<std::string_view>();
-    std::string text(parts.empty() ? whole : parts.back());
-    if (cleaning_.ignore_case) text = lower_case(text);
-    if (cleaning_.ignore_punctuation) text = without_punctuation(text);
-    return std::string(trimmed(text));
-  }
-
-  TextCleaning cleaning_;
-  std::optional<Regex> extract_;
+  Clean clean_;
+  bool may_be_empty_;
 };
 
 constexpr auto kCallAccuracies = std::to_array<std::pair<const char*, Strictness>>({
@@ -130,7 +128,7 @@ constexpr auto kCallAccuracies = std::to_array<std::pair<const char*, Strictness
 class ToolUse final : public ReplyMetric {
  public:
   std::vector<std::string> columns() const override {
-    return {"response", "error", "target_message", "target_message_match_rules"};
+    return {"response", "error", "target_message", "target_message_match_rules", "prompt"};
   }
 
   Json result(Reporter& reporter) override {
@@ -173,7 +171,26 @@ class ToolUse final : public ReplyMetric {
 }  // namespace
 
 std::unique_ptr<Metric> make_exact_match(const TextCleaning& cleaning) {
-  return std::make_unique<ExactMatch>(cleaning);
+  std::optional<Regex> extract;
+  if (!cleaning.extract.empty())
+    extract.emplace(cleaning.extract, cleaning.ignore_case ? Regex::kIgnoreCase : 0);
+  const auto clean = [cleaning, extract](std::string_view whole) {
+    const std::vector<std::string_view> parts =
+        extract ? extract->find_all(whole) : std::vector<std::string_view>();
+    std::string text(parts.empty() ? whole : parts.back());
+    if (cleaning.ignore_case) text = lower_case(text);
+    if (cleaning.ignore_punctuation) text = without_punctuation(text);
+    return std::string(trimmed(text));
+  };
+  return std::make_unique<TextMatch>(clean, true);
+}
+
+std::unique_ptr<Metric> make_number() { return std::make_unique<TextMatch>(last_number, false); }
+
+std::unique_ptr<Metric> make_reply_metric(std::string_view name) {
+  if (name == "exact-match") return make_exact_match({});
+  if (name == "number") return make_number();
+  return name == "tool-use" ? make_tool_use() : nullptr;
 }
 
 std::unique_ptr<Metric> make_tool_use() { return std::make_unique<ToolUse>(); }

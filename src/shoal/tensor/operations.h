@@ -129,6 +129,7 @@ struct Dropout {
   uint64_t site = 0;
   float rate = 0;
   Tensor y;
+  int64_t first_column = 0;  // of x, where ranks split its columns
 };
 
 // Rounds a weight matrix to y's type, int8 or int4, in groups of 32 inputs that each have a scale. y can then
@@ -481,6 +482,12 @@ struct CombineBackward {
 
 // ---- Heads
 
+// What a head's logits are made from; see HeadLoss.
+struct Logits {
+  Tensor x, weight, extra_ids, extra;
+  float cap = 0;
+};
+
 // The cross-entropy of x W' against targets, with its gradients if they are wanted. The logits exist only
 // a few rows at a time, and never for rows without a target, whose outputs are zeros.
 struct HeadLoss {
@@ -502,6 +509,14 @@ struct HeadLoss {
   Tensor dextra;  // optional
   float cap = 0;  // unless 0, the logits then become cap * tanh(logit / cap)
 
+  float temperature = 1;  // divides them last, and the teacher's too
+  // Optional, over the same tokens of the vocabulary. The loss of a row with a target is then
+  // KL(teacher, student), or if reversed KL(student, teacher), and none is correct.
+  Logits teacher;
+  bool is_reversed = false;
+
+  bool wants_gradients() const { return dx || dweight || dextra; }
+  Logits student() const { return {x, weight, extra_ids, extra, cap}; }
   int64_t vocabulary() const { return weight ? weight.rows() : x.columns(); }
 };
 

@@ -173,6 +173,13 @@ bool TextCodec::has_template() const {
 
 const ReplyFormat& TextCodec::reply_format() const { return state_->replies.format; }
 
+Reasoning TextCodec::reasoning_after(std::span<const int32_t> prompt) const {
+  constexpr size_t kTailTokens = 32;
+  return find_reasoning(tokenizer(),
+                        tokenizer().decode(prompt.last(std::min(prompt.size(), kTailTokens)), false),
+                        *reply_format().thought);
+}
+
 const std::vector<std::string>& TextCodec::call_endings() const { return state_->replies.call_endings; }
 
 const std::vector<int32_t>& TextCodec::turn_markers() const { return state_->style().turn_markers; }

@@ -66,6 +66,8 @@ class TextCodec {
 
   // How the template writes calls and reasoning.
   const ReplyFormat& reply_format() const;
+  // Whether the reply to a prompt from encode_prompt() may or does start with reasoning.
+  Reasoning reasoning_after(std::span<const int32_t> prompt) const;
   // The markers, such as <|call|>, that it writes when a turn ends with a call, whether or not they are
   // tokens.
   const std::vector<std::string>& call_endings() const;

@@ -35,8 +35,8 @@ std::optional<std::pair<RunPaths, int64_t>> run_behind(const std::string& model)
 
 }  // namespace
 
-LossHistory::LossHistory(int64_t vocabulary, const Metrics& metrics, int64_t last_step)
-    : guessing_(std::log(static_cast<double>(vocabulary))) {
+LossHistory::LossHistory(std::optional<int64_t> vocabulary, const Metrics& metrics, int64_t last_step)
+    : guessing_(vocabulary ? std::log(static_cast<double>(*vocabulary)) : INFINITY) {
   for (const StepRecord& record : metrics.steps) {
     if (record.step <= last_step) add(record);
   }

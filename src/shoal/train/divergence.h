@@ -11,8 +11,9 @@ namespace shoal {
 
 class LossHistory {
  public:
-  // Takes the steps of `metrics` up to `last_step`.
-  LossHistory(int64_t vocabulary, const Metrics& metrics, int64_t last_step);
+  // Takes the steps of `metrics` up to `last_step`. The vocabulary is left out where the loss is no
+  // cross-entropy, which is then only bad if it is not finite.
+  LossHistory(std::optional<int64_t> vocabulary, const Metrics& metrics, int64_t last_step);
 
   void add(const StepRecord& record);
 

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <chrono>
 #include <cmath>
+#include <set>
 #include <variant>
 
 #include "shoal/base/error.h"
@@ -35,8 +36,35 @@ std::string expert_load_text(const std::vector<std::vector<double>>& layers) {
   return fmt::format("[{}]", fmt::join(lists, ","));
 }
 
-std::string metrics_line(const ValidationRecord& record) {
-  return fmt::format("{{\"step\":{},\"valid_loss\":{}}}\n", record.step, metric_text(record.valid_loss));
+// Every number of a line that has no field of its own.
+std::map<std::string, double> figures_in(const Json& line, std::string_view prefix) {
+  static const std::set<std::string> kFields = {"step",      "loss",   "aux_loss", "lr",
+                                                "grad_norm", "tokens", "targets",  "computed_tokens",
+                                                "seconds",   "score"};
+  std::map<std::string, double> figures;
+  for (const auto& [key, value] : line.items()) {
+    if (!key.starts_with(prefix) || (!value.is_number() && !value.is_null())) continue;
+    if (const std::string name = key.substr(prefix.size()); !kFields.contains(name))
+      figures[name] = metric_value(value);
+  }
+  return figures;
+}
+
+std::string figures_text(const std::map<std::string, double>& figures, const std::string& prefix) {
+  std::string text;
+  for (const auto& [name, value] : figures)
+    text += fmt::format(",{}:{}", dump_json(prefix + name), metric_text(value));
+  return text;
+}
+
+ValidationRecord parse_validation_record(const Json& json) {
+  ValidationRecord record{
+      json.at("step"), metric_value(json.at("valid_loss")), {}, figures_in(json, "valid_")};
+  if (json.contains("valid_score")) record.valid_score = metric_value(json.at("valid_score"));
+  for (const Json& item : member(json, "answers"))
+    record.answers.push_back(
+        {item.at("prompt"), item.at("target"), item.at("answer"), metric_value(item.at("score"))});
+  return record;
 }
 
 std::string metrics_event(const StepRecord& record, double wall_time) {
@@ -47,6 +75,7 @@ std::string metrics_event(const StepRecord& record, double wall_time) {
   add("train/loss", record.loss);
   if (record.aux_loss) add("train/aux_loss", *record.aux_loss);
   for (const auto& [name, value] : record.losses) add("losses/" + name, value);
+  for (const auto& [name, value] : record.figures) add("train/" + name, value);
   add("train/lr", record.lr);
   add("train/grad_norm", record.grad_norm);
   if (record.seconds > 0) add("train/tokens_per_second", static_cast<double>(record.tokens) / record.seconds);
@@ -58,7 +87,11 @@ std::string metrics_event(const StepRecord& record, double wall_time) {
 }
 
 std::string metrics_event(const ValidationRecord& record, double wall_time) {
-  return scalar_event(wall_time, record.step, {{"valid/loss", static_cast<float>(record.valid_loss)}});
+  std::vector<TaggedScalar> scalars = {{"valid/loss", static_cast<float>(record.valid_loss)}};
+  if (record.valid_score) scalars.push_back({"valid/score", static_cast<float>(*record.valid_score)});
+  for (const auto& [name, value] : record.figures)
+    scalars.push_back({"valid/" + name, static_cast<float>(value)});
+  return scalar_event(wall_time, record.step, scalars);
 }
 
 StepRecord parse_step_record(const Json& json) {
@@ -69,7 +102,9 @@ StepRecord parse_step_record(const Json& json) {
                     .tokens = json.at("tokens"),
                     .targets = json.at("targets"),
                     .seconds = metric_value(json.at("seconds")),
-                    .skipped = json.value("skipped", false)};
+                    .skipped = json.value("skipped", false),
+                    .computed_tokens = json.value("computed_tokens", json.at("tokens").get<int64_t>()),
+                    .figures = figures_in(json, "")};
   if (json.contains("aux_loss")) record.aux_loss = metric_value(json.at("aux_loss"));
   const Json losses = json.value("losses", Json::object());
   for (const auto& [name, value] : losses.items()) record.losses[name] = metric_value(value);
@@ -84,8 +119,7 @@ StepRecord parse_step_record(const Json& json) {
 MetricsRecord parse_metrics_line(std::string_view line, std::string_view where) {
   const Json json = parse_json(line, where);
   try {
-    if (json.contains("valid_loss"))
-      return ValidationRecord{json.at("step"), metric_value(json.at("valid_loss"))};
+    if (json.contains("valid_loss")) return parse_validation_record(json);
     return parse_step_record(json);
   } catch (const Json::exception&) {
     fail_input("{}: not a step or validation record", where);
@@ -156,13 +190,25 @@ std::unique_ptr<WritableFile> start_event_file(FileSystem& files, const Path& fo
 std::string metrics_line(const StepRecord& record) {
   std::string line = fmt::format(R"({{"step":{},"loss":{})", record.step, metric_text(record.loss));
   if (record.aux_loss) line += R"(,"aux_loss":)" + metric_text(*record.aux_loss);
-  line +=
-      fmt::format(R"(,"lr":{},"grad_norm":{},"tokens":{},"targets":{},"seconds":{})", metric_text(record.lr),
-                  metric_text(record.grad_norm), record.tokens, record.targets, metric_text(record.seconds));
+  line += figures_text(record.figures, "");
+  line += fmt::format(R"(,"lr":{},"grad_norm":{},"tokens":{},"computed_tokens":{},"targets":{},"seconds":{})",
+                      metric_text(record.lr), metric_text(record.grad_norm), record.tokens,
+                      record.computed_tokens, record.targets, metric_text(record.seconds));
   if (record.skipped) line += R"(,"skipped":true)";
   if (!record.expert_load.empty()) line += R"(,"expert_load":)" + expert_load_text(record.expert_load);
   if (!record.losses.empty()) line += R"(,"losses":)" + dump_json(record.losses);
   return line + "}\n";
+}
+
+std::string metrics_line(const ValidationRecord& record) {
+  std::string line =
+      fmt::format(R"({{"step":{},"valid_loss":{})", record.step, metric_text(record.valid_loss));
+  if (record.valid_score) line += R"(,"valid_score":)" + metric_text(*record.valid_score);
+  line += figures_text(record.figures, "valid_");
+  Json answers;
+  for (const auto& [prompt, target, answer, score] : record.answers)
+    answers.push_back({{"prompt", prompt}, {"target", target}, {"answer", answer}, {"score", score}});
+  return line + (answers.is_null() ? "" : R"(,"answers":)" + dump_json(answers)) + "}\n";
 }
 
 Metrics read_metrics(const Path& path) {

@@ -6,15 +6,30 @@
 #include <vector>
 
 #include "shoal/base/reporter.h"
+#include "shoal/checkpoints/checkpoint_index.h"
 #include "shoal/checkpoints/run_folder.h"
 #include "shoal/train/step_record.h"
 
 namespace shoal {
 
+// A held-out prompt and what the model said to it, cut short if they are long.
+struct SampleAnswer {
+  std::string prompt, target, answer;
+  double score = 0;  // the metric's, or else the reward
+};
+
 struct ValidationRecord {
   int64_t step = 0;
-  double valid_loss = 0;
+  double valid_loss = 0;                  // the objective's; under GRPO, minus the reward
+  std::optional<double> valid_score;      // by the metric
+  std::map<std::string, double> figures;  // as a step's
+  std::vector<SampleAnswer> answers;      // to the same few prompts at every validation
+
+  std::optional<Standing> standing() const { return standing_of(valid_loss, valid_score); }
 };
+
+// As in metrics.jsonl.
+std::string metrics_line(const ValidationRecord& record);
 
 struct Metrics {
   std::vector<StepRecord> steps;

@@ -1,8 +1,10 @@
 // What training minimises, as a function of the log-probabilities of the examples' targets.
 #pragma once
 
+#include <map>
 #include <memory>
 #include <span>
+#include <string>
 
 #include "shoal/data/example.h"
 
@@ -29,9 +31,30 @@ class Objective {
   // If so, each pass runs its head twice, and waits for the first run. A backend that compiles then has one
   // program up to there and another after it.
   virtual bool weights_need_log_probs() const = 0;
+
+  // Other sums, whose means over the terms are reported. Every call gives the same names.
+  virtual std::map<std::string, double> summed_figures(std::span<const Example> /*examples*/,
+                                                       std::span<const double> /*log_probs*/) const {
+    return {};
+  }
+  // Whether the example adds nothing but its terms, so that it need not be computed. Only one that is a group
+  // by itself can.
+  virtual bool ignores(const Example& /*example*/) const { return false; }
+  virtual int64_t group_size() const { return 1; }
 };
 
-// Of supervised training: the mean over targets of -log p.
+// Of supervised training: the mean over targets of -log p. Under a teacher, of the KL divergence.
 std::shared_ptr<const Objective> cross_entropy();
+
+// DPO, over groups of a chosen and a rejected example, each with its reference_log_prob. Its figures are
+// `margin` and `pair_accuracy`.
+std::shared_ptr<const Objective> preference_loss(double beta);
+
+// GRPO, over answers that the weights as they are have just written, each with its advantage. Unless beta is
+// 0, they have reference_log_probs, and its figure is `kl`.
+std::shared_ptr<const Objective> policy_loss(double beta);
+
+// GRPO's advantages, for consecutive groups of that many rewards.
+std::vector<double> group_advantages(std::span<const double> rewards, int64_t group_size);
 
 }  // namespace shoal

@@ -22,6 +22,8 @@ struct StepRecord {
   bool skipped = false;                          // the update was not finite, and was not applied
   std::vector<std::vector<double>> expert_load;  // for each layer, each expert's share; empty if dense
   std::map<std::string, double> losses;          // the caller's auxiliary ones, before their weights
+  int64_t computed_tokens = 0;                   // of `tokens`, those that went through the model
+  std::map<std::string, double> figures;         // the objective's, such as `margin` and `reward`
 };
 
 // As in metrics.jsonl.

@@ -43,10 +43,11 @@ struct OpenPass {
 
 }  // namespace
 
-Trainer::Trainer(ModelShard& shard, const TrainerSettings& settings)
+Trainer::Trainer(ModelShard& shard, const TrainerSettings& settings, ModelShard* teacher)
     : shard_(shard),
       backend_(shard.backend()),
       settings_(settings),
+      teacher_(teacher),
       sequence_ranks_(shard.rank().group({"seq"})),
       keeping_(plan_activations(shard.model(), settings.keeping)),
       optimizer_(shard, settings.optimizer) {
@@ -65,13 +66,15 @@ StepRecord Trainer::step(int64_t number, const StepShare& share, double learning
 
 std::function<StepRecord()> Trainer::start(int64_t number, std::span<const Example> examples,
                                            double learning_rate) {
-  std::vector<PassShare> passes =
-      balancer_ ? balancer_->passes(shard_.rank().number, examples, settings_.micro_batch)
-                : shard_.passes(examples, settings_.micro_batch);
+  const std::vector<Example> needed = needed_of(examples);
+  const int64_t micro_batch = micro_batch_for(needed);
+  std::vector<PassShare> passes = balancer_ ? balancer_->passes(shard_.rank().number, needed, micro_batch)
+                                            : shard_.passes(needed, micro_batch);
+  if (passes.empty()) passes.emplace_back();
   std::function<StepRecord()> finish =
       start(number,
-            {std::move(passes), count_tokens(examples), count_targets(examples),
-             settings_.objective->count_terms(examples)},
+            {std::move(passes), count_tokens(needed), count_targets(examples),
+             settings_.objective->count_terms(examples), count_tokens(examples) - count_tokens(needed)},
             learning_rate);
   if (settings_.sync_every > 0 && (number % settings_.sync_every == 0 || number == settings_.last_step))
     optimizer_.merge(
@@ -89,7 +92,11 @@ std::function<StepRecord()> Trainer::start(int64_t number, const StepShare& shar
   const Tensor grad_norm = optimizer_.step(upload_scalar(backend_, learning_rate));
   backend_.submit();
 
-  StepRecord record{.step = number, .lr = learning_rate, .tokens = share.tokens, .targets = share.targets};
+  StepRecord record{.step = number,
+                    .lr = learning_rate,
+                    .tokens = share.tokens + share.ignored_tokens,
+                    .targets = share.targets,
+                    .computed_tokens = share.tokens};
   return [this, record, grad_norm, terms = share.terms, outputs = std::move(outputs)]() mutable {
     record.grad_norm = backend_.download_floats(grad_norm).front();
     record.skipped = !std::isfinite(record.grad_norm);
@@ -98,10 +105,28 @@ std::function<StepRecord()> Trainer::start(int64_t number, const StepShare& shar
   };
 }
 
+// The routers' losses are over every token, and a replica apart divides by the terms that it has.
+std::vector<Example> Trainer::needed_of(std::span<const Example> examples) const {
+  const bool needs_all = settings_.balance_coefficient > 0 || settings_.z_loss_coefficient > 0 ||
+                         shard_.layout().has_replicas_apart;
+  std::vector<Example> needed;
+  std::ranges::copy_if(examples, std::back_inserter(needed), [&](const Example& example) {
+    return needs_all || !settings_.objective->ignores(example);
+  });
+  return needed;
+}
+
+int64_t Trainer::micro_batch_for(std::span<const Example> examples) const {
+  int64_t longest = 1;
+  for (const Example& example : examples) longest = std::max(longest, std::ssize(example.inputs));
+  return std::max(settings_.micro_batch, settings_.micro_batch * settings_.planned_length / longest);
+}
+
 Trainer::Outputs Trainer::run_passes(int64_t number, const StepShare& share) {
   const Objective& objective = *settings_.objective;
-  const auto [all_tokens, terms] = shard_.layout().has_replicas_apart ? own_counts(share, objective)
-                                                                      : std::pair(share.tokens, share.terms);
+  const auto [all_tokens, terms] = shard_.layout().has_replicas_apart
+                                       ? own_counts(share, objective)
+                                       : std::pair(std::max<int64_t>(share.tokens, 1), share.terms);
   const auto routers =
       static_cast<double>(std::max<int64_t>(shard_.model().config().layers_with_experts(), 1));
   const ops::RouterTraining router{
@@ -130,25 +155,27 @@ Trainer::Outputs Trainer::run_passes(int64_t number, const StepShare& share) {
     pass.batch = shard_.upload(part.examples, settings_.padded_tokens);
     pass.precision = settings_.precision;
     pass.dropout = static_cast<float>(settings_.dropout);
+    pass.lora_dropout = static_cast<float>(settings_.lora_dropout);
     pass.router = router;
     pass.keeping = &keeping_;
     TokenRows rows(shard_, part.examples, settings_.padded_tokens, pass.batch);
-    if (pass.dropout > 0)
+    if (pass.dropout > 0 || pass.lora_dropout > 0)
       pass.batch.token_keys = upload_token_keys(backend_, step_key, part.first_token, rows);
+    PassLoss loss(settings_.standard(teacher_), shard_, pass);
     if (extension_) extension_->before_forward(pass);
     const std::optional<Var> stream = shard_.forward(pass, is_last);
     if (extension_) {
-      extension_->after_forward(
-          pass, static_cast<double>(count_tokens(part.examples)) / static_cast<double>(share.tokens));
+      extension_->after_forward(pass, static_cast<double>(count_tokens(part.examples)) /
+                                          static_cast<double>(std::max<int64_t>(share.tokens, 1)));
     }
     if (stream) {
       std::vector<double> log_probs;
       if (objective.weights_need_log_probs())
-        log_probs = log_probs_of(pass, *stream, rows, count_tokens(part.examples));
+        log_probs = log_probs_of(pass.tape, [&] { return loss(*stream); }, rows, count_tokens(part.examples));
       const Tensor weights = backend_.upload_floats(
           rows.by_row(objective.token_weights(part.examples, log_probs), 1 / static_cast<double>(terms)));
-      outputs.losses.push_back({count_tokens(outputs.examples), std::move(rows),
-                                shard_.loss(pass, *stream, weights, is_last).losses});
+      outputs.losses.push_back(
+          {count_tokens(outputs.examples), std::move(rows), loss(*stream, weights, is_last).losses});
       std::ranges::copy(part.examples, std::back_inserter(outputs.examples));
     }
     std::ranges::copy(pass.router_statistics, std::back_inserter(outputs.router_statistics));
@@ -156,22 +183,28 @@ Trainer::Outputs Trainer::run_passes(int64_t number, const StepShare& share) {
   return outputs;
 }
 
-std::vector<double> Trainer::log_probs_of(Pass& pass, const Var& stream, const TokenRows& rows,
-                                          int64_t tokens) {
+std::vector<double> Trainer::log_probs_of(Tape& tape, const std::function<ops::TokenScores()>& loss,
+                                          const TokenRows& rows, int64_t tokens) {
   Tensor losses;
-  pass.tape.rehearse(nullptr, [&] { losses = shard_.loss(pass, stream).losses; });
+  tape.rehearse(nullptr, [&] { losses = loss().losses; });
   std::vector<double> log_probs(tokens);
   rows.add_by_token(backend_.download_floats(losses), -1, log_probs);
   return sequence_ranks_.sum(std::move(log_probs));
 }
 
-// Of the ranks that split a sequence, the first speaks for all.
-double Trainer::own_summed_loss(const Outputs& outputs) const {
+// Of the ranks that split a sequence or the head, the first speaks for all.
+std::map<std::string, double> Trainer::own_sums(const Outputs& outputs) const {
   std::vector<double> log_probs(count_tokens(outputs.examples));
   for (const auto& [first_token, rows, values] : outputs.losses)
     rows.add_by_token(backend_.download_floats(values), -1, std::span(log_probs).subspan(first_token));
   log_probs = sequence_ranks_.sum(std::move(log_probs));
-  return sequence_ranks_.index() == 0 ? settings_.objective->summed_loss(outputs.examples, log_probs) : 0;
+  const bool speaks = sequence_ranks_.index() == 0 && shard_.rank().index_along("model") == 0;
+  const std::span<const Example> examples =
+      std::span(outputs.examples).first(speaks ? outputs.examples.size() : 0);
+  log_probs.resize(count_tokens(examples));
+  std::map<std::string, double> sums = settings_.objective->summed_figures(examples, log_probs);
+  sums[""] = settings_.objective->summed_loss(examples, log_probs);
+  return sums;
 }
 
 void Trainer::report_time(double seconds) {
@@ -192,10 +225,9 @@ void Trainer::add_metrics(const Outputs& outputs, int64_t terms, StepRecord& rec
   const int64_t first_router = routers_before(shard_.shards().layers.first);
   const int64_t own_routers = routers_before(shard_.shards().layers.end()) - first_router;
 
-  // Each router's count for each expert, then the loss and the balance loss.
-  std::vector<double> sums(routers * experts + 2);
+  // Each router's count for each expert, then the balance loss, then the objective's sums.
+  std::vector<double> sums(routers * experts + 1);
   if (shard_.rank().index_along("model") == 0) {
-    sums[routers * experts] = own_summed_loss(outputs);
     for (int64_t i = 0; i < std::ssize(outputs.router_statistics); ++i) {
       const std::vector<float> values = backend_.download_floats(outputs.router_statistics[i]);
       for (int64_t expert = 0; expert < experts; ++expert)
@@ -203,14 +235,20 @@ void Trainer::add_metrics(const Outputs& outputs, int64_t terms, StepRecord& rec
       sums.back() += values[experts];
     }
   }
+  record.figures = own_sums(outputs);
+  for (const auto& [name, sum] : record.figures) sums.push_back(sum);
   sums = shard_.everyone().sum(std::move(sums));
 
-  record.loss = sums[routers * experts] / static_cast<double>(terms);
-  if (routers == 0) return;
-  record.aux_loss = sums.back() / static_cast<double>(record.tokens * routers);
+  auto next = sums.begin() + routers * experts;
+  const double balance = *next++;
+  for (auto& [name, mean] : record.figures) mean = *next++ / static_cast<double>(terms);
+  record.loss = record.figures.extract("").mapped();
+  if (routers == 0 || record.computed_tokens == 0) return;
+  record.aux_loss = balance / static_cast<double>(record.computed_tokens * routers);
   record.expert_load.resize(routers);
   for (int64_t i = 0; i < routers * experts; ++i)
-    record.expert_load[i / experts].push_back(sums[i] / static_cast<double>(record.tokens * config.top_k));
+    record.expert_load[i / experts].push_back(sums[i] /
+                                              static_cast<double>(record.computed_tokens * config.top_k));
 }
 
 }  // namespace shoal

@@ -27,6 +27,16 @@ struct TrainerSettings {
   double peak_rate = 0;            // an outer step fades as the learning rate falls below this
   bool balances_replicas = false;  // by their speeds, so that rounding differs from run to run
   std::shared_ptr<const Objective> objective = cross_entropy();
+  double lora_dropout = 0;
+  double temperature = 1;
+  bool is_kl_reversed = false;  // under a teacher
+  // If the examples' lengths could not be known beforehand, the longest that was planned for. A pass then
+  // takes as many more than `micro_batch` as the step's are shorter.
+  int64_t planned_length = 0;
+
+  Standard standard(ModelShard* teacher) const {
+    return {teacher, is_kl_reversed, static_cast<float>(temperature)};
+  }
 };
 
 // A rank's passes, and the counts of the whole step.
@@ -34,13 +44,14 @@ struct StepShare {
   std::vector<PassShare> passes;
   int64_t tokens = 0;
   int64_t targets = 0;
-  int64_t terms = 1;  // of the objective
+  int64_t terms = 1;           // of the objective
+  int64_t ignored_tokens = 0;  // beside `tokens`, of the examples that no pass has
 };
 
 class Trainer {
  public:
-  // The shard's weights must be loaded.
-  Trainer(ModelShard& shard, const TrainerSettings& settings);
+  // The shards' weights must be loaded.
+  Trainer(ModelShard& shard, const TrainerSettings& settings, ModelShard* teacher = nullptr);
 
   // Every rank is given all the examples, and gets the same record. The loss is the mean over the objective's
   // terms, of which there must be at least one. The record's `seconds` is left to the caller.
@@ -69,16 +80,21 @@ class Trainer {
     std::vector<Tensor> router_statistics;  // of each of the stage's routers, for one pass after another
   };
 
+  std::vector<Example> needed_of(std::span<const Example> examples) const;
+  int64_t micro_batch_for(std::span<const Example> examples) const;
   Outputs run_passes(int64_t number, const StepShare& share);
   // For Objective::token_weights: runs the head with nothing recorded, and waits for it.
-  std::vector<double> log_probs_of(Pass& pass, const Var& stream, const TokenRows& rows, int64_t tokens);
-  double own_summed_loss(const Outputs& outputs) const;
+  std::vector<double> log_probs_of(Tape& tape, const std::function<ops::TokenScores()>& loss,
+                                   const TokenRows& rows, int64_t tokens);
+  // The summed loss under the name "", and the objective's figures.
+  std::map<std::string, double> own_sums(const Outputs& outputs) const;
   void report_time(double seconds);
   void add_metrics(const Outputs& outputs, int64_t terms, StepRecord& record) const;
 
   ModelShard& shard_;
   Backend& backend_;
   TrainerSettings settings_;
+  ModelShard* teacher_;
   Group sequence_ranks_;
   ActivationPlan keeping_;
   Optimizer optimizer_;

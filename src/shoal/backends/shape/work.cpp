@@ -144,6 +144,8 @@ class WorkCounter {
     const double targets = std::max(1.0, real(op.x.rows()) * expected_.target_share);
     const double chunks = std::ceil(targets / cpu::kHeadChunkRows);
     if (op.weight) by_weight(forward_unit(op.x, op.weight), chunks, targets / chunks, op.weight);
+    if (const op::Logits& other = op.teacher; other.weight)
+      by_weight(forward_unit(other.x, other.weight), chunks, targets / chunks, other.weight);
     if (op.weight && op.dx) back_by_weight(op.x, chunks, targets / chunks, op.weight);
     into_gradient(floating_unit(op.x, op.weight), chunks, targets / chunks, op.dweight);
     sending(op.group, 16 * targets * (op.group.size() - 1), static_cast<int>(chunks));
@@ -243,9 +245,16 @@ std::vector<size_t> head_scratch(const op::HeadLoss& op, const Expected& expecte
   const int64_t rows = expected.target_share < 1 ? std::min(op.x.rows(), cpu::kHeadChunkRows)
                                                  : cpu::ceil_div(op.x.rows(), chunks);
   const size_t logits = rows * op.vocabulary();
-  const bool has_copy = op.x.dtype() == DType::bf16 && (op.dx || op.dweight || op.dextra);
-  return {byte_size_of(op.x.dtype(), {rows, op.x.columns()}), 4 * logits, has_copy ? 2 * logits : 0,
-          op.cap > 0 ? 4 * logits : 0, rounded_input_bytes(rows, op.x.columns(), op.weight)};
+  const bool has_copy = op.x.dtype() == DType::bf16 && op.wants_gradients();
+  std::vector<size_t> sizes;
+  for (const op::Logits& head : {op.student(), op.teacher}) {
+    if (!head.x) continue;
+    sizes.insert(sizes.end(),
+                 {4 * logits, byte_size_of(head.x.dtype(), {rows, head.x.columns()}),
+                  head.cap > 0 ? 4 * logits : 0, rounded_input_bytes(rows, head.x.columns(), head.weight)});
+  }
+  sizes.push_back(has_copy ? 2 * logits : 0);
+  return sizes;
 }
 
 }  // namespace

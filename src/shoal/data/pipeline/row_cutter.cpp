@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 #include <string>
 #include <utility>
 
@@ -69,6 +70,8 @@ std::optional<Example> RowCutter::next() {
     std::optional<Example> example;
     if (piece.layout == Layout::packed) {
       example = advance_packed();
+    } else if (!piece.spans.empty()) {
+      example = piece.layout == Layout::pair ? advance_pair() : advance_prompts();
     } else if (!packed_.tokens.empty() && !pass_.shuffles_whole()) {
       // Among shuffled rows the packed one waits instead, or nearly every one would be short.
       example = flush(packed_);
@@ -87,7 +90,8 @@ bool RowCutter::load_piece() {
     const Piece& piece = next->piece;
     note_length(piece);
     if (next->is_held_out) continue;
-    if (is_single_record(piece) && std::ranges::count(piece.labels, kNoTarget) == std::ssize(piece.labels)) {
+    if (piece.spans.empty() && is_single_record(piece) &&
+        std::ranges::count(piece.labels, kNoTarget) == std::ssize(piece.labels)) {
       ++counts_.dropped;
       continue;
     }
@@ -103,7 +107,7 @@ bool RowCutter::load_piece() {
 
 void RowCutter::note_length(const Piece& piece) {
   const bool is_one_example =
-      piece.layout == Layout::whole ||
+      piece.layout == Layout::whole || !piece.spans.empty() ||
       (piece.layout == Layout::windows && is_single_record(piece) && piece.ids.size() <= window_len_);
   if (is_one_example) lengths_.longest = std::max(lengths_.longest, length_of(pass_, piece));
   lengths_.has_windows = lengths_.has_windows || !is_one_example || piece.part.plain_text;
@@ -124,6 +128,57 @@ std::optional<Example> RowCutter::advance_whole() {
   if (std::exchange(is_truncated_, false)) ++(example ? counts_.truncated : lengths_.too_long);
   if (!example) ++counts_.dropped;
   return example;
+}
+
+std::optional<Example> RowCutter::advance_pair() {
+  const Piece& piece = current_.piece;
+  piece_open_ = false;
+  if (std::exchange(used_, piece.ids.size()) > 0) return std::nullopt;  // the pass was resumed after it
+  Example pair;
+  bool is_truncated = false;
+  for (size_t first = 0; const Piece::Span& side : piece.spans) {
+    const size_t end = std::min(side.end, first + row_limit_);
+    is_truncated = is_truncated || end < side.end;
+    bool has_target = false;
+    for (size_t i = first; i < end; ++i) {
+      const int32_t target = i + 1 < end ? piece.labels[i + 1] : kNoTarget;
+      pair.inputs.push_back(piece.ids[i]);
+      pair.targets.push_back(target);
+      pair.positions.push_back(static_cast<int32_t>(i - first));
+      has_target = has_target || target != kNoTarget;
+      if (first == 0 && target != kNoTarget) pair.target_bytes += pass_.corpus->encoder.target_bytes(target);
+    }
+    if (!has_target) {
+      ++counts_.dropped;
+      if (is_truncated) ++lengths_.too_long;
+      return std::nullopt;
+    }
+    first = side.end;
+  }
+  if (is_truncated) ++counts_.truncated;
+  count(pair);
+  return pair;
+}
+
+std::optional<Example> RowCutter::advance_prompts() {
+  const Piece& piece = current_.piece;
+  const auto span = std::ranges::upper_bound(piece.spans, used_, {}, &Piece::Span::end);
+  piece_open_ = span != piece.spans.end();
+  if (!piece_open_) return std::nullopt;
+  const std::span<const int32_t> ids = std::span(piece.ids).subspan(used_, span->end - used_);
+  used_ = span->end;
+  if (ids.size() > row_limit_) {
+    ++counts_.dropped;
+    ++lengths_.too_long;
+    return std::nullopt;
+  }
+  Example prompt{.inputs = {ids.begin(), ids.end()},
+                 .targets = std::vector(ids.size(), kNoTarget),
+                 .positions = std::vector<int32_t>(ids.size()),
+                 .question = span->question};
+  std::iota(prompt.positions.begin(), prompt.positions.end(), 0);
+  count(prompt);
+  return prompt;
 }
 
 std::optional<Example> RowCutter::advance_windows() {
@@ -204,11 +259,15 @@ std::optional<Example> RowCutter::make_example(const std::vector<RowToken>& toke
     example.target_bytes += pass_.corpus->encoder.target_bytes(example.targets[i]);
   }
   if (targets == 0) return std::nullopt;
-  ++counts_.examples;
-  counts_.tokens += static_cast<int64_t>(inputs);
-  counts_.targets += targets;
-  counts_.longest = std::max(counts_.longest, static_cast<int64_t>(inputs));
+  count(example);
   return example;
+}
+
+void RowCutter::count(const Example& example) {
+  ++counts_.examples;
+  counts_.tokens += std::ssize(example.inputs);
+  counts_.targets += std::ssize(example.targets) - std::ranges::count(example.targets, kNoTarget);
+  counts_.longest = std::max(counts_.longest, std::ssize(example.inputs));
 }
 
 void RowCutter::fail_empty() const {
@@ -242,7 +301,27 @@ void RowCutter::fail_empty() const {
 }
 
 int64_t length_of(const SourcePass& pass, const Piece& piece) {
-  return is_single_record(piece) ? std::ssize(piece.ids) : pass.options().window();
+  if (piece.spans.empty()) return is_single_record(piece) ? std::ssize(piece.ids) : pass.options().window();
+  size_t longest = 0;
+  for (size_t first = 0; const Piece::Span& span : piece.spans)
+    longest = std::max(longest, span.end - std::exchange(first, span.end));
+  return static_cast<int64_t>(longest);
+}
+
+void add_to_batch(Example example, RowShape shape, std::vector<Example>& batch) {
+  if (shape != RowShape::pair) {
+    batch.push_back(std::move(example));
+    return;
+  }
+  const auto cut =
+      std::find(example.positions.begin() + 1, example.positions.end(), 0) - example.positions.begin();
+  Example rejected{.continues_group = true};
+  for (const auto list : {&Example::inputs, &Example::targets, &Example::positions}) {
+    (rejected.*list).assign((example.*list).begin() + cut, (example.*list).end());
+    (example.*list).resize(cut);
+  }
+  batch.push_back(std::move(example));
+  batch.push_back(std::move(rejected));
 }
 
 void refuse_if_mostly_too_long(const SourcePass& pass, const RowLengths& lengths, int64_t rows) {

@@ -39,7 +39,8 @@ class RowCutter {
   // Goes to a point in a training epoch. Without this call the pass is in file order.
   void start(uint64_t epoch, const RowMark& from);
 
-  // Each has at least one target. Nothing at the end of the epoch.
+  // Each but a prompt has at least one target, and so has each side of a pair. Nothing at the end of the
+  // epoch.
   std::optional<Example> next();
 
   // After the last example returned.
@@ -63,10 +64,13 @@ class RowCutter {
   bool load_piece();
   void note_length(const Piece& piece);
   std::optional<Example> advance_whole();
+  std::optional<Example> advance_pair();
+  std::optional<Example> advance_prompts();
   std::optional<Example> advance_windows();
   std::optional<Example> advance_packed();
   std::optional<Example> cut(Window& window);
   std::optional<Example> flush(Window& window);
+  void count(const Example& example);
   std::optional<Example> make_example(const std::vector<RowToken>& tokens, size_t inputs);
 
   SourcePass pass_;
@@ -89,8 +93,12 @@ class RowCutter {
   bool is_truncated_ = false;
 };
 
-// Of a row that is one example. A text of many pieces is taken to fill a window.
+// Of a row that is one example. A text of many pieces is taken to fill a window. Of a pair or of prompts, the
+// longest.
 int64_t length_of(const SourcePass& pass, const Piece& piece);
+
+// Adds what the cutter gave to a batch: a pair as its two sides, with all the target bytes on the chosen one.
+void add_to_batch(Example example, RowShape shape, std::vector<Example>& batch);
 
 // Throws InputError, with the length that would do, if over half of a source's `rows` are too long to train
 // on.

@@ -68,6 +68,8 @@ Piece RowEncoder::encode(const RowContent& row, DocumentPart part) const {
 }
 
 Layout RowEncoder::layout_of(const RowContent& row, DocumentPart part) const {
+  if (std::holds_alternative<PreferenceRow>(row)) return Layout::pair;
+  if (std::holds_alternative<QuestionsRow>(row)) return Layout::prompts;
   const bool is_text = std::holds_alternative<TextRow>(row);
   const bool packs =
       pack_ == Packing::automatic ? part.plain_text || (is_text && from_scratch_) : pack_ != Packing::off;
@@ -133,6 +135,32 @@ void RowEncoder::append(const IdsRow& row, Piece& piece) const {
     piece.ids.push_back(eos());
     piece.labels.push_back(piece.labels.back() == kNoTarget ? kNoTarget : eos());
   }
+}
+
+void RowEncoder::append(const PreferenceRow& row, Piece& piece) const {
+  for (const Dialogue* dialogue : {&row.chosen, &row.rejected}) {
+    Piece side;
+    std::visit([&](const auto& content) { append(content, side); }, *dialogue);
+    piece.ids.insert(piece.ids.end(), side.ids.begin(), side.ids.end());
+    piece.labels.insert(piece.labels.end(), side.labels.begin(), side.labels.end());
+    piece.notes.insert(piece.notes.end(), side.notes.begin(), side.notes.end());
+    piece.spans.push_back({piece.ids.size()});
+  }
+}
+
+void RowEncoder::append(const QuestionsRow& row, Piece& piece) const {
+  for (const Question& question : row.questions) {
+    Piece prompt;
+    if (const auto* chat = std::get_if<ChatRow>(&question.prompt)) {
+      prompt.ids = codec().encode_prompt(*chat->messages, *chat->tools, chat->template_args);
+    } else {
+      append_text(std::get<PairRow>(question.prompt).prompt, true, prompt);
+    }
+    if (prompt.ids.empty()) fail_input("the prompt has no tokens");
+    piece.ids.insert(piece.ids.end(), prompt.ids.begin(), prompt.ids.end());
+    piece.spans.push_back({piece.ids.size(), question.record});
+  }
+  piece.labels.assign(piece.ids.size(), kNoTarget);
 }
 
 // The ids from `from` on may have their end already, and a line break after it.

@@ -16,6 +16,8 @@ enum class Layout : uint8_t {
   whole,    // one example, which loses its end if it is too long
   windows,  // one example, or several windows if it is too long
   packed,   // part of a stream that is cut into rows
+  pair,     // one example of two segments, each of which loses its end if it is too long
+  prompts,  // an example for each span that is not too long
 };
 
 // Which part of a document a record is. Only plain-text files have several.
@@ -34,6 +36,13 @@ struct Piece {
   // A conversation's turns may end in an EOS, which must not hide a question from its answer.
   bool is_conversation = false;
   std::vector<std::string> notes;  // see RowSurvey
+
+  // The sides of a pair, or the prompts.
+  struct Span {
+    size_t end = 0;
+    std::string question;
+  };
+  std::vector<Span> spans;
 };
 
 // Usable from many threads at once.
@@ -61,6 +70,8 @@ class RowEncoder {
   void append(const PairRow& row, Piece& piece) const;
   void append(const ChatRow& row, Piece& piece) const;
   void append(const IdsRow& row, Piece& piece) const;
+  void append(const PreferenceRow& row, Piece& piece) const;
+  void append(const QuestionsRow& row, Piece& piece) const;
   void end_once(int32_t end, size_t from, Piece& piece) const;
   void end_with_eos(Piece& piece) const;
   void check_ids(const std::vector<int32_t>& ids) const;

@@ -149,9 +149,11 @@ void warn_of_losses(const SourcePass& pass, const DataCounts& counts, std::strin
         is_models_limit ? ", the model's context" : "; --seq-len sets the limit"));
   }
   if (counts.dropped > 0) {
-    pass.reporter->warn(fmt::format("{}: dropped {} of {} examples, for having no target within {} tokens{}",
-                                    name, counts.dropped, counts.examples + counts.dropped, limit,
-                                    pass.options().max_padding_fraction < 1 ? " or too much padding" : ""));
+    pass.reporter->warn(
+        fmt::format("{}: dropped {} of {} examples, for having {} {} tokens{}", name, counts.dropped,
+                    counts.examples + counts.dropped,
+                    pass.options().shape == RowShape::prompts ? "a prompt of over" : "no target within",
+                    limit, pass.options().max_padding_fraction < 1 ? " or too much padding" : ""));
   }
   if (counts.bad_rows > 0)
     pass.reporter->warn(fmt::format("{}: bad rows skipped: {}", name, counts.bad_rows));
@@ -180,7 +182,9 @@ uint64_t fingerprint_corpus(const Corpus& corpus, const std::atomic<bool>* stop)
 }
 
 DataScan scan_corpus(const Corpus& corpus, ScanDepth depth, LongRows long_rows) {
-  DataScan scan{.counted = depth == ScanDepth::count && !corpus.is_stream(),
+  // Only of rows with targets do a few tell the lengths of the rest.
+  const bool is_plain = corpus.options.shape == RowShape::targets;
+  DataScan scan{.counted = (depth == ScanDepth::count || !is_plain) && !corpus.is_stream(),
                 .has_windows = corpus.is_stream()};
   for (size_t index = 0; index < corpus.sources.size(); ++index) {
     const SourcePass pass = SourcePass::of(corpus, index);
@@ -189,8 +193,8 @@ DataScan scan_corpus(const Corpus& corpus, ScanDepth depth, LongRows long_rows) 
     warn_of_losses(pass, found.counts, pass.source().name);
     scan.counts += found.counts;
     scan.digest = random_bits(scan.digest, found.digest);
-    scan.seq_len =
-        std::max({scan.seq_len, found.counts.longest, std::min(found.lengths.longest, pass.row_limit())});
+    scan.seq_len = std::max({scan.seq_len, is_plain ? found.counts.longest : 0,
+                             std::min(found.lengths.longest, pass.row_limit())});
     scan.has_windows = scan.has_windows || found.lengths.has_windows;
   }
   if (scan.has_windows || !scan.counted) scan.seq_len = std::max(scan.seq_len, corpus.options.window());

@@ -44,6 +44,7 @@ std::string compact_example(const Example& example) {
     put_varint((static_cast<uint64_t>(example.inputs[i]) << kFlagBits) | flags, bytes);
     if (target_follows) put_varint(int64_t{example.targets[i]} - kNoTarget, bytes);
   }
+  bytes += example.question;
   bytes.shrink_to_fit();
   return bytes;
 }
@@ -67,7 +68,13 @@ Example expand_example(std::string_view bytes) {
       example.targets[i] = static_cast<int32_t>(static_cast<int64_t>(take_varint(bytes)) + kNoTarget);
     }
   }
+  example.question = bytes;
   return example;
+}
+
+// In tokens, of about three bytes each.
+int64_t compact_size(const Example& example) {
+  return std::ssize(example.inputs) + std::ssize(example.question) / 3;
 }
 
 }  // namespace
@@ -134,7 +141,7 @@ void Shuffler::resume() {
 Example Shuffler::take(Block& block, uint64_t index) {
   const std::string bytes = std::move(block.examples[index]);
   Example example = expand_example(bytes);
-  held_ -= block_size_.load_of(std::ssize(example.inputs));
+  held_ -= block_size_.load_of(compact_size(example));
   return example;
 }
 
@@ -145,7 +152,7 @@ void Shuffler::read_one() {
   if (const std::optional<Example> example = cutter_.next()) {
     block.examples.push_back(compact_example(*example));
     position.digest = checksum(block.examples.back(), position.digest);
-    const int64_t load = block_size_.load_of(std::ssize(example->inputs));
+    const int64_t load = block_size_.load_of(compact_size(*example));
     block.load += load;
     held_ += load;
   } else {

@@ -13,7 +13,8 @@ namespace {
 // Columns that rows/ reads, or takes as a sign of a second reading, and that never make a row by themselves.
 // clang-format off
 constexpr auto kSideColumns = std::to_array<std::string_view>({
-    "response", "solution", "chosen", "system_prompt", "system_message", "chat_template_kwargs",
+    "response", "solution", "system_prompt", "system_message", "chat_template_kwargs",
+    "preferred_output", "non_preferred_output", "reward_columns",
     "context", "contexts", "passage", "passages", "paragraph", "article", "story", "document", "documents",
     "schema", "table",
     "choices", "options", "a", "b", "c", "d", "e",
@@ -42,8 +43,10 @@ size_t find_source_column(const std::vector<std::string>& names, const std::vect
 
 std::vector<std::string> standard_columns() {
   std::vector<std::string> names = {
-      "text",  "prompt", "completion", "messages", "tools",     "conversations", "system",   "instruction",
-      "input", "output", "input_ids",  "labels",   "functions", "history",       "question", "answer"};
+      "text",          "prompt", "completion",  "messages",       "tools",
+      "conversations", "system", "instruction", "input",          "output",
+      "input_ids",     "labels", "functions",   "history",        "question",
+      "answer",        "chosen", "rejected",    "target_message", "target_message_match_rules"};
   names.insert(names.end(), kSideColumns.begin(), kSideColumns.end());
   return names;
 }
@@ -76,7 +79,7 @@ std::vector<ColumnRename> parse_column_renames(std::string_view text,
   return renames;
 }
 
-ColumnMap::ColumnMap(const ReaderOptions& options) {
+ColumnMap::ColumnMap(const ReaderOptions& options) : keeps_others_(options.keeps_others) {
   for (const ColumnRename& rename : options.renames) {
     rules_.push_back({rename.target, rename.source, fold_name(rename.source), true});
   }

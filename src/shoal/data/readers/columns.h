@@ -34,7 +34,8 @@ struct ReaderOptions {
   // Matched ignoring case and surrounding space, as are the renames' sources.
   std::vector<std::string> wanted = standard_columns();
   std::vector<ColumnRename> renames;
-  std::string encoding;  // of the files that have no byte-order mark and are not UTF-8
+  std::string encoding;       // of the files that have no byte-order mark and are not UTF-8
+  bool keeps_others = false;  // the columns that are not wanted come with their values too
 };
 
 class ColumnMap {
@@ -42,6 +43,7 @@ class ColumnMap {
   explicit ColumnMap(const ReaderOptions& options);
 
   bool wants(std::string_view name) const;
+  bool keeps(std::string_view name) const { return keeps_others_ || wants(name); }
 
   // Whether a file that has this name is likely to be a table of rows. Prose and hooks have a `context`
   // too.
@@ -63,6 +65,7 @@ class ColumnMap {
   };
 
   std::vector<Rule> rules_;
+  bool keeps_others_;
 };
 
 }  // namespace shoal

@@ -126,7 +126,7 @@ class CsvRows final : public TextRowSource {
       if (!name.empty() && !names.emplace(name, nullptr).second && columns.wants(name)) {
         fail_input("{}: two columns are named '{}'; rename one", input_.place(row_line_), name);
       }
-      header_.push_back({name, columns.wants(name), columns.takes_list(name)});
+      header_.push_back({name, columns.keeps(name), columns.takes_list(name)});
     }
     while (!header_.empty() && header_.back().name.empty()) header_.pop_back();
     // A rename that cannot work fails here once, not in every row.

@@ -103,7 +103,7 @@ class JsonRows final : public TextRowSource {
       if (member.value_size == 0) break;
       const Json key =
           Json::parse('"' + input_.decode(member.key) + '"', nullptr, /*allow_exceptions=*/false);
-      if (!key.is_string() || columns_->wants(key.get_ref<const std::string&>())) continue;
+      if (!key.is_string() || columns_->keeps(key.get_ref<const std::string&>())) continue;
       text.append(raw.substr(at, member.value_offset - at)).append("null");
       at = member.value_offset + member.value_size;
     }

@@ -69,7 +69,7 @@ class ParquetRows final : public RowSource {
       for (const std::string& name : file_->column_names()) {
         if (selected.size() == kMaxColumns)
           fail_input("{} has more than {} columns", path_.string(), kMaxColumns);
-        selected.push_back(columns.wants(name));
+        selected.push_back(columns.keeps(name));
         if (!blank_row_.emplace(name, nullptr).second && selected.back())
           fail_input("{}: two columns are named '{}'; rename one", path_.string(), name);
       }

@@ -190,7 +190,8 @@ void refuse_preference_pair(const Cells& cells, const RowKind& kind) {
   if (!own.empty() && own.ends_with(bare_text(chosen))) return;
   const std::string_view whole = chosen.is_array() ? "messages" : "text";
   fail_ambiguous("this row is a preference pair, which supervised training cannot use as it is",
-                 {{fmt::format("--columns {}=chosen", kind.prompt.empty() ? whole : "completion"),
+                 {{"--objective dpo", "learns to prefer the chosen answer"},
+                  {fmt::format("--columns {}=chosen", kind.prompt.empty() ? whole : "completion"),
                    "trains on the chosen answer alone"}});
 }
 
@@ -246,6 +247,7 @@ RowKind find_row_kind(const Cells& cells, const KindOptions& options) {
   if (!options.has_prompt_template)
     kind.prompt = cells.first_chosen({"messages", "conversations", "prompt", "instruction", "question"});
   if (!options.has_completion_template) kind.answer = cells.first_chosen(kAnswerColumns);
+  if (!options.side.empty()) kind.answer = options.side;
   kind.is_answer_chosen = options.has_completion_template || !kind.answer.empty();
   const bool is_prompt_chosen = options.has_prompt_template || !kind.prompt.empty();
   if (!is_prompt_chosen && !kind.is_answer_chosen) {

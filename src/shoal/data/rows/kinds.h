@@ -19,6 +19,7 @@ struct KindOptions {
   bool has_prompt_template = false;
   bool has_completion_template = false;
   bool needs_answer = true;
+  std::string_view side;  // of a preference pair: the column that is then the answer
 };
 
 // Throws InputError if the columns fit no kind, and AmbiguousRow, with the flag for each reading, if they fit

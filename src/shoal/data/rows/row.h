@@ -36,7 +36,23 @@ struct IdsRow {
   std::vector<int32_t> labels;  // as many as ids
 };
 
-using RowContent = std::variant<TextRow, PairRow, ChatRow, IdsRow>;
+// A prompt, perhaps with its answer.
+using Dialogue = std::variant<PairRow, ChatRow>;
+
+struct PreferenceRow {
+  Dialogue chosen, rejected;
+};
+
+struct Question {
+  Dialogue prompt;
+  std::string record;  // see questions.h
+};
+
+struct QuestionsRow {
+  std::vector<Question> questions;
+};
+
+using RowContent = std::variant<TextRow, PairRow, ChatRow, IdsRow, PreferenceRow, QuestionsRow>;
 
 // How a row was read, for telling the user.
 struct RowReading {
@@ -51,6 +67,7 @@ struct Row {
   RowReading reading;
   bool has_answer = true;  // false only of a row that was read for its prompt
   bool is_labelled_bad = false;
+  bool is_prompt_text = false;  // in the file, even if it has become a message
 };
 
 // The columns can be read in more than one way. That is so of the file, so skipping the row would not help.

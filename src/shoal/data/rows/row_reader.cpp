@@ -9,7 +9,9 @@
 #include "shoal/data/readers/names.h"
 #include "shoal/data/rows/ids_row.h"
 #include "shoal/data/rows/kinds.h"
+#include "shoal/data/rows/preference.h"
 #include "shoal/data/rows/prompt_text.h"
+#include "shoal/data/rows/questions.h"
 #include "shoal/text/chat/messages.h"
 #include "shoal/text/chat/settings.h"
 
@@ -136,17 +138,39 @@ std::string without_end_token(std::string answer, const TextCodec& codec) {
   return answer;
 }
 
+void add_chat_columns(const ChatRow& chat, const Json& columns, Json& line) {
+  if (!chat.tools->is_null()) line["tools"] = *chat.tools;
+  if (!chat.template_args.empty()) line["chat_template_kwargs"] = columns["chat_template_kwargs"];
+}
+
+// A reward is given text where the row had text, so a row that is held out must keep it so.
+Json with_prompt_as_text(const Json& messages) {
+  const bool has_answer = messages.back()["role"] == "assistant";
+  const auto question = messages.end() - (has_answer ? 2 : 1);
+  const bool has_system = messages[0]["role"] == "system";
+  Json line = {{"prompt", chat::text_of(*question)}};
+  if (has_answer) line["completion"] = Json::array({messages.back()});
+  if (has_system) line["system"] = chat::text_of(messages[0]);
+  if (const auto first = messages.begin() + (has_system ? 1 : 0); first < question)
+    line["history"] = Json(first, question);
+  return line;
+}
+
 }  // namespace
 
 // Builds a row that has a prompt.
 class RowReader::Exchange {
  public:
-  Exchange(const RowReader& reader, Cells& cells, const RowKind& kind)
-      : reader_(reader), purpose_(reader.purpose_), cells_(cells), kind_(kind) {}
+  // The texts of a row that `is_spelt_out` hold all their own markup.
+  Exchange(const RowReader& reader, Cells& cells, const RowKind& kind, bool is_spelt_out = false)
+      : reader_(reader), purpose_(reader.purpose_), cells_(cells), kind_(kind) {
+    purpose_.has_template = purpose_.has_template && !is_spelt_out;
+  }
 
   Row read() {
     read_prompt();
     const auto prompt_columns = std::ssize(cells_.used());
+    row_.is_prompt_text = asked_.is_null();
     read_answer();
     row_.reading.layout = layout(prompt_columns);
     row_.is_labelled_bad = is_labelled_bad(cells_, kind_, answer_);
@@ -167,7 +191,7 @@ class RowReader::Exchange {
     add_system(system, messages);
     if (spells_its_tools(messages, tools)) tools = nullptr;
     if (purpose_.needs_answer && !row_.is_labelled_bad) {
-      refuse_blank_answers(messages);
+      if (!may_be_blank()) refuse_blank_answers(messages);
       refuse_blank_question(messages);
     }
     row_.content = ChatRow{std::make_shared<const Json>(std::move(messages)),
@@ -181,6 +205,9 @@ class RowReader::Exchange {
     for (const std::string& name : text.columns()) cells_.use(name);
     return text.fill(cells_.all());
   }
+
+  // A blank answer is a fair thing to reject.
+  bool may_be_blank() const { return kind_.answer == "rejected"; }
 
   std::string_view tools_column() const { return cells_.first_of({"tools", "functions"}); }
 
@@ -236,7 +263,7 @@ class RowReader::Exchange {
     }
     if (purpose_.has_template && purpose_.codec)
       answer_ = without_end_token(std::move(answer_), *purpose_.codec);
-    if (!strip_blanks(answer_).empty()) return;
+    if (!strip_blanks(answer_).empty() || may_be_blank()) return;
     if (!purpose_.needs_answer) {
       drop_answer();
     } else if (!is_labelled_bad(cells_, kind_, "")) {
@@ -302,7 +329,7 @@ class RowReader::Exchange {
   }
 
   const RowReader& reader_;
-  const RowPurpose& purpose_;
+  RowPurpose purpose_;
   Cells& cells_;
   const RowKind& kind_;
   Row row_;
@@ -316,10 +343,14 @@ class RowReader::Exchange {
 };
 
 RowReader::RowReader(const DataOptions& options, RowPurpose purpose)
-    : choices_(options.columns), purpose_(std::move(purpose)) {
+    : options_(options), purpose_(std::move(purpose)) {
+  options_.sources.clear();
+  options_.valid_rows = nullptr;
+  if (options.shape == RowShape::prompts) purpose_.needs_answer = false;
+  reader_options_.keeps_others = options.keeps_columns;
   std::vector<std::string> renames;
-  renames.reserve(choices_.size());
-  for (const auto& [ours, theirs] : choices_) renames.push_back(fmt::format("{}={}", ours, theirs));
+  renames.reserve(options.columns.size());
+  for (const auto& [ours, theirs] : options.columns) renames.push_back(fmt::format("{}={}", ours, theirs));
   reader_options_.renames = parse_column_renames(comma_list(renames));
   reader_options_.encoding = options.encoding;
   if (!options.prompt_template.empty()) {
@@ -335,7 +366,51 @@ RowReader::RowReader(const DataOptions& options, RowPurpose purpose)
 }
 
 Row RowReader::read(const Json& columns) const {
-  Cells cells(columns, choices_);
+  if (options_.shape == RowShape::pair) return read_pair(columns);
+  Row row = read_as_given(columns);
+  if (options_.shape == RowShape::targets) return row;
+  row.content = questions_of(row, columns, options_);
+  row.is_labelled_bad = false;  // it has lost its answer, and still has a prompt
+  std::erase_if(row.reading.unused_columns, [&](const std::string& name) {
+    return options_.keeps_columns || name.starts_with("target_message");
+  });
+  return row;
+}
+
+Row RowReader::read_pair(const Json& columns, std::string_view side) const {
+  Cells given(columns, options_.columns);
+  const std::optional<Json> apart = with_prompt_apart(given, prompt_template_.has_value());
+  const bool is_spelt_out = apart && member(*apart, "prompt").is_string();
+  const auto read_side = [&](std::string_view name) {
+    Cells cells(apart ? *apart : columns, options_.columns);
+    Row row = Exchange(*this, cells, find_row_kind(cells, {prompt_template_.has_value(), false, true, name}),
+                       is_spelt_out)
+                  .read();
+    for (const std::string& used : cells.used()) given.use(used);
+    return row;
+  };
+  Row row = read_side(side.empty() ? "chosen" : side);
+  if (side.empty()) {
+    const auto dialogue_of = [](const Row& one) {
+      const auto* chat = std::get_if<ChatRow>(&one.content);
+      return chat != nullptr ? Dialogue(*chat) : Dialogue(std::get<PairRow>(one.content));
+    };
+    row.content = PreferenceRow{dialogue_of(row), dialogue_of(read_side("rejected"))};
+    row.reading.layout += fmt::format(" over {}", given.given_name("rejected"));
+  }
+  if (apart) row.reading.layout = fmt::format("the pair in {}", fmt::join(given.used(), " + "));
+  row.reading.kind = "preference";
+  row.reading.used_columns = given.used();
+  row.reading.unused_columns = given.unused();
+  return row;
+}
+
+Row RowReader::read_as_given(const Json& columns) const {
+  Cells cells(columns, options_.columns);
+  // A pair's prompt may be only in its sides, and its chosen answer is the one to give.
+  const bool has_own_answer = completion_template_ || !cells.first_chosen({"completion", "messages"}).empty();
+  if (options_.shape == RowShape::prompts && !has_own_answer && is_preference_pair(cells))
+    return read_pair(columns, "chosen");
   const RowKind kind = find_row_kind(
       cells, {prompt_template_.has_value(), completion_template_.has_value(), purpose_.needs_answer});
   Row row;
@@ -356,28 +431,53 @@ Row RowReader::read(const Json& columns) const {
   return row;
 }
 
-std::string RowReader::standard_line(const Json& columns) const {
-  const Row row = read(columns);
-  Json line = Json::object();
-  if (row.is_labelled_bad) return dump_json({{"prompt", ""}, {"completion", ""}, {"label", false}});
-  if (prompt_template_ || completion_template_) {
-    if (const auto* pair = std::get_if<PairRow>(&row.content))
-      return dump_json({{"prompt", pair->prompt}, {"completion", pair->completion}});
-    const auto& chat = std::get<ChatRow>(row.content);
-    line["messages"] = *chat.messages;
-    if (!chat.tools->is_null()) line["tools"] = *chat.tools;
-    if (!chat.template_args.empty()) line["chat_template_kwargs"] = columns["chat_template_kwargs"];
-    return dump_json(line);
+std::string RowReader::standard_pair(const PreferenceRow& pair, const Json& columns) const {
+  if (const auto* chosen = std::get_if<PairRow>(&pair.chosen)) {
+    const std::string& rejected = std::get<PairRow>(pair.rejected).completion;
+    if (purpose_.has_template && !chosen->is_templated)
+      return dump_json(
+          {{"chosen", chosen->prompt + chosen->completion}, {"rejected", chosen->prompt + rejected}});
+    return dump_json({{"prompt", chosen->prompt}, {"chosen", chosen->completion}, {"rejected", rejected}});
   }
-  std::vector<std::string> names = row.reading.used_columns;
-  // A stored run is resumed only if this line is the same, so the order of these is fixed.
-  static const ColumnNames kOrder = {"messages", "conversations", "prompt",    "instruction",
-                                     "question", "completion",    "output",    "answer",
-                                     "system",   "tools",         "functions", "input"};
-  std::ranges::stable_sort(names, {},
-                           [&](const std::string& name) { return std::ranges::find(kOrder, name); });
-  const bool is_text = row.reading.kind == "text";
-  for (const std::string& name : names) line[name == "text" && !is_text ? "prompt" : name] = columns[name];
+  const auto& chosen = std::get<ChatRow>(pair.chosen);
+  Json line = {{"chosen", *chosen.messages}, {"rejected", *std::get<ChatRow>(pair.rejected).messages}};
+  add_chat_columns(chosen, columns, line);
+  return dump_json(line);
+}
+
+std::string RowReader::standard_line(const Json& columns) const {
+  const Row row = options_.shape == RowShape::pair ? read_pair(columns) : read_as_given(columns);
+  if (const auto* pair = std::get_if<PreferenceRow>(&row.content)) return standard_pair(*pair, columns);
+  const bool is_asked = options_.shape == RowShape::prompts;
+  if (row.is_labelled_bad && !is_asked)
+    return dump_json({{"prompt", ""}, {"completion", ""}, {"label", false}});
+
+  Json line = Json::object();
+  if (prompt_template_ || completion_template_ ||
+      (is_asked && (row.is_labelled_bad || row.reading.kind == "preference"))) {
+    if (const auto* pair = std::get_if<PairRow>(&row.content)) {
+      line = {{"prompt", pair->prompt}, {"completion", pair->completion}};
+    } else {
+      const auto& chat = std::get<ChatRow>(row.content);
+      line = is_asked && row.is_prompt_text ? with_prompt_as_text(*chat.messages)
+                                            : Json{{"messages", *chat.messages}};
+      add_chat_columns(chat, columns, line);
+    }
+  } else {
+    std::vector<std::string> names = row.reading.used_columns;
+    // A stored run is resumed only if this line is the same, so the order of these is fixed.
+    static const ColumnNames kOrder = {"messages", "conversations", "prompt",    "instruction",
+                                       "question", "completion",    "output",    "answer",
+                                       "system",   "tools",         "functions", "input"};
+    std::ranges::stable_sort(names, {},
+                             [&](const std::string& name) { return std::ranges::find(kOrder, name); });
+    const bool is_text = row.reading.kind == "text";
+    for (const std::string& name : names) line[name == "text" && !is_text ? "prompt" : name] = columns[name];
+  }
+  for (const char* name : {"target_message", "target_message_match_rules"}) {
+    if (is_asked && columns.contains(name)) line[name] = columns[name];
+  }
+  if (options_.keeps_columns) line[kRewardColumns] = reward_columns(columns, options_);
   return dump_json(line);
 }
 

@@ -23,7 +23,7 @@ struct RowPurpose {
 // Usable from many threads at once.
 class RowReader {
  public:
-  // Reads the options' columns, templates and encoding. Throws InputError for a fault in those.
+  // Reads the options' shape, columns, templates and encoding. Throws InputError for a fault in those.
   RowReader(const DataOptions& options, RowPurpose purpose);
 
   // What a RecordReader must deliver.
@@ -39,7 +39,12 @@ class RowReader {
  private:
   class Exchange;
 
-  std::vector<std::pair<std::string, std::string>> choices_;
+  Row read_as_given(const Json& columns) const;
+  // With `side`, just that answer of the pair.
+  Row read_pair(const Json& columns, std::string_view side = "") const;
+  std::string standard_pair(const PreferenceRow& pair, const Json& columns) const;
+
+  DataOptions options_;
   std::optional<ColumnTemplate> prompt_template_;
   std::optional<ColumnTemplate> completion_template_;
   RowPurpose purpose_;

@@ -30,7 +30,7 @@ void for_each_head(
 
 // The one rank of each replica whose tokens count.
 bool is_sampler(const Mesh& mesh, int rank) {
-  return mesh.index_along({"model"}, rank) == 0 &&
+  return mesh.index_along({"seq", "model"}, rank) == 0 &&
          mesh.index_along({"pipeline"}, rank) + 1 == mesh.size_along({"pipeline"});
 }
 
@@ -69,7 +69,8 @@ class MeshRunner final : public PagedRunner {
     std::iota(by_pool.begin(), by_pool.end(), 0);
     std::ranges::stable_sort(by_pool, {}, [&](size_t index) { return sequences[index].pool; });
     Shares& shares = flights_.emplace_back(samplers_.size());
-    std::vector<bool> is_busy(mesh_.size_along({"data"}));
+    // A spec may have the ranks along `data` gather weights together.
+    std::vector<bool> is_busy(mesh_.size_along({"data"}), !layout_.specs.empty());
     for (const size_t index : by_pool) {
       const int64_t replica = sequences[index].pool / replica_pools_;
       shares[replica].push_back(index);
@@ -195,7 +196,9 @@ void DecodingRank::decode(ShardDecoder& decoder, WireReader& arguments) const {
   const auto sent = next_value<std::vector<SentStep>>(arguments);
   std::vector<SequenceStep> steps(sent.size());
   std::ranges::transform(sent, steps.begin(), &SentStep::view);
-  const std::vector<StepResult> results = decoder.step(steps, {.tokens = 1});
+  // Ranks that gather the head together must all run it, also those with nothing to draw.
+  const std::vector<StepResult> results =
+      decoder.step(steps, {.tokens = 1, .sequences = shard_.shards().gathers ? 1 : 0});
   if (results.empty() || !is_sampler(shard_.rank().mesh, shard_.rank().number)) return;
   WireWriter writer;
   for (const StepResult& result : results) carry(writer, result);

@@ -20,7 +20,7 @@ struct MeshCache {
   KvShard shard = KvShard::heads;
 };
 
-// A replica is the ranks at one place along `data` and `expert`. It has a pool, or one for each rank along
+// A replica is the ranks at one place along the batch axes. It has a pool, or one for each rank along
 // `model`; a replica's pools have consecutive numbers.
 int64_t pools_of_replica(const Mesh& mesh, KvShard shard);
 int64_t pool_count(const Mesh& mesh, KvShard shard);
@@ -32,11 +32,11 @@ void check_servable(Model& model, const Layout& layout);
 using LayerHeads = std::vector<std::vector<int64_t>>;
 
 // All the ranks of a replica take the same steps, with the sequences in the order of their pools. Ranks that
-// differ along `expert` take every step together, if need be without sequences. Only the last stage has
-// results.
+// differ along `expert` or `fsdp` take every step together, if need be without sequences, and those along
+// `seq` repeat each other. Only the last stage has results.
 class ShardDecoder final : public Decoder {
  public:
-  // Sends nothing. The shard must outlive it, and have a layout that check_servable takes.
+  // Sends nothing. The shard must outlive it.
   ShardDecoder(ModelShard& shard, const MeshCache& cache);
 
   // Those that its cache has: of another stage's layers, only those that it borrows from.

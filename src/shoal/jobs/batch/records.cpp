@@ -28,6 +28,7 @@ Json make_record(const Request& request, Json response, Json error) {
   Json record = {{"id", record_name(request.id)}, {"custom_id", request.custom_id}};
   record["response"] = std::move(response);
   record["error"] = std::move(error);
+  if (!request.prompt.is_null()) record["prompt"] = request.prompt;
   record.update(request.carried);
   return record;
 }

@@ -1,4 +1,5 @@
-// The lines of a job's output: those of OpenAI's batch output files, with the targets of chat data added.
+// The lines of a job's output: those of OpenAI's batch output files, with the prompts, and the targets of
+// chat data, added.
 #pragma once
 
 #include "shoal/jobs/batch/responder.h"

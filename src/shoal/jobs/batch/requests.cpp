@@ -5,8 +5,8 @@
 #include <cctype>
 
 #include "shoal/base/hash.h"
+#include "shoal/data/rows/questions.h"
 #include "shoal/openai/service.h"
-#include "shoal/text/chat/messages.h"
 #include "shoal/text/tokenizer.h"
 
 namespace shoal::batch {
@@ -56,19 +56,6 @@ std::string route_of(const Json& line) {
   return url.starts_with("/v1/") ? url : "/v1" + url;  // Azure's files leave the version out
 }
 
-// For each answer to write, how many messages come before it.
-std::vector<size_t> turns_to_answer(const Json& messages, bool has_own_target) {
-  if (has_own_target) return {messages.size()};
-  std::vector<size_t> turns;
-  for (size_t i = 1; i < messages.size(); ++i) {
-    if (chat::is_answer(messages[i])) turns.push_back(i);
-  }
-  const Json& last = member(messages.back(), "role");
-  if (last == "user" || (turns.empty() && last != "assistant")) turns.push_back(messages.size());
-  if (turns.empty()) fail_input("the conversation has nothing to answer");
-  return turns;
-}
-
 }  // namespace
 
 RequestReader::RequestReader(const Recipe& recipe, std::vector<Path> files, bool has_template,
@@ -88,6 +75,7 @@ std::optional<Request> RequestReader::next() {
   if (ready_.empty() && (rows_ == limit_ || !read_row())) return std::nullopt;
   Request request = std::move(ready_.front());
   ready_.pop_front();
+  request.prompt = member(request.body, request.body.contains("messages") ? "messages" : "prompt");
   request.id = request.fault.empty() ? checksum(dump_json(request.body), checksum(request.route)) : rows_;
   request.id = checksum(dump_json(request.custom_id) + dump_json(request.carried), request.id);
   return request;
@@ -155,7 +143,7 @@ void RequestReader::add_data_row(const Json& row, Request request) {
       request.carried["target_message"] = {{"role", "assistant"}, {"content", pair->completion}};
     ready_.push_back(std::move(request));
   } else {
-    fail_input("a `text` row has no prompt to answer; to use it as one, add --columns prompt=text");
+    refuse_row_without_prompt();
   }
 }
 

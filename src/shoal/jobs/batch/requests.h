@@ -22,6 +22,7 @@ struct Request {
   Json body;
   bool is_verbatim = false;       // the body is a batch file's
   Json carried = Json::object();  // what its record keeps for scoring
+  Json prompt;                    // the body's messages or text, for the record too
 };
 
 // One pass over the files. Reads the recipe's `turns` and `limit`, and how it reads rows.

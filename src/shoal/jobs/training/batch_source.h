@@ -2,6 +2,7 @@
 #pragma once
 
 #include "shoal/data/dataset.h"
+#include "shoal/jobs/judging/judges.h"
 
 namespace shoal {
 
@@ -22,5 +23,10 @@ class BatchSource {
 // `is_counted` if a scan has already warned of what the data loses.
 std::unique_ptr<BatchSource> dataset_batches(const Dataset& data, int64_t batch_size,
                                              std::string_view position, bool is_counted);
+
+// What the judges' objective makes of those rows: pairs with the reference's log-probabilities, or rollouts
+// of prompts with their advantages. `step` is the last one done.
+std::unique_ptr<BatchSource> objective_batches(std::unique_ptr<BatchSource> rows, Judges& judges,
+                                               int64_t step, Reporter& reporter);
 
 }  // namespace shoal

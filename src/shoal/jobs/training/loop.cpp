@@ -9,12 +9,31 @@
 namespace shoal {
 namespace {
 
+constexpr auto kSavedValidations = std::to_array<std::pair<const char*, std::optional<double> LoopState::*>>({
+    {"best_valid_loss", &LoopState::best_valid_loss},
+    {"best_valid_score", &LoopState::best_valid_score},
+    {"first_valid_loss", &LoopState::first_valid_loss},
+    {"first_valid_score", &LoopState::first_valid_score},
+});
+
 std::string state_json(const LoopState& state, const TrainingPlan& plan) {
-  return dump_json({{"data_position", state.data_position},
-                    {"skipped", state.skipped},
-                    {"skipped_in_a_row", state.skipped_in_a_row},
-                    {"best_valid_loss", state.best_valid_loss ? Json(*state.best_valid_loss) : Json()},
-                    {"recipe", to_toml(plan.recipe)}});
+  Json json = {{"data_position", state.data_position},
+               {"skipped", state.skipped},
+               {"skipped_in_a_row", state.skipped_in_a_row},
+               {"validations_since_best", state.validations_since_best}};
+  for (const auto& [key, field] : kSavedValidations)
+    json[key] = state.*field ? Json(*(state.*field)) : Json();
+  json["recipe"] = to_toml(plan.recipe);
+  return dump_json(json);
+}
+
+std::string validation_text(const ValidationRecord& record, const Recipe& recipe) {
+  std::vector<std::string> parts;
+  if (recipe.objective != "grpo") parts.push_back(fmt::format("loss {:.4f}", record.valid_loss));
+  for (const auto& [name, value] : record.figures) parts.push_back(fmt::format("{} {:.4f}", name, value));
+  if (record.valid_score)
+    parts.push_back(fmt::format("{} {:.1f}%", recipe.metric, 100 * *record.valid_score));
+  return fmt::format("Step {}: validation {}", record.step, fmt::join(parts, ", "));
 }
 
 }  // namespace
@@ -23,14 +42,19 @@ LoopState LoopState::of(const Checkpoint& checkpoint) {
   const std::string where = checkpoint_name(checkpoint.step);
   const Json json = parse_json(checkpoint.state, where);
   const JsonFields fields(json, where);
-  LoopState state{checkpoint.step, fields.text("data_position"), fields.integer("skipped"),
-                  fields.integer("skipped_in_a_row"), checkpoint.valid_loss};
-  if (fields.has("best_valid_loss")) state.best_valid_loss = fields.number("best_valid_loss");
+  LoopState state{checkpoint.step,           fields.text("data_position"),
+                  fields.integer("skipped"), fields.integer("skipped_in_a_row"),
+                  checkpoint.valid_loss,     checkpoint.valid_score};
+  for (const auto& [key, field] : kSavedValidations) {
+    if (fields.has(key)) state.*field = fields.number(key);
+  }
+  state.validations_since_best = fields.integer("validations_since_best", 0);
   return state;
 }
 
 TrainingLoop::TrainingLoop(Parts parts, LoopState state, LossHistory history)
     : parts_(std::move(parts)),
+      group_(parts_.judges.group),
       state_(std::move(state)),
       history_(std::move(history)),
       saved_step_(state_.step) {}
@@ -40,7 +64,12 @@ bool TrainingLoop::run(std::unique_ptr<BatchSource> batches, const RunObserver& 
   const TrainingPlan& plan = parts_.plan;
   for (bool is_last = state_.step >= plan.steps;;) {
     // A resumed run starts here too, in case it was stopped during this step's validation.
-    const bool is_best = (is_last || is_multiple_of(plan.eval_every)) && validate();
+    const bool is_best = (is_last || state_.step == 0 || is_multiple_of(plan.eval_every)) && validate();
+    if (!is_last && state_.has_stopped_early(plan.recipe)) {
+      is_last = true;
+      parts_.reporter.info(fmt::format("Stopping early: no new best in the last {} validations",
+                                       state_.validations_since_best));
+    }
     if (observer && show_to(observer, is_last)) is_last = true;
     const bool is_stopped = parts_.stop || (!is_last && parts_.has_better && parts_.has_better());
     save_if_due(is_best, is_last || is_stopped);
@@ -62,6 +91,8 @@ bool TrainingLoop::run(std::unique_ptr<BatchSource> batches, const RunObserver& 
 std::optional<DataBatch> TrainingLoop::next_batch(BatchSource& batches) {
   try {
     return batches.next();
+  } catch (const RankLost&) {
+    throw;
   } catch (const Error&) {
     save_and_rethrow();
   }
@@ -79,20 +110,21 @@ void TrainingLoop::take_step(DataBatch batch, const Stopwatch& since_start) {
   before_step_ = state_;
   const int64_t step = ++state_.step;
   std::function<StepRecord()> started =
-      start_on(parts_.group, step, batch.examples, parts_.plan.schedule.rate(step));
+      start_on(group_, step, batch.examples, parts_.plan.schedule.rate(step));
   state_.data_position = std::move(batch.position);
   last_batch_ = std::move(batch.examples);
-  state_.valid_loss.reset();
+  state_.valid_loss = state_.valid_score = std::nullopt;
   // A device already has the next step when the host waits for the one before.
   const double starting_seconds = since_start.seconds();
   finish_step();
   step_under_way_ = std::move(started);
+  batch_figures_ = std::move(batch.figures);
   starting_seconds_ = starting_seconds;
-  if (parts_.group.compilation()) return;
+  if (group_.compilation()) return;
   finish_step();
   if (state_.step == step || parts_.stop) return;
   try {
-    parts_.group.fail_for_changed_weights();  // the one other reason to give a step up
+    group_.fail_for_changed_weights();  // the one other reason to give a step up
   } catch (const FileChanged&) {
     save_and_rethrow();
   }
@@ -108,6 +140,7 @@ void TrainingLoop::finish_step() {
     return;
   }
   record.seconds = starting_seconds_ + waiting.seconds();
+  record.figures.merge(batch_figures_);
   parts_.metrics.append(record);
   history_.add(record);
   news_.record = record;
@@ -135,31 +168,49 @@ void TrainingLoop::show_progress(const StepRecord& record) {
   blend(recent_tokens_, static_cast<double>(record.tokens));
   blend(recent_seconds_, record.seconds);
   blend(recent_steps_, 1);
-  const std::string detail = fmt::format("loss {:.3f}, {:.0f} tok/s", recent_loss_ / recent_steps_,
+  // GRPO's loss stays near 0 however well it goes.
+  const auto reward = record.figures.find("reward");
+  const bool has_reward = reward != record.figures.end();
+  if (has_reward) blend(recent_reward_, reward->second);
+  const std::string detail = fmt::format("{} {:.3f}, {:.0f} tok/s", has_reward ? "reward" : "loss",
+                                         (has_reward ? recent_reward_ : recent_loss_) / recent_steps_,
                                          recent_tokens_ / recent_seconds_);
   parts_.reporter.progress({"train", record.step, parts_.plan.steps, detail});
 }
 
 bool TrainingLoop::validate() {
-  if (!parts_.validation || state_.step == 0 || state_.valid_loss) return false;
+  if (!parts_.validation || state_.valid_loss) return false;
   finish_step();
-  Evaluator evaluator = evaluator_on(parts_.group);
-  double loss = 0;
+  std::optional<Assessment> assessment;
   try {
-    ExampleStream examples = parts_.validation->examples();
-    while (std::optional<Example> example = examples.next()) evaluator.add(std::move(*example));
-    if (parts_.stop) return false;
-    loss = evaluator.finish().loss();
-  } catch (const InputError&) {
-    save_and_rethrow();
-  } catch (const FileChanged&) {
+    assessment = assess(*parts_.validation, parts_.judges, parts_.stop);
+  } catch (const RankLost&) {
+    throw;
+  } catch (const Error&) {
     save_and_rethrow();
   }
-  parts_.metrics.append(ValidationRecord{state_.step, loss});
-  parts_.reporter.info(fmt::format("Step {}: validation loss {:.4f}", state_.step, loss));
-  state_.valid_loss = news_.valid_loss = loss;
-  if (!std::isfinite(loss) || loss >= state_.best_valid_loss.value_or(INFINITY)) return false;
-  state_.best_valid_loss = loss;
+  if (!assessment) return false;
+  ValidationRecord& record = news_.validation.emplace(std::move(assessment->record));
+  record.step = state_.step;
+  parts_.metrics.append(record);
+  parts_.reporter.info(validation_text(record, parts_.plan.recipe));
+  state_.valid_loss = record.valid_loss;
+  state_.valid_score = record.valid_score;
+  if (state_.step == 0) {
+    state_.first_valid_loss = record.valid_loss;
+    state_.first_valid_score = record.valid_score;
+    return false;
+  }
+
+  const auto beats = [&](const std::optional<Standing>& other) {
+    return record.standing() && (!other || record.standing() < other);
+  };
+  const bool is_best = beats(standing_of(state_.best_valid_loss, state_.best_valid_score));
+  const bool has_improved = is_best && beats(standing_of(state_.first_valid_loss, state_.first_valid_score));
+  state_.validations_since_best = has_improved ? 0 : state_.validations_since_best + 1;
+  if (!is_best) return false;
+  state_.best_valid_loss = record.valid_loss;
+  state_.best_valid_score = record.valid_score;
   return true;
 }
 
@@ -167,9 +218,9 @@ void TrainingLoop::check_not_diverged() {
   constexpr const char* kNotFinite = "its last weights give a loss that is not finite";
   std::optional<std::string> cause = history_.divergence();
   // No step has tried what the last update left. On a device, that would cost a compilation.
-  if (!cause && !last_batch_.empty() && !parts_.group.compilation()) {
+  if (!cause && !last_batch_.empty() && !group_.compilation()) {
     const auto loss_of = [&](std::span<const Example> examples) {
-      Evaluator evaluator = evaluator_on(parts_.group);
+      Evaluator evaluator = evaluator_on(group_);
       for (const Example& example : examples) evaluator.add(example);
       const EvalScores scores = evaluator.finish();
       return scores.targets > 0 ? scores.loss() : 0;
@@ -206,13 +257,15 @@ void TrainingLoop::save_if_due(bool is_best, bool ends) {
 void TrainingLoop::save(bool goes_on) {
   finish_step();
   parts_.metrics.sync();
+  parts_.judges.reference.sync();
   // The checkpoints of a run that is diverging must not push out its last good one.
   parts_.checkpoints.wait();
   parts_.checkpoints.spare(history_.is_good(state_.step)
                                ? std::nullopt
                                : history_.last_good(checkpoint_steps(parts_.run.checkpoints())));
-  save_from(parts_.group, parts_.checkpoints, parts_.files,
-            {state_.step, state_.valid_loss, state_json(state_, parts_.plan)}, goes_on);
+  save_from(group_, parts_.checkpoints, parts_.files,
+            {state_.step, state_.valid_loss, state_json(state_, parts_.plan), {}, state_.valid_score},
+            goes_on);
   saved_step_ = state_.step;
   since_save_ = {};
 }

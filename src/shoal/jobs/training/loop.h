@@ -5,6 +5,7 @@
 
 #include "shoal/base/stopwatch.h"
 #include "shoal/checkpoints/checkpoint_store.h"
+#include "shoal/jobs/judging/assessment.h"
 #include "shoal/jobs/training/batch_source.h"
 #include "shoal/jobs/training/observer.h"
 #include "shoal/jobs/training/run_plan.h"
@@ -19,8 +20,14 @@ struct LoopState {
   std::string data_position;
   int64_t skipped = 0;
   int64_t skipped_in_a_row = 0;
-  std::optional<double> valid_loss;  // at this step
-  std::optional<double> best_valid_loss;
+  std::optional<double> valid_loss, valid_score;              // at this step
+  std::optional<double> best_valid_loss, best_valid_score;    // of a step that was saved
+  std::optional<double> first_valid_loss, first_valid_score;  // before the first step
+  int64_t validations_since_best = 0;                         // counting that first one as a best
+
+  bool has_stopped_early(const Recipe& recipe) const {
+    return recipe.early_stopping && validations_since_best >= *recipe.early_stopping;
+  }
 
   static LoopState of(const Checkpoint& checkpoint);
 };
@@ -29,10 +36,10 @@ class TrainingLoop {
  public:
   struct Parts {
     const TrainingPlan& plan;
-    RankGroup& group;
+    Judges& judges;
     FileSystem& files;
     const RunPaths& run;
-    const std::optional<Dataset>& validation;
+    const std::optional<HeldOut>& validation;
     CheckpointStore& checkpoints;
     MetricsLog& metrics;
     Reporter& reporter;
@@ -44,8 +51,8 @@ class TrainingLoop {
 
   // Returns true at the run's end and false if stopped; either way the last step is in a durable checkpoint.
   // Throws Error after too many steps in a row that were not finite; and, having saved, if the run ends
-  // diverged, for a fault in the data, or if frozen weights have changed. The source must be at the state's
-  // position.
+  // diverged, for a fault in the data or a reward, or if frozen weights have changed. The source must be at
+  // the state's position.
   bool run(std::unique_ptr<BatchSource> batches, const RunObserver& observer = {});
 
   const LoopState& state() const { return state_; }
@@ -60,7 +67,7 @@ class TrainingLoop {
   void finish_step();
   void show_progress(const StepRecord& record);
   bool is_multiple_of(int64_t interval) const { return interval > 0 && state_.step % interval == 0; }
-  // Returns whether the loss is the best so far.
+  // Returns whether these weights are the best that training has made.
   bool validate();
   void check_not_diverged();
   // Returns whether the observer ends the run.
@@ -70,17 +77,20 @@ class TrainingLoop {
   void save(bool goes_on);
 
   Parts parts_;
+  RankGroup& group_;
   LoopState state_;
   LossHistory history_;
   std::vector<Example> last_batch_;  // of those trained on
   int64_t saved_step_;
   Stopwatch since_save_;
   std::function<StepRecord()> step_under_way_;
-  double starting_seconds_ = 0;  // of that step: reading its batch, and any compiling
+  double starting_seconds_ = 0;                  // of that step: reading its batch, and any compiling
+  std::map<std::string, double> batch_figures_;  // of that step
   LoopState before_step_;
   RunAtRest news_;  // that the observer has not been shown
   double data_wait_seconds_ = 0;
   double recent_loss_ = 0;
+  double recent_reward_ = 0;
   double recent_tokens_ = 0;
   double recent_seconds_ = 0;
   double recent_steps_ = 0;

@@ -4,7 +4,7 @@
 #include <functional>
 
 #include "shoal/recipe/recipe.h"
-#include "shoal/train/step_record.h"
+#include "shoal/train/metrics.h"
 
 namespace shoal {
 
@@ -15,7 +15,7 @@ struct RunAtRest {
   bool is_last = false;
   // Each is present only the first time that it is told.
   std::optional<StepRecord> record;
-  std::optional<double> valid_loss;
+  std::optional<ValidationRecord> validation;
 };
 
 // Is called before the first step and after each. Returning true ends the run as if this step were its last.

@@ -1,5 +1,6 @@
 #include "shoal/jobs/training/run_inputs.h"
 
+#include "shoal/base/hash.h"
 #include "shoal/base/json.h"
 #include "shoal/base/json_fields.h"
 
@@ -18,14 +19,16 @@ RunInputs RunInputs::read(const RunPaths& run) {
     return std::strtoull(fields.text(key).c_str(), nullptr, 16);
   };
   return {DataScan::from_json(dump_json(json.value("data", Json()))), fingerprint("validation"),
-          fingerprint("chat_template"), floating_type_named(fields.text("saved_type")).value_or(DType::f32)};
+          fingerprint("chat_template"), floating_type_named(fields.text("saved_type")).value_or(DType::f32),
+          fields.text("frozen", "")};
 }
 
 void RunInputs::write(FileSystem& files, const RunPaths& run) const {
-  const Json json = {{"data", parse_json(scan.to_json(), "the data scan")},
-                     {"validation", fingerprint_text(validation)},
-                     {"chat_template", fingerprint_text(chat_template)},
-                     {"saved_type", name_of(saved_type)}};
+  Json json = {{"data", parse_json(scan.to_json(), "the data scan")},
+               {"validation", fingerprint_text(validation)},
+               {"chat_template", fingerprint_text(chat_template)},
+               {"saved_type", name_of(saved_type)}};
+  if (!frozen.empty()) json["frozen"] = frozen;
   write_atomically(files, run.inputs(), dump_json(json, 2) + "\n");
 }
 
@@ -40,6 +43,8 @@ void RunInputs::check_same_as(const RunInputs& first, const RunPaths& run) const
   check(scan.fingerprint, first.scan.fingerprint, "the content of the training data (--data) is");
   check(validation, first.validation, "the content of the validation data is");
   check(chat_template, first.chat_template, "the text of --chat-template is");
+  if (!frozen.empty() && !first.frozen.empty())
+    check(checksum(frozen), checksum(first.frozen), "the weights of its teacher or reference are");
 }
 
 }  // namespace shoal

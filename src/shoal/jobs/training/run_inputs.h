@@ -12,6 +12,7 @@ struct RunInputs {
   uint64_t validation = 0;
   uint64_t chat_template = 0;
   DType saved_type = DType::f32;  // of the weights in model/
+  std::string frozen;             // FrozenModel::digest
 
   static RunInputs read(const RunPaths& run);
   void write(FileSystem& files, const RunPaths& run) const;

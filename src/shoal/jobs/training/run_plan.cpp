@@ -4,6 +4,7 @@
 #include <cmath>
 #include <set>
 
+#include "shoal/jobs/training/run_defaults.h"
 #include "shoal/loading/model_description.h"
 
 namespace shoal {
@@ -16,18 +17,17 @@ T settle(std::optional<T>& setting, std::type_identity_t<T> fallback) {
   return *setting;
 }
 
-double default_rate(const Recipe& recipe) {
-  if (recipe.from_scratch) return 6e-4;
-  return recipe.lora > 0 ? 2e-4 : 2e-5;
-}
-
 Schedule settle_schedule(Recipe& recipe, int64_t steps, std::optional<int64_t> steps_before,
                          Reporter& reporter) {
   using enum Schedule::Decay;
-  Schedule schedule{.peak = settle(recipe.lr, default_rate(recipe)), .floor_ratio = recipe.min_lr_ratio};
+  Schedule schedule{.peak = recipe.lr.value_or(0), .floor_ratio = recipe.min_lr_ratio};
   if (recipe.schedule != "constant") schedule.decay = recipe.schedule == "linear" ? linear : cosine;
   schedule.decay_steps = settle(recipe.decay_steps, steps);
-  schedule.warmup = settle(recipe.warmup, Schedule::usual_warmup(schedule.decay, schedule.decay_steps));
+  const double warmup = settle(
+      recipe.warmup, static_cast<double>(Schedule::usual_warmup(schedule.decay, schedule.decay_steps)));
+  // A share is of the steps that were first asked for, and is rounded up as in transformers.
+  schedule.warmup = std::llround(
+      warmup < 1 ? std::ceil(warmup * static_cast<double>(schedule.decay_steps) - 1e-9) : warmup);
   schedule.last_step = steps;
   std::set<int64_t> restarts;
   for (const double step : recipe.lr_restarts) {
@@ -52,19 +52,34 @@ Schedule settle_schedule(Recipe& recipe, int64_t steps, std::optional<int64_t> s
 }  // namespace
 
 int64_t eval_interval(const Recipe& recipe, int64_t steps) {
-  return recipe.eval_every.value_or(std::clamp<int64_t>(steps / 5, 50, 1000));
+  // Whoever judges a run by its validations needs a few, however short it is.
+  const bool is_judged = recipe.early_stopping || !recipe.metric.empty() || !recipe.reward.empty();
+  const int64_t parts = recipe.early_stopping ? 10 : 5;
+  return recipe.eval_every.value_or(
+      std::clamp<int64_t>((steps + (is_judged ? parts - 1 : 0)) / parts, is_judged ? 5 : 50, 1000));
 }
 
 TrainingPlan plan_training(Recipe recipe, const ModelConfig& config, const StartingWeights& start,
                            const DataScan& scan, std::optional<int64_t> steps_before, Reporter& reporter) {
   TrainingPlan plan;
   plan.is_data_counted = scan.counted;
-  plan.steps = settle(recipe.steps, recipe.epochs.value_or(1) * scan.steps_per_epoch(recipe.batch_size));
+  if (start.lora)
+    settle(recipe.lora_alpha, start.adapter ? start.lora->alpha : static_cast<double>(2 * recipe.lora));
+  std::vector<std::string> chosen;
+  if (!recipe.lr) chosen.push_back(fmt::format("--lr {:g}", settle(recipe.lr, default_rate(recipe, config))));
+  const bool is_length_open = !recipe.steps && !recipe.epochs;
+  plan.steps = settle(recipe.steps, default_steps(recipe, scan));
+  if (is_length_open) {
+    const double epochs =
+        static_cast<double>(plan.steps) / static_cast<double>(scan.steps_per_epoch(recipe.batch_size));
+    chosen.push_back(fmt::format("--steps {} ({:.3g} epoch{})", plan.steps, epochs, epochs == 1 ? "" : "s"));
+  }
+  if (!chosen.empty()) reporter.info(fmt::format("Chose {}", fmt::join(chosen, " and ")));
   plan.eval_every = settle(recipe.eval_every, eval_interval(recipe, plan.steps));
   plan.schedule = settle_schedule(recipe, plan.steps, steps_before, reporter);
   if (start.lora) {
-    settle(recipe.lora_alpha, start.adapter ? start.lora->alpha : static_cast<double>(2 * recipe.lora));
     if (start.quantized) recipe.quantize = name_of(*start.quantized);
+    if (start.lora_dropout > 0) recipe.lora_dropout = start.lora_dropout;
     if (recipe.lora_targets.empty()) recipe.lora_targets = start.lora->targets;
   }
   const bool has_experts = config.layers_with_experts() > 0;

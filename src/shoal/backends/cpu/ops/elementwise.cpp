@@ -85,7 +85,7 @@ void execute(Device& device, const op::Dropout& op) {
     const Floats y = matrix(op.y).at(row);
     device.kernels().scale_add(1 / (1 - op.rate), matrix(op.x).at(row), {}, y, width);
     for (int64_t column = 0; column < width; ++column) {
-      if (random_bits(key, column) >> 32 < threshold) set_zero(y + column, 1);
+      if (random_bits(key, op.first_column + column) >> 32 < threshold) set_zero(y + column, 1);
     }
   });
 }

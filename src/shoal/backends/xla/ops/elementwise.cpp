@@ -84,7 +84,7 @@ void lower(Lowering& l, const op::Dropout& op) {
   const Value x = l.read_f32(op.x);
   const Value halves = to(reinterpret(l.read(op.token_keys), Type::u32), Type::u64);
   const Value key = mixed_bits(slice(halves, 1, 1, 1) << 32 | slice(halves, 1, 0, 1), bits64(l, op.site));
-  const Value lot = mixed_bits(key, iota(l, {1, x.dim(1)}, 1, Type::u64)) >> 32;
+  const Value lot = mixed_bits(key, iota(l, {1, x.dim(1)}, 1, Type::u64) + bits64(l, op.first_column)) >> 32;
   l.write(op.y, where(lot < op.rate * 0x1p32, 0, x * (1 / (1 - op.rate))));
 }
 

@@ -1,0 +1,112 @@
+"""Reward functions with TRL's signature, as the engine calls them."""
+
+import asyncio
+import inspect
+import json
+import signal
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import Any, TypeAlias, TypeVar
+
+from shoal import _native
+
+RewardFunction: TypeAlias = Callable[..., Any]
+T = TypeVar("T")
+
+
+def named_rewards(given: object) -> tuple[list[object], dict[str, RewardFunction]]:
+    """The setting's items, with "function:NAME" for each function, and the functions by those names."""
+    specs: list[object] = []
+    functions: dict[str, RewardFunction] = {}
+    for item in given if isinstance(given, list | tuple) else [given]:
+        if not callable(item):
+            specs.append(item)
+            continue
+        name = getattr(getattr(item, "func", item), "__name__", type(item).__name__)
+        while name in functions:
+            name += "'"
+        functions[name] = item
+        specs.append(f"function:{name}")
+    return specs, functions
+
+
+def for_engine(name: str, function: RewardFunction, timeout: float) -> Callable[[list[str]], list[float]]:
+    parameters = inspect.signature(function).parameters
+    takes_all = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
+
+    def rewards(lines: list[str]) -> list[float]:
+        columns = _columns([json.loads(line) for line in lines])
+        arguments = {key: values for key, values in columns.items() if takes_all or key in parameters}
+
+        def call() -> Any:
+            result = function(**arguments)
+            return asyncio.run(result) if inspect.iscoroutine(result) else result
+
+        message = f"the reward {name} has not returned in {timeout:g} s; reward_timeout allows longer"
+        result = _within(timeout, call, TimeoutError(message))
+        try:
+            # As in TRL, None says that this reward does not apply.
+            return [0.0 if value is None else float(value) for value in result]
+        except (TypeError, ValueError) as error:
+            raise _native.InputError(
+                f"the reward {name} must return a number for each answer: {error}"
+            ) from error
+
+    return rewards
+
+
+def _columns(answers: list[dict[str, Any]]) -> dict[str, list[Any]]:
+    for answer in answers:
+        completion = answer.pop("completion")
+        answer["prompts"] = answer.pop("prompt")
+        if not isinstance(answer["prompts"], str):
+            calls = {"tool_calls": answer["tool_calls"]} if "tool_calls" in answer else {}
+            completion = [{"role": "assistant", "content": completion, **calls}]
+        answer["completions"] = completion
+    names = dict.fromkeys(name for answer in answers for name in answer)
+    return {name: [answer.get(name) for answer in answers] for name in names}
+
+
+def _within(seconds: float, call: Callable[[], T], late: TimeoutError) -> T:
+    """Only the main thread can be interrupted. From any other, a call that is late is left behind."""
+    if threading.current_thread() is not threading.main_thread():
+        return _on_own_thread(seconds, call, late)
+
+    class Late(BaseException):
+        """Passes through the function's own `except Exception`."""
+
+    def interrupt(*_arguments: object) -> None:
+        raise Late
+
+    # Not SIGALRM, which checkers of mathematics use for limits of their own.
+    before = signal.signal(signal.SIGRTMIN, interrupt)
+    timer = threading.Timer(seconds, signal.pthread_kill, (threading.get_ident(), signal.SIGRTMIN))
+    try:
+        try:
+            timer.start()
+            return call()
+        finally:
+            timer.cancel()
+            timer.join()
+    except Late as where:
+        raise late from where
+    finally:
+        signal.signal(signal.SIGRTMIN, before)
+
+
+def _on_own_thread(seconds: float, call: Callable[[], T], late: TimeoutError) -> T:
+    outcome: Future[T] = Future()
+
+    def run() -> None:
+        try:
+            outcome.set_result(call())
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    thread = threading.Thread(target=run, daemon=True)
+    thread.start()
+    thread.join(seconds)
+    if not outcome.done():
+        raise late
+    return outcome.result()

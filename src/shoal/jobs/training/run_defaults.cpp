@@ -1,0 +1,52 @@
+#include "shoal/jobs/training/run_defaults.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "shoal/base/strings.h"
+
+namespace shoal {
+
+namespace {
+
+// A short answer is right or wrong, and gets right more often long after its loss has begun to rise. Free
+// text is only overfitted.
+double default_epochs(const Recipe& recipe, const DataCounts& counts) {
+  constexpr int64_t kLongestShortAnswer = 64;
+  if (recipe.from_scratch || recipe.generations || counts.examples == 0) return 1;
+  const bool is_text = counts.targets + counts.examples >= counts.tokens;
+  const bool is_short =
+      recipe.objective == "sft" && !is_text && counts.targets <= kLongestShortAnswer * counts.examples;
+  const double root = std::sqrt(static_cast<double>(counts.examples));
+  return is_short ? std::clamp(std::round(100 / root), 1.0, 12.0)
+                  : std::clamp(std::round(16 / root), 1.0, 2.0);
+}
+
+}  // namespace
+
+double default_rate(const Recipe& recipe, const ModelConfig& config) {
+  if (recipe.from_scratch) return 6e-4;
+  constexpr int64_t kNarrowestMeasured = 512;
+  double rate =
+      (recipe.lora > 0 ? 0.7 : 0.1) / static_cast<double>(std::max(config.width, kNarrowestMeasured));
+  if (recipe.lora > 0) {
+    // A step changes the weights in proportion to the adapter's scale times its rank.
+    constexpr double kMeasuredAlpha = 32;
+    const auto rank = static_cast<double>(recipe.lora);
+    const double alpha = recipe.lora_alpha.value_or(2 * rank) * (recipe.lora_rslora ? std::sqrt(rank) : 1);
+    rate /= std::sqrt(std::max(alpha / kMeasuredAlpha, 1.0));
+  }
+  if (recipe.objective == "dpo" || recipe.objective == "grpo") rate /= 4;
+  return parse_number<double>(fmt::format("{:.1e}", rate)).value_or(rate);
+}
+
+int64_t default_steps(const Recipe& recipe, const DataScan& scan) {
+  const double epochs = recipe.epochs.value_or(default_epochs(recipe, scan.counts));
+  // 0.7 x 10 is meant to be 7, and comes out just above.
+  constexpr double kRounding = 1e-9;
+  const double steps =
+      std::ceil(epochs * static_cast<double>(scan.steps_per_epoch(recipe.batch_size)) - kRounding);
+  return std::max<int64_t>(std::llround(steps), 1);
+}
+
+}  // namespace shoal
