@@ -179,7 +179,7 @@ def test_preference_rows_are_never_taken_for_good(data):
     assert data([pair]).targets == [["GOOD" + END], ["BAD" + END]]
     refusal = data.refusal("preference.jsonl", "--objective", "sft", "--skip-bad-rows")
     assert "preference.jsonl:1: this row is a preference pair" in refusal
-    assert data([pair], *suggested_flags(refusal)[0]).targets == [["GOOD" + END]]
+    assert data([pair], *suggested_flags(refusal)[1]).targets == [["GOOD" + END]]
     shown = data([labelled, {**labelled, "completion": "Madrid", "label": True}])
     assert (shown.targets, shown.json["labelled_bad"]) == ([["Madrid" + END]], 1)
     numbered = [{**labelled, "label": 0}, {**labelled, "completion": "Madrid", "label": 1}]
