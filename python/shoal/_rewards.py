@@ -1,11 +1,12 @@
 """Reward functions with TRL's signature, as the engine calls them."""
 
 import asyncio
+import functools
 import inspect
 import json
 import signal
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import Future
 from typing import Any, TypeAlias, TypeVar
 
@@ -41,11 +42,19 @@ def for_engine(name: str, function: RewardFunction, timeout: float) -> Callable[
 
         def call() -> Any:
             result = function(**arguments)
-            return asyncio.run(result) if inspect.iscoroutine(result) else result
+            if not inspect.iscoroutine(result):
+                return result
+            awaited = asyncio.run_coroutine_threadsafe(result, _event_loop())
+            try:
+                return awaited.result()
+            finally:
+                awaited.cancel()
 
         message = f"the reward {name} has not returned in {timeout:g} s; reward_timeout allows longer"
         result = _within(timeout, call, TimeoutError(message))
         try:
+            if isinstance(result, Mapping | str):
+                raise TypeError(f"it returned a {type(result).__name__}")
             # As in TRL, None says that this reward does not apply.
             return [0.0 if value is None else float(value) for value in result]
         except (TypeError, ValueError) as error:
@@ -54,6 +63,14 @@ def for_engine(name: str, function: RewardFunction, timeout: float) -> Callable[
             ) from error
 
     return rewards
+
+
+@functools.cache
+def _event_loop() -> asyncio.AbstractEventLoop:
+    """One for all calls, as semaphores and clients are bound to theirs. The caller may have its own."""
+    loop = asyncio.new_event_loop()
+    threading.Thread(target=loop.run_forever, daemon=True).start()
+    return loop
 
 
 def _columns(answers: list[dict[str, Any]]) -> dict[str, list[Any]]:
@@ -76,23 +93,35 @@ def _within(seconds: float, call: Callable[[], T], late: TimeoutError) -> T:
     class Late(BaseException):
         """Passes through the function's own `except Exception`."""
 
+    has_ended, is_late = threading.Event(), threading.Event()
+
     def interrupt(*_arguments: object) -> None:
-        raise Late
+        if not has_ended.is_set():
+            raise Late
+
+    def watch(caller: int) -> None:
+        # Again and again, since a bare `except` swallows one.
+        while not has_ended.wait(0.1 if is_late.is_set() else seconds):
+            is_late.set()
+            signal.pthread_kill(caller, signal.SIGRTMIN)
 
     # Not SIGALRM, which checkers of mathematics use for limits of their own.
     before = signal.signal(signal.SIGRTMIN, interrupt)
-    timer = threading.Timer(seconds, signal.pthread_kill, (threading.get_ident(), signal.SIGRTMIN))
+    watcher = threading.Thread(target=watch, args=(threading.get_ident(),), daemon=True)
+    watcher.start()
     try:
         try:
-            timer.start()
-            return call()
+            result = call()
         finally:
-            timer.cancel()
-            timer.join()
+            has_ended.set()
+            watcher.join()
     except Late as where:
         raise late from where
     finally:
         signal.signal(signal.SIGRTMIN, before)
+    if is_late.is_set():
+        raise late
+    return result
 
 
 def _on_own_thread(seconds: float, call: Callable[[], T], late: TimeoutError) -> T:

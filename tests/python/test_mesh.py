@@ -120,16 +120,8 @@ def test_evaluation_with_examples_that_do_not_go_round(shoal, tiny_model, tmp_pa
 
 def test_the_loss_is_the_mean_over_all_ranks_targets(shoal, tiny_model, tmp_path):
     rows = [{"input_ids": [5, 6]}, {"input_ids": list(range(20, 30))}]
-    command = [
-        "train",
-        tiny_model(),
-        "--data",
-        write_jsonl(tmp_path / "rows.jsonl", rows),
-        "--precision",
-        "f32",
-        "--epochs",
-        1,
-    ]
+    command = ["train", tiny_model(), "--data", write_jsonl(tmp_path / "rows.jsonl", rows)]
+    command += ["--precision", "f32", "--epochs", 1]
     shoal(*command, "--out", tmp_path / "alone")
     shoal(*command, "--out", tmp_path / "two", "--mesh", "data=2")
     assert step_metrics(tmp_path / "two", "targets") == [10]

@@ -1,7 +1,10 @@
 """Runs of DPO, GRPO and distillation as a user meets them: rows, resuming, rewards that fail, and plans."""
 
+import asyncio
+import contextlib
 import json
 import math
+import shlex
 import shutil
 import signal
 import subprocess
@@ -45,18 +48,8 @@ def job_for(objective, tiny_model, folder):
 def test_a_resume_is_bit_for_bit(shoal, tiny_model, model, objective, trains, tmp_path):
     if "--add-tokens" in trains and objective not in ("dpo", "grpo"):
         trains = ["--lora", 4, "--dora"]
-    job = [
-        "train",
-        model,
-        *job_for(objective, tiny_model, tmp_path),
-        *trains,
-        "--steps",
-        7,
-        "--save-every",
-        1,
-        "--keep-last",
-        9,
-    ]
+    job = ["train", model, *job_for(objective, tiny_model, tmp_path), *trains, "--steps", 7]
+    job += ["--save-every", 1, "--keep-last", 9]
     whole, cut = tmp_path / "whole", tmp_path / "cut"
     shoal(*job, "--out", whole)
     if objective == "dpo":
@@ -81,17 +74,8 @@ def test_a_resume_needs_the_same_teacher_and_the_reward_program_named(shoal, tin
     teacher = shutil.copytree(tiny_model("qwen3"), tmp_path / "teacher")
     job = ["train", model, "--data", write_jsonl(tmp_path / "rows.jsonl", PROMPTS), *STEADY, *SHORT]
     shoal(*job, "--teacher", teacher, "--steps", 1, "--out", tmp_path / "taught")
-    shoal(
-        "train",
-        teacher,
-        "--data",
-        write_jsonl(tmp_path / "more.jsonl", ANSWERED),
-        *STEADY,
-        "--steps",
-        1,
-        "--out",
-        tmp_path / "t",
-    )
+    more = write_jsonl(tmp_path / "more.jsonl", ANSWERED)
+    shoal("train", teacher, "--data", more, *STEADY, "--steps", 1, "--out", tmp_path / "t")
     shutil.copy(tmp_path / "t/model/model.safetensors", teacher)
     assert "teacher or reference are not what" in shoal.refuses(
         *job, "--steps", 2, "--out", tmp_path / "taught"
@@ -107,20 +91,8 @@ def test_a_resume_needs_the_same_teacher_and_the_reward_program_named(shoal, tin
 def test_grpo_raises_a_reward_with_the_weights_of_the_moment(shoal, tiny_model, family, tmp_path):
     """The prompt is the same at every step, so keys that outlived an update would be found again."""
     data = write_jsonl(tmp_path / "rows.jsonl", [{"prompt": "Say a digit. " * 4}] * 2)
-    flags = [
-        "--reward",
-        "regex:^[0-9]",
-        "--reward",
-        "regex:[0-9]",
-        "--generations",
-        32,
-        "--max-tokens",
-        2,
-        "--steps",
-        25,
-        "--schedule",
-        "constant",
-    ]
+    flags = ["--reward", "regex:^[0-9]", "--reward", "regex:[0-9]", "--generations", 32, "--max-tokens", 2]
+    flags += ["--steps", 25, "--schedule", "constant"]
     summary = shoal.json(
         "train",
         tiny_model(family),
@@ -161,23 +133,68 @@ def test_a_reward_program_that_goes_wrong_stops_the_run_saved(shoal, model, faul
     assert weights(run) == weights(tmp_path / "whole")
 
 
-def test_an_interrupt_does_not_wait_for_a_reward(shoal, model, tmp_path):
-    data, run = write_jsonl(tmp_path / "rows.jsonl", PROMPTS * 2), tmp_path / "run"
-    reward = reward_program(tmp_path, "time.sleep(1000) if count > 12 else print(count)")
+def test_a_stray_number_before_slow_ones_is_not_trained_on(shoal, model, tmp_path):
+    reward = reward_program(tmp_path, "count or print(0); time.sleep(0.02); print(count)")
     job = [
         "train",
         model,
         "--data",
-        data,
+        write_jsonl(tmp_path / "rows.jsonl", PROMPTS),
         *STEADY,
         *SHORT,
-        "--reward",
-        reward,
-        "--reward-timeout",
-        1000,
-        "--out",
-        run,
+        "--steps",
+        1,
     ]
+    assert "more numbers than" in shoal(*job, "--reward", reward, "--out", tmp_path / "run", status=1).stderr
+
+
+def test_a_reward_that_can_judge_no_row_is_refused(shoal, model, tmp_path):
+    job = ["train", model, "--data", write_jsonl(tmp_path / "rows.jsonl", ANSWERED), "--max-tokens", 2]
+    said = shoal.refuses(*job, "--steps", 3, "--reward", "number", "--out", tmp_path / "run")
+    assert "none of the first rows has a target" in said
+
+
+def test_dpo_after_a_quantised_run_evaluates_and_resumes(shoal, model, tmp_path):
+    first, run = tmp_path / "first", tmp_path / "run"
+    tuning = [
+        "train",
+        model,
+        "--data",
+        write_jsonl(tmp_path / "rows.jsonl", ANSWERED),
+        "--lora",
+        2,
+        "--quantize",
+        "int4",
+    ]
+    shoal(*tuning, "--steps", 2, "--out", first)
+    pairs = write_jsonl(tmp_path / "pairs.jsonl", PAIRS)
+    job = ["--data", pairs, "--valid-data", pairs, "--lora", 2, "--beta", 0.5, "--out", run]
+    said = shoal("train", first, *job, "--steps", 2).stdout
+    (line,) = (line for line in said.splitlines() if line.startswith("  shoal eval"))
+    assert shoal.json(*shlex.split(line)[1:])["margin"] == pytest.approx(
+        step_metrics(run, "valid_margin")[-1], abs=1e-5
+    )
+
+    shoal(*tuning, "--steps", 3, "--out", first)
+    assert "RUN@STEP" in shoal.refuses("train", first, *job, "--steps", 3)
+    assert shoal.json("train", f"{first}@2", *job, "--steps", 3)["step"] == 3
+
+
+def test_an_odd_first_row_does_not_choose_the_objective(shoal, model, tmp_path):
+    pairs = write_jsonl(
+        tmp_path / "pairs.jsonl",
+        [{"prompt": "n * n?", "chosen": str(n * n), "rejected": "0"} for n in (1, 2)],
+    )
+    assert shoal.json("data", model, "--data", pairs)["kind"] == "preference"
+    mixed = write_jsonl(tmp_path / "mixed.jsonl", [{"prompt": "Hi"}, {"prompt": "Hi", "completion": "Yes"}])
+    assert "mixed.jsonl:1" in shoal.refuses("eval", model, "--data", mixed, "--teacher", model)
+
+
+def test_an_interrupt_does_not_wait_for_a_reward(shoal, model, tmp_path):
+    data, run = write_jsonl(tmp_path / "rows.jsonl", PROMPTS * 2), tmp_path / "run"
+    reward = reward_program(tmp_path, "time.sleep(1000) if count > 12 else print(count)")
+    job = ["train", model, "--data", data, *STEADY, *SHORT, "--reward", reward, "--reward-timeout", 1000]
+    job += ["--out", run]
     with shoal.start(*job, stderr=subprocess.PIPE) as process:
         wait_until(lambda: steps_logged(run) > 0, process)
         process.send_signal(signal.SIGINT)
@@ -191,14 +208,8 @@ def test_rewards_get_the_rows_own_columns_also_when_held_out(shoal, model, tmp_p
 
     rows = [{"problem": f"{n} + 1", "solution": str(n + 1), "tests": [n, 2]} for n in range(8)]
     parquet.write_table(pa.Table.from_pylist(rows), tmp_path / "rows.parquet")
-    flags = [
-        "--prompt-template",
-        "Add: {problem}",
-        "--columns",
-        "completion=solution",
-        "--valid-fraction",
-        0.25,
-    ]
+    flags = ["--prompt-template", "Add: {problem}", "--columns", "completion=solution"]
+    flags += ["--valid-fraction", 0.25]
     reward = ["--reward", reward_program(tmp_path, "print(count)"), "--reward", "number"]
     shoal(
         "train",
@@ -261,13 +272,39 @@ def test_python_rewards_have_trls_signature(model, tmp_path):
     assert scores.reward == 0.25 and texts[0] == "Hi" and isinstance(texts[1], str)
 
 
+def test_an_async_reward_keeps_its_loop_inside_the_callers(model, tmp_path):
+    gate = asyncio.Semaphore(1)
+
+    async def judged(text):
+        async with gate:
+            return await asyncio.sleep(0.001, len(text))
+
+    async def lengths(completions):
+        return await asyncio.gather(*map(judged, completions))
+
+    async def notebook():
+        return package.Trainer(
+            model, data=PROMPTS, reward=lengths, max_tokens=2, steps=2, out=tmp_path / "run"
+        ).run()
+
+    assert asyncio.run(notebook()).figures["reward"] == 1
+
+
+def sleep_whatever_happens():
+    with contextlib.suppress(BaseException):
+        time.sleep(1000)
+    return 0
+
+
 @pytest.mark.parametrize(
     ("fault", "error"),
     [
         (lambda: 1 / 0, ZeroDivisionError),
         (lambda: [math.nan] * 6, package.Error),
         (lambda: [1], package.Error),
+        (lambda: dict.fromkeys(range(6), 1), package.InputError),
         (lambda: time.sleep(1000), TimeoutError),
+        (lambda: [sleep_whatever_happens() for _ in range(6)], TimeoutError),
     ],
 )
 def test_a_python_reward_that_goes_wrong_stops_the_run_saved(model, fault, error, tmp_path):

@@ -2,6 +2,7 @@
 
 import json
 import math
+import shlex
 
 import parrot
 import pytest
@@ -23,17 +24,8 @@ def validations(run):
 
 def test_a_metric_is_reported_before_and_after(shoal, tiny_model, labels, tmp_path):
     run = tmp_path / "run"
-    job = [
-        "train",
-        tiny_model(),
-        "--data",
-        labels,
-        "--valid-data",
-        labels,
-        "--metric",
-        "exact-match",
-        *STEADY,
-    ]
+    job = ["train", tiny_model(), "--data", labels, "--valid-data", labels, "--metric", "exact-match"]
+    job += [*STEADY]
     job += ["--steps", 60, "--lr", 0.01, "--out", run]
     said = " ".join(shoal(*job).stdout.split())
     assert [row["step"] for row in validations(run)] == [0, 12, 24, 36, 48, 60]
@@ -68,53 +60,26 @@ def test_the_best_checkpoint_is_the_best_by_score(shoal, tiny_model, labels, tmp
     assert (scores["score"], scores["loss"]) == (0.75, pytest.approx(best["valid_loss"]))
 
 
-@pytest.mark.parametrize("metric", ["exact-match", "tool-use", "number"])
+@pytest.mark.parametrize("metric", ["exact-match", "tool-use"])
 def test_eval_scores_as_generate_and_score_do(shoal, parrot_run, metric, tmp_path):
     rows = [
         *parrot.rows(),
         {"messages": [{"role": "user", "content": "end"}, {"role": "assistant", "content": "other"}]},
     ]
     data, answers = write_jsonl(tmp_path / "rows.jsonl", rows), tmp_path / "answers.jsonl"
-    shoal(
-        "generate",
-        parrot_run,
-        "--data",
-        data,
-        "--temperature",
-        0,
-        "--max-tokens",
-        150,
-        "--out",
-        answers,
-        *STEADY,
-    )
+    flags = ["--data", data, "--max-tokens", 150, *STEADY]
+    shoal("generate", parrot_run, *flags, "--temperature", 0, "--out", answers)
     assert read_jsonl(answers)[0]["prompt"] == rows[0]["messages"][:1]
     expected = shoal.json("score", metric, answers)["accuracy"]
-    assert 0 < expected < 1 or metric == "number"
-    assert (
-        shoal.json("eval", parrot_run, "--data", data, "--metric", metric, "--max-tokens", 150, *STEADY)[
-            "score"
-        ]
-        == expected
-    )
+    assert 0 < expected < 1
+    assert shoal.json("eval", parrot_run, *flags, "--metric", metric)["score"] == expected
 
 
 def test_early_stopping_finishes_the_run_for_good(shoal, tiny_model, labels, tmp_path):
     valid = write_jsonl(tmp_path / "valid.jsonl", [{"prompt": "no 0", "completion": "quite other words"}])
     run = tmp_path / "run"
-    job = [
-        "train",
-        tiny_model(),
-        "--data",
-        labels,
-        "--valid-data",
-        valid,
-        "--lr",
-        0.01,
-        "--steps",
-        200,
-        *STEADY,
-    ]
+    job = ["train", tiny_model(), "--data", labels, "--valid-data", valid, "--lr", 0.01, "--steps", 200]
+    job += [*STEADY]
     job += ["--eval-every", 3, "--early-stopping", 2, "--out", run]
     assert "Stopping early" in shoal(*job).stderr
     losses = step_metrics(run, "valid_loss")
@@ -123,26 +88,22 @@ def test_early_stopping_finishes_the_run_for_good(shoal, tiny_model, labels, tmp
     )
     before = weights(run)
     assert "Already finished" in shoal(*job).stdout and weights(run) == before
+    job = [300 if word == 200 else word for word in job]
+    assert "raise --early-stopping" in shoal.refuses(*job)
+    assert shoal.json(*job[:-4], "--early-stopping", 0, "--out", run)["step"] == 300
 
 
 def test_a_run_that_did_not_help_says_so(shoal, tiny_model, labels, tmp_path):
-    job = [
-        "train",
-        tiny_model(),
-        "--data",
-        labels,
-        "--valid-fraction",
-        0.25,
-        "--metric",
-        "exact-match",
-        "--steps",
-        2,
-    ]
+    job = ["train", tiny_model(), "--data", labels, "--valid-fraction", 0.25, "--metric", "exact-match"]
+    job += ["--steps", 2]
     assert "did no better" in shoal(*job, "--out", tmp_path / "run").stdout
 
 
 def test_a_metric_needs_rows_with_prompts(shoal, tiny_model, labels, tmp_path):
     job = ["train", tiny_model(), "--metric", "number", "--out", tmp_path / "run"]
+    assert "no held-out row has a target" in shoal.refuses(
+        "eval", tiny_model(), "--data", labels, "--metric", "number"
+    )
     assert "--valid-fraction" in shoal.refuses(*job, "--data", labels)
     text = write_jsonl(tmp_path / "text.jsonl", [{"text": "one two"}] * 4)
     assert "no prompt to answer" in shoal.refuses(*job, "--data", text, "--valid-fraction", 0.5)
@@ -151,20 +112,8 @@ def test_a_metric_needs_rows_with_prompts(shoal, tiny_model, labels, tmp_path):
 
 def test_shares_of_epochs_and_of_warm_up(shoal, tiny_model, labels, tmp_path):
     run = tmp_path / "run"
-    job = [
-        "train",
-        tiny_model(),
-        "--data",
-        labels,
-        "--batch-size",
-        1,
-        "--lr",
-        0.003,
-        "--warmup",
-        0.1,
-        "--out",
-        run,
-    ]
+    job = ["train", tiny_model(), "--data", labels, "--batch-size", 1, "--lr", 0.003, "--warmup", 0.1]
+    job += ["--out", run]
     shoal(*job, "--epochs", 2.1)
     assert len(step_metrics(run)) == math.ceil(2.1 * 12)
     assert step_metrics(run, "lr")[:4] == pytest.approx([0.001, 0.002, 0.003, 0.003])
@@ -220,9 +169,16 @@ def test_number_compares_the_last_numbers(shoal, tmp_path):
         ("-0", "0"),
     ]
     same += [("1,2,3", "3"), ("-$20", "-20"), ("Done.5", "5"), (json.dumps({"n": 10}), 10)]
+    same += [("0.00001", 1e-5), (r"\boxed{1\,000}", "1e+3"), (r"\dfrac{-3}{4}", "-6/8"), ("09:05", "9:05")]
+    same += [("8/2", 4), ("1/0", "1/0"), ("7", "no number")]
     other = [
         ("7, not 8", "7"),
-        ("none", "none"),
+        ("none", "7"),
+        ("3/4", "1/4"),
+        (r"\frac{1}{2}", r"\frac{3}{2}"),
+        ("1e5", "5"),
+        ("\u20133", "3"),
+        ("12:30", "11:30"),
         ("-5", "5"),
         ("100", "10"),
         ("12345678901234567891", "12345678901234567892"),
@@ -230,5 +186,37 @@ def test_number_compares_the_last_numbers(shoal, tmp_path):
     data = write_jsonl(
         tmp_path / "rows.jsonl", [{"prediction": answer, "target": target} for answer, target in other + same]
     )
-    wrong = shoal.json("score", "number", data, "--show", 99)["wrong"]
-    assert [row["place"] for row in wrong] == [f"{data}:{line + 1}" for line in range(len(other))]
+    scores = shoal.json("score", "number", data, "--show", 99)
+    assert [row["answer"] for row in scores["wrong"]] == [answer for answer, _ in other]
+    assert (scores["number_of_examples"], scores["number_without_target"]) == (len(other + same) - 1, 1)
+
+
+def test_odd_labels_are_classes_like_any(shoal, tmp_path):
+    pairs = [("a", "a"), ("a", ""), ("junk", "(other)"), ("(other)", "(other)")] * 3
+    data = write_jsonl(
+        tmp_path / "rows.jsonl", [{"prediction": answer, "target": target} for answer, target in pairs]
+    )
+    classes = shoal.json("score", "exact-match", data)["classes"]
+    assert {label: figures["f1"] for label, figures in classes.items()} == pytest.approx(
+        {"a": 2 / 3, "(empty)": 0, "(other)": 2 / 3}
+    )
+
+
+def test_the_suggested_eval_repeats_the_validation(shoal, tiny_model, tmp_path):
+    job = ["train", tiny_model(), "--steps", 2, "--out", tmp_path / "run", "--metric", "exact-match"]
+    for name in "ab":
+        rows = write_jsonl(tmp_path / f"{name}.jsonl", [{"text": f"it's {name}", "label": name}])
+        job += ["--data", rows, "--valid-data", rows]
+    said = shoal(*job, "--prompt-template", "Q: {text}", "--completion-template", "{label}!").stdout
+    (line,) = (line for line in said.splitlines() if line.startswith("  shoal eval"))
+    assert shoal.json(*shlex.split(line)[1:])["loss"] == pytest.approx(
+        step_metrics(tmp_path / "run", "valid_loss")[-1]
+    )
+
+
+def test_an_adapter_that_trains_on_keeps_its_default_rate(shoal, tiny_model, labels, tmp_path):
+    job = ["--data", labels, "--lora", 16, "--steps", 1]
+    shoal("train", tiny_model(), *job, "--lora-alpha", 64, "--lora-rslora", "--out", tmp_path / "first")
+    shoal("train", tmp_path / "first", *job, "--out", tmp_path / "next")
+    planned = shoal.json("plan", "train", tmp_path / "first", *job)["lr"]
+    assert step_metrics(tmp_path / "first", "lr") == step_metrics(tmp_path / "next", "lr") == [planned]

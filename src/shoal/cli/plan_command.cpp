@@ -128,6 +128,7 @@ int plan_train_command(const Arguments& arguments, Console& console) {
                                 ? "unknown without --steps, or --data that can be counted quickly"
                                 : fmt::format("about {} for {} steps", human_duration(plan["seconds"]),
                                               with_commas(plan["steps"])));
+  text += plan_line("Rate", fmt::format("--lr {:g}", plan["lr"].get<double>()));
   return show_plan(plan, plan_head(plan) + text, arguments, console);
 }
 

@@ -7,6 +7,7 @@
 #include "shoal/checkpoints/checkpoint.h"
 #include "shoal/cli/printable.h"
 #include "shoal/cli/table.h"
+#include "shoal/recipe/settings.h"
 #include "shoal/report/series.h"
 
 namespace shoal {
@@ -82,35 +83,54 @@ std::string comparison_text(const Recipe& recipe, const Metrics& metrics, const 
       "\n" + table_text(rows, 1) +
       answers_text({{"before", first->answers}, {best->step == last.step ? "after" : "best", best->answers}});
   const bool has_scores = first->valid_score && best->valid_score;
-  if (has_scores ? best->valid_score <= first->valid_score : best->valid_loss >= first->valid_loss)
-    text +=
-        "\nThe model did no better on the held-out rows than before. Try more --epochs, another --lr or more "
-        "data.\n";
+  if (has_scores ? best->valid_score <= first->valid_score : best->valid_loss >= first->valid_loss) {
+    text += fmt::format(
+        "\nThe model did no better on the held-out rows than before{}. Try {}.\n",
+        has_scores ? ", by " + recipe.metric : "",
+        last.valid_loss > first->valid_loss ? "a lower --lr or more data" : "more --epochs or a higher --lr");
+  }
   return text + "\n";
 }
 
-// The data that eval would score: rows that training did not see, where the run knows of any.
-std::string held_out_flags(const Recipe& recipe, const RunPaths& run) {
-  if (recipe.valid_fraction > 0) return "--data " + shell_word(run.held_out().string());
-  std::error_code ignored;
-  const bool has_splits = recipe.data.size() == 1 && std::filesystem::is_directory(recipe.data[0], ignored);
-  if (recipe.valid_data.empty() && !has_splits) return "--data HELD_OUT_DATA";
-  std::string flags =
-      "--data " + shell_word(recipe.valid_data.empty() ? recipe.data[0] : recipe.valid_data[0]);
-  for (const auto& [ours, theirs] : recipe.columns) {
-    flags += " --columns " + shell_word(fmt::format("{}={}", ours, theirs));
+// Those of the settings that are not at their defaults.
+std::string flags_of(const Recipe& recipe, std::initializer_list<std::string_view> keys) {
+  std::string flags;
+  for (const std::string_view key : keys) {
+    const Setting& setting = *find_setting(key);
+    const Json values = setting.get(recipe);
+    if (values == setting.get({})) continue;
+    // A lone value is its own only item.
+    for (const Json& value : values) {
+      flags += " " + flag_name(key);
+      if (!setting.is_switch())
+        flags += " " + shell_word(value.is_string() ? value.get<std::string>() : dump_json(value));
+    }
   }
   return flags;
 }
 
+// The data that eval would score: rows that training did not see, where the run knows of any.
+std::string held_out_flags(const Recipe& recipe, const RunPaths& run) {
+  if (recipe.valid_fraction > 0) return " --data " + shell_word(run.held_out().string());
+  std::error_code ignored;
+  const bool has_splits = recipe.data.size() == 1 && std::filesystem::is_directory(recipe.data[0], ignored);
+  Recipe held_out = recipe;
+  if (!recipe.valid_data.empty() || !has_splits) held_out.data = recipe.valid_data;
+  if (held_out.data.empty()) held_out.data = {"HELD_OUT_DATA"};
+  return flags_of(held_out,
+                  {"data", "columns", "prompt_template", "completion_template", "encoding", "skip_bad_rows"});
+}
+
 // Those with which eval judges as validation did.
-std::string judging_flags(const Recipe& recipe) {
-  std::string flags = recipe.metric.empty() ? "" : " --metric " + recipe.metric;
-  if (!recipe.teacher.empty()) flags += " --teacher " + shell_word(recipe.teacher);
-  if (recipe.objective == "dpo")
-    flags += " --reference " + shell_word(recipe.reference.empty() ? recipe.model : recipe.reference);
-  for (const std::string& reward : recipe.reward) flags += " --reward " + shell_word(reward);
-  return flags;
+std::string judging_flags(Recipe recipe) {
+  // The model that it began with lacks any tokens that were added.
+  if (recipe.objective == "dpo" && recipe.reference.empty() && recipe.add_tokens.empty())
+    recipe.reference = recipe.model;
+  if (recipe.objective != "dpo") recipe.reference.clear();
+  if (recipe.objective != "dpo" || recipe.beta == 0.1) recipe.beta.reset();
+  if (recipe.objective != "distill") recipe.generations.reset();
+  return flags_of(recipe, {"metric", "reference", "beta", "reward", "teacher", "teacher_quantize",
+                           "generations", "max_tokens"});
 }
 
 std::string next_commands(const TrainResult& result, const RunPaths& run, const Metrics& metrics,
@@ -130,9 +150,9 @@ std::string next_commands(const TrainResult& result, const RunPaths& run, const 
                     with_commas(best->step), merit, name, run.model().string());
   }
   if (!recipe.from_scratch) text += fmt::format("  shoal run {}    # to chat\n", name);
-  return text + fmt::format(
-                    "  shoal run {0} --raw 'Text to continue'\n  shoal eval {0} {1}{2}\n  shoal report {3}\n",
-                    name, held_out_flags(recipe, run), judging_flags(recipe), shell_word(run.root.string()));
+  return text +
+         fmt::format("  shoal run {0} --raw 'Text to continue'\n  shoal eval {0}{1}{2}\n  shoal report {3}\n",
+                     name, held_out_flags(recipe, run), judging_flags(recipe), shell_word(run.root.string()));
 }
 
 }  // namespace

@@ -8,7 +8,6 @@
 #include "shoal/cli/printable.h"
 #include "shoal/cli/table.h"
 #include "shoal/report/series.h"
-#include "shoal/score/labels.h"
 
 namespace shoal {
 namespace {
@@ -58,7 +57,7 @@ std::string class_tables(const Json& scores) {
     matrix.push_back({is_numbered ? fmt::format("{:>2} {}", number, name) : name});
     for (const Json& count : scores["confusion"][label]) matrix.back().push_back(shown_score(count));
   }
-  matrix.front().emplace_back(score::kOtherLabel);
+  matrix.front().emplace_back("(other)");
   return "\n" + table_text(classes, 1) + "\n" +
          (classes.size() > kMostClassesInMatrix + 1 ? "The confusion matrix is in the output of --json.\n"
                                                     : table_text(matrix, 1));

@@ -74,6 +74,23 @@ ShownRow shown_row(const Example& example) {
   return row;
 }
 
+DataLook look_of(const Json& columns, const DataOptions& options) {
+  const Cells cells(columns, options.columns);
+  const bool is_answer_chosen =
+      !options.completion_template.empty() ||
+      !cells.first_chosen({"completion", "output", "response", "answer", "text"}).empty();
+  // UltraFeedback has its chosen conversation in `messages` too.
+  const bool is_chat_chosen = !cells.first_chosen({"messages"}).empty() && cells["messages"].is_array() &&
+                              member(cells["messages"].back(), "role") == "assistant";
+  if (!is_answer_chosen && !is_chat_chosen && is_preference_pair(cells)) return DataLook::pairs;
+  if (!cells["input_ids"].is_null()) return DataLook::answered;
+  const Row row = RowReader(options, {.needs_answer = false}).read(columns);
+  const auto* chat = std::get_if<ChatRow>(&row.content);
+  const bool has_answer =
+      chat != nullptr ? std::ranges::any_of(*chat->messages, chat::is_answer) : row.has_answer;
+  return has_answer ? DataLook::answered : DataLook::unanswered;
+}
+
 }  // namespace
 
 Dataset Dataset::for_training(const DataOptions& options, const DataContext& context) {
@@ -128,26 +145,20 @@ Dataset Dataset::as_questions(int64_t most_tokens) const {
 
 DataLook Dataset::look() const {
   if (is_stream()) return DataLook::unknown;
-  constexpr int kMostBadRows = 100;
+  constexpr int kMostRows = 100;
   RecordFeed feed(SourcePass::of(*corpus_, 0));
-  std::optional<FedRecord> fed = feed.next();
-  for (int bad = 0; fed && !fed->fault.empty() && bad < kMostBadRows; ++bad) fed = feed.next();
-  if (!fed || !fed->fault.empty()) return DataLook::unknown;
-
-  const Cells cells(*fed->record.columns, options().columns);
-  const bool is_answer_chosen =
-      !options().completion_template.empty() ||
-      !cells.first_chosen({"completion", "output", "response", "answer", "text"}).empty();
-  // UltraFeedback has its chosen conversation in `messages` too.
-  const bool is_chat_chosen = !cells.first_chosen({"messages"}).empty() && cells["messages"].is_array() &&
-                              member(cells["messages"].back(), "role") == "assistant";
-  if (!is_answer_chosen && !is_chat_chosen && is_preference_pair(cells)) return DataLook::pairs;
-  if (!cells["input_ids"].is_null()) return DataLook::answered;
-  const Row row = RowReader(options(), {.needs_answer = false}).read(*fed->record.columns);
-  const auto* chat = std::get_if<ChatRow>(&row.content);
-  const bool has_answer =
-      chat != nullptr ? std::ranges::any_of(*chat->messages, chat::is_answer) : row.has_answer;
-  return has_answer ? DataLook::answered : DataLook::unanswered;
+  DataLook look = DataLook::unknown;
+  // The first rows may be odd ones: without an answer, or with a pair of answers that look like flags.
+  for (int row = 0; row < kMostRows && look != DataLook::pairs && look != DataLook::answered; ++row) {
+    const std::optional<FedRecord> fed = feed.next();
+    if (!fed) break;
+    try {
+      if (fed->fault.empty()) look = look_of(*fed->record.columns, options());
+    } catch (const InputError&) {
+      continue;  // whoever reads the rows will say what is wrong
+    }
+  }
+  return look;
 }
 
 int64_t Dataset::examples_held(int64_t tokens) const {

@@ -147,7 +147,7 @@ void add_answering(int64_t longest_prompt, JobSetup& setup, plan::JobShape& job)
   Recipe& recipe = setup.recipe;
   const ModelConfig& config = job.model.config;
   const int64_t context = setup.answer_context =
-      std::min(config.context, longest_prompt + recipe.max_tokens.value_or(1));
+      std::min(config.context, longest_prompt + recipe.max_tokens.value_or(kUsualAnswerTokens));
   if (recipe.cache_tokens && *recipe.cache_tokens < context) {
     if (std::ranges::count(recipe.origins.chosen, "cache_tokens") == 0) {
       fail_input(

@@ -39,8 +39,8 @@ Evaluation evaluate(const Recipe& asked, Reporter& reporter, const std::shared_p
     setup.adapters.push_back(outline_of(adapter));
     weights.merge(adapter_tensors(adapter, 0));
   }
-  const std::optional<FrozenModel> frozen =
-      open_named_frozen(setup.recipe, description, files_to_run(recipe), reporter);
+  const std::optional<FrozenModel> frozen = open_named_frozen(
+      setup.recipe, description, quantization_of(recipe, source), files_to_run(recipe), reporter);
   const Dataset data = Dataset::for_evaluation(data_options_for(recipe, model.config(), reporter),
                                                data_context_for(recipe, description, reporter));
   const DataCounts counts = data.scan().value_or(DataScan{}).counts;

@@ -125,7 +125,7 @@ void add_companions(const PlannedModel& model, int64_t longest_prompt, JobSetup&
         fmt::format("Every answer is taken to have {} tokens, as --max-tokens allows", job.rollout_tokens));
   if (!needs_frozen_model(recipe)) return;
   const std::optional<FrozenModel> named =
-      open_named_frozen(recipe, model.description, HubFiles::config, reporter);
+      open_named_frozen(recipe, model.description, setup.base.quantized, HubFiles::config, reporter);
   const bool is_lora = recipe.lora > 0;
   add_frozen(named.value_or(FrozenModel{recipe, model.source, model.description, {.shares_base = is_lora}}),
              setup, job);
@@ -154,6 +154,14 @@ bool saves_before_the_end(const Recipe& recipe, double seconds) {
   return is_due(recipe.save_every) ||
          (validates && is_due(eval_interval(recipe, recipe.steps.value_or(0)))) ||
          (recipe.save_minutes > 0 && seconds > 60 * recipe.save_minutes);
+}
+
+// A plan reads no weights, so its source holds no adapter.
+std::optional<LoraConfig> adapter_config_of(const ModelSource& source) {
+  for (const Path& folder : source.text_folder.all()) {
+    if (path_exists(folder / kAdapterConfigFile)) return read_lora_config(folder / kAdapterConfigFile);
+  }
+  return std::nullopt;
 }
 
 }  // namespace
@@ -213,19 +221,20 @@ Json plan_train(Recipe recipe, const PlanOptions& options, Reporter& reporter) {
     operations += static_cast<double>(kinds[i].size()) * steps[i].whole.operations;
   }
   const int64_t tokens = job.batch_size * job.examples.typical;
-  json.update({{"tokens_per_second", static_cast<double>(tokens) / time.seconds},
-               {"flags", choice_flags(fit.settings)},
-               {"objective", recipe.objective},
-               {"lr", recipe.lr.value_or(default_rate(recipe, job.model.config))},
-               {"micro_batch", fit.settings.micro_batch},
-               {"recompute", fit.settings.keeping.recompute},
-               {"offload", fit.settings.keeping.offload},
-               {"tokens_per_step", tokens},
-               {"operations_per_step", operations},
-               {"seconds_per_step", time.seconds},
-               {"idle_share", time.idle_share},
-               {"steps", recipe.steps ? Json(*recipe.steps) : Json()},
-               {"seconds", recipe.steps ? Json(seconds) : Json()}});
+  json.update(
+      {{"tokens_per_second", static_cast<double>(tokens) / time.seconds},
+       {"flags", choice_flags(fit.settings)},
+       {"objective", recipe.objective},
+       {"lr", recipe.lr.value_or(default_rate(recipe, job.model.config, adapter_config_of(model.source)))},
+       {"micro_batch", fit.settings.micro_batch},
+       {"recompute", fit.settings.keeping.recompute},
+       {"offload", fit.settings.keeping.offload},
+       {"tokens_per_step", tokens},
+       {"operations_per_step", operations},
+       {"seconds_per_step", time.seconds},
+       {"idle_share", time.idle_share},
+       {"steps", recipe.steps ? Json(*recipe.steps) : Json()},
+       {"seconds", recipe.steps ? Json(seconds) : Json()}});
   return json;
 }
 

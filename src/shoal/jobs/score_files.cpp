@@ -42,7 +42,7 @@ Json score_together(const ScoreJob& job, const std::string& name, const std::vec
       wrong.push_back({{"place", record->place},
                        {"prompt", score::shown_prompt(*record->columns)},
                        {"target", verdict->target},
-                       {"answer", verdict->answer}});
+                       {"answer", verdict->written}});
     } catch (const InputError& error) {
       fail_input("{}: {}", record->place, error.what());
     }

@@ -158,6 +158,10 @@ class TrainingJob {
       fail_input("cannot resume {}: --epochs {} makes {}, and it has done {}", run_.root.string(),
                  recipe_.epochs.value_or(1), count_of(plan.steps, "step"), with_commas(state.step));
     }
+    if (state.has_stopped_early(plan.recipe) && saved_.steps < plan.steps) {
+      fail_input("{} stopped early at step {}; to train it further, raise --early-stopping or set it to 0",
+                 run_.root.string(), with_commas(state.step));
+    }
     const bool trains = state.step < plan.steps && !state.has_stopped_early(plan.recipe);
     if (trains || !folder_.has_model()) folder_.check_replaceable(run_.model());
     if (!checkpoint_) folder_.check_replaceable(run_.model_files());

@@ -81,7 +81,7 @@ void settle_objective(Recipe& recipe, bool evaluates) {
   if (recipe.objective == "distill" && !recipe.generations && look() == DataLook::unanswered)
     recipe.generations = 1;
   if (recipe.generations) recipe.temperature = recipe.temperature.value_or(1);
-  if (recipe.generations || !recipe.metric.empty()) recipe.max_tokens = recipe.max_tokens.value_or(512);
+  if (recipe.generations) recipe.max_tokens = recipe.max_tokens.value_or(kUsualAnswerTokens);
 }
 
 Dataset settle_lengths(Recipe& recipe, const Dataset& data, const DataScan& scan) {

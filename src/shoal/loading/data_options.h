@@ -6,6 +6,9 @@
 
 namespace shoal {
 
+// For rollouts and metrics, without --max-tokens.
+constexpr int64_t kUsualAnswerTokens = 512;
+
 constexpr int64_t kDefaultWindowLen = 2048;
 
 // `max_positions` is the model's limit, or 0 if unknown; without a seq_len, rows may be that long.

@@ -29,17 +29,15 @@ void check_same_tokens(const ModelDescription& own, const ModelDescription& othe
 
 bool needs_frozen_model(const Recipe& recipe) { return recipe.objective == "distill" || recipe.beta > 0; }
 
-std::optional<FrozenModel> open_named_frozen(Recipe& recipe, const ModelDescription& own, HubFiles wanted,
+std::optional<FrozenModel> open_named_frozen(Recipe& recipe, const ModelDescription& own,
+                                             std::optional<DType> own_quantized, HubFiles wanted,
                                              Reporter& reporter, const std::atomic<bool>* stop) {
   const bool teaches = recipe.objective == "distill";
   std::string& name = teaches ? recipe.teacher : recipe.reference;
   if (name.empty() || !needs_frozen_model(recipe)) return std::nullopt;
   const std::string named = fmt::format("--{} {}", teaches ? "teacher" : "reference", name);
 
-  // A reference is rounded as the model is, so that the two start alike if they are.
-  FrozenModel frozen{{.model = name,
-                      .cache_size = recipe.cache_size,
-                      .quantize = teaches ? recipe.teacher_quantize : recipe.quantize}};
+  FrozenModel frozen{{.model = name, .cache_size = recipe.cache_size, .quantize = recipe.teacher_quantize}};
   frozen.source = open_recipe_model(frozen.recipe, wanted, reporter, stop);
   const ModelSource& source = frozen.source;
   if (!path_exists(source.config_file)) fail_input("{} is not a model: it has no config.json", named);
@@ -51,7 +49,7 @@ std::optional<FrozenModel> open_named_frozen(Recipe& recipe, const ModelDescript
   Json config = parse_json(description.config_json, named);
   resize_vocabulary(own.config.vocabulary, config, description.config);
   description.config_json = dump_json(config);
-  frozen.outline.quantized = quantization_of(frozen.recipe, source);
+  frozen.outline.quantized = teaches ? quantization_of(frozen.recipe, source) : own_quantized;
   if (wanted < HubFiles::outline) return frozen;
 
   const Model model(description.config);

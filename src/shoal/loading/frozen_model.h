@@ -21,9 +21,10 @@ struct FrozenModel {
 bool needs_frozen_model(const Recipe& recipe);
 
 // The recipe's teacher or reference, if it names one, which the recipe then pins. It gets the vocabulary of
-// the job's `own` model. Throws InputError unless the two have the same tokens. Below HubFiles::outline it
-// has no weights.
-std::optional<FrozenModel> open_named_frozen(Recipe& recipe, const ModelDescription& own, HubFiles wanted,
+// the job's `own` model, and a reference is rounded as that is, so that the two start alike if they are.
+// Throws InputError unless the two have the same tokens. Below HubFiles::outline it has no weights.
+std::optional<FrozenModel> open_named_frozen(Recipe& recipe, const ModelDescription& own,
+                                             std::optional<DType> own_quantized, HubFiles wanted,
                                              Reporter& reporter, const std::atomic<bool>* stop = nullptr);
 
 // The model that a run begins with. Under LoRA it shares the base, and has an adapter only if the run's own

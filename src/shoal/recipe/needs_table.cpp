@@ -125,6 +125,7 @@ std::span<const SettingNeed> setting_needs() {
      [](Asked job) { return !job.facts || job.facts->has_quantized_base; }},
     {ignored, "eval_every stride metric early_stopping", "in training without --valid-data or --valid-fraction",
      [](Asked job) { return !job.facts || job.facts->validates; }},
+    {ignored, "early_stopping", "with --eval-every 0", [](Asked job) { return job.recipe.eval_every != 0; }},
 
     {ignored, "temperature", "in distillation on rows that have answers; --generations 1 has the student write its own",
      [](Asked job) { return !job.facts || !job.has_objective("distill") || job.recipe.generations; }},

@@ -81,8 +81,16 @@ bool has_moved(const Setting& setting, const Json& saved, const Json& asked) {
          !std::filesystem::exists(before.parent_path() / name.substr(0, name.rfind('@')), ignored);
 }
 
+// Where a run needs such a model again, it checks that the weights are the same.
+bool names_its_checkpoint(const Setting& setting, const Json& saved, const Json& asked) {
+  const Json& pinned = asked;
+  const Json& whole = saved;
+  return pins_model(setting, pinned, whole) && Path(whole.get<std::string>()).is_absolute();
+}
+
 bool may_replace(const Setting& setting, const Json& saved, const Json& asked) {
-  return saved == asked || setting.on_resume == OnResume::may_change || has_moved(setting, saved, asked) ||
+  return saved == asked || names_its_checkpoint(setting, saved, asked) ||
+         setting.on_resume == OnResume::may_change || has_moved(setting, saved, asked) ||
          (setting.on_resume == OnResume::may_grow &&
           (saved.is_null() || (!saved.is_string() && saved < asked)));
 }

@@ -89,8 +89,8 @@ constexpr auto kObjectiveSettings = std::to_array<Setting>({
     {"generations", &Recipe::generations, {.name = "N", .least = 1, .most = 4096}, kReadsData, "Answers that the model writes to each prompt (default: 8 for grpo; 1 for distill on rows without answers)"},
     {"teacher", &Recipe::teacher, kAnyModel, kBatches, "Learn this model's probabilities; it must have the same tokenizer"},
     {"teacher_quantize", &Recipe::teacher_quantize, one_of("int8|int4|none"), kBatches, "As --quantize, for the teacher"},
-    {"metric", &Recipe::metric, one_of("exact-match|number|tool-use"), kBatches, "Answer the held-out rows greedily and score them; the best checkpoint is the best by this", OnResume::may_grow},
-    {"early_stopping", &Recipe::early_stopping, kFromOne, kTrainCommand, "Finish after this many validations without a new best", OnResume::may_change},
+    {"metric", &Recipe::metric, one_of("exact-match|number|tool-use"), kBatches, "Answer the held-out rows greedily and score them; the best checkpoint is the best by this"},
+    {"early_stopping", &Recipe::early_stopping, kFromZero, kTrainCommand, "Finish after this many validations without a new best; 0 never does", OnResume::may_change},
 });
 
 constexpr auto kOptimiserSettings = std::to_array<Setting>({

@@ -14,9 +14,12 @@ constexpr size_t kMostLabels = 200;
 
 void LabelTally::add(const Verdict& verdict) {
   is_free_text_ = is_free_text_ || verdict.target.size() > kLongestLabel || counts_.size() > kMostLabels;
-  if (is_free_text_ || verdict.target.empty()) return;
+  if (is_free_text_) return;
   ++examples_;
-  ++counts_[verdict.target][verdict.answer.size() > kLongestLabel ? "" : verdict.answer];
+  const auto label = [](const std::string& text) {
+    return text.empty() ? "(empty)" : text.substr(0, kLongestLabel + 1);
+  };
+  ++counts_[label(verdict.target)][label(verdict.answer)];
 }
 
 Json LabelTally::result() const {
@@ -24,14 +27,16 @@ Json LabelTally::result() const {
   if (is_free_text_ || labels < 2 || labels >= examples_ || labels > std::max<int64_t>(10, examples_ / 3))
     return Json::object();
 
+  std::string other = "(other)";
+  while (counts_.contains(other)) other = "(" + other + ")";
   Json confusion = Json::object();
   std::map<std::string, int64_t> predicted;
   for (const auto& [target, answers] : counts_) {
     Json& row = confusion[target];
     for (const auto& [label, others] : counts_) row[label] = 0;
-    row[kOtherLabel] = 0;
+    row[other] = 0;
     for (const auto& [answer, count] : answers) {
-      Json& cell = row[counts_.contains(answer) ? std::string_view(answer) : kOtherLabel];
+      Json& cell = row[counts_.contains(answer) ? answer : other];
       cell = cell.get<int64_t>() + count;
       predicted[answer] += count;
     }

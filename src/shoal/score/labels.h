@@ -9,15 +9,13 @@
 
 namespace shoal::score {
 
-// Stands for every answer that is none of the labels.
-constexpr std::string_view kOtherLabel = "(other)";
-
 class LabelTally {
  public:
   void add(const Verdict& verdict);
 
   // `macro_f1`; `classes`, with each one's precision, recall, f1 and support; and `confusion`, by target and
-  // then by answer. An empty object unless the targets are a few short texts that repeat.
+  // then by answer, with a last column for those that are no label. An empty object unless the targets are a
+  // few short texts that repeat.
   Json result() const;
 
  private:

@@ -11,10 +11,11 @@
 
 namespace shoal::score {
 
-// Of one record, with the two answers as they were compared.
+// Of one record.
 struct Verdict {
   bool is_right = false;
-  std::string answer, target;
+  std::string answer, target;  // as they were compared
+  std::string written;         // the answer in full
 };
 
 class Metric {

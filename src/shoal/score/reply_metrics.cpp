@@ -10,6 +10,7 @@
 #include "shoal/score/answers.h"
 #include "shoal/score/call_matching.h"
 #include "shoal/score/metric.h"
+#include "shoal/score/numbers.h"
 #include "shoal/score/words.h"
 #include "shoal/text/regex.h"
 
@@ -25,15 +26,12 @@ class ReplyMetric : public Metric {
     failed_ += has_failed ? 1 : 0;
     if (has_failed && !record.contains("target_message")) return count({});  // a line that could not be read
     const std::optional<Answer> target = read_target(record);
-    if (!target) {
-      ++without_target_;
-      return std::nullopt;
-    }
+    if (!target || !can_judge(target->content)) return leave_out();
     const bool is_read = status == Reply::Status::read;
     unreadable_ += status == Reply::Status::unreadable ? 1 : 0;
     empty_ += is_read && reply.content.empty() && reply.calls.empty() ? 1 : 0;
-    return count(
-        {judge(reply, *target, record) && is_read, compared(reply).shown(), compared(*target).shown()});
+    return count({judge(reply, *target, record) && is_read, compared(reply).shown(),
+                  compared(*target).shown(), reply.shown()});
   }
 
   Json result(Reporter& reporter) override {
@@ -42,7 +40,7 @@ class ReplyMetric : public Metric {
       reporter.warn(
           fmt::format("the requests of {} of {} records failed, and count as wrong", failed_, records));
     if (without_target_ > 0)
-      reporter.warn(fmt::format("the scores leave out {} of {} records, which have no target",
+      reporter.warn(fmt::format("the scores leave out {} of {} records, which have no target to compare with",
                                 without_target_, records));
     return {{"accuracy", ratio(right_, examples_)},    {"number_of_examples", examples_},
             {"number_of_parsing_errors", unreadable_}, {"number_of_generation_errors", empty_},
@@ -53,6 +51,12 @@ class ReplyMetric : public Metric {
   // Whether the reply is right.
   virtual bool judge(const Answer& reply, const Answer& target, const Json& record) = 0;
   virtual Answer compared(Answer answer) const { return answer; }
+  virtual bool can_judge(std::string_view /*target*/) const { return true; }
+
+  std::nullopt_t leave_out() {
+    ++without_target_;
+    return std::nullopt;
+  }
 
   Verdict count(Verdict verdict) {
     ++examples_;
@@ -89,30 +93,30 @@ class TextMatch final : public ReplyMetric {
   }
 
  private:
-  Verdict add_pair(const Json& record) {
-    Verdict verdict{.answer = clean_(text_member(record, "prediction"))};
+  std::optional<Verdict> add_pair(const Json& record) {
+    const std::string written = text_member(record, "prediction");
+    const std::string answer = clean_(written);
     const Json& targets = member(record, "target");
     if (targets.empty() || targets.is_object()) fail_input("`target` must be an answer or a list of answers");
+    std::vector<std::string> usable;
     // A lone value is its own only item.
     for (const Json& item : targets) {
-      const std::string target = clean_(item.is_string() ? item.get<std::string>() : dump_json(item));
-      if (texts_agree(verdict.answer, target)) return count({true, verdict.answer, target});
-      if (verdict.target.empty()) verdict.target = target;
+      const std::string target = item.is_string() ? item.get<std::string>() : dump_json(item);
+      if (can_judge(target)) usable.push_back(clean_(target));
     }
-    return count(verdict);
+    if (usable.empty()) return leave_out();
+    const bool is_right = std::ranges::count(usable, answer) > 0;
+    return count({is_right, answer, is_right ? answer : usable.front(), written});
   }
 
   bool judge(const Answer& reply, const Answer& target, const Json& /*record*/) override {
-    return texts_agree(clean_(reply.content), clean_(target.content)) &&
-           reply.calls.size() == target.calls.size() &&
+    return clean_(reply.content) == clean_(target.content) && reply.calls.size() == target.calls.size() &&
            count_matches(reply.calls, target.calls, Strictness::strict) == std::ssize(target.calls);
   }
 
   Answer compared(Answer answer) const override { return {clean_(answer.content), std::move(answer.calls)}; }
 
-  bool texts_agree(const std::string& answer, const std::string& target) const {
-    return answer == target && (may_be_empty_ || !target.empty());
-  }
+  bool can_judge(std::string_view target) const override { return may_be_empty_ || !clean_(target).empty(); }
 
   Clean clean_;
   bool may_be_empty_;

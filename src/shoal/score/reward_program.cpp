@@ -6,11 +6,13 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <boost/tokenizer.hpp>
 #include <csignal>
 #include <cstring>
 #include <thread>
+#include <utility>
 
 #include "shoal/base/files.h"
 #include "shoal/base/stopwatch.h"
@@ -94,6 +96,8 @@ class RewardProgram final : public RewardFunction {
     for (const std::string& answer : answers) lines += answer + "\n";
     std::string_view unsent = lines;
     std::vector<double> numbers;
+    if (has_answered_ && writes_within(0)) fail_for_surplus();
+    double longest_silence = 0;
     for (Stopwatch silence; numbers.size() < answers.size();) {
       if (stop_) throw RewardsStopped();
       if (silence.seconds() > timeout_) {
@@ -105,17 +109,29 @@ class RewardProgram final : public RewardFunction {
       const size_t before = numbers.size();
       exchange(unsent);
       take_numbers(numbers);
-      if (numbers.size() > before) silence = {};
+      if (numbers.size() > before)
+        longest_silence = std::max(longest_silence, std::exchange(silence, {}).seconds());
     }
-    // Later answers would get the rewards of earlier ones.
-    if (numbers.size() > answers.size() || !unsent.empty())
-      fail("the reward program {} wrote more numbers than it had read answers", command_);
+    // One that has written a stray number is still at work on the last answer.
+    const bool writes_on =
+        !std::exchange(has_answered_, true) && writes_within(std::clamp(2 * longest_silence, 0.05, 5.0));
+    if (writes_on || numbers.size() > answers.size() || !unsent.empty()) fail_for_surplus();
     return numbers;
   }
 
  private:
   static constexpr int kOutput = 1;
   static constexpr size_t kLongestLine = 4096;
+
+  // Answers would get the rewards of others.
+  [[noreturn]] void fail_for_surplus() const {
+    fail("the reward program {} wrote more numbers than it had read answers", command_);
+  }
+
+  bool writes_within(double seconds) const {
+    pollfd end = {output_.reader.number(), POLLIN, 0};
+    return ::poll(&end, 1, static_cast<int>(1000 * seconds)) > 0 && (end.revents & POLLIN) != 0;
+  }
 
   // Writes and reads what can be without waiting long.
   void exchange(std::string_view& unsent) {
@@ -170,6 +186,7 @@ class RewardProgram final : public RewardFunction {
   Pipe input_, output_;
   pid_t child_ = 0;
   std::string received_;
+  bool has_answered_ = false;
 };
 
 }  // namespace

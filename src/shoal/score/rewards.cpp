@@ -24,9 +24,20 @@ std::string reward_line(const Attempt& attempt) {
   return dump_json(line);
 }
 
+// A few rows that it cannot judge do no harm, since their answers tie.
+std::function<bool(const Attempt&)> metric_reward(const std::string& spec, std::shared_ptr<Metric> metric) {
+  const auto patience = std::make_shared<int64_t>(64);
+  return [spec, metric = std::move(metric), patience](const Attempt& attempt) {
+    const std::optional<Verdict> verdict = judge(*metric, attempt);
+    if (verdict) *patience = INT64_MAX;
+    if (--*patience == 0)
+      fail_input("--reward {}: none of the first rows has a target that it can judge", spec);
+    return verdict && verdict->is_right;
+  };
+}
+
 std::function<bool(const Attempt&)> built_in_reward(const std::string& spec) {
-  if (const std::shared_ptr<Metric> metric = make_reply_metric(spec))
-    return [metric](const Attempt& attempt) { return judge(*metric, attempt).is_right; };
+  if (std::shared_ptr<Metric> metric = make_reply_metric(spec)) return metric_reward(spec, std::move(metric));
   const std::string argument = spec.substr(spec.find(':') + 1);
   if (spec.starts_with("regex:") && !argument.empty())
     return [regex = Regex(argument)](const Attempt& attempt) { return regex.matches(attempt.text); };
@@ -57,11 +68,11 @@ std::shared_ptr<RewardFunction> users_reward(const std::string& spec, const Rewa
 
 }  // namespace
 
-Verdict judge(Metric& metric, const Attempt& attempt) {
+std::optional<Verdict> judge(Metric& metric, const Attempt& attempt) {
   Json record = {{"target_message", member(*attempt.question, "target_message")},
                  {"target_message_match_rules", member(*attempt.question, "target_message_match_rules")}};
   record["response"]["choices"][0]["message"] = attempt.message;
-  return metric.add(record).value_or(Verdict{});
+  return metric.add(record);
 }
 
 Rewards::Rewards(const std::vector<std::string>& specs, const Functions& functions, double timeout,

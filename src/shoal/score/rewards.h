@@ -18,8 +18,8 @@ struct Attempt {
   Json message;                          // the same as an assistant's message
 };
 
-// The question must have a target.
-Verdict judge(Metric& metric, const Attempt& attempt);
+// Nothing if the question has no target that the metric can use.
+std::optional<Verdict> judge(Metric& metric, const Attempt& attempt);
 
 class Rewards {
  public:

@@ -8,7 +8,6 @@
 #include <cctype>
 
 #include "shoal/text/bpe/unicode.h"
-#include "shoal/text/regex.h"
 
 namespace shoal::score {
 namespace {
@@ -58,22 +57,6 @@ std::string_view trimmed(std::string_view text) {
   text.remove_prefix(bpe::leading_space(text));
   text.remove_suffix(bpe::trailing_space(text));
   return text;
-}
-
-std::string last_number(std::string_view text) {
-  // A dash after a word or a number is no sign, and a comma separates only groups of three.
-  static const Regex kNumber(
-      R"((?:(?<![\p{L}\p{N})])[-\x{2212}][$\x{20ac}\x{a3}]?)?(?:(?:[0-9]{1,3}(?:(?:,|\{,\})[0-9]{3})+(?![0-9])|[0-9]+)(?:\.[0-9]+)?|(?<![\p{L}\p{N}.)])\.[0-9]+))");
-  const std::vector<std::string_view> numbers = kNumber.find_all(text);
-  if (numbers.empty()) return "";
-  std::string digits(numbers.back());
-  const bool is_negative = digits.find_first_of("0123456789.") > 0;
-  std::erase_if(digits, [](char letter) { return letter != '.' && (letter < '0' || letter > '9'); });
-  if (digits.find('.') != std::string::npos) digits.erase(digits.find_last_not_of('0') + 1);
-  if (digits.ends_with('.')) digits.pop_back();
-  digits.erase(0, digits.find_first_not_of('0'));
-  if (digits.empty()) return "0";
-  return fmt::format("{}{}{}", is_negative ? "-" : "", digits.starts_with('.') ? "0" : "", digits);
 }
 
 std::vector<std::string> lenient_words(std::string_view text) {

@@ -15,9 +15,6 @@ std::string without_punctuation(std::string_view text);
 
 std::string_view trimmed(std::string_view text);
 
-// The last number in the text, without thousands separators or needless zeros; empty if there is none.
-std::string last_number(std::string_view text);
-
 // The words of the text in lower case, without punctuation, and without the stop words at either end.
 std::vector<std::string> lenient_words(std::string_view text);
 

@@ -372,7 +372,8 @@ Row RowReader::read(const Json& columns) const {
   row.content = questions_of(row, columns, options_);
   row.is_labelled_bad = false;  // it has lost its answer, and still has a prompt
   std::erase_if(row.reading.unused_columns, [&](const std::string& name) {
-    return options_.keeps_columns || name.starts_with("target_message");
+    return options_.keeps_columns || name.starts_with("target_message") ||
+           (options_.needs_targets && name == "rejected");  // a metric's pass is beside DPO's own
   });
   return row;
 }

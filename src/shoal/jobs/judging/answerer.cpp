@@ -4,6 +4,7 @@
 
 #include "shoal/base/hash.h"
 #include "shoal/infer/scheduler.h"
+#include "shoal/loading/data_options.h"
 #include "shoal/runtime/leader.h"
 #include "shoal/score/answers.h"
 #include "shoal/text/reply_parser.h"
@@ -18,6 +19,16 @@ ReplyOptions reply_options_for(const TextCodec& codec, const Example& prompt, co
   // A model may have been taught its tools, and not be shown them.
   if (!options.tools && !question["target_message"].contains("tool_calls")) options.format.calls = nullptr;
   return options;
+}
+
+int64_t room_for_answer(const TextCodec& codec, const Json& question, const ReplyOptions& format,
+                        const Answering& how) {
+  constexpr int64_t kMarksOfCall = 64;
+  const score::Answer target = score::read_target(question).value_or(score::Answer{});
+  const int64_t twice = 2 * std::ssize(codec.tokenizer().encode(target.shown(), false)) +
+                        kMarksOfCall * std::ssize(target.calls);
+  return how.slack && format.reasoning == Reasoning::kNever ? twice + *how.slack
+                                                            : std::max(twice, kUsualAnswerTokens);
 }
 
 Json assistant_message(const Reply& reply) {
@@ -50,19 +61,13 @@ std::optional<std::vector<score::Attempt>> Answerer::answer(std::span<const Exam
   for (const Example& prompt : prompts) {
     const auto question = std::make_shared<const Json>(parse_json(prompt.question, "a question"));
     const ReplyOptions& format = formats.emplace_back(reply_options_for(codec, prompt, *question));
-    Request request{.prompt = prompt.inputs,
-                    .sampling = {.temperature = how.temperature},
-                    .max_tokens = setup.recipe.max_tokens.value_or(1),
-                    .stop_tokens = codec.stop_tokens(),
-                    .shown_tokens = special_markers(codec.tokenizer(), format),
-                    .continues_prompt = (*question)["is_chat"] != true};
-    if (how.slack && format.reasoning == Reasoning::kNever) {
-      constexpr int64_t kMarksOfCall = 64;
-      const score::Answer target = score::read_target(*question).value_or(score::Answer{});
-      const int64_t tokens = std::ssize(codec.tokenizer().encode(target.shown(), false));
-      request.max_tokens =
-          std::min(request.max_tokens, 2 * tokens + kMarksOfCall * std::ssize(target.calls) + *how.slack);
-    }
+    Request request{
+        .prompt = prompt.inputs,
+        .sampling = {.temperature = how.temperature},
+        .max_tokens = setup.recipe.max_tokens.value_or(room_for_answer(codec, *question, format, how)),
+        .stop_tokens = codec.stop_tokens(),
+        .shown_tokens = special_markers(codec.tokenizer(), format),
+        .continues_prompt = (*question)["is_chat"] != true};
     for (int64_t i = 0; i < how.generations; ++i) {
       request.sampling.seed = random_bits(how.seed, attempts.size());
       scheduler.add(attempts.size(), request);

@@ -10,8 +10,8 @@ struct Answering {
   int64_t generations = 1;  // for each prompt
   float temperature = 0;
   uint64_t seed = 0;
-  // If so, an answer is cut off once it is this many tokens longer than twice its target, unless the model
-  // may be reasoning. It could not be right any more.
+  // Without --max-tokens, an answer is cut off once it is this many tokens longer than twice its target,
+  // unless the model may be reasoning. It could not be right any more.
   std::optional<int64_t> slack;
 };
 

@@ -4,11 +4,14 @@
 
 #include "shoal/base/hash.h"
 #include "shoal/base/wording.h"
+#include "shoal/loading/data_options.h"
 #include "shoal/runtime/leader.h"
 #include "shoal/score/answers.h"
 
 namespace shoal {
 namespace {
+
+constexpr int64_t kLongestSlack = 64;
 
 // The mean of the answers' scores, and a few of them from all over the rows, which may be sorted.
 class AnswerTally {
@@ -28,6 +31,7 @@ class AnswerTally {
     stride_ *= 2;
   }
 
+  bool empty() const { return count_ == 0; }
   double mean() const { return sum_ / static_cast<double>(count_); }
 
   std::vector<SampleAnswer> samples() const {
@@ -162,13 +166,17 @@ class Assessor {
     const std::unique_ptr<score::Metric> metric = score::make_reply_metric(recipe_.metric);
     // Some words may come before a call, and any amount of working before a number.
     Answering greedy;
-    if (recipe_.metric != "number") greedy.slack = recipe_.metric == "tool-use" ? 64 : 8;
+    if (recipe_.metric != "number") greedy.slack = recipe_.metric == "tool-use" ? kLongestSlack : 8;
     AnswerTally tally;
     answer_rows(questions, greedy,
                 [&](std::span<const Example> /*prompts*/, std::span<const score::Attempt> attempts) {
-                  for (const score::Attempt& attempt : attempts)
-                    tally.add(attempt, score::judge(*metric, attempt).is_right ? 1 : 0);
+                  for (const score::Attempt& attempt : attempts) {
+                    if (const auto verdict = score::judge(*metric, attempt))
+                      tally.add(attempt, verdict->is_right ? 1 : 0);
+                  }
                 });
+    if (tally.empty())
+      fail_input("--metric {}: no held-out row has a target that it can judge", recipe_.metric);
     result_.record.valid_score = tally.mean();
     result_.record.answers = tally.samples();
   }
@@ -189,6 +197,12 @@ HeldOut held_out_for(const Recipe& recipe, const Dataset& rows, const ModelConfi
   try {
     held_out.questions = rows.as_questions(config.context - 1);
     held_out.longest_prompt = held_out.questions->scan().value_or(DataScan{}).counts.longest;
+    // No target is then too long to be matched.
+    if (!recipe.max_tokens) {
+      held_out.longest_prompt =
+          std::max(held_out.longest_prompt,
+                   rows.scan().value_or(DataScan{}).counts.longest - kUsualAnswerTokens + kLongestSlack);
+    }
   } catch (const InputError& error) {
     fail_input("--metric {}: {}", recipe.metric, error.what());
   }

@@ -206,7 +206,9 @@ bool TrainingLoop::validate() {
     return record.standing() && (!other || record.standing() < other);
   };
   const bool is_best = beats(standing_of(state_.best_valid_loss, state_.best_valid_score));
-  const bool has_improved = is_best && beats(standing_of(state_.first_valid_loss, state_.first_valid_score));
+  const bool was_perfect = state_.best_valid_score == 1;
+  const bool has_improved =
+      is_best && !was_perfect && beats(standing_of(state_.first_valid_loss, state_.first_valid_score));
   state_.validations_since_best = has_improved ? 0 : state_.validations_since_best + 1;
   if (!is_best) return false;
   state_.best_valid_loss = record.valid_loss;

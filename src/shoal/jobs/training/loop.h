@@ -26,7 +26,7 @@ struct LoopState {
   int64_t validations_since_best = 0;                         // counting that first one as a best
 
   bool has_stopped_early(const Recipe& recipe) const {
-    return recipe.early_stopping && validations_since_best >= *recipe.early_stopping;
+    return recipe.early_stopping > 0 && validations_since_best >= recipe.early_stopping;
   }
 
   static LoopState of(const Checkpoint& checkpoint);

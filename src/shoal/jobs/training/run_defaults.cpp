@@ -24,7 +24,8 @@ double default_epochs(const Recipe& recipe, const DataCounts& counts) {
 
 }  // namespace
 
-double default_rate(const Recipe& recipe, const ModelConfig& config) {
+double default_rate(const Recipe& recipe, const ModelConfig& config,
+                    const std::optional<LoraConfig>& continued) {
   if (recipe.from_scratch) return 6e-4;
   constexpr int64_t kNarrowestMeasured = 512;
   double rate =
@@ -33,7 +34,9 @@ double default_rate(const Recipe& recipe, const ModelConfig& config) {
     // A step changes the weights in proportion to the adapter's scale times its rank.
     constexpr double kMeasuredAlpha = 32;
     const auto rank = static_cast<double>(recipe.lora);
-    const double alpha = recipe.lora_alpha.value_or(2 * rank) * (recipe.lora_rslora ? std::sqrt(rank) : 1);
+    const bool is_stabilised = recipe.lora_rslora || (continued && continued->rslora);
+    const double alpha = recipe.lora_alpha.value_or(continued ? continued->alpha : 2 * rank) *
+                         (is_stabilised ? std::sqrt(rank) : 1);
     rate /= std::sqrt(std::max(alpha / kMeasuredAlpha, 1.0));
   }
   if (recipe.objective == "dpo" || recipe.objective == "grpo") rate /= 4;

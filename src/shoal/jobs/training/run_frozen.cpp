@@ -29,7 +29,8 @@ std::optional<FrozenModel> open_run_frozen(Recipe& recipe, const TokenLearning& 
                                            Reporter& reporter, const std::atomic<bool>& stop) {
   if (!needs_frozen_model(recipe)) return std::nullopt;
   if (std::optional<FrozenModel> named =
-          open_named_frozen(recipe, now.description, files_to_run(recipe), reporter, &stop))
+          open_named_frozen(recipe, now.description, start.lora ? start.quantized : std::nullopt,
+                            files_to_run(recipe), reporter, &stop))
     return named;
   if (resumed == nullptr) return frozen_start(recipe, now.source, now.description, start);
   if (start.lora && resumed->frozen.empty())

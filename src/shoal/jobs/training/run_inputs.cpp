@@ -33,18 +33,19 @@ void RunInputs::write(FileSystem& files, const RunPaths& run) const {
 }
 
 void RunInputs::check_same_as(const RunInputs& first, const RunPaths& run) const {
-  const auto check = [&](uint64_t now, uint64_t before, std::string_view what) {
+  const auto check = [&](uint64_t now, uint64_t before, std::string_view what,
+                         std::string_view remedy = "Restore it") {
     if (now == before) return;
     fail_input(
-        "cannot resume {}: {} not what the run began with.\nRestore it, or start a new run with another "
-        "--out.",
-        run.root.string(), what);
+        "cannot resume {}: {} not what the run began with.\n{}, or start a new run with another --out.",
+        run.root.string(), what, remedy);
   };
   check(scan.fingerprint, first.scan.fingerprint, "the content of the training data (--data) is");
   check(validation, first.validation, "the content of the validation data is");
   check(chat_template, first.chat_template, "the text of --chat-template is");
   if (!frozen.empty() && !first.frozen.empty())
-    check(checksum(frozen), checksum(first.frozen), "the weights of its teacher or reference are");
+    check(checksum(frozen), checksum(first.frozen), "the weights of its teacher or reference are",
+          "Restore them; if they were a run's that has trained on, name their checkpoint as RUN@STEP");
 }
 
 }  // namespace shoal

@@ -53,8 +53,8 @@ Schedule settle_schedule(Recipe& recipe, int64_t steps, std::optional<int64_t> s
 
 int64_t eval_interval(const Recipe& recipe, int64_t steps) {
   // Whoever judges a run by its validations needs a few, however short it is.
-  const bool is_judged = recipe.early_stopping || !recipe.metric.empty() || !recipe.reward.empty();
-  const int64_t parts = recipe.early_stopping ? 10 : 5;
+  const bool is_judged = recipe.early_stopping > 0 || !recipe.metric.empty() || !recipe.reward.empty();
+  const int64_t parts = recipe.early_stopping > 0 ? 10 : 5;
   return recipe.eval_every.value_or(
       std::clamp<int64_t>((steps + (is_judged ? parts - 1 : 0)) / parts, is_judged ? 5 : 50, 1000));
 }
@@ -66,7 +66,10 @@ TrainingPlan plan_training(Recipe recipe, const ModelConfig& config, const Start
   if (start.lora)
     settle(recipe.lora_alpha, start.adapter ? start.lora->alpha : static_cast<double>(2 * recipe.lora));
   std::vector<std::string> chosen;
-  if (!recipe.lr) chosen.push_back(fmt::format("--lr {:g}", settle(recipe.lr, default_rate(recipe, config))));
+  if (!recipe.lr) {
+    recipe.lr = default_rate(recipe, config, start.adapter ? start.lora : std::nullopt);
+    chosen.push_back(fmt::format("--lr {:g}", *recipe.lr));
+  }
   const bool is_length_open = !recipe.steps && !recipe.epochs;
   plan.steps = settle(recipe.steps, default_steps(recipe, scan));
   if (is_length_open) {

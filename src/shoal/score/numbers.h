@@ -1,0 +1,13 @@
+// The number that an answer ends with.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+namespace shoal::score {
+
+// The last number in the text, spelt so that equal values are equal texts; empty if there is none. A
+// fraction, a number with an exponent and a time of day each count as one.
+std::string last_number(std::string_view text);
+
+}  // namespace shoal::score
