@@ -112,6 +112,7 @@ def training_speed(options: argparse.Namespace, share: float = 0, link: str = ""
 def decoding_speed(options: argparse.Namespace, stages: int) -> tuple[float, str]:
     with two_hosts() as (first, second):
         job = ["run", options.model, "1, 2, 3, 4, 5,", "--raw", "--temperature", 0, "--max-tokens", 128]
+        job += ["--speculate", "off"]
         if stages > 1:
             second.lend(cores=OTHER_CORE)
             leader = first.lead(*job, "--mesh", f"pipeline={stages}", cores=OWN_CORE)

@@ -59,6 +59,10 @@ int64_t most_tokens_of(const Request& request, int64_t context) {
   return std::min(std::ssize(request.prompt) + std::min(request.max_tokens, limit), limit);
 }
 
+void trim_mask(std::span<uint32_t> mask, int64_t vocabulary) {
+  if (vocabulary % 32 != 0) mask.back() &= (1U << (vocabulary % 32)) - 1;
+}
+
 bool allows_nothing(std::span<const uint32_t> mask) {
   return std::ranges::all_of(mask, [](uint32_t word) { return word == 0; });
 }
@@ -136,7 +140,7 @@ SequenceStep Generation::plan(int64_t position, int64_t count) {
 void Generation::prepare_draw() {
   draw_ = sampler_.next_draw();
   if (request_.constraint) apply_constraint();
-  if (request_.sampling.rules) apply_rules(*request_.sampling.rules);
+  if (request_.sampling.rules) is_forced_ = apply_rules(tokens_, draw_);
 }
 
 void Generation::apply_constraint() {
@@ -147,32 +151,79 @@ void Generation::apply_constraint() {
     constraint_error_ = error.what();
     return;
   }
-  if (vocabulary_ % 32 != 0) draw_.allowed.back() &= (1U << (vocabulary_ % 32)) - 1;
+  trim_mask(draw_.allowed, vocabulary_);
   if (allows_nothing(draw_.allowed))
     constraint_error_ = "no token of this model can continue the answer in the form asked for";
 }
 
-void Generation::apply_rules(const TokenRules& rules) {
-  for (const auto& [token, bias] : rules.biases(tokens_)) {
-    const auto same = std::ranges::find(draw_.adjustments, token, &LogitAdjustment::token);
-    (same != draw_.adjustments.end() ? *same : draw_.adjustments.emplace_back(LogitAdjustment{token})).bias +=
+bool Generation::apply_rules(std::span<const int32_t> tokens, Draw& draw) const {
+  const TokenRules& rules = *request_.sampling.rules;
+  for (const auto& [token, bias] : rules.biases(tokens)) {
+    const auto same = std::ranges::find(draw.adjustments, token, &LogitAdjustment::token);
+    (same != draw.adjustments.end() ? *same : draw.adjustments.emplace_back(LogitAdjustment{token})).bias +=
         bias;
   }
-  const AnswerSoFar answer{tokens_, std::ssize(request_.prompt), std::ssize(tokens_) + 1 == most_tokens_,
+  const AnswerSoFar answer{tokens, std::ssize(request_.prompt), std::ssize(tokens) + 1 == most_tokens_,
                            request_.stop_tokens};
   const std::span<const int32_t> forced = rules.forced(answer);
   const TokenRules::Tokens banned = forced.empty() ? rules.banned(answer) : TokenRules::Tokens();
-  is_forced_ = !forced.empty();
-  if (forced.empty() && banned.empty()) return;
+  if (forced.empty() && banned.empty()) return false;
   std::vector<uint32_t> mask(mask_words(vocabulary_), forced.empty() ? ~0U : 0U);
-  if (vocabulary_ % 32 != 0) mask.back() &= (1U << (vocabulary_ % 32)) - 1;
+  trim_mask(mask, vocabulary_);
   for (const int32_t token : forced) mask[token / 32] |= 1U << (token % 32);
   for (const int32_t token : banned) {
     if (token < vocabulary_) mask[token / 32] &= ~(1U << (token % 32));
   }
-  for (size_t word = 0; word < draw_.allowed.size(); ++word) mask[word] &= draw_.allowed[word];
+  for (size_t word = 0; word < draw.allowed.size(); ++word) mask[word] &= draw.allowed[word];
   // The form that the request asks for comes before the model's habits.
-  if (!allows_nothing(mask)) draw_.allowed = std::move(mask);
+  if (!allows_nothing(mask)) draw.allowed = std::move(mask);
+  return !forced.empty();
+}
+
+// Nothing where plain decoding would do more than draw.
+std::optional<Draw> Generation::draw_after(std::span<const int32_t> guessed, const Sampler& sampler) const {
+  Draw draw = sampler.next_draw();
+  if (request_.constraint) {
+    draw.allowed.resize(mask_words(vocabulary_));
+    try {
+      if (!request_.constraint->allow_after(guessed, draw.allowed)) return std::nullopt;
+    } catch (const std::exception&) {
+      return std::nullopt;
+    }
+    trim_mask(draw.allowed, vocabulary_);
+    if (allows_nothing(draw.allowed)) return std::nullopt;
+  }
+  if (!request_.sampling.rules) return draw;
+  std::vector<int32_t> supposed = tokens_;
+  supposed.insert(supposed.end(), guessed.begin(), guessed.end());
+  if (apply_rules(supposed, draw)) return std::nullopt;
+  return draw;
+}
+
+std::vector<SequenceStep> Generation::plan_guesses(SequenceStep step, int64_t most, double least_chance) {
+  most = std::min(most, most_tokens_ - 1 - std::ssize(tokens_));
+  if (most <= 0 || is_forced_ || !constraint_error_.empty()) return {};
+  const std::span<const int32_t> guessed = guesser_.guess(tokens_, most, least_chance);
+  if (guessed.empty()) return {};
+  guess_draws_.resize(guessed.size());
+  Sampler sampler = sampler_;
+  std::vector<SequenceStep> steps;
+  for (size_t i = 0; i < guessed.size(); ++i) {
+    sampler.accept(guessed[i]);
+    std::optional<Draw> draw = draw_after(guessed.first(i + 1), sampler);
+    if (!draw) break;
+    guess_draws_[i] = std::move(*draw);
+    step.tokens = guessed.subspan(i, 1);
+    step.position = step.length++;
+    step.draw = &guess_draws_[i];
+    step.targets = {};
+    steps.push_back(step);
+  }
+  return steps;
+}
+
+bool Generation::confirms(const SequenceStep& guess) const {
+  return std::ssize(tokens_) == guess.length && tokens_.back() == guess.tokens.front();
 }
 
 std::optional<Event> Generation::accept(const SequenceStep& step, StepResult result) {

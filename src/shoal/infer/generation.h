@@ -2,6 +2,7 @@
 #pragma once
 
 #include "shoal/infer/decoder.h"
+#include "shoal/infer/guesser.h"
 #include "shoal/infer/stop_strings.h"
 #include "shoal/text/tokenizer.h"
 
@@ -33,10 +34,18 @@ class Generation {
   // Takes that step's result. There is no event while the prompt is unfinished.
   std::optional<Event> accept(const SequenceStep& step, StepResult result);
 
+  // To run beside a step that draws a token: one for each token that is guessed to follow, which is just the
+  // step that plain decoding would make if the guesses so far came true. See NgramGuesser for the arguments.
+  std::vector<SequenceStep> plan_guesses(SequenceStep step, int64_t most, double least_chance);
+  // Whether such a step's guess has just come true, so that its result is to be accepted.
+  bool confirms(const SequenceStep& guess) const;
+
  private:
   void prepare_draw();
   void apply_constraint();
-  void apply_rules(const TokenRules& rules);
+  // Whether they force a token.
+  bool apply_rules(std::span<const int32_t> tokens, Draw& draw) const;
+  std::optional<Draw> draw_after(std::span<const int32_t> guessed, const Sampler& sampler) const;
   void append(ScoredToken chosen, Event& event);
 
   Request request_;
@@ -45,6 +54,8 @@ class Generation {
   std::vector<int32_t> tokens_;
   Sampler sampler_;
   Draw draw_;
+  NgramGuesser guesser_;
+  std::vector<Draw> guess_draws_;
   bool is_forced_ = false;  // by the rules, so that a stop token does not mean that the answer is whole
   std::string constraint_error_;
   std::vector<ScoredToken> prompt_scores_;

@@ -20,6 +20,9 @@ struct SchedulerOptions {
   // Once this many tokens that no request holds are kept for reuse, the oldest make way before memory that
   // was never used is touched.
   int64_t idle_tokens = 16384;
+  // Whether a step with few requests also tries guesses of their next tokens. The answers are the same.
+  // Recurrent layers cannot take a guess back, and do without.
+  bool speculates = false;
 };
 
 // Of each pool. Layers with one window are a group. Full attention comes first, with pages for all of
@@ -44,6 +47,8 @@ struct SchedulerStats {
   int64_t prompt_tokens = 0;  // of requests that have started
   int64_t cached_tokens = 0;  // those of them that were reused
   int64_t generated_tokens = 0;
+  int64_t guessed_tokens = 0;
+  int64_t right_guesses = 0;
   int64_t preemptions = 0;
   int64_t finished = 0;  // by a stop or by length
   int64_t cancelled = 0;

@@ -10,10 +10,17 @@ namespace {
 // Prompts are cut smaller to fill a pipeline, but not below this, where products lose their speed.
 constexpr int64_t kLeastChunkTokens = 128;
 
-SchedulerOptions checked_options(const SchedulerOptions& options) {
+// The most rows of a step with guesses. Up to here, the CPU's products give each row the bits that it has
+// alone.
+constexpr int64_t kMostRowsWithGuesses = 16;
+// What a further row adds to a step, as a share of a step with one.
+constexpr double kCostOfRow = 0.25;
+
+SchedulerOptions checked_options(SchedulerOptions options, const ModelConfig& config) {
   if (options.page_size < 1 || options.step_tokens < 1 || options.max_running < 1) {
     fail_input("the page size, the tokens in a step and the requests in a step must each be at least 1");
   }
+  options.speculates = options.speculates && !config.is_recurrent();
   return options;
 }
 
@@ -21,7 +28,7 @@ SchedulerOptions checked_options(const SchedulerOptions& options) {
 
 Scheduler::Scheduler(RunnerSource source, const ModelConfig& config, int64_t adapters,
                      std::optional<Tokenizer> tokenizer, const SchedulerOptions& options)
-    : options_(checked_options(options)),
+    : options_(checked_options(options, config)),
       limits_{longest_context(config, options), config.vocabulary, adapters, std::move(tokenizer)},
       short_rope_length_(config.short_rope_length),
       source_(std::move(source)) {
@@ -120,16 +127,43 @@ bool Scheduler::add_step(Flight& flight, Queue::iterator sequence, Allowance& al
   CacheManager& pool = pools_[sequence->pool];
   const int64_t position = sequence->state.length;
   const int64_t count = std::min({allowance.tokens, pool.longest_step(), std::ssize(tokens) - position});
-  if (!make_room(sequence, count)) return false;
-  SequenceStep& step = flight.steps.emplace_back(sequence->generation.plan(position, count));
-  step.pages = sequence->state.pages;
+  SequenceStep step = sequence->generation.plan(position, count);
   step.pool = sequence->pool;
-  flight.sequences.emplace_back(sequence);
+  std::vector<SequenceStep> steps =
+      plan_guesses(*sequence, step, std::min(allowance.tokens, pool.longest_step()) - count);
+  // No request is put back for a guess.
+  if (!steps.empty() && !pool.extend(sequence->state, count + std::ssize(steps), steps.back().length))
+    steps.clear();
+  const int64_t guesses = std::ssize(steps);
+  if (guesses == 0 && !make_room(sequence, count)) return false;
+  steps.insert(steps.begin(), step);
+  for (const SequenceStep& each : steps) flight.steps.emplace_back(each).pages = sequence->state.pages;
+  flight.parts.push_back({sequence, guesses});
+  counts_.guessed_tokens += guesses;
   // Nothing goes behind a prompt that is unfinished.
-  allowance.tokens = position + count < std::ssize(tokens) ? 0 : allowance.tokens - count;
+  allowance.tokens = position + count < std::ssize(tokens) ? 0 : allowance.tokens - count - guesses;
   // Already now, so that the same prompt later in this very step shares the pages.
-  pool.snapshot(sequence->state, tokens);
+  if (guesses == 0) pool.snapshot(sequence->state, tokens);
   return true;
+}
+
+// Each guess is a row of its own, as another request's token would be, so it has decoding's own arithmetic.
+std::vector<SequenceStep> Scheduler::plan_guesses(Sequence& sequence, const SequenceStep& step,
+                                                  int64_t room) {
+  const int64_t streams = std::ssize(running_);
+  const int64_t rows = std::min(kMostRowsWithGuesses, options_.step_tokens) / streams;
+  const auto is_in_prompt = [](const Sequence& each) {
+    return std::ssize(each.generation.tokens()) > each.state.length + 1;
+  };
+  if (!options_.speculates || rows < 2 || !waiting_.empty() || step.draw == nullptr ||
+      std::ranges::any_of(running_, is_in_prompt))
+    return {};
+  int64_t most = std::min(room, rows - 1);
+  if (step.length <= short_rope_length_) most = std::min(most, short_rope_length_ - step.length);
+  // A guess must be likelier to save a token's share of a step than it costs. That share falls as streams
+  // join.
+  const double share = (1 + kCostOfRow * static_cast<double>(streams - 1)) / static_cast<double>(streams);
+  return sequence.generation.plan_guesses(step, most, kCostOfRow / share);
 }
 
 // Preempts the pool's youngest until the sequence has pages for `count` more tokens; false if it is the
@@ -213,19 +247,36 @@ void Scheduler::land(std::vector<Update>& updates) {
   flights_.pop_front();
   std::vector<StepResult> results = runner_->finish();
   ++counts_.steps;
-  for (size_t i = 0; i < flight.steps.size(); ++i) {
-    if (!flight.sequences[i]) continue;
-    const auto sequence = *flight.sequences[i];
-    std::optional<Event> event = sequence->generation.accept(flight.steps[i], std::move(results[i]));
-    if (!event) continue;
-    // All of its keys change with its rope.
-    const bool starts_over = event->finish == Finish::none && event->token &&
-                             std::ssize(sequence->generation.tokens()) - 1 == short_rope_length_;
-    updates.push_back(report(running_, sequence, std::move(*event)));
-    if (!starts_over) continue;
-    preempt(sequence);
-    sequence->state = empty_state(sequence->generation);
+  size_t next = 0;
+  for (const auto& [sequence, guesses] : flight.parts) {
+    size_t row = std::exchange(next, next + 1 + guesses);
+    bool goes_on = sequence && take_result(*sequence, flight.steps[row], std::move(results[row]), updates);
+    while (goes_on && ++row < next && (*sequence)->generation.confirms(flight.steps[row])) {
+      ++counts_.right_guesses;
+      goes_on = take_result(*sequence, flight.steps[row], std::move(results[row]), updates);
+    }
+    if (!goes_on || guesses == 0) continue;
+    Sequence& landed = **sequence;
+    const std::span<const int32_t> tokens = landed.generation.tokens();
+    pools_[landed.pool].cut_back(landed.state, tokens.first(tokens.size() - 1));
+    pools_[landed.pool].snapshot(landed.state, tokens);
   }
+}
+
+// Whether the sequence is still running.
+bool Scheduler::take_result(Queue::iterator sequence, const SequenceStep& step, StepResult result,
+                            std::vector<Update>& updates) {
+  std::optional<Event> event = sequence->generation.accept(step, std::move(result));
+  if (!event) return true;
+  const bool has_ended = event->finish != Finish::none;
+  // All of its keys change with its rope.
+  const bool starts_over =
+      !has_ended && event->token && std::ssize(sequence->generation.tokens()) - 1 == short_rope_length_;
+  updates.push_back(report(running_, sequence, std::move(*event)));
+  if (!starts_over) return !has_ended;
+  preempt(sequence);
+  sequence->state = empty_state(sequence->generation);
+  return false;
 }
 
 // Counts the event, and removes the sequence if it is the last.
@@ -251,8 +302,8 @@ Update Scheduler::report(Queue& queue, Queue::iterator sequence, Event event) {
 void Scheduler::release(Queue::iterator sequence) {
   pools_[sequence->pool].cut_back(sequence->state, {});
   for (Flight& flight : flights_) {
-    for (std::optional<Queue::iterator>& flying : flight.sequences) {
-      if (flying == sequence) flying.reset();
+    for (Flight::Part& part : flight.parts) {
+      if (part.sequence == sequence) part.sequence.reset();
     }
   }
 }

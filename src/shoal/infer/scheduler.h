@@ -42,9 +42,9 @@ class Scheduler {
   std::optional<Update> cancel(RequestId id);
 
   bool is_idle() const { return waiting_.empty() && running_.empty(); }
-  // One forward pass: a token for each request that is decoding, and chunks of prompts in the room left.
-  // Where several passes can be in flight, it starts them, each with a share of the requests, and waits for
-  // the oldest.
+  // One forward pass: a token for each request that is decoding, or more where guesses come true, and chunks
+  // of prompts in the room left. Where several passes can be in flight, it starts them, each with a share of
+  // the requests, and waits for the oldest.
   std::vector<Update> step();
 
   SchedulerStats stats() const;
@@ -61,8 +61,12 @@ class Scheduler {
 
   // A step that has been started. A sequence that has since ended or been preempted is absent.
   struct Flight {
+    struct Part {
+      std::optional<Queue::iterator> sequence;
+      int64_t guesses = 0;  // steps that follow its own
+    };
     std::vector<SequenceStep> steps;
-    std::vector<std::optional<Queue::iterator>> sequences;
+    std::vector<Part> parts;
   };
 
   // What a pool may still add to a step.
@@ -79,10 +83,13 @@ class Scheduler {
   std::vector<Allowance> allowances() const;
   bool launch();
   bool add_step(Flight& flight, Queue::iterator sequence, Allowance& allowance);
+  std::vector<SequenceStep> plan_guesses(Sequence& sequence, const SequenceStep& step, int64_t room);
   bool make_room(Queue::iterator sequence, int64_t count);
   void preempt(Queue::iterator sequence);
   bool admit(const std::vector<Allowance>& allowances);
   void land(std::vector<Update>& updates);
+  bool take_result(Queue::iterator sequence, const SequenceStep& step, StepResult result,
+                   std::vector<Update>& updates);
   Update report(Queue& queue, Queue::iterator sequence, Event event);
   void release(Queue::iterator sequence);
   SequenceState empty_state(const Generation& generation) const;

@@ -17,6 +17,12 @@ class TokenConstraint {
   // smaller than the tokenizer's. Allowing nothing is an error of the request.
   virtual void allow(std::span<uint32_t> mask) = 0;
 
+  // As allow() would after these tokens, which it does not keep. False if it cannot say; an exception here
+  // means the same.
+  virtual bool allow_after(std::span<const int32_t> /*guessed*/, std::span<uint32_t> /*mask*/) {
+    return false;
+  }
+
   // Is told each token chosen, but for the stop token that ends the answer.
   virtual void accept(int32_t token) = 0;
 };

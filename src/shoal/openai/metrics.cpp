@@ -32,6 +32,8 @@ std::string engine_metrics(const SchedulerStats& stats) {
          counter("prompt_tokens_total", "Tokens of the prompts begun", stats.prompt_tokens) +
          counter("cached_tokens_total", "Prompt tokens found in the cache", stats.cached_tokens) +
          counter("generated_tokens_total", "Tokens generated", stats.generated_tokens) +
+         counter("guessed_tokens_total", "Tokens tried by speculative decoding", stats.guessed_tokens) +
+         counter("right_guesses_total", "Those of them that came true", stats.right_guesses) +
          counter("steps_total", "Forward passes", stats.steps) +
          counter("preemptions_total", "Answers put back in the queue for lack of cache", stats.preemptions);
 }

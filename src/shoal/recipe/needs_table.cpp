@@ -46,7 +46,7 @@ std::span<const SettingNeed> setting_needs() {
   using Asked = const JobInQuestion&;
   // clang-format off
   static constexpr auto kNeeds = std::to_array<SettingNeed>({
-    {ignored, "base tokenizer config chat_template generation_config name adapter kv_dtype max_batch cache_tokens context "
+    {ignored, "base tokenizer config chat_template generation_config name adapter kv_dtype speculate max_batch cache_tokens context "
      "mesh host_mesh shard stage_layers kv_shard cluster precision quantize device memory force",
      "with --endpoint, where the server runs the model",
      [](Asked job) { return !job.is("generate") || job.recipe.endpoint.empty(); }},

@@ -144,6 +144,7 @@ struct Recipe {
   Pairs adapter;         // name, MODEL argument
   std::string kv_dtype;  // "f32", "bf16" or "int8"
   int64_t max_batch = 64;
+  std::string speculate = "ngram";  // or "off"
   std::optional<int64_t> cache_tokens;
   int64_t max_queue = 1024;
   std::optional<int64_t> context;

@@ -148,6 +148,7 @@ constexpr auto kServingSettings = std::to_array<Setting>({
     {"name", &Recipe::name, {"NAME"}, kServes, "What requests call the model (default: MODEL as typed)", OnResume::afresh},
     {"adapter", &Recipe::adapter, {"NAME=PATH"}, kServes, "Also serve this LoRA adapter, to requests whose model is NAME; may repeat", OnResume::afresh},
     {"kv_dtype", &Recipe::kv_dtype, one_of("f32|bf16|int8"), kSamples, "Of the attention cache (default: as --precision)", OnResume::afresh},
+    {"speculate", &Recipe::speculate, one_of("ngram|off"), kSamples, "Try guesses from the context beside each token; the answer is the same", OnResume::afresh},
     {"max_batch", &Recipe::max_batch, {.name = "N", .least = 1, .most = 4096}, kServes, "Answers written at once", OnResume::afresh},
     {"cache_tokens", &Recipe::cache_tokens, kFromOne, kSamples | kBatches, "Size of the attention cache, or of each part if it is split by batch (default: enough for a full batch, within --memory or half of what is free; for train and eval, an eighth)", OnResume::may_change},
     {"max_queue", &Recipe::max_queue, kFromZero, kServeCommand, "Answers that may wait for a place in the batch; more get status 429", OnResume::afresh},

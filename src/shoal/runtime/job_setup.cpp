@@ -133,7 +133,9 @@ SchedulerOptions scheduler_options(const JobSetup& setup) {
           .cache = cache_type_named(recipe.kv_dtype),
           .cache_tokens = recipe.cache_tokens.value_or(0),
           .context = recipe.context.value_or(0),
-          .max_running = recipe.max_batch};
+          .max_running = recipe.max_batch,
+          // A device would compile its step again for each number of rows.
+          .speculates = recipe.speculate == "ngram" && !uses_xla(recipe)};
 }
 
 SchedulerOptions pool_options(const JobSetup& setup) {

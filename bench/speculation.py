@@ -1,0 +1,71 @@
+"""Decoding one stream with speculation and without, on answers that quote their prompt and on free text.
+
+The two take turns, and the best of each counts. The benchmark fails if their tokens differ.
+"""
+
+import argparse
+import sys
+
+from bench.common import SHARED_DATA, SHOAL, Record, measure, print_table, read_jsonl
+
+MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
+ANSWER_TOKENS = 128
+CODE = """def report(path, minimum=3):
+    totals = {}
+    with open(path, encoding="utf-8") as file:
+        for number, line in enumerate(file, start=1):
+            name, separator, amount = line.strip().partition(";")
+            if not separator:
+                raise ValueError(f"line {number} has no semicolon")
+            totals[name] = totals.get(name, 0) + float(amount)
+    ranked = sorted(totals.items(), key=lambda item: item[1], reverse=True)
+    return [name for name, total in ranked if total >= minimum]
+"""
+
+
+def prompts() -> dict[str, str]:
+    problems = read_jsonl(SHARED_DATA / "eval" / "gsm8k_test.jsonl")[:3]
+    passage = " ".join(problem["question"] for problem in problems)
+    return {
+        "quotes its prompt": "Rename this function to `summarise`, and give the whole code.\n\n"
+        f"```python\n{CODE}```",
+        "quotes in part": f"Correct any spelling mistakes, and write the whole text again.\n\n{passage}",
+        "free text": "Write a story about a lighthouse keeper.",
+    }
+
+
+def compare(model: str, quantize: str, prompt: str, turns: int) -> Record:
+    job = ["run", model, prompt, "--quantize", quantize, "--temperature", 0, "--max-tokens", ANSWER_TOKENS]
+    speeds = {"off": 0.0, "ngram": 0.0}
+    answers = set()
+    for setting in [*speeds] * turns:
+        answer = measure(SHOAL, *job, "--speculate", setting, "--json").json()
+        answers.add(tuple(answer["token_ids"]))
+        speeds[setting] = max(speeds[setting], (len(answer["token_ids"]) - 1) / answer["decode_seconds"])
+    if len(answers) > 1:
+        sys.exit(f"speculation changed the answer to: {prompt}")
+    return {
+        "Tokens": len(answers.pop()),
+        **{f"{setting}, tokens/s": f"{speed:.1f}" for setting, speed in speeds.items()},
+        "Ratio": f"{speeds['ngram'] / speeds['off']:.2f}x",
+    }
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="scripts/bench speculation", description=__doc__)
+    parser.add_argument("--model", default=MODEL)
+    parser.add_argument("--quantize", nargs="+", default=["none", "int8", "int4"])
+    parser.add_argument("--turns", type=int, default=3)
+    options = parser.parse_args()
+    print_table(
+        [
+            {"Weights": quantize, "Answer": name, **compare(options.model, quantize, prompt, options.turns)}
+            for quantize in options.quantize
+            for name, prompt in prompts().items()
+        ]
+    )
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
