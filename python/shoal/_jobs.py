@@ -30,7 +30,8 @@ class Scores:
 def evaluate(model: ModelLike, **settings: object) -> Scores:
     """Scores a model on `data`: files, or an iterable that ends."""
     result = _native.evaluate(recipe_for(model, settings)._for_job())
-    return Scores(*result[:-1], **result[-1])
+    figures: dict[str, Any] = result[-1]
+    return Scores(*result[:-1], **figures)
 
 
 def export(model: ModelLike, out: PathLike, **settings: object) -> Path:

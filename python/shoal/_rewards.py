@@ -6,7 +6,7 @@ import inspect
 import json
 import signal
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from concurrent.futures import Future
 from typing import Any, TypeAlias, TypeVar
 
@@ -44,11 +44,12 @@ def for_engine(name: str, function: RewardFunction, timeout: float) -> Callable[
             result = function(**arguments)
             if not inspect.iscoroutine(result):
                 return result
-            awaited = asyncio.run_coroutine_threadsafe(result, _event_loop())
+            awaited = asyncio.run_coroutine_threadsafe(_without_exit(result), _event_loop())
             try:
                 return awaited.result()
             finally:
-                awaited.cancel()
+                if awaited.cancel():
+                    _event_loop.cache_clear()  # a reward that blocks may never give that one back
 
         message = f"the reward {name} has not returned in {timeout:g} s; reward_timeout allows longer"
         result = _within(timeout, call, TimeoutError(message))
@@ -63,6 +64,14 @@ def for_engine(name: str, function: RewardFunction, timeout: float) -> Callable[
             ) from error
 
     return rewards
+
+
+async def _without_exit(reward: Awaitable[T]) -> T:
+    """SystemExit would end the loop, and not the call."""
+    try:
+        return await reward
+    except SystemExit as error:
+        raise RuntimeError(f"the reward exited: {error}") from error
 
 
 @functools.cache

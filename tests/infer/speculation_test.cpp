@@ -72,7 +72,7 @@ INSTANTIATE_TEST_SUITE_P(Families, Speculation,
 TEST_P(Speculation, GivesTheBitsOfPlainDecodingInFewerSteps) {
   const TinyModel tiny = model();
   for (uint64_t seed = 0; seed < 6; ++seed) {
-    Request request = repetitive(seed, 5, 50);
+    Request request = repetitive(seed, 5, 48 + static_cast<int64_t>(seed));
     if (seed == 2) request.stop_tokens = {7};
     if (seed >= 4) {
       request.sampling.rules = std::make_shared<const TokenRules>(
@@ -80,10 +80,15 @@ TEST_P(Speculation, GivesTheBitsOfPlainDecodingInFewerSteps) {
     }
     Scheduler plain = tiny.scheduler({.page_size = 4});
     Scheduler guessing = tiny.scheduler({.page_size = 4, .speculates = true});
-    expect_same_bits(run_one(guessing, request), run_one(plain, request));
+    const Outcome first = run_one(plain, request);
+    expect_same_bits(run_one(guessing, request), first);
     const SchedulerStats stats = guessing.stats();
     EXPECT_EQ(stats.steps + stats.right_guesses, plain.stats().steps);
     EXPECT_TRUE(seed == 2 || (0 < stats.right_guesses && stats.right_guesses < stats.guessed_tokens)) << seed;
+
+    // The next turn finds the same pages.
+    request.prompt.insert(request.prompt.end(), first.ids.begin(), first.ids.end());
+    EXPECT_EQ(run_one(guessing, request).cached_tokens, run_one(plain, request).cached_tokens);
   }
 }
 

@@ -8,6 +8,7 @@ import shlex
 import shutil
 import signal
 import subprocess
+import sys
 import time
 
 import jsonschema
@@ -290,6 +291,10 @@ def test_an_async_reward_keeps_its_loop_inside_the_callers(model, tmp_path):
     assert asyncio.run(notebook()).figures["reward"] == 1
 
 
+async def awaited(function, argument):
+    return function(argument)
+
+
 def sleep_whatever_happens():
     with contextlib.suppress(BaseException):
         time.sleep(1000)
@@ -304,6 +309,8 @@ def sleep_whatever_happens():
         (lambda: [1], package.Error),
         (lambda: dict.fromkeys(range(6), 1), package.InputError),
         (lambda: time.sleep(1000), TimeoutError),
+        (lambda: awaited(time.sleep, 1000), TimeoutError),
+        (lambda: awaited(sys.exit, "no key"), RuntimeError),
         (lambda: [sleep_whatever_happens() for _ in range(6)], TimeoutError),
     ],
 )

@@ -143,7 +143,7 @@ bool Scheduler::add_step(Flight& flight, Queue::iterator sequence, Allowance& al
   // Nothing goes behind a prompt that is unfinished.
   allowance.tokens = position + count < std::ssize(tokens) ? 0 : allowance.tokens - count - guesses;
   // Already now, so that the same prompt later in this very step shares the pages.
-  if (guesses == 0) pool.snapshot(sequence->state, tokens);
+  pool.snapshot(sequence->state, tokens);
   return true;
 }
 
@@ -253,13 +253,13 @@ void Scheduler::land(std::vector<Update>& updates) {
     bool goes_on = sequence && take_result(*sequence, flight.steps[row], std::move(results[row]), updates);
     while (goes_on && ++row < next && (*sequence)->generation.confirms(flight.steps[row])) {
       ++counts_.right_guesses;
+      pools_[(*sequence)->pool].snapshot((*sequence)->state, (*sequence)->generation.tokens());
       goes_on = take_result(*sequence, flight.steps[row], std::move(results[row]), updates);
     }
     if (!goes_on || guesses == 0) continue;
     Sequence& landed = **sequence;
     const std::span<const int32_t> tokens = landed.generation.tokens();
     pools_[landed.pool].cut_back(landed.state, tokens.first(tokens.size() - 1));
-    pools_[landed.pool].snapshot(landed.state, tokens);
   }
 }
 

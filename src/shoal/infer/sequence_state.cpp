@@ -99,7 +99,8 @@ void CacheManager::cut_back(SequenceState& state, std::span<const int32_t> token
 }
 
 void CacheManager::snapshot(SequenceState& state, std::span<const int32_t> tokens) {
-  for (; state.published < state.length / layout_.page_size; ++state.published) {
+  for (; state.published < std::min(state.length, std::ssize(tokens)) / layout_.page_size;
+       ++state.published) {
     for (size_t group = 0; group < pools_.size(); ++group) {
       const int32_t page = state.pages[group][state.published];
       if (page >= 0) pools_[group].publish(page, name_of(state, tokens, state.published));

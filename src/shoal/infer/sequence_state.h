@@ -36,8 +36,8 @@ class CacheManager {
   // Full attention takes its pages for all `total` tokens at once.
   bool extend(SequenceState& state, int64_t count, int64_t total);
 
-  // Puts the state's whole pages in the prefix cache. While they last there, this sequence can be cut back to
-  // them from any length, and others can start from them.
+  // Puts the state's whole pages, as far as `tokens` go, in the prefix cache. While they last there, this
+  // sequence can be cut back to them from any length, and others can start from them.
   void snapshot(SequenceState& state, std::span<const int32_t> tokens);
   // Leaves the state of the longest start of `tokens` that every layer can go on from, and frees the rest.
   // That is all of them if they end within the last extend(), in a page that no other sequence shares, and no

@@ -18,7 +18,7 @@ struct Evaluation {
   std::vector<SampleAnswer> answers;
 };
 
-Evaluation evaluate(const Recipe& recipe, Reporter& reporter,
+Evaluation evaluate(const Recipe& asked, Reporter& reporter,
                     const std::shared_ptr<Deployment>& deployment = {});
 
 }  // namespace shoal

@@ -56,13 +56,11 @@ void ModelShard::load(const WeightReader& reader, Placement base, Placement adap
     if (const Parameter& other = lender->parameters().base[i]; !other.is_replaced)
       lent[&model_.parameters().base[i]] = &other;
   }
-  std::map<const Parameter*, const Region*> used;
   std::set<const Parameter*> of_adapters;
   for (const Parameter& parameter : model_.parameters().adapters) of_adapters.insert(&parameter);
   for (const ParameterShard& holding : shards_.parameters) {
     Parameter& parameter = *holding.parameter;
     const int64_t block = holding.block == std::ssize(model_.blocks()) ? head_block_ : holding.block;
-    used[&parameter] = &holding.used;
     if (const auto other = lent.find(&parameter); other != lent.end()) {
       parameter = *other->second;
       gatherer_.borrow(holding, block);
@@ -79,6 +77,12 @@ void ModelShard::load(const WeightReader& reader, Placement base, Placement adap
     gatherer_.adopt(holding, block);
     reducer_.adopt(holding, block, model_.parameters().is_tied(parameter));
   }
+  mark_split_sites();
+}
+
+void ModelShard::mark_split_sites() {
+  std::map<const Parameter*, const Region*> used;
+  for (const ParameterShard& holding : shards_.parameters) used[holding.parameter] = &holding.used;
   for (LinearSite& site : model_.parameters().linears) {
     const Tensor& weight = site.weight->var.value;
     if (!weight || weight.shape()[site.transposed() ? 0 : 1] == site.inputs()) continue;

@@ -56,6 +56,8 @@ class ModelShard {
   void finish_gradients();
 
  private:
+  // Tells each layer that has only a part of its weight which part, and whom to sum with.
+  void mark_split_sites();
   Var embed(Pass& pass) const;
   // Those that pass from the blocks before that one to it or later ones.
   std::vector<const SharedSite*> shared_across(int64_t block) const;

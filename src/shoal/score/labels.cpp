@@ -28,7 +28,7 @@ Json LabelTally::result() const {
     return Json::object();
 
   std::string other = "(other)";
-  while (counts_.contains(other)) other = "(" + other + ")";
+  while (counts_.contains(other)) other += "'";
   Json confusion = Json::object();
   std::map<std::string, int64_t> predicted;
   for (const auto& [target, answers] : counts_) {

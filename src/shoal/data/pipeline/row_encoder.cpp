@@ -140,7 +140,7 @@ void RowEncoder::append(const IdsRow& row, Piece& piece) const {
 void RowEncoder::append(const PreferenceRow& row, Piece& piece) const {
   for (const Dialogue* dialogue : {&row.chosen, &row.rejected}) {
     Piece side;
-    std::visit([&](const auto& content) { append(content, side); }, *dialogue);
+    std::visit([&](const auto& content) { this->append(content, side); }, *dialogue);
     piece.ids.insert(piece.ids.end(), side.ids.begin(), side.ids.end());
     piece.labels.insert(piece.labels.end(), side.labels.begin(), side.labels.end());
     piece.notes.insert(piece.notes.end(), side.notes.begin(), side.notes.end());

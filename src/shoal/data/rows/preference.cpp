@@ -80,7 +80,7 @@ Json from_texts(Cells& cells) {
            column.value().template get_ref<const std::string&>().size() > cut;
   };
   const auto columns = cells.all().items();
-  if (cut == std::string_view::npos || cut == 0 || std::any_of(columns.begin(), columns.end(), may_be_prompt))
+  if (cut == std::string_view::npos || cut == 0 || std::ranges::any_of(columns, may_be_prompt))
     fail_input("the pair has no prompt; {}", kAdvice);
   return with_sides(cells, chosen.substr(0, cut), chosen.substr(cut), rejected.substr(cut));
 }

@@ -13,6 +13,13 @@ Json plain_messages(Json messages) {
   return messages;
 }
 
+Json prompt_as_given(const Json& messages, bool was_text) {
+  if (!was_text) return plain_messages(messages);
+  std::string text = chat::text_of(messages.back());
+  if (strip_blanks(text).empty()) fail_input("the prompt is blank");
+  return text;
+}
+
 }  // namespace
 
 std::vector<size_t> turns_to_answer(const Json& messages, bool has_own_target) {
@@ -40,9 +47,9 @@ Json reward_columns(const Json& columns, const DataOptions& options) {
     if (strip_blanks(theirs).empty()) continue;
     named[std::string(strip_blanks(theirs))] = member(columns, name);
     if (auto own = named.find(name + " (the file's own)"); own != named.end()) {
-      const Json value = *own;
+      Json value = std::move(*own);
       named.erase(own);
-      named[name] = value;
+      named[name] = std::move(value);
     }
   }
   return named;
@@ -70,14 +77,12 @@ QuestionsRow questions_of(const Row& row, const Json& columns, const DataOptions
     for (const size_t turn : turns) {
       const auto before =
           std::make_shared<const Json>(messages.begin(), messages.begin() + static_cast<ptrdiff_t>(turn));
-      const bool is_text = row.is_prompt_text && turn == turns.back();
-      if (is_text && strip_blanks(chat::text_of(before->back())).empty()) fail_input("the prompt is blank");
-      Json record = {{"prompt", is_text ? Json(chat::text_of(before->back())) : plain_messages(*before)},
+      const bool is_last = turn == turns.back();
+      Json record = {{"prompt", prompt_as_given(*before, row.is_prompt_text && is_last)},
                      {"is_chat", true},
                      {"target_message", turn < messages.size() ? messages[turn] : own_target}};
       if (!chat->tools->empty()) record["tools"] = *chat->tools;
-      if (const Json& rules = member(columns, "target_message_match_rules");
-          turn == turns.back() && !rules.is_null())
+      if (const Json& rules = member(columns, "target_message_match_rules"); is_last && !rules.is_null())
         record["target_message_match_rules"] = rules;
       add(ChatRow{before, chat->tools, chat->template_args}, std::move(record));
     }

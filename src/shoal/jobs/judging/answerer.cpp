@@ -50,8 +50,9 @@ std::optional<std::vector<score::Attempt>> Answerer::answer(std::span<const Exam
   // The job's own recovery must deal with a lost rank, since the weights were on it.
   std::optional<RankLost> loss;
   const auto runner = [&](const RankLost* lost) -> std::unique_ptr<StepRunner> {
-    if (lost != nullptr) throw loss.emplace(*lost);
-    return runner_on(group_);
+    if (lost == nullptr) return runner_on(group_);
+    loss.emplace(*lost);
+    throw RankLost(*lost);
   };
   Scheduler scheduler({runner}, config_of(setup), std::ssize(setup.adapters), codec.tokenizer(),
                       scheduler_options(setup));
