@@ -30,6 +30,7 @@ void add_requests(Scheduler& scheduler, const Load& load, int64_t vocabulary, ui
 
 void measure(Recipe recipe, const Load& load) {
   recipe.kv_dtype = "bf16";
+  recipe.speculate = "off";  // random weights repeat themselves
   // The number of recurrent states follows from it too.
   recipe.cache_tokens = load.streams * (load.prompt + load.answer + 1024);
   Reporter quiet;

@@ -34,20 +34,33 @@ def prompts() -> dict[str, str]:
     }
 
 
-def compare(model: str, quantize: str, prompt: str, turns: int) -> Record:
-    job = ["run", model, prompt, "--quantize", quantize, "--temperature", 0, "--max-tokens", ANSWER_TOKENS]
-    speeds = {"off": 0.0, "ngram": 0.0}
+def compare(options: argparse.Namespace, quantize: str, prompt: str) -> Record:
+    job = [
+        "run",
+        options.model,
+        prompt,
+        "--quantize",
+        quantize,
+        "--temperature",
+        0,
+        "--max-tokens",
+        ANSWER_TOKENS,
+    ]
+    flags = {"off": ["--speculate", "off"], "ngram": []}
+    if options.draft:
+        flags["draft"] = ["--draft", options.draft]
+    speeds = dict.fromkeys(flags, 0.0)
     answers = set()
-    for setting in [*speeds] * turns:
-        answer = measure(SHOAL, *job, "--speculate", setting, "--json").json()
+    for setting in [*speeds] * options.turns:
+        answer = measure(SHOAL, *job, *flags[setting], *options.flags, "--json").json()
         answers.add(tuple(answer["token_ids"]))
         speeds[setting] = max(speeds[setting], (len(answer["token_ids"]) - 1) / answer["decode_seconds"])
     if len(answers) > 1:
         sys.exit(f"speculation changed the answer to: {prompt}")
     return {
         "Tokens": len(answers.pop()),
-        **{f"{setting}, tokens/s": f"{speed:.1f}" for setting, speed in speeds.items()},
-        "Ratio": f"{speeds['ngram'] / speeds['off']:.2f}x",
+        "off, tokens/s": f"{speeds['off']:.1f}",
+        **{setting: f"{speeds[setting] / speeds['off']:.2f}x" for setting in list(speeds)[1:]},
     }
 
 
@@ -56,10 +69,12 @@ def main() -> int:
     parser.add_argument("--model", default=MODEL)
     parser.add_argument("--quantize", nargs="+", default=["none", "int8", "int4"])
     parser.add_argument("--turns", type=int, default=3)
+    parser.add_argument("--draft", help="also time this draft model")
+    parser.add_argument("flags", nargs="*", help="after --, for shoal run")
     options = parser.parse_args()
     print_table(
         [
-            {"Weights": quantize, "Answer": name, **compare(options.model, quantize, prompt, options.turns)}
+            {"Weights": quantize, "Answer": name, **compare(options, quantize, prompt)}
             for quantize in options.quantize
             for name, prompt in prompts().items()
         ]

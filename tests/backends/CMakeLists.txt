@@ -1,5 +1,5 @@
-# -Og compiles this source in less time than any other level, -O0 included.
-set_source_files_properties(sixteen_lanes.cpp TARGET_DIRECTORY backends_tests PROPERTIES
+# -Og compiles these sources in less time than any other level, -O0 included.
+set_source_files_properties(sixteen_lanes.cpp paired_bytes.cpp TARGET_DIRECTORY backends_tests PROPERTIES
   SKIP_PRECOMPILE_HEADERS ON
   SKIP_UNITY_BUILD_INCLUSION ON
   COMPILE_OPTIONS "-Og;-Wno-psabi")

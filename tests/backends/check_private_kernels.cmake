@@ -7,7 +7,7 @@ endif()
 foreach(object IN LISTS OBJECTS)
   execute_process(COMMAND ${NM} --defined-only --extern-only --demangle ${object}
     OUTPUT_VARIABLE symbols COMMAND_ERROR_IS_FATAL ANY)
-  if(NOT symbols MATCHES "kAvx[0-9]+Kernels")
+  if(NOT symbols MATCHES "kAvx[0-9A-Za-z]+Kernels")
     message(FATAL_ERROR "${object} lacks its table of kernels:\n${symbols}")
   endif()
   if(symbols MATCHES "[0-9a-f]+ [TWi] [^\n]*")

@@ -117,7 +117,7 @@ class IsaCap : public ::testing::Test {
 TEST_F(IsaCap, ChoosesTheNamedKernelsOrTheWidestBelowThem) {
   const std::vector<const cpu::Kernels*> sets = cpu::supported_kernels();
   for (const cpu::Kernels* kernels : sets) EXPECT_EQ(best_under(kernels->name), kernels);
-  EXPECT_EQ(best_under("avx512-bf16"), sets.back());
+  EXPECT_EQ(best_under("amx"), sets.back());
   EXPECT_EQ(best_under("")->tile_columns, sets.back()->tile_columns);
 }
 
@@ -177,7 +177,7 @@ TEST(ShapeBackend, RecordsEveryFieldOfEachOperation) {
   backend.run(op::Linear{.x = x, .groups = {{.weight = a, .transposed = true, .adapters = {{a, {}, 0.5F}}}}});
   const std::vector<std::string> expected = {
       "activation bf16[2, 3] - 3 bf16[2, 3] 0 1",
-      "linear bf16[2, 3] ( f32[1, 3] - true ( f32[1, 3] - 0.5 ) ) - - - -"};
+      "linear bf16[2, 3] ( f32[1, 3] - true ( f32[1, 3] - 0.5 ) false ) - - - -"};
   EXPECT_EQ(backend.take_record(), expected);
   EXPECT_TRUE(backend.take_record().empty());
 }

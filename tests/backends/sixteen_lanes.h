@@ -6,5 +6,6 @@ namespace shoal::test {
 
 extern const cpu::Kernels kSixteenLanes;
 extern const cpu::Kernels kSixteenLanesInPairs;
+extern const cpu::Kernels kSixteenLanesInTiles;
 
 }  // namespace shoal::test

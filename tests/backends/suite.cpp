@@ -6,7 +6,6 @@
 #include <cmath>
 
 #include "backends/sixteen_lanes.h"
-#include "shoal/backends/cpu/cpu_backend.h"
 #include "shoal/backends/xla/xla_backend.h"
 #include "shoal/base/hash.h"
 
@@ -15,14 +14,15 @@ namespace {
 
 struct BackendRow {
   std::string name;
-  std::function<std::unique_ptr<Backend>(int threads, bool rounds_gradients)> make;
+  std::function<std::unique_ptr<Backend>(int threads, CpuOptions options)> make;
   std::vector<int> thread_counts;
 };
 
 BackendRow cpu_row(const cpu::Kernels& kernels, std::vector<int> thread_counts) {
   return {fmt::format("cpu, {}", kernels.name),
-          [&kernels](int threads, bool rounds_gradients) {
-            return make_cpu_backend(threads, {.kernels = &kernels, .rounds_gradients = rounds_gradients});
+          [&kernels](int threads, CpuOptions options) {
+            options.kernels = &kernels;
+            return make_cpu_backend(threads, options);
           },
           std::move(thread_counts)};
 }
@@ -31,16 +31,29 @@ BackendRow cpu_row(const cpu::Kernels& kernels, std::vector<int> thread_counts) 
 std::vector<BackendRow> backend_rows() {
   if (const char* device = std::getenv("SHOAL_TEST_DEVICE")) {
     return {{device,
-             [device](int /*threads*/, bool /*rounds_gradients*/) {
+             [device](int /*threads*/, const CpuOptions& /*options*/) {
                return make_xla_backend({.device = device});
              },
              {1}}};
   }
   // Work is divided by the size of a tile, so each size gets some threads, and the fastest kernels get all.
-  std::vector<BackendRow> rows = {cpu_row(kSixteenLanes, {1}), cpu_row(kSixteenLanesInPairs, {1, 3})};
+  std::vector<BackendRow> rows = {cpu_row(kSixteenLanes, {1}), cpu_row(kSixteenLanesInPairs, {1, 3}),
+                                  cpu_row(kSixteenLanesInTiles, {3})};
   for (const cpu::Kernels* kernels : cpu::supported_kernels()) rows.push_back(cpu_row(*kernels, {1, 7}));
   rows.back().thread_counts = {1, 2, 3, 7, 64};
   return rows;
+}
+
+void on_every_row(const std::function<void(Rig&)>& body, const CpuOptions& options) {
+  for (const BackendRow& row : backend_rows()) {
+    std::vector<std::string> results;
+    for (const int threads : row.thread_counts) {
+      SCOPED_TRACE(fmt::format("{}, {} threads", row.name, threads));
+      const std::unique_ptr<Backend> backend = row.make(threads, options);
+      Rig rig(*backend, results);
+      body(rig);
+    }
+  }
 }
 
 constexpr double kF32Tolerance = 1e-5;
@@ -147,15 +160,11 @@ void Rig::expect(std::string_view name, const Tensor& found, const Ids& expected
 }
 
 void F32Operations::on_every_backend(const std::function<void(Rig&)>& body, bool rounds_gradients) {
-  for (const BackendRow& row : backend_rows()) {
-    std::vector<std::string> results;
-    for (const int threads : row.thread_counts) {
-      SCOPED_TRACE(fmt::format("{}, {} threads", row.name, threads));
-      const std::unique_ptr<Backend> backend = row.make(threads, rounds_gradients);
-      Rig rig(*backend, results);
-      body(rig);
-    }
-  }
+  on_every_row(body, {.rounds_gradients = rounds_gradients});
+}
+
+void F32Operations::on_every_cpu(const std::function<void(Rig&)>& body, const CpuOptions& options) {
+  if (std::getenv("SHOAL_TEST_DEVICE") == nullptr) on_every_row(body, options);
 }
 
 double F32Operations::next_uniform() { return static_cast<double>(random_bits(1, drawn_++) >> 11) * 0x1p-53; }

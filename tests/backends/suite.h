@@ -8,7 +8,7 @@
 #include <functional>
 #include <limits>
 
-#include "shoal/tensor/backend.h"
+#include "shoal/backends/cpu/cpu_backend.h"
 
 namespace shoal::test {
 
@@ -91,6 +91,8 @@ class Rig {
 class F32Operations : public ::testing::Test {
  protected:
   static void on_every_backend(const std::function<void(Rig&)>& body, bool rounds_gradients = false);
+  // For what only the cpu backend does. The options' kernels are replaced by each set in turn.
+  static void on_every_cpu(const std::function<void(Rig&)>& body, const CpuOptions& options = {});
 
   // Uniform in centre ± spread, and the same in every run of a test.
   Input random(DType dtype, int64_t rows, int64_t columns, double spread = 1, double centre = 0);

@@ -66,7 +66,8 @@ class Speculation : public testing::TestWithParam<std::pair<const char*, const c
 
 INSTANTIATE_TEST_SUITE_P(Families, Speculation,
                          testing::Values(std::pair{"llama", ""}, std::pair{"mixtral", ""},
-                                         std::pair{"qwen2", kMixedWindows}),
+                                         std::pair{"qwen2", kMixedWindows},
+                                         std::pair{"qwen3_5_text", kDeltaNet}),
                          [](const auto& each) { return std::string(each.param.first); });
 
 TEST_P(Speculation, GivesTheBitsOfPlainDecodingInFewerSteps) {
@@ -125,15 +126,37 @@ TEST_P(Speculation, AWrongGuessLeavesNoTraceInACrowdedCache) {
   }
 }
 
-TEST(Speculating, IsLeftOutOfAFullBatchAndOfRecurrentLayers) {
+TEST(Speculating, IsLeftOutOfAFullBatch) {
   const TinyModel dense;
   Scheduler crowded = dense.scheduler({.cache_tokens = 1024, .speculates = true});
   run_all(crowded, std::vector(9, repetitive(1, 3, 20)));
   EXPECT_EQ(crowded.stats().guessed_tokens, 0);
-  const TinyModel recurrent("qwen3_5_text", kDeltaNet);
-  Scheduler alone = recurrent.scheduler({.speculates = true});
-  EXPECT_EQ(run_one(alone, repetitive(1, 3, 20)).ids.size(), 20);
-  EXPECT_EQ(alone.stats().guessed_tokens, 0);
+}
+
+SchedulerStats drafted_by(const TinyModel& served, const TinyModel& draft, const Request& request) {
+  const SchedulerOptions options{.page_size = 4, .speculates = true};
+  Scheduler plain = served.scheduler({.page_size = 4});
+  Scheduler drafted({[&](const RankLost*) { return served.runner(options); }}, served.model.config(), 0, {},
+                    options, Drafter(draft.runner({.page_size = 3}), 40, 0.1));
+  for (int turn = 0; turn < 2; ++turn) expect_same_bits(run_one(drafted, request), run_one(plain, request));
+  return drafted.stats();
+}
+
+TEST_P(Speculation, ADraftChangesNoBit) {
+  EXPECT_GT(drafted_by(model(), TinyModel(), repetitive(1, 5, 50)).right_guesses, 0);
+}
+
+TEST(Speculating, ADraftDrawsAsTheModelDoes) {
+  const SchedulerStats stats = drafted_by(TinyModel(), TinyModel(), sampled(random_tokens(1, 5), 50, 3));
+  EXPECT_EQ(stats.right_guesses, stats.guessed_tokens);
+  EXPECT_GT(stats.right_guesses, 2 * 12);
+}
+
+TEST(Speculating, ADraftThatIsWrongIsSoonLeftAlone) {
+  const SchedulerStats stats =
+      drafted_by(TinyModel(), TinyModel("mixtral"),
+                 {.prompt = random_tokens(1, 5), .max_tokens = 34, .log_probs = true});
+  EXPECT_LT(stats.guessed_tokens - stats.right_guesses, 2 * 15);
 }
 
 }  // namespace

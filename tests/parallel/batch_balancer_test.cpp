@@ -2,14 +2,18 @@
 
 #include <gtest/gtest.h>
 
+#include "train/examples.h"
+
 namespace shoal {
 namespace {
 
 using Figures = std::vector<double>;
 
 std::vector<Example> examples_of_lengths(const std::vector<size_t>& lengths) {
-  std::vector<Example> examples(lengths.size());
-  for (size_t i = 0; i < lengths.size(); ++i) examples[i].inputs.resize(lengths[i]);
+  std::vector<Example> examples;
+  examples.reserve(lengths.size());
+  for (const size_t length : lengths)
+    examples.push_back(test::example_of(length, {static_cast<int32_t>(length)}));
   return examples;
 }
 

@@ -5,6 +5,7 @@ import http.client
 import json
 import shutil
 import socket
+import subprocess
 import tempfile
 import time
 
@@ -55,6 +56,10 @@ class Server:
                 yield self
             finally:
                 process.terminate()
+                # llama-server now and then hangs on its way out.
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    process.wait(10)
+                process.kill()
                 process.wait()
 
 

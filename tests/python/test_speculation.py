@@ -40,6 +40,8 @@ def answers(shoal, *flags):
         ("gemma3_text", []),
         ("deepseek_v3", []),
         ("gpt_oss", ["--mesh", "model=2"]),
+        ("qwen3_5_text", ["--mesh", "pipeline=2"]),
+        ("nemotron_h", []),
     ],
 )
 def test_answers_are_those_of_plain_decoding(shoal, tiny_model, family, flags):
@@ -48,3 +50,31 @@ def test_answers_are_those_of_plain_decoding(shoal, tiny_model, family, flags):
     assert guessed == plain
     assert not any(none) and all(right[1:])
     assert len(json.loads(guessed[2][0].message.content)) >= 6
+
+
+def test_xla_gives_the_same_tokens(shoal, tiny_model):
+    plain, _ = answers(shoal, tiny_model("llama"), "--precision", "f32", "--speculate", "off")
+    guessed, right = answers(shoal, tiny_model("llama"), "--device", "xla-cpu")
+    assert [each[0].message for each in guessed] == [each[0].message for each in plain]
+    assert all(right[1:])
+
+
+def test_a_draft_changes_nothing_and_is_planned_for(shoal, tiny_model):
+    model, draft = tiny_model("llama", num_hidden_layers=12), tiny_model("qwen3", num_hidden_layers=1)
+    plain, _ = answers(shoal, model, "--speculate", "off")
+    drafted, right = answers(shoal, model, "--draft", draft, "--mesh", "pipeline=2")
+    assert drafted == plain
+    assert right != answers(shoal, model)[1]
+
+    def planned(*flags):
+        return shoal.json("plan", "serve", model, "--cache-tokens", 512, *flags)["peak_bytes"]
+
+    assert planned("--draft", draft) > planned()
+
+
+def test_a_draft_that_cannot_help_is_refused(shoal, tiny_model):
+    model = tiny_model("llama")
+    assert "at most half as many" in shoal.refuses("run", model, "Hi", "--draft", model)
+    assert "no effect with --speculate off" in shoal.refuses(
+        "run", model, "Hi", "--draft", model, "--speculate", "off"
+    )

@@ -89,8 +89,9 @@ Outcome train_rank(const ShardedJob& job, const Layout& layout, const std::share
     Outcome outcome;
     for (int64_t step = 1; step <= 5; ++step)
       outcome.steps.push_back(trainer.step(step, job.examples(step), 3e-3));
-    const std::vector<Example> scored = examples_of_step(6);
-    outcome.scores = scores_of(scored, predict(shard, job.base.precision, scored, 2));
+    const std::vector<Example> scored = job.examples(6);
+    outcome.scores =
+        scores_of(scored, predict(shard, job.base.precision, scored, 2, {}, job.settings.shares_prefixes));
     outcome.state = trainer.optimizer().state();
     return outcome;
   } catch (const std::exception& error) {
@@ -196,6 +197,58 @@ TEST(ShardedTrainer, AnObjectiveOverPairs) {
     job.settings.balances_replicas = true;
     expect_same(train_on(job, layout_on("data=2")), pair_by_pair, 1e-4);
   }
+}
+
+// Starts of three lengths, one inside another; a twin; a stranger; and a packed row that shares with itself.
+std::vector<Example> related_examples(uint64_t step) {
+  std::vector<Example> examples = {example_of(step, {80}, 60), example_of(step, {75}, 60),
+                                   example_of(step, {77}, 60), example_of(step, {80}, 60),
+                                   example_of(step + 9, {7}),  example_of(step, {30, 9, 9}, 60)};
+  for (size_t i = 62; i < 75; ++i) examples[1].inputs[i] = examples[2].inputs[i] = static_cast<int32_t>(i);
+  examples[2].targets[63] = 5;
+  Example& packed = examples.back();
+  std::copy_n(packed.inputs.begin(), 7, packed.inputs.begin() + 39);
+  packed.targets[29] = packed.targets[47] = 8;
+  return examples;
+}
+
+void expect_same_when_shared(ShardedJob job, std::initializer_list<std::string_view> meshes,
+                             double tolerance = 1e-4) {
+  SCOPED_TRACE(job.family);
+  job.settings.dropout = job.settings.capacity_factor = 0;
+  job.settings.micro_batch = 2;
+  job.examples = job.settings.objective->group_size() == 1 ? related_examples : +[](uint64_t step) {
+    return paired(related_examples(step));
+  };
+  const Outcome apart = train_on(job, {});
+  job.settings.shares_prefixes = true;
+  for (const Layout& layout : layouts_on(meshes)) {
+    SCOPED_TRACE(layout.mesh.to_string());
+    const Outcome shared = train_on(job, layout);
+    expect_same(shared, apart, tolerance);
+    EXPECT_EQ(shared.steps[0].tokens, apart.steps[0].tokens);
+  }
+}
+
+TEST(ShardedTrainer, SharedPrefixesChangeNothing) {
+  expect_same_when_shared(kDenseJob, {"data=1", "seq=3,model=2", "pipeline=2,fsdp=2"});
+  expect_same_when_shared(mixture_job(), {"data=1", "expert=2,seq=2"});
+  ShardedJob pairs = with_lora(kDenseJob);
+  pairs.settings.objective = preference_loss(kPairBeta);
+  pairs.settings.keeping = {{"light"}};
+  expect_same_when_shared(pairs, {"data=1"});
+}
+
+TEST(ShardedTrainer, NorUnderWindowsRecurrenceOrARopeThatDependsOnLength) {
+  expect_same_when_shared({"mistral", R"("sliding_window": 9)"}, {"data=1"});
+  expect_same_when_shared(
+      {"qwen3_5_text", R"("full_attention_interval": 2, "head_dim": 8, "linear_num_key_heads": 1,
+      "linear_num_value_heads": 2, "linear_key_head_dim": 4, "linear_value_head_dim": 4)"},
+      {"data=1"});
+  expect_same_when_shared(
+      {"phi3", R"("head_dim": 4, "max_position_embeddings": 128, "original_max_position_embeddings": 78,
+      "rope_scaling": {"type": "longrope", "short_factor": [1, 1], "long_factor": [3, 5]})"},
+      {"data=1"});
 }
 
 TEST(ShardedTrainer, JoinedAndTransposedWeights) {

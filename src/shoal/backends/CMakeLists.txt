@@ -20,8 +20,13 @@ shoal_library(backends EXCLUDE "/backends/(cpu/kernels|xla)/" PUBLIC shoal_tenso
 shoal_kernels(shoal_backends cpu/kernels/portable.cpp)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   shoal_kernels(shoal_backends cpu/kernels/avx2.cpp -mavx2 -mfma -mf16c -mtune=skylake)
-  shoal_kernels(shoal_backends cpu/kernels/avx512.cpp
-    -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512vnni -mavx512bf16 -mfma)
+  shoal_kernels(shoal_backends cpu/kernels/avx_vnni.cpp -mavx2 -mfma -mf16c -mavxvnni -mtune=skylake)
+  set(avx512 -mavx512f -mavx512bw -mavx512dq -mavx512vl -mfma)
+  shoal_kernels(shoal_backends cpu/kernels/avx512_bw.cpp ${avx512})
+  shoal_kernels(shoal_backends cpu/kernels/avx512.cpp ${avx512} -mavx512vnni -mavx512bf16 -mamx-tile -mamx-bf16)
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
+  shoal_kernels(shoal_backends cpu/kernels/neon_dot.cpp -march=armv8.2-a+dotprod)
+  shoal_kernels(shoal_backends cpu/kernels/neon_i8mm.cpp -march=armv8.2-a+dotprod+i8mm+bf16)
 endif()
 
 add_subdirectory(xla)

@@ -98,7 +98,8 @@ class CommandParser {
       return add_value(names, setting.accepts.name, setting.full_help(), take);
     }
     const std::string negated = flag_name("no_" + key);
-    const bool on_by_default = Recipe().*std::get<bool Recipe::*>(setting.member);
+    const auto* plain = std::get_if<bool Recipe::*>(&setting.member);
+    const bool on_by_default = plain == nullptr || Recipe().**plain;
     return app_.add_flag(flag + ",!" + negated)
         ->description(setting.full_help())
         ->each(take)

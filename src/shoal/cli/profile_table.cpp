@@ -37,11 +37,12 @@ std::string profile_table(const Json& profile) {
   if (profile["steps"].empty()) return "There is no profile: the first rank finished no step.\n";
   const int threads = profile["threads"];
   std::string text = fmt::format(
-      "\nLimits on {} thread{}: {:.0f} GFLOP/s in f32, {:.0f} in bf16, {:.0f} Gop/s in int8; memory {:.1f} "
+      "\nLimits on {} thread{}: {:.0f} GFLOP/s in f32, {:.0f} in bf16, {:.0f} Gop/s in int16, {:.0f} in "
+      "int8; memory {:.1f} "
       "GB/s\n",
       threads, threads == 1 ? "" : "s", profile["f32_gflops"].get<double>(),
-      profile["bf16_gflops"].get<double>(), profile["int8_gops"].get<double>(),
-      profile["memory_gb_per_second"].get<double>());
+      profile["bf16_gflops"].get<double>(), profile["int16_gops"].get<double>(),
+      profile["int8_gops"].get<double>(), profile["memory_gb_per_second"].get<double>());
   for (const auto& [name, step] : profile["steps"].items()) text += step_table(name, step);
   return text;
 }

@@ -31,21 +31,37 @@ EvalScores scores_of(std::span<const Example> examples, const Predictions& predi
 
 // A pipeline's stages are all busy only when there are several passes for each.
 Evaluator::Evaluator(Score score, const Mesh& mesh, std::optional<int64_t> micro_batch,
-                     std::optional<Backend::Compilation> compilation)
+                     std::optional<Backend::Compilation> compilation, bool shares_prefixes)
     : score_(std::move(score)),
       passes_(mesh.size_along(batch_axes()) * (8 * mesh.size_along({"pipeline"}) - 7)),
-      micro_batch_(micro_batch) {
+      micro_batch_(micro_batch),
+      sharing_{shares_prefixes} {
   if (compilation)
     passes_ = compilation->shards * (micro_batch ? 1 : compilation->pass_tokens / kFastPassTokens);
 }
 
+// Once the tree has the example.
+bool Evaluator::has_room_for(const Example& example, int64_t rows_before) const {
+  // Repeated examples take no rows at all.
+  constexpr int64_t kMostInPass = 256;
+  const int64_t count = std::ssize(waiting_);
+  if (micro_batch_ ? count < *micro_batch_ * passes_
+                   : count < passes_ || tree_.size() <= kFastPassTokens * passes_)
+    return count < kMostInPass * passes_ || micro_batch_ || !sharing_.is_on;
+  const int64_t most =
+      micro_batch_ ? most_rows_ : passes_ * most_scored_rows(std::ssize(waiting_[0].inputs), true);
+  return tree_.size() < rows_before + std::ssize(example.inputs) && tree_.size() <= most &&
+         count < kMostInPass * passes_;
+}
+
 void Evaluator::add(Example example) {
-  const bool is_full = micro_batch_
-                           ? std::ssize(waiting_) >= *micro_batch_ * passes_
-                           : std::ssize(waiting_) >= passes_ &&
-                                 waiting_tokens_ + std::ssize(example.inputs) > kFastPassTokens * passes_;
-  if (is_full && !example.continues_group) finish();
-  waiting_tokens_ += std::ssize(example.inputs);
+  const int64_t rows_before = tree_.size();
+  tree_.add(example);
+  if (!example.continues_group && !has_room_for(example, rows_before)) {
+    finish();
+    tree_.add(example);
+  }
+  if (std::ssize(waiting_) < micro_batch_.value_or(0) * passes_) most_rows_ += std::ssize(example.inputs);
   waiting_.push_back(std::move(example));
 }
 
@@ -53,7 +69,8 @@ const EvalScores& Evaluator::finish() {
   if (waiting_.empty()) return scores_;
   scores_ += score_(waiting_);
   waiting_.clear();
-  waiting_tokens_ = 0;
+  tree_ = PrefixTree(sharing_);
+  most_rows_ = 0;
   return scores_;
 }
 

@@ -29,18 +29,22 @@ class Evaluator {
   using Score = std::function<EvalScores(std::span<const Example>)>;
 
   Evaluator(Score score, const Mesh& mesh, std::optional<int64_t> micro_batch = {},
-            std::optional<Backend::Compilation> compilation = {});
+            std::optional<Backend::Compilation> compilation = {}, bool shares_prefixes = false);
 
   void add(Example example);
   // Of all the examples added.
   const EvalScores& finish();
 
  private:
+  bool has_room_for(const Example& example, int64_t rows_before) const;
+
   Score score_;
   int64_t passes_;  // in a lot
   std::optional<int64_t> micro_batch_;
   std::vector<Example> waiting_;
-  int64_t waiting_tokens_ = 0;
+  PrefixSharing sharing_;
+  PrefixTree tree_{sharing_};  // of those
+  int64_t most_rows_ = 0;      // that they would have if they shared nothing
   EvalScores scores_;
 };
 

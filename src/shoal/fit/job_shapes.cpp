@@ -62,6 +62,23 @@ plan::ModelSpec model_spec(const Recipe& recipe, const ModelSource& source,
   return spec;
 }
 
+// Going by the first rows of the files.
+int64_t typical_shared_tokens(const Recipe& recipe, const Dataset& data) {
+  constexpr int64_t kSampledGroups = 8;
+  if (!trainer_settings(recipe).may_share() || data.is_stream() || recipe.data_rows || recipe.generations)
+    return 0;
+  std::deque<Example> examples;
+  PrefixTree tree({.is_on = true});
+  int64_t groups = 0;
+  ExampleStream stream = data.examples();
+  while (std::optional<Example> example = stream.next()) {
+    if (!example->continues_group && groups == std::min(kSampledGroups, recipe.batch_size)) break;
+    groups += example->continues_group ? 0 : 1;
+    tree.add(examples.emplace_back(std::move(*example)));
+  }
+  return groups > 1 ? (std::ssize(tree.rows()) - tree.size()) / (groups - 1) : 0;
+}
+
 // 0 for one that is not on this machine yet.
 uint64_t adapter_file_bytes(const Path& folder) {
   for (const Path& place : {folder, folder / "model"}) {
@@ -97,7 +114,7 @@ JobSetup setup_of(JobKind kind, const Recipe& recipe, const ModelSource& source,
                  .config_json = description.config_json,
                  .base = {precision_of(recipe), trains && recipe.lora == 0, quantization_of(recipe, source),
                           trains && recipe.optimizer == "lean"}};
-  setup.recipe.precision = name_of(setup.base.precision);
+  setup.recipe.precision = precision_name(recipe);
   lay_out(setup, ranks);
   if (!trains || recipe.lora == 0) return setup;
   const Model model(description.config);
@@ -121,6 +138,7 @@ plan::JobShape shape_of(const JobSetup& setup, const ModelSource& source, const 
                      .batch_size = recipe.batch_size,
                      .examples = std::move(examples),
                      .rounds_gradients = !recipe.exact_gradients,
+                     .narrows_products = narrows_products(recipe),
                      .scheduler = pool_options(setup),
                      .kv_shard = mesh_cache_of(setup).shard,
                      .adapter_bytes = adapter_file_bytes(source.reference.name)};
@@ -180,14 +198,17 @@ void add_answering(int64_t longest_prompt, JobSetup& setup, plan::JobShape& job)
   job.examples = {.longest = context,
                   .typical = context,
                   .target_share = static_cast<double>(job.rollout_tokens) / static_cast<double>(context),
-                  .held = job.examples.held};
-  job.scored_tokens = std::max(context, kFastPassTokens);
+                  .held = job.examples.held,
+                  .shared = longest_prompt - longest_prompt / job.generations};
+  job.scored_tokens = most_scored_rows(context, job.settings.shares_prefixes);
 }
 
 plan::ExampleSizes example_sizes_of(const Recipe& recipe, const Dataset& data, const DataScan& scan,
                                     int64_t steps) {
   const int64_t limit = recipe.seq_len.value_or(1) * (recipe.objective == "dpo" ? 2 : 1);
-  if (!scan.counted) return {.longest = limit, .typical = limit, .held = data.examples_held(limit)};
+  const int64_t shared = typical_shared_tokens(recipe, data);
+  if (!scan.counted)
+    return {.longest = limit, .typical = limit, .held = data.examples_held(limit), .shared = shared};
   const DataCounts& counts = scan.counts;
   // Only an example's last token need be without a target.
   const bool has_all_targets = counts.targets + counts.examples >= counts.tokens;
@@ -197,7 +218,8 @@ plan::ExampleSizes example_sizes_of(const Recipe& recipe, const Dataset& data, c
   plan::ExampleSizes sizes{.longest = counts.longest,
                            .typical = typical,
                            .target_share = has_all_targets && is_uniform ? 1 : std::min(share, 0.999),
-                           .held = std::min(data.examples_held(typical), counts.examples)};
+                           .held = std::min(data.examples_held(typical), counts.examples),
+                           .shared = shared};
   // A validation row far beyond every training row is planned for as if it trained, which takes more.
   const int64_t window = scan.has_windows ? data.options().window() : 0;
   if (scan.seq_len > std::max({counts.longest, window, kDefaultWindowLen})) {

@@ -15,6 +15,7 @@ class CallerExtension final : public StepExtension {
   CallerExtension(const CallerExtension&) = delete;
   CallerExtension& operator=(const CallerExtension&) = delete;
 
+  bool sees_rows() const override { return !link_.losses.empty(); }
   void before_forward(Pass& pass) override { losses_.before_forward(pass); }
 
   // A rank whose loss fails goes on with the others to the update, where they give the step up together.

@@ -15,12 +15,15 @@ TokenBatch upload_steps(Backend& backend, std::span<const SequenceStep> sequence
   std::vector<int32_t> segments;
   std::vector<int32_t> adapters;
   std::vector<TokenPlace> places;
+  std::vector<bool> is_read;
   int32_t segment = 0;
   for (const SequenceStep& sequence : sequences) {
     tokens.insert(tokens.end(), sequence.tokens.begin(), sequence.tokens.end());
     for (int32_t i = 0; i < std::ssize(sequence.tokens); ++i) {
       positions.push_back(sequence.position + i);
       places.push_back({positions.back(), sequence.length});
+      is_read.push_back(i < std::ssize(sequence.targets) ||
+                        (i + 1 == std::ssize(sequence.tokens) && sequence.draw != nullptr));
     }
     segments.resize(tokens.size(), ++segment);
     adapters.resize(tokens.size(), sequence.adapter);
@@ -36,6 +39,7 @@ TokenBatch upload_steps(Backend& backend, std::span<const SequenceStep> sequence
   batch.examples = batch.segments;
   batch.places = std::move(places);
   batch.places.resize(tokens.size());
+  if (padded_tokens == 0) batch.read = upload_read_rows(backend, is_read);
   return batch;
 }
 
@@ -61,6 +65,7 @@ op::CarriedState upload_state_rows(Backend& backend, std::span<const SequenceSte
     const std::vector<int32_t>& table = sequence.pages[group];
     const int64_t end = sequence.position + std::ssize(sequence.tokens);
     if (sequence.position > 0) loads[row] = table[(sequence.position - 1) / page_size];
+    if (sequence.state_before >= 0) loads[row] = sequence.state_before;
     for (int64_t position = sequence.position; position < end; ++position, ++row) {
       if (position + 1 == end || (position + 1) % page_size == 0) stores[row] = table[position / page_size];
     }
@@ -165,9 +170,10 @@ StepPadding Decoder::bucket_for(std::span<const SequenceStep> sequences,
     return size;
   };
   // A lone stream has a batch of one, until a second has been seen.
-  has_batched_ = has_batched_ || sequences.size() > 1;
+  has_batched_ = has_batched_ || std::ranges::count(sequences, false, &SequenceStep::is_guess) > 1;
+  const int64_t lone_rows = sequences.size() > 1 ? kCompiledGuessingRows : 1;
   StepPadding padding{
-      .sequences = grown(has_batched_ ? compilation.decode_batch : 1, std::ssize(sequences)),
+      .sequences = grown(has_batched_ ? compilation.decode_batch : lone_rows, std::ssize(sequences)),
       .pages = cache_.layout().pages_for(std::min(cache_.layout().tokens, model_.config().context))};
   int64_t tokens = 0;
   for (const SequenceStep& sequence : sequences) {

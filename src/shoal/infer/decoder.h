@@ -21,7 +21,12 @@ struct SequenceStep {
   int64_t alternatives = 0;          // with each log-probability
   int32_t pool = 0;                  // which part of a cache that is split by batch the pages are in
   int32_t length = 0;                // of the sequence so far, with any of its prompt that is yet to come
+  bool is_guess = false;             // it follows the step before, of the same sequence
+  int32_t state_before = -1;         // the page of the recurrent state to go on from, unless the table has it
 };
+
+// On a backend that compiles, a lone stream's step with guesses is padded to this.
+constexpr int64_t kCompiledGuessingRows = 8;
 
 // A token is -1 where the logits were not numbers, or the draw allowed nothing.
 struct StepResult {

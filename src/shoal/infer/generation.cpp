@@ -200,16 +200,23 @@ std::optional<Draw> Generation::draw_after(std::span<const int32_t> guessed, con
   return draw;
 }
 
-std::vector<SequenceStep> Generation::plan_guesses(SequenceStep step, int64_t most, double least_chance) {
+std::vector<SequenceStep> Generation::plan_guesses(SequenceStep step, int64_t most, double least_chance,
+                                                   const Draft& draft) {
   most = std::min(most, most_tokens_ - 1 - std::ssize(tokens_));
   if (most <= 0 || is_forced_ || !constraint_error_.empty()) return {};
-  const std::span<const int32_t> guessed = guesser_.guess(tokens_, most, least_chance);
-  if (guessed.empty()) return {};
-  guess_draws_.resize(guessed.size());
+  const std::span<const int32_t> copied = guesser_.guess(tokens_, most, least_chance);
+  if (copied.empty() && !draft) return {};
+  if (!copied.empty()) most = std::ssize(copied);
+  // The steps point into both.
+  guessed_.resize(most);
+  guess_draws_.resize(most);
+  const std::span<const int32_t> guessed = guessed_;
   Sampler sampler = sampler_;
   std::vector<SequenceStep> steps;
-  for (size_t i = 0; i < guessed.size(); ++i) {
-    sampler.accept(guessed[i]);
+  for (int64_t i = 0; i < most; ++i) {
+    const std::optional<int32_t> token = copied.empty() ? draft(guessed.first(i), *step.draw) : copied[i];
+    if (!token) break;
+    sampler.accept(guessed_[i] = *token);
     std::optional<Draw> draw = draw_after(guessed.first(i + 1), sampler);
     if (!draw) break;
     guess_draws_[i] = std::move(*draw);
@@ -217,6 +224,7 @@ std::vector<SequenceStep> Generation::plan_guesses(SequenceStep step, int64_t mo
     step.position = step.length++;
     step.draw = &guess_draws_[i];
     step.targets = {};
+    step.is_guess = true;
     steps.push_back(step);
   }
   return steps;

@@ -36,7 +36,10 @@ class Generation {
 
   // To run beside a step that draws a token: one for each token that is guessed to follow, which is just the
   // step that plain decoding would make if the guesses so far came true. See NgramGuesser for the arguments.
-  std::vector<SequenceStep> plan_guesses(SequenceStep step, int64_t most, double least_chance);
+  // Where that has no guess, `draft`, if given, is asked for one token after another.
+  using Draft = std::function<std::optional<int32_t>(std::span<const int32_t> guessed, const Draw& draw)>;
+  std::vector<SequenceStep> plan_guesses(SequenceStep step, int64_t most, double least_chance,
+                                         const Draft& draft = {});
   // Whether such a step's guess has just come true, so that its result is to be accepted.
   bool confirms(const SequenceStep& guess) const;
 
@@ -55,6 +58,7 @@ class Generation {
   Sampler sampler_;
   Draw draw_;
   NgramGuesser guesser_;
+  std::vector<int32_t> guessed_;
   std::vector<Draw> guess_draws_;
   bool is_forced_ = false;  // by the rules, so that a stop token does not mean that the answer is whole
   std::string constraint_error_;

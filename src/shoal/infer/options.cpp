@@ -26,8 +26,10 @@ KvLayout cache_layout(const ModelConfig& config, const SchedulerOptions& options
   for (const BlockOutline& layer : config.layers) windows.insert(window_of(layer));
   for (const int64_t window : windows) {
     if (window == kRecurrent) {
-      layout.groups.push_back(
-          {2, kSpareStates + std::min(2 * options.max_running, pages / kPagesForEachState), true});
+      layout.groups.push_back({2,
+                               kSpareStates + (options.speculates ? kGuessedStates : 0) +
+                                   std::min(2 * options.max_running, pages / kPagesForEachState),
+                               true});
       continue;
     }
     layout.groups.push_back({window, pages});

@@ -21,9 +21,14 @@ struct SchedulerOptions {
   // was never used is touched.
   int64_t idle_tokens = 16384;
   // Whether a step with few requests also tries guesses of their next tokens. The answers are the same.
-  // Recurrent layers cannot take a guess back, and do without.
   bool speculates = false;
+  // The most rows of a step with guesses. Up to 16, the CPU's products give each row the bits that it has
+  // alone.
+  int64_t guessing_rows = 16;
 };
+
+// Under recurrent layers each guess needs a state of its own, so a step has no more than this.
+constexpr int64_t kGuessedStates = 6;
 
 // Of each pool. Layers with one window are a group. Full attention comes first, with pages for all of
 // cache_tokens; a sliding window has no more than max_running requests and a step can use. Recurrent layers

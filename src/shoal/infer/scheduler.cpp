@@ -10,28 +10,26 @@ namespace {
 // Prompts are cut smaller to fill a pipeline, but not below this, where products lose their speed.
 constexpr int64_t kLeastChunkTokens = 128;
 
-// The most rows of a step with guesses. Up to here, the CPU's products give each row the bits that it has
-// alone.
-constexpr int64_t kMostRowsWithGuesses = 16;
 // What a further row adds to a step, as a share of a step with one.
 constexpr double kCostOfRow = 0.25;
 
-SchedulerOptions checked_options(SchedulerOptions options, const ModelConfig& config) {
+SchedulerOptions checked_options(const SchedulerOptions& options) {
   if (options.page_size < 1 || options.step_tokens < 1 || options.max_running < 1) {
     fail_input("the page size, the tokens in a step and the requests in a step must each be at least 1");
   }
-  options.speculates = options.speculates && !config.is_recurrent();
   return options;
 }
 
 }  // namespace
 
 Scheduler::Scheduler(RunnerSource source, const ModelConfig& config, int64_t adapters,
-                     std::optional<Tokenizer> tokenizer, const SchedulerOptions& options)
-    : options_(checked_options(options, config)),
+                     std::optional<Tokenizer> tokenizer, const SchedulerOptions& options,
+                     std::optional<Drafter> drafter)
+    : options_(checked_options(options)),
       limits_{longest_context(config, options), config.vocabulary, adapters, std::move(tokenizer)},
       short_rope_length_(config.short_rope_length),
-      source_(std::move(source)) {
+      source_(std::move(source)),
+      drafter_(std::move(drafter)) {
   renew_runner();
 }
 
@@ -132,12 +130,13 @@ bool Scheduler::add_step(Flight& flight, Queue::iterator sequence, Allowance& al
   std::vector<SequenceStep> steps =
       plan_guesses(*sequence, step, std::min(allowance.tokens, pool.longest_step()) - count);
   // No request is put back for a guess.
-  if (!steps.empty() && !pool.extend(sequence->state, count + std::ssize(steps), steps.back().length))
+  if (!steps.empty() &&
+      !pool.extend(sequence->state, count + std::ssize(steps), steps.back().length, std::ssize(steps)))
     steps.clear();
   const int64_t guesses = std::ssize(steps);
   if (guesses == 0 && !make_room(sequence, count)) return false;
   steps.insert(steps.begin(), step);
-  for (const SequenceStep& each : steps) flight.steps.emplace_back(each).pages = sequence->state.pages;
+  give_pages(flight, sequence->state, steps);
   flight.parts.push_back({sequence, guesses});
   counts_.guessed_tokens += guesses;
   // Nothing goes behind a prompt that is unfinished.
@@ -147,23 +146,44 @@ bool Scheduler::add_step(Flight& flight, Queue::iterator sequence, Allowance& al
   return true;
 }
 
+// Under recurrent layers, each guess reads the state that the step before it leaves, and leaves its own
+// beside the sequence's.
+void Scheduler::give_pages(Flight& flight, const SequenceState& state,
+                           std::span<const SequenceStep> steps) const {
+  for (size_t i = 0; i < steps.size(); ++i) {
+    SequenceStep& step = flight.steps.emplace_back(steps[i]);
+    step.pages = state.pages;
+    if (i == 0 || state.guessed_states.empty()) continue;
+    step.state_before = i == 1 ? state.pages.back().back() : state.guessed_states[i - 2];
+    PageLists& tables = flight.tables.emplace_back(state.pages);
+    tables.back().resize(step.position / options_.page_size + 1, -1);
+    tables.back().back() = state.guessed_states[i - 1];
+    step.pages = tables;
+  }
+}
+
 // Each guess is a row of its own, as another request's token would be, so it has decoding's own arithmetic.
 std::vector<SequenceStep> Scheduler::plan_guesses(Sequence& sequence, const SequenceStep& step,
                                                   int64_t room) {
   const int64_t streams = std::ssize(running_);
-  const int64_t rows = std::min(kMostRowsWithGuesses, options_.step_tokens) / streams;
+  const int64_t rows = std::min(options_.guessing_rows, options_.step_tokens) / streams;
   const auto is_in_prompt = [](const Sequence& each) {
     return std::ssize(each.generation.tokens()) > each.state.length + 1;
   };
   if (!options_.speculates || rows < 2 || !waiting_.empty() || step.draw == nullptr ||
       std::ranges::any_of(running_, is_in_prompt))
     return {};
-  int64_t most = std::min(room, rows - 1);
+  int64_t most = std::min({room, rows - 1, pools_[sequence.pool].room_for_guesses(streams)});
   if (step.length <= short_rope_length_) most = std::min(most, short_rope_length_ - step.length);
   // A guess must be likelier to save a token's share of a step than it costs. That share falls as streams
   // join.
   const double share = (1 + kCostOfRow * static_cast<double>(streams - 1)) / static_cast<double>(streams);
-  return sequence.generation.plan_guesses(step, most, kCostOfRow / share);
+  const auto draft = [&](std::span<const int32_t> guessed, const Draw& draw) {
+    return drafter_->guess(sequence.draft, sequence.generation.tokens(), guessed, draw,
+                           (kCostOfRow + drafter_->cost()) / share, kCostOfRow / share);
+  };
+  return sequence.generation.plan_guesses(step, most, kCostOfRow / share,
+                                          drafter_ ? draft : Generation::Draft());
 }
 
 // Preempts the pool's youngest until the sequence has pages for `count` more tokens; false if it is the
@@ -253,6 +273,7 @@ void Scheduler::land(std::vector<Update>& updates) {
     bool goes_on = sequence && take_result(*sequence, flight.steps[row], std::move(results[row]), updates);
     while (goes_on && ++row < next && (*sequence)->generation.confirms(flight.steps[row])) {
       ++counts_.right_guesses;
+      pools_[(*sequence)->pool].confirm((*sequence)->state);
       pools_[(*sequence)->pool].snapshot((*sequence)->state, (*sequence)->generation.tokens());
       goes_on = take_result(*sequence, flight.steps[row], std::move(results[row]), updates);
     }
@@ -301,6 +322,7 @@ Update Scheduler::report(Queue& queue, Queue::iterator sequence, Event event) {
 // Steps run in order on every rank, so pages may be given away while a step in flight still writes them.
 void Scheduler::release(Queue::iterator sequence) {
   pools_[sequence->pool].cut_back(sequence->state, {});
+  if (drafter_) drafter_->release(sequence->draft);
   for (Flight& flight : flights_) {
     for (Flight::Part& part : flight.parts) {
       if (part.sequence == sequence) part.sequence.reset();

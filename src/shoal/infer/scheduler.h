@@ -4,6 +4,7 @@
 #include <deque>
 #include <list>
 
+#include "shoal/infer/drafter.h"
 #include "shoal/infer/generation.h"
 #include "shoal/infer/options.h"
 #include "shoal/infer/sequence_state.h"
@@ -26,7 +27,8 @@ class Scheduler {
   // For a model with so many adapters, wherever it is. Each runner's pools must hold a whole context.
   // Without a tokenizer, events have no text.
   Scheduler(RunnerSource source, const ModelConfig& config, int64_t adapters,
-            std::optional<Tokenizer> tokenizer, const SchedulerOptions& options);
+            std::optional<Tokenizer> tokenizer, const SchedulerOptions& options,
+            std::optional<Drafter> drafter = {});
 
   const SchedulerOptions& options() const { return options_; }
   const RequestLimits& limits() const { return limits_; }
@@ -56,6 +58,7 @@ class Scheduler {
     SequenceState state;
     int32_t pool = 0;
     std::optional<int64_t> cached;  // of the prompt, when it was first admitted
+    Drafter::Track draft;
   };
   using Queue = std::list<Sequence>;
 
@@ -67,6 +70,7 @@ class Scheduler {
     };
     std::vector<SequenceStep> steps;
     std::vector<Part> parts;
+    std::list<PageLists> tables;  // of guesses with recurrent states of their own
   };
 
   // What a pool may still add to a step.
@@ -84,6 +88,7 @@ class Scheduler {
   bool launch();
   bool add_step(Flight& flight, Queue::iterator sequence, Allowance& allowance);
   std::vector<SequenceStep> plan_guesses(Sequence& sequence, const SequenceStep& step, int64_t room);
+  void give_pages(Flight& flight, const SequenceState& state, std::span<const SequenceStep> steps) const;
   bool make_room(Queue::iterator sequence, int64_t count);
   void preempt(Queue::iterator sequence);
   bool admit(const std::vector<Allowance>& allowances);
@@ -103,6 +108,7 @@ class Scheduler {
   std::optional<RankLost> lost_;  // why there is no runner
   StepRunner::Capacity capacity_;
   std::vector<CacheManager> pools_;
+  std::optional<Drafter> drafter_;
   Queue waiting_;  // both oldest first
   Queue running_;
   std::deque<Flight> flights_;

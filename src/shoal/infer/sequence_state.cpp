@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "shoal/comm/wire.h"
+#include "shoal/infer/options.h"
 
 namespace shoal {
 namespace {
@@ -80,6 +81,11 @@ int64_t CacheManager::resumable(SequenceState& state, std::span<const int32_t> t
 }
 
 void CacheManager::cut_back(SequenceState& state, std::span<const int32_t> tokens) {
+  for (const int32_t page : std::exchange(state.guessed_states, {})) {
+    pools_.back().release(page);
+    --guessed_states_;
+    --state.length;
+  }
   const int64_t length = resumable(state, tokens);
   const int64_t pages = layout_.pages_for(length);
   state.pages.resize(pools_.size());
@@ -135,37 +141,62 @@ bool CacheManager::start(SequenceState& state, std::span<const int32_t> reusable
   return true;
 }
 
-bool CacheManager::extend(SequenceState& state, int64_t count, int64_t total) {
+// With a page to spare, as a chat's next turn may render the end of this prompt another way.
+bool CacheManager::is_at_fork(const SequenceState& state, size_t group, int64_t page) const {
+  return std::ranges::any_of(state.forks, [&](int64_t fork) {
+    if (layout_.groups[group].is_recurrent)
+      return page + 2 >= (fork - 1) / layout_.page_size && page < fork / layout_.page_size;
+    return page + 1 >= layout_.first_page(group, fork - 1) && page < layout_.pages_for(fork);
+  });
+}
+
+void CacheManager::give_back_behind(SequenceState& state, size_t group) {
+  std::vector<int32_t>& table = state.pages[group];
+  const int64_t first = layout_.first_page(group, state.length);
+  int64_t page = layout_.groups[group].is_recurrent ? 0 : std::min(first, std::ssize(table));
+  table.resize(std::max(std::ssize(table), first), -1);
+  while (page > 0 && table[page - 1] >= 0) --page;
+  for (; page < first; ++page) {
+    if (table[page] >= 0) give_back(state, group, page, is_at_fork(state, group, page));
+  }
+}
+
+bool CacheManager::extend(SequenceState& state, int64_t count, int64_t total, int64_t guesses) {
   for (size_t group = 0; group < pools_.size(); ++group) {
+    give_back_behind(state, group);
     std::vector<int32_t>& table = state.pages[group];
-    const int64_t first = layout_.first_page(group, state.length);
     const bool is_recurrent = layout_.groups[group].is_recurrent;
-    // With a page to spare, as a chat's next turn may render the end of this prompt another way.
-    const auto is_at_fork = [&](int64_t page) {
-      return std::ranges::any_of(state.forks, [&](int64_t fork) {
-        if (is_recurrent)
-          return page + 2 >= (fork - 1) / layout_.page_size && page < fork / layout_.page_size;
-        return page + 1 >= layout_.first_page(group, fork - 1) && page < layout_.pages_for(fork);
-      });
-    };
-    int64_t page = is_recurrent ? 0 : std::min(first, std::ssize(table));
-    table.resize(std::max(std::ssize(table), first), -1);
-    while (page > 0 && table[page - 1] >= 0) --page;
-    for (; page < first; ++page) {
-      if (table[page] >= 0) give_back(state, group, page, is_at_fork(page));
-    }
-    const int64_t wanted = layout_.pages_for(layout_.groups[group].window > 0 ? state.length + count : total);
+    const int64_t own_states = is_recurrent ? guesses : 0;
+    const int64_t wanted =
+        layout_.pages_for(layout_.groups[group].window > 0 ? state.length + count - own_states : total);
     const int64_t added = wanted - std::ssize(table);
-    if (std::min(added, is_recurrent ? 1 : added) > pools_[group].free()) return false;
+    if (std::min(added, is_recurrent ? 1 : added) + own_states > pools_[group].free()) return false;
     // Of the states that a step passes through, only its last must be stored.
-    for (page = std::ssize(table); page < wanted; ++page) {
+    for (int64_t page = std::ssize(table); page < wanted; ++page) {
       const bool is_stored =
-          !is_recurrent || page + 1 == wanted || (is_at_fork(page) && pools_[group].free() > 2);
+          !is_recurrent || page + 1 == wanted || (is_at_fork(state, group, page) && pools_[group].free() > 2);
       table.push_back(is_stored ? pools_[group].take() : -1);
     }
+    for (int64_t i = 0; i < own_states; ++i, ++guessed_states_)
+      state.guessed_states.push_back(pools_[group].take());
   }
   state.length += count;
   return true;
+}
+
+int64_t CacheManager::room_for_guesses(int64_t spare) const {
+  if (!layout_.groups.back().is_recurrent) return INT64_MAX;
+  return std::min(kGuessedStates - guessed_states_, pools_.back().free() - spare);
+}
+
+void CacheManager::confirm(SequenceState& state) {
+  if (state.guessed_states.empty()) return;
+  const int64_t page = (state.length - std::ssize(state.guessed_states)) / layout_.page_size;
+  state.pages.back().resize(page + 1, -1);
+  give_back(state, pools_.size() - 1, page, false);
+  state.pages.back()[page] = state.guessed_states.front();
+  state.guessed_states.erase(state.guessed_states.begin());
+  --guessed_states_;
 }
 
 // What is kept is the page that has the name, which is another if this one was computed a second time.

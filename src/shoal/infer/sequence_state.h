@@ -17,6 +17,8 @@ struct SequenceState {
   int64_t published = 0;        // pages that have been offered to the prefix cache
   // Where later prompts are likely to part from this one: where it parted from earlier ones, and its end.
   std::array<int64_t, 2> forks{};
+  // Under recurrent layers, a page for the state after each guess that is still open.
+  std::vector<int32_t> guessed_states;
 };
 
 // The pages of one cache. Wherever a call takes `tokens`, they are the sequence's, from its first.
@@ -34,14 +36,19 @@ class CacheManager {
              int64_t spare);
   // Gives back the pages behind each window, then adds `count` to the length, or says that there is no room.
   // Full attention takes its pages for all `total` tokens at once.
-  bool extend(SequenceState& state, int64_t count, int64_t total);
+  // The last `guesses` of them are guessed, and each must be confirmed or cut back before the next call.
+  bool extend(SequenceState& state, int64_t count, int64_t total, int64_t guesses = 0);
+  // The first open guess has come true.
+  void confirm(SequenceState& state);
+  // How many guesses there are recurrent states for, if `spare` are to be left.
+  int64_t room_for_guesses(int64_t spare) const;
 
   // Puts the state's whole pages, as far as `tokens` go, in the prefix cache. While they last there, this
   // sequence can be cut back to them from any length, and others can start from them.
   void snapshot(SequenceState& state, std::span<const int32_t> tokens);
   // Leaves the state of the longest start of `tokens` that every layer can go on from, and frees the rest.
-  // That is all of them if they end within the last extend(), in a page that no other sequence shares, and no
-  // layer is recurrent.
+  // That is all of them if they end within the last extend(), in a page that no other sequence shares, and
+  // under recurrent layers just before the open guesses.
   void cut_back(SequenceState& state, std::span<const int32_t> tokens);
   // The length that cut_back would leave.
   int64_t resumable(SequenceState& state, std::span<const int32_t> tokens) const;
@@ -51,11 +58,14 @@ class CacheManager {
  private:
   const PageName& name_of(SequenceState& state, std::span<const int32_t> tokens, int64_t page) const;
   int32_t find(SequenceState& state, std::span<const int32_t> tokens, size_t group, int64_t page) const;
+  void give_back_behind(SequenceState& state, size_t group);
+  bool is_at_fork(const SequenceState& state, size_t group, int64_t page) const;
   void give_back(SequenceState& state, size_t group, int64_t page, bool keeps);
 
   KvLayout layout_;
   std::vector<PagePool> pools_;  // by group
   int64_t longest_step_ = INT64_MAX;
+  int64_t guessed_states_ = 0;
 };
 
 }  // namespace shoal

@@ -45,8 +45,9 @@ Evaluation evaluate(const Recipe& asked, Reporter& reporter, const std::shared_p
                                                data_context_for(recipe, description, reporter));
   const DataCounts counts = data.scan().value_or(DataScan{}).counts;
   plan::JobShape job = shape_of(setup, source, description, {.longest = counts.longest, .target_share = 0.5});
-  job.scored_tokens = std::min(counts.tokens, recipe.micro_batch ? *recipe.micro_batch * counts.longest
-                                                                 : std::max(counts.longest, kFastPassTokens));
+  job.scored_tokens = std::min(
+      counts.tokens, recipe.micro_batch ? *recipe.micro_batch * counts.longest
+                                        : most_scored_rows(counts.longest, job.settings.shares_prefixes));
 
   const HeldOut held_out = held_out_for(recipe, data, model.config());
   if (recipe.generations)

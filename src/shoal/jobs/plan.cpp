@@ -7,6 +7,7 @@
 #include "shoal/fit/fitter.h"
 #include "shoal/fit/machines.h"
 #include "shoal/fit/remedies.h"
+#include "shoal/jobs/draft_model.h"
 #include "shoal/jobs/planning/cluster_plan.h"
 #include "shoal/jobs/planning/device_plan.h"
 #include "shoal/jobs/training/run_defaults.h"
@@ -72,7 +73,7 @@ Json plan_json(const Recipe& recipe, const PlanOptions& options, const plan::Job
           {"remedies", remedies},
           {"family", config.model_type},
           {"parameters", parameters},
-          {"precision", name_of(precision_of(recipe))},
+          {"precision", precision_name(recipe)},
           {"topology", machines.topology.name},
           {"machine", machines.topology.hosts.front().machine.to_json()}};
 }
@@ -85,8 +86,9 @@ std::optional<Machines> other_machines(Recipe& recipe, const PlanOptions& option
   if (options.topology.empty()) return std::nullopt;
   Machines machines = described_machines(recipe, options.topology);
   const plan::Machine& first = machines.topology.hosts.front().machine;
+  const auto pays = [&](Unit unit) { return first.rate_of(unit) > 1.25 * first.rate_of(Unit::f32); };
   if (recipe.precision.empty())
-    recipe.precision = first.rate_of(Unit::bf16) > 1.25 * first.rate_of(Unit::f32) ? "bf16" : "f32";
+    recipe.precision = pays(Unit::bf16) ? "bf16" : pays(Unit::int16) ? "int16" : "f32";
   return machines;
 }
 
@@ -241,9 +243,11 @@ Json plan_train(Recipe recipe, const PlanOptions& options, Reporter& reporter) {
 Json plan_serve(Recipe recipe, const PlanOptions& options, Reporter& reporter) {
   const std::optional<Machines> described = other_machines(recipe, options, reporter);
   const auto [source, description] = PlannedModel(recipe, false, reporter);
-  plan::JobShape job =
-      shape_of(setup_of(JobKind::serve, recipe, source, description, ranks_of(recipe, options, described)),
-               source, description);
+  const JobSetup setup =
+      setup_of(JobKind::serve, recipe, source, description, ranks_of(recipe, options, described));
+  plan::JobShape job = shape_of(setup, source, description);
+  if (!recipe.draft.empty())
+    job.draft_bytes = DraftModel(setup, description, HubFiles::config, reporter).bytes();
   if (recipe.cluster) return plan_on_cluster(recipe, job, reporter);
   const Mesh& mesh = job.layout.mesh;
   const Machines machines =

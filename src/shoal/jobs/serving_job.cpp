@@ -77,6 +77,7 @@ ServingJob::ServingJob(const Recipe& recipe, Reporter& reporter,
       setup_(setup_of(JobKind::serve, recipe, source_, description_, deployment_->supply())) {
   setup_.reporter = &reporter;
   if (source_.adapter) add_adapter(*source_.adapter);
+  if (!recipe.draft.empty()) draft_.emplace(setup_, description_, HubFiles::weights, reporter);
 }
 
 const TextCodec& ServingJob::codec() const {
@@ -100,15 +101,20 @@ void ServingJob::add_adapter(const Adapter& stored) {
 }
 
 Scheduler ServingJob::start(int64_t step_tokens) const {
-  const auto ranks =
-      std::make_shared<ServingRanks>(deployment_, setup_, shape_of(setup_, source_, description_),
-                                     JobWeights{std::make_shared<NamedPieces>(whole_pieces(weights_))});
+  plan::JobShape job = shape_of(setup_, source_, description_);
+  if (draft_) job.draft_bytes = draft_->bytes();
+  const auto ranks = std::make_shared<ServingRanks>(
+      deployment_, setup_, std::move(job), JobWeights{std::make_shared<NamedPieces>(whole_pieces(weights_))});
   SchedulerOptions options = ranks->options();
   options.step_tokens = step_tokens;
   RunnerSource runners{[ranks](const RankLost* lost) { return ranks->runner(lost); },
                        [ranks] { return ranks->are_outdated(); }};
-  return {std::move(runners), config(), std::ssize(setup_.adapters),
-          description_.codec ? std::optional(codec().tokenizer()) : std::nullopt, options};
+  return {std::move(runners),
+          config(),
+          std::ssize(setup_.adapters),
+          description_.codec ? std::optional(codec().tokenizer()) : std::nullopt,
+          options,
+          draft_ ? std::optional(draft_->start()) : std::nullopt};
 }
 
 }  // namespace shoal

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "shoal/infer/scheduler.h"
+#include "shoal/jobs/draft_model.h"
 #include "shoal/loading/model_description.h"
 #include "shoal/recipe/recipe.h"
 #include "shoal/runtime/deployment.h"
@@ -34,6 +35,7 @@ class ServingJob {
   Model model_;  // without values
   NamedTensors weights_;
   JobSetup setup_;
+  std::optional<DraftModel> draft_;
 };
 
 }  // namespace shoal

@@ -70,6 +70,7 @@ Recipe saved_recipe(const RunPaths& run, const RunInputs& first, const Recipe& a
   Recipe saved = load_recipe({run.recipe()});
   if (first.scan.reading != kRowReading && saved.columns.empty()) saved.columns = asked.columns;
   if (saved.objective.empty()) saved.objective = "sft";  // there was no other when it began
+  saved.share_prefixes = saved.share_prefixes.value_or(false);
   return saved;
 }
 

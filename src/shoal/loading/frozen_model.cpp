@@ -35,13 +35,23 @@ std::optional<FrozenModel> open_named_frozen(Recipe& recipe, const ModelDescript
   const bool teaches = recipe.objective == "distill";
   std::string& name = teaches ? recipe.teacher : recipe.reference;
   if (name.empty() || !needs_frozen_model(recipe)) return std::nullopt;
-  const std::string named = fmt::format("--{} {}", teaches ? "teacher" : "reference", name);
+  FrozenModel frozen =
+      open_second_model(teaches ? "--teacher" : "--reference",
+                        {.model = name, .cache_size = recipe.cache_size, .quantize = recipe.teacher_quantize},
+                        own, wanted, reporter, stop);
+  const auto& reference = frozen.source.reference;
+  if (!reference.commit.empty() && name == reference.name) name = reference.pinned();
+  if (!teaches) frozen.outline.quantized = own_quantized;
+  return frozen;
+}
 
-  FrozenModel frozen{{.model = name, .cache_size = recipe.cache_size, .quantize = recipe.teacher_quantize}};
+FrozenModel open_second_model(std::string_view flag, Recipe recipe, const ModelDescription& own,
+                              HubFiles wanted, Reporter& reporter, const std::atomic<bool>* stop) {
+  const std::string named = fmt::format("{} {}", flag, recipe.model);
+  FrozenModel frozen{std::move(recipe)};
   frozen.source = open_recipe_model(frozen.recipe, wanted, reporter, stop);
   const ModelSource& source = frozen.source;
   if (!path_exists(source.config_file)) fail_input("{} is not a model: it has no config.json", named);
-  if (!source.reference.commit.empty() && name == source.reference.name) name = source.reference.pinned();
   ModelDescription& description = frozen.description = describe_model({}, source, {});
   if (wanted > HubFiles::config) check_same_tokens(own, description, named);
 
@@ -49,7 +59,7 @@ std::optional<FrozenModel> open_named_frozen(Recipe& recipe, const ModelDescript
   Json config = parse_json(description.config_json, named);
   resize_vocabulary(own.config.vocabulary, config, description.config);
   description.config_json = dump_json(config);
-  frozen.outline.quantized = teaches ? quantization_of(frozen.recipe, source) : own_quantized;
+  frozen.outline.quantized = quantization_of(frozen.recipe, source);
   if (wanted < HubFiles::outline) return frozen;
 
   const Model model(description.config);

@@ -1,4 +1,4 @@
-// Opening the second model of a job: the reference of DPO or GRPO, or a teacher.
+// Opening the second model of a job: the reference of DPO or GRPO, a teacher, or a draft.
 #pragma once
 
 #include "shoal/loading/model_description.h"
@@ -26,6 +26,10 @@ bool needs_frozen_model(const Recipe& recipe);
 std::optional<FrozenModel> open_named_frozen(Recipe& recipe, const ModelDescription& own,
                                              std::optional<DType> own_quantized, HubFiles wanted,
                                              Reporter& reporter, const std::atomic<bool>* stop = nullptr);
+
+// The same for the model of a recipe of its own, which the user named with `flag`.
+FrozenModel open_second_model(std::string_view flag, Recipe recipe, const ModelDescription& own,
+                              HubFiles wanted, Reporter& reporter, const std::atomic<bool>* stop = nullptr);
 
 // The model that a run begins with. Under LoRA it shares the base, and has an adapter only if the run's own
 // changes something from the start.

@@ -32,13 +32,18 @@ int threads_of(const Recipe& recipe) {
   return recipe.threads ? static_cast<int>(*recipe.threads) : cpu::usable_cores();
 }
 
-DType precision_of(const Recipe& recipe) {
-  if (recipe.precision.empty() && uses_xla(recipe))
-    return recipe.device == "xla-cpu" ? DType::f32 : DType::bf16;
-  const bool is_bf16 =
-      recipe.precision.empty() ? cpu::is_faster_in_bf16(cpu::best_kernels()) : recipe.precision == "bf16";
-  return is_bf16 ? DType::bf16 : DType::f32;
+std::string precision_name(const Recipe& recipe) {
+  if (!recipe.precision.empty()) return recipe.precision;
+  if (uses_xla(recipe)) return recipe.device == "xla-cpu" ? "f32" : "bf16";
+  if (cpu::is_faster_in_bf16(cpu::best_kernels())) return "bf16";
+  return cpu::is_faster_in_int16(cpu::best_kernels()) ? "int16" : "f32";
 }
+
+DType precision_of(const Recipe& recipe) {
+  return precision_name(recipe) == "bf16" ? DType::bf16 : DType::f32;
+}
+
+bool narrows_products(const Recipe& recipe) { return !uses_xla(recipe) && precision_name(recipe) == "int16"; }
 
 std::optional<DType> quantization_of(const Recipe& recipe, const ModelSource& source) {
   if (recipe.quantize.empty()) return source.quantized;

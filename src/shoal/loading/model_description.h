@@ -12,7 +12,10 @@ inline bool uses_xla(const Recipe& recipe) { return recipe.device != "cpu"; }
 
 // The recipe's choice, or else this machine's.
 int threads_of(const Recipe& recipe);
+std::string precision_name(const Recipe& recipe);
+// Of the activations, which are f32 under int16.
 DType precision_of(const Recipe& recipe);
+bool narrows_products(const Recipe& recipe);
 // The recipe's choice, or else what the source's adapter was trained over.
 std::optional<DType> quantization_of(const Recipe& recipe, const ModelSource& source);
 

@@ -55,7 +55,8 @@ class Gpt2 : public Family {
                           norm(block / "ln_2"),
                           feed_forward(block / "mlp"),
                           {},
-                          {block / "feed_forward", 1}}}});
+                          {block / "feed_forward", 1},
+                          /*is_by_row=*/true}}});
     }
     return {embed, std::move(blocks), norm(model / "ln_f"), make_head(tables, parameters, init_stddev_)};
   }

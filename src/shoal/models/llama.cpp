@@ -211,7 +211,8 @@ Branch Llama::feed_forward_branch(const Scope& block, const LayerSettings& layer
           .norm = norm_if_named(block, modules.feed_forward_norm, norm_epsilon),
           .layer = layer.has_experts ? experts(block) : nn::GatedFeedForward(scope, feed_forward),
           .norm_after = norm_if_named(block, modules.after_feed_forward, after_epsilon),
-          .add = {block / "feed_forward", residual_scale}};
+          .add = {block / "feed_forward", residual_scale},
+          .is_by_row = !layer.has_experts};
 }
 
 Layer Llama::embedding(const Scope& model, int64_t vocabulary) const {

@@ -9,12 +9,24 @@ namespace shoal {
 
 namespace {
 
-Var run_branch(Pass& pass, const Branch& branch, const Var& stream) {
-  return pass.run_module(branch.path(), stream, [&pass, &branch](const Var& x) {
-    const Var y =
-        pass.hooks->branch(pass, branch.path(), branch.layer, branch.norm ? branch.norm(pass, x) : x);
-    return branch.add(pass, x, branch.norm_after ? branch.norm_after(pass, y) : y);
-  });
+Var add_branch(Pass& pass, const Branch& branch, const Var& x) {
+  const Var y = pass.hooks->branch(pass, branch.path(), branch.layer, branch.norm ? branch.norm(pass, x) : x);
+  return branch.add(pass, x, branch.norm_after ? branch.norm_after(pass, y) : y);
+}
+
+Var add_branch_where_read(Pass& pass, const Branch& branch, const Var& x) {
+  const auto [rows, places] = pass.batch.read;
+  const Tensor adapters = pass.batch.adapters;
+  if (adapters) pass.batch.adapters = ops::take_rows(pass.tape, {adapters}, rows, DType::i32).value;
+  const Var y = add_branch(pass, branch, ops::take_rows(pass.tape, x, rows, DType::f32));
+  pass.batch.adapters = adapters;
+  return ops::take_rows(pass.tape, y, places, DType::f32);
+}
+
+Var run_branch(Pass& pass, const Branch& branch, const Var& stream, bool is_last) {
+  const auto add = is_last && branch.is_by_row && pass.batch.read.rows ? add_branch_where_read : add_branch;
+  return pass.run_module(branch.path(), stream,
+                         [&pass, &branch, add](const Var& x) { return add(pass, branch, x); });
 }
 
 }  // namespace
@@ -57,10 +69,12 @@ Var Model::run_blocks(Pass& pass, Var stream, int64_t first, int64_t end) const 
   for (int64_t index = first; index < end; ++index) {
     const Block& block = network_.blocks[index];
     if (block.share) block.share(pass, stream);
-    stream = pass.run_module(block.path, stream, [&pass, &block](Var x) {
-      for (const Branch& branch : block.branches) x = run_branch(pass, branch, x);
-      return block.finish ? block.finish(pass, x) : x;
-    });
+    stream = pass.run_module(block.path, stream,
+                             [&pass, &block, last = &network_.blocks.back().branches.back()](Var x) {
+                               for (const Branch& branch : block.branches)
+                                 x = run_branch(pass, branch, x, &branch == last);
+                               return block.finish ? block.finish(pass, x) : x;
+                             });
     pass.offer(block.path, stream);
   }
   return stream;

@@ -17,6 +17,9 @@ struct Branch {
   std::vector<std::string> modules;
   Layer norm, layer, norm_after;
   nn::Residual add;
+  // Each row's result depends on that row alone, and on nothing of the batch but its adapter. Routers, whose
+  // losses are over all tokens, do not count.
+  bool is_by_row = false;
 
   const std::string& path() const { return modules.front(); }
 };
@@ -67,7 +70,8 @@ class Model {
   const Parameter& head() const { return network_.head.table(); }
   const std::vector<Block>& blocks() const { return network_.blocks; }
 
-  // The parts, any of which runs alone. Each takes or gives the residual stream, f32 [T, width].
+  // The parts, any of which runs alone. Each takes or gives the residual stream, f32 [T, width]. After the
+  // last block, rows that the batch does not list as read may hold anything finite.
   Var embed(Pass& pass) const { return share(pass, look_up(pass)); }
   // The two steps of that. Where ranks split the vocabulary, the first gives a term of a sum.
   Var look_up(Pass& pass) const { return network_.embed(pass, {pass.batch.tokens}); }

@@ -4,7 +4,8 @@
 #include <optional>
 #include <span>
 
-#include "shoal/data/example.h"
+#include "shoal/nn/prefix_tree.h"
+#include "shoal/ops/segments.h"
 #include "shoal/tensor/backend.h"
 
 namespace shoal {
@@ -17,6 +18,15 @@ struct TokenPlace {
   int32_t length = 0;  // of its sequence, as far as that is known
 };
 
+// If few of the last block's outputs are read: their rows, and each row's place among them or -1. Both are
+// i32.
+struct ReadRows {
+  Tensor rows, places;
+};
+
+// Absent unless skipping the other rows pays.
+ReadRows upload_read_rows(Backend& backend, const std::vector<bool>& is_read);
+
 // The tensors are i32, with a row for each token. Where ranks split a sequence, segments and examples cover
 // all of it.
 struct TokenBatch {
@@ -28,17 +38,20 @@ struct TokenBatch {
   Tensor token_keys;               // for dropout
   Tensor adapters;                 // where tokens differ in the adapter they use
   std::vector<TokenPlace> places;  // for layers that upload values of their own for each token
+  // Where examples share rows; see op::Attention and op::Route.
+  Tensor forks, members;
+  ReadRows read;
+  // The row of each of the examples' tokens, end to end, counted over all the ranks that split a sequence.
+  std::vector<int64_t> token_rows;
+
+  ops::Segments tree() const { return {segments, forks}; }
 };
 
-// Where each example's first token lies, and last the size of the batch. The examples are end to end, except
-// that a backend that compiles gets them in padded shards.
-std::vector<int64_t> batch_rows(const Backend& backend, std::span<const Example> examples,
-                                int64_t padded_tokens = 0);
-
-// The examples at their batch_rows, then padding up to `padded_tokens`. `own` are the tokens that this rank
-// takes.
+// The examples are end to end, without what they share, and then comes padding up to `padded_tokens`; but a
+// backend that compiles gets them apart, in padded shards. The rank takes the `part`th of `parts` equal runs
+// of the rows. With sharing, only the outputs of rows with targets may be read.
 TokenBatch upload_examples(Backend& backend, std::span<const Example> examples, int64_t padded_tokens = 0,
-                           std::optional<Range> own = {});
+                           const PrefixSharing& sharing = {}, int64_t parts = 1, int64_t part = 0);
 
 int64_t count_tokens(std::span<const Example> examples);
 int64_t count_targets(std::span<const Example> examples);

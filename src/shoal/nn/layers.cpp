@@ -13,7 +13,7 @@ Var var_of(const Parameter* parameter) { return parameter != nullptr ? parameter
 
 ops::LinearParameters parameters_of(const LinearSite& site) {
   const Var bias = site.skips_bias ? Var{} : var_of(site.bias);
-  ops::LinearParameters result{{site.weight->var.value, bias.value, site.transposed()},
+  ops::LinearParameters result{{site.weight->var.value, bias.value, site.transposed(), {}, site.is_router()},
                                {site.weight->var.accumulator(), bias.accumulator()}};
   for (const LoraParameters& adapter : site.adapters) {
     result.weights.adapters.push_back({var_of(adapter.a).value, var_of(adapter.b).value, adapter.scale});

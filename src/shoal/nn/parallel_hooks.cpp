@@ -17,7 +17,7 @@ Var ParallelHooks::branch_input(Pass& /*pass*/, const std::string& /*path*/, con
 
 Var ParallelHooks::attend(Pass& pass, int64_t layer, const op::AttentionSpec& spec,
                           const ops::AttentionInputs& in) const {
-  if (pass.cache == nullptr) return ops::attention(pass.tape, in, pass.batch.segments, spec);
+  if (pass.cache == nullptr) return ops::attention(pass.tape, in, pass.batch.tree(), spec);
   return {pass.cache->attend(
       layer, pass.page_tables,
       {in.q.value, in.k.value, in.v.value, pass.batch.segments, pass.batch.positions, {}, spec},
@@ -25,7 +25,7 @@ Var ParallelHooks::attend(Pass& pass, int64_t layer, const op::AttentionSpec& sp
 }
 
 ops::Routed ParallelHooks::route(Pass& pass, const Var& logits, const ops::Choosing& choosing) const {
-  return ops::route(pass.tape, logits, pass.batch.examples, choosing, pass.router);
+  return ops::route(pass.tape, logits, {pass.batch.examples, pass.batch.members}, choosing, pass.router);
 }
 
 Var ParallelHooks::experts(Pass& /*pass*/, const Var& sorted, const ops::RowAssignment& rows,

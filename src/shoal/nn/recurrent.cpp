@@ -32,7 +32,7 @@ op::CarriedState Recurrence::carried(const Pass& pass, int which) const {
 
 Var Recurrence::convolve(Pass& pass, const Var& x) const {
   return ops::causal_conv(pass.tape, x, weight_->var, bias_ != nullptr ? bias_->var : Var{},
-                          pass.batch.segments, carried(pass, 0));
+                          pass.batch.tree(), carried(pass, 0));
 }
 
 Var Recurrence::time_steps(Pass& pass, const Var& x) const {
@@ -43,7 +43,7 @@ Var Recurrence::time_steps(Pass& pass, const Var& x) const {
 Var Recurrence::scan(Pass& pass, ops::ScanInputs in, bool corrects) const {
   in.rates =
       ops::multiply(pass.tape, in.rates, ops::activation(pass.tape, op::Nonlinearity::exp, log_rates_->var));
-  return ops::scan(pass.tape, in, pass.batch.segments, {key_dim_, corrects}, carried(pass, 1));
+  return ops::scan(pass.tape, in, pass.batch.tree(), {key_dim_, corrects}, carried(pass, 1));
 }
 
 Layer mamba2(const Scope& scope, int64_t width, RecurrentConfig config, bool bias, float epsilon) {

@@ -38,13 +38,15 @@ Var rotary(Tape& tape, const Var& x, const Tensor& table, bool interleaved) {
 }
 
 // With sinks in y and log_sums, the other gradients are computed as if there were none.
-Var attention(Tape& tape, const AttentionInputs& in, const Tensor& segments, const op::AttentionSpec& spec) {
+Var attention(Tape& tape, const AttentionInputs& in, const Segments& segments,
+              const op::AttentionSpec& spec) {
   Tensor y;
   Tensor log_sums;
   if (!tape.recall({&y, &log_sums})) {
     y = tape.backend().empty_like(in.q.value);
     log_sums = tape.backend().empty(DType::f32, {y.rows(), y.columns() / spec.head_dim});
-    tape.backend().run(op::Attention{in.q.value, in.k.value, in.v.value, segments, spec, y, log_sums});
+    tape.backend().run(
+        op::Attention{in.q.value, in.k.value, in.v.value, segments.ids, spec, y, log_sums, segments.forks});
     if (in.sinks.value) add_sinks(tape.backend(), in.sinks.value, y, log_sums);
     tape.remember({y, log_sums});
   }
@@ -54,8 +56,8 @@ Var attention(Tape& tape, const AttentionInputs& in, const Tensor& segments, con
     const Tensor dq = backend.empty_like(q.value);
     const Tensor dk = backend.empty_like(k.value);
     const Tensor dv = backend.empty_like(v.value);
-    backend.run(
-        op::AttentionBackward{q.value, k.value, v.value, segments, y, log_sums, dy, spec, dq, dk, dv});
+    backend.run(op::AttentionBackward{q.value, k.value, v.value, segments.ids, y, log_sums, dy, spec, dq, dk,
+                                      dv, segments.forks});
     if (q.grad) q.grad->add(backend, dq);
     if (k.grad) k.grad->add(backend, dk);
     if (v.grad) v.grad->add(backend, dv);

@@ -123,7 +123,7 @@ Tensor receive(Backend& backend, const Group& group, int member, DType dtype, Sh
   return exchange.y;
 }
 
-Var attention_over(Tape& tape, const Group& group, const AttentionInputs& in, const Tensor& segments,
+Var attention_over(Tape& tape, const Group& group, const AttentionInputs& in, const Segments& segments,
                    const op::AttentionSpec& spec) {
   if (group.size() == 1) return attention(tape, in, segments, spec);
   const int64_t kv_heads = in.k.value.columns() / spec.head_dim;

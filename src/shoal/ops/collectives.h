@@ -22,7 +22,7 @@ Tensor receive(Backend& backend, const Group& group, int member, DType dtype, Sh
 
 // Attention where the members hold equal consecutive runs of the tokens, and `segments` covers them all.
 // Each attends for some of the KV heads.
-Var attention_over(Tape& tape, const Group& group, const AttentionInputs& in, const Tensor& segments,
+Var attention_over(Tape& tape, const Group& group, const AttentionInputs& in, const Segments& segments,
                    const op::AttentionSpec& spec);
 
 // `experts` are each member's, and `offsets` a Routing's.

@@ -7,7 +7,7 @@
 
 namespace shoal::ops {
 
-Routed route(Tape& tape, const Var& logits, const Tensor& examples, Choosing choosing,
+Routed route(Tape& tape, const Var& logits, const Examples& examples, Choosing choosing,
              const RouterTraining& training, const Group& group) {
   Backend& backend = tape.backend();
   const int64_t tokens = logits.value.rows();
@@ -25,14 +25,14 @@ Routed route(Tape& tape, const Var& logits, const Tensor& examples, Choosing cho
   const Tensor weights = backend.empty(DType::f32, {tokens, top_k});
   const bool counts = tape.is_rehearsing() || (tape.is_recording() && !tape.is_replaying());
   const Tensor statistics = counts ? backend.zeros(DType::f32, {experts + 2}) : Tensor{};
-  backend.run(op::Route{all_logits, examples, renormalize, training.capacity_factor, routing, weights,
-                        statistics, first, choosing.preference});
+  backend.run(op::Route{all_logits, examples.ids, renormalize, training.capacity_factor, routing, weights,
+                        statistics, first, choosing.preference, examples.members});
 
   const auto step = [=](Backend& on, const Tensor& dweights) {
     const Tensor token_weight = training.token_weight ? training.token_weight : on.zeros(DType::f32, {1});
     const Tensor dlogits = on.empty_like(logits.value);
-    on.run(op::RouteBackward{all_logits, examples, routing, dweights, token_weight, renormalize,
-                             training.balance, training.z, dlogits, first});
+    on.run(op::RouteBackward{all_logits, examples.ids, routing, dweights, token_weight, renormalize,
+                             training.balance, training.z, dlogits, first, examples.members});
     logits.grad->add(on, dlogits);
   };
   return {routing, tape.record(weights, tape.tracks(logits), step), first, statistics};

@@ -1,6 +1,7 @@
 // Differentiable routing of tokens to experts, and of the experts' results back.
 #pragma once
 
+#include "shoal/ops/segments.h"
 #include "shoal/ops/tape.h"
 
 namespace shoal::ops {
@@ -28,7 +29,7 @@ struct Choosing {
 };
 
 // The members of `group` hold equal consecutive runs of the tokens, and `examples` covers them all.
-Routed route(Tape& tape, const Var& logits, const Tensor& examples, Choosing choosing,
+Routed route(Tape& tape, const Var& logits, const Examples& examples, Choosing choosing,
              const RouterTraining& training, const Group& group = {});
 
 // The entry of `table`, f32 [experts], for each of the weights' choices.

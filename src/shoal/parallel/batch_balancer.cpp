@@ -45,8 +45,8 @@ BatchBalancer::BatchBalancer(Layout layout)
       recent_tokens_(given_.size()),
       recent_seconds_(given_.size()) {}
 
-std::vector<PassShare> BatchBalancer::passes(int rank, std::span<const Example> examples,
-                                             int64_t micro_batch) {
+std::vector<PassShare> BatchBalancer::passes(int rank, std::span<const Example> examples, int64_t micro_batch,
+                                             const PrefixSharing& sharing) {
   if (std::ranges::min(recent_tokens_) > 0 && std::ranges::min(recent_seconds_) > 0) {
     std::vector<double> rates(given_.size());
     std::ranges::transform(recent_tokens_, recent_seconds_, rates.begin(), std::divides());
@@ -56,7 +56,7 @@ std::vector<PassShare> BatchBalancer::passes(int rank, std::span<const Example> 
     const PassShare all = share_batch(layout_, replica, examples, std::ssize(examples), false).front();
     given_[layout_.mesh.index_along({"data"}, replica)] = static_cast<double>(count_tokens(all.examples));
   }
-  return share_batch(layout_, rank, examples, micro_batch, false);
+  return share_batch(layout_, rank, examples, micro_batch, false, sharing);
 }
 
 void BatchBalancer::record(std::span<const double> seconds) {

@@ -18,7 +18,8 @@ class BatchBalancer {
   explicit BatchBalancer(Layout layout);
 
   // As share_batch.
-  std::vector<PassShare> passes(int rank, std::span<const Example> examples, int64_t micro_batch);
+  std::vector<PassShare> passes(int rank, std::span<const Example> examples, int64_t micro_batch,
+                                const PrefixSharing& sharing = {});
   // How long each replica took over what passes() last gave it.
   void record(std::span<const double> seconds);
 

@@ -2,30 +2,28 @@
 
 namespace shoal {
 
-TokenRows::TokenRows(const ModelShard& shard, std::span<const Example> examples, int64_t padded_tokens,
-                     const TokenBatch& batch)
-    : tokens_(batch.tokens.size(), kPadding) {
-  const std::vector<int64_t> rows = batch_rows(shard.backend(), examples, padded_tokens);
-  const int64_t first_row = std::ssize(tokens_) * shard.rank().index_along("seq");
-  int64_t token = 0;
-  for (size_t example = 0; example < examples.size(); ++example) {
-    for (int64_t i = 0; i < std::ssize(examples[example].inputs); ++i, ++token) {
-      const int64_t row = rows[example] + i - first_row;
-      if (row >= 0 && row < std::ssize(tokens_)) tokens_[row] = token;
-    }
+TokenRows::TokenRows(const ModelShard& shard, const TokenBatch& batch) : rows_(batch.tokens.size()) {
+  const int64_t first_row = rows_ * shard.rank().index_along("seq");
+  for (int64_t token = 0; token < std::ssize(batch.token_rows); ++token) {
+    const int64_t row = batch.token_rows[token] - first_row;
+    if (row >= 0 && row < rows_) own_.emplace_back(token, row);
   }
+}
+
+std::vector<int64_t> TokenRows::tokens() const {
+  std::vector<int64_t> tokens(rows_, kPadding);
+  for (const auto& [token, row] : own_) tokens[row] = token;
+  return tokens;
 }
 
 std::vector<float> TokenRows::by_row(std::span<const double> by_token, double scale) const {
-  std::vector<float> values(tokens_.size());
-  for (size_t row = 0; row < tokens_.size(); ++row) {
-    if (tokens_[row] != kPadding) values[row] = static_cast<float>(scale * by_token[tokens_[row]]);
-  }
-  return values;
+  std::vector<double> sums(rows_);
+  for (const auto& [token, row] : own_) sums[row] += scale * by_token[token];
+  return {sums.begin(), sums.end()};
 }
 
 Predictions predict(ModelShard& shard, DType precision, std::span<const Example> examples,
-                    std::optional<int64_t> micro_batch, const Standard& standard) {
+                    std::optional<int64_t> micro_batch, const Standard& standard, bool shares_prefixes) {
   struct ScoredPass {
     int64_t first_token;
     TokenRows rows;
@@ -33,16 +31,17 @@ Predictions predict(ModelShard& shard, DType precision, std::span<const Example>
   };
   Backend& backend = shard.backend();
   std::vector<ScoredPass> scored;
-  for (const PassShare& part : shard.passes(examples, micro_batch)) {
+  const PrefixSharing sharing = shard.sharing(shares_prefixes, standard.teacher);
+  for (const PassShare& part : shard.passes(examples, micro_batch, sharing)) {
     Tape tape(backend, Tape::Mode::forward_only);
-    Pass pass{tape, shard.upload(part.examples), precision};
+    Pass pass{tape, shard.upload(part.examples, 0, sharing), precision};
     PassLoss loss(standard, shard, pass);
     const std::optional<Var> stream = shard.forward(pass);
     if (!stream) continue;
     const ops::TokenScores scores = loss(*stream);
     backend.submit();
     if (shard.rank().index_along("model") == 0)
-      scored.push_back({part.first_token, {shard, part.examples, 0, pass.batch}, scores});
+      scored.push_back({part.first_token, {shard, pass.batch}, scores});
   }
   // One rank has each token, so the sum over ranks is exact.
   const int64_t tokens = count_tokens(examples);

@@ -5,30 +5,29 @@
 
 namespace shoal {
 
-// Which token of a pass's examples, counted end to end, each row of this rank's batch holds.
+// Which row of this rank's batch holds each token of a pass's examples, counted end to end.
 class TokenRows {
  public:
   static constexpr int64_t kPadding = -1;
 
   // `batch` is the shard's upload of the examples.
-  TokenRows(const ModelShard& shard, std::span<const Example> examples, int64_t padded_tokens,
-            const TokenBatch& batch);
+  TokenRows(const ModelShard& shard, const TokenBatch& batch);
 
-  const std::vector<int64_t>& tokens() const { return tokens_; }
+  // A token of each row.
+  std::vector<int64_t> tokens() const;
 
-  // Padding gets 0.
+  // Each row gets the sum over its tokens.
   std::vector<float> by_row(std::span<const double> by_token, double scale) const;
 
   // Tokens that other ranks hold are left as they are.
   template <class T>
   void add_by_token(const std::vector<T>& by_row, double scale, std::span<double> by_token) const {
-    for (size_t row = 0; row < tokens_.size(); ++row) {
-      if (tokens_[row] != kPadding) by_token[tokens_[row]] += scale * by_row[row];
-    }
+    for (const auto& [token, row] : own_) by_token[token] += scale * by_row[row];
   }
 
  private:
-  std::vector<int64_t> tokens_;
+  int64_t rows_;
+  std::vector<std::pair<int64_t, int64_t>> own_;  // token and row
 };
 
 // For each token of the examples, end to end; 0 for those without a target.
@@ -39,6 +38,7 @@ struct Predictions {
 
 // A forward pass. Every rank is given all the examples, and gets the same. `micro_batch` is share_batch's.
 Predictions predict(ModelShard& shard, DType precision, std::span<const Example> examples,
-                    std::optional<int64_t> micro_batch = {}, const Standard& standard = {});
+                    std::optional<int64_t> micro_batch = {}, const Standard& standard = {},
+                    bool shares_prefixes = false);
 
 }  // namespace shoal

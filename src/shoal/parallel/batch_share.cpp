@@ -38,31 +38,43 @@ std::span<const Example> first_group(std::span<const Example> examples) {
   return {examples.begin(), std::ranges::find(examples.subspan(1), false, &Example::continues_group)};
 }
 
-std::vector<PassShare> passes_of(PassShare share, std::optional<int64_t> micro_batch, int64_t most_tokens) {
+std::vector<PassShare> passes_of(PassShare share, std::optional<int64_t> micro_batch, int64_t most_tokens,
+                                 const PrefixSharing& sharing) {
+  int64_t most_rows = 0;
+  if (micro_batch && sharing.is_on) {
+    for (const PassShare& apart : passes_of(share, micro_batch))
+      most_rows = std::max(most_rows, count_tokens(apart.examples));
+  }
   std::vector<PassShare> passes;
   while (!share.examples.empty()) {
+    if (!micro_batch) most_rows = most_scored_rows(count_tokens(first_group(share.examples)), true);
+    PrefixTree tree(sharing);
     size_t count = 0;
-    int64_t tokens = 0;
     for (int64_t groups = 0; count < share.examples.size(); ++groups) {
       const std::span<const Example> group = first_group(share.examples.subspan(count));
-      const int64_t more = tokens + count_tokens(group);
-      if (groups > 0 && (micro_batch ? groups >= *micro_batch : more > most_tokens)) break;
-      tokens = more;
+      const int64_t rows_apart = tree.size() + count_tokens(group);
+      tree.add(group);
+      const bool fits = micro_batch ? groups < *micro_batch : tree.size() <= most_tokens;
+      if (groups > 0 && !fits && (tree.size() == rows_apart || tree.size() > most_rows)) break;
       count += group.size();
     }
     passes.push_back({share.examples.first(count), share.first_token});
-    share = {share.examples.subspan(count), share.first_token + tokens};
+    share = {share.examples.subspan(count), share.first_token + count_tokens(passes.back().examples)};
   }
   return passes;
 }
 
 std::vector<PassShare> share_batch(const Layout& layout, int rank, std::span<const Example> examples,
-                                   std::optional<int64_t> micro_batch, bool in_step) {
+                                   std::optional<int64_t> micro_batch, bool in_step,
+                                   const PrefixSharing& sharing) {
   const std::vector<PassShare> shares = shares_of_ranks(layout, examples);
-  std::vector<PassShare> passes = passes_of(shares[layout.mesh.index_along(batch_axes(), rank)], micro_batch);
+  const auto passes_at = [&](size_t place) {
+    return passes_of(shares[place], micro_batch, kFastPassTokens, sharing);
+  };
+  std::vector<PassShare> passes = passes_at(layout.mesh.index_along(batch_axes(), rank));
   size_t count = std::max<size_t>(passes.size(), 1);
   for (size_t other = 0; in_step && other < shares.size(); ++other)
-    count = std::max(count, passes_of(shares[other], micro_batch).size());
+    count = std::max(count, passes_at(other).size());
   passes.resize(count);
   return passes;
 }

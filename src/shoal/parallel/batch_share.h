@@ -16,14 +16,22 @@ struct PassShare {
 // The examples up to the next that starts a group. There must be one.
 std::span<const Example> first_group(std::span<const Example> examples);
 
-// Of `micro_batch` groups each, or by default as many as fill `most_tokens`.
+// Of a pass by default, whose first group has that many tokens.
+constexpr int64_t most_scored_rows(int64_t tokens, bool shares) {
+  return std::max(kFastPassTokens, tokens + (shares ? kFastPassTokens / 2 : 0));
+}
+
+// Of `micro_batch` groups each, or by default as many as fill `most_tokens`. A pass takes more that share
+// their starts, as long as it has no more rows than the largest would have without; by default, than
+// most_scored_rows.
 std::vector<PassShare> passes_of(PassShare share, std::optional<int64_t> micro_batch,
-                                 int64_t most_tokens = kFastPassTokens);
+                                 int64_t most_tokens = kFastPassTokens, const PrefixSharing& sharing = {});
 
 // Ranks take consecutive groups, with about their share of the tokens. A pass has `micro_batch` of them, or
 // by default as many as fill kFastPassTokens. Every rank gets at least one pass, and `in_step` equally many.
 // The layout must be settled.
 std::vector<PassShare> share_batch(const Layout& layout, int rank, std::span<const Example> examples,
-                                   std::optional<int64_t> micro_batch, bool in_step);
+                                   std::optional<int64_t> micro_batch, bool in_step,
+                                   const PrefixSharing& sharing = {});
 
 }  // namespace shoal

@@ -64,12 +64,12 @@ Var MeshHooks::attend(Pass& pass, int64_t layer, const op::AttentionSpec& spec,
     own.v = pick_heads(pass.tape, in.v, shards_.heads[layer].keys, wanted);
   }
   if (pass.cache != nullptr) return ParallelHooks::attend(pass, layer, spec, own);
-  return ops::attention_over(pass.tape, sequence_, own, pass.batch.segments, spec);
+  return ops::attention_over(pass.tape, sequence_, own, pass.batch.tree(), spec);
 }
 
 ops::Routed MeshHooks::route(Pass& pass, const Var& logits, const ops::Choosing& choosing) const {
   // In decoding, each rank along `seq` has all the tokens.
-  return ops::route(pass.tape, logits, pass.batch.examples, choosing, pass.router,
+  return ops::route(pass.tape, logits, {pass.batch.examples, pass.batch.members}, choosing, pass.router,
                     pass.cache != nullptr ? Group() : sequence_);
 }
 

@@ -102,22 +102,28 @@ const ParameterShard& ModelShard::shard_of(const Parameter& parameter) const {
   return *std::ranges::find(shards_.parameters, &parameter, &ParameterShard::parameter);
 }
 
+PrefixSharing ModelShard::sharing(bool is_wanted, const ModelShard* teacher) const {
+  return {is_wanted && !backend_.compilation(),
+          {model_.config().short_rope_length,
+           (teacher != nullptr ? teacher : this)->model_.config().short_rope_length}};
+}
+
 std::vector<PassShare> ModelShard::passes(std::span<const Example> examples,
-                                          std::optional<int64_t> micro_batch) const {
+                                          std::optional<int64_t> micro_batch,
+                                          const PrefixSharing& sharing) const {
   if (const std::optional<Backend::Compilation> compilation = backend_.compilation()) {
     return passes_of({examples},
                      micro_batch ? std::optional(*micro_batch * compilation->shards) : std::nullopt,
                      compilation->pass_tokens * compilation->shards);
   }
   return share_batch(layout_, rank_.number, examples, micro_batch,
-                     shards_.gathers || rank_.size_along("expert") > 1);
+                     shards_.gathers || rank_.size_along("expert") > 1, sharing);
 }
 
-TokenBatch ModelShard::upload(std::span<const Example> examples, int64_t padded_tokens) const {
-  if (backend_.compilation()) return upload_examples(backend_, examples, padded_tokens);
-  const int64_t parts = rank_.size_along("seq");
-  const int64_t each = (std::max({count_tokens(examples), padded_tokens, int64_t{1}}) + parts - 1) / parts;
-  return upload_examples(backend_, examples, each * parts, Range{each * rank_.index_along("seq"), each});
+TokenBatch ModelShard::upload(std::span<const Example> examples, int64_t padded_tokens,
+                              const PrefixSharing& sharing) const {
+  return upload_examples(backend_, examples, padded_tokens, sharing, rank_.size_along("seq"),
+                         rank_.index_along("seq"));
 }
 
 Var ModelShard::embed(Pass& pass) const {

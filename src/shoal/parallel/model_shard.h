@@ -37,9 +37,13 @@ class ModelShard {
   // All the mesh's ranks.
   const Group& everyone() const { return everyone_; }
 
-  std::vector<PassShare> passes(std::span<const Example> examples, std::optional<int64_t> micro_batch) const;
+  // Off, whatever is wanted, on a backend that compiles.
+  PrefixSharing sharing(bool is_wanted, const ModelShard* teacher = nullptr) const;
+  std::vector<PassShare> passes(std::span<const Example> examples, std::optional<int64_t> micro_batch,
+                                const PrefixSharing& sharing = {}) const;
   // As upload_examples. Under `seq` the rank gets one of equal runs of the tokens.
-  TokenBatch upload(std::span<const Example> examples, int64_t padded_tokens = 0) const;
+  TokenBatch upload(std::span<const Example> examples, int64_t padded_tokens = 0,
+                    const PrefixSharing& sharing = {}) const;
 
   // This stage's layers, from the embedding or the stage before, and on to the next. Gives the stream on the
   // last stage. The tape's backward pass returns the same way; after that of a step's last pass, call

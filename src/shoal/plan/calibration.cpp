@@ -23,7 +23,7 @@ constexpr int64_t kProbeRows = 384;
 constexpr int64_t kProbeWidth = 960;
 constexpr auto kCalibrationLife = std::chrono::days(7);
 // Rates mean something only beside the way that effort is counted. A change to that needs a new number.
-constexpr int kEffortVersion = 2;
+constexpr int kEffortVersion = 3;
 
 using Probe = std::vector<op::Operation>;
 
@@ -125,7 +125,7 @@ std::optional<Machine> kept_calibration(const Path& file) try {
 
 // Also gives the share of its threads' time that the process really had.
 std::pair<Machine, double> measure_with_share(int threads, uint64_t most_bytes) {
-  const std::unique_ptr<Backend> backend = make_cpu_backend(threads);
+  std::unique_ptr<Backend> backend = make_cpu_backend(threads);
   Machine machine;
   double busy = 0;
   double elapsed = 0;
@@ -143,6 +143,8 @@ std::pair<Machine, double> measure_with_share(int threads, uint64_t most_bytes) 
   for (const DType dtype : {DType::f32, DType::bf16})
     machine.operations[unit++] = rate(attention_probe(*backend, dtype, threads));
   machine.memory_rate = rate(memory_probe(*backend, threads, most_bytes), &Work::bytes);
+  backend = make_cpu_backend(threads, {.narrows_products = true});
+  machine.operations[unit] = rate(product_probe(*backend, DType::f32, threads));
   return {machine, busy / elapsed / std::min(threads, cpu::usable_cores())};
 }
 

@@ -11,6 +11,7 @@ struct ExampleSizes {
   int64_t typical = 1;      // the mean
   double target_share = 1;  // of the tokens
   int64_t held = 0;         // examples that wait in memory to be shuffled
+  int64_t shared = 0;  // of a typical example's tokens, those that it has in common with the others of a step
   // The length of each example in each step, if the run is short enough to have been read ahead.
   std::vector<std::vector<int32_t>> steps;
 

@@ -189,7 +189,12 @@ int64_t fastest_micro_batch(const JobShape& job) {
   const int64_t enough =
       std::max(job.layout.mesh.size_along({"fsdp"}) > 1 ? job.gathering_tokens : kFastPassTokens,
                kTokensPerThread * job.threads);
-  return parts_of(examples, std::max<int64_t>(parts_of(tokens, enough), for_pipeline));
+  const int64_t apart = parts_of(examples, std::max<int64_t>(parts_of(tokens, enough), for_pipeline));
+  // Each pass computes a shared start again, so it should have room for as many other rows.
+  const int64_t shared = job.examples.typical - job.added_rows();
+  if (shared < job.added_rows()) return apart;
+  const int64_t rows = shared + std::min(examples * job.added_rows(), std::max(enough, shared));
+  return std::clamp(parts_of(rows + rows / 8, job.examples.typical), apart, examples);
 }
 
 std::vector<ActivationRules> keeping_ladder(const ActivationRules& given, OpenChoices open,

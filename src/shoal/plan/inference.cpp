@@ -41,8 +41,9 @@ ServingCost serving_cost(const JobShape& job, int rank) {
   const auto step = [&](int64_t sequences, int64_t each, int64_t cached) {
     const std::vector<int32_t> tokens(each);
     const PageLists own_pages(layout.groups.size(), std::vector<int32_t>(layout.pages_for(cached + each)));
-    backend.expect(
-        {.example_tokens = static_cast<double>(each), .cached_tokens = static_cast<double>(cached)});
+    backend.expect({.example_tokens = static_cast<double>(each),
+                    .cached_tokens = static_cast<double>(cached),
+                    .narrows_products = job.narrows_products});
     backend.take_work();
     decoder.step(std::vector<SequenceStep>(sequences, {.tokens = tokens, .pages = own_pages, .draw = &draw}));
     return ServingStep{sequences * each, backend.take_work()};
@@ -56,7 +57,8 @@ ServingCost serving_cost(const JobShape& job, int rank) {
   // The largest step is the end of the longest prompt.
   const int64_t chunk = std::min(options.step_tokens, layout.tokens);
   step(1, chunk, std::max<int64_t>(context - chunk, 0));
-  cost.memory = {.weights = weights + job.adapter_bytes / job.layout.stage_layers.size(),
+  cost.memory = {.weights = weights + job.adapter_bytes / job.layout.stage_layers.size() +
+                            (rank == 0 ? job.draft_bytes : 0),
                  .activations = backend.resident_bytes() - at_rest,
                  .cache = at_rest - weights,
                  .program = program_bytes(job.model, model) + thread_bytes(job.threads),

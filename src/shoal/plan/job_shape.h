@@ -28,10 +28,12 @@ struct JobShape {
   int threads = 1;                             // of each rank
   int64_t gathering_tokens = kFastPassTokens;  // of a pass that is long enough to hide fsdp's traffic
   bool rounds_gradients = true;
+  bool narrows_products = false;
   int64_t scored_tokens = 0;   // of evaluation's largest pass
   SchedulerOptions scheduler;  // for one pool of the cache; its cache_tokens is 0 if that is left open
   KvShard kv_shard = KvShard::heads;
   uint64_t adapter_bytes = 0;  // of all those that are served
+  uint64_t draft_bytes = 0;    // of a draft model with its cache, on rank 0
   std::optional<FrozenShape> frozen;
   // Of a job that trains or scores: whether it writes answers too, with the scheduler above, and how long
   // those of a step are, if it does so for every step. Its examples and batch are then the answers with their
@@ -40,6 +42,10 @@ struct JobShape {
   int64_t rollout_tokens = 0;
   int64_t generations = 1;
 
+  // The rows that a typical example adds to a training pass that has one already.
+  int64_t added_rows() const {
+    return std::max<int64_t>(examples.typical - (settings.may_share() ? examples.shared : 0), 1);
+  }
   // Of a training step, if all are equally long.
   int64_t most_examples_of_a_rank() const;
 };

@@ -19,7 +19,8 @@ constexpr std::array<RateKey, kUnits> kRateKeys = {{{"f32_gflops"},
                                                     {"int8_gops", Unit::bf16, 1},
                                                     {"int4_gops", Unit::int8, 1},
                                                     {"attention_f32_gflops", Unit::f32, 0.7},
-                                                    {"attention_bf16_gflops", Unit::bf16, 0.6}}};
+                                                    {"attention_bf16_gflops", Unit::bf16, 0.6},
+                                                    {"int16_gops", Unit::f32, 1}}};
 
 }  // namespace
 

@@ -45,6 +45,7 @@ void expect_values(Backend& backend, const Operation& op, Expected& expected) {
 
 double peak_of(Unit unit, const cpu::Limits& limits) {
   if (unit == Unit::int8 || unit == Unit::int4) return limits.int8;
+  if (unit == Unit::int16) return limits.int16;
   return unit == Unit::bf16 || unit == Unit::attention_bf16 ? limits.bf16 : limits.f32;
 }
 
@@ -81,8 +82,8 @@ Json StepCost::to_json() const {
           {"operations", std::move(listed)}};
 }
 
-Profile::Profile(std::string_view last_operation, bool rounds_gradients)
-    : last_operation_(last_operation), rounds_gradients_(rounds_gradients) {}
+Profile::Profile(std::string_view last_operation, const Expected& backend)
+    : last_operation_(last_operation), backend_(backend) {}
 
 OperationWatcher Profile::watcher(int threads) {
   threads_ = threads;
@@ -93,7 +94,7 @@ OperationWatcher Profile::watcher(int threads) {
 void Profile::add(Backend& backend, const op::Operation& operation, const OperationTimes& times) {
   const std::scoped_lock lock(mutex_);
   const double elapsed = since_last_ ? since_last_->seconds() : times.seconds;
-  Expected expected{.rounds_gradients = rounds_gradients_};
+  Expected expected = backend_;
   const std::string_view name = std::visit(
       [&](const auto& op) {
         expect_values(backend, op, expected);

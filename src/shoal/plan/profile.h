@@ -7,6 +7,7 @@
 #include <optional>
 
 #include "shoal/backends/cpu/cpu_backend.h"
+#include "shoal/backends/shape/work.h"
 #include "shoal/base/json_fwd.h"
 #include "shoal/base/stopwatch.h"
 
@@ -33,8 +34,8 @@ struct StepCost {
 
 class Profile {
  public:
-  // A step ends with each operation named `last_operation`. `rounds_gradients` is the backend's.
-  Profile(std::string_view last_operation, bool rounds_gradients);
+  // A step ends with each operation named `last_operation`. `backend` has its options.
+  Profile(std::string_view last_operation, const Expected& backend);
 
   // For a backend of that many threads, whose limits it measures first. This must outlive the watcher, whose
   // own time is left out of the steps'.
@@ -52,7 +53,7 @@ class Profile {
   int threads_ = 0;
   cpu::Limits limits_;
   std::string_view last_operation_;
-  bool rounds_gradients_;
+  Expected backend_;
   mutable std::mutex mutex_;
   std::optional<StepCost> first_;
   std::deque<StepCost> latest_;

@@ -34,14 +34,15 @@ class Rehearsal {
     shard_.load(shape_reader(model_, job.model),
                 {precision, job.adapter.empty(), job.model.quantized, job.lean}, {precision, true});
     companions_.emplace(job, backend_, shard_);
-    trainer_.emplace(shard_, job.settings, companions_->teacher());
+    TrainerSettings apart = job.settings;
+    apart.shares_prefixes = false;  // the stand-ins are all alike
+    trainer_.emplace(shard_, apart, companions_->teacher());
 
     const std::vector<int64_t> counts = example_counts(job);
     const Mesh& mesh = job.layout.mesh;
     examples_ = counts[mesh.index_along(batch_axes(), rank)];
     const bool is_in_step = shard_.shards().gathers || mesh.size_along({"expert"}) > 1;
-    const int64_t most = std::max<int64_t>(is_in_step ? std::ranges::max(counts) : examples_, 1);
-    passes_ = (most + job.settings.micro_batch - 1) / job.settings.micro_batch;
+    most_examples_ = std::max<int64_t>(is_in_step ? std::ranges::max(counts) : examples_, 1);
   }
 
   MemoryUse memory() {
@@ -49,11 +50,12 @@ class Rehearsal {
     const Companions::Decoding decoding = companions_->decode(examples_);
     const int64_t examples = std::clamp<int64_t>(examples_, 1, job_.settings.micro_batch);
     const int64_t length = (job_.examples.largest_pass(examples) + examples - 1) / examples;
+    const int64_t passes = passes_of(job_.settings.micro_batch);
     // One more than the stage holds at once, since later passes find the arena as earlier ones left it.
     const int64_t stages_left = shard_.rank().size_along("pipeline") - shard_.rank().index_along("pipeline");
     const bool holds_all =
         job_.layout.schedule == PipelineSchedule::gpipe && job_.layout.stage_layers.size() > 1;
-    step(std::vector(holds_all ? passes_ : std::min(passes_, stages_left + 1), examples), length);
+    step(std::vector(holds_all ? passes : std::min(passes, stages_left + 1), examples), length);
 
     const UpdatedBytes updated = backend_.updated_bytes();
     // Packed, a token waiting to be shuffled takes about four bytes.
@@ -69,15 +71,22 @@ class Rehearsal {
   }
 
   StepWork work() {
-    const int64_t micro_batch = job_.settings.micro_batch;
-    const int64_t last = std::max<int64_t>(examples_ - (passes_ - 1) * micro_batch, 0);
-    StepWork work{.last_pass_only = step({last}, job_.examples.typical), .passes = passes_};
-    work.one_more_pass = step({std::min(micro_batch, examples_), last}, job_.examples.typical);
+    const int64_t typical = job_.examples.typical;
+    const int64_t added = job_.added_rows();
+    const int64_t each = std::min(1 + (job_.settings.micro_batch - 1) * typical / added, most_examples_);
+    const int64_t last = std::max<int64_t>(examples_ - (passes_of(each) - 1) * each, 0);
+    // Shorter examples apart stand for those that share their starts.
+    const int64_t length = added + (typical - added) / each;
+    const double shortened = static_cast<double>(typical) / static_cast<double>(length);
+    StepWork work{.last_pass_only = step({last}, length, shortened), .passes = passes_of(each)};
+    work.one_more_pass = step({std::min(each, examples_), last}, length, shortened);
     work.rollouts = companions_->decode(examples_).work;
     return work;
   }
 
  private:
+  int64_t passes_of(int64_t examples) const { return (most_examples_ + examples - 1) / examples; }
+
   Model& with_adapter() {
     if (!job_.adapter.empty()) declare_adapter(model_.parameters(), job_.adapter);
     return model_;
@@ -98,8 +107,8 @@ class Rehearsal {
     return elements * ((gathers ? 2 * size_of(master) : 0) + (saved != master ? size_of(saved) : 0));
   }
 
-  // A pass for each count of examples.
-  std::vector<Work> step(const std::vector<int64_t>& counts, int64_t length) {
+  // A pass for each count of examples. They have the keys and the targets of ones `shortened` times as long.
+  std::vector<Work> step(const std::vector<int64_t>& counts, int64_t length, double shortened = 1) {
     const std::vector<Example> group = stand_in_group(*job_.settings.objective, length);
     std::vector<Example> examples;
     for (int64_t i = 0; i < std::ranges::max(counts); ++i)
@@ -107,8 +116,9 @@ class Rehearsal {
     StepShare share{.tokens = 1, .targets = 1};
     for (const int64_t count : counts)
       share.passes.push_back({std::span(examples).first(count * group.size())});
-    backend_.expect({static_cast<double>(group.front().inputs.size()), job_.examples.target_share, 0,
-                     job_.rounds_gradients});
+    backend_.expect({static_cast<double>(group.front().inputs.size()) * shortened,
+                     std::min(job_.examples.target_share * shortened, 1.0), 0, job_.rounds_gradients,
+                     job_.narrows_products});
     backend_.take_work();
     for (const PassShare& pass : share.passes) companions_->run_reference(pass.examples);
     trainer_->step(1, share, 0);
@@ -122,7 +132,7 @@ class Rehearsal {
   std::optional<Companions> companions_;
   std::optional<Trainer> trainer_;
   int64_t examples_ = 0;
-  int64_t passes_ = 0;
+  int64_t most_examples_ = 0;  // of the ranks that this one keeps in step with
 };
 
 }  // namespace

@@ -41,7 +41,7 @@ constexpr auto kForeignNames = std::to_array<ForeignName>({
     {"use_dora", "dora"},
     {"load_in_4bit", "quantize", "write --quantize int4"},
     {"load_in_8bit", "quantize", "write --quantize int8"},
-    {"bf16 fp16 dtype torch_dtype", "precision", "write --precision bf16 or f32"},
+    {"bf16 fp16 dtype torch_dtype", "precision", "write --precision f32, bf16 or int16"},
     {"use_cpu", "device", "the CPU is the default --device"},
     {"warmup_steps warmup_ratio", "warmup"},
     {"lr_scheduler_type", "schedule"},

@@ -46,15 +46,19 @@ std::span<const SettingNeed> setting_needs() {
   using Asked = const JobInQuestion&;
   // clang-format off
   static constexpr auto kNeeds = std::to_array<SettingNeed>({
-    {ignored, "base tokenizer config chat_template generation_config name adapter kv_dtype speculate max_batch cache_tokens context "
+    {ignored, "base tokenizer config chat_template generation_config name adapter kv_dtype speculate draft max_batch cache_tokens context "
      "mesh host_mesh shard stage_layers kv_shard cluster precision quantize device memory force",
      "with --endpoint, where the server runs the model",
      [](Asked job) { return !job.is("generate") || job.recipe.endpoint.empty(); }},
     {ignored, "api_key_env allow_unencrypted_key retries timeout", "without --endpoint URL",
      [](Asked job) { return !job.recipe.endpoint.empty(); }},
 
-    {ignored, "exact_gradients offload_dir", "on any --device but cpu",
+    {ignored, "exact_gradients offload_dir share_prefixes", "on any --device but cpu",
      [](Asked job) { return job.is_on_cpu(); }},
+    {ignored, "precision", "as int16 on any --device but cpu, which multiply in f32 instead",
+     [](Asked job) { return job.is_on_cpu() || job.recipe.precision != "int16"; }},
+    {ignored, "draft", "with --speculate off",
+     [](Asked job) { return job.recipe.speculate != "off"; }},
     {ignored, "device", "on a command that does not run the model",
      [](Asked job) { return job.is_on_cpu() || !(job.is("data") || job.is("tokenize") || job.is("export")); }},
     {ignored, "profile", "outside the commands train, eval and run",
@@ -151,6 +155,8 @@ std::span<const SettingNeed> setting_needs() {
      [](Asked job) { return job.may_be("sft") || (job.may_be("distill") && !job.recipe.generations) || (job.recipe.pack == "off" && !job.recipe.stride); }},
     {refused, "completion_template", "with dpo, whose answers are `chosen` and `rejected`",
      [](Asked job) { return !job.has_objective("dpo"); }},
+    {refused, "precision", "as int16 in an export, since no file holds that type",
+     [](Asked job) { return !job.is("export") || job.recipe.precision != "int16"; }},
     {refused, "valid_fraction", "with --valid-data, since both choose the validation rows",
      [](Asked job) { return job.recipe.valid_data.empty() && !job.recipe.valid_rows; }},
     {refused, "from_scratch init_from init_fresh config", "with --lora, whose adapter needs a trained base that it can name",
@@ -166,7 +172,7 @@ std::span<const SettingNeed> setting_needs() {
      [](Asked job) { return job.resumes() || (job.facts ? job.facts->has_replicas : job.recipe.cluster || job.has_default_mesh() || job.may_split_along("data")); }},
     {refused, "sync_every", "with a mesh axis other than data, since it merges whole replicas",
      [](Asked job) { return job.splits_only_along("data") || !(job.recipe.cluster || job.splits_along("data")); }},
-    {refused, "host_mesh stage_layers profile cluster", "with any --device but cpu",
+    {refused, "host_mesh stage_layers profile cluster draft", "with any --device but cpu",
      [](Asked job) { return !job.runs_on_xla(); }},
     {refused, "sync_every", "with any --device but cpu, except to resume on a mesh without replicas",
      [](Asked job) { return !job.runs_on_xla() || (job.resumes() && !job.splits_along("data")); }},

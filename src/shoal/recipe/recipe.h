@@ -97,6 +97,7 @@ struct Recipe {
   std::optional<double> epochs;
   int64_t batch_size = 8;
   std::optional<int64_t> micro_batch;
+  std::optional<bool> share_prefixes;
   std::optional<double> lr;
   double min_lr_ratio = 0;
   std::string schedule = "cosine";     // or "linear", "constant"
@@ -145,6 +146,7 @@ struct Recipe {
   std::string kv_dtype;  // "f32", "bf16" or "int8"
   int64_t max_batch = 64;
   std::string speculate = "ngram";  // or "off"
+  std::string draft;
   std::optional<int64_t> cache_tokens;
   int64_t max_queue = 1024;
   std::optional<int64_t> context;
@@ -196,7 +198,7 @@ struct Recipe {
   // Machine
   std::optional<int64_t> seed;
   std::optional<int64_t> threads;
-  std::string precision;  // "bf16" or "f32"
+  std::string precision;  // "f32", "bf16" or "int16"
   std::string quantize;   // "int8", "int4" or "none"
   bool exact_gradients = false;
   std::string device = "cpu";

@@ -247,7 +247,7 @@ std::string anchored_reward(const std::string& spec, const Path& folder) {
 
 }  // namespace
 
-bool Setting::is_switch() const { return member_is<bool>(*this); }
+bool Setting::is_switch() const { return member_is<bool, std::optional<bool>>(*this); }
 
 bool Setting::is_list() const {
   return member_is<std::vector<std::string>, std::vector<double>, Pairs>(*this);

@@ -56,10 +56,10 @@ struct Accepts {
 
 struct Setting {
   using Member =
-      std::variant<bool Recipe::*, int64_t Recipe::*, double Recipe::*, std::string Recipe::*, Path Recipe::*,
-                   std::optional<int64_t> Recipe::*, std::optional<double> Recipe::*,
-                   std::optional<std::string> Recipe::*, std::vector<std::string> Recipe::*,
-                   std::vector<double> Recipe::*, Pairs Recipe::*>;
+      std::variant<bool Recipe::*, std::optional<bool> Recipe::*, int64_t Recipe::*, double Recipe::*,
+                   std::string Recipe::*, Path Recipe::*, std::optional<int64_t> Recipe::*,
+                   std::optional<double> Recipe::*, std::optional<std::string> Recipe::*,
+                   std::vector<std::string> Recipe::*, std::vector<double> Recipe::*, Pairs Recipe::*>;
 
   std::string_view key;
   Member member;

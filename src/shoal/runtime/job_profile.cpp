@@ -12,7 +12,9 @@ JobProfile::JobProfile(const Recipe& recipe, JobKind kind, std::shared_ptr<Deplo
                                 : kind == JobKind::evaluate ? op::HeadLoss::kName
                                                             : op::Sample::kName;
   if (!deployment_) deployment_ = thread_deployment();
-  deployment_->profile = std::make_shared<plan::Profile>(last, !recipe.exact_gradients);
+  deployment_->profile = std::make_shared<plan::Profile>(
+      last,
+      Expected{.rounds_gradients = !recipe.exact_gradients, .narrows_products = narrows_products(recipe)});
 }
 
 Json JobProfile::to_json() const {
@@ -25,11 +27,9 @@ Json JobProfile::to_json() const {
     steps[kind_ == JobKind::serve ? "prompt" : "first"] = first->to_json();
   if (median) steps["median"] = median->to_json();
   const cpu::Limits& limits = profile.limits();
-  return {{"threads", profile.threads()},
-          {"f32_gflops", limits.f32 / 1e9},
-          {"bf16_gflops", limits.bf16 / 1e9},
-          {"int8_gops", limits.int8 / 1e9},
-          {"memory_gb_per_second", limits.bytes_read / 1e9},
+  return {{"threads", profile.threads()},     {"f32_gflops", limits.f32 / 1e9},
+          {"bf16_gflops", limits.bf16 / 1e9}, {"int16_gops", limits.int16 / 1e9},
+          {"int8_gops", limits.int8 / 1e9},   {"memory_gb_per_second", limits.bytes_read / 1e9},
           {"steps", std::move(steps)}};
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "shoal/backends/cpu/device.h"
 #include "shoal/base/json.h"
 #include "shoal/recipe/settings.h"
 #include "shoal/tensor/wire_values.h"
@@ -113,7 +114,8 @@ TrainerSettings trainer_settings(const Recipe& recipe) {
       .lora_dropout = recipe.lora_dropout.value_or(0),
       .temperature = recipe.generations ? recipe.temperature.value_or(1) : 1,
       .is_kl_reversed = recipe.generations.has_value(),
-      .planned_length = recipe.generations ? recipe.seq_len.value_or(0) + recipe.max_tokens.value_or(0) : 0};
+      .planned_length = recipe.generations ? recipe.seq_len.value_or(0) + recipe.max_tokens.value_or(0) : 0,
+      .shares_prefixes = recipe.share_prefixes.value_or(true) && !uses_xla(recipe)};
 }
 
 SchedulerOptions scheduler_options(const JobSetup& setup) {
@@ -134,8 +136,8 @@ SchedulerOptions scheduler_options(const JobSetup& setup) {
           .cache_tokens = recipe.cache_tokens.value_or(0),
           .context = recipe.context.value_or(0),
           .max_running = recipe.max_batch,
-          // A device would compile its step again for each number of rows.
-          .speculates = recipe.speculate == "ngram" && !uses_xla(recipe)};
+          .speculates = recipe.speculate == "ngram",
+          .guessing_rows = uses_xla(recipe) ? kCompiledGuessingRows : cpu::kPackingInRows};
 }
 
 SchedulerOptions pool_options(const JobSetup& setup) {

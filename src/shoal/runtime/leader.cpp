@@ -50,7 +50,8 @@ Evaluator evaluator_on(RankGroup& group, std::optional<int64_t> micro_batch, Eva
       return scores_of(examples, predict_on(group, Predictor::model, examples, micro_batch));
     };
   }
-  return {std::move(score), group.setup().layout.mesh, micro_batch, group.compilation()};
+  return {std::move(score), group.setup().layout.mesh, micro_batch, group.compilation(),
+          trainer_settings(group.setup().recipe).shares_prefixes};
 }
 
 std::unique_ptr<PagedRunner> runner_on(const std::shared_ptr<RankGroup>& group) {

@@ -17,6 +17,7 @@ std::unique_ptr<Backend> backend_for(const JobSetup& setup, const RankResources&
   if (uses_xla(recipe)) return make_xla_backend(xla_options(setup));
   return make_cpu_backend(resources.threads, {.offload_folder = offload_folder_for(recipe, resources),
                                               .rounds_gradients = !recipe.exact_gradients,
+                                              .narrows_products = narrows_products(recipe),
                                               .watch = resources.watch});
 }
 
@@ -26,6 +27,7 @@ class FrozenWeightsGuard final : public StepExtension {
   FrozenWeightsGuard(const RankJob& job, std::unique_ptr<StepExtension> inner)
       : job_(job), inner_(std::move(inner)) {}
 
+  bool sees_rows() const override { return inner_ && inner_->sees_rows(); }
   void before_forward(Pass& pass) override {
     if (inner_) inner_->before_forward(pass);
   }
@@ -83,8 +85,9 @@ std::optional<Predictions> RankJob::predict(Predictor predictor, std::span<const
   Standard standard;
   if (predictor != Predictor::model)
     standard = settings.standard(predictor == Predictor::reference ? nullptr : &frozen.value().shard());
-  Predictions predictions = shoal::predict(predictor == Predictor::reference ? frozen.value().shard() : shard,
-                                           settings.precision, examples, micro_batch, standard);
+  Predictions predictions =
+      shoal::predict(predictor == Predictor::reference ? frozen.value().shard() : shard, settings.precision,
+                     examples, micro_batch, standard, settings.shares_prefixes);
   return have_weights_changed() ? std::nullopt : std::optional(std::move(predictions));
 }
 

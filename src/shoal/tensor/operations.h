@@ -156,6 +156,7 @@ struct LinearWeights {
   Tensor bias;    // optional
   bool transposed = false;
   std::vector<Lora> adapters;
+  bool is_exact = false;  // a backend that narrows f32 products leaves this one alone
 };
 
 // y = x W' + bias + scale * (x A') B'.
@@ -315,6 +316,9 @@ constexpr int64_t first_visible(int64_t position, int64_t window) {
 }
 
 // A segment is a run of equal ids, and attention stays inside it. Id 0 is padding, whose rows become zeros.
+// With `forks` (i32 [T]), segments are the branches of trees. A segment's first row names the row, in an
+// earlier segment, that it goes on from, or has -1; it then sees all that that row does. A backend that
+// compiles is given no forks.
 struct Attention {
   static constexpr auto kName = "attention";
   Tensor q, k, v;
@@ -322,6 +326,7 @@ struct Attention {
   AttentionSpec spec;
   Tensor y;
   Tensor log_sums;  // f32 [T, heads]: the log of each softmax's denominator
+  Tensor forks;
 };
 
 struct AttentionBackward {
@@ -329,6 +334,7 @@ struct AttentionBackward {
   Tensor q, k, v, segments, y, log_sums, dy;
   AttentionSpec spec;
   Tensor dq, dk, dv;
+  Tensor forks;
 };
 
 constexpr int64_t int8_row_words(int64_t head_dim) { return 1 + (head_dim + 3) / 4; }
@@ -355,7 +361,8 @@ struct CachedAttention {
 
 // ---- Recurrent layers
 //
-// Their state starts as zeros in each segment, and rows of padding become zeros.
+// Their state starts as zeros in each segment, or with Attention's `forks` as it is after the row that the
+// segment goes on from. Rows of padding become zeros.
 
 // In serving, a state outlasts the call, in a row of the pool. Tokens are taken in order, so a sequence may
 // load what an earlier one of the same call has stored.
@@ -375,6 +382,7 @@ struct CausalConv {
   Tensor segments;
   CarriedState state;
   Tensor y;
+  Tensor forks;
 };
 
 struct CausalConvBackward {
@@ -382,6 +390,7 @@ struct CausalConvBackward {
   Tensor x, weight, segments, dy;
   Tensor dx;
   Tensor dweight, dbias;  // optional
+  Tensor forks;
 };
 
 // Each head has a state S [key_dim, value_dim]. For each token,
@@ -405,6 +414,7 @@ struct Scan {
   ScanSpec spec;
   CarriedState state;
   Tensor y;
+  Tensor forks;
 };
 
 // It computes the states again, keeping one for each chunk of tokens.
@@ -414,6 +424,7 @@ struct ScanBackward {
   Tensor segments, dy;
   ScanSpec spec;
   ScanInputs din;
+  Tensor forks;
 };
 
 // ---- Mixture of experts
@@ -450,6 +461,9 @@ struct Route {
   Tensor statistics;
   int64_t first_token = 0;
   Preference preference;  // covers the tokens that the logits do
+  // Where examples share rows, and none has a capacity: i32 [all their tokens, 2], each one's example and
+  // row. A row then counts once for each time that it is listed. A backend that compiles is given none.
+  Tensor members;
 };
 
 // The gradient through `weights`, plus that of token_weight * (balance * balance loss + z * z-loss).
@@ -464,6 +478,7 @@ struct RouteBackward {
   float z = 0;
   Tensor dlogits;  // f32 [T, experts]
   int64_t first_token = 0;
+  Tensor members;
 };
 
 // y[t] = the sum over a token's seated choices c of weights[t, c] * rows[seats[t, c]].

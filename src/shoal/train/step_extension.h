@@ -15,7 +15,9 @@ class StepExtension {
  public:
   virtual ~StepExtension() = default;
 
-  // May ask for taps.
+  // Whether it reads the rows of the step's passes, which must then be one for each token.
+  virtual bool sees_rows() const { return false; }
+  // May ask for taps, if so.
   virtual void before_forward(Pass& pass) = 0;
   // May seed their gradients. The pass has `share` of the whole step's tokens, which may be none.
   virtual void after_forward(Pass& pass, double share) = 0;

@@ -15,7 +15,7 @@ Tensor upload_token_keys(Backend& backend, uint64_t step_key, int64_t first_toke
     const uint64_t key = token == TokenRows::kPadding ? 0 : random_bits(step_key, first_token + token);
     halves.insert(halves.end(), {static_cast<int32_t>(key), static_cast<int32_t>(key >> 32)});
   }
-  return backend.upload_ints(halves, {std::ssize(rows.tokens()), 2});
+  return backend.upload_ints(halves, {std::ssize(halves) / 2, 2});
 }
 
 Tensor upload_scalar(Backend& backend, double value) {
@@ -68,8 +68,9 @@ std::function<StepRecord()> Trainer::start(int64_t number, std::span<const Examp
                                            double learning_rate) {
   const std::vector<Example> needed = needed_of(examples);
   const int64_t micro_batch = micro_batch_for(needed);
-  std::vector<PassShare> passes = balancer_ ? balancer_->passes(shard_.rank().number, needed, micro_batch)
-                                            : shard_.passes(needed, micro_batch);
+  std::vector<PassShare> passes =
+      balancer_ ? balancer_->passes(shard_.rank().number, needed, micro_batch, sharing())
+                : shard_.passes(needed, micro_batch, sharing());
   if (passes.empty()) passes.emplace_back();
   std::function<StepRecord()> finish =
       start(number,
@@ -116,6 +117,10 @@ std::vector<Example> Trainer::needed_of(std::span<const Example> examples) const
   return needed;
 }
 
+PrefixSharing Trainer::sharing() const {
+  return shard_.sharing(settings_.may_share() && !(extension_ && extension_->sees_rows()), teacher_);
+}
+
 int64_t Trainer::micro_batch_for(std::span<const Example> examples) const {
   int64_t longest = 1;
   for (const Example& example : examples) longest = std::max(longest, std::ssize(example.inputs));
@@ -152,13 +157,13 @@ Trainer::Outputs Trainer::run_passes(int64_t number, const StepShare& share) {
     const PassShare& part = *next++;
     const bool is_last = next == share.passes.end();
     Pass& pass = open.emplace_back(backend_).pass;
-    pass.batch = shard_.upload(part.examples, settings_.padded_tokens);
+    pass.batch = shard_.upload(part.examples, settings_.padded_tokens, sharing());
     pass.precision = settings_.precision;
     pass.dropout = static_cast<float>(settings_.dropout);
     pass.lora_dropout = static_cast<float>(settings_.lora_dropout);
     pass.router = router;
     pass.keeping = &keeping_;
-    TokenRows rows(shard_, part.examples, settings_.padded_tokens, pass.batch);
+    TokenRows rows(shard_, pass.batch);
     if (pass.dropout > 0 || pass.lora_dropout > 0)
       pass.batch.token_keys = upload_token_keys(backend_, step_key, part.first_token, rows);
     PassLoss loss(settings_.standard(teacher_), shard_, pass);

@@ -33,7 +33,13 @@ struct TrainerSettings {
   // If the examples' lengths could not be known beforehand, the longest that was planned for. A pass then
   // takes as many more than `micro_batch` as the step's are shorter.
   int64_t planned_length = 0;
+  // Examples that begin alike are computed as a tree, unless dropout, a capacity or an extension tells their
+  // tokens apart. A pass then takes as many more as fit in the rows that it would have had.
+  bool shares_prefixes = false;
 
+  bool may_share() const {
+    return shares_prefixes && dropout == 0 && lora_dropout == 0 && capacity_factor == 0;
+  }
   Standard standard(ModelShard* teacher) const {
     return {teacher, is_kl_reversed, static_cast<float>(temperature)};
   }
@@ -81,6 +87,7 @@ class Trainer {
   };
 
   std::vector<Example> needed_of(std::span<const Example> examples) const;
+  PrefixSharing sharing() const;
   int64_t micro_batch_for(std::span<const Example> examples) const;
   Outputs run_passes(int64_t number, const StepShare& share);
   // For Objective::token_weights: runs the head with nothing recorded, and waits for it.

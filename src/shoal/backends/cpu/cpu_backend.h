@@ -25,6 +25,9 @@ struct CpuOptions {
   std::string offload_folder;  // by default the one for temporary files
   // Gradients go back through quantised weights in 8-bit products, as activations go forward through them.
   bool rounds_gradients = false;
+  // The large products of linear layers and heads with f32 results round their operands to 16-bit integers,
+  // if the kernels can.
+  bool narrows_products = false;
   OperationWatcher watch;
 };
 

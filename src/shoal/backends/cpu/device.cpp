@@ -48,6 +48,7 @@ std::vector<Run> runs_of(const Tensor& ids, int64_t first, int64_t end) {
 Device::Device(int threads, const CpuOptions& options)
     : kernels_(*options.kernels),
       rounds_gradients_(options.rounds_gradients),
+      narrows_products_(options.narrows_products && kernels_.multiply_int16 != nullptr),
       team_(threads),
       arena_(std::make_shared<Arena>()),
       offload_file_(std::make_shared<OffloadFile>(options.offload_folder)),

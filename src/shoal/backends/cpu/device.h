@@ -96,6 +96,7 @@ class Device {
  private:
   const Kernels& kernels_;
   bool rounds_gradients_;
+  bool narrows_products_;
   ThreadTeam team_;
   std::shared_ptr<Arena> arena_;
   std::shared_ptr<OffloadFile> offload_file_;

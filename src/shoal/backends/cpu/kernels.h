@@ -71,9 +71,13 @@ struct Product {
   Term term;
   Term extra;  // absent at depth 0; LoRA's share rides along here while the output is still in cache
   float scale = 1;
-  Matrix start;  // optional, row-major; may be `out`; a row stride of 0 makes it a bias
-  Matrix out;    // row-major
+  Matrix start;             // optional, row-major; may be `out`; a row stride of 0 makes it a bias
+  Matrix out;               // row-major
+  bool may_narrow = false;  // to 16-bit integers, on a device that does
 };
+
+// Below this in any size, narrowing a product to 16-bit integers costs more than it saves.
+constexpr int64_t kLeastNarrowedSize = 32;
 
 // The most that one call of Kernels::multiply takes, and the scratch memory it needs for that.
 constexpr int64_t kMaxProductRows = 1026;
@@ -231,7 +235,7 @@ struct KeySpan {
   float cap;
 };
 
-enum class Arithmetic : uint8_t { f32, bf16, int8 };
+enum class Arithmetic : uint8_t { f32, bf16, int8, int16 };
 
 // One head of one token of an op::Scan.
 struct ScanToken {
@@ -254,6 +258,11 @@ struct Kernels {
 
   // `next` is optional: the product that this thread is likely to be given after this one.
   void (*multiply)(const Product& product, const Product* next, void* scratch);
+  // For any number of columns, an f32 output and a b that is not quantised. Null where the CPU has no
+  // instruction for it.
+  int64_t int16_tile_rows;
+  int64_t int16_tile_columns;
+  void (*multiply_int16)(const Product& product, void* scratch);
   // Packs nothing, so it wins when there are few rows. Needs a and b contiguous along the depth.
   void (*multiply_unpacked)(const Product& product);
 
@@ -311,8 +320,14 @@ struct Kernels {
 extern const Kernels kPortableKernels;
 #if defined(__x86_64__)
 extern const Kernels kAvx2Kernels;
+extern const Kernels kAvxVnniKernels;
+extern const Kernels kAvx512BwKernels;
 extern const Kernels kAvx512Kernels;
 extern const Kernels kAvx512Bf16Kernels;
+extern const Kernels kAmxKernels;
+#elif defined(__aarch64__)
+extern const Kernels kNeonDotKernels;
+extern const Kernels kNeonI8mmKernels;
 #endif
 
 }  // namespace shoal::cpu

@@ -40,7 +40,7 @@ Limits measure_limits(int threads, const Kernels& kernels) {
   Limits best;
   for (const Stopwatch watch; watch.seconds() < 1;) {
     best = {std::max(best.f32, peak(Arithmetic::f32)), std::max(best.bf16, peak(Arithmetic::bf16)),
-            std::max(best.int8, peak(Arithmetic::int8)),
+            std::max(best.int8, peak(Arithmetic::int8)), std::max(best.int16, peak(Arithmetic::int16)),
             std::max(best.bytes_read, rate_of(device.team(), memory.rows(), read_row))};
   }
   return best;

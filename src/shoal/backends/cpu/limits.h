@@ -11,6 +11,7 @@ struct Limits {
   double f32 = 0;
   double bf16 = 0;
   double int8 = 0;
+  double int16 = 0;
   double bytes_read = 0;  // from more memory than the caches hold
 };
 

@@ -186,8 +186,15 @@ class WorkCounter {
     work_.push_back({.sent_bytes = bytes, .rounds = group.size() > 1 ? rounds : 0, .group = group});
   }
 
+  Unit narrowed(Unit unit, double rows, const Tensor& weight) const {
+    const double least = std::min({rows, real(weight.rows()), real(weight.columns())});
+    const bool narrows = expected_.narrows_products && unit == Unit::f32 && !is_quantized(weight.dtype());
+    return narrows && least >= cpu::kLeastNarrowedSize ? Unit::int16 : unit;
+  }
+
   void by_weight(Unit unit, double count, double rows, const Tensor& weight) {
-    work_.push_back(products(unit, count, rows, real(weight.rows()), real(weight.columns())));
+    work_.push_back(
+        products(narrowed(unit, rows, weight), count, rows, real(weight.rows()), real(weight.columns())));
     work_.back().bytes = count * bytes_in(weight);
   }
 
@@ -201,7 +208,8 @@ class WorkCounter {
 
   void into_gradient(Unit unit, double count, double rows, const Tensor& gradient) {
     if (!gradient) return;
-    work_.push_back(products(unit, count, real(gradient.rows()), real(gradient.columns()), rows));
+    work_.push_back(products(narrowed(unit, rows, gradient), count, real(gradient.rows()),
+                             real(gradient.columns()), rows));
     work_.back().bytes = 2 * count * bytes_in(gradient);
   }
 

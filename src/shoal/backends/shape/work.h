@@ -10,8 +10,8 @@
 namespace shoal {
 
 // The kinds of arithmetic that machines do at different rates.
-enum class Unit : uint8_t { f32, bf16, int8, int4, attention_f32, attention_bf16 };
-constexpr size_t kUnits = 6;
+enum class Unit : uint8_t { f32, bf16, int8, int4, attention_f32, attention_bf16, int16 };
+constexpr size_t kUnits = 7;
 
 struct Work {
   Unit unit = Unit::f32;
@@ -33,10 +33,12 @@ struct Work {
 
 // What the shape backend is told of the values that it cannot see.
 struct Expected {
-  double example_tokens = 1;     // of a segment
-  double target_share = 1;       // of the tokens
-  double cached_tokens = 0;      // that a sequence has before this step's
-  bool rounds_gradients = true;  // as CpuOptions has it
+  double example_tokens = 1;  // of a segment
+  double target_share = 1;    // of the tokens
+  double cached_tokens = 0;   // that a sequence has before this step's
+  // As CpuOptions has them.
+  bool rounds_gradients = true;
+  bool narrows_products = false;
 };
 
 // One entry for each kind of arithmetic in the operation, and at least one.

@@ -11,14 +11,16 @@ SentStep SentStep::of(const SequenceStep& step, bool samples) {
                 .pool = step.pool,
                 .log_prob = step.log_prob,
                 .alternatives = step.alternatives,
-                .length = step.length};
+                .length = step.length,
+                .is_guess = step.is_guess,
+                .state_before = step.state_before};
   if (step.draw != nullptr) sent.draw = samples ? *step.draw : Draw{};
   return sent;
 }
 
 SequenceStep SentStep::view() const {
-  return {tokens,   position, pages,        adapter, draw ? &*draw : nullptr,
-          log_prob, targets,  alternatives, pool,    length};
+  return {tokens, position, pages,    adapter,     draw ? &*draw : nullptr, log_prob, targets, alternatives,
+          pool,   length,   is_guess, state_before};
 }
 
 }  // namespace shoal

@@ -16,6 +16,8 @@ struct SentStep {
   bool log_prob = false;
   int64_t alternatives = 0;
   int32_t length = 0;
+  bool is_guess = false;
+  int32_t state_before = -1;
 
   // Without `samples`, a draw is only said to be there: most ranks need no more.
   static SentStep of(const SequenceStep& step, bool samples);

@@ -88,7 +88,8 @@ TrainingPlan plan_training(Recipe recipe, const ModelConfig& config, const Start
   const bool has_experts = config.layers_with_experts() > 0;
   settle(recipe.seed, 0);
   if (has_experts) settle(recipe.balance_coef, config.balance_coefficient);
-  recipe.precision = name_of(precision_of(recipe));
+  recipe.precision = precision_name(recipe);
+  settle(recipe.share_prefixes, true);
   recipe.threads = threads_of(recipe);
   plan.recipe = std::move(recipe);
   return plan;

@@ -12,10 +12,12 @@ namespace {
 // Such a format's zero point is taken off in integers, by what its sums start from.
 constexpr bool is_centred(const BlockFormat& format) { return !format.has_minimum && format.zero < 128; }
 
-// The IntegerDot that a format's levels need. Only AVX2 has two, and the narrow one holds a run's sum if that
-// ends within 16 bits: it may wrap on the way.
+// The IntegerDot that a format's levels need. With paired bytes, the narrow one holds a run's sum if that
+// ends within 16 bits: it may wrap on the way. With signed bytes, it takes levels below 128.
 constexpr int dot_bits(const BlockFormat& format) {
-#ifdef SHOAL_AVX2_INTEGERS
+#ifdef SHOAL_SIGNED_BYTES
+  if (format.bits < 8 && !format.has_table) return 4;
+#elif defined(SHOAL_PAIRED_BYTES)
   const int largest = is_centred(format) ? format.zero : format.has_table ? 255 : (1 << format.bits) - 1;
   if (largest * 127 * format.run / 2 < 32768) return 4;
 #endif
@@ -44,7 +46,7 @@ void quantize_block_inputs(Floats x, int64_t depth, const BlockFormat& format, v
   if (format.run == kQuantizedGroup && !is_centred(format)) return;
   const int64_t count = depth / kQuantizedGroup;
   const int steps = format.run / 4;
-  const bool is_narrow = dot_bits(format) == 4;
+  const bool is_narrow = kHasPairedBytes && dot_bits(format) == 4;
   auto* groups = static_cast<InputGroup*>(row);
   const auto word_of = [&](const InputGroup& group, int run) -> uint32_t {
     const auto [low, high] = pair_sums(group.words + run * steps, steps);
@@ -85,6 +87,15 @@ constexpr BlockArithmetic arithmetic_of(const BlockFormat& format) {
   return {dot_bits(format), static_cast<int>(kQuantizedGroup / format.run), is_centred(format)};
 }
 
+template <int kRuns>
+SHOAL_INLINE Words sum_of_run(const InputGroup& input, int run) {
+  Words sum{};
+  SHOAL_UNROLL
+  for (int step = run * kGroupSteps / kRuns; step < (run + 1) * kGroupSteps / kRuns; ++step)
+    sum = add_byte_products(sum, Words{} + 0x01010101U, input.words[step] + Words{});
+  return sum;
+}
+
 // results is [kRows, kVectors].
 template <BlockArithmetic kHow, int kRows, int kVectors>
 SHOAL_INLINE void add_open_group(const OpenGroup* open, const BlockInputs& inputs, int64_t group,
@@ -109,6 +120,7 @@ SHOAL_INLINE void add_open_group(const OpenGroup* open, const BlockInputs& input
     }
     SHOAL_UNROLL
     for (int i = 0; i < kRows * kVectors; ++i) {
+      if constexpr (Dot::kLowers) sums[i] += sum_of_run<kRuns>(inputs.at(i / kVectors, group), run) << 7;
       const OpenGroup& own = open[i % kVectors];
       const Vec scaled = to_floats(Dot::total(sums[i])) * inputs.at(i / kVectors, group).scale;
       Vec sum = results[i] + scaled * own.scales[run];

@@ -20,45 +20,77 @@ struct IntegerDot {
     return kBits == 8 ? packed : (packed >> (which * 4)) & 0x0f0f0f0fU;
   }
 
-#ifdef SHOAL_AVX2_INTEGERS
-  SHOAL_INLINE static Words add(Words sums, Words weights, Words inputs) {
-    const auto w = __builtin_bit_cast(__m256i, weights);
-    const auto x = __builtin_bit_cast(__m256i, inputs);
-    const auto so_far = __builtin_bit_cast(__m256i, sums);
-    const __m256i pairs = _mm256_maddubs_epi16(w, x);
-    // A whole group of 4-bit products fits in 16 bits: 16 * 15 * 127 < 32768.
-    __m256i total = kBits == 8 ? _mm256_add_epi32(so_far, _mm256_madd_epi16(pairs, _mm256_set1_epi16(1)))
-                               : _mm256_add_epi16(so_far, pairs);
-    // GCC would otherwise regroup these sums, and spill the products that it then keeps alive.
-    asm("" : "+x"(total));
-    return __builtin_bit_cast(Words, total);
-  }
-  SHOAL_INLINE static Ints total(Words sums) {
-    if constexpr (kBits == 8) return as_ints(sums);
-    return __builtin_bit_cast(Ints,
-                              _mm256_madd_epi16(__builtin_bit_cast(__m256i, sums), _mm256_set1_epi16(1)));
-  }
+#ifdef SHOAL_SIGNED_BYTES
+  static constexpr bool kLowers = kBits == 8;  // takes 128 off each weight
 #else
-  // Unsigned bytes of the weights times signed bytes of the inputs, four to a lane.
-  SHOAL_INLINE static Words add(Words sums, Words weights, Words inputs) {
-#if SHOAL_LANES == 16 && defined(__AVX512VNNI__)
-    return __builtin_bit_cast(
-        Words, _mm512_dpbusd_epi32(__builtin_bit_cast(__m512i, sums), __builtin_bit_cast(__m512i, weights),
-                                   __builtin_bit_cast(__m512i, inputs)));
-#else
-    using Shorts [[gnu::vector_size(4 * kLanes)]] = int16_t;
-    for (int byte = 0; byte < 2; ++byte) {
-      const auto w = __builtin_bit_cast(Shorts, (weights >> (8 * byte)) & 0x00ff00ffU);
-      const auto x = __builtin_bit_cast(Shorts, inputs << (8 - 8 * byte)) >> 8;
-      const auto products = __builtin_bit_cast(Words, w * x);
-      sums += __builtin_bit_cast(Words, (as_ints(products << 16) >> 16) + (as_ints(products) >> 16));
-    }
-    return sums;
+  static constexpr bool kLowers = false;
 #endif
+
+#ifdef SHOAL_PAIRED_BYTES
+  SHOAL_INLINE static Words add(Words sums, Words weights, Words inputs) {
+    const Words pairs = byte_pair_products(weights, inputs);
+    // A whole group of 4-bit products fits in 16 bits: 16 * 15 * 127 < 32768.
+    return settled(kBits == 8 ? sums + sum_of_shorts(pairs) : add_shorts(sums, pairs));
+  }
+  SHOAL_INLINE static Ints total(Words sums) { return as_ints(kBits == 8 ? sums : sum_of_shorts(sums)); }
+#else
+  SHOAL_INLINE static Words add(Words sums, Words weights, Words inputs) {
+    return add_byte_products(sums, kLowers ? weights ^ 0x80808080U : weights, inputs);
   }
   SHOAL_INLINE static Ints total(Words sums) { return as_ints(sums); }
 #endif
 };
+
+// A group's integer sums, from weights_of(step, vector), input_of(row) and start_of(row).
+template <class Dot, int kRows>
+SHOAL_INLINE void sum_in_dots(const auto& weights_of, const auto& input_of, const auto& start_of,
+                              Words (&sums)[kRows][kTileVectors]) {
+  SHOAL_UNROLL
+  for (int i = 0; i < kRows * kTileVectors; ++i)
+    sums[i / kTileVectors][i % kTileVectors] = start_of(i / kTileVectors);
+  SHOAL_UNROLL
+  for (int step = 0; step < kQuantizedGroup / 4; ++step) {
+    Words weights[kTileVectors];
+    SHOAL_UNROLL
+    for (int v = 0; v < kTileVectors; ++v) weights[v] = weights_of(step, v);
+    SHOAL_UNROLL
+    for (int row = 0; row < kRows; ++row) {
+      const Words inputs = input_of(row).words[step] + Words{};
+      SHOAL_UNROLL
+      for (int v = 0; v < kTileVectors; ++v) sums[row][v] = Dot::add(sums[row][v], weights[v], inputs);
+    }
+  }
+}
+
+#ifdef SHOAL_BYTE_MATRICES
+// The same sums in half the instructions. Each multiplies two steps of two columns by those of two rows.
+template <int kRows>
+SHOAL_INLINE void sum_in_matrices(const auto& weights_of, const auto& input_of, const auto& start_of,
+                                  Words (&sums)[kRows][kTileVectors]) {
+  SHOAL_UNROLL
+  for (int v = 0; v < kTileVectors; ++v) {
+    int32x4_t squares[kRows] = {};  // for each two rows: of the first two columns, and of the last two
+    SHOAL_UNROLL
+    for (int step = 0; step < kQuantizedGroup / 4; step += 2) {
+      const Words first = weights_of(step, v);
+      const Words second = weights_of(step + 1, v);
+      const Words columns[] = {__builtin_shufflevector(first, second, 0, 4, 1, 5),
+                               __builtin_shufflevector(first, second, 2, 6, 3, 7)};
+      SHOAL_UNROLL
+      for (int i = 0; i < kRows; ++i) {
+        const int8x16_t inputs = vcombine_s8(read<int8x8_t>(input_of(i / 2 * 2).words + step),
+                                             read<int8x8_t>(input_of(i / 2 * 2 + 1).words + step));
+        squares[i] = vusmmlaq_s32(squares[i], as<uint8x16_t>(columns[i % 2]), inputs);
+      }
+    }
+    SHOAL_UNROLL
+    for (int row = 0; row < kRows; row += 2) {
+      sums[row][v] = start_of(row) + as<Words>(vuzp1q_s32(squares[row], squares[row + 1]));
+      sums[row + 1][v] = start_of(row + 1) + as<Words>(vuzp2q_s32(squares[row], squares[row + 1]));
+    }
+  }
+}
+#endif
 
 // The weights of one tile's columns, and the activations of its rows.
 struct IntegerTile {
@@ -87,30 +119,28 @@ SHOAL_INLINE void add_group(const IntegerTile& tile, int64_t group, const InputG
   using Dot = IntegerDot<kBits>;
   constexpr int64_t kGroupBytes = kQuantizedPanel * kQuantizedGroup * kBits / 8;
   const uint64_t ahead = tile.ahead + group * kBits * tile.pace;
+  const auto weights_of = [&](int step, int v) SHOAL_INLINE_LAMBDA {
+    const uint8_t* packed =
+        tile.levels[v] + group * kGroupBytes + step / Dot::kOperands * kQuantizedPanel * 4;
+    if (step % Dot::kOperands == 0 && v * kLanes % kQuantizedPanel == 0) {
+      prefetch_past(tile.levels[v], ahead + step / Dot::kOperands * tile.pace);
+      if (step == 0) prefetch_past(tile.codes[v], ahead / (2 * kBits));
+    }
+    return Dot::operand(read<Words>(packed), step % Dot::kOperands);
+  };
+  const auto start_of = [&](int row) SHOAL_INLINE_LAMBDA {
+    return Words{} + (kBits == 8 && !Dot::kLowers ? input_of(row).offset : 0);
+  };
   Words sums[kRows][kTileVectors];
-  SHOAL_UNROLL
-  for (int i = 0; i < kRows * kTileVectors; ++i)
-    sums[i / kTileVectors][i % kTileVectors] = Words{} + (kBits == 8 ? input_of(i / kTileVectors).offset : 0);
-  SHOAL_UNROLL
-  for (int step = 0; step < kQuantizedGroup / 4; ++step) {
-    Words weights[kTileVectors];
-    SHOAL_UNROLL
-    for (int v = 0; v < kTileVectors; ++v) {
-      const uint8_t* packed =
-          tile.levels[v] + group * kGroupBytes + step / Dot::kOperands * kQuantizedPanel * 4;
-      if (step % Dot::kOperands == 0 && v * kLanes % kQuantizedPanel == 0) {
-        prefetch_past(tile.levels[v], ahead + step / Dot::kOperands * tile.pace);
-        if (step == 0) prefetch_past(tile.codes[v], ahead / (2 * kBits));
-      }
-      weights[v] = Dot::operand(read<Words>(packed), step % Dot::kOperands);
-    }
-    SHOAL_UNROLL
-    for (int row = 0; row < kRows; ++row) {
-      const Words inputs = input_of(row).words[step] + Words{};
-      SHOAL_UNROLL
-      for (int v = 0; v < kTileVectors; ++v) sums[row][v] = Dot::add(sums[row][v], weights[v], inputs);
-    }
+#ifdef SHOAL_BYTE_MATRICES
+  if constexpr (kRows % 2 == 0) {
+    sum_in_matrices(weights_of, input_of, start_of, sums);
+  } else {
+    sum_in_dots<Dot>(weights_of, input_of, start_of, sums);
   }
+#else
+  sum_in_dots<Dot>(weights_of, input_of, start_of, sums);
+#endif
   SHOAL_UNROLL
   for (int v = 0; v < kTileVectors; ++v) {
     const Words code = zero_extend(read<Halves>(tile.codes[v] + group * kQuantizedPanel));

@@ -35,6 +35,8 @@ SHOAL_INLINE Vec widen_halves(const uint8_t* bytes) {
   return _mm512_maskz_cvtph_ps(0xffff, read<__m256i>(bytes));
 #elif SHOAL_LANES == 8 && defined(__F16C__)
   return _mm256_cvtph_ps(read<__m128i>(bytes));
+#elif SHOAL_LANES == 4 && defined(__aarch64__)
+  return vcvt_f32_f16(read<float16x4_t>(bytes));
 #else
   const Words bits = zero_extend(read<Halves>(bytes));
   const Words exponent = bits & 0x7c00U;
@@ -54,6 +56,8 @@ SHOAL_INLINE Words looked_up(Words levels, const uint8_t* table) {
 #elif SHOAL_LANES == 8 && defined(__AVX2__)
   return __builtin_bit_cast(Words, _mm256_shuffle_epi8(_mm256_broadcastsi128_si256(read<__m128i>(table)),
                                                        __builtin_bit_cast(__m256i, levels)));
+#elif SHOAL_LANES == 4 && defined(__aarch64__)
+  return as<Words>(vqtbl1q_u8(read<uint8x16_t>(table), as<uint8x16_t>(levels)));
 #else
   uint8_t bytes[sizeof(Words)];
   write(bytes, levels);

@@ -11,9 +11,14 @@
 namespace shoal::cpu {
 namespace {
 
-// Six rows of sums, the row of b and one word of a fill the 16 registers of AVX2, or 29 of AVX-512's 32.
+// Six rows of sums, the row of b and one word of a fill the 16 registers of AVX2, or 29 of the 32 of AVX-512
+// and Arm.
 constexpr int64_t kTileRows = 6;
-constexpr int64_t kTileVectors = kLanes == 16 ? 4 : 2;
+#if SHOAL_LANES == 16 || defined(__aarch64__)
+constexpr int64_t kTileVectors = 4;
+#else
+constexpr int64_t kTileVectors = 2;
+#endif
 constexpr int64_t kTileColumns = kTileVectors * kLanes;
 
 // Rows of a transposed a that are packed at once, and the words that a tile's rows take in each step of the
@@ -58,6 +63,8 @@ struct PairFormat {
   SHOAL_INLINE static Vec multiply_add(Vec a, Vec b, Vec sum) {
 #if SHOAL_LANES == 16 && defined(__AVX512BF16__)
     return _mm512_dpbf16_ps(sum, __builtin_bit_cast(__m512bh, a), __builtin_bit_cast(__m512bh, b));
+#elif SHOAL_LANES == 4 && defined(__ARM_FEATURE_BF16_VECTOR_ARITHMETIC)
+    return vbfdotq_f32(sum, __builtin_bit_cast(bfloat16x8_t, a), __builtin_bit_cast(bfloat16x8_t, b));
 #else
     sum += as_vec(as_words(a) & 0xffff0000U) * as_vec(as_words(b) & 0xffff0000U);
     return sum + as_vec(as_words(a) << 16) * as_vec(as_words(b) << 16);

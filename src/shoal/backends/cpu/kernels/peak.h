@@ -27,15 +27,20 @@ double repeat_products(int64_t rounds, int64_t per_word) {
   return static_cast<double>(2 * per_word * kLanes * kSums * rounds);
 }
 
-SHOAL_INLINE Vec add_byte_products(Vec a, Vec b, Vec sum) {
+SHOAL_INLINE Vec add_bytes(Vec a, Vec b, Vec sum) {
   return as_vec(IntegerDot<8>::add(as_words(sum), as_words(a), as_words(b)));
+}
+
+SHOAL_INLINE Vec add_halves(Vec a, Vec b, Vec sum) {
+  return as_vec(settled(add_short_products(as_words(sum), as_words(a), as_words(b))));
 }
 
 template <bool kUsePairs>
 double run_at_peak(Arithmetic kind, int64_t rounds) {
   // Enough to hide the latency of two units, and few enough for the registers.
   constexpr int kSums = kLanes == 16 ? 16 : 12;
-  if (kind == Arithmetic::int8) return repeat_products<add_byte_products, kSums - 2>(rounds, 4);
+  if (kind == Arithmetic::int8) return repeat_products<add_bytes, kSums - 2>(rounds, 4);
+  if (kind == Arithmetic::int16) return repeat_products<add_halves, kSums>(rounds, 2);
   if constexpr (kUsePairs) {
     if (kind == Arithmetic::bf16) return repeat_products<PairFormat::multiply_add, kSums>(rounds, 2);
   }

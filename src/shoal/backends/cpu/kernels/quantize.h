@@ -1,14 +1,10 @@
 // Turning weights and activations into integers. kernels.h describes how quantised weights are laid out.
 #pragma once
 
-#include "shoal/backends/cpu/kernels/vector.h"
+#include "shoal/backends/cpu/kernels/integer_dots.h"
 
 namespace shoal::cpu {
 namespace {
-
-#if SHOAL_LANES == 8 && defined(__AVX2__)
-#define SHOAL_AVX2_INTEGERS
-#endif
 
 // One group of one row of activations.
 struct InputGroup {
@@ -35,7 +31,6 @@ SHOAL_INLINE Vec clamped(Vec value, float least, float most) {
 SHOAL_INLINE Vec nearest_whole(Vec value) { return value + 0x1.8p23F - 0x1.8p23F; }
 SHOAL_INLINE Ints to_ints(Vec value) { return __builtin_convertvector(value, Ints); }
 SHOAL_INLINE Vec to_floats(Ints value) { return __builtin_convertvector(value, Vec); }
-SHOAL_INLINE Ints as_ints(Words words) { return __builtin_bit_cast(Ints, words); }
 
 SHOAL_INLINE Vec scale_of(Words code) { return as_vec((code << 12) + kQuantizedScaleBias); }
 
@@ -47,7 +42,7 @@ SHOAL_INLINE Vec zero_point_of(Words code) {
 constexpr int64_t kGroupVectors = kQuantizedGroup / kLanes;
 
 SHOAL_INLINE void write_bytes(const Ints (&values)[kGroupVectors], uint32_t* words) {
-#ifdef SHOAL_AVX2_INTEGERS
+#if SHOAL_LANES == 8 && defined(__AVX2__)
   const auto part = [&](int v) SHOAL_INLINE_LAMBDA { return __builtin_bit_cast(__m256i, values[v]); };
   const __m256i bytes =
       _mm256_packs_epi16(_mm256_packs_epi32(part(0), part(1)), _mm256_packs_epi32(part(2), part(3)));
@@ -64,8 +59,8 @@ SHOAL_INLINE void write_bytes(const Ints (&values)[kGroupVectors], uint32_t* wor
 template <int kBits>
 SHOAL_INLINE Vec least_step(Vec value) {
   const Vec size = as_vec(as_words(value) & 0x7fffffffU);
-#ifdef SHOAL_AVX2_INTEGERS
-  // AVX2 adds neighbouring byte products in 16 bits, which hold 255 * 128. Sharing that range between the
+#ifdef SHOAL_PAIRED_BYTES
+  // Neighbouring byte products are added in 16 bits, which hold 255 * 128. Sharing that range between the
   // neighbours costs half a bit at most sizes, and is 30% faster than widening to 16 bits.
   if constexpr (kBits == 8) return (size + swap_lanes<1>(size, kEachLane)) * (1.0F / 126);
 #endif

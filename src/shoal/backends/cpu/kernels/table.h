@@ -5,6 +5,7 @@
 #include "shoal/backends/cpu/kernels/attend.h"
 #include "shoal/backends/cpu/kernels/attend_block_backward.h"
 #include "shoal/backends/cpu/kernels/multiply_blocks.h"
+#include "shoal/backends/cpu/kernels/multiply_int16.h"
 #include "shoal/backends/cpu/kernels/multiply_unpacked.h"
 #include "shoal/backends/cpu/kernels/peak.h"
 #include "shoal/backends/cpu/kernels/rows.h"
@@ -36,6 +37,9 @@ constexpr Kernels kernel_table(const char* name) {
           .tile_columns = kTileColumns,
           .block_columns = kBlockColumns,
           .multiply = multiply<kUsePairs>,
+          .int16_tile_rows = kInt16Rows,
+          .int16_tile_columns = kInt16Columns,
+          .multiply_int16 = kLanes > 4 ? multiply_int16 : nullptr,
           .multiply_unpacked = multiply_unpacked<kUsePairs>,
           .quantize_panel = quantize_panel,
           .quantize_turned_panel = quantize_turned_panel,

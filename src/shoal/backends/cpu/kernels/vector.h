@@ -7,6 +7,8 @@
 
 #if defined(__x86_64__)
 #include <immintrin.h>
+#elif defined(__aarch64__)
+#include <arm_neon.h>
 #endif
 
 #include <utility>
@@ -177,6 +179,8 @@ SHOAL_INLINE Vec square_root(Vec value) {
   return _mm512_maskz_sqrt_ps(0xffff, value);
 #elif SHOAL_LANES == 8 && defined(__AVX2__)
   return _mm256_sqrt_ps(value);
+#elif SHOAL_LANES == 4 && defined(__aarch64__)
+  return vsqrtq_f32(value);
 #else
   for (int lane = 0; lane < kLanes; ++lane) value[lane] = __builtin_sqrtf(value[lane]);
   return value;

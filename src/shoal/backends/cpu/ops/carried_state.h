@@ -3,22 +3,26 @@
 
 #include <algorithm>
 
-#include "shoal/backends/cpu/device.h"
+#include "shoal/backends/cpu/ops/segment_tree.h"
 #include "shoal/base/error.h"
 
 namespace shoal::cpu {
 
-// Calls body(segments, part) on all threads. Sequences that carry their state are one task's, in order.
+using Branches = std::span<const SegmentTree::Branch>;
+
+// Calls body(segments, part) on all threads. Those that carry their state, or that fork from each other, are
+// one task's, in order.
 template <class Body>
-void for_each_state_part(Device& device, const Tensor& segments, const op::CarriedState& state, int64_t parts,
-                         const Body& body) {
-  const std::vector<Run> runs = runs_of(segments);
-  for (int64_t token = 0; state.pool && token < segments.size(); ++token) {
+void for_each_state_part(Device& device, const SegmentTree& tree, const op::CarriedState& state,
+                         int64_t parts, const Body& body) {
+  const Branches runs = tree.branches();
+  for (int64_t token = 0; state.pool && token < state.loads.size(); ++token) {
     if (std::max(data<int32_t>(state.loads)[token], data<int32_t>(state.stores)[token]) >= state.pool.rows())
       fail("token {} names a state outside a pool of {}", token, state.pool.rows());
   }
-  device.team().run((state.pool ? 1 : std::ssize(runs)) * parts, [&](int64_t task, int) {
-    body(state.pool ? std::span(runs) : std::span(runs).subspan(task / parts, 1), task % parts);
+  const bool are_joined = state.pool || std::ranges::any_of(runs, &SegmentTree::Branch::position);
+  device.team().run((are_joined ? 1 : std::ssize(runs)) * parts, [&](int64_t task, int) {
+    body(are_joined ? runs : runs.subspan(task / parts, 1), task % parts);
   });
 }
 

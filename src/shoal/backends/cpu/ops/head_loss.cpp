@@ -63,7 +63,8 @@ ChunkLogits chunk_logits(Device& device, const op::HeadLoss& op, const op::Logit
                        {.rows = count,
                         .columns = vocabulary,
                         .term = {matrix(x), matrix(head.weight).transposed(), width},
-                        .out = matrix(logits)},
+                        .out = matrix(logits),
+                        .may_narrow = true},
                        head.weight);
   }
   if (head.extra) {
@@ -110,14 +111,16 @@ void score_chunk(Device& device, const op::HeadLoss& op, std::span<const int64_t
                      .columns = width,
                      .term = {matrix(dlogits).transposed(), matrix(x), count},
                      .start = matrix(op.dweight),
-                     .out = matrix(op.dweight)});
+                     .out = matrix(op.dweight),
+                     .may_narrow = true});
   }
   if (op.dx && op.weight) {
     multiply_back_by_weight(device,
                             {.rows = count,
                              .columns = width,
                              .term = {matrix(dlogits), matrix(op.weight), vocabulary},
-                             .out = matrix(x)},
+                             .out = matrix(x),
+                             .may_narrow = true},
                             op.weight);
   }
   if (op.dx) {

@@ -90,7 +90,8 @@ void add_forward(ProductStages& stages, const op::Linear& op, const Run& group) 
                .columns = op.y.columns(),
                .term = {x.from(group.first), weight_matrix(weights).transposed(), op.x.columns()},
                .start = {floats(weights.bias), 0, 1},
-               .out = y.from(group.first)};
+               .out = y.from(group.first),
+               .may_narrow = !weights.is_exact};
   for (const Run& run : runs) {
     const op::Lora* lora = adapter_of(weights, run.id);
     if (lora == nullptr) continue;
@@ -115,13 +116,14 @@ void add_forward(ProductStages& stages, const op::Linear& op, const Run& group) 
 
 // gradient += left' right, over `rows` rows of both.
 void add_outer_products(ProductStages& stages, const Matrix& left, const Matrix& right, int64_t rows,
-                        const Tensor& gradient) {
+                        const Tensor& gradient, bool may_narrow = false) {
   if (!gradient) return;
   stages.add(1, {.rows = gradient.rows(),
                  .columns = gradient.columns(),
                  .term = {left.transposed(), right, rows},
                  .start = matrix(gradient),
-                 .out = matrix(gradient)});
+                 .out = matrix(gradient),
+                 .may_narrow = may_narrow});
 }
 
 void add_backward(ProductStages& stages, const op::LinearBackward& op, const Run& group) {
@@ -152,11 +154,12 @@ void add_backward(ProductStages& stages, const op::LinearBackward& op, const Run
                           .term = {dy, weight_matrix(weights), op.dy.columns()},
                           .extra = through_adapter,
                           .start = op.dx.accumulate ? dx : Matrix{},
-                          .out = dx},
+                          .out = dx,
+                          .may_narrow = !weights.is_exact},
                          weights.weight, multiply_back_by_weight);
   }
   add_outer_products(stages, weights.transposed ? x : dy, weights.transposed ? dy : x, group.count,
-                     grads.weight);
+                     grads.weight, !weights.is_exact);
 }
 
 }  // namespace

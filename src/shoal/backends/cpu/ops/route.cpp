@@ -71,21 +71,42 @@ std::vector<Run> real_examples(const Tensor& ids) {
   return examples;
 }
 
-// How many of an example's choices went to each expert, seated or not.
-std::vector<float> choice_counts(const op::Routing& routing, const Run& example) {
+// The row of each token of each example.
+template <class Op>
+std::vector<std::vector<int64_t>> rows_of_examples(const Op& op) {
+  std::vector<std::vector<int64_t>> examples;
+  if (!op.members) {
+    for (const Run& run : real_examples(op.examples)) {
+      std::vector<int64_t>& rows = examples.emplace_back(run.count);
+      std::iota(rows.begin(), rows.end(), run.first);
+    }
+    return examples;
+  }
+  const int32_t* members = data<int32_t>(op.members);
+  for (int64_t i = 0; i < op.members.size(); i += 2) {
+    if (i == 0 || members[i] != members[i - 2]) examples.emplace_back();
+    examples.back().push_back(members[i + 1]);
+  }
+  return examples;
+}
+
+// How many of those rows' choices went to each expert, seated or not.
+std::vector<float> choice_counts(const op::Routing& routing, std::span<const int64_t> rows) {
   const int64_t k = routing.choices.columns();
-  const int32_t* choices = data<int32_t>(routing.choices) + example.first * k;
   std::vector<float> counts(routing.offsets.size() - 1);
-  for (int64_t i = 0; i < example.count * k; ++i) ++counts[choices[i]];
+  for (const int64_t row : rows) {
+    for (int64_t i = 0; i < k; ++i) ++counts[data<int32_t>(routing.choices)[row * k + i]];
+  }
   return counts;
 }
 
-// Those of an example's tokens that are this rank's.
+// Those that are this rank's.
 template <class Op>
-Range own_tokens(const Op& op, const Run& example) {
-  const int64_t first = std::max(example.first, op.first_token);
-  const int64_t end = std::min(example.first + example.count, op.first_token + op.routing.seats.rows());
-  return {first, std::max<int64_t>(end - first, 0)};
+std::vector<int64_t> own_rows(const Op& op, std::vector<int64_t> rows) {
+  std::erase_if(rows, [&](int64_t row) {
+    return row < op.first_token || row >= op.first_token + op.routing.seats.rows();
+  });
+  return rows;
 }
 
 // Leaves in `seats` the expert of each choice that gets a seat, and -1 for the others.
@@ -134,21 +155,22 @@ void sort_by_expert(const op::Routing& routing) {
   }
 }
 
-void add_statistics(const op::Route& op, const RouterProbabilities& probabilities, const Run& example) {
+void add_statistics(const op::Route& op, const RouterProbabilities& probabilities,
+                    const std::vector<int64_t>& example) {
   const int64_t experts = op.logits.columns();
   const std::vector<float> counts = choice_counts(op.routing, example);
   double balance = 0;
   double z = 0;
-  const Range own = own_tokens(op, example);
-  for (int64_t token = own.first; token < own.end(); ++token) {
+  const std::vector<int64_t> own = own_rows(op, example);
+  for (const int64_t token : own) {
     balance += std::inner_product(counts.begin(), counts.end(), probabilities.of(token), 0.0);
     z += std::pow(probabilities.log_sum(token), 2);
   }
   auto* statistics = data<float>(op.statistics);
-  const std::vector<float> own_counts = choice_counts(op.routing, {own.first, own.count});
+  const std::vector<float> own_counts = choice_counts(op.routing, own);
   for (int64_t expert = 0; expert < experts; ++expert) statistics[expert] += own_counts[expert];
   statistics[experts] +=
-      static_cast<float>(balance * static_cast<double>(experts) / static_cast<double>(example.count));
+      static_cast<float>(balance * static_cast<double>(experts) / static_cast<double>(example.size()));
   statistics[experts + 1] += static_cast<float>(z);
 }
 
@@ -191,9 +213,10 @@ void execute(Device& device, const op::Route& op) {
     const float mass = op.renormalize ? chosen_mass(probabilities.of(token), chosen, k) : 1;
     for (int64_t rank = 0; rank < k; ++rank) weights[rank] = probabilities.of(token)[chosen[rank]] / mass;
   });
-  for (const Run& example : real_examples(op.examples)) {
-    admit(op, example);
-    if (op.statistics) add_statistics(op, probabilities, example);
+  for (const Run& example : real_examples(op.examples)) admit(op, example);
+  if (op.statistics) {
+    for (const std::vector<int64_t>& example : rows_of_examples(op))
+      add_statistics(op, probabilities, example);
   }
   sort_by_expert(op.routing);
 }
@@ -203,23 +226,28 @@ void execute(Device& device, const op::RouteBackward& op) {
   const float token_weight = *data<float>(op.token_weight);
   const RouterProbabilities probabilities(device, op.logits);
   device.zero(floats(op.dlogits), op.dlogits.size());
-  for (const Run& example : real_examples(op.examples)) {
+  std::vector<float> uses(op.dlogits.rows());
+  for (const std::vector<int64_t>& example : rows_of_examples(op)) {
     const std::vector<float> counts = choice_counts(op.routing, example);
     const float per_choice =
-        token_weight * op.balance * static_cast<float>(experts) / static_cast<float>(example.count);
-    const Range own = own_tokens(op, example);
-    device.for_each_row(own.count, 8 * experts, [&](int64_t row) {
-      const int64_t token = own.first + row;
-      const float* p = probabilities.of(token);
-      float* gradient = data<float>(op.dlogits) + (token - op.first_token) * experts;
-      for (int64_t expert = 0; expert < experts; ++expert) gradient[expert] = per_choice * counts[expert];
-      add_weight_gradient(op, token, p, gradient);
-      const float shift = 2 * token_weight * op.z * probabilities.log_sum(token) -
-                          std::inner_product(p, p + experts, gradient, 0.0F);
-      for (int64_t expert = 0; expert < experts; ++expert)
-        gradient[expert] = p[expert] * (gradient[expert] + shift);
-    });
+        token_weight * op.balance * static_cast<float>(experts) / static_cast<float>(example.size());
+    for (const int64_t token : own_rows(op, example)) {
+      const Floats gradient = matrix(op.dlogits).at(token - op.first_token);
+      device.kernels().scale_add(per_choice, f32_at(counts.data()), gradient, gradient, experts);
+      ++uses[token - op.first_token];
+    }
   }
+  device.for_each_row(op.dlogits.rows(), 8 * experts, [&](int64_t row) {
+    if (uses[row] == 0) return;
+    const int64_t token = op.first_token + row;
+    const float* p = probabilities.of(token);
+    float* gradient = data<float>(op.dlogits) + row * experts;
+    add_weight_gradient(op, token, p, gradient);
+    const float shift = 2 * token_weight * op.z * probabilities.log_sum(token) * uses[row] -
+                        std::inner_product(p, p + experts, gradient, 0.0F);
+    for (int64_t expert = 0; expert < experts; ++expert)
+      gradient[expert] = p[expert] * (gradient[expert] + shift);
+  });
 }
 
 }  // namespace shoal::cpu
