@@ -41,6 +41,8 @@ class Job:
             workload.lora,
             "--batch-size",
             batch,
+            "--epochs",
+            1,
             "--seq-len",
             length,
         ]

@@ -46,7 +46,7 @@ def train_lora(model: Path, gguf: Path) -> None:
     runs: dict[str, list[Run]] = {title: [] for title in bases}
     for turn in range(TURNS):
         for title, base in bases.items():
-            flags = ["--data", data, "--lora", 16, "--batch-size", 1]
+            flags = ["--data", data, "--lora", 16, "--batch-size", 1, "--epochs", 1]
             runs[title].append(train(model.parent / f"{title}-{turn}", *base, *flags))
     table = []
     for title, own in runs.items():

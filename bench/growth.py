@@ -140,7 +140,11 @@ CASES: dict[str, tuple[str, int, Callable[[Jobs, int], Finished]]] = {
         400,
         lambda jobs, size: jobs.on_rows("train", 4000, "--batch-size", size, "--steps", 10),
     ),
-    "train-rows": ("`train`, rows of an epoch", 4000, lambda jobs, size: jobs.on_rows("train", size)),
+    "train-rows": (
+        "`train`, rows of an epoch",
+        4000,
+        lambda jobs, size: jobs.on_rows("train", size, "--epochs", 1),
+    ),
     "eval-rows": ("`eval`, rows", 4000, lambda jobs, size: jobs.on_rows("eval", size)),
     "data-rows": ("`data`, rows", 10_000, lambda jobs, size: jobs.on_rows("data", size)),
     "generate-requests": ("`generate`, requests", 4000, Jobs.generate),

@@ -25,7 +25,7 @@ PEERS: dict[str, tuple[list[object], Record, float]] = {
 
 def train_once(model: Path, data: Path, *flags: object) -> Run:
     with tempfile.TemporaryDirectory() as folder:
-        return train(Path(folder, "run"), model, "--data", data, "--no-shuffle", *flags)
+        return train(Path(folder, "run"), model, "--data", data, "--no-shuffle", "--epochs", 1, *flags)
 
 
 def peers(folder: Path, options: argparse.Namespace) -> bool:

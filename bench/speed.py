@@ -92,6 +92,8 @@ def time_shoal(workload: Workload, model: Path, data: Path, batch: int, length: 
         "--lr",
         1e-4,
         "--no-shuffle",
+        "--epochs",
+        1,
     ]
     with tempfile.TemporaryDirectory() as folder:
         run = train(Path(folder, "run"), model, "--data", data, *flags)

@@ -42,7 +42,7 @@ class Epoch:
 
 def shoal_epoch(options: argparse.Namespace, data: Path, out: Path) -> Epoch:
     progress("shoal")
-    flags = ["--lora", options.lora, "--batch-size", options.batch_size, "--lr", RATE]
+    flags = ["--lora", options.lora, "--batch-size", options.batch_size, "--lr", RATE, "--epochs", 1]
     finished = measure(SHOAL, "train", options.model, "--data", data, "--out", out, *flags, env=OFFLINE)
     steps = [line for line in read_jsonl(out / "metrics.jsonl") if "loss" in line]
     return Epoch(

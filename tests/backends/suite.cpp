@@ -37,8 +37,11 @@ std::vector<BackendRow> backend_rows() {
              {1}}};
   }
   // Work is divided by the size of a tile, so each size gets some threads, and the fastest kernels get all.
-  std::vector<BackendRow> rows = {cpu_row(kSixteenLanes, {1}), cpu_row(kSixteenLanesInPairs, {1, 3}),
-                                  cpu_row(kSixteenLanesInTiles, {3})};
+  std::vector<BackendRow> rows;
+#if defined(__x86_64__)
+  rows = {cpu_row(kSixteenLanes, {1}), cpu_row(kSixteenLanesInPairs, {1, 3}),
+          cpu_row(kSixteenLanesInTiles, {3})};
+#endif
   for (const cpu::Kernels* kernels : cpu::supported_kernels()) rows.push_back(cpu_row(*kernels, {1, 7}));
   rows.back().thread_counts = {1, 2, 3, 7, 64};
   return rows;

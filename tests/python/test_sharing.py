@@ -90,6 +90,16 @@ def test_an_int16_run_keeps_its_precision_wherever_it_resumes(shoal, tiny_model,
     shoal("train", *job, "--steps", 3, "--out", tmp_path / "moved", "--device", "xla-cpu")
     assert recipe_of(tmp_path / "run")["precision"] == recipe_of(tmp_path / "moved")["precision"] == "int16"
     assert_alike(tmp_path / "moved", tmp_path / "run", 1e-4)
+    shoal(
+        "export",
+        tmp_path / "run",
+        "--recipe",
+        tmp_path / "run" / "recipe.toml",
+        "--format",
+        "hf",
+        "--out",
+        tmp_path / "own",
+    )
     assert "no file holds" in shoal.refuses(
         "export", tmp_path / "run", "--format", "hf", "--precision", "int16", "--out", tmp_path / "hf"
     )

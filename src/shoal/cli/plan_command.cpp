@@ -67,7 +67,7 @@ std::string memory_table(const Json& plan) {
 
 std::string plan_head(const Json& plan) {
   std::string text =
-      plan_line("Model", fmt::format("{}, {} parameters, in {}", plan["family"].get<std::string>(),
+      plan_line("Model", fmt::format("{}, {} parameters, products in {}", plan["family"].get<std::string>(),
                                      with_commas(plan["parameters"]), plan["precision"].get<std::string>()));
   text += plan_line("On", plan["topology"]);
   if (plan["ranks"] > 1) text += plan_line("Mesh", plan["mesh"]);

@@ -27,7 +27,7 @@ class TokenRows {
 
  private:
   int64_t rows_;
-  std::vector<std::pair<int64_t, int64_t>> own_;  // token and row
+  std::vector<std::pair<int32_t, int32_t>> own_;  // token and row
 };
 
 // For each token of the examples, end to end; 0 for those without a target.

@@ -58,8 +58,9 @@ class Rehearsal {
     step(std::vector(holds_all ? passes : std::min(passes, stages_left + 1), examples), length);
 
     const UpdatedBytes updated = backend_.updated_bytes();
-    // Packed, a token waiting to be shuffled takes about four bytes.
-    const uint64_t data = 4 * job_.examples.typical * (job_.examples.held + 8 * job_.batch_size);
+    // Packed, a token waiting to be shuffled takes about four bytes. One of the step, with its copies, its
+    // weight and its loss, takes about 128.
+    const uint64_t data = 4 * job_.examples.typical * (job_.examples.held + 32 * job_.batch_size);
     return {.weights = at_rest - updated.gradients - updated.state,
             .gradients = updated.gradients,
             .optimizer = updated.state,

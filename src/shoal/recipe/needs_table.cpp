@@ -55,7 +55,7 @@ std::span<const SettingNeed> setting_needs() {
 
     {ignored, "exact_gradients offload_dir share_prefixes", "on any --device but cpu",
      [](Asked job) { return job.is_on_cpu(); }},
-    {ignored, "precision", "as int16 on any --device but cpu, which multiply in f32 instead",
+    {ignored, "precision", "as int16 on any --device but cpu; use bf16 or f32",
      [](Asked job) { return job.is_on_cpu() || job.recipe.precision != "int16"; }},
     {ignored, "draft", "with --speculate off",
      [](Asked job) { return job.recipe.speculate != "off"; }},
@@ -105,6 +105,8 @@ std::span<const SettingNeed> setting_needs() {
 
     {ignored, "gguf_type", "without --format gguf, gguf-lora or ollama; --precision sets the type of the others",
      [](Asked job) { return job.recipe.format != "hf" && job.recipe.format != "peft"; }},
+    {ignored, "precision", "as int16 in an export, since no file holds that type",
+     [](Asked job) { return !job.is("export") || job.recipe.precision != "int16"; }},
     {ignored, "precision", "on a GGUF file, whose type --gguf-type sets",
      [](Asked job) { return !job.is("export") || (!job.recipe.format.starts_with("gguf") && job.recipe.format != "ollama"); }},
     {ignored, "data data_split columns prompt_template completion_template encoding", "in an export without a quantised --gguf-type to calibrate",
@@ -155,8 +157,6 @@ std::span<const SettingNeed> setting_needs() {
      [](Asked job) { return job.may_be("sft") || (job.may_be("distill") && !job.recipe.generations) || (job.recipe.pack == "off" && !job.recipe.stride); }},
     {refused, "completion_template", "with dpo, whose answers are `chosen` and `rejected`",
      [](Asked job) { return !job.has_objective("dpo"); }},
-    {refused, "precision", "as int16 in an export, since no file holds that type",
-     [](Asked job) { return !job.is("export") || job.recipe.precision != "int16"; }},
     {refused, "valid_fraction", "with --valid-data, since both choose the validation rows",
      [](Asked job) { return job.recipe.valid_data.empty() && !job.recipe.valid_rows; }},
     {refused, "from_scratch init_from init_fresh config", "with --lora, whose adapter needs a trained base that it can name",

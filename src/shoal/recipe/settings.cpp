@@ -211,7 +211,7 @@ constexpr auto kClusterSettings = std::to_array<Setting>({
 constexpr auto kMachineSettings = std::to_array<Setting>({
     {"seed", &Recipe::seed, {"N"}, kEveryCommand, "Seed of all randomness (default: 0 in training)"},
     {"threads", &Recipe::threads, {.name = "N", .least = 1, .most = 1024}, kEveryCommand | kNodeCommand, "Compute threads (default: the physical cores this process may use)", OnResume::afresh},
-    {"precision", &Recipe::precision, one_of("f32|bf16|int16"), kEveryCommand, "Of matrix products; f32 is exact (default: the fastest on this hardware)"},
+    {"precision", &Recipe::precision, one_of("f32|bf16|int16"), kEveryCommand, "Of matrix products, where f32 is exact; in an export, f32 or bf16 for the file (default: the fastest on this hardware)"},
     {"quantize", &Recipe::quantize, one_of("int8|int4|none"), kBatches | kSamples | kExportCommand, "Round frozen weights to integers as they load; with --lora, QLoRA (default: as under an adapter while it trained, else none)"},
     {"exact_gradients", &Recipe::exact_gradients, kOnOff, kTrainCommand, "Take gradients back through quantised weights in floats, which is slower than in 8-bit products", OnResume::afresh},
     {"device", &Recipe::device, one_of("cpu|cuda|tpu|xla-cpu"), kEveryCommand, "Where to compute; 'shoal devices' lists what can be used", OnResume::afresh},

@@ -116,10 +116,14 @@ std::string_view isa_name(const Kernels& kernels) { return kernels.name; }
 bool is_faster_in_bf16(const Kernels& kernels) { return kernels.name == kBf16Isa; }
 
 // Without VNNI a product and its sum are two instructions. They beat f32 only where a third unit takes sums,
-// which AVX-512 leaves none for, and where two units multiply integers, which Zen 1 and 2 lack.
+// which AVX-512 leaves none for, and where two units multiply integers. Intel's cores have two since Skylake,
+// which brought CLFLUSHOPT, and AMD's since Zen 3, which brought VAES.
 bool is_faster_in_int16(const Kernels& kernels) {
 #if defined(__x86_64__)
-  if (&kernels == &kAvx2Kernels) return __builtin_cpu_is("amdfam17h") == 0;
+  if (&kernels == &kAvx2Kernels) {
+    const std::array<unsigned, 4> words = extended_features(0);
+    return (__builtin_cpu_is("intel") != 0 ? words[1] & bit_CLFLUSHOPT : words[2] & bit_VAES) != 0;
+  }
   if (&kernels == &kAvx512BwKernels) return false;
 #endif
   return kernels.multiply_int16 != nullptr;
