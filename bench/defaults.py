@@ -1,9 +1,10 @@
-"""The default learning rate and length beside a small grid around them, on real models.
+"""The default learning rate and length beside a small grid, on real models.
 
-The grid has a third of the rate and three times it, and half the steps and twice them. Each cell is judged
-by its last weights. The defaults pass if they are within 5 points of the best score, or within 3% of the
-best loss. Adapters have rank 16 and train over an int8 base, which is faster. The task "sums" played no part
-in choosing the rule.
+The grid is fixed, and does not follow the defaults: a rate for each model and a length for each task, then a
+third of the rate and three times it, and half the steps and twice them. Each cell is judged by its last
+weights. The defaults pass if they are within 5 points of the best score, or within 3% of the best loss.
+Adapters have rank 16 and train over an int8 base, which is faster. The task "routes" played no part in
+choosing the rule.
 """
 
 import argparse
@@ -12,7 +13,7 @@ import os
 import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from bench.common import SHOAL, Record, measure, print_table, progress, read_jsonl
@@ -24,7 +25,10 @@ MODELS = {
     "distilgpt2": ("distilbert/distilgpt2",),
     "granite": ("ibm-granite/granite-4.0-350m", "--system", "Answer."),
 }
-CHANGES = {"default": (1, 1), "lr/3": (1 / 3, 1), "lr*3": (3, 1), "steps/2": (1, 0.5), "steps*2": (1, 2)}
+LORA_RATES = {"smollm2": 1.2e-3, "distilgpt2": 9.1e-4, "granite": 6.8e-4}
+FULL_RATES = {"smollm2": 1.7e-4, "distilgpt2": 1.3e-4, "granite": 9.8e-5}
+STEPS = {"classify": 375, "extract": 84, "sql": 135, "calls": 108, "text": 25, "sums": 130, "routes": 84}
+CHANGES = {"centre": (1, 1), "lr/3": (1 / 3, 1), "lr*3": (3, 1), "steps/2": (1, 0.5), "steps*2": (1, 2)}
 
 
 @dataclass(frozen=True)
@@ -51,15 +55,14 @@ class Grid:
         self._results = results
         results.touch()
 
-    def around_default(self, cell: Cell, changes: list[str]) -> dict[str, Cell]:
+    def beside_default(self, cell: Cell, changes: list[str]) -> dict[str, Cell]:
         plan = measure(SHOAL, "plan", "train", *cell.flags(self._data[cell.task]), "--json").json()
-        return {
-            name: Cell(
-                cell.model,
-                cell.task,
-                cell.full,
-                float(f"{plan['lr'] * CHANGES[name][0]:.2g}"),
-                round(plan["steps"] * CHANGES[name][1]),
+        rate = (FULL_RATES if cell.full else LORA_RATES)[cell.model]
+        return {"default": replace(cell, lr=plan["lr"], steps=plan["steps"])} | {
+            name: replace(
+                cell,
+                lr=float(f"{rate * CHANGES[name][0]:.2g}"),
+                steps=round(STEPS[cell.task] * CHANGES[name][1]),
             )
             for name in changes
         }
@@ -111,7 +114,7 @@ def main() -> int:
     )
     parser.add_argument("--models", nargs="+", choices=MODELS, default=["smollm2", "distilgpt2"])
     parser.add_argument("--tasks", nargs="+", choices=TASKS, default=list(TASKS))
-    parser.add_argument("--changes", nargs="+", choices=list(CHANGES)[1:], default=list(CHANGES)[1:])
+    parser.add_argument("--changes", nargs="+", choices=CHANGES, default=list(CHANGES))
     parser.add_argument("--full", action="store_true", help="train every weight")
     parser.add_argument(
         "--results", type=Path, help="keep the cells in this file, and take those that it has"
@@ -121,11 +124,11 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         grid = Grid(Path(folder), options.results or Path(folder, "results.jsonl"))
         rows = [
-            grid.around_default(Cell(model, task, options.full), ["default", *options.changes])
+            grid.beside_default(Cell(model, task, options.full), options.changes)
             for model in options.models
             for task in options.tasks
         ]
-        cells = [cell for row in rows for cell in row.values()]
+        cells = list(dict.fromkeys(cell for row in rows for cell in row.values()))
         results = dict(zip(cells, pool.map(grid.result, cells), strict=True))
     print_table([table_row(row, results) for row in rows])
     return 0

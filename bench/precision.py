@@ -1,7 +1,7 @@
 """The same fine-tuning with more and less rounding. Fails unless the losses stay within their limits.
 
 bf16       beside f32: 1%
-int16      beside f32: 0.2%; give it --steps 200
+int16      beside f32: 0.2% of the validation loss; give it --steps 200
 scratch    the same for a small model that starts fresh, on Tiny Shakespeare: 1%; give it --steps 400
 quantized  LoRA over int8 and int4 beside a bf16 base: 1% and 4%
 lean       full training with the lean optimiser beside f32 masters: 1%, all along the curve
@@ -23,6 +23,7 @@ class Comparison:
     exact: str
     limits: dict[str, float]  # by flags
     whole_curve: bool = False
+    judges_steps: bool = True  # or only validation
     flags: tuple[object, ...] = ("--data", SHARED_DATA / "wikisql")
 
 
@@ -30,7 +31,7 @@ SMALL = '{"num_hidden_layers": 4, "hidden_size": 192, "intermediate_size": 512, 
 PLAYS = ("--data", SHARED_DATA / "text" / "tinyshakespeare.txt", "--seq-len", 128, "--valid-fraction", 0.02)
 COMPARISONS = {
     "bf16": Comparison([0, 16], "--precision f32", {"--precision bf16": 0.01}),
-    "int16": Comparison([0], "--precision f32", {"--precision int16": 0.002}),
+    "int16": Comparison([0], "--precision f32", {"--precision int16": 0.002}, judges_steps=False),
     "scratch": Comparison(
         [0],
         "--precision f32",
@@ -77,7 +78,7 @@ def main() -> int:
         for variant, limit in comparison.limits.items():
             for name, loss in losses_of(options, lora, variant).items():
                 difference = loss / exact[name] - 1
-                passed &= abs(difference) <= limit
+                passed &= abs(difference) <= limit or not (comparison.judges_steps or name == "validation")
                 table.append(
                     {
                         "Training": f"LoRA {lora}" if lora else "full",

@@ -100,6 +100,20 @@ def first_sums() -> list[Record]:
     return rows
 
 
+def routes() -> list[Record]:
+    """The name of the function that a conversation's first request led to."""
+    chats = json.loads((SHARED_DATA / "chat" / "glaive_toolcall_en_demo.json").read_text())
+    rows = {}
+    for chat in chats:
+        request = chat["conversations"][0]["value"]
+        calls = [
+            json.loads(turn["value"]) for turn in chat["conversations"][:4] if turn["from"] == "function_call"
+        ]
+        if calls and len(request) < 160:
+            rows[request] = {"prompt": request, "completion": calls[0]["name"]}
+    return list(rows.values())
+
+
 def query_pairs() -> list[Record]:
     """A question's query is chosen over that of the question before it, about the same table."""
     return [
@@ -131,4 +145,5 @@ TASKS = {
     "calls": Task(drone_calls, 70, 33, "tool-use", has_calls=True),
     "text": Task(speeches, 200, 100),
     "sums": Task(first_sums, 100, 100, "exact-match"),
+    "routes": Task(routes, 55, 40, "exact-match"),
 }

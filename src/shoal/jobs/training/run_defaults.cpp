@@ -17,9 +17,11 @@ double default_epochs(const Recipe& recipe, const DataCounts& counts) {
   const bool is_text = counts.targets + counts.examples >= counts.tokens;
   const bool is_short =
       recipe.objective == "sft" && !is_text && counts.targets <= kLongestShortAnswer * counts.examples;
-  const double root = std::sqrt(static_cast<double>(counts.examples));
-  return is_short ? std::clamp(std::round(100 / root), 1.0, 12.0)
-                  : std::clamp(std::round(16 / root), 1.0, 2.0);
+  const auto examples = static_cast<double>(counts.examples);
+  const double root = std::sqrt(examples);
+  if (!is_short) return std::clamp(std::round(16 / root), 1.0, 2.0);
+  if (recipe.lora == 0) return std::clamp(std::round(100 / root), 1.0, 12.0);
+  return std::clamp(std::round(std::min(200 / root, 3000 / examples)), 1.0, 24.0);
 }
 
 }  // namespace
@@ -28,8 +30,10 @@ double default_rate(const Recipe& recipe, const ModelConfig& config,
                     const std::optional<LoraConfig>& continued) {
   if (recipe.from_scratch) return 6e-4;
   constexpr int64_t kNarrowestMeasured = 512;
+  constexpr size_t kShallowestMeasured = 6;
+  const double by_depth = 3.8 / std::sqrt(std::max(config.layers.size(), kShallowestMeasured));
   double rate =
-      (recipe.lora > 0 ? 0.7 : 0.1) / static_cast<double>(std::max(config.width, kNarrowestMeasured));
+      (recipe.lora > 0 ? by_depth : 0.1) / static_cast<double>(std::max(config.width, kNarrowestMeasured));
   if (recipe.lora > 0) {
     // A step changes the weights in proportion to the adapter's scale times its rank.
     constexpr double kMeasuredAlpha = 32;
