@@ -18,6 +18,7 @@ Example sibling(uint64_t seed, int32_t common, int32_t own) {
 
 std::vector<Example> siblings(int count, int32_t common, int32_t own) {
   std::vector<Example> examples;
+  examples.reserve(count);
   for (int seed = 0; seed < count; ++seed) examples.push_back(sibling(seed, common, own));
   return examples;
 }

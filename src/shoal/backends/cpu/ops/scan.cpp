@@ -134,8 +134,8 @@ class HeadBackward {
         if (float* kept = states_.after(token)) std::ranges::copy(state, kept);
       }
     }
-    for (auto segment = segments_.rbegin(); segment != segments_.rend(); ++segment) {
-      if (segment->id != 0) run_back(*segment);
+    for (size_t i = segments_.size(); i-- > 0;) {
+      if (segments_[i].id != 0) run_back(segments_[i]);
     }
   }
 
