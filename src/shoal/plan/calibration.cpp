@@ -143,6 +143,7 @@ std::pair<Machine, double> measure_with_share(int threads, uint64_t most_bytes) 
   for (const DType dtype : {DType::f32, DType::bf16})
     machine.operations[unit++] = rate(attention_probe(*backend, dtype, threads));
   machine.memory_rate = rate(memory_probe(*backend, threads, most_bytes), &Work::bytes);
+  backend.reset();
   backend = make_cpu_backend(threads, {.narrows_products = true});
   machine.operations[unit] = rate(product_probe(*backend, DType::f32, threads));
   return {machine, busy / elapsed / std::min(threads, cpu::usable_cores())};

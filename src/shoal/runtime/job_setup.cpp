@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "shoal/backends/cpu/device.h"
 #include "shoal/base/json.h"
 #include "shoal/recipe/settings.h"
 #include "shoal/tensor/wire_values.h"
@@ -137,7 +136,7 @@ SchedulerOptions scheduler_options(const JobSetup& setup) {
           .context = recipe.context.value_or(0),
           .max_running = recipe.max_batch,
           .speculates = recipe.speculate == "ngram",
-          .guessing_rows = uses_xla(recipe) ? kCompiledGuessingRows : cpu::kPackingInRows};
+          .guessing_rows = uses_xla(recipe) ? kCompiledGuessingRows : SchedulerOptions().guessing_rows};
 }
 
 SchedulerOptions pool_options(const JobSetup& setup) {
