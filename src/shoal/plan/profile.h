@@ -7,7 +7,7 @@
 #include <optional>
 
 #include "shoal/backends/cpu/cpu_backend.h"
-#include "shoal/backends/shape/work.h"
+#include "shoal/backends/shape/shape_backend.h"
 #include "shoal/base/json_fwd.h"
 #include "shoal/base/stopwatch.h"
 
