@@ -38,8 +38,7 @@ std::string profile_table(const Json& profile) {
   const int threads = profile["threads"];
   std::string text = fmt::format(
       "\nLimits on {} thread{}: {:.0f} GFLOP/s in f32, {:.0f} in bf16, {:.0f} Gop/s in int16, {:.0f} in "
-      "int8; memory {:.1f} "
-      "GB/s\n",
+      "int8; memory {:.1f} GB/s\n",
       threads, threads == 1 ? "" : "s", profile["f32_gflops"].get<double>(),
       profile["bf16_gflops"].get<double>(), profile["int16_gops"].get<double>(),
       profile["int8_gops"].get<double>(), profile["memory_gb_per_second"].get<double>());

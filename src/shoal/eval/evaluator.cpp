@@ -45,13 +45,13 @@ bool Evaluator::has_room_for(const Example& example, int64_t rows_before) const 
   // Repeated examples take no rows at all.
   constexpr int64_t kMostInPass = 256;
   const int64_t count = std::ssize(waiting_);
-  if (micro_batch_ ? count < *micro_batch_ * passes_
-                   : count < passes_ || tree_.size() <= kFastPassTokens * passes_)
-    return count < kMostInPass * passes_ || micro_batch_ || !sharing_.is_on;
-  const int64_t most =
-      micro_batch_ ? most_rows_ : passes_ * most_scored_rows(std::ssize(waiting_[0].inputs), true);
-  return tree_.size() < rows_before + std::ssize(example.inputs) && tree_.size() <= most &&
-         count < kMostInPass * passes_;
+  const bool has_too_many = sharing_.is_on && count >= kMostInPass * passes_;
+  const bool shares = tree_.size() < rows_before + std::ssize(example.inputs);
+  if (micro_batch_)
+    return count < *micro_batch_ * passes_ || (shares && !has_too_many && tree_.size() <= most_rows_);
+  if (count < passes_) return true;
+  const int64_t most = shares ? most_scored_rows(std::ssize(waiting_[0].inputs), true) : kFastPassTokens;
+  return !has_too_many && tree_.size() <= most * passes_;
 }
 
 void Evaluator::add(Example example) {

@@ -50,7 +50,7 @@ class Rehearsal {
     const Companions::Decoding decoding = companions_->decode(examples_);
     const int64_t examples = std::clamp<int64_t>(examples_, 1, job_.settings.micro_batch);
     const int64_t length = (job_.examples.largest_pass(examples) + examples - 1) / examples;
-    const int64_t passes = passes_of(job_.settings.micro_batch);
+    const int64_t passes = pass_count(job_.settings.micro_batch);
     // One more than the stage holds at once, since later passes find the arena as earlier ones left it.
     const int64_t stages_left = shard_.rank().size_along("pipeline") - shard_.rank().index_along("pipeline");
     const bool holds_all =
@@ -75,18 +75,18 @@ class Rehearsal {
     const int64_t typical = job_.examples.typical;
     const int64_t added = job_.added_rows();
     const int64_t each = std::min(1 + (job_.settings.micro_batch - 1) * typical / added, most_examples_);
-    const int64_t last = std::max<int64_t>(examples_ - (passes_of(each) - 1) * each, 0);
+    const int64_t last = std::max<int64_t>(examples_ - (pass_count(each) - 1) * each, 0);
     // Shorter examples apart stand for those that share their starts.
     const int64_t length = added + (typical - added) / each;
     const double shortened = static_cast<double>(typical) / static_cast<double>(length);
-    StepWork work{.last_pass_only = step({last}, length, shortened), .passes = passes_of(each)};
+    StepWork work{.last_pass_only = step({last}, length, shortened), .passes = pass_count(each)};
     work.one_more_pass = step({std::min(each, examples_), last}, length, shortened);
     work.rollouts = companions_->decode(examples_).work;
     return work;
   }
 
  private:
-  int64_t passes_of(int64_t examples) const { return (most_examples_ + examples - 1) / examples; }
+  int64_t pass_count(int64_t examples) const { return (most_examples_ + examples - 1) / examples; }
 
   Model& with_adapter() {
     if (!job_.adapter.empty()) declare_adapter(model_.parameters(), job_.adapter);

@@ -99,7 +99,7 @@ constexpr auto kOptimiserSettings = std::to_array<Setting>({
     {"batch_size", &Recipe::batch_size, {.name = "N", .least = 1, .most = 1 << 24}, kBatches, "Examples, packed rows, pairs or prompts in a step; for eval, the same as --micro-batch"},
     {"micro_batch", &Recipe::micro_batch, kFromOne, kBatches, "How many of them are held at once, with gradient accumulation over the rest (default: the fastest that fits)", OnResume::may_change},
     {"share_prefixes", &Recipe::share_prefixes, kOnOff, kBatches, "Compute examples apart, even where they begin alike; the loss and the gradient are the same", OnResume::may_change},
-    {"lr", &Recipe::lr, kNotNegative, kTrainCommand, "Peak learning rate (default: chosen from the model's width, the objective and what trains)"},
+    {"lr", &Recipe::lr, kNotNegative, kTrainCommand, "Peak learning rate (default: chosen from the model's shape, the objective and what trains)"},
     {"schedule", &Recipe::schedule, one_of("constant|linear|cosine"), kTrainCommand, "How the learning rate decays"},
     {"warmup", &Recipe::warmup, kFromZero, kTrainCommand, "Steps over which the learning rate rises, or below 1 their share of all (default: 3%)"},
     {"decay_steps", &Recipe::decay_steps, kFromOne, kTrainCommand, "The step at which the decay ends (default: the last step first asked for)", OnResume::may_change},

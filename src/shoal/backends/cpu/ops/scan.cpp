@@ -100,7 +100,10 @@ void scan_head(const Kernels& kernels, const op::Scan& op, Branches segments, in
   for (const SegmentTree::Branch& segment : segments) {
     const float* loaded = state_row(op.state, op.state.loads, segment.first);
     const float* state = loaded != nullptr ? loaded + index * size : forks.after(segment.fork);
-    if (state == nullptr) state = std::fill_n(own.get(), size, 0.0F) - size;
+    if (state == nullptr) {
+      std::fill_n(own.get(), size, 0.0F);
+      state = own.get();
+    }
     for (int64_t token = segment.first; token < segment.end(); ++token) {
       float* stored = state_row(op.state, op.state.stores, token);
       float* after = stored != nullptr ? stored + index * size : forks.after(token);
