@@ -125,6 +125,12 @@ StateId add_text_or_calls(Rules& rules, const CallChoice& choice, const ThoughtF
 }  // namespace
 }  // namespace grammar
 
+size_t Grammar::bytes(int64_t answers, int64_t vocabulary) const {
+  constexpr size_t kStateBytes = 200;
+  constexpr size_t kAutomatonBytes = 2 << 20;
+  return (rules_->states.size() * kStateBytes) + (answers * (kAutomatonBytes + (vocabulary / 8)));
+}
+
 Grammar Grammar::json_schema(const Json& schema, const Thinking& thinking) {
   grammar::Rules rules;
   const grammar::StateId answer = grammar::add_json_answer(rules, schema, *thinking.format);

@@ -39,6 +39,10 @@ class Grammar {
   // Any text, but a call that is begun must be valid, and only calls may follow it.
   static Grammar calls_or_text(const CallChoice& choice, const Thinking& thinking);
 
+  // The most memory that this grammar and `answers` constraints made from it hold, with masks of
+  // `vocabulary` tokens.
+  size_t bytes(int64_t answers, int64_t vocabulary) const;
+
  private:
   friend class GrammarVocabulary;
   explicit Grammar(std::shared_ptr<const grammar::Rules> rules) : rules_(std::move(rules)) {}
