@@ -141,7 +141,7 @@ TEST_F(GrammarTest, ReferencesAndAlternatives) {
 }
 
 TEST_F(GrammarTest, WhatCannotBeEnforcedIsRefusedByName) {
-  EXPECT_INPUT_ERROR(of(R"({"properties": {"a": {"pattern": "x"}}})"), "#/properties/a: `pattern`");
+  EXPECT_INPUT_ERROR(of(R"({"properties": {"a": {"contains": {}}}})"), "#/properties/a: `contains`");
   EXPECT_INPUT_ERROR(of(R"({"type": "integer", "minimum": 2, "maximum": 1})"), "no JSON value satisfies");
   EXPECT_INPUT_ERROR(of(R"({"type": "object", "properties": {"a": {"$ref": "#"}}, "required": ["a"]})"),
                      "no JSON value");

@@ -2,6 +2,7 @@
 
 #include "shoal/base/error.h"
 #include "shoal/base/json.h"
+#include "shoal/grammar/matcher.h"
 #include "shoal/grammar/schema.h"
 #include "shoal/text/call_scanner.h"
 
@@ -10,7 +11,7 @@ namespace grammar {
 namespace {
 
 // Puts what may come before `answer` in front of it.
-std::shared_ptr<const Rules> finish_reply(Rules rules, StateId answer, const Thinking& thinking) {
+std::shared_ptr<Matcher> finish_reply(Rules rules, StateId answer, const Thinking& thinking) {
   const ThoughtFormat& format = *thinking.format;
   const std::string_view gap = format.has_channels() ? "" : "[ \n]{0,2}";
   StateId start = rules.pattern(gap, answer);
@@ -21,7 +22,7 @@ std::shared_ptr<const Rules> finish_reply(Rules rules, StateId answer, const Thi
                 : rules.pattern(gap, rules.either(answer, rules.marker(format.open, thought)));
   }
   rules.finish(start);
-  return std::make_shared<const Rules>(std::move(rules));
+  return std::make_shared<Matcher>(std::move(rules));
 }
 
 using NamedStates = std::vector<std::pair<std::string, StateId>>;
@@ -124,12 +125,6 @@ StateId add_text_or_calls(Rules& rules, const CallChoice& choice, const ThoughtF
 
 }  // namespace
 }  // namespace grammar
-
-size_t Grammar::bytes(int64_t answers, int64_t vocabulary) const {
-  constexpr size_t kStateBytes = 200;
-  constexpr size_t kAutomatonBytes = 2 << 20;
-  return (rules_->states.size() * kStateBytes) + (answers * (kAutomatonBytes + (vocabulary / 8)));
-}
 
 Grammar Grammar::json_schema(const Json& schema, const Thinking& thinking) {
   grammar::Rules rules;

@@ -12,7 +12,7 @@
 namespace shoal {
 
 namespace grammar {
-struct Rules;
+class Matcher;
 class TokenTrie;
 }  // namespace grammar
 
@@ -29,8 +29,10 @@ struct Thinking {
   const ThoughtFormat* format = &kThinkTags;
 };
 
-// The replies that are allowed. Immutable and cheap to copy. docs/tool-calls.md has the keywords and limits:
-// a schema outside them, or one that nothing satisfies, is an InputError that names the place.
+// The replies that are allowed. docs/tool-calls.md has the keywords and limits: a schema outside them, or one
+// that nothing satisfies, is an InputError that names the place. Its copies and their constraints share what
+// has been worked out, so all those constraints must be called from one thread. Any thread may make and
+// destroy them, and call bytes().
 class Grammar {
  public:
   static Grammar json_schema(const Json& schema, const Thinking& thinking);
@@ -40,14 +42,14 @@ class Grammar {
   static Grammar calls_or_text(const CallChoice& choice, const Thinking& thinking);
 
   // The most memory that this grammar and `answers` constraints made from it hold, with masks of
-  // `vocabulary` tokens.
+  // `vocabulary` tokens. The GrammarVocabulary is not counted.
   size_t bytes(int64_t answers, int64_t vocabulary) const;
 
  private:
   friend class GrammarVocabulary;
-  explicit Grammar(std::shared_ptr<const grammar::Rules> rules) : rules_(std::move(rules)) {}
+  explicit Grammar(std::shared_ptr<grammar::Matcher> matcher) : matcher_(std::move(matcher)) {}
 
-  std::shared_ptr<const grammar::Rules> rules_;
+  std::shared_ptr<grammar::Matcher> matcher_;
 };
 
 // A tokenizer's tokens, arranged for matching. Build it once for a model; it is immutable, cheap to copy,

@@ -4,7 +4,9 @@
 #include <array>
 #include <charconv>
 #include <cmath>
+#include <utility>
 
+#include "shoal/base/error.h"
 #include "shoal/base/json.h"
 
 namespace shoal::grammar {
@@ -44,6 +46,19 @@ Fixed least_above(const Json& bound, int sign, bool exclusive) {
   return exclusive ? std::clamp(fixed_ceiling(above), exact + 1, exact + kFixedOne) : exact;
 }
 
+// More than kLargestFixed if it is too large for any number but 0.
+Fixed common_multiple(Fixed one, Fixed other) {
+  Fixed divisor = one;
+  for (Fixed rest = other; rest != 0;) divisor = std::exchange(rest, divisor % rest);
+  return one / divisor > kLargestFixed / other ? kLargestFixed + kFixedOne : one / divisor * other;
+}
+
+// The least that is no less than 0 and `low`, among `base` and every `step` from it.
+Fixed first_from(Fixed low, Fixed base, Fixed step) {
+  low = std::max<Fixed>(low, 0);
+  return low + ((((base - low) % step) + step) % step);
+}
+
 }  // namespace
 
 void NumberRange::raise_low(const Json& bound, bool exclusive) {
@@ -56,29 +71,53 @@ void NumberRange::lower_high(const Json& bound, bool exclusive) {
   is_bounded = true;
 }
 
-bool NumberRange::contains(const Json& number) const {
-  return !is_bounded || (-least_above(number, -1, false) >= low && least_above(number, 1, false) <= high);
+void NumberRange::add_divisor(const Json& divisor) {
+  const Fixed fixed = least_above(divisor, 1, false);
+  if (fixed <= 0 || fixed > kLargestFixed || fixed != -least_above(divisor, -1, false))
+    fail_input("`multipleOf` must be above 0, fit in 64 bits, and have at most {} decimals", kDecimals);
+  step = common_multiple(step, fixed);
+  is_bounded = true;
 }
 
-StateId NumberRules::number(const NumberRange& range, bool is_integer) {
-  const Form real = range.is_bounded ? Form::kDecimal : Form::kScientific;
-  const Form form = is_integer ? Form::kInteger : real;
-  const auto [found, is_new] = numbers_.try_emplace({form, range.low, range.high});
+bool NumberRange::contains(const Json& number) const {
+  const Fixed floor = -least_above(number, -1, false);
+  const Fixed ceiling = least_above(number, 1, false);
+  return !is_bounded ||
+         (floor >= low && ceiling <= high && (step == 1 || (floor == ceiling && floor % step == 0)));
+}
+
+StateId NumberRules::number(NumberRange range, bool is_integer, bool has_one_spelling) {
+  Form form = range.is_bounded ? Form::kDecimal : Form::kScientific;
+  if (has_one_spelling) form = Form::kShortest;
+  if (is_integer) {
+    form = Form::kInteger;
+    range.step = common_multiple(range.step, kFixedOne);
+  } else if (range.step > 1 || has_one_spelling) {
+    if (range.step == 1) range.step = kFixedOne / 1'000'000;
+    // No more digits than a double keeps.
+    Fixed last_place = kFixedOne;
+    while (range.step % last_place != 0) last_place /= 10;
+    const Fixed largest = (last_place * power_of_ten(std::numeric_limits<double>::digits10)) - 1;
+    range.low = std::max(range.low, -largest);
+    range.high = std::min(range.high, largest);
+  }
+  const auto [found, is_new] = numbers_.try_emplace({form, range.low, range.high, range.step});
   if (!is_new) return found->second;
-  const StateId start = found->second = magnitude(form, std::max<Fixed>(range.low, 0), range.high);
+  const StateId start = found->second = magnitude(form, range.low, range.high, range.step);
   if (range.low < 0) {
-    const Fixed smallest = is_integer ? 1 : 0;
-    rules_->add_edge(start, '-', '-', magnitude(form, std::max(-range.high, smallest), -range.low));
+    const Fixed smallest = is_integer || has_one_spelling ? 1 : 0;
+    rules_->add_edge(start, '-', '-',
+                     magnitude(form, std::max(-range.high, smallest), -range.low, range.step));
   }
   return start;
 }
 
 // The first digit leads to one state for each length that the whole part may have.
-StateId NumberRules::magnitude(Form form, Fixed low, Fixed high) {
+StateId NumberRules::magnitude(Form form, Fixed low, Fixed high, Fixed step) {
   const StateId start = rules_->add_state();
   for (int place = kDecimals; place <= kHighestPlace; ++place) {
     const Fixed no_leading_zero = place == kDecimals ? 0 : power_of_ten(place);
-    add_digit(start, {.form = form, .place = place, .low = std::max(low, no_leading_zero), .high = high});
+    add_digit(start, {form, place, first_from(std::max(low, no_leading_zero), 0, step), high, step});
   }
   return start;
 }
@@ -86,10 +125,14 @@ StateId NumberRules::magnitude(Form form, Fixed low, Fixed high) {
 void NumberRules::add_digit(StateId from, const Digits& digits) {
   const Fixed unit = power_of_ten(digits.place);
   for (int digit = 0; digit < 10; ++digit) {
-    const Digits rest = {.form = digits.form,
-                         .place = digits.place - 1,
-                         .low = std::max<Fixed>(digits.low - (digit * unit), 0),
-                         .high = std::min(digits.high - (digit * unit), unit - 1)};
+    const Fixed low = digits.low - (digit * unit);
+    const Digits rest = {
+        .form = digits.form,
+        .place = digits.place - 1,
+        .low = first_from(low, low, digits.step),
+        .high = std::min(digits.high - (digit * unit), unit - 1),
+        .step = digits.step,
+        .may_end = digits.form != Form::kShortest || digit != 0 || digits.place >= kDecimals};
     const auto symbol = static_cast<Symbol>('0' + digit);
     if (rest.low <= rest.high) rules_->add_edge(from, symbol, symbol, after_digit(rest));
   }
@@ -98,8 +141,11 @@ void NumberRules::add_digit(StateId from, const Digits& digits) {
 StateId NumberRules::after_digit(const Digits& rest) {
   const auto [found, is_new] = after_digit_.try_emplace(rest);
   if (!is_new) return found->second;
+  constexpr size_t kMaxDigitStates = 30'000;
+  if (after_digit_.size() > kMaxDigitStates)
+    fail_input("`multipleOf` and the bounds of numbers need too many states");
   const StateId state = found->second = rules_->add_state();
-  if (rest.place < kDecimals && rest.low == 0) {
+  if (rest.place < kDecimals && rest.low == 0 && rest.may_end) {
     if (exponent_ == kNoState) exponent_ = rules_->pattern("([eE][-+]?[0-9]{1,2})?", kReturn);
     rules_->add_link(state, {rest.form == Form::kScientific ? exponent_ : kReturn});
   }

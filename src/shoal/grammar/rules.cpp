@@ -2,14 +2,25 @@
 
 #include <algorithm>
 #include <deque>
-#include <map>
 #include <set>
 
 #include "shoal/base/error.h"
+#include "shoal/grammar/budget.h"
 #include "shoal/text/reply_format.h"
 
 namespace shoal::grammar {
 namespace {
+
+constexpr size_t kMaxLinkedStates = 8 * kMaxChoices;
+constexpr size_t kMaxArrows = 2 * kMaxStates;
+
+[[noreturn]] void fail_too_large() {
+  fail_input("the schema is too large to enforce; shorten its names and values");
+}
+
+[[noreturn]] void fail_too_wide() {
+  fail_input("the schema has more than {} alternatives or optional properties in one place", kMaxChoices);
+}
 
 Symbol symbol_of(char byte) { return static_cast<unsigned char>(byte); }
 
@@ -59,55 +70,59 @@ StateId add_sequence(Rules& rules, std::string_view source, StateId next) {
   return state;
 }
 
-uint32_t least_nesting(const std::vector<State>& states, const State& state) {
-  uint32_t least = state.nesting;
+uint8_t least_nesting(const std::vector<State>& states, const State& state) {
+  uint8_t least = state.nesting;
   for (const Edge& edge : state.edges) least = std::min(least, states[edge.target].nesting);
   for (const Link& link : state.links) {
-    const uint32_t inside = link.callee == kNoState ? 0 : states[link.callee].nesting + 1;
+    const uint8_t inside = link.callee == kNoState ? 0 : states[link.callee].nesting + 1;
     least = std::min(least, std::max(inside, states[link.target].nesting));
   }
   return least;
 }
 
-void find_nesting(std::vector<State>& states) {
-  std::vector<std::vector<StateId>> users(states.size());
+void find_nesting(std::vector<State>& states, Budget& budget) {
+  std::vector<std::pair<StateId, StateId>> uses;  // a state, and one that leads to it
   for (StateId id = 0; id < states.size(); ++id) {
-    for (const Edge& edge : states[id].edges) users[edge.target].push_back(id);
+    for (const Edge& edge : states[id].edges) uses.emplace_back(edge.target, id);
     for (const Link& link : states[id].links) {
-      users[link.target].push_back(id);
-      if (link.callee != kNoState) users[link.callee].push_back(id);
+      uses.emplace_back(link.target, id);
+      if (link.callee != kNoState) uses.emplace_back(link.callee, id);
     }
   }
+  std::ranges::sort(uses);
+  uses.erase(std::ranges::unique(uses).begin(), uses.end());
   states[kReturn].nesting = 0;
   for (std::deque<StateId> lowered = {kReturn}; !lowered.empty(); lowered.pop_front()) {
-    for (const StateId user : users[lowered.front()]) {
-      const uint32_t nesting = least_nesting(states, states[user]);
+    for (const auto& [used, user] :
+         std::ranges::equal_range(uses, lowered.front(), {}, &std::pair<StateId, StateId>::first)) {
+      budget.spend(states[user].edges.size() + states[user].links.size());
+      const uint8_t nesting = least_nesting(states, states[user]);
       if (nesting < states[user].nesting) lowered.push_back(user);
       states[user].nesting = nesting;
     }
   }
 }
 
-void check_choices(const std::vector<State>& states) {
-  constexpr size_t kMaxLinkedStates = 8 * kMaxChoices;
+size_t find_widest(const std::vector<State>& states, Budget& budget) {
   std::vector<StateId> seen_from(states.size(), kNoState);
   std::vector<StateId> reached;
+  size_t widest = 0;
   for (StateId origin = 0; origin < states.size(); ++origin) {
     size_t choices = 0;
     reached.assign(1, origin);
     for (size_t i = 0; i < reached.size(); ++i) {
       const State& state = states[reached[i]];
       choices += state.edges.empty() ? 0 : 1;
-      if (choices > kMaxChoices || reached.size() > kMaxLinkedStates) {
-        fail_input("the schema has more than {} alternatives or optional properties in one place",
-                   kMaxChoices);
-      }
+      if (choices > kMaxChoices || reached.size() > kMaxLinkedStates) fail_too_wide();
+      budget.spend(1 + state.links.size());
       for (const Link& link : state.links) {
         const StateId next = link.callee == kNoState ? link.target : link.callee;
         if (std::exchange(seen_from[next], origin) != origin) reached.push_back(next);
       }
     }
+    widest = std::max(widest, reached.size());
   }
+  return widest;
 }
 
 const std::vector<std::string_view>& all_markers() {
@@ -134,6 +149,8 @@ Symbol marker_symbol(std::string_view text) {
                                                     : kFirstMarker + (found - markers.begin()));
 }
 
+std::string_view marker_text(Symbol symbol) { return all_markers()[symbol - kFirstMarker]; }
+
 void add_marker_edges(Rules& rules, StateId from, std::string_view text, std::span<const StateId> after) {
   Symbol symbol = kFirstMarker;
   for (const std::string_view marker : all_markers()) {
@@ -142,9 +159,14 @@ void add_marker_edges(Rules& rules, StateId from, std::string_view text, std::sp
   }
 }
 
+size_t Rules::bytes() const {
+  size_t bytes = heap_bytes(states);
+  for (const State& state : states) bytes += heap_bytes(state.edges) + heap_bytes(state.links);
+  return bytes;
+}
+
 StateId Rules::add_state() {
-  if (states.size() == kMaxStates)
-    fail_input("the schema is too large to enforce; shorten its names and values");
+  if (states.size() == kMaxStates) fail_too_large();
   states.emplace_back();
   return static_cast<StateId>(states.size() - 1);
 }
@@ -154,15 +176,26 @@ void Rules::add_edge(StateId from, Symbol first, Symbol last, StateId target) {
   if (!edges.empty() && edges.back().target == target && edges.back().last + 1 == first) {
     edges.back().last = last;
   } else {
+    if (++arrow_count > kMaxArrows) fail_too_large();
     edges.push_back({.first = first, .last = last, .target = target});
   }
 }
 
-void Rules::add_link(StateId from, Link link) { states[from].links.push_back(link); }
+void Rules::add_link(StateId from, Link link) {
+  if (++arrow_count > kMaxArrows) fail_too_large();
+  if (states[from].links.size() == kMaxLinkedStates) fail_too_wide();
+  states[from].links.push_back(link);
+}
 
 StateId Rules::link(Link link) {
   const StateId state = add_state();
   add_link(state, link);
+  return state;
+}
+
+StateId Rules::after(Role role, StateId next) {
+  const StateId state = link({next});
+  states[state].role = role;
   return state;
 }
 
@@ -199,16 +232,14 @@ StateId Rules::loose(std::string_view text, StateId next) {
 
 StateId Rules::one_of(std::span<const std::pair<std::string, StateId>> choices) {
   const StateId root = add_state();
-  std::map<std::pair<StateId, char>, StateId> children;
   for (const auto& [text, next] : choices) {
     StateId state = root;
     for (const char byte : text) {
-      const auto [child, is_new] = children.try_emplace({state, byte});
-      if (is_new) {
-        child->second = add_state();
-        add_edge(state, symbol_of(byte), symbol_of(byte), child->second);
-      }
-      state = child->second;
+      const auto edge = std::ranges::find(states[state].edges, symbol_of(byte), &Edge::first);
+      const bool is_new = edge == states[state].edges.end();
+      const StateId child = is_new ? add_state() : edge->target;
+      if (is_new) add_edge(state, symbol_of(byte), symbol_of(byte), child);
+      state = child;
     }
     if (std::ranges::count(states[state].links, next, &Link::target) == 0) add_link(state, {next});
   }
@@ -224,8 +255,9 @@ StateId Rules::pattern(std::string_view source, StateId next) {
 
 void Rules::finish(StateId first) {
   start = first;
-  check_choices(states);
-  find_nesting(states);
+  Budget budget(50'000'000, "the schema has too many combinations of alternatives");
+  widest = find_widest(states, budget);
+  find_nesting(states, budget);
   if (states[start].nesting > kMaxNesting) {
     fail_input(
         "no JSON value satisfies the schema within {} levels; look for limits that contradict each other",

@@ -13,6 +13,7 @@ constexpr std::string_view kWideCharacter =
 // Surrogates come only in pairs.
 constexpr std::string_view kEscape =
     R"(\(["\/bfnrt]|u([0-9a-cefA-CEF][0-9a-fA-F]|[dD]([0-7]|[89abAB][0-9a-fA-F]{2}\u[dD][c-fC-F]))[0-9a-fA-F]{2}))";
+constexpr std::string_view kShortEscape = R"(\["\bfnrt])";
 constexpr Symbol kLastAscii = 0x7F;
 
 bool needs_no_escape(Symbol byte) { return byte >= ' ' && byte <= kLastAscii && byte != '"' && byte != '\\'; }
@@ -25,14 +26,14 @@ void copy_edges(Rules& rules, StateId source, StateId state) {
 }
 
 // What follows the opening quote.
-StateId add_string_body(Rules& rules, CountRange length) {
+StateId add_string_body(Rules& rules, CountRange length, std::string_view escape) {
   const StateId body = rules.add_state();
   if (length.fewest > length.most) return body;
   const StateId character = rules.add_state();
   for (Symbol byte = 0; byte <= kLastAscii; ++byte) {
     if (needs_no_escape(byte)) rules.add_edge(character, byte, byte, body);
   }
-  copy_edges(rules, rules.pattern(kEscape, body), character);
+  copy_edges(rules, rules.pattern(escape, body), character);
   copy_edges(rules, rules.pattern(kWideCharacter, body), character);
   rules.states[character].text_limit = length.most;
   rules.add_link(body, length.one_more(character));
@@ -66,49 +67,10 @@ StateId add_other_character(Rules& rules, const OtherText& kind, std::string_vie
   return character;
 }
 
-std::vector<StringFormat> make_formats() {
-  const std::string date =
-      "([1-9][0-9]{3}-((0[1-9]|1[0-2])-(0[1-9]|1[0-9]|2[0-8])|(0[13-9]|1[0-2])-(29|30)|(0[13578]|1[02])-31)|"
-      "([1-9][0-9](0[48]|[2468][048]|[13579][26])|([2468][048]|[13579][26])00)-02-29)";
-  const std::string minute = "([01][0-9]|2[0-3]):[0-5][0-9]";
-  const std::string time = minute + ":[0-5][0-9](.[0-9]{1,6})?(Z|[-+]" + minute + ")";
-  const std::string clock =
-      "T([0-9]{1,4}H([0-9]{1,4}M([0-9]{1,4}S)?)?|[0-9]{1,4}M([0-9]{1,4}S)?|[0-9]{1,4}S)";
-  const std::string hex = "[0-9a-fA-F]";
-  const auto uuid = [&](const std::string& version, const std::string& variant) {
-    return hex + "{8}-" + hex + "{4}-" + version + hex + "{3}-" + variant + hex + "{3}-" + hex + "{12}";
-  };
-  const std::string octet = "(25[0-5]|2[0-4][0-9]|1[0-9]{2}|[1-9]?[0-9])";
-  const std::string host = "([a-z0-9](-?[a-z0-9]){0,23}.){1,3}[a-z]{2,12}";
-  return {
-      {"date", date, {10, 10}},
-      {"time", time, {9, 21}},
-      {"date-time", date + "T" + time, {20, 32}},
-      {"duration", "P([0-9]{1,4}D(" + clock + ")?|" + clock + ")", {3, 22}},
-      {"uuid", uuid(hex, hex), {36, 36}},
-      {"uuid4", uuid("4", "[89abAB]"), {36, 36}},
-      {"ipv4", "(" + octet + ".){3}" + octet, {7, 15}},
-      {"email", "[a-zA-Z0-9]([-._+]?[a-zA-Z0-9]){0,31}@" + host, {6, 220}},
-      {"uri",
-       "https?://" + host + "(:[1-9][0-9]{0,3})?(/([-a-zA-Z0-9._~/?=&+:@,]|%" + hex + "{2}){0,200})?",
-       {11, 770}},
-  };
-}
-
 }  // namespace
 
-const StringFormat* find_format(std::string_view name) {
-  static const std::vector<StringFormat> kFormats = make_formats();
-  const auto found = std::ranges::find(kFormats, name, &StringFormat::name);
-  return found == kFormats.end() ? nullptr : &*found;
-}
-
-StateId add_string(Rules& rules, CountRange length) {
-  return rules.literal("\"", add_string_body(rules, length));
-}
-
-StateId add_formatted_string(Rules& rules, const StringFormat& format) {
-  return rules.pattern('"' + format.pattern + '"', kReturn);
+StateId add_string(Rules& rules, CountRange length, bool has_one_spelling) {
+  return rules.literal("\"", add_string_body(rules, length, has_one_spelling ? kShortEscape : kEscape));
 }
 
 // A string follows the names' ASCII starts, and is free once it departs from all of them by a character that
@@ -131,7 +93,7 @@ StateId add_string_other_than(Rules& rules, const std::vector<std::string>& name
     }
     (size == name.size() ? prefixes[state].is_name : prefixes[state].goes_on_wide) = true;
   }
-  const StateId free = add_string_body(rules, {});
+  const StateId free = add_string_body(rules, {}, kEscape);
   const StateId wide = rules.pattern(kWideCharacter, free);
   for (const auto& [state, prefix] : prefixes) {
     for (Symbol byte = 0; byte <= kLastAscii; ++byte) {

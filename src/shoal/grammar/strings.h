@@ -24,18 +24,8 @@ struct CountRange {
   auto operator<=>(const CountRange&) const = default;
 };
 
-struct StringFormat {
-  std::string_view name;
-  std::string pattern;
-  CountRange length;  // of what the pattern reads
-};
-
-// Null for a format that is only an annotation here.
-const StringFormat* find_format(std::string_view name);
-
-// These three read a string with its quotes, and return.
-StateId add_string(Rules& rules, CountRange length);
-StateId add_formatted_string(Rules& rules, const StringFormat& format);
+// These two read a string with its quotes, and return. With `has_one_spelling`, it has no \u and no \/.
+StateId add_string(Rules& rules, CountRange length, bool has_one_spelling);
 StateId add_string_other_than(Rules& rules, const std::vector<std::string>& names);
 
 // Text that is no JSON string, and then `next`.

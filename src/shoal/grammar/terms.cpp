@@ -5,6 +5,7 @@
 
 #include "shoal/base/error.h"
 #include "shoal/base/json.h"
+#include "shoal/grammar/formats.h"
 #include "shoal/jinja/text.h"
 
 namespace shoal::grammar {
@@ -18,25 +19,32 @@ constexpr auto kEnforced = std::to_array<std::string_view>({"type",
                                                             "maximum",
                                                             "exclusiveMinimum",
                                                             "exclusiveMaximum",
+                                                            "multipleOf",
                                                             "minLength",
                                                             "maxLength",
                                                             "format",
+                                                            "pattern",
                                                             "minItems",
                                                             "maxItems",
                                                             "prefixItems",
                                                             "items",
+                                                            "uniqueItems",
                                                             "properties",
+                                                            "patternProperties",
                                                             "additionalProperties",
+                                                            "propertyNames",
+                                                            "minProperties",
+                                                            "maxProperties",
                                                             "required",
                                                             "anyOf",
                                                             "oneOf",
                                                             "allOf",
+                                                            "not",
                                                             "$ref",
                                                             "nullable"});
 constexpr auto kRefused = std::to_array<std::string_view>(
-    {"pattern", "multipleOf", "uniqueItems", "contains", "unevaluatedItems", "patternProperties",
-     "propertyNames", "minProperties", "maxProperties", "unevaluatedProperties", "dependentRequired",
-     "dependentSchemas", "dependencies", "not", "if", "$dynamicRef", "$recursiveRef"});
+    {"contains", "unevaluatedItems", "unevaluatedProperties", "dependentRequired", "dependentSchemas",
+     "dependencies", "if", "$dynamicRef", "$recursiveRef"});
 
 bool is_among(std::span<const std::string_view> keywords, std::string_view key) {
   return std::ranges::find(keywords, key) != keywords.end();
@@ -61,6 +69,13 @@ const Json* number_keyword(const Json& schema, const char* name) {
 const Json* string_keyword(const Json& schema, const char* name) {
   return keyword(schema, name, &Json::is_string, "a string");
 }
+const Json* object_keyword(const Json& schema, const char* name) {
+  return keyword(schema, name, &Json::is_object, "an object");
+}
+bool flag_keyword(const Json& schema, const char* name) {
+  const Json* flag = keyword(schema, name, &Json::is_boolean, "true or false");
+  return flag != nullptr && flag->get<bool>();
+}
 
 Types type_named(const Json& name) {
   constexpr auto kNames = std::to_array<std::pair<const char*, Types>>({{"null", kNull},
@@ -83,6 +98,11 @@ Types type_of(const Json& value) {
 }
 
 void add_types(const Json& schema, Terms& terms) {
+  if (const Json* barred = any_keyword(schema, "not"); barred != nullptr && *barred != false) {
+    if (*barred != true && *barred != Json::object())
+      fail_input("`not` can be enforced only around {{}}; remove it, or say it in `description`");
+    terms.types = 0;
+  }
   const Json* type = any_keyword(schema, "type");
   if (type == nullptr) return;
   Types types = 0;
@@ -95,6 +115,7 @@ void add_bounds(const Json& schema, NumberRange& range) {
   if (const Json* bound = number_keyword(schema, "exclusiveMinimum")) range.raise_low(*bound, true);
   if (const Json* bound = number_keyword(schema, "maximum")) range.lower_high(*bound, false);
   if (const Json* bound = number_keyword(schema, "exclusiveMaximum")) range.lower_high(*bound, true);
+  if (const Json* divisor = number_keyword(schema, "multipleOf")) range.add_divisor(*divisor);
 }
 
 uint32_t count_keyword(const Json& schema, const char* name, uint32_t absent) {
@@ -110,33 +131,34 @@ void add_counts(const Json& schema, const char* fewest, const char* most, CountR
   counts.most = std::min(counts.most, count_keyword(schema, most, kUnlimited));
 }
 
-void add_format(const Json& schema, Terms& terms) {
+void add_patterns(const Json& schema, Terms& terms, Budget& budget) {
+  if (const Json* pattern = string_keyword(schema, "pattern")) {
+    terms.patterns.push_back(&pattern->get_ref<const std::string&>());
+    budget.spend(terms.patterns.back()->size() / 2);
+  }
   const Json* name = string_keyword(schema, "format");
-  const StringFormat* format = name != nullptr ? find_format(name->get<std::string>()) : nullptr;
-  if (format == nullptr) return;
-  if (terms.format != nullptr && terms.format != format)
-    fail_input("two values of `format` apply to one string");
-  terms.format = format;
+  if (const std::string* format =
+          name != nullptr ? format_pattern(name->get_ref<const std::string&>()) : nullptr)
+    terms.formats.push_back(format);
+}
+
+void add_items(const Json& schema, Terms& terms) {
+  ArrayShape shape{list_keyword(schema, "prefixItems"), any_keyword(schema, "items")};
+  // A tuple as draft 7 writes it.
+  if (shape.prefix == nullptr && shape.rest != nullptr && shape.rest->is_array())
+    shape = {shape.rest, any_keyword(schema, "additionalItems")};
+  if (shape.prefix != nullptr || shape.rest != nullptr) terms.arrays.push_back(shape);
+  add_counts(schema, "minItems", "maxItems", terms.item_count);
+  terms.has_unique_items = flag_keyword(schema, "uniqueItems") || terms.has_unique_items;
 }
 
 void add_members(const Json& schema, Terms& terms) {
-  // The second of each pair is about what the first leaves out, so pairs cannot be merged.
-  const auto add_pair = [](const char* name, const Json* named, const Json* rest, const Json*& to_named,
-                           const Json*& to_rest) {
-    if (named == nullptr && rest == nullptr) return;
-    if (to_named != nullptr || to_rest != nullptr) {
-      fail_input("`{}` cannot be merged across `allOf`, `anyOf`, `oneOf` or `$ref`; give them in one schema",
-                 name);
-    }
-    to_named = named;
-    to_rest = rest;
-  };
-  const Json* items = any_keyword(schema, "items");
-  if (items != nullptr && items->is_array())
-    fail_input("`items` must be one schema; use `prefixItems` for a tuple");
-  add_pair("items", list_keyword(schema, "prefixItems"), items, terms.prefix_items, terms.items);
-  add_pair("properties", keyword(schema, "properties", &Json::is_object, "an object"),
-           any_keyword(schema, "additionalProperties"), terms.properties, terms.additional);
+  const ObjectShape shape{object_keyword(schema, "properties"), object_keyword(schema, "patternProperties"),
+                          any_keyword(schema, "additionalProperties")};
+  if (shape.properties != nullptr || shape.patterns != nullptr || shape.additional != nullptr)
+    terms.objects.push_back(shape);
+  if (const Json* names = any_keyword(schema, "propertyNames")) terms.key_schemas.push_back(names);
+  add_counts(schema, "minProperties", "maxProperties", terms.property_count);
 }
 
 void add_required(const Json& schema, Terms& terms, Budget& budget) {
@@ -152,23 +174,6 @@ void add_required(const Json& schema, Terms& terms, Budget& budget) {
   if (const Json* tag = string_keyword(*discriminator, "propertyName")) require(*tag);
 }
 
-bool keeps_terms(const Json& value, const Terms& terms) {
-  if ((type_of(value) & terms.types) == 0) return false;
-  if (value.is_number()) return terms.range.contains(value);
-  if (value.is_string()) {
-    const size_t length = jinja::count_characters(value.get_ref<const std::string&>());
-    return length >= terms.length.fewest && length <= terms.length.most;
-  }
-  const bool limits_arrays =
-      terms.items != nullptr || terms.prefix_items != nullptr || terms.item_count != CountRange();
-  const bool limits_objects =
-      terms.properties != nullptr || terms.additional != nullptr || !terms.required.empty();
-  if ((value.is_array() && limits_arrays) || (value.is_object() && limits_objects)) {
-    fail_input("an {} in `enum` or `const` cannot be combined with other limits on it", value.type_name());
-  }
-  return true;
-}
-
 // Values that the standard calls equal have one key: 1 and 1.0, and objects in any order.
 nlohmann::json value_key(const Json& value, Budget& budget) {
   budget.spend(dump_json(value).size());
@@ -181,41 +186,73 @@ std::set<nlohmann::json> value_keys(const std::vector<const Json*>& values, Budg
   return keys;
 }
 
-const Json* property_of(const Terms& terms, const std::string& key) {
-  if (terms.properties == nullptr) return nullptr;
-  const auto found = terms.properties->find(key);
-  return found == terms.properties->end() ? nullptr : &*found;
+TextTerms matching(const std::vector<const std::string*>& patterns) {
+  TextTerms text;
+  for (const std::string* pattern : patterns) text.matched.push_back(*pattern);
+  return text;
 }
 
 }  // namespace
 
-std::vector<const Json*> Terms::allowed_values() const {
-  std::vector<const Json*> allowed = values.value_or(std::vector<const Json*>());
-  std::erase_if(allowed, [&](const Json* value) { return !keeps_terms(*value, *this); });
+size_t Terms::size() const {
+  return required.size() + any_of.size() + (values ? values->size() : 0) + patterns.size() + formats.size() +
+         arrays.size() + objects.size() + key_schemas.size();
+}
+
+TextTerms Terms::text() const {
+  std::vector<const std::string*> all = patterns;
+  all.insert(all.end(), formats.begin(), formats.end());
+  return matching(all);
+}
+
+size_t Terms::prefix_size() const {
+  size_t size = 0;
+  for (const ArrayShape& shape : arrays)
+    size = std::max(size, shape.prefix != nullptr ? shape.prefix->size() : 0);
+  return size;
+}
+
+Schemas Terms::item_schemas(size_t index) const {
+  Schemas schemas;
+  for (const auto& [prefix, rest] : arrays) {
+    const Json* schema = prefix != nullptr && index < prefix->size() ? &(*prefix)[index] : rest;
+    if (schema != nullptr && std::ranges::count(schemas, schema) == 0) schemas.push_back(schema);
+  }
+  return schemas;
+}
+
+bool TermReader::keeps_terms(const Json& value, const Terms& terms) {
+  if ((type_of(value) & terms.types) == 0) return false;
+  if (value.is_number()) return terms.range.contains(value);
+  if (value.is_string()) {
+    const auto& text = value.get_ref<const std::string&>();
+    const size_t length = jinja::count_characters(text);
+    if (length < terms.length.fewest || length > terms.length.most) return false;
+    const TextTerms patterns = terms.values ? matching(terms.patterns) : terms.text();
+    if (patterns.matched.empty()) return true;
+    budget_->spend(text.size());
+    return dfas_->of(patterns).takes(text);
+  }
+  const bool limits_arrays =
+      !terms.arrays.empty() || terms.item_count != CountRange() || terms.has_unique_items;
+  const bool limits_objects = !terms.objects.empty() || !terms.required.empty() ||
+                              !terms.key_schemas.empty() || terms.property_count != CountRange();
+  if ((value.is_array() && limits_arrays) || (value.is_object() && limits_objects)) {
+    fail_input("an {} in `enum` or `const` cannot be combined with other limits on it", value.type_name());
+  }
+  return true;
+}
+
+std::vector<const Json*> TermReader::allowed_values(const Terms& terms) {
+  std::vector<const Json*> allowed = terms.values.value_or(std::vector<const Json*>());
+  std::erase_if(allowed, [&](const Json* value) { return !keeps_terms(*value, terms); });
   return allowed;
 }
 
-std::vector<std::pair<std::string, const Json*>> Terms::members() const {
-  std::vector<std::pair<std::string, const Json*>> all;
-  std::set<std::string> undescribed = required;
-  if (properties != nullptr) {
-    for (const auto& [name, schema] : properties->items()) {
-      all.emplace_back(name, &schema);
-      undescribed.erase(name);
-    }
-  }
-  for (const std::string& name : undescribed) all.emplace_back(name, additional);
-  return all;
-}
-
-bool Terms::writes_only_named_keys() const {
-  return additional == nullptr ? properties != nullptr : *additional == false;
-}
-
-void Budget::spend(size_t steps) {
-  constexpr size_t kMaxSteps = 1'000'000;
-  spent_ += steps;
-  if (spent_ > kMaxSteps) fail_input("the schema is too large, or has too many combinations of alternatives");
+Terms TermReader::of(const Schemas& schemas) {
+  Terms terms;
+  for (const Json* schema : schemas) add(*schema, terms);
+  return terms;
 }
 
 void TermReader::add(const Json& schema, Terms& terms, int depth) {
@@ -232,7 +269,7 @@ void TermReader::add(const Json& schema, Terms& terms, int depth) {
   }
   if (!schema.is_object()) fail_input("a schema must be an object or a boolean, not {}", schema.type_name());
   for (const auto& [key, value] : schema.items()) {
-    if (is_among(kRefused, key) && (key != "uniqueItems" || value != false)) {
+    if (is_among(kRefused, key)) {
       fail_input("`{}` cannot be enforced; remove it, or say it in `description`", key);
     }
     const bool only_leads_on = key == "anyOf" || key == "oneOf" || key == "allOf" || key == "$ref";
@@ -241,9 +278,11 @@ void TermReader::add(const Json& schema, Terms& terms, int depth) {
   add_types(schema, terms);
   add_bounds(schema, terms.range);
   add_counts(schema, "minLength", "maxLength", terms.length);
-  add_counts(schema, "minItems", "maxItems", terms.item_count);
-  add_format(schema, terms);
+  add_patterns(schema, terms, *budget_);
+  add_items(schema, terms);
   add_members(schema, terms);
+  if (terms.formats.size() + terms.arrays.size() + terms.objects.size() > kMaxChoices)
+    fail_input("more than {} schemas apply to one value", kMaxChoices);
   add_required(schema, terms, *budget_);
   if (schema.contains("const")) add_values({&schema["const"]}, terms);
   if (const Json* listed = list_keyword(schema, "enum")) {
@@ -264,8 +303,7 @@ void TermReader::add_subschemas(const Json& schema, Terms& terms, int depth) {
   if (const Json* parts = list_keyword(schema, "allOf")) {
     for (const Json& part : *parts) add(part, terms, depth + 1);
   }
-  const Json* nullable = keyword(schema, "nullable", &Json::is_boolean, "true or false");
-  if (nullable != nullptr && depth == 0) terms.is_nullable = nullable->get<bool>();
+  if (flag_keyword(schema, "nullable") && depth == 0) terms.is_nullable = true;
 }
 
 void TermReader::add_values(std::vector<const Json*> values, Terms& terms) {
@@ -336,19 +374,11 @@ bool TermReader::never_matches(const Terms& written, const Terms& other, int dep
 
 // For a key that at least one of them requires.
 bool TermReader::differ_in(const std::string& key, const Terms& written, const Terms& other, int depth) {
-  budget_->spend(1 + (written.properties != nullptr ? written.properties->size() : 0));
-  const Json* mine = property_of(written, key);
-  const Json* theirs = property_of(other, key);
-  if (mine == nullptr && !written.required.contains(key))
+  const auto names_key = [&](const ObjectShape& shape) { return property(shape, key) != nullptr; };
+  if (std::ranges::none_of(written.objects, names_key) && !written.required.contains(key))
     return written.writes_only_named_keys() && written.any_of.empty();
-  if (theirs == nullptr)
-    return written.required.contains(key) && other.additional != nullptr && *other.additional == false;
-  if (mine == nullptr) return false;
-  Terms my_value;
-  Terms their_value;
-  add(*mine, my_value);
-  add(*theirs, their_value);
-  return never_matches(my_value, their_value, depth + 1);
+  if (other.has_key_patterns()) return false;
+  return never_matches(of(schemas_of(written, key)), of(schemas_of(other, key)), depth + 1);
 }
 
 }  // namespace shoal::grammar

@@ -1,7 +1,6 @@
 #include "shoal/grammar/token_trie.h"
 
 #include <algorithm>
-#include <limits>
 
 #include "shoal/text/bpe/unicode.h"
 
@@ -53,8 +52,7 @@ TokenTrie::TokenTrie(Tokenizer tokenizer, std::span<const TokenId> stop_tokens)
   std::vector<SpeltToken> others;
   for (TokenId token = 0; token < tokenizer_.size(); ++token) {
     std::vector<Symbol> symbols = spelling(token);
-    if (symbols.empty() || symbols.size() > std::numeric_limits<uint16_t>::max()) continue;
-    longest_ = std::max(longest_, symbols.size());
+    if (symbols.empty() || symbols.size() > kLongestToken) continue;
     const bool is_plain = !tokenizer_.is_special(token) && is_plain_token(tokenizer_.token_bytes(token));
     if (is_plain) allow_token(plain_mask_, token);
     (is_plain ? plain : others).emplace_back(std::move(symbols), token);

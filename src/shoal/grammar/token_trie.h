@@ -13,6 +13,8 @@ namespace shoal::grammar {
 // Plain text is whole characters, none of them a control character, ", \ or <. Nearly all tokens are plain
 // text of at most this many characters, and inside a string all of those are allowed at one stroke.
 constexpr uint32_t kPlainTokenLength = 24;
+// In symbols. A longer token is never allowed.
+constexpr size_t kLongestToken = 256;
 
 // In depth-first order.
 struct TrieNode {
@@ -33,7 +35,6 @@ class TokenTrie {
   std::span<const uint32_t> plain_mask() const { return plain_mask_; }
   std::span<const TrieNode> others() const { return others_; }
   std::span<const TokenId> stop_tokens() const { return stop_tokens_; }
-  size_t longest() const { return longest_; }
 
  private:
   Tokenizer tokenizer_;
@@ -41,7 +42,6 @@ class TokenTrie {
   std::vector<TrieNode> plain_;
   std::vector<uint32_t> plain_mask_;
   std::vector<TrieNode> others_;
-  size_t longest_ = 0;
 };
 
 // Does nothing for a token past the end of the mask.
