@@ -127,9 +127,21 @@ def records():
     return seeds + csv() + shared("chat/*", "wikisql/test.jsonl")
 
 
+def schema():
+    item = {"type": "string", "pattern": "^[a-c]{1,2}$", "maxLength": 3}
+    schemas = [
+        {"type": "array", "items": item, "uniqueItems": True, "minItems": 2},
+        {"type": "object", "propertyNames": item, "patternProperties": {"a": {}}, "minProperties": 2},
+        {"anyOf": [{"type": "number", "multipleOf": 0.5, "maximum": 9}, {"items": {"$ref": "#"}}]},
+        {"allOf": [{"properties": {"a": {"enum": [1, "b"]}}}, {"required": ["a"], "maxProperties": 1}]},
+    ]
+    patterns = [r"^(?!\.)(?=.*\d)[^\s@]{2,5}\b(?<!-)$", r"(?i)(?<n>\p{L}|\u00e9|\x41)+?\u{1F600}"]
+    return [text.encode() for text in [*map(json.dumps, schemas), *patterns]]
+
+
 if __name__ == "__main__":
     target, folder = sys.argv[1], Path(sys.argv[2])
     folder.mkdir(parents=True, exist_ok=True)
-    makers = {maker.__name__: maker for maker in (safetensors, gguf, tokenizer, jinja, csv, records)}
+    makers = {maker.__name__: maker for maker in (safetensors, gguf, tokenizer, jinja, csv, records, schema)}
     for index, seed in enumerate(makers.get(target, list)()):
         (folder / f"seed-{index}").write_bytes(seed)

@@ -2,93 +2,15 @@
 
 #include <algorithm>
 #include <memory>
-#include <random>
 
-#include "shoal/base/json.h"
-#include "shoal/infer/sampling.h"
+#include "grammar/grammar_fixture.h"
 #include "shoal/jinja/text.h"
 #include "shoal/text/reply_parser.h"
-#include "support/errors.h"
-#include "text/small_tokenizers.h"
 
 namespace shoal {
 namespace {
 
-using Texts = std::initializer_list<std::string_view>;
-
-class GrammarTest : public ::testing::Test {
- protected:
-  static constexpr TokenId kStop = 261;
-  static constexpr TokenId kOtherSpecial = 262;
-
-  // Has tokens that cross the borders between the parts of a JSON text.
-  static Tokenizer make_tokenizer() {
-    test::SmallTokenizer small = test::byte_level_tokenizer();
-    small.added =
-        R"({"id": 261, "content": "</s>", "special": true}, {"id": 262, "content": "<s>", "special": true},
-        {"id": 263, "content": "[TOOL_CALLS]", "special": true}, {"id": 264, "content": "<tool_call>"},
-        {"id": 265, "content": "\": \""}, {"id": 266, "content": "\"}"}, {"id": 267, "content": "1,"},
-        {"id": 268, "content": "</think>"}, {"id": 269, "content": "<|python_tag|>", "special": true},
-        {"id": 270, "content": "<|\"|>", "special": true}, {"id": 271, "content": "<|message|>", "special": true},
-        {"id": 272, "content": "<｜tool▁calls▁begin｜>", "special": true},
-        {"id": 273, "content": "｜DSML｜", "special": true})";
-    return small.load();
-  }
-
-  static Json json(std::string_view text) { return parse_json(text, "test"); }
-  static Grammar of(std::string_view schema) { return Grammar::json_schema(json(schema), {}); }
-
-  std::vector<TokenId> allowed_by(TokenConstraint& constraint) const {
-    std::vector<uint32_t> mask(mask_words(tokenizer.size()));
-    constraint.allow(mask);
-    std::vector<TokenId> tokens;
-    for (TokenId token = 0; token < tokenizer.size(); ++token) {
-      if ((mask[token / 32] >> (token % 32) & 1) != 0) tokens.push_back(token);
-    }
-    return tokens;
-  }
-
-  bool takes(const Grammar& grammar, std::vector<TokenId> tokens) const {
-    const auto constraint = vocabulary.constrain(grammar);
-    tokens.push_back(kStop);
-    return std::ranges::all_of(tokens, [&](TokenId token) {
-      if (!std::ranges::binary_search(allowed_by(*constraint), token)) return false;
-      if (token != kStop) constraint->accept(token);
-      return true;
-    });
-  }
-
-  // In the tokenizer's own tokens, and byte by byte.
-  void expect(const Grammar& grammar, Texts good, Texts bad) const {
-    for (const bool is_good : {true, false}) {
-      for (const std::string_view text : is_good ? good : bad) {
-        std::vector<TokenId> bytes;
-        for (const unsigned char byte : text) bytes.push_back(byte);
-        EXPECT_EQ(takes(grammar, bytes), is_good) << text;
-        EXPECT_EQ(takes(grammar, tokenizer.encode(text, false)), is_good) << text;
-      }
-    }
-  }
-
-  std::string random_reply(const Grammar& grammar) {
-    const auto constraint = vocabulary.constrain(grammar);
-    std::string text;
-    for (std::vector<TokenId> tokens; !(tokens = allowed_by(*constraint)).empty();) {
-      const TokenId token = tokens[random() % tokens.size()];
-      if (token == kStop) return text;
-      constraint->accept(token);
-      text += tokenizer.token_bytes(token);
-    }
-    ADD_FAILURE() << "nothing may follow " << text;
-    return text;
-  }
-
-  Tokenizer tokenizer = make_tokenizer();
-  GrammarVocabulary vocabulary{tokenizer, std::vector{kStop}};
-  std::mt19937 random{1};
-  Json tools = json(R"([{"name": "ping"}, {"type": "function", "function": {"name": "tide", "parameters":
-      {"properties": {"port": {"type": "string", "maxLength": 3}}, "required": ["port"]}}}])");
-};
+using test::thinking_for;
 
 TEST_F(GrammarTest, AnyJson) {
   expect(of("{}"), {"null", "-0.5e+10", R"({"a": [1, {"b": "c"}], "": true})", "[\n  1,\n  2\n]"},
@@ -161,14 +83,6 @@ TEST_F(GrammarTest, ReasoningIsFreeAndComesFirst) {
   expect(Grammar::json_schema(schema, {Reasoning::kOpen}), {"so</think>1"}, {"1", "</think></think>1"});
 }
 
-Thinking thinking_for(const CallFormat& format) {
-  for (const ThoughtFormat* thought : thought_formats()) {
-    if (format.has_header() && thought->close == (format.name == "Muse" ? "<|eom|>" : "<|end|>"))
-      return {Reasoning::kNever, thought};
-  }
-  return {};
-}
-
 constexpr std::string_view kAwkwardParameters = R"({"required": ["port", "mixed", "deep"], "properties": {
     "port": {"type": "string", "minLength": 1, "maxLength": 3},
     "mixed": {"anyOf": [{"type": "string", "maxLength": 1}, {"type": "integer", "minimum": 10, "maximum": 11}]},
@@ -197,7 +111,7 @@ TEST_F(GrammarTest, EveryRequiredCallIsOneThatTheParserReads) {
       const Grammar grammar = Grammar::calls({tools, format, several}, thinking_for(format));
       size_t most_calls = 0;
       for (int round = 0; round < (several ? 12 : 4); ++round) {
-        const std::string text = random_reply(grammar);
+        const std::string text = random_reply(grammar).value_or("");
         const Reply reply = parse_reply(text, options);
         EXPECT_TRUE(reply.content.empty() && !reply.calls.empty()) << text;
         most_calls = std::max(most_calls, reply.calls.size());
@@ -210,6 +124,26 @@ TEST_F(GrammarTest, EveryRequiredCallIsOneThatTheParserReads) {
       EXPECT_EQ(most_calls > 1, several && format.repeat != CallFormat::Repeat::kNever) << format.name;
     }
   }
+}
+
+TEST_F(GrammarTest, ARequiredHarmonyCallMayFollowAThought) {
+  const CallFormat& format = call_format("Harmony");
+  const Thinking thinking = thinking_for(format, Reasoning::kOptional);
+  const Json named = Json::array({tools[1]});
+  const Grammar grammar = Grammar::calls({named, format, false}, thinking);
+  const ReplyOptions options{.format = {&format, thinking.format}, .reasoning = Reasoning::kOptional};
+  const std::string thought = "<|channel|>analysis<|message|>Hm to=functions.ping<|end|>";
+  for (const std::string& start : {thought, std::string(" "), std::string("<|channel|>c")}) {
+    for (int round = 0; round < 10; ++round) {
+      const std::string text = random_reply(grammar, start).value_or("");
+      const Reply reply = parse_reply(text, options);
+      EXPECT_EQ(reply.reasoning + reply.content, start == thought ? "Hm to=functions.ping" : "") << text;
+      ASSERT_EQ(reply.calls.size(), 1) << text;
+      EXPECT_EQ(reply.calls[0].name, "tide");
+      EXPECT_TRUE(json(reply.calls[0].arguments).contains("port"));
+    }
+  }
+  expect(grammar, {}, {thought, thought + "<|start|>assistant<|channel|>final<|message|>Hi"});
 }
 
 TEST_F(GrammarTest, CallsMayBeWrittenAsTheTemplatesDo) {
@@ -249,6 +183,9 @@ TEST_F(GrammarTest, WhatAFormatCannotWriteIsRefused) {
   EXPECT_INPUT_ERROR(require(R"x([{"name": "f(x)"}])x"), "cannot be written in the LFM format");
   EXPECT_INPUT_ERROR(require(R"([{"name": "f", "parameters": {"properties": {"a=b": {}}}}])"), "\"a=b\"");
   EXPECT_INPUT_ERROR(require(R"([{"name": "f", "parameters": {"const": {}}}])"), "`const`");
+  tools[0]["parameters"] = json(R"({"properties": {"a": {"type": "string", "pattern": "<"}}})");
+  EXPECT_INPUT_ERROR(Grammar::calls({tools, call_format("GLM"), true}, {}),
+                     "#/properties/a: no string that can be written in the GLM format");
 }
 
 TEST_F(GrammarTest, AnOptionalCallMustBeValidOnceBegun) {
@@ -264,13 +201,6 @@ TEST_F(GrammarTest, AnOptionalCallMustBeValidOnceBegun) {
          {"a[TOOL_CALLS][]"});
   expect(Grammar::calls_or_json({tools, call_format("Hermes"), false}, json(R"({"const": 1})"), {}),
          {"1", R"(<tool_call>{"name": "ping", "arguments": {}}</tool_call>)"}, {"2", "text"});
-}
-
-TEST_F(GrammarTest, ALongReplyOutlivesTheAutomatonsMemory) {
-  const std::string longest = '"' + std::string(1200, 'x') + '"';
-  const Grammar grammar = of(R"({"type": "string", "maxLength": 1200})");
-  EXPECT_TRUE(takes(grammar, tokenizer.encode(longest, false)));
-  EXPECT_FALSE(takes(grammar, tokenizer.encode("\"x" + longest.substr(1), false)));
 }
 
 }  // namespace

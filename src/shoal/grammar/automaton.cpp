@@ -11,11 +11,13 @@
 namespace shoal::grammar {
 namespace {
 
-constexpr size_t kMaxWays = 2 * kMaxChoices;
 // Both as multiples of the size of a position.
 constexpr size_t kReadersForASymbol = 4;
 constexpr size_t kReadersKept = 20;
+constexpr size_t kLargestPosition = 2560;
+constexpr size_t kMostForItems = 12'000;
 constexpr uint16_t kFreeSlot = UINT16_MAX;
+static_assert((kReadersKept * kLargestPosition) + kMostForItems < kFreeSlot);
 
 // Open addressing: the slot that has the id which `is_it`, or else a free one.
 uint16_t& find_slot(std::vector<uint16_t>& slots, uint64_t hash, const auto& is_it) {
@@ -28,7 +30,8 @@ uint16_t& find_slot(std::vector<uint16_t>& slots, uint64_t hash, const auto& is_
 }  // namespace
 
 Automaton::Automaton(const Rules& rules)
-    : rules_(&rules), position_size_(std::min<size_t>(kMaxWays + (4 * rules.widest), 3072)) {
+    : rules_(&rules),
+      position_size_(std::min<size_t>((2 * kMaxChoices) + (4 * rules.widest), kLargestPosition)) {
   std::array<uint16_t, kSymbolCount + 1> borders{};
   for (const State& state : rules.states) {
     for (const Edge& edge : state.edges) borders[edge.first] = borders[edge.last + 1] = 1;
@@ -37,8 +40,10 @@ Automaton::Automaton(const Rules& rules)
   std::partial_sum(borders.begin(), borders.end() - 1, columns_.begin());
   column_count_ = columns_.back() + 1;
 
-  readers_.reserve(kReadersKept * position_size_);
-  positions_.reserve(std::min<size_t>(768 + (rules.states.size() / 4), 4096));
+  // A mask may have to follow each listed item that has been written.
+  const size_t for_items = std::min<size_t>(rules.listed_item_bytes, kMostForItems);
+  readers_.reserve((kReadersKept * position_size_) + for_items);
+  positions_.reserve(std::min<size_t>(768 + (rules.states.size() / 4), 4096) + for_items);
   waiting_.reserve(readers_.capacity());
   table_.reserve(positions_.capacity() * column_count_);
   reader_slots_.resize(std::bit_ceil(readers_.capacity() * 3 / 2));
@@ -52,12 +57,12 @@ size_t Automaton::bytes() const {
 }
 
 size_t Automaton::most_snapshot_bytes() const {
-  return (position_size_ * sizeof(Reader)) + (kMaxWays * sizeof(ReaderId)) + (2 * kAllocationBytes);
+  return (position_size_ * (sizeof(Reader) + sizeof(ReaderId))) + (2 * kAllocationBytes);
 }
 
 bool Automaton::has_room() const {
   return readers_.size() + ((kReadersForASymbol + 1) * position_size_) <= readers_.capacity() &&
-         positions_.size() < positions_.capacity() && waiting_.size() + kMaxWays <= waiting_.capacity();
+         positions_.size() < positions_.capacity() && waiting_.size() + position_size_ <= waiting_.capacity();
 }
 
 void Automaton::clear() {
@@ -114,12 +119,16 @@ Automaton::Snapshot Automaton::save(Position position) {
   return snapshot;
 }
 
-bool Automaton::reads(Position position, Symbol symbol) const {
-  return std::ranges::any_of(waiting_at(position), [&](ReaderId id) {
-    return std::ranges::any_of(rules_->states[readers_[id].reader.state].edges, [&](const Edge& edge) {
-      return edge.first <= symbol && symbol <= edge.last && can_finish(edge.target, readers_[id].depth);
-    });
-  });
+Symbol Automaton::first_read(Position position, Symbol symbol) const {
+  Symbol first = kSymbolCount;
+  for (const ReaderId id : waiting_at(position)) {
+    for (const Edge& edge : rules_->states[readers_[id].reader.state].edges) {
+      if (edge.last < symbol || edge.first >= first || !can_finish(edge.target, readers_[id].depth)) continue;
+      if (edge.first <= symbol) return symbol;
+      first = edge.first;
+    }
+  }
+  return first;
 }
 
 bool Automaton::is_complete(Position position) const {
@@ -193,7 +202,7 @@ void Automaton::keep_most_useful(std::vector<ReaderId>& waiting) {
     for (ReaderId id = first; id != kNoCaller && std::exchange(readers_[id].last_visit, visit_) != visit_;
          id = readers_[id].reader.caller)
       ++size;
-    if (size > position_size_ || waiting.size() == kMaxWays) return;
+    if (size > position_size_) return;
     waiting.push_back(first);
   }
 }

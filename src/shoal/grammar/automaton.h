@@ -56,7 +56,7 @@ class Automaton {
   bool is_empty() const { return positions_.size() == 1; }
   // Voids every position.
   void clear();
-  // Limits the steps, of some 10 ns each, that next() may spend from now on.
+  // Limits the steps that next() may spend from now on.
   void allow_work(int64_t steps);
   // Whether next() has refused a symbol for lack of room or of steps, since allow_work().
   bool has_starved() const { return has_starved_; }
@@ -70,8 +70,8 @@ class Automaton {
     return known != kUnknown ? known : work_out(position, symbol);
   }
 
-  // Whether next() would take the symbol if it had room.
-  bool reads(Position position, Symbol symbol) const;
+  // The first symbol from `symbol` on that next() would take if it had room, or kSymbolCount.
+  Symbol first_read(Position position, Symbol symbol) const;
   bool is_complete(Position position) const;
   // Whether every plain text of this many characters may follow.
   bool takes_plain_text(Position position, uint32_t characters) const;

@@ -26,12 +26,13 @@ std::vector<SchemaCompiler::Quotes> SchemaCompiler::quotes() const {
 }
 
 StateId SchemaCompiler::opening(const Quotes& quotes, StateId next) {
-  if (!is_in_tags()) return rules_->marker(quotes.mark, next);
+  if (!is_in_tags() || quotes.escapes != Escapes::kNone) return rules_->marker(quotes.mark, next);
   return rules_->loose(format_->key_close, rules_->literal(format_->padding, next));
 }
 
 StateId SchemaCompiler::closing(const Quotes& quotes) {
-  return rules_->literal(is_in_tags() ? format_->padding : "", rules_->marker(quotes.mark, kReturn));
+  const bool is_bare = is_in_tags() && quotes.escapes == Escapes::kNone;
+  return rules_->literal(is_bare ? format_->padding : "", rules_->marker(quotes.mark, kReturn));
 }
 
 // A string that spelt another value would be read as that, which might break the schema.

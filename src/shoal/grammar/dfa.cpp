@@ -291,7 +291,7 @@ class Determinizer {
   Nfa nfa_;
   std::vector<CharacterSet> classes_;
   Budget* budget_;
-  Budget memory_{8 << 20, kTooInvolved};
+  Budget memory_{6 << 20, kTooInvolved};
   Numbering<std::vector<Condition>> conditions_;
   Numbering<std::vector<Thread>> subsets_;
   std::vector<bool> is_final_;

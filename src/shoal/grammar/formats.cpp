@@ -60,6 +60,7 @@ FormatTable make_formats() {
       {"hostname", "(?!.*[-.][-.])[a-z0-9]([-.a-z0-9]{0,61}[a-z0-9])?"},
       {"email", email},
       {"uri", "https?://" + host + "(:[1-9][0-9]{0,3})?(/([-a-zA-Z0-9._~/?=&+:@,]|%" + hex + "{2}){0,200})?"},
+      {"binary", R"([\x00-\x7F]*)"},  // so that its length is the same in bytes
       {"base64", "([A-Za-z0-9+/]{4})*([A-Za-z0-9+/]([AQgw]=|[A-Za-z0-9+/][AEIMQUYcgkosw048])=)?"},
   };
   for (const std::string version : {"1", "3", "4", "5", "6", "7", "8"})

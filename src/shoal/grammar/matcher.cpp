@@ -7,7 +7,7 @@ namespace shoal::grammar {
 namespace {
 
 constexpr size_t kKnownMasks = 16;
-constexpr int64_t kWorkForAMask = 250'000;
+constexpr int64_t kWorkForAMask = 80'000;  // a few milliseconds
 
 // `step` moves a cursor over a symbol, or gives false.
 template <class Cursor>
@@ -115,7 +115,8 @@ void Matcher::allow_single_symbols(Position position, const UniqueItems& items,
   if (items.mark().last_item != UniqueItems::kNone) return;
   for (const auto nodes : {trie_->others(), trie_->plain()}) {
     for (size_t i = 0; i < nodes.size(); i = nodes[i].skip) {
-      if (automaton_.reads(position, nodes[i].symbol)) allow_token(mask, nodes[i].token);
+      if (automaton_.first_read(position, nodes[i].symbol) == nodes[i].symbol)
+        allow_token(mask, nodes[i].token);
     }
   }
 }

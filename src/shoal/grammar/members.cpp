@@ -23,6 +23,10 @@ void add_schema(Schemas& schemas, const Json* schema) {
 
 }  // namespace
 
+bool is_never(const Schemas& schemas) {
+  return std::ranges::any_of(schemas, [](const Json* schema) { return *schema == false; });
+}
+
 bool Terms::has_key_patterns() const {
   return std::ranges::any_of(objects,
                              [](const ObjectShape& shape) { return !or_empty(shape.patterns).empty(); });
@@ -142,9 +146,7 @@ std::vector<OtherKeys> TermReader::other_keys(const Terms& terms, const std::vec
   }
   if (terms.asks_for_other_keys() || (kinds.empty() && members.size() < terms.property_count.fewest))
     kinds.push_back(keys_matching(terms, nullptr));
-  std::erase_if(kinds, [](const OtherKeys& keys) {
-    return std::ranges::any_of(keys.schemas, [](const Json* schema) { return *schema == false; });
-  });
+  std::erase_if(kinds, [](const OtherKeys& keys) { return is_never(keys.schemas); });
 
   std::vector<OtherKeys> all;
   for (const Terms& names : key_terms(terms)) {

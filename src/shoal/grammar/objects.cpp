@@ -103,9 +103,12 @@ SchemaCompiler::ObjectPlan SchemaCompiler::plan_object(const Terms& terms) {
   // A bare key, or one in a unique item, comes unnamed only if the schema names none.
   if (plan.members.empty() || (!has_bare_keys() && level_ != Level::kItem))
     plan.others = reader_->other_keys(terms, plan.members);
-  std::erase_if(plan.members, [](const Member& member) {
-    return !member.is_required &&
-           std::ranges::any_of(member.schemas, [](const Json* schema) { return *schema == false; });
+  std::erase_if(plan.members, [&](const Member& member) {
+    if (!is_never(member.schemas)) return false;
+    if (member.is_required && rules_->contradiction.empty())
+      rules_->contradiction =
+          fmt::format("at {}, {:.80} is required but not allowed", place_, quote_json(member.name));
+    return !member.is_required;
   });
   // An item has one spelling only if its keys have one order.
   if (level_ == Level::kItem) std::ranges::sort(plan.members, {}, &Member::name);

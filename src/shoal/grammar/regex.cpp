@@ -182,6 +182,7 @@ class RegexParser {
     if (take("\\b")) return word_boundary();
     if (take(".")) return one(negated({{{'\n', '\n'}}, {{'\n', '\n'}, {'\r', '\r'}, {0x2028, 0x2029}}}));
     if (take("[")) return one(bracketed());
+    if (take("\\<") || take("\\>")) refuse("has \\< or \\>, which validators read differently");
     return one(cased(member()));
   }
 

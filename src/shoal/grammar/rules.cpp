@@ -160,7 +160,7 @@ void add_marker_edges(Rules& rules, StateId from, std::string_view text, std::sp
 }
 
 size_t Rules::bytes() const {
-  size_t bytes = heap_bytes(states);
+  size_t bytes = heap_bytes(states) + contradiction.capacity() + kAllocationBytes;
   for (const State& state : states) bytes += heap_bytes(state.edges) + heap_bytes(state.links);
   return bytes;
 }
@@ -259,9 +259,8 @@ void Rules::finish(StateId first) {
   widest = find_widest(states, budget);
   find_nesting(states, budget);
   if (states[start].nesting > kMaxNesting) {
-    fail_input(
-        "no JSON value satisfies the schema within {} levels; look for limits that contradict each other",
-        kMaxNesting);
+    fail_input("no JSON value satisfies the schema within {} levels; {}", kMaxNesting,
+               contradiction.empty() ? "look for limits that contradict each other" : contradiction);
   }
 }
 

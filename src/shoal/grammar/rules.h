@@ -79,8 +79,10 @@ struct Rules {
   std::vector<State> states{1};
   StateId start = kReturn;
   std::vector<Promise> promises;
+  std::string contradiction;  // the first that was seen, in case no reply is possible
   bool has_unique_items = false;
   uint32_t most_distinct_keys = 0;  // in one object
+  size_t listed_item_bytes = 0;     // of the values that `enum` gives for unique items
   size_t widest = 0;                // the most states that links lead to from one
   size_t arrow_count = 0;           // of edges and links
 
@@ -107,7 +109,7 @@ struct Rules {
   StateId loose(std::string_view text, StateId next);
   // Each text, then its state. They share their common starts, so many cost a reader no more than one.
   StateId one_of(std::span<const std::pair<std::string, StateId>> choices);
-  // For the patterns in this folder, not for users': bytes, [a-z] classes, (a|b), ?, {n} and {n,m}.
+  // For the syntax of replies, not for `pattern`: bytes, [a-z] classes, (a|b), ?, {n} and {n,m}.
   StateId pattern(std::string_view source, StateId next);
 
   // Sets `start`, `widest` and each state's `nesting`. Throws InputError if no reply is possible, or a place

@@ -153,6 +153,7 @@ void SchemaCompiler::add_listed_values(StateId state, const Terms& terms) {
   for (const Json* value : reader_->allowed_values(terms)) {
     const std::string text = level_ == Level::kItem ? dump_item(*value) : dump_json(*value);
     budget_.spend(text.size());
+    if (level_ == Level::kItem) rules_->listed_item_bytes += text.size();
     if (value->is_string() && syntax_ != Syntax::kJson) {
       strings.push_back(value->get<std::string>());
       continue;
@@ -184,8 +185,7 @@ StateId SchemaCompiler::string(const Terms& terms, const Quotes& quotes) {
   const std::string_view barred = barred_starts(terms);
   const TextTerms text = terms.text();
   if (!text.matched.empty()) return patterned_string(dfas_.of(text), terms.length, quotes, barred);
-  const auto [found, is_new] =
-      strings_.try_emplace({nullptr, terms.length, quotes.mark, level_, barred.empty()});
+  const auto [found, is_new] = strings_.try_emplace({nullptr, terms.length, quotes, level_, barred.empty()});
   if (!is_new) return found->second;
   return found->second = quotes.escapes == Escapes::kJson
                              ? add_string(*rules_, terms.length, level_ == Level::kItem)
@@ -194,7 +194,7 @@ StateId SchemaCompiler::string(const Terms& terms, const Quotes& quotes) {
 
 StateId SchemaCompiler::patterned_string(const Dfa& dfa, CountRange length, const Quotes& quotes,
                                          std::string_view barred) {
-  const auto [found, is_new] = strings_.try_emplace({&dfa, length, quotes.mark, level_, barred.empty()});
+  const auto [found, is_new] = strings_.try_emplace({&dfa, length, quotes, level_, barred.empty()});
   if (!is_new) return found->second;
   const Spelling spelling{quotes.escapes, quotes.mark.substr(0, quotes.escapes == Escapes::kNone ? 1 : 0),
                           barred};

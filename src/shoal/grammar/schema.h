@@ -40,6 +40,8 @@ class SchemaCompiler {
   struct Quotes {
     Escapes escapes;
     std::string_view mark;  // that ends it
+
+    auto operator<=>(const Quotes&) const = default;
   };
 
   struct Job {
@@ -117,7 +119,7 @@ class SchemaCompiler {
   Level level_ = Level::kNested;  // likewise
   std::map<std::pair<Schemas, Level>, StateId> values_;
   // By what they take, their quotes and level, and whether any start is barred.
-  std::map<std::tuple<const Dfa*, CountRange, std::string_view, Level, bool>, StateId> strings_;
+  std::map<std::tuple<const Dfa*, CountRange, Quotes, Level, bool>, StateId> strings_;
   StateId space_;
   std::map<std::string_view, StateId> words_;
 };

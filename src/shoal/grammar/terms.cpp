@@ -186,6 +186,14 @@ std::set<nlohmann::json> value_keys(const std::vector<const Json*>& values, Budg
   return keys;
 }
 
+// As the tag of a union is.
+bool is_one_word(const Terms& terms) {
+  constexpr size_t kLongest = 256;
+  if (!terms.values || terms.values->size() != 1) return false;
+  const Json& value = *terms.values->front();
+  return value.is_string() && value.get_ref<const std::string&>().size() <= kLongest && !terms.is_nullable;
+}
+
 TextTerms matching(const std::vector<const std::string*>& patterns) {
   TextTerms text;
   for (const std::string* pattern : patterns) text.matched.push_back(*pattern);
@@ -354,6 +362,7 @@ bool TermReader::never_matches(const Terms& written, const Terms& other, int dep
   if (written.is_nullable && (other.is_nullable || (other.types & kNull) != 0)) return false;
   const Types common = written.types & (other.types | (other.is_nullable ? kNull : 0));
   if (common == 0) return true;
+  if (is_one_word(written) && is_one_word(other)) return *written.values->front() != *other.values->front();
   if (written.values) {
     const std::set<nlohmann::json> listed = value_keys(other.values.value_or(*written.values), *budget_);
     return std::ranges::none_of(*written.values, [&](const Json* value) {
@@ -369,7 +378,15 @@ bool TermReader::never_matches(const Terms& written, const Terms& other, int dep
   }
   if (common != kObject || depth > 0) return false;
   const auto differs = [&](const std::string& key) { return differ_in(key, written, other, depth); };
-  return std::ranges::any_of(other.required, differs) || std::ranges::any_of(written.required, differs);
+  // What told the last pair apart is likely to do so again.
+  if ((other.required.contains(tag_) || written.required.contains(tag_)) && differs(tag_)) return true;
+  for (const Terms* terms : {&other, &written}) {
+    const auto key = std::ranges::find_if(terms->required, differs);
+    if (key == terms->required.end()) continue;
+    tag_ = *key;
+    return true;
+  }
+  return false;
 }
 
 // For a key that at least one of them requires.
@@ -378,7 +395,16 @@ bool TermReader::differ_in(const std::string& key, const Terms& written, const T
   if (std::ranges::none_of(written.objects, names_key) && !written.required.contains(key))
     return written.writes_only_named_keys() && written.any_of.empty();
   if (other.has_key_patterns()) return false;
-  return never_matches(of(schemas_of(written, key)), of(schemas_of(other, key)), depth + 1);
+  const auto terms_in = [&](const Terms& object) -> const Terms& {
+    const auto [found, is_new] = compared_.try_emplace(schemas_of(object, key));
+    if (is_new) {
+      constexpr size_t kStepsForTerms = 60;
+      budget_->spend(kStepsForTerms);
+      found->second = of(found->first);
+    }
+    return found->second;
+  };
+  return never_matches(terms_in(written), terms_in(other), depth + 1);
 }
 
 }  // namespace shoal::grammar

@@ -29,6 +29,9 @@ constexpr Types kAnyType = 127;
 // All of them hold for one value.
 using Schemas = std::vector<const Json*>;
 
+// Whether one of them is `false`.
+bool is_never(const Schemas& schemas);
+
 // What one schema says of items or members. The last of each is about what the others leave out, so shapes
 // are kept apart.
 struct ArrayShape {
@@ -131,6 +134,8 @@ class TermReader {
   const Json* root_;
   Budget* budget_;
   Dfas* dfas_;
+  std::map<Schemas, Terms> compared_;
+  std::string tag_;
   std::map<const Json*, std::map<std::string_view, const Json*>> properties_;
 };
 

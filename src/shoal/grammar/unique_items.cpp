@@ -11,7 +11,9 @@ namespace {
 uint32_t count_texts(Automaton& automaton, Automaton::Position position, uint32_t size, uint32_t most) {
   if (size == kComparedBytes) return 1;
   uint32_t count = automaton.is_complete(position) ? 1 : 0;
-  for (Symbol byte = 0; byte < kFirstMarker && count < most && !automaton.has_starved(); ++byte) {
+  for (Symbol byte = 0; count < most && !automaton.has_starved(); ++byte) {
+    byte = automaton.first_read(position, byte);
+    if (byte >= kFirstMarker) break;
     const Automaton::Position next = automaton.next(position, byte);
     if (next != Automaton::kRefused) count += count_texts(automaton, next, size + 1, most - count);
   }
@@ -26,22 +28,22 @@ size_t UniqueItems::most_bytes(const Rules& rules) {
 }
 
 bool UniqueItems::has_room_for(uint32_t bytes) const {
-  return mark_.begin == kNone || mark_.is_new || mark_.text_size - mark_.begin + bytes < kComparedBytes;
+  return mark_.begin == kNone || mark_.twin == kNone ||
+         mark_.text_size - mark_.begin + bytes < kComparedBytes;
 }
 
-bool UniqueItems::has_item(const Mark& mark, bool is_whole) const {
+uint32_t UniqueItems::find_twin(const Mark& mark, bool is_whole) const {
   const std::string_view text = std::string_view(text_).substr(mark.begin, mark.text_size - mark.begin);
-  for (uint32_t i = mark.last_item; i != kNone && items_[i].depth == mark.part.depth;
-       i = items_[i].previous) {
+  for (uint32_t i = mark.twin; i != kNone && items_[i].depth == mark.part.depth; i = items_[i].previous) {
     const std::string_view item(&text_[items_[i].begin], items_[i].size);
-    if (is_whole ? item == text : item.starts_with(text)) return true;
+    if (is_whole ? item == text : item.starts_with(text)) return i;
   }
-  return false;
+  return kNone;
 }
 
 bool UniqueItems::step(Mark& mark, Symbol symbol, ListPart part) {
   if (mark.begin != kNone && part != mark.part) {
-    if (!mark.is_new && has_item(mark, /*is_whole=*/true)) return false;
+    if (find_twin(mark, /*is_whole=*/true) != kNone) return false;
     items_.resize(mark.item_count);
     items_.push_back({mark.begin, mark.text_size - mark.begin, mark.last_item, mark.part.depth});
     mark.last_item = mark.item_count++;
@@ -56,22 +58,22 @@ bool UniqueItems::step(Mark& mark, Symbol symbol, ListPart part) {
 
   if (mark.begin == kNone) {
     mark.begin = mark.text_size;
-    mark.is_new = false;
+    mark.twin = mark.last_item;
   }
   const auto byte = static_cast<char>(symbol);
   const std::string_view spelling = symbol < kFirstMarker ? std::string_view(&byte, 1) : marker_text(symbol);
   const uint32_t end = mark.begin + kComparedBytes;
   if (text_.size() < end) text_.resize(end);
   for (const char letter : spelling.substr(0, end - mark.text_size)) text_[mark.text_size++] = letter;
-  mark.is_new = mark.is_new || !has_item(mark, /*is_whole=*/false);
-  return mark.is_new || mark.text_size < end;
+  if (mark.twin != kNone) mark.twin = find_twin(mark, /*is_whole=*/false);
+  return mark.twin == kNone || mark.text_size < end;
 }
 
 // Only what follows an earlier item is searched. Once an item has ended, the rules' promises take over.
 bool UniqueItems::can_go_on(const Mark& mark, Automaton& automaton, Automaton::Position position) {
   const bool is_inside = mark.begin != kNone;
-  if (is_inside ? mark.is_new : mark.part.role != Role::kComma) return true;
-  for (Symbol byte = 0; byte < kFirstMarker; ++byte) {
+  if (is_inside ? mark.twin == kNone : mark.part.role != Role::kComma) return true;
+  for (Symbol byte = 0; (byte = automaton.first_read(position, byte)) < kFirstMarker; ++byte) {
     const Automaton::Position next = automaton.next(position, byte);
     if (next == Automaton::kRefused) continue;
     Mark after = mark;
@@ -98,6 +100,7 @@ void UniqueItems::keep(Mark mark) {
     mark.last_item = mark.item_count++;
   }
   if (mark.begin != kNone) move_text(mark.begin, mark.text_size - mark.begin);
+  if (mark.twin != kNone) mark.twin = mark.last_item;
   mark.text_size = static_cast<uint32_t>(text.size());
   mark_ = mark;
   text_ = std::move(text);

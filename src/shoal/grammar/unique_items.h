@@ -25,8 +25,8 @@ class UniqueItems {
     uint32_t item_count = 0;
     uint32_t last_item = kNone;
     uint32_t begin = kNone;  // of the item that is being written
+    uint32_t twin = kNone;   // if earlier items start as that one does, none of them is after this
     ListPart part;
-    bool is_new = false;  // no earlier item starts as that one does
   };
 
   static size_t most_bytes(const Rules& rules);
@@ -52,7 +52,7 @@ class UniqueItems {
     uint8_t depth;
   };
 
-  bool has_item(const Mark& mark, bool is_whole) const;
+  uint32_t find_twin(const Mark& mark, bool is_whole) const;
 
   std::string text_;
   std::vector<Item> items_;
