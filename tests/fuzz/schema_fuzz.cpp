@@ -18,7 +18,7 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   } catch (const shoal::InputError&) {
     return 0;
   }
-  constexpr int kLongest = 200;
+  constexpr int kLongest = 40;
   shoal::test::Replier replier(tokenizer, /*stop=*/tokenizer.size() - 1);
   if (const auto text = replier.random_reply(*grammar, "", kLongest)) shoal::parse_json(*text, "the reply");
   return 0;

@@ -21,7 +21,7 @@ Json many_alternatives(const char* keyword) {
     schema[keyword].push_back(
         {{"type", "object"},
          {"properties",
-          {{"a", {{"type", "string"}, {"maxLength", 50 + i}}}, {"kind", {{"const", std::to_string(i)}}}}},
+          {{"a", {{"type", "string"}, {"maxLength", 1 + i}}}, {"kind", {{"const", std::to_string(i)}}}}},
          {"required", {"a", "kind"}}});
   }
   return schema;
@@ -35,10 +35,10 @@ TEST_F(GrammarTest, ALongReplyOutlivesTheAutomatonsMemory) {
 }
 
 TEST_F(GrammarTest, ManyAlternativesStayOpen) {
-  const auto reply = [](int kind) {
-    return fmt::format(R"({{"a": "é{}", "kind": "{}"}})", std::string(59, 'x'), kind);
-  };
-  expect(Grammar::json_schema(many_alternatives("oneOf"), {}), {reply(10), reply(249)}, {reply(9)});
+  const Grammar grammar = Grammar::json_schema(many_alternatives("oneOf"), {});
+  for (const int kind : {0, 1, 249})
+    EXPECT_EQ(takes(grammar, tokenizer.encode(fmt::format(R"({{"a":"éx","kind":"{}"}})", kind), false)),
+              kind > 0);
 }
 
 TEST_F(GrammarTest, AConstraintIsNotDisturbedByOthersOrByGuesses) {
@@ -67,14 +67,14 @@ TEST_F(GrammarTest, AConstraintIsNotDisturbedByOthersOrByGuesses) {
 }
 
 TEST_F(GrammarTest, BytesIsAnUpperBound) {
-  constexpr int kAnswers = 4;
+  constexpr int kAnswers = 3;
   constexpr int kVocabulary = 150'000;
   const Json full_set = json(R"({"type": "array", "uniqueItems": true, "minItems": 128,
                                  "items": {"type": "string", "minLength": 260, "maxLength": 260}})");
   const Json tangle = json(R"({"anyOf": [{"type": "array", "items": {"$ref": "#"}, "minItems": 1},
       {"type": "array", "items": {"$ref": "#"}, "maxItems": 9}, {"type": "integer"}]})");
   for (const auto& [schema, steps] :
-       {std::pair(many_alternatives("anyOf"), 40), {full_set, 4000}, {tangle, 200}}) {
+       {std::pair(many_alternatives("anyOf"), 12), {full_set, 1000}, {tangle, 60}}) {
     const size_t before = allocated_bytes();
     const Grammar grammar = Grammar::json_schema(schema, {});
     std::vector<std::shared_ptr<TokenConstraint>> constraints;

@@ -62,9 +62,9 @@ Schemas TermReader::schemas_of(const Terms& terms, const std::string& key) {
     add_schema(schemas, named);
     bool is_described = named != nullptr;
     for (const auto& [pattern, schema] : or_empty(shape.patterns).items()) {
-      budget_->spend(key.size() + schemas.size());
-      if (!dfas_->of({.unmatched = {pattern}}).takes(key)) add_schema(schemas, &schema);
-      is_described = is_described || dfas_->of({.matched = {pattern}}).takes(key);
+      budget_->spend(1 + schemas.size());
+      if (!takes({.unmatched = {pattern}}, key)) add_schema(schemas, &schema);
+      is_described = is_described || takes({.matched = {pattern}}, key);
     }
     if (!is_described) add_schema(schemas, shape.additional);
   }

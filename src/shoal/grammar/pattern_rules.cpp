@@ -83,7 +83,8 @@ std::vector<std::vector<CountRange>> viable_counts(const Graph& graph, CountRang
 }  // namespace
 
 StateId PatternRules::text(const Dfa& dfa, CountRange length, const Spelling& spelling, StateId next) {
-  budget_.spend(20 * (dfa.states.size() + dfa.sets.size()));
+  for (const Dfa::State& state : dfa.states) budget_.spend(20 + (4 * state.edges.size()));
+  for (const CharacterSet& set : dfa.sets) budget_.spend(50 + (10 * set.ranges().size()));
   const auto [sets, graph] = as_spelt(dfa, spelling);
   const auto counts = viable_counts(graph, length, budget_);
   if (counts.back().empty() || counts.back().back().fewest > 0) return kNoState;

@@ -33,7 +33,8 @@ class PatternRules {
   void add_bytes(StateId from, uint8_t prefix, int following, CharacterSet::Range codes);
 
   Rules* rules_;
-  Budget budget_{30'000'000, "`minLength` is too large to enforce together with `pattern`"};
+  Budget budget_{30'000'000,
+                 "`minLength` is too large to enforce with `pattern`, or patterns are used too often"};
   std::map<std::pair<CharacterSet, Escapes>, StateId> characters_;
   std::map<std::pair<int, CharacterSet::Range>, StateId> continuations_;
 };

@@ -129,11 +129,11 @@ class RegexParser {
   }
 
   std::optional<uint32_t> take_count() {
-    const size_t size = std::min(rest_.find_first_not_of("0123456789"), rest_.size());
+    const std::string_view digits = rest_.substr(0, rest_.find_first_not_of("0123456789"));
     uint32_t count = UINT32_MAX - 1;
-    std::from_chars(rest_.data(), rest_.data() + size, count);
-    rest_.remove_prefix(size);
-    return size == 0 ? std::nullopt : std::optional(count);
+    std::from_chars(digits.data(), digits.data() + digits.size(), count);
+    rest_.remove_prefix(digits.size());
+    return digits.empty() ? std::nullopt : std::optional(count);
   }
 
   Regex choice(int depth) {

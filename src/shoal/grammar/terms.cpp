@@ -229,6 +229,12 @@ Schemas Terms::item_schemas(size_t index) const {
   return schemas;
 }
 
+bool TermReader::takes(const TextTerms& patterns, std::string_view text) {
+  const Dfa& dfa = dfas_->of(patterns);
+  budget_->spend(text.size() * (1 + (dfa.sets.size() / 32)));
+  return dfa.takes(text);
+}
+
 bool TermReader::keeps_terms(const Json& value, const Terms& terms) {
   if ((type_of(value) & terms.types) == 0) return false;
   if (value.is_number()) return terms.range.contains(value);
@@ -237,9 +243,7 @@ bool TermReader::keeps_terms(const Json& value, const Terms& terms) {
     const size_t length = jinja::count_characters(text);
     if (length < terms.length.fewest || length > terms.length.most) return false;
     const TextTerms patterns = terms.values ? matching(terms.patterns) : terms.text();
-    if (patterns.matched.empty()) return true;
-    budget_->spend(text.size());
-    return dfas_->of(patterns).takes(text);
+    return patterns.matched.empty() || takes(patterns, text);
   }
   const bool limits_arrays =
       !terms.arrays.empty() || terms.item_count != CountRange() || terms.has_unique_items;
@@ -380,13 +384,11 @@ bool TermReader::never_matches(const Terms& written, const Terms& other, int dep
   const auto differs = [&](const std::string& key) { return differ_in(key, written, other, depth); };
   // What told the last pair apart is likely to do so again.
   if ((other.required.contains(tag_) || written.required.contains(tag_)) && differs(tag_)) return true;
-  for (const Terms* terms : {&other, &written}) {
-    const auto key = std::ranges::find_if(terms->required, differs);
-    if (key == terms->required.end()) continue;
-    tag_ = *key;
-    return true;
-  }
-  return false;
+  const auto is_tag = [&](const std::string& key) {
+    tag_ = key;
+    return differs(key);
+  };
+  return std::ranges::any_of(other.required, is_tag) || std::ranges::any_of(written.required, is_tag);
 }
 
 // For a key that at least one of them requires.

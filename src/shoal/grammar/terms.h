@@ -121,6 +121,7 @@ class TermReader {
   const Json& resolve(const Json& reference);
   void add_subschemas(const Json& schema, Terms& terms, int depth);
   void add_values(std::vector<const Json*> values, Terms& terms);
+  bool takes(const TextTerms& patterns, std::string_view text);
   bool keeps_terms(const Json& value, const Terms& terms);
   bool never_matches(const Terms& written, const Terms& other, int depth);
   bool differ_in(const std::string& key, const Terms& written, const Terms& other, int depth);
