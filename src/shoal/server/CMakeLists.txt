@@ -1,9 +1,13 @@
 find_package(Boost 1.81 REQUIRED)
 find_package(OpenSSL REQUIRED)
 
-# The chat page becomes a string literal.
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS chat.html)
-file(READ chat.html page)
+# The chat page becomes one string literal: each @NAME@ in page.html stands for the file page/NAME.
+file(GLOB page_files RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/page CONFIGURE_DEPENDS page/*)
+foreach(name IN LISTS page_files)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS page/${name})
+  file(READ page/${name} ${name})
+endforeach()
+string(CONFIGURE "${page.html}" page @ONLY)
 file(CONFIGURE OUTPUT chat_page.inc CONTENT "R\"page(@page@)page\"\n" @ONLY)
 
 shoal_library(server PUBLIC shoal_openai PRIVATE Boost::headers OpenSSL::Crypto Threads::Threads)
