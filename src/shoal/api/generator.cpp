@@ -74,20 +74,22 @@ void Generator::set_sampling(const Recipe& recipe) {
   state_->settings = generation_defaults(recipe, state_->text_source);
 }
 
-Answer Generator::complete(std::string_view text, const OnText& on_text) {
+Answer Generator::complete(std::string_view text, const OnText& on_text, const IsCancelled& is_cancelled) {
   std::vector<int32_t> prompt = state_->codec.tokenizer().encode(text, true);
   // In training, a document starts after an EOS.
   if (prompt.empty()) prompt = {state_->codec.eos_id()};
-  return generate(std::move(prompt), true, on_text);
+  return generate(std::move(prompt), true, on_text, is_cancelled);
 }
 
-Answer Generator::reply(const std::vector<ChatMessage>& conversation, const OnText& on_text) {
+Answer Generator::reply(const std::vector<ChatMessage>& conversation, const OnText& on_text,
+                        const IsCancelled& is_cancelled) {
   Json messages = Json::array();
   for (const auto& [role, content] : conversation) messages.push_back({{"role", role}, {"content", content}});
-  return generate(state_->codec.encode_prompt(messages, nullptr), false, on_text);
+  return generate(state_->codec.encode_prompt(messages, nullptr), false, on_text, is_cancelled);
 }
 
-Answer Generator::generate(std::vector<int32_t> prompt, bool continues_text, const OnText& on_text) {
+Answer Generator::generate(std::vector<int32_t> prompt, bool continues_text, const OnText& on_text,
+                           const IsCancelled& is_cancelled) {
   if (prompt.empty()) fail_input("the chat template gave an empty prompt");
   Answer answer{.prompt_tokens = std::ssize(prompt)};
   Scheduler& scheduler = state_->scheduler;
@@ -101,12 +103,13 @@ Answer Generator::generate(std::vector<int32_t> prompt, bool continues_text, con
                     .continues_prompt = continues_text});
   const Stopwatch watch;
   while (!scheduler.is_idle()) {
-    for (const Update& update : scheduler.step()) {
+    const std::optional<Update> last = is_cancelled && is_cancelled() ? scheduler.cancel(0) : std::nullopt;
+    for (const Update& update : last ? std::vector{*last} : scheduler.step()) {
       const Event& event = update.event;
       if (event.finish == Finish::error) fail("{}", event.error);
       if (answer.token_ids.empty()) answer.prefill_seconds = watch.seconds();
       if (event.token) answer.token_ids.push_back(event.token->token);
-      answer.finish_reason = event.finish == Finish::stop ? "stop" : "length";
+      answer.finish_reason = last ? "cancelled" : event.finish == Finish::stop ? "stop" : "length";
       const std::string text = shown.text_of(event);
       answer.text += text;
       if (on_text && !text.empty()) on_text(text);
