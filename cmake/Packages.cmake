@@ -4,6 +4,7 @@ set(headers_and_packages
   boost/beast.hpp libboost1.81-dev
   CLI/CLI.hpp libcli11-dev
   fmt/core.h libfmt-dev
+  histedit.h libedit-dev
   nlohmann/json.hpp nlohmann-json3-dev
   openssl/evp.h libssl-dev
   pcre2.h libpcre2-dev

@@ -9,8 +9,8 @@ venv=$cache/venv
 
 build_packages=(
   ca-certificates cmake g++ ninja-build pkg-config
-  libboost1.81-dev libcli11-dev libcurl4-openssl-dev libfmt-dev libgloo-dev libgrpc-dev libpcre2-dev
-  libsimdjson-dev libssl-dev libtomlplusplus-dev libutf8proc-dev libxxhash-dev libzstd-dev
+  libboost1.81-dev libcli11-dev libcurl4-openssl-dev libedit-dev libfmt-dev libgloo-dev libgrpc-dev
+  libpcre2-dev libsimdjson-dev libssl-dev libtomlplusplus-dev libutf8proc-dev libxxhash-dev libzstd-dev
   nlohmann-json3-dev zlib1g-dev
 )
 test_packages=(ccache libgtest-dev librapidcheck-dev python3-dev)

@@ -20,6 +20,7 @@ StopRequest stop_request;
 std::atomic<const char*> stop_notice = "";
 std::atomic<int64_t> first_signal_time = 0;
 std::atomic<int> noted_signal = 0;
+std::atomic<bool> is_interrupted = false;
 // NOLINTEND(cppcoreguidelines-avoid-non-const-global-variables)
 
 void say_from_handler(std::string_view text) {
@@ -72,6 +73,11 @@ const StopRequest& stop_on_signals(const char* notice) {
   sigaction(SIGHUP, nullptr, &hang_up);
   if (hang_up.sa_handler != SIG_IGN) handle_signal(SIGHUP, request_stop);
   return stop_request;
+}
+
+std::atomic<bool>& catch_interruptions() {
+  handle_signal(SIGINT, [](int) { is_interrupted = true; });
+  return is_interrupted;
 }
 
 void note_signal(int signal) { noted_signal = signal; }

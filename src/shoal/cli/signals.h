@@ -20,6 +20,9 @@ struct StopRequest {
 const StopRequest& stop_on_signals(
     const char* notice = "\nSaving and stopping. Press Ctrl-C again to quit without saving.\n");
 
+// From now on SIGINT only sets this, however often it comes. Whoever acts on it clears it.
+std::atomic<bool>& catch_interruptions();
+
 // Until stop_on_signals, a signal only leaves its number here, as note_signal does at any time.
 const std::atomic<int>& only_note_signals();
 void note_signal(int signal);

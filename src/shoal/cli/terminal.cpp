@@ -1,5 +1,6 @@
 #include "shoal/cli/terminal.h"
 
+#include <fcntl.h>
 #include <poll.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
@@ -25,6 +26,15 @@ void check_input() {
 
 Stream Stream::output() { return Stream(STDOUT_FILENO); }
 Stream Stream::errors() { return Stream(STDERR_FILENO); }
+
+Stream Stream::typist() {
+  static const int descriptor = [] {
+    const char* name = errors().is_terminal() ? nullptr : ttyname(STDIN_FILENO);
+    const int opened = name != nullptr ? open(name, O_WRONLY | O_NOCTTY | O_CLOEXEC) : -1;
+    return opened >= 0 ? opened : STDERR_FILENO;
+  }();
+  return Stream(descriptor);
+}
 
 Stream::Stream(int descriptor)
     : descriptor_(descriptor),

@@ -19,10 +19,14 @@ class Stream {
  public:
   static Stream output();
   static Stream errors();
+  // What the person at standard input sees: standard error, or their terminal if that is redirected.
+  static Stream typist();
 
+  int descriptor() const { return descriptor_; }
   bool is_terminal() const { return is_terminal_; }
   // Whether a line can be drawn again in place.
   bool can_redraw() const { return can_redraw_; }
+  bool has_colour() const { return has_colour_; }
   int columns() const;
 
   // The text, made printable, in a style if this stream shows styles.
