@@ -65,7 +65,7 @@ def test_a_chat_behind_a_key(shoal, parrot_run, page):
         expect(page.get_by_label("Message", exact=True)).to_have_value("x" * 300)
 
 
-def test_the_stop_button_cancels(shoal, tiny_model, page):
+def test_the_stop_button_and_a_reload_cancel(shoal, tiny_model, page):
     with Server(shoal, tiny_model(max_position_embeddings=1 << 18), "--max-batch", 1) as server:
         page.goto(server.url)
         with server.begin(prompt="a", max_tokens=1 << 18, ignore_eos=True):
@@ -75,6 +75,14 @@ def test_the_stop_button_cancels(shoal, tiny_model, page):
             page.locator("#send").click()
             server.wait_for(answers_cancelled_total=1, answers_waiting=0)
         expect(page.locator("#send")).to_have_text("Send")
+
+        page.get_by_text("Settings").click()
+        page.get_by_label("Temperature").fill("0")
+        say(page, "go")
+        expect(page.locator(".text")).not_to_be_empty()
+        page.reload()
+        expect(page.locator(".note")).to_have_text("stopped")
+        expect(page.locator(".text")).not_to_be_empty()
 
 
 def test_a_cluster_is_drawn_and_its_names_stay_text(shoal, parrot_run, page):

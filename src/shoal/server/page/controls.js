@@ -139,6 +139,7 @@ pickers.forEach((picker, side) => {
   picker.onfocus = refreshModels;
 });
 window.onfocus = refreshModels;
+window.onbeforeunload = stopAnswers;  // or the browser cuts them off, which reads as a failure
 window.onpagehide = document.onvisibilitychange = keep;
 
 loadChat();
