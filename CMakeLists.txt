@@ -22,7 +22,7 @@ endif()
 
 # A folder may use only the folders before it; tests/test_layout.py reads this list.
 set(SHOAL_FOLDERS base comm tensor backends ops jinja text formats hub data nn models parallel infer grammar
-  checkpoints eval train plan cluster openai server report score recipe loading export runtime fit elastic jobs
+  checkpoints eval train plan cluster serving server report score recipe loading export runtime fit elastic jobs
   hooks api cli)
 
 foreach(folder IN LISTS SHOAL_FOLDERS)

@@ -37,7 +37,7 @@ PYTHON_TESTS = {
     "src/shoal/loading/": ["model_folders", "saved_files"],
     "src/shoal/models/": ["parity"],
     "src/shoal/nn/": ["parity", "adapters"],
-    "src/shoal/openai/": ["server"],
+    "src/shoal/serving/": ["server"],
     "src/shoal/ops/": ["parity"],
     "src/shoal/parallel/": ["mesh"],
     "src/shoal/plan/": ["plan"],
@@ -53,7 +53,7 @@ PYTHON_TESTS = {
 }
 ALWAYS = ["tests/test_layout.py", "tests/test_links.py"]
 # Folders whose unit tests are another's.
-TESTED_IN = {"eval": "train", "models": "train", "nn": "train", "openai": "server", "ops": "train"}
+TESTED_IN = {"eval": "train", "models": "train", "nn": "train", "serving": "server", "ops": "train"}
 
 
 def git(*arguments: str) -> list[str]:

@@ -16,7 +16,7 @@ Pieces through_stops(Pieces stops, const Pieces& pieces) {
   StopStrings filter(std::move(stops));
   Pieces out;
   for (const std::string& piece : pieces) out.push_back(filter.push(piece));
-  out.push_back(filter.found() ? "<stop>" : filter.finish());
+  out.push_back(!filter.found().empty() ? "<stop>" : filter.finish());
   return out;
 }
 

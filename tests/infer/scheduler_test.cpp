@@ -124,6 +124,19 @@ TEST(Scheduler, APrefixIsSharedWithinAStepAndLaterButOnlyUnderOneAdapter) {
   EXPECT_EQ(run_one(scheduler, sampled(changed, 1)).cached_tokens, 4);
 }
 
+TEST(Scheduler, APrefixIsSharedOnlyUnderOneSalt) {
+  const TinyModel tiny;
+  Scheduler scheduler = tiny.scheduler({.page_size = 4});
+  const auto cached = [&](const char* salt) {
+    Request request = sampled(random_tokens(1, 9), 1);
+    request.cache_salt = salt;
+    return run_one(scheduler, request).cached_tokens;
+  };
+  for (const int64_t expected : {0, 8}) {
+    for (const char* salt : {"", "a", "b"}) EXPECT_EQ(cached(salt), expected) << salt;
+  }
+}
+
 TEST(Scheduler, TheLongestUnusedPrefixGoesFirst) {
   const TinyModel tiny;
   for (const SchedulerOptions& options :
@@ -160,7 +173,7 @@ TEST(Scheduler, CancellingFreesPagesWhileQueuedInPrefillOrMidStream) {
   Scheduler scheduler = tiny.scheduler({.page_size = 4, .step_tokens = 8});
   scheduler.add(0, sampled({1, 2}, 50));
   scheduler.add(1, sampled(random_tokens(1, 40), 5));
-  scheduler.add(2, sampled({3}, 5));
+  scheduler.add(2, sampled(random_tokens(2, 41), 5));
   scheduler.step();
   EXPECT_EQ(scheduler.stats().waiting, 1);
   for (const auto& [id, pages_left] : {std::pair{2, 11}, {1, 1}, {0, 0}}) {

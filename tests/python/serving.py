@@ -1,11 +1,13 @@
 """A running `shoal serve` on loopback, and ways to talk to it."""
 
+import functools
 import http.client
 import json
 import socket
 import subprocess
 import time
 
+import anthropic
 import openai
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -30,6 +32,23 @@ class Server:
             base_url=f"{self.url}/v1", api_key="none", max_retries=0, timeout=PATIENCE, http_client=direct
         )
 
+    @functools.cached_property
+    def strict(self):
+        """A client that checks each response and event against its own types."""
+        return self.client.copy(_extra_kwargs={"_strict_response_validation": True})
+
+    @functools.cached_property
+    def anthropic(self):
+        """Anthropic's client, as strict."""
+        return anthropic.Anthropic(
+            base_url=self.url,
+            api_key="none",
+            max_retries=0,
+            timeout=PATIENCE,
+            http_client=anthropic.DefaultHttpxClient(trust_env=False, verify=False),
+            _strict_response_validation=True,
+        )
+
     def __enter__(self):
         return self
 
@@ -50,6 +69,10 @@ class Server:
     def post(self, path, **body):
         """For the routes that the client has no method for."""
         return self.client.post(self.url + path, body=body, cast_to=object)
+
+    def prompt_text(self, messages, **body):
+        tokens = self.post("/tokenize", messages=from_user(messages), **body)["tokens"]
+        return self.post("/detokenize", tokens=tokens)["prompt"]
 
     def send(self, method, path, body=None, headers=None):
         """The status, headers and text of the response to any request."""

@@ -280,6 +280,8 @@ def test_what_ends_an_answer(server):
     assert ending(IDS["<|im_start|>"], stop="<|im_start|>") == ("", "stop", 1)
     assert ending(IDS["a"], stop=["b", "aa"]) == ("", "stop", 2)
     assert ending(IDS["a"], stop="ab") == ("aaa", "length", 3)
+    assert ending(EOS, extra_body={"min_tokens": 2})[1:] == ("stop", 3)
+    assert ending(IDS["a"], stop="a", extra_body={"min_tokens": 2}) == ("aa", "stop", 3)
 
 
 def test_the_context_ends_an_answer_or_refuses_a_prompt(shoal, tiny_model):
@@ -313,8 +315,9 @@ REFUSED_IN_CHAT = [
     ("top_logprobs", {"logprobs": True, "top_logprobs": 21}),
     ("stream_options.other", {"stream": True, "stream_options": {"other": True}}),
     ("modalities", {"modalities": ["audio"]}),
-    ("reasoning_effort", {"reasoning_effort": "high"}),
-    ("store", {"store": True}),
+    ("reasoning_effort", {"reasoning_effort": "hard"}),
+    ("min_tokens", {"min_tokens": 3, "max_tokens": 2}),
+    ("web_search_options", {"web_search_options": {}}),
     ("messages", {"messages": []}),
     ("messages", {"messages": 3}),
     (
@@ -331,7 +334,7 @@ REFUSED_IN_CHAT = [
         {"tools": PING, "tool_choice": {"type": "function", "function": {"name": "x"}}},
     ),
     ("response_format.type", {"response_format": {"type": "yaml"}}),
-    ("response_format", {"response_format": schema_format({"pattern": "a+"})}),
+    ("response_format", {"response_format": schema_format({"contains": {}})}),
     ("ignore_eos", {"response_format": {"type": "json_object"}, "ignore_eos": True}),
 ]
 REFUSED_IN_COMPLETIONS = [
@@ -353,6 +356,37 @@ def test_what_cannot_be_honoured_is_refused_by_name(server):
             assert (refusal.value.param, refusal.value.type) == (name, "invalid_request_error")
             assert f"'{name}'" in refusal.value.body["message"]
     assert server.chat("Hi", max_tokens=1, user="ada", store=False, extra_body={"audio": None}).choices
+
+
+def test_hints_change_nothing(server):
+    hints = {
+        "store": True,
+        "prediction": {"type": "content", "content": "x"},
+        "prompt_cache_retention": "24h",
+        "service_tier": "flex",
+        "verbosity": "low",
+        "reasoning_effort": "high",
+    }
+    assert server.chat("Hi", max_tokens=9, **hints).choices == server.chat("Hi", max_tokens=9).choices
+    assert server.chat("Hi", max_tokens=-1, extra_body=NO_EOS).usage.total_tokens == 256
+
+
+def test_a_last_assistant_message_is_continued_as_in_transformers(server):
+    messages = [*from_user(PROMPT), {"role": "assistant", "content": "It is "}]
+    prompt = TOKENIZER.apply_chat_template(messages, continue_final_message=True)["input_ids"]
+    assert server.post("/tokenize", messages=messages, continue_final_message=True)["tokens"] == prompt
+    reply = server.chat(messages, max_tokens=9, extra_body={"continue_final_message": True})
+    assert reply.choices[0].message.content == server.complete(prompt, max_tokens=9).choices[0].text
+
+
+def test_effort_reaches_the_template_as_a_level_that_it_knows(shoal, tiny_model, tmp_path):
+    (tmp_path / "template.jinja").write_text(
+        "{% if reasoning_effort | default('low') not in ['low', 'high'] %}{{ raise_exception('no such') }}"
+        "{% endif %}{{ reasoning_effort }} {{ enable_thinking }}{% for m in messages %}:{{ m.content }}{% endfor %}"
+    )
+    with Server(shoal, tiny_model(), "--chat-template", tmp_path / "template.jinja") as server:
+        prompts = [server.prompt_text("a", reasoning_effort=effort) for effort in [None, "none", "low", "max"]]
+    assert prompts == [" :a", "low False:a", "low True:a", "high True:a"]
 
 
 def test_a_faulty_adapter_flag_is_refused(shoal, tiny_model, tmp_path):

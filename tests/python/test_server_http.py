@@ -4,10 +4,11 @@ import json
 import signal
 import socket
 
+import anthropic
 import openai
 import pytest
 import reference
-from serving import CHAT, COMPLETIONS, PATIENCE, Server, read_response, wait_until
+from serving import CHAT, COMPLETIONS, PATIENCE, Server, from_user, read_response, wait_until
 
 LONG = 1 << 18
 ENDLESS = {"prompt": "a", "max_tokens": LONG, "ignore_eos": True}
@@ -46,6 +47,7 @@ def test_bad_requests_get_errors_in_openais_shape(narrow):
     assert error("{}", "/v1/embeddings").startswith("404")
     assert error(None, method="GET").startswith("405")
     assert error(None, method="DELETE").startswith("405")
+    assert error(None, method="PUT").startswith("405")
     assert error("{}", Padding="x" * 40_000).startswith("400 the headers are over")
     assert error("{}", Origin="http://other.test").startswith("403")
     too_large = "413 the body is over the limit of 8388608 bytes"
@@ -82,6 +84,58 @@ def test_a_key(shoal, tiny_model, flags, env):
         assert statuses == [200, 200, 401, 401]
         server.client.api_key = "secret"
         assert server.complete("a").choices
+
+
+def test_prefixes_are_shared_only_within_a_key_and_a_salt(shoal, tiny_model):
+    def cached(key, salt):
+        server.client.api_key = key
+        return server.complete("a" * 40, extra_body={"cache_salt": salt}).usage.prompt_tokens_details.cached_tokens
+
+    with Server(shoal, tiny_model(), env={"SHOAL_API_KEY": "ada bob"}) as server:
+        callers = [("ada", None), ("bob", None), ("ada", "x"), ("bob", "x")]
+        assert [cached(*caller) for caller in callers * 2] == [0] * 4 + [32] * 4
+        assert server.anthropic.with_options(api_key="bob").models.list().data
+
+
+def test_other_origins_and_hosts_may_be_named(shoal, tiny_model):
+    def ask(method, **headers):
+        status, given, _ = server.send(method, COMPLETIONS, '{"prompt": "a"}', headers)
+        return status, given["Access-Control-Allow-Origin"]
+
+    with Server(shoal, tiny_model(), "--allow-origin", "https://App.test/", "--allow-host", "desk.test") as server:
+        for method in ("OPTIONS", "POST"):
+            assert ask(method, Origin="https://app.test") == (200, "https://app.test")
+            assert ask(method, Origin="https://other.test") == (403, None)
+        assert [ask("POST", Host=host)[0] for host in ("desk.test:80", "other.test")] == [200, 403]
+    assert "give a scheme" in shoal.refuses("serve", tiny_model(), "--allow-origin", "app.test", timeout=PATIENCE)
+
+
+def test_a_stream_is_never_silent_for_long(narrow):
+    with narrow.begin(prompt="b" * (LONG - 100), stream=True) as waiting:
+        lines = waiting.makefile("rb")
+        assert lines.readline() == b"HTTP/1.1 200 OK\r\n"
+        assert next(line for line in lines if b"keep-alive" in line or b"data" in line) == b": keep-alive\n"
+        lines.close()
+
+
+def test_greedy_requests_leave_room_for_others(shoal, long_model):
+    with Server(shoal, long_model, "--max-batch", 4) as server:
+        greedy = [server.begin(**ENDLESS, n=n) for n in (128, 1, 1, 1, 1)]
+        server.wait_for(answers_running=4, answers_waiting=128)
+        assert server.complete("b", max_tokens=1).choices
+        for connection in greedy:
+            connection.close()
+        server.wait_for(**IDLE)
+
+
+def test_replies_count_against_memory(shoal, long_model):
+    scored = {"n": 128, "logprobs": True, "top_logprobs": 20, "max_tokens": 500, "extra_body": {"ignore_eos": True}}
+    with Server(shoal, long_model, "--memory", "200MB", "--context", 1024) as server:
+        with pytest.raises(openai.BadRequestError, match="--memory") as refusal:
+            server.chat("Hi", **scored)
+        assert (refusal.value.code, server.metrics()["steps_total"]) == ("memory_limit_exceeded", 0)
+        assert sum(1 for _ in server.chat("Hi", **scored | {"n": 4}, stream=True)) == 4 * 500
+        wait_until(lambda: server.metrics()["request_memory_used_bytes"] < 100_000, "the memory's return")
 
 
 def test_an_address_that_cannot_be_used(shoal, tiny_model):
@@ -186,5 +240,13 @@ def test_a_damaged_model_is_the_servers_fault(shoal, tiny_model, tmp_path):
 
     with Server(shoal, reference.copy_model(tiny_model(), tmp_path / "model", weights=damage)) as server:
         with pytest.raises(openai.InternalServerError, match="not finite"):
-            server.complete("a", stream=True)
-        server.wait_for(answers_failed_total=1, **IDLE)
+            server.complete("a")
+        asked = {"model": "any", "stream": True}
+        for stream in [
+            server.complete("a", stream=True),
+            server.client.responses.create(input="a", **asked),
+            server.anthropic.messages.create(messages=from_user("a"), max_tokens=1, **asked),
+        ]:
+            with pytest.raises((openai.APIError, anthropic.APIError), match="not finite"):
+                list(stream)
+        server.wait_for(answers_failed_total=4, **IDLE)

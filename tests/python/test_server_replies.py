@@ -107,6 +107,22 @@ def test_tool_calls(shoal, parrot_run, style):
         assert server.chat(history, tools=strict).choices[0].message.content == "At noon."
 
 
+def test_the_older_and_newer_ways_to_offer_tools(server):
+    choice = server.chat("hermes", functions=[tool["function"] for tool in TOOLS]).choices[0]
+    assert (choice.message.function_call.name, choice.finish_reason) == ("tide", "function_call")
+    allowed = {"type": "allowed_tools", "allowed_tools": {"mode": "required", "tools": TOOLS[1:]}}
+    calls = summary(server.chat("hermes", tools=TOOLS, tool_choice=allowed).choices[0])[2]
+    assert {call["name"] for call in calls} == {"ping"}
+
+
+def test_a_chat_goes_on_after_arguments_that_are_not_json(server):
+    call = {"id": "a", "type": "function", "function": {"name": "tide", "arguments": '{"port": Bre'}}
+    result = {"role": "tool", "tool_call_id": "a", "content": "Error"}
+    history = [*from_user("hermes"), {"role": "assistant", "tool_calls": [call]}, result]
+    assert "Bre" in server.prompt_text(history, tools=TOOLS)
+    assert server.chat(history, tools=TOOLS, max_tokens=1).choices
+
+
 @pytest.fixture(scope="module")
 def babbler(shoal, tiny_model):
     """A random model, which only the constraint keeps in order."""
@@ -131,6 +147,7 @@ def test_a_required_or_named_call_is_enforced(babbler):
         assert {(content, finish) for _, content, _, finish in answers} == {("", "tool_calls")}
         return [calls for _, _, calls, _ in answers]
 
+    assert "maxLength" in babbler.prompt_text("Go", tools=TOOLS, tool_choice="required")
     assert {call["name"] for each in calls(tool_choice="required") for call in each} == {"tide", "ping"}
     assert {len(each) for each in calls(tool_choice="required", parallel_tool_calls=False)} == {1}
     for (call,) in calls(tool_choice={"type": "function", "function": {"name": "tide"}}):

@@ -49,15 +49,16 @@ TEST(RequestReaderTest, LimitsHoldHoweverTheBytesArrive) {
 }
 
 int status_at_gate(const RequestHead& head, const Options& options = {}) {
-  return refusal_of(head, options).value_or(openai::Response{}).status;
+  return refusal_of(head, options).value_or(serving::Response{}).status;
 }
 
 TEST(GateTest, AKeyGuardsAllButThePageAndHealth) {
-  const Options keyed{.api_key = "secret"};
+  const Options keyed{.api_keys = {"other", "secret"}};
   EXPECT_EQ(status_at_gate({.path = "/"}, keyed), 200);
   EXPECT_EQ(status_at_gate({.path = "/health"}, keyed), 200);
   EXPECT_EQ(status_at_gate({.path = "/metrics", .host = "any.test", .authorization = "bearer secret"}, keyed),
             200);
+  EXPECT_EQ(status_at_gate({.path = "/metrics", .api_key = "other"}, keyed), 200);
   for (const char* wrong : {"", "secret", "Bearer", "Bearer secre", "Bearer secrets", "Bearer SECRET"})
     EXPECT_EQ(status_at_gate({.path = "/metrics", .authorization = wrong}, keyed), 401) << wrong;
 }
@@ -73,6 +74,18 @@ TEST(GateTest, WithoutAKeyOtherSitesAreKeptOut) {
   const Options open{.allow_anyone = true};
   EXPECT_EQ(status_at_gate({.host = "desk.test"}, open), 200);
   EXPECT_EQ(status_at_gate({.host = "other.test", .origin = "http://other.test"}, open), 403);
+}
+
+TEST(GateTest, OnlyTheNamedOriginsAndHostsAreLetIn) {
+  const Options options{.origins = {"https://app.test"}, .hosts = {"host.docker.internal"}};
+  EXPECT_EQ(status_at_gate({.host = "Host.Docker.Internal:8000"}, options), 200);
+  EXPECT_EQ(status_at_gate({.host = "host.docker.internal.other.test"}, options), 403);
+  EXPECT_EQ(status_at_gate({.host = "localhost", .origin = "https://app.test"}, options), 200);
+  for (const char* origin :
+       {"http://app.test", "https://app.test:1", "https://app.test.other.test", "null"}) {
+    EXPECT_EQ(status_at_gate({.host = "localhost", .origin = origin}, options), 403) << origin;
+    EXPECT_EQ(cors_headers({.origin = origin}, options), "");
+  }
 }
 
 }  // namespace

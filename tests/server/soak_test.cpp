@@ -14,8 +14,8 @@
 #include "shoal/base/json.h"
 #include "shoal/base/stopwatch.h"
 #include "shoal/infer/engine.h"
-#include "shoal/openai/service.h"
 #include "shoal/server/server.h"
+#include "shoal/serving/service.h"
 #include "text/small_tokenizers.h"
 
 // Present under a sanitizer, which has a heap of its own.
@@ -74,7 +74,7 @@ std::string question(int number, bool streams) {
       is_chat ? Json::array({{{"role", "user"}, {"content", text}}}) : Json(text);
   const std::string json = dump_json(body);
   return fmt::format("POST {} HTTP/1.1\r\nConnection: close\r\nContent-Length: {}\r\n\r\n{}",
-                     is_chat ? openai::kChatRoute : openai::kCompletionRoute, json.size(), json);
+                     is_chat ? serving::kChatRoute : serving::kCompletionRoute, json.size(), json);
 }
 
 // The text of each choice, whether streamed or not. Either way each JSON object is a line.
@@ -156,8 +156,8 @@ class Soak : public ::testing::Test {
   // So small a cache that answers are pre-empted.
   Engine engine{tiny.scheduler({.cache_tokens = 96, .page_size = 2, .step_tokens = 48}, codec.tokenizer()),
                 256};
-  openai::Service service{engine,
-                          {.models = {{"base", kNoAdapter, codec}, {"tuned", 0, codec}}, .vocabulary = 261}};
+  serving::Service service{engine,
+                           {.models = {{"base", kNoAdapter, codec}, {"tuned", 0, codec}}, .vocabulary = 261}};
   Reporter reporter;
   Server server{{.port = 0}, reporter};
   uint16_t port = std::stoi(server.url().substr(server.url().rfind(':') + 1));

@@ -32,6 +32,16 @@ const ReplyOptions kAsMistral = reading_as("Mistral");
 const ReplyOptions kMayThink = reading_as("Hermes", kThinkClose);
 const ReplyOptions kIsThinking{.reasoning = Reasoning::kOpen};
 
+// Of a reply whose calls are all well formed.
+void expect_same_when_streamed(std::string_view text, ReplyOptions options, const Reply& whole) {
+  if (whole.calls.empty() || !whole.content.empty()) return;
+  options.streams_calls = true;
+  ReplyParser parser(options);
+  Reply joined;
+  for (const char& byte : text) joined += parser.push({&byte, 1});
+  EXPECT_TRUE((joined += parser.finish()) == whole) << text << " when streamed";
+}
+
 // "(reasoning)content|name{arguments}", having checked that no cut of the text changes it.
 std::string reading_of(std::string_view text, const ReplyOptions& options) {
   const Reply whole = parse_reply(text, options);
@@ -41,6 +51,7 @@ std::string reading_of(std::string_view text, const ReplyOptions& options) {
     for (size_t at = 0; at < text.size(); at += size) joined += parser.push(text.substr(at, size));
     EXPECT_TRUE((joined += parser.finish()) == whole) << text << " in pieces of " << size;
   }
+  expect_same_when_streamed(text, options, whole);
   std::string reading = (whole.reasoning.empty() ? "" : "(" + whole.reasoning + ")") + whole.content;
   for (const ToolCall& call : whole.calls) reading += "|" + call.name + call.arguments;
   return reading;
@@ -57,6 +68,25 @@ TEST(ReplyParserTest, HermesCalls) {
                        kAsHermes),
             R"(|f{"x":"}\"</tool_call>\\"})");
   EXPECT_EQ(reading_of("<tool_call>{\"name\": \"f\", \"arguments\": {}}\n", kAsHermes), "|f{}");
+}
+
+TEST(ReplyParserTest, AStreamedCallComesAsItIsWritten) {
+  ReplyOptions options = kAsHermes;
+  options.streams_calls = true;
+  ReplyParser parser(options);
+  Reply joined;
+  const auto arguments_after = [&](std::string_view text) {
+    joined += parser.push(text);
+    return joined.calls.empty() ? "none" : joined.calls.back().arguments;
+  };
+  EXPECT_EQ(arguments_after(R"(<tool_call>{"name": "f)"), "none");
+  EXPECT_EQ(arguments_after(R"(", "arguments": {"s": "Bre)"), R"({"s":"Bre)");
+  EXPECT_EQ(arguments_after(R"(st\u00)"), R"({"s":"Brest)");
+  EXPECT_EQ(arguments_after(R"(e9", "n": 12}}</tool_call>)"), R"({"s":"Bresté","n":12})");
+  EXPECT_EQ(arguments_after(R"(<tool_call>{"name": "f", "arguments": {"s": "cut)"), R"({"s":"cut)");
+  joined += parser.finish();
+  EXPECT_EQ(joined.calls.size(), 2);
+  EXPECT_EQ(joined.content, "");
 }
 
 TEST(ReplyParserTest, LlamaCalls) {

@@ -12,7 +12,7 @@ namespace shoal::cluster {
 namespace {
 
 // Rises whenever what machines say to each other changes.
-constexpr int kProtocol = 2;
+constexpr int kProtocol = 3;
 
 double time_echo(Connection& connection, size_t ballast) {
   const Stopwatch watch;

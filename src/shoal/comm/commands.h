@@ -12,6 +12,7 @@ enum class RankCommand : uint8_t {
   predict,  // a Predictor, micro-batch, examples; the same rank replies with the Predictions
   save,     // whether the rank may copy its state and go on; the rest is in runtime/rank_saves.h
   tensor,   // a name in the training state; each rank replies with its pieces
+  adapt,    // an AdapterChange, while serving
   // The rest are given and obeyed in infer/mesh/mesh_runner.cpp.
   open_cache,  // each rank replies once it has an empty KV cache
   decode,      // sequences; one rank of each replica replies with the results

@@ -25,9 +25,8 @@ std::string shortage_text(const Recipe& recipe, const plan::Fit& fit) {
                      budget_text(recipe, fit.allowed));
 }
 
-// Returns whether there is room for a copy of the training state.
-bool fit_on_cpu(JobSetup& setup, plan::JobShape& job, const RankSupply& ranks, bool is_saved,
-                Reporter& reporter) {
+Fitted fit_on_cpu(JobSetup& setup, plan::JobShape& job, const RankSupply& ranks, bool is_saved,
+                  Reporter& reporter) {
   Recipe& recipe = setup.recipe;
   const bool trains = job.kind == JobKind::train;
   plan::OpenChoices open = open_choices_of(recipe);
@@ -58,7 +57,8 @@ bool fit_on_cpu(JobSetup& setup, plan::JobShape& job, const RankSupply& ranks, b
         fmt::format("Chose --cache-tokens {}; with the cache full this needs {}", fit.cache_tokens, need));
   }
   adopt_choices(setup, fit.settings, fit.cache_tokens);
-  return !budget.is_given || plan::with_checkpoint_copy(job, budget, fit);
+  return {!budget.is_given || plan::with_checkpoint_copy(job, budget, fit),
+          (fit.allowed - std::min(fit.allowed, fit.needed)) / (budget.is_given ? 1 : 2)};
 }
 
 void fit_on_xla(JobSetup& setup, const plan::JobShape& job, Reporter& reporter) {
@@ -91,7 +91,7 @@ Fitted fit_job(JobSetup& setup, plan::JobShape job, Deployment& deployment, Repo
   } else if (uses_xla(setup.recipe)) {
     fit_on_xla(setup, job, reporter);
   } else {
-    fitted.may_copy_state = fit_on_cpu(setup, job, ranks, is_saved, reporter);
+    fitted = fit_on_cpu(setup, job, ranks, is_saved, reporter);
   }
   return fitted;
 }
@@ -120,8 +120,8 @@ std::string budget_text(const Recipe& recipe, uint64_t allowed) {
 std::vector<std::pair<std::string_view, uint64_t>> memory_kinds(const plan::MemoryUse& memory) {
   return {{"weights", memory.weights},     {"gradients", memory.gradients},
           {"optimizer", memory.optimizer}, {"activations", memory.activations},
-          {"kv_cache", memory.cache},      {"saving", memory.saving()},
-          {"program", memory.program}};
+          {"kv_cache", memory.cache},      {"requests", memory.requests},
+          {"saving", memory.saving()},     {"program", memory.program}};
 }
 
 }  // namespace shoal

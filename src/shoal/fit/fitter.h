@@ -7,8 +7,9 @@
 namespace shoal {
 
 struct Fitted {
-  bool may_copy_state = true;       // so that training goes on while it is saved
-  std::optional<JobSetup> prefill;  // of a second group of ranks, if the deployment has one for that
+  bool may_copy_state = true;           // so that training goes on while it is saved
+  std::optional<uint64_t> spare_bytes;  // of the budget, that a job on this machine's CPU may take as well
+  std::optional<JobSetup> prefill;      // of a second group of ranks, if the deployment has one for that
 };
 
 // Settles the set-up's recipe and layout, and says what was chosen. A micro-batch that `is_saved`, and so not

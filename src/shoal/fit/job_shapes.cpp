@@ -146,6 +146,13 @@ plan::JobShape shape_of(const JobSetup& setup, const ModelSource& source, const 
   return job;
 }
 
+void add_clients(const Recipe& recipe, plan::JobShape& job) {
+  constexpr uint64_t kAmpleForAdapters = 4'000'000'000;
+  job.request_bytes = kLeastForRequests;
+  if (!recipe.cluster)
+    job.wanted_spare = kAmpleForRequests + (recipe.adapter_dir.empty() ? 0 : kAmpleForAdapters);
+}
+
 void add_frozen(const FrozenModel& frozen, JobSetup& setup, plan::JobShape& job) {
   setup.frozen = {frozen.description.config_json, frozen.outline};
   job.frozen = {model_spec(frozen.recipe, frozen.source, frozen.description), frozen.outline,

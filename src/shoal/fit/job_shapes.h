@@ -24,6 +24,10 @@ JobSetup setup_of(JobKind kind, const Recipe& recipe, const ModelSource& source,
 plan::JobShape shape_of(const JobSetup& setup, const ModelSource& source, const ModelDescription& description,
                         plan::ExampleSizes examples = {});
 
+// For a job that answers clients over HTTP: what they need of its memory, and what they can use.
+constexpr uint64_t kLeastForRequests = 16'000'000;
+constexpr uint64_t kAmpleForRequests = 2'000'000'000;
+void add_clients(const Recipe& recipe, plan::JobShape& job);
 // Gives a job its second model. Throws InputError if that cannot be laid out as the first is.
 void add_frozen(const FrozenModel& frozen, JobSetup& setup, plan::JobShape& job);
 // For a job that trains or scores, and also answers prompts of up to so many tokens. Settles the recipe's

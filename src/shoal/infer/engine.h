@@ -30,8 +30,8 @@ class RequestHandle {
   RequestHandle() = default;
   explicit RequestHandle(std::function<void()> cancel) : cancel_(std::move(cancel)) {}
 
-  // Does not wait. Before the next step the request's pages are freed and it gets its last event, with
-  // Finish::cancelled. Does nothing to a request that has finished.
+  // Does not wait. Before the next step each unfinished request of the group has its pages freed, and gets
+  // its last event, with Finish::cancelled.
   void cancel() const {
     if (cancel_) cancel_();
   }
@@ -43,19 +43,25 @@ class RequestHandle {
 class Engine {
  public:
   // Is called on the engine's thread, with no lock held: it may submit and cancel, but while it runs nothing
-  // else does. If it throws, its request is cancelled. It is destroyed after the last event.
-  using OnEvent = std::function<void(Event)>;
+  // else does. If it throws, that request is cancelled. It is destroyed after the group's last event.
+  using OnEvent = std::function<void(size_t request, Event)>;
 
   // On a scheduler that has no requests yet. `max_waiting` counts unfinished requests beyond its max_running.
+  // A lone request counts each other group as one, so that a few large groups cannot shut it out.
   Engine(Scheduler scheduler, int64_t max_waiting);
   // Cancels what is unfinished, and delivers those last events.
   ~Engine();
   Engine(const Engine&) = delete;
   Engine& operator=(const Engine&) = delete;
 
-  // Throws InputError if the request cannot be run (a prompt that leaves no room in the context, a token or
-  // a setting out of range), QueueFull or EngineClosed. Otherwise exactly one event with a finish follows.
-  RequestHandle submit(Request request, OnEvent on_event);
+  // Takes all the requests, as one group, or none. Throws InputError if one cannot be run (a prompt that
+  // leaves no room in the context, a token or a setting out of range), QueueFull or EngineClosed. Otherwise
+  // each gets exactly one event with a finish.
+  RequestHandle submit(std::vector<Request> requests, OnEvent on_event);
+
+  // Has the engine's thread do `work` between two steps, before it sees any later request. It must not throw.
+  // Throws EngineClosed.
+  void between_steps(std::function<void()> work);
 
   // The most tokens of a prompt and its answer: the least of the model's, the option's and the cache's.
   int64_t context() const;

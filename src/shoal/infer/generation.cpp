@@ -53,6 +53,14 @@ Request with_model_stops(Request request, const std::optional<Tokenizer>& tokeni
   return request;
 }
 
+Request with_min_tokens(Request request) {
+  if (request.min_tokens == 0) return request;
+  TokenRules rules = request.sampling.rules ? *request.sampling.rules : TokenRules();
+  rules.min_new_tokens = request.min_tokens;
+  request.sampling.rules = std::make_shared<const TokenRules>(std::move(rules));
+  return request;
+}
+
 int64_t most_tokens_of(const Request& request, int64_t context) {
   const int64_t limit =
       request.sampling.max_length > 0 ? std::min(request.sampling.max_length, context) : context;
@@ -103,7 +111,7 @@ void RequestLimits::check(const Request& request) const {
 }
 
 Generation::Generation(Request request, const RequestLimits& limits)
-    : request_(with_model_stops(std::move(request), limits.tokenizer)),
+    : request_(with_min_tokens(with_model_stops(std::move(request), limits.tokenizer))),
       vocabulary_(limits.vocabulary),
       most_tokens_(most_tokens_of(request_, limits.context)),
       tokens_(request_.prompt),
@@ -269,16 +277,18 @@ void Generation::append(ScoredToken chosen, Event& event) {
   if (!is_stop && request_.constraint) request_.constraint->accept(token);
   if (!is_stop && text_) {
     const auto shown = shown_.find(token);
-    event.text =
-        stop_strings_.push(shown != shown_.end() ? text_->finish() + shown->second : text_->push(token));
+    event.text = shown != shown_.end() ? text_->finish() + shown->second : text_->push(token);
+    if (std::ssize(tokens_) - std::ssize(request_.prompt) > request_.min_tokens)
+      event.text = stop_strings_.push(event.text);
   }
-  if (!is_stop && !stop_strings_.found() && std::ssize(tokens_) < most_tokens_) {
+  if (!is_stop && stop_strings_.found().empty() && std::ssize(tokens_) < most_tokens_) {
     event.finish = Finish::none;
     return;
   }
   if (text_) event.text += stop_strings_.push(text_->finish());
   event.text += stop_strings_.finish();
-  event.finish = (is_stop && !is_forced_) || stop_strings_.found() ? Finish::stop : Finish::length;
+  event.stop_string = stop_strings_.found();
+  event.finish = (is_stop && !is_forced_) || !event.stop_string.empty() ? Finish::stop : Finish::length;
 }
 
 }  // namespace shoal

@@ -15,7 +15,7 @@ struct SchedulerOptions {
   int64_t cache_tokens = 0;        // for all requests of a pool together; 0 for one whole context
   int64_t context = 0;             // the most tokens of a prompt and its answer; 0 for the model's
   int64_t page_size = 32;          // tokens; prefixes are reused in whole pages
-  int64_t step_tokens = 512;       // the most for a pool in a step; more is no faster, and stalls streams
+  int64_t step_tokens = 512;       // the most for a pool in a step; more is no faster
   int64_t max_running = 64;        // requests that hold pages
   // Once this many tokens that no request holds are kept for reuse, the oldest make way before memory that
   // was never used is touched.
@@ -25,6 +25,11 @@ struct SchedulerOptions {
   // The most rows of a step with guesses. Up to 16, the CPU's products give each row the bits that it has
   // alone.
   int64_t guessing_rows = 16;
+  // For a server. While others wait, an answer keeps its place for this many tokens, or for as many as had to
+  // be computed to start it. 0 is for as long as it takes.
+  int64_t turn_tokens = 0;
+  // For a server. Steps are timed, and a prompt's chunks are cut so as not to stall the streams.
+  bool paces_prompts = false;
 };
 
 // Under recurrent layers each guess needs a state of its own, so a step has no more than this.

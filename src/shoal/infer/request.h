@@ -22,9 +22,13 @@ struct Request {
   Sampling sampling;
   std::shared_ptr<TokenConstraint> constraint;  // optional; never shared with another request
 
+  uint64_t group = 0;      // requests with the same number share the batch as if they were one
+  std::string cache_salt;  // prefixes are reused only among requests with the same
+
   // The answer also ends where the context does. 0 only scores the prompt.
   int64_t max_tokens = 16;
-  std::vector<int32_t> stop_tokens;       // such a token is reported, but adds no text
+  int64_t min_tokens = 0;            // before this many, no stop token is drawn and no stop string counts
+  std::vector<int32_t> stop_tokens;  // such a token is reported, but adds no text
   std::vector<std::string> stop_strings;  // the text is cut before the first of these
   bool ignore_eos = false;                // goes on past the stop tokens
 
@@ -59,7 +63,8 @@ struct Event {
   std::vector<ScoredToken> prompt_scores;
   int64_t cached_tokens = 0;  // of the prompt, that did not have to be computed
   Finish finish = Finish::none;
-  std::string error;  // with Finish::error
+  std::string stop_string;  // with Finish::stop, if that is what ended it
+  std::string error;        // with Finish::error
 };
 
 }  // namespace shoal

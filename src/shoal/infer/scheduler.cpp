@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "shoal/base/error.h"
+#include "shoal/infer/fair_share.h"
 
 namespace shoal {
 namespace {
@@ -58,12 +59,14 @@ void Scheduler::add(RequestId id, Request request) {
   limits_.check(request);
   Generation generation(std::move(request), limits_);
   SequenceState state = empty_state(generation);
-  waiting_.push_back({id, std::move(generation), std::move(state)});
+  Sequence sequence{id, std::move(generation), std::move(state)};
+  sequence.deadline = computed_tokens_ + kPatience * uncached(sequence);
+  waiting_.push_back(std::move(sequence));
 }
 
 SequenceState Scheduler::empty_state(const Generation& generation) const {
-  return {weight_version_, generation.request().adapter,
-          std::ssize(generation.tokens()) > short_rope_length_};
+  return {weight_version_, generation.request().adapter, std::ssize(generation.tokens()) > short_rope_length_,
+          generation.request().cache_salt};
 }
 
 void Scheduler::set_weight_version(uint64_t version) {
@@ -73,7 +76,7 @@ void Scheduler::set_weight_version(uint64_t version) {
 }
 
 std::optional<Update> Scheduler::cancel(RequestId id) {
-  for (Queue* queue : {&running_, &waiting_}) {
+  for (Sequences* queue : {&running_, &waiting_}) {
     const auto found = std::ranges::find(*queue, id, &Sequence::id);
     if (found != queue->end()) return report(*queue, found, {.finish = Finish::cancelled});
   }
@@ -96,35 +99,96 @@ std::vector<Scheduler::Allowance> Scheduler::allowances() const {
   return allowances;
 }
 
-// Starts a step, unless there is nothing to do yet. Only a pool's last sequence can be in the middle of its
-// prompt, since none is admitted until there is room in a step behind it: so all that are decoding go first.
+// Starts a step, unless there is nothing to do yet.
 bool Scheduler::launch() {
-  Flight flight;
+  ++launches_;
+  make_way();
+  Flight flight{.streams = std::ssize(running_) - std::ranges::count_if(running_, &Sequence::is_in_prompt),
+                .is_plain = std::ranges::count(flights_, 0, &Flight::prompt_tokens) == std::ssize(flights_)};
   std::vector<Allowance> left = allowances();
-  for (auto next = running_.begin(); next != running_.end();) {
-    Allowance& allowance = left[next->pool];
-    const int64_t due = std::ssize(next->generation.tokens()) - next->state.length;
-    const bool has_turn = due > 0 && allowance.tokens > 0 && (due > 1 || allowance.decoding-- > 0);
-    if (has_turn && !add_step(flight, next, allowance)) {
-      allowance.tokens = 0;
-      preempt(next++);
-    } else {
-      ++next;
-    }
-  }
-  while (admit(left)) add_step(flight, std::prev(running_.end()), left[running_.back().pool]);
+  add_streams(flight, left);
+  add_prompts(flight, left);
   if (flight.steps.empty()) return false;
+  flight.age = {};
   runner_->start(flight.steps);
   flights_.push_back(std::move(flight));
   return true;
 }
 
-// False if there is no room for it, which admit() rules out for a newcomer.
-bool Scheduler::add_step(Flight& flight, Queue::iterator sequence, Allowance& allowance) {
+// Before any step is planned, since the pages of one that is in a step cannot go to another in the same.
+void Scheduler::make_way() {
+  if (waiting_.empty() || (std::ssize(running_) < options_.max_running && !lacks_pages_)) return;
+  const FairShare shares(running_);
+  const std::optional<Sequences::iterator> displaced = shares.displaced_by(*shares.next_of(waiting_));
+  if (!displaced) return;
+  (*displaced)->deadline = std::ranges::max_element(waiting_, {}, &Sequence::deadline)->deadline + 1;
+  ++counts_.preemptions;
+  preempt(*displaced);
+}
+
+bool Scheduler::has_time_for_masks(const Flight& flight) const {
+  return !options_.paces_prompts || flight.steps.empty() || flight.age.seconds() < pacer_.mask_seconds();
+}
+
+// Those that have waited longest go first, for there may be no room or time for all.
+void Scheduler::add_streams(Flight& flight, std::vector<Allowance>& allowances) {
+  std::vector<Sequences::iterator> streams;
+  for (auto next = running_.begin(); next != running_.end(); ++next) {
+    if (next->due() == 1) streams.push_back(next);
+  }
+  std::ranges::stable_sort(streams, {}, [](Sequences::iterator stream) { return stream->last_launch; });
+  for (const Sequences::iterator stream : streams) {
+    Allowance& allowance = allowances[stream->pool];
+    const bool was_preempted = stream->state.length == 0;
+    if (was_preempted || (stream->generation.request().constraint && !has_time_for_masks(flight))) continue;
+    if (allowance.tokens > 0 && allowance.decoding-- > 0) add_step(flight, stream, allowance, 1);
+  }
+}
+
+int64_t Scheduler::paced_chunk(const Flight& flight, int64_t position) const {
+  return options_.paces_prompts ? pacer_.chunk(flight.streams, position) : INT32_MAX;
+}
+
+void Scheduler::add_prompts(Flight& flight, std::vector<Allowance>& allowances) {
+  if (paced_chunk(flight, 0) == 0) return;
+  while (const std::optional<Sequences::iterator> next = next_prompt(allowances)) {
+    Sequence& sequence = **next;
+    Allowance& allowance = allowances[sequence.pool];
+    const int64_t position = sequence.state.length;
+    const int64_t chunk = std::max<int64_t>(paced_chunk(flight, position) - allowance.prompt_tokens, 1);
+    add_step(flight, *next, allowance, chunk);
+    const int64_t count = std::max<int64_t>(sequence.state.length - position, 0);
+    flight.is_plain = false;
+    flight.prompt_tokens = std::max(flight.prompt_tokens, allowance.prompt_tokens += count);
+    flight.prompt_position = std::max(flight.prompt_position, sequence.state.length);
+    // Nothing goes behind a prompt that is unfinished: the next may be the same, and share its pages.
+    if (sequence.due() > 0 || count >= chunk) allowance.tokens = 0;
+    if (sequence.generation.request().constraint && !has_time_for_masks(flight)) return;
+  }
+}
+
+// A newcomer overtakes a prompt that is under way only if it has less left, which the same prompt has not.
+std::optional<Sequences::iterator> Scheduler::next_prompt(const std::vector<Allowance>& allowances) {
+  std::optional<Sequences::iterator> begun;
+  for (auto next = running_.begin(); next != running_.end(); ++next) {
+    if (next->is_in_prompt() && allowances[next->pool].tokens > 0 &&
+        (!begun || next->deadline < (*begun)->deadline))
+      begun = next;
+  }
+  if (waiting_.empty() || std::ssize(running_) >= options_.max_running) return begun;
+  const auto newcomer = FairShare(running_).next_of(waiting_);
+  if (begun && (newcomer->deadline >= (*begun)->deadline || uncached(*newcomer) >= (*begun)->due()))
+    return begun;
+  return admit(newcomer, allowances) ? newcomer : begun;
+}
+
+// With at most `most` of its own tokens. If there is no room for it, which admit() rules out for a newcomer,
+// it is preempted.
+void Scheduler::add_step(Flight& flight, Sequences::iterator sequence, Allowance& allowance, int64_t most) {
   const std::span<const int32_t> tokens = sequence->generation.tokens();
   CacheManager& pool = pools_[sequence->pool];
   const int64_t position = sequence->state.length;
-  const int64_t count = std::min({allowance.tokens, pool.longest_step(), std::ssize(tokens) - position});
+  const int64_t count = std::min({allowance.tokens, pool.longest_step(), sequence->due(), most});
   SequenceStep step = sequence->generation.plan(position, count);
   step.pool = sequence->pool;
   std::vector<SequenceStep> steps =
@@ -134,16 +198,17 @@ bool Scheduler::add_step(Flight& flight, Queue::iterator sequence, Allowance& al
       !pool.extend(sequence->state, count + std::ssize(steps), steps.back().length, std::ssize(steps)))
     steps.clear();
   const int64_t guesses = std::ssize(steps);
-  if (guesses == 0 && !make_room(sequence, count)) return false;
+  if (guesses == 0 && !make_room(sequence, count)) return;
   steps.insert(steps.begin(), step);
   give_pages(flight, sequence->state, steps);
   flight.parts.push_back({sequence, guesses});
   counts_.guessed_tokens += guesses;
-  // Nothing goes behind a prompt that is unfinished.
-  allowance.tokens = position + count < std::ssize(tokens) ? 0 : allowance.tokens - count - guesses;
+  flight.is_plain = flight.is_plain && guesses == 0;
+  sequence->last_launch = launches_;
+  computed_tokens_ += count;
+  allowance.tokens -= count + guesses;
   // Already now, so that the same prompt later in this very step shares the pages.
   pool.snapshot(sequence->state, tokens);
-  return true;
 }
 
 // Under recurrent layers, each guess reads the state that the step before it leaves, and leaves its own
@@ -167,11 +232,8 @@ std::vector<SequenceStep> Scheduler::plan_guesses(Sequence& sequence, const Sequ
                                                   int64_t room) {
   const int64_t streams = std::ssize(running_);
   const int64_t rows = std::min(options_.guessing_rows, options_.step_tokens) / streams;
-  const auto is_in_prompt = [](const Sequence& each) {
-    return std::ssize(each.generation.tokens()) > each.state.length + 1;
-  };
   if (!options_.speculates || rows < 2 || !waiting_.empty() || step.draw == nullptr ||
-      std::ranges::any_of(running_, is_in_prompt))
+      std::ranges::any_of(running_, &Sequence::is_in_prompt))
     return {};
   int64_t most = std::min({room, rows - 1, pools_[sequence.pool].room_for_guesses(streams)});
   if (step.length <= short_rope_length_) most = std::min(most, short_rope_length_ - step.length);
@@ -186,28 +248,35 @@ std::vector<SequenceStep> Scheduler::plan_guesses(Sequence& sequence, const Sequ
                                           drafter_ ? draft : Generation::Draft());
 }
 
-// Preempts the pool's youngest until the sequence has pages for `count` more tokens; false if it is the
-// youngest itself. The oldest always finds room, since a pool holds a whole context.
-bool Scheduler::make_room(Queue::iterator sequence, int64_t count) {
-  while (!pools_[sequence->pool].extend(sequence->state, count, std::ssize(sequence->generation.tokens()))) {
-    auto youngest = std::prev(running_.end());
-    while (youngest->pool != sequence->pool) --youngest;
+// Preempts others of the pool until the sequence has pages for `count` more tokens; false if it had to go
+// itself. One that is alone always finds room, since a pool holds a whole context.
+bool Scheduler::make_room(Sequences::iterator sequence, int64_t count) {
+  while (!pools_[sequence->pool].extend(sequence->state, count, sequence->length())) {
+    const auto spared = FairShare(running_).most_spared(
+        [&](const Sequence& each) { return each.pool == sequence->pool && each.last_launch < launches_; });
     ++counts_.preemptions;
-    if (youngest == sequence) return false;
-    preempt(youngest);
+    preempt(spared);
+    if (spared == sequence) return false;
   }
   return true;
 }
 
-void Scheduler::preempt(Queue::iterator sequence) {
+void Scheduler::preempt(Sequences::iterator sequence) {
   release(sequence);
   waiting_.splice(waiting_.begin(), running_, sequence);
 }
 
+// Of one that waits: the fewest tokens that any pool would have to compute.
+int64_t Scheduler::uncached(Sequence& sequence) const {
+  int64_t known = 0;
+  for (const CacheManager& pool : pools_)
+    known = std::max(known, pool.resumable(sequence.state, sequence.generation.reusable()));
+  return sequence.length() - known;
+}
+
 // Into the pool with the fewest requests, and among equals the one that has most of the prompt.
-bool Scheduler::admit(const std::vector<Allowance>& allowances) {
-  if (waiting_.empty() || std::ssize(running_) >= options_.max_running) return false;
-  Sequence& sequence = waiting_.front();
+bool Scheduler::admit(Sequences::iterator newcomer, const std::vector<Allowance>& allowances) {
+  Sequence& sequence = *newcomer;
   const Generation& generation = sequence.generation;
   const int64_t total = std::ssize(generation.tokens());
   std::vector<std::tuple<int64_t, int64_t, int32_t>> choices;
@@ -221,8 +290,11 @@ bool Scheduler::admit(const std::vector<Allowance>& allowances) {
     // A page is left for each that is running, or the newcomer would be preempted at once.
     const int64_t step = std::min(allowances[pool].tokens, pools_[pool].longest_step());
     if (!pools_[pool].start(sequence.state, generation.reusable(), total, step, running)) continue;
-    running_.splice(running_.end(), waiting_, waiting_.begin());
+    running_.splice(running_.end(), waiting_, newcomer);
     sequence.pool = pool;
+    sequence.turn_end =
+        options_.turn_tokens > 0 ? total + std::max(options_.turn_tokens, sequence.due()) : INT64_MAX;
+    lacks_pages_ = false;
     if (!sequence.cached) {
       sequence.cached = sequence.state.length;
       counts_.cached_tokens += sequence.state.length;
@@ -230,6 +302,7 @@ bool Scheduler::admit(const std::vector<Allowance>& allowances) {
     }
     return true;
   }
+  lacks_pages_ = lacks_pages_ || !choices.empty();
   return false;
 }
 
@@ -257,7 +330,7 @@ std::vector<Update> Scheduler::step() {
   return updates;
 }
 
-void Scheduler::fail_all(Queue& queue, const std::string& error, std::vector<Update>& updates) {
+void Scheduler::fail_all(Sequences& queue, const std::string& error, std::vector<Update>& updates) {
   while (!queue.empty())
     updates.push_back(report(queue, queue.begin(), {.finish = Finish::error, .error = error}));
 }
@@ -267,6 +340,8 @@ void Scheduler::land(std::vector<Update>& updates) {
   flights_.pop_front();
   std::vector<StepResult> results = runner_->finish();
   ++counts_.steps;
+  if (flight.is_plain) pacer_.record_decoding(flight.streams, flight.age.seconds());
+  pacer_.record_prefill(flight.prompt_tokens, flight.prompt_position, flight.age.seconds());
   size_t next = 0;
   for (const auto& [sequence, guesses] : flight.parts) {
     size_t row = std::exchange(next, next + 1 + guesses);
@@ -285,7 +360,7 @@ void Scheduler::land(std::vector<Update>& updates) {
 }
 
 // Whether the sequence is still running.
-bool Scheduler::take_result(Queue::iterator sequence, const SequenceStep& step, StepResult result,
+bool Scheduler::take_result(Sequences::iterator sequence, const SequenceStep& step, StepResult result,
                             std::vector<Update>& updates) {
   std::optional<Event> event = sequence->generation.accept(step, std::move(result));
   if (!event) return true;
@@ -301,7 +376,7 @@ bool Scheduler::take_result(Queue::iterator sequence, const SequenceStep& step, 
 }
 
 // Counts the event, and removes the sequence if it is the last.
-Update Scheduler::report(Queue& queue, Queue::iterator sequence, Event event) {
+Update Scheduler::report(Sequences& queue, Sequences::iterator sequence, Event event) {
   const Finish finish = event.finish;
   event.cached_tokens = sequence->cached.value_or(0);
   counts_.generated_tokens += event.token ? 1 : 0;
@@ -320,8 +395,9 @@ Update Scheduler::report(Queue& queue, Queue::iterator sequence, Event event) {
 }
 
 // Steps run in order on every rank, so pages may be given away while a step in flight still writes them.
-void Scheduler::release(Queue::iterator sequence) {
+void Scheduler::release(Sequences::iterator sequence) {
   pools_[sequence->pool].cut_back(sequence->state, {});
+  lacks_pages_ = false;
   if (drafter_) drafter_->release(sequence->draft);
   for (Flight& flight : flights_) {
     for (Flight::Part& part : flight.parts) {

@@ -2,26 +2,22 @@
 #pragma once
 
 #include <deque>
-#include <list>
 
-#include "shoal/infer/drafter.h"
-#include "shoal/infer/generation.h"
+#include "shoal/base/stopwatch.h"
 #include "shoal/infer/options.h"
-#include "shoal/infer/sequence_state.h"
+#include "shoal/infer/prefill_pacer.h"
+#include "shoal/infer/sequence.h"
 #include "shoal/infer/step_runner.h"
 
 namespace shoal {
-
-// The caller's name for a request.
-using RequestId = uint64_t;
 
 struct Update {
   RequestId id = 0;
   Event event;
 };
 
-// First come, first served: a request waits only for older ones, and only a younger one is preempted to make
-// room. The same calls give the same updates. For one thread at a time, but for limits().
+// Streams go first, then prompts; fair_share.h has their order. The same calls give the same updates, unless
+// prompts are paced. For one thread at a time, but for limits().
 class Scheduler {
  public:
   // For a model with so many adapters, wherever it is. Each runner's pools must hold a whole context.
@@ -52,51 +48,55 @@ class Scheduler {
   SchedulerStats stats() const;
 
  private:
-  struct Sequence {
-    RequestId id;
-    Generation generation;
-    SequenceState state;
-    int32_t pool = 0;
-    std::optional<int64_t> cached;  // of the prompt, when it was first admitted
-    Drafter::Track draft;
-  };
-  using Queue = std::list<Sequence>;
-
   // A step that has been started. A sequence that has since ended or been preempted is absent.
   struct Flight {
     struct Part {
-      std::optional<Queue::iterator> sequence;
+      std::optional<Sequences::iterator> sequence;
       int64_t guesses = 0;  // steps that follow its own
     };
     std::vector<SequenceStep> steps;
     std::vector<Part> parts;
     std::list<PageLists> tables;  // of guesses with recurrent states of their own
+
+    Stopwatch age;
+    int64_t streams = 0;          // of the scheduler, when it began
+    bool is_plain = true;         // no guess or prompt is in it or ahead of it, so it takes the usual time
+    int64_t prompt_tokens = 0;    // of the pool that has the most
+    int64_t prompt_position = 0;  // the furthest that they reach
   };
 
   // What a pool may still add to a step.
   struct Allowance {
     int64_t tokens;
     int64_t decoding;
+    int64_t prompt_tokens = 0;  // that it has added
   };
 
   void renew_runner();
   void drop_runner();
-  void fail_all(Queue& queue, const std::string& error, std::vector<Update>& updates);
+  void fail_all(Sequences& queue, const std::string& error, std::vector<Update>& updates);
 
   int64_t running_in(int32_t pool) const;
   std::vector<Allowance> allowances() const;
   bool launch();
-  bool add_step(Flight& flight, Queue::iterator sequence, Allowance& allowance);
+  void make_way();
+  void add_streams(Flight& flight, std::vector<Allowance>& allowances);
+  void add_prompts(Flight& flight, std::vector<Allowance>& allowances);
+  std::optional<Sequences::iterator> next_prompt(const std::vector<Allowance>& allowances);
+  bool has_time_for_masks(const Flight& flight) const;
+  int64_t paced_chunk(const Flight& flight, int64_t position) const;
+  void add_step(Flight& flight, Sequences::iterator sequence, Allowance& allowance, int64_t most);
   std::vector<SequenceStep> plan_guesses(Sequence& sequence, const SequenceStep& step, int64_t room);
   void give_pages(Flight& flight, const SequenceState& state, std::span<const SequenceStep> steps) const;
-  bool make_room(Queue::iterator sequence, int64_t count);
-  void preempt(Queue::iterator sequence);
-  bool admit(const std::vector<Allowance>& allowances);
+  bool make_room(Sequences::iterator sequence, int64_t count);
+  void preempt(Sequences::iterator sequence);
+  int64_t uncached(Sequence& sequence) const;
+  bool admit(Sequences::iterator newcomer, const std::vector<Allowance>& allowances);
   void land(std::vector<Update>& updates);
-  bool take_result(Queue::iterator sequence, const SequenceStep& step, StepResult result,
+  bool take_result(Sequences::iterator sequence, const SequenceStep& step, StepResult result,
                    std::vector<Update>& updates);
-  Update report(Queue& queue, Queue::iterator sequence, Event event);
-  void release(Queue::iterator sequence);
+  Update report(Sequences& queue, Sequences::iterator sequence, Event event);
+  void release(Sequences::iterator sequence);
   SequenceState empty_state(const Generation& generation) const;
 
   SchedulerOptions options_;
@@ -109,8 +109,12 @@ class Scheduler {
   StepRunner::Capacity capacity_;
   std::vector<CacheManager> pools_;
   std::optional<Drafter> drafter_;
-  Queue waiting_;  // both oldest first
-  Queue running_;
+  Sequences waiting_;
+  Sequences running_;         // oldest first
+  bool lacks_pages_ = false;  // for the next to be admitted, and none have been freed since
+  int64_t launches_ = 0;
+  int64_t computed_tokens_ = 0;  // the clock of deadlines
+  PrefillPacer pacer_;
   std::deque<Flight> flights_;
   SchedulerStats counts_;
 };

@@ -22,8 +22,10 @@ PageName digest_of(std::string_view bytes) {
 
 }  // namespace
 
-SequenceState::SequenceState(uint64_t weight_version, int32_t adapter, bool has_long_rope)
-    : names{digest_of(WireWriter().put(weight_version).put(adapter).put(has_long_rope).take())} {}
+SequenceState::SequenceState(uint64_t weight_version, int32_t adapter, bool has_long_rope,
+                             std::string_view salt)
+    : names{digest_of(WireWriter().put(weight_version).put(adapter).put(has_long_rope).take().append(salt))} {
+}
 
 CacheManager::CacheManager(KvLayout layout, int64_t idle_tokens) : layout_(std::move(layout)) {
   for (size_t group = 0; group < layout_.groups.size(); ++group) {

@@ -8,8 +8,9 @@ namespace shoal {
 
 // Only a CacheManager changes it.
 struct SequenceState {
-  // Holds nothing. It will share pages only with states of the same weights, adapter and rope.
-  SequenceState(uint64_t weight_version, int32_t adapter, bool has_long_rope = false);
+  // Holds nothing. It will share pages only with states of the same weights, adapter, rope and salt.
+  SequenceState(uint64_t weight_version, int32_t adapter, bool has_long_rope = false,
+                std::string_view salt = {});
 
   int64_t length = 0;           // tokens whose keys and values are in the pages, or on their way
   PageLists pages;              // a page table for each group; -1 for a page that is not kept

@@ -5,12 +5,16 @@
 namespace shoal {
 
 std::string StopStrings::push(std::string_view piece) {
-  if (found_) return {};
+  if (!found_.empty()) return {};
   std::string text = finish().append(piece);
   size_t cut = std::string::npos;
-  for (const std::string& stop : stops_) cut = std::min(cut, text.find(stop));
-  found_ = cut != std::string::npos;
-  if (!found_) {
+  for (const std::string& stop : stops_) {
+    if (const size_t place = text.find(stop); place < cut) {
+      cut = place;
+      found_ = stop;
+    }
+  }
+  if (found_.empty()) {
     const auto may_start_here = [&](const std::string& stop) {
       return stop.starts_with(std::string_view(text).substr(cut));
     };

@@ -14,14 +14,15 @@ class StopStrings {
 
   // The text that is now known to come before any stop string. Once one is found, there is no more.
   std::string push(std::string_view piece);
-  bool found() const { return found_; }
+  // Empty until one is.
+  const std::string& found() const { return found_; }
   // What was held back because a stop string might have started with it.
   std::string finish() { return std::exchange(held_, {}); }
 
  private:
   std::vector<std::string> stops_;
   std::string held_;
-  bool found_ = false;
+  std::string found_;
 };
 
 }  // namespace shoal

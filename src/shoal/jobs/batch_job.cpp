@@ -7,8 +7,8 @@
 #include "shoal/jobs/batch/answer_source.h"
 #include "shoal/jobs/batch/output_file.h"
 #include "shoal/jobs/batch/records.h"
-#include "shoal/openai/service.h"
 #include "shoal/report/series.h"
+#include "shoal/serving/service.h"
 
 namespace shoal {
 namespace {
@@ -102,7 +102,7 @@ class BatchJob::Impl {
       return;
     }
     // One seed for all would give repeated prompts the same answer. This one does not depend on their order.
-    const bool samples = request.route == openai::kChatRoute || request.route == openai::kCompletionRoute;
+    const bool samples = request.route == serving::kChatRoute || request.route == serving::kCompletionRoute;
     if (samples && recipe_.seed && member(request.body, "seed").is_null())
       request.body["seed"] = random_bits(*recipe_.seed, request.id) >> 33;
     responder_->start(request);

@@ -246,6 +246,7 @@ Json plan_serve(Recipe recipe, const PlanOptions& options, Reporter& reporter) {
   const JobSetup setup =
       setup_of(JobKind::serve, recipe, source, description, ranks_of(recipe, options, described));
   plan::JobShape job = shape_of(setup, source, description);
+  add_clients(recipe, job);
   if (!recipe.draft.empty())
     job.draft_bytes = DraftModel(setup, description, HubFiles::config, reporter).bytes();
   if (recipe.cluster) return plan_on_cluster(recipe, job, reporter);

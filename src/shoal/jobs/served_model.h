@@ -1,13 +1,13 @@
-// A recipe's model and adapters on a running engine, behind OpenAI's API.
+// A recipe's model and adapters on a running engine, behind a service.
 #pragma once
 
 #include <memory>
 
 #include "shoal/base/reporter.h"
 #include "shoal/base/watched_file.h"
-#include "shoal/openai/service.h"
 #include "shoal/recipe/recipe.h"
 #include "shoal/runtime/deployment.h"
+#include "shoal/serving/service.h"
 
 namespace shoal {
 
@@ -15,15 +15,19 @@ namespace shoal {
 // `cache_tokens`, `max_queue` and `context`. Destroying it cancels the requests that are under way.
 class ServedModel {
  public:
-  ServedModel(const Recipe& recipe, Reporter& reporter, const std::shared_ptr<Deployment>& deployment = {});
+  enum class Use : uint8_t {
+    batch,    // only the throughput counts, and the caller bounds what is under way
+    clients,  // they wait for their answers, take turns, and share a budget of memory
+  };
+
+  ServedModel(const Recipe& recipe, Use use, Reporter& reporter,
+              const std::shared_ptr<Deployment>& deployment = {});
   ~ServedModel();
 
-  openai::Service& service();
+  serving::Service& service();
 
   // The default model's name, then those of the adapters.
   std::vector<std::string> names() const;
-
-  // How many sequences the engine decodes at once. Beyond these, `max_queue` more may wait.
 
   // Once one of these has changed, every request fails.
   const WatchedFiles& weight_files() const;

@@ -1,14 +1,12 @@
 #include "shoal/jobs/serving_job.h"
 
 #include "shoal/fit/fitter.h"
-#include "shoal/infer/split_runner.h"
 #include "shoal/jobs/deploy.h"
 #include "shoal/loading/data_options.h"
 #include "shoal/loading/hub_tensors.h"
 #include "shoal/models/peft_layout.h"
 #include "shoal/models/tables.h"
 #include "shoal/models/weights.h"
-#include "shoal/runtime/leader.h"
 
 namespace shoal {
 namespace {
@@ -17,53 +15,6 @@ ModelSource open_to_serve(const Recipe& recipe, const RankSupply& ranks, Reporte
   refuse_hopeless_download(JobKind::serve, recipe, ranks);
   return open_recipe_model(recipe, files_to_run(recipe), reporter);
 }
-
-// The ranks that serve a model, and those that take their place.
-class ServingRanks {
- public:
-  ServingRanks(std::shared_ptr<Deployment> deployment, JobSetup setup, plan::JobShape job, JobWeights weights)
-      : deployment_(std::move(deployment)),
-        setup_(std::move(setup)),
-        job_(std::move(job)),
-        weights_(std::move(weights)),
-        first_(start()) {
-    // Requests have been promised this context, so all later ranks must have room for it.
-    setup_.recipe.context = job_.scheduler.context = longest_context(job_.model.config, options_);
-  }
-
-  const SchedulerOptions& options() const { return options_; }
-  bool are_outdated() const { return deployment_->has_lost() || deployment_->has_better(); }
-
-  std::unique_ptr<StepRunner> runner(const RankLost* lost) {
-    if (first_) return std::move(first_);
-    // What made a rank fail, and not merely vanish, would do so again, so its requests are given up first.
-    if (lost != nullptr && !deployment_->has_lost() && !std::exchange(has_given_up_, true))
-      throw RankLost(*lost);
-    has_given_up_ = false;
-    return start();
-  }
-
- private:
-  std::unique_ptr<StepRunner> start() {
-    return with_recovery(*deployment_, [&]() -> std::unique_ptr<StepRunner> {
-      JobSetup setup = setup_;
-      const Fitted fitted = fit_job(setup, job_, *deployment_, *setup.reporter);
-      options_ = scheduler_options(setup);
-      auto decoding = runner_on(std::make_shared<RankGroup>(setup, weights_, *deployment_));
-      if (!fitted.prefill) return decoding;
-      auto prefill = runner_on(std::make_shared<RankGroup>(*fitted.prefill, weights_, *deployment_));
-      return make_split_runner(std::move(prefill), std::move(decoding));
-    });
-  }
-
-  std::shared_ptr<Deployment> deployment_;
-  JobSetup setup_;  // with its choices open
-  plan::JobShape job_;
-  JobWeights weights_;
-  SchedulerOptions options_;
-  bool has_given_up_ = false;
-  std::unique_ptr<StepRunner> first_;
-};
 
 }  // namespace
 
@@ -88,30 +39,43 @@ const TextCodec& ServingJob::codec() const {
   return *description_.codec;
 }
 
-void ServingJob::add_adapter(const Adapter& stored) {
+Adapter ServingJob::fitted_adapter(const Adapter& stored) const {
   if (!source_.adapter || !setup_.adapters.empty()) {
     const NamedTensors base =
         canonical_weights(model_, source_.weights, source_.weights_origin, cluster::have_equal_bytes);
     if (source_.adapter) check_shares_base(model_, base, *source_.adapter, cluster::fetched);
     check_shares_base(model_, base, stored, cluster::fetched);
   }
-  const Adapter adapter = canonical_adapter(model_, stored);
+  return canonical_adapter(model_, stored);
+}
+
+void ServingJob::add_adapter(const Adapter& stored) {
+  const Adapter adapter = fitted_adapter(stored);
   weights_.merge(adapter_tensors(adapter, setup_.adapters.size()));
   setup_.adapters.push_back(outline_of(adapter));
 }
 
 Scheduler ServingJob::start(int64_t step_tokens) const {
-  plan::JobShape job = shape_of(setup_, source_, description_);
-  if (draft_) job.draft_bytes = draft_->bytes();
-  const auto ranks = std::make_shared<ServingRanks>(
-      deployment_, setup_, std::move(job), JobWeights{std::make_shared<NamedPieces>(whole_pieces(weights_))});
+  const std::shared_ptr<ServingRanks> ranks = start_ranks(false);
   SchedulerOptions options = ranks->options();
   options.step_tokens = step_tokens;
+  return scheduler_on(ranks, options, adapters());
+}
+
+std::shared_ptr<ServingRanks> ServingJob::start_ranks(bool has_clients) const {
+  plan::JobShape job = shape_of(setup_, source_, description_);
+  if (draft_) job.draft_bytes = draft_->bytes();
+  if (has_clients) add_clients(setup_.recipe, job);
+  return std::make_shared<ServingRanks>(deployment_, setup_, std::move(job), weights_);
+}
+
+Scheduler ServingJob::scheduler_on(const std::shared_ptr<ServingRanks>& ranks,
+                                   const SchedulerOptions& options, int64_t most_adapters) const {
   RunnerSource runners{[ranks](const RankLost* lost) { return ranks->runner(lost); },
                        [ranks] { return ranks->are_outdated(); }};
   return {std::move(runners),
           config(),
-          std::ssize(setup_.adapters),
+          most_adapters,
           description_.codec ? std::optional(codec().tokenizer()) : std::nullopt,
           options,
           draft_ ? std::optional(draft_->start()) : std::nullopt};

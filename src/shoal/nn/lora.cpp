@@ -222,6 +222,14 @@ void declare_adapter(ParameterSet& set, const AdapterOutline& outline) {
   ++set.adapter_count;
 }
 
+void clear_adapters(ParameterSet& set) {
+  for (std::deque<LinearSite>* sites : {&set.linears, &set.tables}) {
+    for (LinearSite& site : *sites) site.adapters.clear();
+  }
+  set.adapters.clear();
+  set.adapter_count = 0;
+}
+
 NamedTensors adapter_tensors(const Adapter& adapter, size_t index) {
   NamedTensors tensors;
   const auto add = [&](const std::string& name, const HostTensor& tensor, const std::string& owner) {

@@ -38,6 +38,8 @@ AdapterOutline outline_of(const Adapter& adapter);
 // Declares its parameters, after any other adapter's. Fresh values for a pair change nothing until trained;
 // the rest must be given theirs. An adapter that replaces weights must be the only one.
 void declare_adapter(ParameterSet& set, const AdapterOutline& outline);
+// As if none had been declared. The base keeps any weights that one replaced.
+void clear_adapters(ParameterSet& set);
 // Its tensors but the frozen ones, under the names that its parameters have as adapter number `index`.
 NamedTensors adapter_tensors(const Adapter& adapter, size_t index);
 // Its name before any adapter replaced it.

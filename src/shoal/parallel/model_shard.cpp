@@ -80,6 +80,25 @@ void ModelShard::load(const WeightReader& reader, Placement base, Placement adap
   mark_split_sites();
 }
 
+void ModelShard::set_adapters(std::span<const AdapterOutline> outlines, const NamedTensors& values,
+                              Placement placement) {
+  ParameterSet& set = model_.parameters();
+  std::map<std::string, Parameter> before;
+  for (const Parameter& parameter : set.adapters) before.emplace(parameter.name, parameter);
+  clear_adapters(set);
+  for (const AdapterOutline& outline : outlines) declare_adapter(set, outline);
+  shards_ = rank_shards(model_, layout_, rank_.number);
+  for (const ParameterShard& holding : shards_.parameters) {
+    Parameter& parameter = *holding.parameter;
+    if (const auto given = values.find(parameter.name); given != values.end()) {
+      if (holding.held != whole_region(parameter.shape)) parameter.region = holding.held;
+      load_parameter(backend_, parameter, read_region(given->second, holding.held), placement);
+    } else if (const auto kept = before.find(parameter.name); kept != before.end()) {
+      parameter = kept->second;
+    }
+  }
+}
+
 void ModelShard::mark_split_sites() {
   std::map<const Parameter*, const Region*> used;
   for (const ParameterShard& holding : shards_.parameters) used[holding.parameter] = &holding.used;

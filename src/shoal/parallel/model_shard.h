@@ -1,6 +1,7 @@
 // One rank's part of a model, and its part in a pass. One process is the mesh of one rank.
 #pragma once
 
+#include "shoal/nn/lora.h"
 #include "shoal/parallel/batch_share.h"
 #include "shoal/parallel/gradient_reducer.h"
 #include "shoal/parallel/mesh_hooks.h"
@@ -25,6 +26,11 @@ class ModelShard {
   // base then serves both.
   void load(const WeightReader& reader, Placement base, Placement adapters, uint64_t seed = 0,
             const Model* lender = nullptr);
+
+  // Between passes of a model that does not train, under a layout without specs. `values` are whole; a
+  // parameter that has none there keeps those that it has.
+  void set_adapters(std::span<const AdapterOutline> outlines, const NamedTensors& values,
+                    Placement placement);
 
   Backend& backend() const { return backend_; }
   const Model& model() const { return model_; }

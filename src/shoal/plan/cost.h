@@ -16,13 +16,16 @@ struct MemoryUse {
   uint64_t optimizer = 0;    // the moments, and the masters of weights that are read in another type
   uint64_t activations = 0;  // with operations' scratch, messages, and the gaps between them all
   uint64_t cache = 0;        // of keys and values
+  uint64_t requests = 0;     // rank 0's, for what clients send and get
   uint64_t checkpoint = 0;   // the copy that is written while training goes on
   uint64_t writing = 0;      // rank 0's, while it writes the finished model
   uint64_t program = 0;      // code, threads, the tokenizer and the data in hand
   uint64_t mapped = 0;       // the part of the weights that ranks in one process share
 
   uint64_t saving() const { return std::max(checkpoint, writing); }
-  uint64_t peak() const { return weights + gradients + optimizer + activations + cache + saving() + program; }
+  uint64_t peak() const {
+    return weights + gradients + optimizer + activations + cache + requests + saving() + program;
+  }
 };
 
 // What a backend takes beside its tensors.

@@ -127,7 +127,8 @@ Fit with_largest_cache(JobShape job, const Budget& budget) {
     Fit uncached = fit;
     for (MemoryUse& memory : uncached.memory) memory.cache = 0;
     uncached.weigh(budget, job.layout.mesh, job.threads);
-    const auto room = static_cast<double>(uncached.allowed - std::min(uncached.allowed, uncached.needed));
+    const uint64_t left = uncached.allowed - std::min(uncached.allowed, uncached.needed);
+    const auto room = static_cast<double>(left - std::min(left / 3, job.wanted_spare));
     // What the fullest rank or machine holds, for each byte of one pool.
     const double weight =
         std::max(1.0, static_cast<double>(fit.needed) - static_cast<double>(uncached.needed)) /

@@ -61,6 +61,7 @@ ServingCost serving_cost(const JobShape& job, int rank) {
                             (rank == 0 ? job.draft_bytes : 0),
                  .activations = backend.resident_bytes() - at_rest,
                  .cache = at_rest - weights,
+                 .requests = rank == 0 ? job.request_bytes : 0,
                  .program = program_bytes(job.model, model) + thread_bytes(job.threads),
                  .mapped = backend.mapped_bytes()};
   return cost;

@@ -34,6 +34,8 @@ struct JobShape {
   KvShard kv_shard = KvShard::heads;
   uint64_t adapter_bytes = 0;  // of all those that are served
   uint64_t draft_bytes = 0;    // of a draft model with its cache, on rank 0
+  uint64_t request_bytes = 0;  // the least that a server needs for its clients, on rank 0
+  uint64_t wanted_spare = 0;   // what it can use beyond that, so that an open cache should not take all
   std::optional<FrozenShape> frozen;
   // Of a job that trains or scores: whether it writes answers too, with the scheduler above, and how long
   // those of a step are, if it does so for every step. Its examples and batch are then the answers with their

@@ -157,6 +157,8 @@ std::span<const SettingNeed> setting_needs() {
      [](Asked job) { return job.may_be("sft") || (job.may_be("distill") && !job.recipe.generations) || (job.recipe.pack == "off" && !job.recipe.stride); }},
     {refused, "completion_template", "with dpo, whose answers are `chosen` and `rejected`",
      [](Asked job) { return !job.has_objective("dpo"); }},
+    {refused, "adapter_dir", "with --shard, whose specs are settled when the ranks start",
+     [](Asked job) { return job.recipe.shard.empty(); }},
     {refused, "valid_fraction", "with --valid-data, since both choose the validation rows",
      [](Asked job) { return job.recipe.valid_data.empty() && !job.recipe.valid_rows; }},
     {refused, "from_scratch init_from init_fresh config", "with --lora, whose adapter needs a trained base that it can name",

@@ -140,9 +140,12 @@ struct Recipe {
   int64_t port = 8000;  // 0 takes any free one
   std::string api_key;
   bool allow_anyone = false;
+  std::vector<std::string> allow_origin;
+  std::vector<std::string> allow_host;
   double client_timeout = 60;
   std::string name;
-  Pairs adapter;         // name, MODEL argument
+  Pairs adapter;  // name, MODEL argument
+  Path adapter_dir;
   std::string kv_dtype;  // "f32", "bf16" or "int8"
   int64_t max_batch = 64;
   std::string speculate = "ngram";  // or "off"

@@ -10,7 +10,7 @@ namespace shoal {
 namespace {
 
 // False after the last command.
-bool obey(Links& links, RankJob& job, PartSaver& saver, DecodingRank& decoding) {
+bool obey(Links& links, const JobSetup& setup, RankJob& job, PartSaver& saver, DecodingRank& decoding) {
   const Message message = links.receive(0, Channel::control);
   WireReader wire(message);
   const auto reply_if_first = [&](const auto& result) {
@@ -38,6 +38,9 @@ bool obey(Links& links, RankJob& job, PartSaver& saver, DecodingRank& decoding) 
       links.send(0, Channel::control,
                  pack(job.trainer.value().optimizer().state(next_value<std::string>(wire))));
       break;
+    case RankCommand::adapt:
+      job.adapt(next_value<AdapterChange>(wire), setup);
+      break;
     default:
       if (command == RankCommand::decode) job.weight_files.check_often();
       decoding.obey(command, wire);
@@ -59,7 +62,7 @@ void follow(const std::shared_ptr<Links>& links, RankResources resources) {
     resources.reader = nullptr;
     end_weight_requests(*links);
     decoding.emplace(job->shard, mesh_cache_of(setup));
-    while (obey(*links, *job, saver, *decoding)) {
+    while (obey(*links, setup, *job, saver, *decoding)) {
     }
   } catch (const RankLost&) {
     throw;

@@ -61,6 +61,13 @@ std::unique_ptr<PagedRunner> runner_on(const std::shared_ptr<RankGroup>& group) 
                     [group] { group->weight_files().check_often(); });
 }
 
+void adapt_on(RankGroup& group, const AdapterChange& change) try {
+  if (!group.followers().empty()) group.tell_followers(pack(RankCommand::adapt, change));
+  if (group.own_job() != nullptr) group.own_job()->adapt(change, group.setup());
+} catch (const std::exception& error) {
+  group.links()->abandon(fmt::format("an adapter could not be loaded: {}", error.what()));
+}
+
 void save_from(RankGroup& group, CheckpointStore& store, FileSystem& files, Checkpoint checkpoint,
                bool may_copy) {
   store.wait();

@@ -25,6 +25,8 @@ Evaluator evaluator_on(RankGroup& group, std::optional<int64_t> micro_batch = {}
 // For a scheduler, with the KV cache that the group's recipe asks for. A group that trains decodes with its
 // weights as they are, and may take other commands whenever no step of the runner's is in flight.
 std::unique_ptr<PagedRunner> runner_on(const std::shared_ptr<RankGroup>& group);
+// Takes effect after the steps that have been started. A failure shows in the next, as a lost rank.
+void adapt_on(RankGroup& group, const AdapterChange& change);
 
 // Gives `checkpoint` the ranks' tensors. The group must last until the store has been waited for.
 void save_from(RankGroup& group, CheckpointStore& store, FileSystem& files, Checkpoint checkpoint,

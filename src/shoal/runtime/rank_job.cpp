@@ -76,6 +76,12 @@ RankJob::RankJob(const JobSetup& setup, int rank, const std::shared_ptr<Links>& 
   trainer->extend(std::move(extension));
 }
 
+void RankJob::adapt(const AdapterChange& change, const JobSetup& setup) {
+  shard.set_adapters(change.outlines, change.values, setup.adapter_placement());
+  place_parameters(*backend, *model, setup);
+  backend->submit();
+}
+
 bool RankJob::have_weights_changed() const {
   return shard.everyone().sum({weight_files.change() ? 1.0 : 0.0}).front() > 0;
 }

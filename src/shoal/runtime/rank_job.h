@@ -26,6 +26,12 @@ enum class Predictor : uint8_t {
   model_against_teacher,
 };
 
+// The adapters that a serving job is to have from now on.
+struct AdapterChange {
+  std::vector<AdapterOutline> outlines;  // by number; an empty one keeps its place free
+  NamedTensors values;                   // of those that are new
+};
+
 // If the rank fails, abandon its links before destroying this: its backend may be waiting on them.
 struct RankJob {
   // Loads the rank's weights. No other rank is waited for.
@@ -37,6 +43,8 @@ struct RankJob {
   // As shoal::predict, but nothing if they have.
   std::optional<Predictions> predict(Predictor predictor, std::span<const Example> examples,
                                      std::optional<int64_t> micro_batch);
+
+  void adapt(const AdapterChange& change, const JobSetup& setup);
 
   WatchedFiles weight_files;  // that its weights are mapped from
   std::unique_ptr<Backend> backend;

@@ -10,5 +10,5 @@ endforeach()
 string(CONFIGURE "${page.html}" page @ONLY)
 file(CONFIGURE OUTPUT chat_page.inc CONTENT "R\"page(@page@)page\"\n" @ONLY)
 
-shoal_library(server PUBLIC shoal_openai PRIVATE Boost::headers OpenSSL::Crypto Threads::Threads)
+shoal_library(server PUBLIC shoal_serving PRIVATE Boost::headers OpenSSL::Crypto Threads::Threads)
 target_include_directories(shoal_server PRIVATE ${CMAKE_CURRENT_BINARY_DIR})

@@ -5,6 +5,7 @@
 #include <boost/asio/io_context.hpp>
 #include <boost/asio/ip/tcp.hpp>
 #include <boost/asio/thread_pool.hpp>
+#include <list>
 #include <memory>
 #include <optional>
 #include <set>
@@ -15,6 +16,7 @@
 #include "shoal/server/options.h"
 #include "shoal/server/request_reader.h"
 #include "shoal/server/routes.h"
+#include "shoal/serving/memory_budget.h"
 
 namespace shoal::server {
 
@@ -33,47 +35,48 @@ struct Site {
   // Requests are parsed and tokenised here, in two lanes so that small ones never wait for large ones.
   asio::thread_pool small_requests{2};
   asio::thread_pool large_requests{1};
-  openai::Service* service = nullptr;
+  serving::Service* service = nullptr;
   std::set<std::shared_ptr<Connection>> connections;
   Traffic traffic;
-  size_t held_bytes = 0;
+  std::array<char, size_t{16} << 10> received{};  // from whichever connection was read last
   bool draining = false;
 };
 
 // A read is always under way, which is how a hang-up is noticed at any stage.
 class Connection : public std::enable_shared_from_this<Connection> {
  public:
-  Connection(Site& site, Tcp::socket socket) : site_(site), socket_(std::move(socket)) {}
+  Connection(Site& site, Tcp::socket socket);
 
   // Stays among the site's connections until it closes. With a `refusal`, that is all the client gets.
-  void start(std::optional<openai::Response> refusal);
-  void close_if_overdue();
+  void start(std::optional<serving::Response> refusal);
+  // Closes it if the client is overdue, and keeps a silent stream alive.
+  void tick();
 
  private:
   enum class Phase : uint8_t { reading, answering, flushing, lingering, closed };
 
   void read();
-  void on_read(ErrorCode error, size_t size);
+  void on_readable(ErrorCode error);
   void parse();
   void on_head();
   void answer();
 
   template <class Argument>
-  auto on_this_thread(void (Connection::*method)(const Argument&));
+  auto on_this_thread(void (Connection::*method)(Argument));
   void start_post();
-  void on_chunk(const std::string& json);
-  void on_end(const openai::Response& response);
+  void on_events(std::string events);
+  void on_end(serving::Response response);
 
-  void refuse(openai::Response response);
-  void respond(const Reply& reply);
+  void refuse(serving::Response response);
+  void respond(Reply reply);
   void send_head(const Reply& reply, std::string_view framing);
-  void send_piece(const std::string& piece);
-  void send(std::string_view bytes);
+  void send_piece(std::string piece);
+  void send(std::string bytes);
   void write();
   void on_written(ErrorCode error, size_t size);
   void on_flushed();
 
-  void hold(size_t bytes);
+  size_t held_bytes() const;
   void drop_request();
   void close();
 
@@ -82,17 +85,16 @@ class Connection : public std::enable_shared_from_this<Connection> {
   Phase phase_ = Phase::reading;
   Stopwatch waited_;  // for the client to do its part
 
-  std::array<char, size_t{16} << 10> received_{};
+  serving::Lease memory_;
   RequestReader reader_;
   std::shared_ptr<const std::string> body_;
-  size_t held_bytes_ = 0;
   std::stop_source cancel_;
   bool keeps_alive_ = false;
   bool is_streaming_ = false;
 
-  std::string sending_;  // empty unless a write is under way
-  size_t sent_ = 0;
-  std::string unsent_;  // follows it
+  std::list<std::string> outbox_;  // while it has any, its first is being written
+  size_t sent_ = 0;                // of the first
+  size_t outbox_bytes_ = 0;
 };
 
 }  // namespace shoal::server

@@ -33,13 +33,15 @@ RequestHead head_of(const http::request<http::string_body>& request) {
       .host = request[http::field::host],
       .origin = request[http::field::origin],
       .authorization = request[http::field::authorization],
+      .api_key = request["x-api-key"],
+      .asked_headers = request[http::field::access_control_request_headers],
       .takes_chunks = is_current,
       .keeps_alive = is_current && request.keep_alive(),
       .awaits_continue = is_current && boost::beast::iequals(request[http::field::expect], "100-continue")};
 }
 
-openai::Response response_to(boost::system::error_code error) {
-  using openai::error_response;
+serving::Response response_to(boost::system::error_code error) {
+  using serving::error_response;
   if (error == http::error::body_limit)
     return error_response(413, fmt::format("the body is over the limit of {} bytes", kMostBodyBytes));
   if (error == http::error::header_limit)
@@ -64,6 +66,7 @@ RequestReader::Step RequestReader::advance() {
     input_.erase(0, parsed);
     // Beast's own limit starts afresh with each piece, and does not cover the lines between chunks.
     head_bytes_ = had_head ? 0 : head_bytes_ + parsed;
+    fields_bytes_ = std::max(fields_bytes_, head_bytes_);
     const bool is_starved = error == http::error::need_more;
     if (head_bytes_ + (is_starved ? input_.size() : 0) > kMostHeadBytes) {
       error = http::error::header_limit;
@@ -86,12 +89,17 @@ void RequestReader::next() {
   parser_ = std::make_unique<Parser>();
   parser_->header_limit(kMostHeadBytes);
   parser_->body_limit(kMostBodyBytes);
-  head_bytes_ = 0;
+  head_bytes_ = fields_bytes_ = 0;
+  input_.shrink_to_fit();
   head_ = {};
 }
 
 std::string RequestReader::take_body() { return std::move(parser_->get().body()); }
 bool RequestReader::has_begun() const { return parser_->got_some(); }
-size_t RequestReader::body_bytes() const { return parser_->get().body().size(); }
+
+// The parser keeps each field in a node of its own, however short.
+size_t RequestReader::bytes() const {
+  return input_.capacity() + 16 * fields_bytes_ + parser_->get().body().size();
+}
 
 }  // namespace shoal::server

@@ -6,7 +6,7 @@
 #include <string>
 #include <string_view>
 
-#include "shoal/openai/response.h"
+#include "shoal/serving/response.h"
 
 namespace shoal::server {
 
@@ -17,6 +17,8 @@ struct RequestHead {
   std::string host;
   std::string origin;
   std::string authorization;
+  std::string api_key;        // x-api-key
+  std::string asked_headers;  // a browser's, before a request to another origin
   bool takes_chunks = false;  // as HTTP/1.0 does not
   bool keeps_alive = false;
   bool awaits_continue = false;
@@ -38,10 +40,11 @@ class RequestReader {
   // Empty before Step::head.
   const RequestHead& head() const { return head_; }
   std::string take_body();
-  const openai::Response& fault() const { return fault_; }
+  const serving::Response& fault() const { return fault_; }
 
   bool has_begun() const;
-  size_t body_bytes() const;
+  // All the memory that it holds for a client.
+  size_t bytes() const;
   size_t unparsed_bytes() const { return input_.size(); }
 
  private:
@@ -49,9 +52,10 @@ class RequestReader {
 
   std::unique_ptr<Parser> parser_;
   std::string input_;
-  size_t head_bytes_ = 0;
+  size_t head_bytes_ = 0;  // while it is parsed
+  size_t fields_bytes_ = 0;
   RequestHead head_;
-  openai::Response fault_;
+  serving::Response fault_;
 };
 
 }  // namespace shoal::server

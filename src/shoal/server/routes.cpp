@@ -2,8 +2,9 @@
 
 #include <fmt/core.h>
 
-#include "shoal/openai/metrics.h"
-#include "shoal/openai/service.h"
+#include "shoal/server/gate.h"
+#include "shoal/serving/metrics.h"
+#include "shoal/serving/service.h"
 
 namespace shoal::server {
 namespace {
@@ -14,8 +15,8 @@ constexpr std::string_view kChatPage =
     ;
 
 std::string traffic_metrics(const Traffic& traffic) {
-  std::string text = openai::gauge("http_connections", "Open connections", traffic.connections);
-  text += openai::metric_head("http_responses_total", "counter", "Responses begun, by status");
+  std::string text = serving::gauge("http_connections", "Open connections", traffic.connections);
+  text += serving::metric_head("http_responses_total", "counter", "Responses begun, by status");
   for (const auto& [status, count] : traffic.responses) {
     text += fmt::format("shoal_http_responses_total{{status=\"{}\"}} {}\n", status, count);
   }
@@ -24,14 +25,19 @@ std::string traffic_metrics(const Traffic& traffic) {
 
 }  // namespace
 
-Reply answer_get(std::string_view path, const openai::Service& service, const Traffic& traffic,
-                 const Options& options) {
+Reply answer_at_once(const RequestHead& head, const serving::Service& service, const Traffic& traffic,
+                     const Options& options) {
+  const std::string& path = head.path;
+  if (head.method == "OPTIONS") return {};
+  if (head.method == "DELETE") return {service.answer(head.method, path, caller_of(head, options))};
+  if (head.method != "GET" && head.method != "HEAD")
+    return {serving::error_response(405, "this server takes only GET, POST and DELETE")};
   if (path == "/") return {{200, std::string(kChatPage)}, kPageType};
   if (path == "/health") return {{200, R"({"status":"ok"})"}};
   if (path == "/cluster") return {{200, options.cluster ? options.cluster() : R"({"nodes":[]})"}};
   if (path == "/metrics")
     return {{200, service.metrics() + traffic_metrics(traffic)}, "text/plain; version=0.0.4; charset=utf-8"};
-  return {service.get(path)};
+  return {service.answer("GET", path, caller_of(head, options))};
 }
 
 std::string headers_of(const Reply& reply) {

@@ -6,12 +6,13 @@
 #include <string>
 #include <string_view>
 
-#include "shoal/openai/response.h"
 #include "shoal/server/options.h"
+#include "shoal/server/request_reader.h"
+#include "shoal/serving/response.h"
 
-namespace shoal::openai {
+namespace shoal::serving {
 class Service;
-}  // namespace shoal::openai
+}  // namespace shoal::serving
 
 namespace shoal::server {
 
@@ -21,12 +22,13 @@ struct Traffic {
 };
 
 struct Reply {
-  openai::Response response;
+  serving::Response response;
   std::string_view type = "application/json";
 };
 
-Reply answer_get(std::string_view path, const openai::Service& service, const Traffic& traffic,
-                 const Options& options);
+// To any method but POST.
+Reply answer_at_once(const RequestHead& head, const serving::Service& service, const Traffic& traffic,
+                     const Options& options);
 
 // The header lines that follow from a reply's status and type.
 std::string headers_of(const Reply& reply);

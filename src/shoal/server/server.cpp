@@ -1,5 +1,6 @@
 #include "shoal/server/server.h"
 
+#include <malloc.h>
 #include <sys/resource.h>
 
 #include <boost/asio/executor_work_guard.hpp>
@@ -19,7 +20,7 @@ Tcp::endpoint endpoint_of(asio::io_context& io, const Options& options) {
   if (error || found.empty())
     fail_input("--host {} is not a known address: {}", options.host, error.message());
   Tcp::endpoint endpoint = *found.begin();
-  if (!endpoint.address().is_loopback() && options.api_key.empty() && !options.allow_anyone) {
+  if (!endpoint.address().is_loopback() && options.api_keys.empty() && !options.allow_anyone) {
     fail_input(
         "--host {} lets other machines use the model; set --api-key or SHOAL_API_KEY, or else pass "
         "--allow-anyone",
@@ -48,9 +49,9 @@ struct Server::State {
     acceptor.async_accept([this](ErrorCode error, Tcp::socket socket) {
       is_accepting = false;
       if (error) return;  // perhaps out of files: the next tick tries again
-      std::optional<openai::Response> refusal;
+      std::optional<serving::Response> refusal;
       if (site.connections.size() >= most_connections) {
-        refusal = openai::error_response(
+        refusal = serving::error_response(
             429, fmt::format("the limit of {} connections is reached", most_connections));
       }
       std::make_shared<Connection>(site, std::move(socket))->start(std::move(refusal));
@@ -66,7 +67,7 @@ struct Server::State {
     if (!is_accepting && !site.draining) accept();
     for (auto next = site.connections.begin(); next != site.connections.end();) {
       const std::shared_ptr<Connection> connection = *next++;
-      connection->close_if_overdue();
+      connection->tick();
     }
   }
 
@@ -96,9 +97,12 @@ std::string Server::url() const {
                      endpoint.port());
 }
 
-void Server::run(openai::Service& service, const std::atomic<bool>& stop) {
+void Server::run(serving::Service& service, const std::atomic<bool>& stop) {
   Site& site = state_->site;
   site.service = &service;
+  // Otherwise what one large request freed stays with its thread, and the next thread takes as much again.
+  ::mallopt(M_MMAP_THRESHOLD, 128 << 10);
+  ::mallopt(M_ARENA_MAX, 1);
   // However this ends, no lane may go on using the service.
   const auto join_lanes = [](Site* ended) {
     ended->small_requests.join();

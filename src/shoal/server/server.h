@@ -8,9 +8,9 @@
 #include "shoal/base/reporter.h"
 #include "shoal/server/options.h"
 
-namespace shoal::openai {
+namespace shoal::serving {
 class Service;
-}  // namespace shoal::openai
+}  // namespace shoal::serving
 
 namespace shoal::server {
 
@@ -25,7 +25,7 @@ class Server {
   std::string url() const;
 
   // Serves until `stop` is set, then refuses new clients and returns when the others have their answers.
-  void run(openai::Service& service, const std::atomic<bool>& stop);
+  void run(serving::Service& service, const std::atomic<bool>& stop);
 
  private:
   struct State;

@@ -12,6 +12,12 @@
 
 namespace shoal {
 
+size_t partial_marker_size(std::string_view text, std::string_view marker) {
+  size_t size = std::min(text.size(), marker.size());
+  while (!marker.starts_with(text.substr(text.size() - size))) --size;
+  return size;
+}
+
 bool is_bare_name(std::string_view name, std::string_view follower) {
   return !name.empty() && name.find_first_of("')]}") != 0 && CallScanner(name).name(follower) == name;
 }
@@ -71,6 +77,20 @@ std::optional<std::string_view> CallScanner::until(std::string_view marker) {
   return text_.substr(begin, end - begin);
 }
 
+std::string_view CallScanner::rest_before(std::string_view marker) const {
+  const std::string_view rest = text_.substr(at_);
+  return rest.substr(0, rest.size() - partial_marker_size(rest, marker));
+}
+
+std::optional<Json> CallScanner::take_begun() {
+  if (!begun_) return std::nullopt;
+  return std::make_optional<Json>(std::move(*std::exchange(begun_, nullptr)));
+}
+
+void CallScanner::put(Json& object, const std::string& key, Json value) const {
+  if (!is_streamed_ || !object.contains(key)) object[key] = std::move(value);
+}
+
 std::string_view CallScanner::name(std::string_view follower) {
   skip_blanks();
   const std::string ends = std::string("\n\"<>").append(without_blanks(follower).substr(0, 1));
@@ -88,6 +108,7 @@ std::optional<std::string> CallScanner::key(std::string_view follower, std::stri
 
 std::optional<Json> CallScanner::json() {
   skip_blanks();
+  if (is_streamed_) return peek() == '{' || peek() == '[' ? literal("") : std::nullopt;
   const size_t begin = at_;
   size_t depth = 0;
   for (bool in_string = false; depth > 0 || at_ == begin; ++at_) {
@@ -136,17 +157,24 @@ bool CallScanner::add_escaped(std::string& text) {
 }
 
 std::optional<std::string> CallScanner::string(std::string_view quote) {
-  if (!quote.empty() && take_exactly(quote)) return std::optional<std::string>(until(quote));
+  const auto cut_off = [&](std::string_view text) {
+    if (is_streamed_) begun_ = std::make_shared<Json>(text);
+    return std::nullopt;
+  };
+  if (!quote.empty() && take_exactly(quote)) {
+    const std::optional<std::string_view> text = until(quote);
+    return text ? std::optional<std::string>(text) : cut_off(rest_before(quote));
+  }
   const char mark = peek();
   if (mark != '"' && mark != '\'') return std::nullopt;
   std::string text;
   for (++at_; peek() != mark;) {
-    if (at_ == text_.size()) return std::nullopt;
+    if (at_ == text_.size()) return cut_off(text);
     const char byte = text_[at_++];
     if (byte != '\\') {
       text += byte;
-    } else if (!add_escaped(text)) {
-      return std::nullopt;
+    } else if (peek() == '\0' || !add_escaped(text)) {
+      return cut_off(text);
     }
   }
   ++at_;
@@ -158,6 +186,7 @@ std::optional<Json> CallScanner::word() {
   while (std::isalnum(static_cast<unsigned char>(peek())) != 0 || peek() == '.' || peek() == '-' ||
          peek() == '+')
     ++at_;
+  if (is_streamed_ && at_ == text_.size()) return std::nullopt;
   const std::string_view text = text_.substr(begin, at_ - begin);
   if (text == "null" || text == "None") return std::make_optional<Json>();
   Json value = json_or_null(text == "True" || text == "False" ? ascii_lower(text) : std::string(text));
@@ -167,18 +196,26 @@ std::optional<Json> CallScanner::word() {
 
 std::optional<Json> CallScanner::items(std::string_view close, std::string_view quote, int depth) {
   Json all = close == "}" ? Json::object() : Json::array();
+  const auto cut_off = [&] {
+    begun_ = is_streamed_ ? std::make_shared<Json>(std::move(all)) : nullptr;
+    return std::nullopt;
+  };
   for (bool may_go_on = true; !take(close); may_go_on = take(",")) {
-    if (!may_go_on) return std::nullopt;
+    if (!may_go_on) return cut_off();
     const std::optional<std::string> label = all.is_object() ? key(":", quote) : std::nullopt;
-    if (all.is_object() && !(label && take(":"))) return std::nullopt;
+    if (all.is_object() && !(label && take(":"))) return cut_off();
     std::optional<Json> item = literal(quote, depth + 1);
-    if (!item) return std::nullopt;
-    (label ? all[*label] : all.emplace_back()) = std::move(*item);
+    const bool is_whole = item.has_value();
+    if (!is_whole) item = take_begun();
+    if (item && label) put(all, *label, std::move(*item));
+    if (item && !label) all.push_back(std::move(*item));
+    if (!is_whole) return cut_off();
   }
   return std::make_optional<Json>(std::move(all));
 }
 
 std::optional<Json> CallScanner::literal(std::string_view quote, int depth) {
+  begun_.reset();
   // The arguments are one level more.
   if (depth + 1 >= kMaxJsonDepth) return std::nullopt;
   if (take("{")) return items("}", quote, depth);

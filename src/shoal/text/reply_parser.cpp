@@ -28,13 +28,6 @@ std::string make_call_id(uint64_t seed, uint64_t index) {
   return id;
 }
 
-// The size of the longest end of `text` that `marker` starts with.
-size_t partial_marker_size(std::string_view text, std::string_view marker) {
-  size_t size = std::min(text.size(), marker.size());
-  while (!marker.starts_with(text.substr(text.size() - size))) --size;
-  return size;
-}
-
 // Nothing unless the message is for a tool.
 std::optional<std::string> addressee_in(std::string_view header, const ReplyFormat& format) {
   if (format.calls == nullptr || !format.calls->has_header()) return std::nullopt;
@@ -58,7 +51,12 @@ class ReplyParser::State {
   explicit State(const ReplyOptions& options)
       : options_(options), calls_(options.format.calls), thought_(*options.format.thought) {
     if (options.reasoning != Reasoning::kNever) phase_ = Phase::kStart;
-    if (thought_.has_channels()) phase_ = Phase::kHeader;
+    if (thought_.has_channels())
+      phase_ = options.reasoning == Reasoning::kOpen ? Phase::kReasoning : Phase::kHeader;
+  }
+
+  bool is_reasoning() const {
+    return phase_ == Phase::kReasoning || (phase_ == Phase::kStart && options_.reasoning == Reasoning::kOpen);
   }
 
   Reply push(std::string_view text, bool is_last) {
@@ -158,22 +156,37 @@ class ReplyParser::State {
 
   bool read_calls() {
     if (rest_.size() < retry_size_ && !is_last_) return false;
-    CallBlock block = read_call_block(rest_, *calls_, options_.tools.get(), addressee_);
+    const bool streams = options_.streams_calls;
+    const CallBlock block = read_call_block(rest_, *calls_, options_.tools.get(), addressee_, streams);
     // A block is read from its start each time, so a long one is tried ever less often.
-    retry_size_ = block.is_final ? 0 : rest_.size() + (rest_.size() / 16);
-    if (!block.is_final && !is_last_) return false;
+    retry_size_ = block.is_final ? 0 : rest_.size() + (rest_.size() / (streams ? 128 : 16));
+    if (!block.is_final && !is_last_) {
+      send(block.begun);
+      return false;
+    }
     phase_ = Phase::kContent;
-    if (block.calls.empty()) {
+    send(block.calls);
+    const bool is_cut_off = !block.is_final && sent_.size() > block.calls.size();
+    if (is_cut_off) send(block.begun);
+    call_count_ += std::exchange(sent_, {}).size();
+    if (block.calls.empty() && !is_cut_off) {
       write_first(block.size);
       return true;
     }
-    rest_.remove_prefix(block.size);
-    for (ToolCall& call : block.calls) {
-      call.id = make_call_id(options_.id_seed, call_count_++);
-      ready_.calls.push_back(std::move(call));
-    }
+    rest_.remove_prefix(is_cut_off ? rest_.size() : block.size);
     drop_gaps(gap_.empty() ? joint_ : gap_.substr(0, 1));
     return true;
+  }
+
+  // Passes on what is new of the block's calls.
+  void send(const std::vector<ToolCall>& calls) {
+    sent_.resize(std::max(sent_.size(), calls.size()));
+    for (size_t i = 0; i < calls.size(); ++i) {
+      const std::string& arguments = calls[i].arguments;
+      if (arguments.size() <= sent_[i]) continue;
+      ready_.calls.push_back({make_call_id(options_.id_seed, call_count_ + i), calls[i].name,
+                              arguments.substr(std::exchange(sent_[i], arguments.size()))});
+    }
   }
 
   // At a marker. `joint` keeps the words on both sides of it apart.
@@ -229,6 +242,7 @@ class ReplyParser::State {
   bool has_content_ = false;
 
   std::string addressee_;
+  std::vector<size_t> sent_;  // of the arguments of each call of this block
   size_t retry_size_ = 0;
   uint64_t call_count_ = 0;
 };
@@ -260,6 +274,7 @@ ReplyParser::~ReplyParser() = default;
 
 Reply ReplyParser::push(std::string_view text) { return state_->push(text, false); }
 Reply ReplyParser::finish() { return state_->push("", true); }
+bool ReplyParser::is_reasoning() const { return state_->is_reasoning(); }
 
 Reply parse_reply(std::string_view text, const ReplyOptions& options) {
   ReplyParser parser(options);

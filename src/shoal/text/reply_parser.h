@@ -11,7 +11,7 @@
 
 namespace shoal {
 
-// A whole reply, or the next piece of one. Calls always arrive whole.
+// A whole reply, or the next piece of one. Calls arrive whole, unless they are streamed.
 struct Reply {
   std::string reasoning;
   std::string content;
@@ -27,6 +27,9 @@ struct ReplyOptions {
   Reasoning reasoning = Reasoning::kNever;
   std::shared_ptr<const Json> tools;  // in OpenAI's shape, for the types of arguments; may be null
   uint64_t id_seed = 0;               // the calls' ids follow from it, so give each reply its own
+  // A call then comes in pieces with one id, as soon as its name is known, and their arguments join to the
+  // whole. One that is cut off or malformed after that stays unfinished: its arguments are not JSON.
+  bool streams_calls = false;
 };
 
 // The markers that `options` look for and that are special tokens, as [TOOL_CALLS] is. Decoding usually skips
@@ -46,6 +49,8 @@ class ReplyParser {
   Reply push(std::string_view text);
   // What was held back. Call it once, last.
   Reply finish();
+  // Whether the text so far ends inside a thought.
+  bool is_reasoning() const;
 
  private:
   class State;

@@ -38,7 +38,7 @@ bool fold_system_message(Json& messages, const std::optional<std::string>& given
 }  // namespace
 
 struct TextCodec::State {
-  enum class Use : uint8_t { prompt, training };
+  enum class Use : uint8_t { prompt, continuing, training };
 
   TextFolders folder;
   Tokenizer tokenizer;
@@ -102,8 +102,8 @@ struct TextCodec::State {
     const auto render = [&](std::span<const jinja::Value> part, bool add_generation_prompt) {
       return renderer.render(part, conversation.tools, add_generation_prompt, args);
     };
-    if (use == Use::prompt) {
-      written.text.text = render(conversation.messages, true).text;
+    if (use != Use::training) {
+      written.text.text = render(conversation.messages, use == Use::prompt).text;
       written.account = account_for_prompt(conversation, written.text.text, style().habits);
     } else {
       written.text = find_answers(conversation, render);
@@ -214,6 +214,31 @@ std::vector<int32_t> TextCodec::encode_prompt(const Json& messages, const Json& 
                                               const TemplateArgs& extra_args) const {
   const WrittenChat written = state_->write(State::Use::prompt, messages, tools, extra_args);
   return chat::encode_rendered(tokenizer(), turn_markers(), written.text.text).ids;
+}
+
+BegunAnswer TextCodec::encode_begun_answer(const Json& messages, const Json& tools,
+                                           const TemplateArgs& extra_args) const {
+  const WrittenChat written = state_->write(State::Use::continuing, messages, tools, extra_args);
+  const chat::Conversation& conversation = written.conversation;
+  const jinja::Value& last = conversation.messages.back();
+  if (!chat::field(last, "role").is_string("assistant") || chat::field(last, "tool_calls").is_present())
+    fail_input("only an assistant's message without tool calls can be continued");
+  const jinja::Text& text = written.text.text;
+  const jinja::Foreign* end = nullptr;
+  for (const jinja::Foreign& span : text.foreign()) {
+    const chat::Source& source = conversation.sources[span.source];
+    if (source.message + 1 == conversation.messages.size() &&
+        (source.kind == chat::Source::Kind::content || source.kind == chat::Source::Kind::reasoning))
+      end = &span;
+  }
+  if (end == nullptr) fail_input("the chat template does not write the last message");
+  const ThoughtFormat& thought = *reply_format().thought;
+  const std::string_view words = text.view().substr(end->begin, end->end - end->begin);
+  const bool is_thought = conversation.sources[end->source].kind == chat::Source::Kind::reasoning;
+  const bool is_open = (is_thought || words.find(thought.open) != std::string::npos) &&
+                       words.find(thought.close) == std::string::npos;
+  return {chat::encode_rendered(tokenizer(), turn_markers(), text.slice(0, end->end)).ids,
+          is_open ? Reasoning::kOpen : Reasoning::kNever};
 }
 
 TrainingTokens TextCodec::encode_for_training(const Json& messages, const Json& tools,

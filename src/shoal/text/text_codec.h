@@ -39,6 +39,12 @@ struct TrainingTokens {
   std::vector<std::string> notes;
 };
 
+// A prompt that ends inside an answer.
+struct BegunAnswer {
+  std::vector<int32_t> ids;
+  Reasoning reasoning = Reasoning::kNever;  // kOpen if it ends inside the answer's thought
+};
+
 // Cheap to copy, and usable from many threads at once.
 //
 // `messages` and `tools` may have any shape that chat/messages.h reads. A turn marker inside them stays text.
@@ -86,6 +92,11 @@ class TextCodec {
   // The ids after which the model writes its answer. Only the template adds special tokens.
   std::vector<int32_t> encode_prompt(const Json& messages, const Json& tools,
                                      const TemplateArgs& extra_args = {}) const;
+
+  // The ids after which the model goes on with the last message, which is the assistant's and has no calls.
+  // They end with its content, or if it has none, with its reasoning.
+  BegunAnswer encode_begun_answer(const Json& messages, const Json& tools,
+                                  const TemplateArgs& extra_args = {}) const;
 
   // The targets are the answers, except those with `"weight": 0`, and their end-of-turn tokens.
   // A conversation without an answer has none. Under a template with no such token, an EOS ends the last

@@ -21,15 +21,15 @@ class LocalResponder final : public Responder {
       // Twice a batch, so that the engine has the next request at hand the moment one ends.
       : capacity_(recipe.concurrency.value_or(2 * recipe.max_batch)),
         answer_tokens_(answer_tokens),
-        model_(with_unbounded_queue(recipe), reporter, deployment) {}
+        model_(with_unbounded_queue(recipe), ServedModel::Use::batch, reporter, deployment) {}
 
   int64_t capacity() const override { return capacity_; }
 
   void start(const Request& request) override {
     Json body = request.body;
-    if (!request.is_verbatim && request.route == openai::kCompletionRoute)
+    if (!request.is_verbatim && request.route == serving::kCompletionRoute)
       body["max_tokens"] = answer_tokens_;
-    const auto on_end = [this, id = request.id](openai::Response response) {
+    const auto on_end = [this, id = request.id](serving::Response response) {
       const std::scoped_lock lock(mutex_);
       ended_.push_back({id, response.status, std::move(response.body)});
       has_ended_.notify_one();

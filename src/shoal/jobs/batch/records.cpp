@@ -4,7 +4,7 @@
 
 #include "shoal/base/json.h"
 #include "shoal/data/readers/names.h"
-#include "shoal/openai/service.h"
+#include "shoal/serving/service.h"
 
 namespace shoal::batch {
 namespace {
@@ -18,7 +18,7 @@ Json object_in(std::string_view text) {
 
 // Other routes, such as that of embeddings, have no choices.
 bool lacks_answer(const Request& request, const Json& body) {
-  if (request.route != openai::kChatRoute && request.route != openai::kCompletionRoute) return false;
+  if (request.route != serving::kChatRoute && request.route != serving::kCompletionRoute) return false;
   const Json& choices = member(body, "choices");
   return !choices.is_array() || choices.empty() ||
          !(member(choices[0], "message").is_object() || member(choices[0], "text").is_string());

@@ -15,9 +15,9 @@
 #include "shoal/jobs/batch/records.h"
 #include "shoal/jobs/batch/responder.h"
 #include "shoal/loading/data_options.h"
-#include "shoal/openai/service.h"
 #include "shoal/recipe/settings.h"
 #include "shoal/report/series.h"
+#include "shoal/serving/service.h"
 #include "shoal/text/chat/messages.h"
 
 namespace shoal::batch {
@@ -162,8 +162,8 @@ class RemoteResponder final : public Responder {
   void start(const Request& request) override {
     Json body = request.body;
     body["model"] = recipe_.model;
-    const bool is_chat = request.route == openai::kChatRoute;
-    if (is_chat || request.route == openai::kCompletionRoute) add_sampling(recipe_, body);
+    const bool is_chat = request.route == serving::kChatRoute;
+    if (is_chat || request.route == serving::kCompletionRoute) add_sampling(recipe_, body);
     if (is_chat && !request.is_verbatim)
       body["messages"] = messages_in_wire_form(std::move(body["messages"]));
     if (is_chat) add_chat_settings(recipe_, body);

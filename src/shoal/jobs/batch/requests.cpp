@@ -6,7 +6,7 @@
 
 #include "shoal/base/hash.h"
 #include "shoal/data/rows/questions.h"
-#include "shoal/openai/service.h"
+#include "shoal/serving/service.h"
 #include "shoal/text/tokenizer.h"
 
 namespace shoal::batch {
@@ -52,7 +52,7 @@ std::string route_of(const Json& line) {
     return std::isalnum(c) != 0 || c == '/' || c == '_' || c == '-';
   };
   if (!url.starts_with('/') || url.find("//") != std::string::npos || !std::ranges::all_of(url, is_plain))
-    fail_input("`url` must be a path such as {}, not '{:.80}'", openai::kChatRoute, url);
+    fail_input("`url` must be a path such as {}, not '{:.80}'", serving::kChatRoute, url);
   return url.starts_with("/v1/") ? url : "/v1" + url;  // Azure's files leave the version out
 }
 
@@ -137,7 +137,7 @@ void RequestReader::add_data_row(const Json& row, Request request) {
   if (const auto* chat = std::get_if<ChatRow>(&read.content)) {
     add_turns(*chat, row, std::move(request));
   } else if (const auto* pair = std::get_if<PairRow>(&read.content)) {
-    request.route = openai::kCompletionRoute;
+    request.route = serving::kCompletionRoute;
     request.body["prompt"] = codec_ ? without_added_bos(pair->prompt, codec_->tokenizer()) : pair->prompt;
     if (read.has_answer)
       request.carried["target_message"] = {{"role", "assistant"}, {"content", pair->completion}};
@@ -152,7 +152,7 @@ void RequestReader::add_turns(const ChatRow& chat, const Json& row, Request requ
   const Json& tools = *chat.tools;
   const std::vector<size_t> turns = turns_to_answer(messages, count_present(row, {"target_message"}) > 0);
   const std::string name = request.custom_id;
-  request.route = openai::kChatRoute;
+  request.route = serving::kChatRoute;
   request.body["messages"] = Json::array();
   if (!tools.empty()) {
     request.body["tools"] = tools;

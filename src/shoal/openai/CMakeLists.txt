@@ -1,1 +1,0 @@
-shoal_library(openai PUBLIC shoal_grammar shoal_text)

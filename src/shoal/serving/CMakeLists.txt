@@ -1,0 +1,1 @@
+shoal_library(serving PUBLIC shoal_grammar shoal_text)
