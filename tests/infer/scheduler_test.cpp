@@ -263,8 +263,10 @@ TEST_P(AnyAttention, AnswersSurvivePoolsStepsInFlightAndLostRanks) {
   Outcomes outcomes;
   for (int step = 0; step < 3000 && !scheduler.is_idle(); ++step) {
     step_into(scheduler, outcomes);
-    if (step % 20 != 19) continue;
-    if (const auto last = scheduler.cancel(outcomes.rbegin()->first)) outcomes[last->id].add(last->event);
+    const auto unfinished =
+        std::ranges::find(outcomes, Finish::none, [](const auto& each) { return each.second.finish; });
+    if (step % 20 != 19 || unfinished == outcomes.end()) continue;
+    if (const auto last = scheduler.cancel(unfinished->first)) outcomes[last->id].add(last->event);
   }
   const SchedulerStats stats = scheduler.stats();
   EXPECT_EQ(stats.used_pages, 0);

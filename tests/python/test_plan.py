@@ -130,6 +130,10 @@ def test_a_job_that_cannot_fit_is_refused_with_flags_that_do(shoal, narrow, tmp_
         assert all(shoal.json(*large, *remedy["flags"].split())["fits"] for remedy in plan["remedies"])
 
 
+# Of the memory that is left; the rest is for requests.
+FOR_CACHE = 2 / 3
+
+
 def test_serve_sizes_its_cache(shoal, tiny_model):
     # Each thread takes memory, so the server must have as many as the plan.
     job = [tiny_model(), "--precision", "f32", "--threads", 1]
@@ -137,7 +141,9 @@ def test_serve_sizes_its_cache(shoal, tiny_model):
     assert plan["cache_tokens"] == 64 * 256
     assert plan["memory"]["kv_cache"] == 64 * 256 * 2 * 2 * 2 * 8 * 4
     job += ["--memory", plan["peak_bytes"] - plan["memory"]["kv_cache"] // 2]
-    assert shoal.json("plan", "serve", *job, *WORKSTATION)["cache_tokens"] == pytest.approx(32 * 256, abs=64)
+    assert shoal.json("plan", "serve", *job, *WORKSTATION)["cache_tokens"] == pytest.approx(
+        32 * 256 * FOR_CACHE, abs=64
+    )
     halves = shoal.json(
         "plan", "serve", tiny_model(), *ACCELERATORS, "--precision", "f32", "--mesh", "pipeline=2,model=2"
     )
@@ -166,7 +172,7 @@ def test_sliding_windows_leave_memory_for_more_tokens(shoal, tiny_model):
     layer_bytes = plan(full)["memory"]["kv_cache"] / (6 * 4 * 32768)
     # Six windows of three pages, and a step.
     assert whole["memory"]["kv_cache"] == (4 * 32768 + 5 * (6 * 96 + 512)) * layer_bytes
-    budget = ["--memory", whole["peak_bytes"] - whole["memory"]["kv_cache"] // 2]
+    budget = ["--memory", whole["peak_bytes"] - whole["memory"]["kv_cache"] // 4]
     fitted = plan(mixed, *budget)
     assert fitted["fits"]
     # The windows stay whole, and the full layer has the rest of half the cache.

@@ -382,10 +382,13 @@ def test_a_last_assistant_message_is_continued_as_in_transformers(server):
 def test_effort_reaches_the_template_as_a_level_that_it_knows(shoal, tiny_model, tmp_path):
     (tmp_path / "template.jinja").write_text(
         "{% if reasoning_effort | default('low') not in ['low', 'high'] %}{{ raise_exception('no such') }}"
-        "{% endif %}{{ reasoning_effort }} {{ enable_thinking }}{% for m in messages %}:{{ m.content }}{% endfor %}"
+        "{% endif %}{{ reasoning_effort }} {{ enable_thinking }}"
+        "{% for m in messages %}:{{ m.content }}{% endfor %}"
     )
     with Server(shoal, tiny_model(), "--chat-template", tmp_path / "template.jinja") as server:
-        prompts = [server.prompt_text("a", reasoning_effort=effort) for effort in [None, "none", "low", "max"]]
+        prompts = [
+            server.prompt_text("a", reasoning_effort=effort) for effort in [None, "none", "low", "max"]
+        ]
     assert prompts == [" :a", "low False:a", "low True:a", "high True:a"]
 
 

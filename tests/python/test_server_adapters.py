@@ -97,7 +97,10 @@ def test_only_adapters_within_the_folder_are_loaded(shoal, tiny_model, tmp_path)
             load(server, "new", "good")
         with pytest.raises(openai.BadRequestError, match="started with"):
             drop(server, "base")
-    with Server(shoal, tiny_model()) as server, pytest.raises(openai.PermissionDeniedError, match="--adapter-dir"):
+    with (
+        Server(shoal, tiny_model()) as server,
+        pytest.raises(openai.PermissionDeniedError, match="--adapter-dir"),
+    ):
         load(server, "new", inside / "good")
 
 
@@ -107,13 +110,15 @@ def test_an_unfinished_run_is_served_at_its_newest_checkpoint(shoal, tiny_model,
 
     data, run = write_jsonl(tmp_path / "rows.jsonl", [{"text": PROMPT}]), tmp_path / "runs" / "going"
     flags = ["--lora", 2, "--steps", 10**7, "--lr", 0.01, "--warmup", 0, "--save-every", 50, "--threads", 1]
-    with shoal.start("train", tiny_model(), "--data", data, "--out", run, *flags, stderr=subprocess.DEVNULL) as job:
+    with shoal.start(
+        "train", tiny_model(), "--data", data, "--out", run, *flags, stderr=subprocess.DEVNULL
+    ) as job:
         try:
             wait_until(lambda: any(run.glob("checkpoints/*[0-9]")), "a checkpoint")
         finally:
             job.send_signal(signal.SIGINT)
             job.wait(PATIENCE)
-    newest = max(int(folder.name.rpartition("-")[2]) for folder in run.glob("checkpoints/*[0-9]"))
+    newest = max(int(folder.name.rpartition("_")[2]) for folder in run.glob("checkpoints/*[0-9]"))
     assert not (run / "model").exists()
     with Server(shoal, f"{run}@{newest}") as server:
         expected = scores(server, "any")

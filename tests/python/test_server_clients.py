@@ -32,7 +32,16 @@ def high_tide(port: str) -> str:
 
 @pytest.fixture(scope="module")
 def server(shoal, hub_model):
-    with Server(shoal, hub_model("ibm-granite/granite-4.0-350m"), "--name", "local", "--context", 2048, "--quantize", "int8") as running:
+    with Server(
+        shoal,
+        hub_model("ibm-granite/granite-4.0-350m"),
+        "--name",
+        "local",
+        "--context",
+        2048,
+        "--quantize",
+        "int8",
+    ) as running:
         yield running
 
 
@@ -71,7 +80,9 @@ def test_openai():
         (call,) = first.output
         result = {"type": "function_call_output", "call_id": call.call_id}
         result["output"] = high_tide(call.parsed_arguments.port)
-        assert_looped(client.responses.parse(input=[result], previous_response_id=first.id, **options).output_text)
+        assert_looped(
+            client.responses.parse(input=[result], previous_response_id=first.id, **options).output_text
+        )
         assert client.responses.parse(model="local", input=FACT, text_format=Passenger).output_parsed == ADA
 
 
@@ -84,7 +95,10 @@ def test_anthropic():
             messages=from_user(QUESTION), tools=[anthropic.beta_tool(high_tide)], **options
         )
         assert_looped(runner.until_done().content[0].text)
-        assert client.messages.parse(messages=from_user(FACT), output_format=Passenger, **options).parsed_output == ADA
+        assert (
+            client.messages.parse(messages=from_user(FACT), output_format=Passenger, **options).parsed_output
+            == ADA
+        )
 
 
 def test_agents_sdk():

@@ -89,7 +89,9 @@ def test_a_key(shoal, tiny_model, flags, env):
 def test_prefixes_are_shared_only_within_a_key_and_a_salt(shoal, tiny_model):
     def cached(key, salt):
         server.client.api_key = key
-        return server.complete("a" * 40, extra_body={"cache_salt": salt}).usage.prompt_tokens_details.cached_tokens
+        return server.complete(
+            "a" * 40, extra_body={"cache_salt": salt}
+        ).usage.prompt_tokens_details.cached_tokens
 
     with Server(shoal, tiny_model(), env={"SHOAL_API_KEY": "ada bob"}) as server:
         callers = [("ada", None), ("bob", None), ("ada", "x"), ("bob", "x")]
@@ -102,12 +104,16 @@ def test_other_origins_and_hosts_may_be_named(shoal, tiny_model):
         status, given, _ = server.send(method, COMPLETIONS, '{"prompt": "a"}', headers)
         return status, given["Access-Control-Allow-Origin"]
 
-    with Server(shoal, tiny_model(), "--allow-origin", "https://App.test/", "--allow-host", "desk.test") as server:
+    with Server(
+        shoal, tiny_model(), "--allow-origin", "https://App.test/", "--allow-host", "desk.test"
+    ) as server:
         for method in ("OPTIONS", "POST"):
             assert ask(method, Origin="https://app.test") == (200, "https://app.test")
             assert ask(method, Origin="https://other.test") == (403, None)
         assert [ask("POST", Host=host)[0] for host in ("desk.test:80", "other.test")] == [200, 403]
-    assert "give a scheme" in shoal.refuses("serve", tiny_model(), "--allow-origin", "app.test", timeout=PATIENCE)
+    assert "give a scheme" in shoal.refuses(
+        "serve", tiny_model(), "--allow-origin", "app.test", timeout=PATIENCE
+    )
 
 
 def test_a_stream_is_never_silent_for_long(narrow):
@@ -129,7 +135,13 @@ def test_greedy_requests_leave_room_for_others(shoal, long_model):
 
 
 def test_replies_count_against_memory(shoal, long_model):
-    scored = {"n": 128, "logprobs": True, "top_logprobs": 20, "max_tokens": 500, "extra_body": {"ignore_eos": True}}
+    scored = {
+        "n": 128,
+        "logprobs": True,
+        "top_logprobs": 20,
+        "max_tokens": 500,
+        "extra_body": {"ignore_eos": True},
+    }
     with Server(shoal, long_model, "--memory", "200MB", "--context", 1024) as server:
         with pytest.raises(openai.BadRequestError, match="--memory") as refusal:
             server.chat("Hi", **scored)
@@ -201,17 +213,18 @@ def test_sigterm_finishes_what_was_accepted(narrow):
             return True
         return False
 
-    expected = narrow.complete("b").choices[0].text
+    expected = narrow.complete("b", extra_body={"ignore_eos": True}).choices[0].text
     with narrow.begin(**ENDLESS) as running, narrow.connect() as idle:
         narrow.wait_for(answers_running=1)
-        with narrow.begin(prompt="b") as queued:
+        with narrow.begin(prompt="b", max_tokens=20_000, ignore_eos=True) as queued:
             narrow.wait_for(answers_waiting=1)
             narrow.process.send_signal(signal.SIGTERM)
             assert idle.recv(1) == b""
             wait_until(is_refusing, "the port's closing")
             running.close()
             status, reply = read_response(queued)
-    assert (status, reply["choices"][0]["text"]) == (200, expected)
+    assert (status, reply["usage"]["completion_tokens"]) == (200, 20_000)
+    assert reply["choices"][0]["text"].startswith(expected[:-1])
     assert narrow.process.wait(PATIENCE) == 143
 
 

@@ -69,7 +69,9 @@ def test_the_events_of_a_stream(server):
     assert kinds(events("think")) == ["message_start", *thought, "start", "text_delta", "stop", *ending]
     calling = events("hermes", tools=TOOLS)
     assert kinds(calling) == ["message_start", *["start", "input_json_delta", "stop"] * 2, *ending]
-    pieces = [each.delta.partial_json for each in calling if each.type == "content_block_delta" and not each.index]
+    pieces = [
+        each.delta.partial_json for each in calling if each.type == "content_block_delta" and not each.index
+    ]
     assert len(pieces) > len("Brest")
     assert json.loads("".join(pieces)) == {"port": "Brest"}
 
@@ -94,12 +96,14 @@ def test_which_tools_may_be_called(server):
 
 
 def test_a_last_assistant_message_is_continued(server):
-    assert gist(ask(server, [*from_user("end"), {"role": "assistant", "content": "okE"}]))[0] == [("text", "NDx")]
+    assert gist(ask(server, [*from_user("end"), {"role": "assistant", "content": "okE"}]))[0] == [
+        ("text", "NDx")
+    ]
 
 
 def test_a_structured_answer(server):
     schema = {"type": "integer", "minimum": 100, "maximum": 900, "multipleOf": 7}
-    answer = ask(server, "end", output_config={"format": {"type": "json_schema", "schema": schema}})
+    answer = ask(server, "think", output_config={"format": {"type": "json_schema", "schema": schema}})
     assert json.loads(answer.content[-1].text) in range(105, 901, 7)
 
 
@@ -126,4 +130,7 @@ def test_tokens_are_counted_as_they_are_used(server):
 def test_a_refusal_is_in_anthropics_shape(server, named, body):
     with pytest.raises(anthropic.BadRequestError, match=named) as refusal:
         ask(server, "end", extra_body=body)
-    assert (refusal.value.body["type"], refusal.value.body["error"]["type"]) == ("error", "invalid_request_error")
+    assert (refusal.value.body["type"], refusal.value.body["error"]["type"]) == (
+        "error",
+        "invalid_request_error",
+    )

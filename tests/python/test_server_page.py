@@ -68,7 +68,7 @@ def test_a_chat_behind_a_key(shoal, parrot_run, page):
 def test_the_stop_button_and_a_reload_cancel(shoal, tiny_model, page):
     with Server(shoal, tiny_model(max_position_embeddings=1 << 18), "--max-batch", 1) as server:
         page.goto(server.url)
-        with server.begin(prompt="a", max_tokens=1 << 18, ignore_eos=True):
+        with server.begin(prompt="a" * ((1 << 18) - 1)):
             server.wait_for(answers_running=1)
             say(page, "Hello")
             server.wait_for(answers_waiting=1)

@@ -46,10 +46,16 @@ def test_text_and_reasoning(server):
     reply = respond(server, "think")
     assert list(map(gist, reply.output)) == [("reasoning", "hmm"), ("message", "yes")]
     chat = server.chat("think").usage
-    assert (reply.usage.input_tokens, reply.usage.output_tokens) == (chat.prompt_tokens, chat.completion_tokens)
+    assert (reply.usage.input_tokens, reply.usage.output_tokens) == (
+        chat.prompt_tokens,
+        chat.completion_tokens,
+    )
     assert reply.usage.output_tokens_details.reasoning_tokens == len("hmm") + 2
     assert respond(server, "think", reasoning={"summary": "auto"}).output[0].summary[0].text == "hmm"
-    assert respond(server, "think", reasoning={"effort": "none"}, max_output_tokens=9).output[0].type != "reasoning"
+    assert (
+        respond(server, "think", reasoning={"effort": "none"}, max_output_tokens=9).output[0].type
+        != "reasoning"
+    )
     cut = respond(server, "end", max_output_tokens=2)
     assert (cut.output_text, cut.incomplete_details.reason) == ("ok", "max_output_tokens")
 
@@ -63,7 +69,13 @@ def test_the_events_of_a_stream(server):
     with server.strict.responses.stream(model="any", input="think") as stream:
         events = list(stream)
         assert stream.get_final_response().output_text == "yes"
-    assert kinds(events) == ["created", "in_progress", *item("reasoning_text"), *item("output_text"), "completed"]
+    assert kinds(events) == [
+        "created",
+        "in_progress",
+        *item("reasoning_text"),
+        *item("output_text"),
+        "completed",
+    ]
 
     with server.strict.responses.stream(model="any", input="hermes", tools=FUNCTIONS) as stream:
         events = list(stream)
@@ -96,7 +108,11 @@ def test_which_tools_may_be_called(server):
     assert called(parallel_tool_calls=False) == ["tide"]
     assert called(tool_choice=ping) == ["ping"]
     assert set(called(tool_choice={"type": "allowed_tools", "mode": "required", "tools": [ping]})) == {"ping"}
-    custom = {"type": "custom", "name": "tide", "format": {"type": "grammar", "syntax": "regex", "definition": "a|b"}}
+    custom = {
+        "type": "custom",
+        "name": "tide",
+        "format": {"type": "grammar", "syntax": "regex", "definition": "a|b"},
+    }
     (call,) = respond(server, "hermes", tools=[custom], tool_choice={"type": "custom", "name": "tide"}).output
     assert call.input in {"a", "b"}
 
@@ -104,7 +120,7 @@ def test_which_tools_may_be_called(server):
 def test_a_structured_answer(server):
     schema = {**PORT, "properties": {"port": {"type": "string", "pattern": "^[A-C]{3}$"}}}
     text = {"format": {"type": "json_schema", "name": "port", "schema": schema}}
-    port = json.loads(respond(server, "end", text=text).output_text)["port"]
+    port = json.loads(respond(server, "think", text=text).output_text)["port"]
     assert len(port) == 3 and set(port) <= set("ABC")
 
 

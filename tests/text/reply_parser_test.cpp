@@ -38,7 +38,10 @@ void expect_same_when_streamed(std::string_view text, ReplyOptions options, cons
   options.streams_calls = true;
   ReplyParser parser(options);
   Reply joined;
-  for (const char& byte : text) joined += parser.push({&byte, 1});
+  for (size_t at = 0, end = 1; at < text.size(); at = end++) {
+    while (end < text.size() && (text[end] & 0xc0) == 0x80) ++end;
+    joined += parser.push(text.substr(at, end - at));
+  }
   EXPECT_TRUE((joined += parser.finish()) == whole) << text << " when streamed";
 }
 

@@ -42,6 +42,10 @@ ReplyOptions reply_options(const ChatRequest& chat, const TextCodec& codec, Reas
   ReplyOptions reply{.format = codec.reply_format(),
                      .reasoning = reasoning,
                      .tools = std::make_shared<const Json>(chat.use.callable)};
+  // With all its own openings masked, a model that never thinks might begin a thought that it cannot end.
+  const bool is_led = chat.schema || chat.use.mode == ToolUse::Mode::required;
+  if (is_led && reasoning == Reasoning::kOptional && !reply.format.expects_thought)
+    reply.reasoning = Reasoning::kNever;
   if (chat.use.mode == ToolUse::Mode::none || chat.use.callable.empty()) {
     reply.format.calls = nullptr;
   } else if (reply.format.calls == nullptr) {

@@ -143,6 +143,8 @@ struct Service::State {
             {"max_model_len", engine.context()},
             {"type", "model"},
             {"display_name", model.name},
+            {"lifecycle", "active"},
+            {"max_input_tokens", engine.context() - 1},
             {"created_at", fmt::format("{:%FT%TZ}", fmt::gmtime(started))}};
   }
 

@@ -88,12 +88,11 @@ Request read_shared_parameters(Parameters& parameters, Job& job, const std::stri
   parameters.accept({"user", "metadata", "safety_identifier", "service_tier", "prompt_cache_key",
                      "prompt_cache_retention", "prompt_cache_options", "cache_prompt"});
   const Served& model = *job.model;
-  Request request{.adapter = model.adapter,
-                  .sampling = read_sampling(parameters, job),
-                  .cache_salt = read_salt(parameters, job),
-                  .max_tokens = model.defaults.max_tokens,
-                  .min_tokens = parameters.integer("min_tokens", 0, INT32_MAX).value_or(0),
-                  .stop_strings = read_stop_strings(parameters, stop)};
+  Request request{.adapter = model.adapter, .max_tokens = model.defaults.max_tokens};
+  request.sampling = read_sampling(parameters, job);
+  request.cache_salt = read_salt(parameters, job);
+  request.min_tokens = parameters.integer("min_tokens", 0, INT32_MAX).value_or(0);
+  request.stop_strings = read_stop_strings(parameters, stop);
   if (!parameters.flag("ignore_eos", false)) request.stop_tokens = model.codec.stop_tokens();
   // A special token adds no text, so a stop string that spells one would never be found there.
   const Tokenizer& tokenizer = model.codec.tokenizer();

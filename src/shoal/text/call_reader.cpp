@@ -55,6 +55,7 @@ class BlockReader {
   using Syntax = CallFormat::Syntax;
 
   std::vector<ToolCall> begun_calls() const {
+    if (certain_) return *certain_;
     std::vector<ToolCall> calls;
     for (size_t i = 0; is_streamed_ && i < begun_.size(); ++i) {
       const auto& [name, arguments] = begun_[i];
@@ -134,6 +135,8 @@ class BlockReader {
       if (!key) return false;
       std::optional<Json> begun;
       std::optional<Json> value = read_value(tool, *key, begun);
+      // More text may show that this value is another.
+      if (value && scan_.saw_end()) certain_ = begun_calls();
       if (value || begun) scan_.put(arguments, *key, std::move(value ? *value : *begun));
       if (!value) return false;
     }
@@ -213,6 +216,7 @@ class BlockReader {
   std::string_view addressee_;
   std::vector<ToolCall> calls_;
   std::vector<std::pair<std::string, Json>> begun_;  // names and arguments, of those and of one that is open
+  std::optional<std::vector<ToolCall>> certain_;     // the start of those, if the rest is in doubt
   size_t whole_size_ = 0;                            // up to the end of the last whole one
 };
 

@@ -89,6 +89,8 @@ struct CallFormat {
 struct ReplyFormat {
   const CallFormat* calls = nullptr;  // null if calls are not written, or in a way that is not known here
   const ThoughtFormat* thought = &kThinkTags;
+  // Whether the template knows of thoughts. Many models have a token for them that they never learnt to use.
+  bool expects_thought = false;
 };
 
 std::span<const CallFormat> call_formats();

@@ -250,13 +250,19 @@ class ReplyParser::State {
 Reply& Reply::operator+=(const Reply& piece) {
   reasoning += piece.reasoning;
   content += piece.content;
-  calls.insert(calls.end(), piece.calls.begin(), piece.calls.end());
+  for (const ToolCall& call : piece.calls) {
+    if (calls.empty() || calls.back().id != call.id) {
+      calls.push_back(call);
+    } else {
+      calls.back().arguments += call.arguments;
+    }
+  }
   return *this;
 }
 
 std::vector<int32_t> special_markers(const Tokenizer& tokenizer, const ReplyOptions& options) {
   std::vector<std::string_view> markers;
-  const auto& [calls, thought] = options.format;
+  const auto& [calls, thought, expects_thought] = options.format;
   if (options.reasoning != Reasoning::kNever) markers = markers_in(*thought);
   if (calls != nullptr) std::ranges::copy(markers_in(*calls), std::back_inserter(markers));
   std::vector<int32_t> tokens;

@@ -140,9 +140,12 @@ Response as_anthropic_error(const Response& error) {
   std::string message = given["message"];
   // Clients shorten their conversation when they read these words.
   if (given["code"] == "context_length_exceeded") message = "prompt is too long: " + message;
-  return {error.status,
-          dump_json({{"type", "error"},
-                     {"error", {{"type", anthropic_error_type(error.status)}, {"message", message}}}})};
+  Json detail = {{"type", anthropic_error_type(error.status)}, {"message", message}};
+  // With this code they send the whole conversation instead.
+  if (given["param"] == "thread")
+    detail["details"] = {{"error_code", "thread_unsupported_request"},
+                         {"unsupported", Json::array({"thread"})}};
+  return {error.status, dump_json({{"type", "error"}, {"error", std::move(detail)}})};
 }
 
 }  // namespace shoal::serving

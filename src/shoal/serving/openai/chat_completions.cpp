@@ -85,10 +85,11 @@ std::optional<Json> read_answer_format(Parameters format, const std::string& wra
 }
 
 ChatRequest read_conversation(Parameters& parameters) {
-  ChatRequest chat{.messages = parameters.require("messages"),
-                   .effort = read_effort(parameters, "reasoning_effort"),
-                   .verbosity = parameters.text("verbosity").value_or(""),
-                   .schema_name = "response_format"};
+  ChatRequest chat;
+  chat.messages = parameters.require("messages");
+  chat.effort = read_effort(parameters, "reasoning_effort");
+  chat.verbosity = parameters.text("verbosity").value_or("");
+  chat.schema_name = "response_format";
   if (parameters.has("functions")) {
     if (parameters.has("tools")) parameters.refuse("functions", "cannot go with 'tools'");
     read_functions(parameters, "functions", chat);

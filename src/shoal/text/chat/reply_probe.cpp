@@ -93,6 +93,9 @@ void add_ending(std::string_view text, std::vector<std::string>& endings) {
 
 ReplyHabits find_reply_habits(const Renderer& renderer, const Tokenizer& tokenizer) {
   ReplyHabits habits{.format = {.thought = find_thought_format(renderer, tokenizer)}};
+  const ThoughtFormat& thought = *habits.format.thought;
+  habits.format.expects_thought = spells(renderer, thought.open) || spells(renderer, thought.close) ||
+                                  spells(renderer, "thinking") || spells(renderer, "reasoning");
   if (!spells(renderer, "tool")) return habits;
   const std::string plain = render_call(renderer, {});
   std::string text = plain;
