@@ -1,5 +1,7 @@
 #include "shoal/server/connection.h"
 
+#include <malloc.h>
+
 #include <boost/asio/post.hpp>
 #include <boost/beast/http/status.hpp>
 
@@ -147,8 +149,10 @@ void Connection::start_post() {
                                    on_this_thread(&Connection::on_end)};
   asio::post(is_large ? site_.large_requests : site_.small_requests,
              [service = site_.service, path, weak_body = std::weak_ptr(body_), listener,
-              cancel = cancel_.get_token(), caller = caller_of(reader_.head(), site_.options)] {
+              cancel = cancel_.get_token(), is_large, caller = caller_of(reader_.head(), site_.options)] {
                if (const auto body = weak_body.lock()) service->post(path, *body, listener, cancel, caller);
+               // Its lease has ended, so what it freed must leave the resident set too.
+               if (is_large) ::malloc_trim(0);
              });
 }
 

@@ -26,10 +26,10 @@ void check_json_limits(std::string_view text, std::string_view where) {
   }
 }
 
-// Measured, and rounded up. A value is copied for the template, and a text is tokenised with its offsets.
+// Above the peaks measured for a megabyte of one-byte tokens, of short messages and of empty objects.
 uint64_t bytes_to_read(std::string_view json) {
-  constexpr uint64_t kForEachByte = 40;
-  constexpr uint64_t kForEachValue = 400;
+  constexpr uint64_t kForEachByte = 56;
+  constexpr uint64_t kForEachValue = 160;
   uint64_t values = 0;
   bool is_quoted = false;
   for (size_t i = 0; i < json.size(); i += json[i] == '\\' ? 2 : 1) {
