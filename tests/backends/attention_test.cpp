@@ -260,6 +260,12 @@ TEST_P(Attention, CachedPromptsThatStartInsideABlockAndPastTheWindow) {
                {{{1, 37}, {2, 9}}, {{1, 120}, {2, 71}}, {{1, 73}}});
 }
 
+TEST_P(Attention, CachedInShortChunksAfterALongPast) {
+  check_cached({repeated_ids({{1, 470}, {2, 9}}), 6, 2, 5}, 16,
+               {{{1, 256}}, {{2, 9}, {1, 23}}, {{1, 70}}, {{1, 5}}, {{1, 116}}});
+  check_cached({repeated_ids({{1, 1107}}), 1, 1, 2, 0, 2, 1.5F}, 32, {{{1, 1100}}, {{1, 7}}});
+}
+
 TEST_P(Attention, CachedWithMoreHeadsInAGroupThanATileHasRows) {
   check_cached({repeated_ids({{1, 3}}), 49, 1, 2}, 2, {{{1, 2}}, {{1, 1}}});
 }

@@ -99,7 +99,7 @@ TEST(PrefillPacer, AChunkTakesAFewUsualSteps) {
   const int64_t first = pacer.chunk(1, 0);
   EXPECT_GT(first, 0);
   pacer.record_prefill(first, first, 0.02 + 0.002 * static_cast<double>(first));
-  EXPECT_EQ(pacer.chunk(1, first), 40);
+  EXPECT_NEAR(pacer.chunk(1, first), 50, 3);
   EXPECT_LT(pacer.chunk(1, 4000), 20) << "attention makes later tokens dearer";
   pacer.record_decoding(1, 0.2);
   EXPECT_LT(pacer.chunk(1, first), 80) << "one slow step may be noise";

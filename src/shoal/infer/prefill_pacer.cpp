@@ -6,11 +6,13 @@
 namespace shoal {
 namespace {
 
-// A step with a chunk takes this many usual ones. The streams then have a fifth of the time.
-constexpr double kStall = 5;
+// A step with a chunk takes this many usual ones. The streams then have a sixth of the time.
+constexpr double kStall = 6;
 // Nobody sees a pause shorter than this.
 constexpr double kUnseenSeconds = 0.015;
 constexpr int64_t kLeastChunk = 8;
+// Products take rows this many at a time, and those left over cost more.
+constexpr int64_t kRowsTogether = 4;
 // Attention doubles a token's cost no sooner than here, even in the smallest models.
 constexpr double kDoublingPosition = 1024;
 
@@ -38,7 +40,8 @@ int64_t PrefillPacer::chunk(int64_t streams, int64_t position) const {
   const double dearer = std::max(1.0, (kDoublingPosition + static_cast<double>(position)) /
                                           (kDoublingPosition + static_cast<double>(position_)));
   const double room = std::max((kStall - 1) * usual_seconds_, kUnseenSeconds);
-  return std::llround(std::clamp<double>(room / (token_seconds_ * dearer), kLeastChunk, INT32_MAX));
+  const int64_t tokens = std::llround(std::min<double>(room / (token_seconds_ * dearer), INT32_MAX));
+  return std::max(tokens - (tokens + streams) % kRowsTogether, kLeastChunk);
 }
 
 double PrefillPacer::mask_seconds() const { return std::max(usual_seconds_, kUnseenSeconds); }

@@ -199,7 +199,8 @@ struct QueryBlock {
   const float* values;
   int64_t first_block;
   Matrix y;
-  Matrix log_sums;  // f32, one column; optional in the forward pass
+  Matrix log_sums;                // f32, one column; optional in the forward pass
+  int64_t end_block = INT64_MAX;  // the forward pass reads no keys from this block on
 };
 
 // The share of the gradients that passes between a QueryBlock and some of the blocks of keys that it sees.

@@ -5,8 +5,9 @@
 
 namespace shoal::cpu {
 
-// It starts on small pages and goes on on huge ones. A model has two such tensors for each layer, and
-// clearing a huge page for each would take a sixth of the time to its first token.
+// It has small pages. A model has two such tensors for each layer, which fill together, and clearing a huge
+// page for each in one step would stall a stream for dozens of tokens. Huge ones would decode up to 4%
+// faster.
 class ReservedMemory final : public Memory {
  public:
   // Throws std::bad_alloc.

@@ -55,10 +55,14 @@ void pack_block(const Matrix& rows, int64_t count, int64_t head_dim, float* bloc
   }
 }
 
+SHOAL_INLINE int64_t blocks_seen(const QueryBlock& queries) {
+  return lesser(divide_up(queries.position + queries.rows, kAttentionBlock), queries.end_block);
+}
+
 // Fetches one of the packed `blocks`, if there is one of that number, over the tiles of a product.
 SHOAL_INLINE Lookahead fetching_packed(const QueryBlock& queries, const float* blocks, int64_t block,
                                        int64_t rows, int64_t columns) {
-  if (block < queries.first_block || block * kAttentionBlock >= queries.position + queries.rows) return {};
+  if (block < queries.first_block || block >= blocks_seen(queries)) return {};
   const float* origin = blocks + (block - queries.first_block) * block_floats(queries.head_dim);
   return {{f32_at(origin), head_pitch(queries.head_dim), 1},
           kAttentionBlock,
@@ -181,8 +185,7 @@ void attend_in_blocks(const QueryBlock& queries, float* scratch) {
   pack_columns<Format>(queries.q.transposed(), head_dim, queries.rows, q);
 
   const int64_t first_key = queries.window > 0 ? greater(queries.position + 1 - queries.window, 0) : 0;
-  for (int64_t block = first_key / kAttentionBlock; block * kAttentionBlock < queries.position + queries.rows;
-       ++block) {
+  for (int64_t block = first_key / kAttentionBlock; block < blocks_seen(queries); ++block) {
     Lookahead next_keys = fetching_packed(queries, queries.keys, block + 1, kAttentionBlock, queries.rows);
     Lookahead next_values = fetching_packed(queries, queries.values, block + 1, head_dim, queries.rows);
     for (int64_t column = 0; column < queries.rows; column += kTileColumns) {

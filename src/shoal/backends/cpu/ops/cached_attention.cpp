@@ -2,6 +2,7 @@
 #include <cmath>
 #include <utility>
 
+#include "shoal/backends/cpu/ops/chunk_attention.h"
 #include "shoal/backends/cpu/ops/execute.h"
 #include "shoal/backends/cpu/ops/packed_heads.h"
 #include "shoal/backends/cpu/ops/paged_rows.h"
@@ -31,12 +32,9 @@ void store_in_cache(Device& device, const op::CachedAttention& op, const PagedRo
   });
 }
 
-// Prefill: the blocks of training, packed from the pages.
-void attend_in_blocks(Device& device, const op::CachedAttention& op, const PagedRows& cache,
-                      std::vector<QueryRun> runs) {
-  if (runs.empty()) return;
-  const int64_t head_dim = op.spec.head_dim;
-  const auto read = [&](const HeadRows& rows, float* room) {
+PackedHeads::Reader page_reader(const op::CachedAttention& op, const PagedRows& cache) {
+  return [&op, &cache](const HeadRows& rows, float* room) {
+    const int64_t head_dim = op.spec.head_dim;
     const Matrix gathered{{room, op.q.dtype() == DType::bf16}, head_dim, 1};
     char* pool = data<char>(rows.are_values ? values_of(op) : op.key_pool);
     // What lies before the window is never weighed, and need not hold numbers.
@@ -45,11 +43,19 @@ void attend_in_blocks(Device& device, const op::CachedAttention& op, const Paged
     set_zero(gathered.origin, unseen * head_dim);
     SpanOffsets offsets;
     cache.locate(rows.run.id, rows.kv_head, rows.position, rows.count, offsets.data());
+    for (int64_t i = unseen; i < rows.count; ++i) cache.prefetch(pool + offsets[i]);
     for (int64_t i = unseen; i < rows.count; ++i)
       cache.read(pool + offsets[i], gathered.at(i), room + kAttentionBlock * head_dim);
     return gathered;
   };
-  PackedHeads(device, op.q, cache.kv_heads(), op.spec, true, std::move(runs), read).attend(op.y, op.log_sums);
+}
+
+// Prefill: the blocks of training, packed from the pages.
+void attend_in_blocks(Device& device, const op::CachedAttention& op, const PagedRows& cache,
+                      std::vector<QueryRun> runs) {
+  if (runs.empty()) return;
+  PackedHeads(device, op.q, cache.kv_heads(), op.spec, true, std::move(runs), page_reader(op, cache))
+      .attend(op.y, op.log_sums);
 }
 
 // Decoding: a token's keys are cut into spans, so that even one sequence keeps every thread busy.
@@ -155,7 +161,12 @@ void execute(Device& device, const op::CachedAttention& op) {
       set_zero(matrix(op.y).at(run.first), run.count * op.y.columns());
       if (op.log_sums) set_zero(matrix(op.log_sums).at(run.first), run.count * op.log_sums.columns());
     } else if (run.count > kMostLoneTokens) {
-      prompts.push_back({run.first, run.count, data<int32_t>(op.positions)[run.first], run.id});
+      const QueryRun prompt{run.first, run.count, data<int32_t>(op.positions)[run.first], run.id};
+      if (is_short_chunk(op, prompt)) {
+        attend_chunk(device, op, prompt, page_reader(op, cache));
+        continue;
+      }
+      prompts.push_back(prompt);
       // Short prompts share a job; long ones would hold too many packed keys at once.
       packed_keys += prompts.back().position + run.count;
       if (packed_keys < kMostPackedKeys) continue;

@@ -15,6 +15,9 @@ class PagedRows {
   // Where one head's rows for `count` positions lie, in bytes from the start of either pool.
   void locate(int32_t segment, int64_t kv_head, int64_t position, int64_t count, int64_t* offsets) const;
 
+  void prefetch(const char* row) const {
+    for (int64_t line = 0; line < row_bytes_; line += 64) __builtin_prefetch(row + line);
+  }
   void write(Floats from, char* row) const;
   // An int8 row passes through `scratch`, of head_dim elements.
   void read(char* row, Floats to, float* scratch) const;
