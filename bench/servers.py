@@ -27,7 +27,7 @@ class Server:
     def ask(self, path: str, body: Record | None = None) -> Iterator[http.client.HTTPResponse]:
         """Leaving it hangs up."""
         with contextlib.closing(http.client.HTTPConnection("127.0.0.1", self.port, PATIENCE)) as connection:
-            text = body and json.dumps(body).encode()
+            text = json.dumps(body).encode() if body else None
             connection.request("POST" if body else "GET", path, text, {"Content-Type": "application/json"})
             with connection.getresponse() as response:
                 yield response

@@ -86,6 +86,22 @@ TEST(Engine, TheQueueIsBoundedAndCancellingTakesEffectBeforeTheNextStep) {
   EXPECT_EQ(engine.stats().used_pages, 0);
 }
 
+TEST(Engine, AFullQueueStillTakesAGroupOfAnEvenShare) {
+  const TinyModel tiny;
+  const Request request{.prompt = {1}, .max_tokens = 3};
+  const auto unheard = [](size_t, const Event&) {};
+  Gate gate;
+  Outcome held;
+  Engine engine(tiny.scheduler({.max_running = 2}), 10);
+  engine.submit({request}, gate.hold(held));
+  gate.reached.get_future().wait();
+  engine.submit(std::vector(11, request), unheard);
+  EXPECT_THROW(engine.submit(std::vector(5, request), unheard), QueueFull);
+  EXPECT_NO_THROW(engine.submit(std::vector(4, request), unheard));
+  gate.opened.set_value();
+  settle(engine);
+}
+
 TEST(Engine, AGroupIsTakenWholeOrNotAtAllAndCannotShutOutALoneRequest) {
   const TinyModel tiny;
   const Request request{.prompt = {1}, .max_tokens = 3};

@@ -198,6 +198,7 @@ def test_dora_on_experts_is_refused(shoal, tiny_model, tmp_path):
 def test_lora_dropout_is_of_the_adapters_input_alone(shoal, tiny_model, kind, tmp_path):
     def losses(name, *flags):
         job = ["--lora", 4, *kind, "--lr", 0.02, "--steps", 4, "--batch-size", 3, *flags]
+        job += ["--adam-eps", 1e-4]  # a small one blows rounding up into whole steps where a gradient is zero
         return step_metrics(shoal_train(shoal, tiny_model(), random_rows(9, 14, 7), tmp_path / name, *job))
 
     plain, dropped = losses("plain"), losses("dropped", "--lora-dropout", 0.3)

@@ -149,7 +149,8 @@ def test_a_trained_call_is_served(shoal, tiny_model, tmp_path, name):
     """The model's tokenizer has none of the markers, so training must add those that end a call."""
     source = TEMPLATES[name].read_text()
     # Without the descriptions of tools, which would make up most of the text.
-    short = "{% set tools = none %}" + source
+    names = "{% for tool in tools or [] %}{{ tool.function.name }} {% endfor %}"
+    short = names + "{% set tools = none %}" + source
     (tmp_path / "short.jinja").write_text(short)
     call = {"name": "tide", "arguments": {"zip": "75001", "loud": True}}
     rows = [
@@ -157,6 +158,7 @@ def test_a_trained_call_is_served(shoal, tiny_model, tmp_path, name):
         {"messages": [QUESTION, turn(calls=[call]), RESULT, turn("Noon.")]},
     ]
     rows[1]["messages"][0] = {"role": "user", "content": "When?"}
+    rows = [rows[0], *(row | {"tools": TOOLS} for row in rows)]
     flags = ["--steps", 150, "--lr", 0.01, "--precision", "f32", "--threads", 1]
     flags += ["--data", write_jsonl(tmp_path / "rows.jsonl", rows), "--out", tmp_path / "run"]
     shoal(
@@ -165,7 +167,7 @@ def test_a_trained_call_is_served(shoal, tiny_model, tmp_path, name):
     assert step_metrics(tmp_path / "run")[-1] < 0.02
     with Server(shoal, tmp_path / "run") as server:
         assert answer(server, "QUESTION", tools=TOOLS) == ("Hm.", "", [call], "tool_calls")
-        assert answer(server, rows[1]["messages"][:3], tools=TOOLS) == (None, "Noon.", [], "stop")
+        assert answer(server, rows[-1]["messages"][:3], tools=TOOLS) == (None, "Noon.", [], "stop")
         named = {"type": "function", "function": {"name": "ping"}}
         assert answer(server, "QUESTION", tools=TOOLS, tool_choice=named) == ("Hm.", "", [PING], "tool_calls")
     if name == "gptoss":

@@ -88,8 +88,10 @@ def test_only_adapters_within_the_folder_are_loaded(shoal, tiny_model, tmp_path)
     (inside / "link").symlink_to(outside)
     shutil.copytree(tiny_model(), inside / "whole")
     with Server(shoal, tiny_model(), "--name", "base", "--adapter-dir", inside) as server:
-        refusals = dict.fromkeys([outside, "../opened", "link", "org/name", "good@../../opened"], "no folder")
-        for path, cause in (refusals | {"misfit": "_proj", "whole": "whole model"}).items():
+        refusals = dict.fromkeys(
+            [outside, "../opened", "link", "org/name", "good@../../opened"], "no run or adapter"
+        )
+        for path, cause in (refusals | {"misfit": "_proj", "whole": "no run or adapter"}).items():
             with pytest.raises(openai.BadRequestError, match=cause):
                 load(server, "new", path)
         load(server, "new", inside / "good")

@@ -105,7 +105,7 @@ def test_other_origins_and_hosts_may_be_named(shoal, tiny_model):
         return status, given["Access-Control-Allow-Origin"]
 
     with Server(
-        shoal, tiny_model(), "--allow-origin", "https://App.test/", "--allow-host", "desk.test"
+        shoal, tiny_model(), "--allow-origin", "https://App.test:443/", "--allow-host", "desk.test"
     ) as server:
         for method in ("OPTIONS", "POST"):
             assert ask(method, Origin="https://app.test") == (200, "https://app.test")

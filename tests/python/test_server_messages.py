@@ -87,6 +87,30 @@ def test_a_tool_loop(shoal, parrot_run, style):
         assert gist(ask(server, history, tools=TOOLS)) == ([("text", "At noon.")], "end_turn")
 
 
+def test_results_reach_the_model_in_the_order_of_the_calls(server):
+    calls = [
+        {"id": name, "type": "function", "function": {"name": "ping", "arguments": "{}"}} for name in "ab"
+    ]
+    results = [{"role": "tool", "tool_call_id": name, "content": f"for {name}"} for name in "ba"]
+    prompt = server.prompt_text([*from_user("?"), {"role": "assistant", "tool_calls": calls}, *results])
+    assert prompt.index("for a") < prompt.index("for b")
+
+
+def test_a_call_that_is_cut_off_is_no_text(server):
+    cut = ask(server, "hermes", tools=TOOLS, max_tokens=52)
+    assert ([block.type for block in cut.content], cut.stop_reason) == (["tool_use"], "max_tokens")
+
+
+def test_claude_codes_billing_line_is_no_part_of_the_prompt(server):
+    def count(*texts):
+        system = [{"type": "text", "text": text} for text in texts]
+        return server.anthropic.messages.count_tokens(model="any", messages=from_user("end"), system=system)
+
+    assert count("x-anthropic-billing-header: cc_version=2.1.37; cch=5a1f0;", "Be brief.") == count(
+        "Be brief."
+    )
+
+
 def test_which_tools_may_be_called(server):
     def called(**choice):
         return [block.name for block in ask(server, "hermes", tools=TOOLS, tool_choice=choice).content]
@@ -123,6 +147,7 @@ def test_tokens_are_counted_as_they_are_used(server):
         ("web_search_20250305", {"tools": [{"type": "web_search_20250305", "name": "web_search"}]}),
         ("image", {"messages": [{"role": "user", "content": [{"type": "image", "source": {}}]}]}),
         ("mcp_servers", {"mcp_servers": [{}]}),
+        ("context_management.other", {"context_management": {"other": 1}}),
         ("prompt is too long", {"messages": from_user("a" * 300)}),
     ],
     ids=lambda each: each if isinstance(each, str) else "",

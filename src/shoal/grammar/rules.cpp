@@ -260,7 +260,9 @@ void Rules::finish(StateId first) {
   find_nesting(states, budget);
   if (states[start].nesting > kMaxNesting) {
     fail_input("no JSON value satisfies the schema within {} levels; {}", kMaxNesting,
-               contradiction.empty() ? "look for limits that contradict each other" : contradiction);
+               contradiction.empty()
+                   ? "look for limits that contradict each other, or need a number of over 64 bits"
+                   : contradiction);
   }
 }
 

@@ -149,9 +149,11 @@ RequestHandle Engine::submit(std::vector<Request> requests, OnEvent on_event) {
   Mailbox& mail = *state_->mail;
   const std::lock_guard lock(mail.mutex);
   state_->check_open();
-  if ((count == 1 ? mail.unfinished_groups : mail.unfinished) + count > state_->most_unfinished) {
+  // Large groups cannot keep out one that asks for no more than an even share.
+  const int64_t most = state_->most_unfinished;
+  if (mail.unfinished + count > most && count > most / (mail.unfinished_groups + 1)) {
     throw QueueFull(
-        fmt::format("the queue is full, with {} unfinished requests; try again shortly", mail.unfinished));
+        fmt::format("the queue is full, with {} unfinished answers; try again shortly", mail.unfinished));
   }
   const RequestId first = std::exchange(mail.next_id, mail.next_id + count);
   mail.submitted.push_back({first, std::move(requests), std::move(on_event)});

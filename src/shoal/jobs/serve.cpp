@@ -33,6 +33,7 @@ std::vector<std::string> allowed_origins(const Recipe& recipe) {
   for (const std::string& given : recipe.allow_origin) {
     std::string& origin = origins.emplace_back(ascii_lower(given));
     if (origin.ends_with('/')) origin.pop_back();
+    if (origin.ends_with(origin.starts_with("https:") ? ":443" : ":80")) origin.resize(origin.rfind(':'));
     const size_t scheme = origin.find("://");
     if (origin != "*" &&
         (scheme == std::string::npos || origin.find_first_of("/*", scheme + 3) != std::string::npos))

@@ -89,10 +89,11 @@ class FolderLoader final : public serving::AdapterLoader {
                              std::ranges::mismatch(root, folder).in1 == root.end();
       const std::string checkpoint = path.substr(end);
       if (is_inside && fs::is_directory(folder, error) &&
-          (checkpoint.empty() || (is_run_folder(folder) && checkpoint.find('/') == std::string::npos)))
+          (is_run_folder(folder) ? checkpoint.find('/') == std::string::npos
+                                 : checkpoint.empty() && path_exists(folder / kAdapterConfigFile)))
         return folder.string() + checkpoint;
     }
-    fail_input("there is no folder '{:.200}' within the server's --adapter-dir", path);
+    fail_input("there is no run or adapter '{:.200}' within the server's --adapter-dir", path);
   }
 
   // The values are held twice: for the ranks, and for any that take their place.

@@ -73,9 +73,12 @@ std::shared_ptr<TokenConstraint> constrain_from(const std::string& begun, const 
 
 // A template that cannot turn thinking off leaves the model free to begin, or even begins for it.
 std::optional<int64_t> thought_tokens_of(const ChatRequest& chat) {
-  const bool is_off =
-      !chat.thinks.value_or(chat.effort != "none") && !chat.template_args.contains("enable_thinking");
-  return is_off ? 0 : chat.thought_tokens;
+  const bool is_turned_on = std::ranges::any_of(chat.template_args, [](const auto& argument) {
+    const auto& [name, value] = argument;
+    if (name == "enable_thinking" || name == "thinking") return value == "true";
+    return (name == "reasoning_effort" || name == "reasoning_strength") && value != R"("none")";
+  });
+  return chat.thinks.value_or(chat.effort != "none") || is_turned_on ? chat.thought_tokens : 0;
 }
 
 }  // namespace

@@ -59,6 +59,22 @@ void wrap_broken_arguments(Json& messages) {
   }
 }
 
+// Clients send results as their tools finish, and most templates leave out the ids that tell them apart.
+void put_results_in_call_order(Json& messages) {
+  for (auto asking = messages.begin(); asking != messages.end(); ++asking) {
+    if (!asking->contains("tool_calls")) continue;
+    std::map<Json, size_t> places;
+    for (const Json& call : asking->at("tool_calls")) places.emplace(member(call, "id"), places.size());
+    const auto is_result = [](const Json& message) { return member(message, "role") == "tool"; };
+    std::vector<Json> results(asking + 1, std::find_if_not(asking + 1, messages.end(), is_result));
+    const auto has_call = [&](const Json& result) { return places.contains(member(result, "tool_call_id")); };
+    if (places.size() < asking->at("tool_calls").size() || !std::ranges::all_of(results, has_call)) continue;
+    std::ranges::stable_sort(results, {},
+                             [&](const Json& result) { return places[member(result, "tool_call_id")]; });
+    std::move(results.begin(), results.end(), asking + 1);
+  }
+}
+
 // For a template that would not show the model the tools that it must call.
 void describe_tools(Json& messages, const Json& tools) {
   std::string text = "Answer by calling one of these functions:";
@@ -77,6 +93,7 @@ void describe_tools(Json& messages, const Json& tools) {
 ChatPrompt encode_chat(const ChatRequest& chat, const TextCodec& codec) {
   Json messages = chat::standard_messages(chat.messages);
   wrap_broken_arguments(messages);
+  put_results_in_call_order(messages);
   const TemplateArgs args = template_args_of(chat, codec);
   if (chat.use.mode == ToolUse::Mode::required) {
     const std::optional<std::string> bare = try_greeting(codec, nullptr, args);

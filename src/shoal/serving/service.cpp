@@ -87,6 +87,7 @@ struct Service::State {
     if (routes.contains(route))
       return error_response(405, fmt::format("{} takes POST, not {}", route, method));
     std::vector<std::string> names;
+    names.reserve(routes.size());
     for (const auto& [name, read] : routes) names.emplace_back(name);
     return error_response(404,
                           fmt::format("there is no {} {:.200}; there are GET {}, and POST {}", method, route,
@@ -179,6 +180,7 @@ Response Service::answer(std::string_view method, std::string_view route, const 
   const bool deletes = method == "DELETE";
   if (state_->routes.contains(route)) return state_->unknown_route(method, route);
   if (const std::optional<std::string> id = name_under(kResponsesRoute, route)) {
+    if (id->find('/') != std::string::npos) return state_->unknown_route(method, route);
     const std::shared_ptr<const StoredResponse> stored = state_->store->find(caller, *id);
     if (!stored) return error_response(404, fmt::format("no response '{:.200}' is stored", *id));
     if (!deletes) return {200, stored->response};

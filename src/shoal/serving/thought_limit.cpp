@@ -1,6 +1,7 @@
 #include "shoal/serving/thought_limit.h"
 
 #include <algorithm>
+#include <bit>
 
 namespace shoal::serving {
 namespace {
@@ -21,8 +22,7 @@ class ThoughtLimit final : public TokenConstraint {
     } else {
       std::ranges::fill(mask, ~0U);
     }
-    if (left_ > 0 || !parser_.is_reasoning()) return;
-    // A grammar may have a character to finish first.
+    if (left_ > 0 || !parser_.is_reasoning() || missing_bytes_ > 0) return;
     const TokenId token = closer_[closed_];
     const uint32_t bit = mask[token / 32] & (1U << (token % 32));
     if (bit == 0) return;
@@ -42,6 +42,10 @@ class ThoughtLimit final : public TokenConstraint {
     if (inner_) inner_->accept(token);
     if (parser_.is_reasoning() && left_-- <= 0)
       closed_ = token == closer_[closed_] ? (closed_ + 1) % closer_.size() : 0;
+    for (const char byte : tokenizer_.token_bytes(token)) {
+      const int ones = std::countl_one(static_cast<uint8_t>(byte));
+      missing_bytes_ = ones == 1 ? missing_bytes_ - 1 : ones - 1;
+    }
     if (!parser_.push(tokenizer_.token_bytes(token)).content.empty()) has_answered_ = true;
   }
 
@@ -51,6 +55,7 @@ class ThoughtLimit final : public TokenConstraint {
   std::vector<TokenId> closer_;
   size_t closed_ = 0;  // how much of it has come
   int64_t left_;
+  int missing_bytes_ = 0;  // of the last character, in UTF-8
   bool has_answered_ = false;
   std::shared_ptr<TokenConstraint> inner_;
 };

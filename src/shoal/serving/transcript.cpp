@@ -47,6 +47,10 @@ std::string read_text_parts(Parameters& parameters, const std::string& name) {
   Json text = "";
   for (Parameters& part : parameters.objects(name)) {
     const std::string type = part.text("type").value_or("text");
+    if (type == "tool_reference") {  // found by a client's search among tools that the model sees anyway
+      join_to(text, part.require_text("tool_name"), "\n");
+      continue;
+    }
     if (type != "text" && type != "refusal" && !type.ends_with("_text")) refuse_part(part);
     join_to(text, part.require_text(type == "refusal" ? "refusal" : "text"), "\n");
   }

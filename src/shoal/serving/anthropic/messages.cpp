@@ -28,15 +28,25 @@ void add_block_to(Transcript& transcript, const std::string& role, Parameters& b
   }
 }
 
+// Claude Code's first line is for Anthropic's accounts. It changes with each request, so no prefix would be
+// reused.
+std::string without_billing_line(const std::string& system) {
+  if (!system.starts_with("x-anthropic-billing-header:")) return system;
+  const size_t end = system.find('\n');
+  return end == std::string::npos ? "" : system.substr(end + 1);
+}
+
 void read_turns(Parameters& parameters, ChatRequest& chat) {
   Transcript transcript;
-  transcript.add_text("system", read_text_parts(parameters, "system"));
+  transcript.add_text("system", without_billing_line(read_text_parts(parameters, "system")));
   parameters.require("messages");
   for (Parameters& message : parameters.objects("messages")) {
     message.allow_only("role", {"user", "assistant", "system"});
     const std::string role = message.require_text("role");
     if (message.require("content").is_string()) {
       transcript.add_text(role, message.require_text("content"));
+    } else if (message.require("content").empty()) {
+      transcript.add_text(role, "");
     } else {
       for (Parameters& block : message.objects("content")) add_block_to(transcript, role, block);
     }
@@ -101,9 +111,11 @@ ChatRequest read_message_conversation(Parameters& parameters) {
   read_template_parameters(parameters, chat);
   parameters.accept({"cache_control", "speed", "inference_geo", "diagnostics"});
   // The template decides which earlier thoughts the model sees. Nothing else is ever edited out.
-  for (Parameters& edit : parameters.object("context_management").objects("edits")) {
+  Parameters management = parameters.object("context_management");
+  for (Parameters& edit : management.objects("edits")) {
     if (!edit.require_text("type").starts_with("clear_thinking")) edit.refuse("type", "is not supported");
   }
+  management.refuse_others();
   return chat;
 }
 
@@ -115,7 +127,7 @@ void read_message_request(Parameters& parameters, Job& job) {
   read_max_tokens(parameters, "max_tokens", 0, chat.answer);
   parameters.refuse_others();
   job.writer = make_message_writer(
-      std::move(add_chat(job, chat, job.streams).front()),
+      std::move(add_chat(job, chat, true).front()),
       {job.model->name, job.streams, parameters.object("thinking").text("display") != "omitted",
        chat.answer.max_tokens});
 }

@@ -234,8 +234,7 @@ void read_response_request(Parameters& parameters, Job& job, const std::shared_p
   parameters.refuse_others();
   options.streams = job.streams;
   options.echo = echo_of(parameters, job, request.sampling);
-  job.writer =
-      make_response_writer(std::move(add_chat(job, reader.chat, job.streams).front()), std::move(options));
+  job.writer = make_response_writer(std::move(add_chat(job, reader.chat, true).front()), std::move(options));
 }
 
 Json count_input_tokens(Parameters& parameters, Job& job, ResponseStore& store) {
