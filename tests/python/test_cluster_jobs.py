@@ -38,7 +38,8 @@ def assert_same_training(run, reference):
 
 
 def test_three_small_nodes_train_and_serve_a_model_that_none_can_hold(shoal, lan, tiny_model, rows, tmp_path):
-    model = tiny_model(hidden_size=512, intermediate_size=1536, num_hidden_layers=12, num_attention_heads=8)
+    # The leader's libraries and connections take up to 75 MB whatever the model, so half of it must be more.
+    model = tiny_model(hidden_size=512, intermediate_size=1536, num_hidden_layers=16, num_attention_heads=8)
     size = (model / "model.safetensors").stat().st_size
     here, *hosts = lan.add("here", "desk", "laptop", "old")
 
@@ -74,7 +75,7 @@ def test_three_small_nodes_train_and_serve_a_model_that_none_can_hold(shoal, lan
     ) as response:
         assert json.load(response)["choices"][0]["text"] == expected["text"]
     served = layers_served(here, url)
-    assert sum(last + 1 - first for first, last in filter(None, served.values())) == 12
+    assert sum(last + 1 - first for first, last in filter(None, served.values())) == 16
     listed = {node["id"]: node["layers"] for node in here.start("nodes").finish()["nodes"]}
     assert {"here": None, **listed} == served
     check_and_end(nodes)
