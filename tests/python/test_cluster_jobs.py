@@ -67,7 +67,7 @@ def test_three_small_nodes_train_and_serve_a_model_that_none_can_hold(shoal, lan
     expected = shoal.json(
         "run", tmp_path / "run", "2 + 2", "--raw", "--max-tokens", 12, "--temperature", 0, *ALONE
     )
-    nodes = lend([0.95, 0.8, 0.7])
+    nodes = lend([0.8, 0.68, 0.6])
     server = here.lead("serve", tmp_path / "run", *F32, "--memory", size // 4, "--port", 0, "--max-batch", 2)
     url = server.ready()["url"]
     with here.request(
