@@ -119,7 +119,8 @@ class Linear : public Operations {
     x_ = random(dtype(), sizes.rows, sizes.in);
     const Array y = linear_reference(sizes, layers_, x_);
     const bool has_backward = sizes.row_adapters.empty();
-    const int steps = sizes.ranks.empty() ? 0 : if_bf16(has_backward ? 1 : 2);
+    const int steps = sizes.ranks.empty() ? if_accelerator(result_type_ == DType::bf16 ? 1 : 0)
+                                          : if_bf16(has_backward ? 1 : 2);
     if (has_backward) prepare_backward();
 
     on_every_backend([&](Rig& rig) {

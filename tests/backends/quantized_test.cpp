@@ -83,7 +83,7 @@ TEST_P(Operations, QuantizedLinearIsExactOnInputsThatNeedNoRounding) {
                                   .groups = {{stored, rig.in(bias, {out}), transposed}},
                                   .y = rig.out(dtype(), expected)};
           rig.run(linear);
-          rig.expect("y", linear.y, expected);
+          rig.expect("y", linear.y, expected, if_accelerator(if_bf16(2)));
         }
       });
     }

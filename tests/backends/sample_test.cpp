@@ -84,6 +84,28 @@ TEST_F(Sample, FiltersApplyInOrder) {
   check_shares(probabilities, {.temperature = 0.5, .top_p = 0.5}, {0, 1, 0, 0});
 }
 
+TEST_F(Sample, FiltersFindTheirTokensInALargeVocabulary) {
+  constexpr int32_t kSize = 20'011;
+  constexpr int32_t kStride = 7919;
+  std::vector<double> logits(kSize);
+  for (int64_t rank = 0; rank < kSize; ++rank)
+    logits[rank * kStride % kSize] = -0.01 * static_cast<double>(rank);
+  const auto expect_draws = [&](Rig& rig, const Filters& filters, double kept_share) {
+    const op::Sample sample = sample_of(rig, logits, filters, 5);
+    rig.run(sample);
+    const Ids tokens = rig.backend().download_ints(sample.tokens);
+    for (int row = 0; row < 4; ++row)
+      EXPECT_EQ(tokens[row],
+                static_cast<int32_t>(-100 * std::log(1 - row * kept_share / 4)) * kStride % kSize);
+  };
+  on_every_backend([&](Rig& rig) {
+    expect_draws(rig, {.top_k = 50}, 1 - std::exp(-0.5));
+    expect_draws(rig, {.top_k = 300}, 1 - std::exp(-3));
+    expect_draws(rig, {.top_p = 0.8}, 1 - std::exp(-1.61));
+    expect_draws(rig, {.top_p = 0.99}, 1 - std::exp(-4.61));
+  });
+}
+
 TEST_F(Sample, GreedyTakesTheFirstLargestOfAWholeVocabulary) {
   std::vector<double> logits = random(DType::f32, 1, 5003, 4, -10).values;
   logits[4001] = logits[5002] = -1;

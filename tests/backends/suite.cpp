@@ -170,6 +170,11 @@ void F32Operations::on_every_cpu(const std::function<void(Rig&)>& body, const Cp
   if (std::getenv("SHOAL_TEST_DEVICE") == nullptr) on_every_row(body, options);
 }
 
+int F32Operations::if_accelerator(int steps) {
+  const char* device = std::getenv("SHOAL_TEST_DEVICE");
+  return device != nullptr && std::string_view(device) != "xla-cpu" ? steps : 0;
+}
+
 double F32Operations::next_uniform() { return static_cast<double>(random_bits(1, drawn_++) >> 11) * 0x1p-53; }
 
 Input F32Operations::random(DType dtype, int64_t rows, int64_t columns, double spread, double centre) {

@@ -94,6 +94,10 @@ class F32Operations : public ::testing::Test {
   // For what only the cpu backend does. The options' kernels are replaced by each set in turn.
   static void on_every_cpu(const std::function<void(Rig&)>& body, const CpuOptions& options = {});
 
+  // An accelerator rounds a product to bf16 before it adds to it, and a quantised weight before it
+  // multiplies.
+  static int if_accelerator(int steps);
+
   // Uniform in centre ± spread, and the same in every run of a test.
   Input random(DType dtype, int64_t rows, int64_t columns, double spread = 1, double centre = 0);
   Ids random_ids(int64_t count, int32_t least, int32_t end);

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "shoal/backends/xla/attention_choice.h"
+#include "shoal/backends/xla/runtime/tpu_host.h"
 #include "support/errors.h"
 #include "support/files.h"
 #include "support/warnings.h"
@@ -95,6 +96,34 @@ TEST(DeviceMesh, AnAxisThatDoesNotDivideMovesOrIsDropped) {
   EXPECT_EQ(mesh.fitted({{fsdp}}, {6}), (xla::Spec{{}}));
 }
 
+TEST(TpuHost, OnlyATpusPciIdCounts) {
+  const TempDir bus;
+  const auto plug_in = [&](const std::string& slot, std::string_view vendor, std::string_view device) {
+    real_file_system().make_folders(bus.path() / slot);
+    write_atomically(real_file_system(), bus.path() / slot / "vendor", vendor);
+    write_atomically(real_file_system(), bus.path() / slot / "device", device);
+  };
+  EXPECT_FALSE(xla::has_tpu(bus.path() / "none"));
+  plug_in("network-card", "0x1ae0\n", "0x0042\n");
+  plug_in("other", "0x10de\n", "0x0063\n");
+  EXPECT_FALSE(xla::has_tpu(bus.path()));
+  plug_in("v5e", "0x1ae0\n", "0x0063\n");
+  EXPECT_TRUE(xla::has_tpu(bus.path()));
+}
+
+TEST(TpuHost, NeighboursInARingAreWiredTogether) {
+  // Chips lie in rows of two, in the order of their ids.
+  for (const size_t chips : {4, 8}) {
+    const std::vector<size_t> ring = xla::ring_order("TPU v5 lite", chips);
+    for (size_t i = 0; i < chips; ++i) {
+      const auto here = static_cast<int>(ring[i]);
+      const auto next = static_cast<int>(ring[(i + 1) % chips]);
+      EXPECT_EQ(std::abs(here % 2 - next % 2) + std::abs(here / 2 - next / 2), 1);
+    }
+  }
+  EXPECT_EQ(xla::ring_order("NVIDIA L4", 4), (std::vector<size_t>{0, 1, 2, 3}));
+}
+
 TEST_F(Xla, ACalledModuleJoinsTheProgram) {
   const std::string module = R"(module @jit_f attributes {mhlo.num_partitions = 1 : i32} {
     func.func public @main(%x: tensor<2xf32>) -> (tensor<2xf32> {jax.result_info = "result"}) {
@@ -133,7 +162,7 @@ TEST_F(Xla, CudnnIsChosenOnCudaAndElsewhereGivesWayWithAWarning) {
   const Tensor k = backend->empty(DType::bf16, {128, 64});
   const xla::SegmentRows rows = choice.rows_for(q, k, k, backend->upload_ints(std::vector(128, 1)), {64, 1});
   const bool is_cuda = options_.device == "cuda";
-  EXPECT_EQ(rows.rows, is_cuda ? 1 : 0) << warnings.text;
+  EXPECT_EQ(rows.length, is_cuda ? 128 : 0) << warnings.text;
   EXPECT_EQ(static_cast<bool>(warnings.mention("cuDNN")), !is_cuda);
 }
 

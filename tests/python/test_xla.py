@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import functools
+import re
 import subprocess
 from pathlib import Path
 
@@ -125,6 +126,26 @@ def test_later_steps_and_later_runs_compile_nothing(train, tiny_model, tmp_path)
     assert programs_after("one", 1) == programs_after("five", 5)
 
 
+@pytest.mark.parametrize("mesh", [[], ["--mesh", "data=2"]], ids=["one", "two"])
+@pytest.mark.parametrize("kind", ["ragged", "packed"])
+def test_150_uneven_steps_make_few_programs_and_none_above_the_plan(shoal, tiny_model, tmp_path, kind, mesh):
+    random = np.random.default_rng(0)
+    lengths = np.clip(random.lognormal(3.5, 1, 1200), 4, 250).astype(int)
+    texts = ["".join(random.choice(list("abcdefg "), length)) for length in lengths]
+    rows = [{"text": text} if kind == "packed" else {"prompt": "a", "completion": text} for text in texts]
+    job = [tiny_model("llama", **EIGHT_HEADS), "--data", write_jsonl(tmp_path / "rows.jsonl", rows), *XLA]
+    job += ["--steps", 150, "--batch-size", 8, "--seq-len", 256, "--valid-fraction", 0, *mesh]
+    plan = shoal.json("plan", "train", *job, "--compile")
+    env = {"XLA_FLAGS": f"{QUICK_FLAGS} --xla_dump_to={tmp_path / 'dumps'}", "SHOAL_XLA_CACHE": ""}
+    shoal("train", *job, "--out", tmp_path / "run", env=env)
+    steps = [
+        file for file in (tmp_path / "dumps").glob("*before_optimizations.txt") if " dot(" in file.read_text()
+    ]
+    tokens = [max(map(int, re.findall(r"s32\[(\d+)\]\S* parameter", file.read_text()))) for file in steps]
+    assert 1 <= len(steps) <= 4
+    assert {count // plan["ranks"] for count in tokens} <= set(plan["pass_tokens"])
+
+
 def test_steps_that_are_not_finite_change_nothing_and_end_the_run(train, tiny_model, tmp_path):
     train("run", tiny_model("llama", **EIGHT_HEADS), *XLA, "--lr", 1e30, "--max-skipped-steps", 2, status=1)
     assert step_metrics(tmp_path / "run", "step") == [1, 2, 3]
@@ -135,6 +156,14 @@ def test_evaluation_agrees_with_cpu(shoal, tiny_model, rows):
     assert evaluate(*XLA, "--mesh", "data=2,model=2") == pytest.approx(
         evaluate("--precision", "f32"), rel=1e-5
     )
+
+
+def test_evaluation_keeps_to_its_memory(shoal, tiny_model, tmp_path):
+    rows = write_jsonl(tmp_path / "rows.jsonl", [{"input_ids": [n + 3] * 250} for n in range(8)])
+    job = ["eval", tiny_model("llama", **EIGHT_HEADS, intermediate_size=4096), "--data", rows, *XLA]
+    assert "a pass needs" in shoal.refuses(*job, "--memory", "30MB", "--micro-batch", 8)
+    assert shoal.json(*job, "--memory", "30MB") == pytest.approx(shoal.json(*job), rel=1e-5)
+    assert "a pass needs" in shoal.refuses(*job, "--memory", "1MB")
 
 
 @pytest.mark.parametrize(
@@ -205,21 +234,45 @@ def test_what_a_device_cannot_do_is_refused_by_name(shoal, tiny_model, rows, tmp
     assert not (tmp_path / "run").exists()
 
 
-def test_the_accelerators_choices_hold_on_the_cpu_plugin(shoal, train, tiny_model, rows, tmp_path):
-    """cuDNN's trial fails there, so this is also the fallback."""
+@pytest.fixture
+def as_cuda(shoal, monkeypatch):
+    """Flags that have the CPU plugin run the programs that are written for a GPU."""
     plugin = next(each["plugin"] for each in shoal.json("devices")["devices"] if each["name"] == "xla-cpu")
+    monkeypatch.setenv("SHOAL_PJRT_PLUGIN", plugin)
+    return ["--device", "cuda"]
+
+
+def test_the_accelerators_products_pass_the_operation_suite(driver, as_cuda):
+    only = "--gtest_filter=*Linear*:*Quantiz*:Sample.*"
+    assert "PASSED" in driver("backends_tests")(only, env={"SHOAL_TEST_DEVICE": "cuda"}).stdout
+
+
+def test_the_accelerators_training_programs_agree_with_cpu(train, tiny_model, as_cuda):
+    job = [tiny_model("mixtral", **EIGHT_EXPERTS), "--adam-eps", 1e-4]
+    assert_same_run(train("cuda", *job, *as_cuda, "--mesh", "data=1"), train("cpu", *job))
+    job += ["--lora", 4, "--quantize", "int4"]
+    found, expected = train("cuda-int4", *job, *as_cuda, "--mesh", "data=1"), train("xla-int4", *job, *XLA)
+    for key in ("loss", "grad_norm"):
+        assert step_metrics(found, key) == pytest.approx(step_metrics(expected, key), rel=1e-4)
+
+
+def test_the_accelerators_quantised_decoding_agrees_with_xla_cpu(shoal, tiny_model, as_cuda):
+    def answer(*device):
+        flags = ["--quantize", "int4", "--precision", "f32", "--mesh", "data=1", *device]
+        with Server(shoal, tiny_model("mixtral", **EIGHT_EXPERTS), *flags) as server:
+            return server.complete(prompt="a prompt " * 20, max_tokens=8, temperature=0, logprobs=1).choices[
+                0
+            ]
+
+    found, expected = answer(*as_cuda), answer(*XLA)
+    assert found.text == expected.text
+    assert found.logprobs.token_logprobs == pytest.approx(expected.logprobs.token_logprobs, abs=1e-4)
+
+
+def test_the_accelerators_choices_hold_on_the_cpu_plugin(shoal, train, tiny_model, rows, tmp_path, as_cuda):
+    """cuDNN's trial fails there, so this is also the fallback."""
     job = [tiny_model("llama", hidden_size=32, num_attention_heads=2, num_hidden_layers=1), "--data", rows]
-    done = shoal(
-        "train",
-        *job,
-        "--steps",
-        2,
-        "--device",
-        "cuda",
-        "--out",
-        tmp_path / "cuda",
-        env={"SHOAL_PJRT_PLUGIN": plugin},
-    )
+    done = shoal("train", *job, "--steps", 2, *as_cuda, "--out", tmp_path / "cuda")
     assert "in bf16" in done.stderr and "cuDNN's attention cannot be used" in done.stderr
     assert step_metrics(tmp_path / "cuda")[0] == pytest.approx(
         step_metrics(train("cpu", job[0]))[0], rel=0.01

@@ -72,6 +72,20 @@ def test_recomputation_saves_memory_and_is_chosen_when_it_must(plan):
     assert "--recompute full" in tight["flags"] and tight["fits"]
 
 
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        (["--target", "h100"], "add --device cuda"),
+        (["--device", "cuda", "--target", "h1000"], "give h100, h200"),
+        (["--device", "cuda", "--target", __file__], "GpuTargetConfigProto"),
+        (["--device", "cuda", "--target", "h100", "--mesh", "fsdp=-1"], "give every size"),
+    ],
+)
+def test_a_target_that_cannot_be_planned_for_is_refused(shoal, tmp_path, flags, cause):
+    (tmp_path / "config.json").write_text(json.dumps(DENSE))
+    assert cause in shoal.refuses("plan", "train", tmp_path / "config.json", "--seq-len", 64, *flags)
+
+
 def test_attention_never_holds_the_scores(plan):
     narrow = {**DENSE, "num_hidden_layers": 1, "hidden_size": 64, "intermediate_size": 64, "vocab_size": 256}
     scores = 8 * 16384**2 * 4

@@ -134,6 +134,9 @@ class CommandParser {
                "With one of XLA's devices, give the compiler's own memory figures");
     add_text("--emit", "DIR", "With one of XLA's devices, write the step's StableHLO there",
              arguments_.plan.emit);
+    add_text("--target", "CARD",
+             "With --device cuda, compile for a card that need not be there, such as h100, or for a file's",
+             arguments_.plan.target);
   }
 
   void add_show(std::string_view what, int64_t& count) {
@@ -154,7 +157,7 @@ class CommandParser {
       add_text("--topology", "FILE.toml", "Plan for the machines described there, not for this one",
                arguments_.plan.topology);
       add_switch("--calibrate", arguments_.plan.calibrate, "Measure this machine again");
-      if (command_.name.ends_with("train")) add_compiler_flags();
+      add_compiler_flags();
     } else if (command_.name == "export") {
       add_text("--out", "PATH", "A new file for gguf, or else a new folder", arguments_.exported)
           ->group("Export");

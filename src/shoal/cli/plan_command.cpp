@@ -101,7 +101,8 @@ std::string compiled_plan_text(const Json& plan) {
         fmt::format("{}: arguments {}, of which {} are updated in place; results {}; temporaries {}",
                     program["name"].get<std::string>(), size_at(program, "argument_bytes"),
                     size_at(program, "alias_bytes"), size_at(program, "output_bytes"),
-                    size_at(program, "temp_bytes")));
+                    size_at(program, "temp_bytes")) +
+            (program["host_bytes"] > 0 ? "; on the host " + size_at(program, "host_bytes") : ""));
   }
   if (plan["fits"].is_null()) return text;
   return text + plan_line("Memory", fmt::format("{}: each device needs {}, and has {}",
@@ -135,6 +136,7 @@ int plan_train_command(const Arguments& arguments, Console& console) {
 int plan_serve_command(const Arguments& arguments, Console& console) {
   const Json plan = plan_serve(load_recipe(arguments.recipe), arguments.plan, console);
   if (plan.contains("placement")) return show_plan(plan, cluster_plan_text(plan), arguments, console);
+  if (plan.contains("programs")) return show_plan(plan, compiled_plan_text(plan), arguments, console);
   const std::string text =
       fmt::format("about {} tokens a second for one stream, {} for {} together, and {} of prompts",
                   speed_at(plan, "tokens_per_second"), speed_at(plan, "batch_tokens_per_second"),

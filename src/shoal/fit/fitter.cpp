@@ -66,7 +66,10 @@ void fit_on_xla(JobSetup& setup, const plan::JobShape& job, Reporter& reporter) 
   if (fit.fits()) return;
   const bool trains = job.kind == JobKind::train;
   const std::string fact = fmt::format(
-      "{} {} on each device, and there is room for {}", trains ? "a step needs" : "the weights need",
+      "{} {} on each device, and there is room for {}",
+      trains                          ? "a step needs"
+      : job.kind == JobKind::evaluate ? "a pass needs"
+                                      : "the weights need",
       fit.needed == kRefusedByCompiler ? "more than the compiler allows" : human_bytes(fit.needed),
       human_bytes(fit.allowed));
   const auto remedies = [&] {

@@ -103,7 +103,7 @@ PlannedModel::PlannedModel(const Recipe& recipe, bool for_text, Reporter& report
 }
 
 JobSetup setup_of(JobKind kind, const Recipe& recipe, const ModelSource& source,
-                  const ModelDescription& description, const RankSupply& ranks) {
+                  const ModelDescription& description, const RankSupply& ranks, const std::string& target) {
   if (kind == JobKind::serve && recipe.context > description.config.context) {
     fail_input("--context {} is more than the model's {} positions", recipe.context.value_or(0),
                description.config.context);
@@ -115,6 +115,7 @@ JobSetup setup_of(JobKind kind, const Recipe& recipe, const ModelSource& source,
                  .base = {precision_of(recipe), trains && recipe.lora == 0, quantization_of(recipe, source),
                           trains && recipe.optimizer == "lean"}};
   setup.recipe.precision = precision_name(recipe);
+  setup.target = target;
   lay_out(setup, ranks);
   if (!trains || recipe.lora == 0) return setup;
   const Model model(description.config);
@@ -185,10 +186,10 @@ void add_answering(int64_t longest_prompt, JobSetup& setup, plan::JobShape& job)
   if (!recipe.cache_tokens) {
     // The rest is for the weights and the passes.
     constexpr uint64_t kParts = 8;
-    const uint64_t memory = !recipe.memory.empty() ? parse_size(recipe.memory, "--memory")
-                            : uses_xla(recipe)
-                                ? xla_platform(recipe.device).free_bytes.value_or(available_memory() / kParts)
-                                : available_memory() / setup.layout.mesh.size();
+    const uint64_t memory =
+        !recipe.memory.empty() ? parse_size(recipe.memory, "--memory")
+        : uses_xla(recipe) ? platform_of(xla_options(setup)).free_bytes.value_or(available_memory() / kParts)
+                           : available_memory() / setup.layout.mesh.size();
     SchedulerOptions options = pool_options(setup);
     // Recurrent layers get a state for every so many tokens, which short answers would leave them short of.
     constexpr int64_t kTokensForTwoStates = 1024;

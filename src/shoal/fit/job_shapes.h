@@ -18,7 +18,8 @@ struct PlannedModel {
 
 // Laid out, with the precision settled. Its only adapter is a new one that the recipe trains.
 JobSetup setup_of(JobKind kind, const Recipe& recipe, const ModelSource& source,
-                  const ModelDescription& description, const RankSupply& ranks);
+                  const ModelDescription& description, const RankSupply& ranks,
+                  const std::string& target = {});
 
 // The type of the weights is that of the files if they are at hand, and otherwise the config's.
 plan::JobShape shape_of(const JobSetup& setup, const ModelSource& source, const ModelDescription& description,

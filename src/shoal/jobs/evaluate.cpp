@@ -45,6 +45,7 @@ Evaluation evaluate(const Recipe& asked, Reporter& reporter, const std::shared_p
                                                data_context_for(recipe, description, reporter));
   const DataCounts counts = data.scan().value_or(DataScan{}).counts;
   plan::JobShape job = shape_of(setup, source, description, {.longest = counts.longest, .target_share = 0.5});
+  job.all_tokens = counts.tokens;
   job.scored_tokens = std::min(
       counts.tokens, recipe.micro_batch ? *recipe.micro_batch * counts.longest
                                         : most_scored_rows(counts.longest, job.settings.shares_prefixes));
@@ -66,7 +67,7 @@ Evaluation evaluate(const Recipe& asked, Reporter& reporter, const std::shared_p
     fit_job(setup, job, *ranks, reporter);
     Judges judges(std::make_shared<RankGroup>(setup, frozen ? own.with_frozen(frozen->weights) : own, *ranks),
                   description.codec, rewards, never);
-    return evaluation_of(assess(held_out, judges, never, {recipe.micro_batch, true, progress}).value(),
+    return evaluation_of(assess(held_out, judges, never, {setup.recipe.micro_batch, true, progress}).value(),
                          recipe.objective);
   });
   reporter.progress({"eval", result.counts.examples, result.counts.examples});

@@ -81,8 +81,7 @@ Json plan_json(const Recipe& recipe, const PlanOptions& options, const plan::Job
 // Those of the topology file, if there is one. They then decide the default precision, as this machine would.
 std::optional<Machines> other_machines(Recipe& recipe, const PlanOptions& options, Reporter& reporter) {
   if (std::exchange(recipe.device, "cpu") != "cpu" && options.topology.empty())
-    reporter.warn(
-        "this plan is for the CPU; describe other devices with --topology, or in training add --compile");
+    reporter.warn("this plan is for the CPU; describe other devices with --topology, or add --compile");
   if (options.topology.empty()) return std::nullopt;
   Machines machines = described_machines(recipe, options.topology);
   const plan::Machine& first = machines.topology.hosts.front().machine;
@@ -166,14 +165,21 @@ std::optional<LoraConfig> adapter_config_of(const ModelSource& source) {
   return std::nullopt;
 }
 
+// Whether the figures are to be XLA's. A target alone asks for them.
+bool asks_compiler(const Recipe& recipe, PlanOptions& options) {
+  if (!options.target.empty() && recipe.device != "cuda")
+    fail_input("--target is a card of NVIDIA's; add --device cuda");
+  options.compile = options.compile || (!options.target.empty() && options.emit.empty());
+  const bool asks = options.compile || !options.emit.empty();
+  if (asks && (!uses_xla(recipe) || !options.topology.empty()))
+    fail_input("--compile and --emit ask XLA, so they need --device cuda, tpu or xla-cpu, and no --topology");
+  return asks;
+}
+
 }  // namespace
 
-Json plan_train(Recipe recipe, const PlanOptions& options, Reporter& reporter) {
-  const bool asks_xla = options.compile || !options.emit.empty();
-  if (asks_xla && (!uses_xla(recipe) || !options.topology.empty()))
-    fail_input(
-        "--compile and --emit ask this host's compiler, so they need --device cuda, tpu or xla-cpu, and no "
-        "--topology");
+Json plan_train(Recipe recipe, PlanOptions options, Reporter& reporter) {
+  const bool asks_xla = asks_compiler(recipe, options);
   if (asks_xla) refuse_conflicts(recipe, {"train", true});
   const std::optional<Machines> described =
       asks_xla ? std::nullopt : other_machines(recipe, options, reporter);
@@ -182,7 +188,7 @@ Json plan_train(Recipe recipe, const PlanOptions& options, Reporter& reporter) {
   refuse_conflicts(recipe, {"plan train", true});
   const PlannedModel model(recipe, has_data, reporter);
   const RankSupply ranks = ranks_of(recipe, options, described);
-  JobSetup setup = setup_of(JobKind::train, recipe, model.source, model.description, ranks);
+  JobSetup setup = setup_of(JobKind::train, recipe, model.source, model.description, ranks, options.target);
   plan::JobShape job = shape_of(setup, model.source, model.description,
                                 assumed_example_sizes(recipe, model.description.config, reporter));
   if (has_data) job.examples = counted_examples(recipe, model, reporter);
@@ -240,16 +246,20 @@ Json plan_train(Recipe recipe, const PlanOptions& options, Reporter& reporter) {
   return json;
 }
 
-Json plan_serve(Recipe recipe, const PlanOptions& options, Reporter& reporter) {
-  const std::optional<Machines> described = other_machines(recipe, options, reporter);
+Json plan_serve(Recipe recipe, PlanOptions options, Reporter& reporter) {
+  const bool asks_xla = asks_compiler(recipe, options);
+  if (asks_xla) refuse_conflicts(recipe, {"serve", true});
+  const std::optional<Machines> described =
+      asks_xla ? std::nullopt : other_machines(recipe, options, reporter);
   const auto [source, description] = PlannedModel(recipe, false, reporter);
-  const JobSetup setup =
-      setup_of(JobKind::serve, recipe, source, description, ranks_of(recipe, options, described));
+  const JobSetup setup = setup_of(JobKind::serve, recipe, source, description,
+                                  ranks_of(recipe, options, described), options.target);
   plan::JobShape job = shape_of(setup, source, description);
   add_clients(recipe, job);
   if (!recipe.draft.empty())
     job.draft_bytes = DraftModel(setup, description, HubFiles::config, reporter).bytes();
   if (recipe.cluster) return plan_on_cluster(recipe, job, reporter);
+  if (asks_xla) return plan_on_devices(setup, job, options, reporter);
   const Mesh& mesh = job.layout.mesh;
   const Machines machines =
       described ? *described : local_machines(recipe, mesh.size(), reporter, options.calibrate);

@@ -12,10 +12,11 @@ struct PlanOptions {
   bool calibrate = false;  // measure this one again
   bool compile = false;    // for XLA's devices: ask the compiler
   Path emit;               // and a folder for the StableHLO
+  std::string target;      // and a card to compile for, in place of this host's
 };
 
 // The keys are listed in docs/memory.md. A job that does not fit is not an error.
-Json plan_train(Recipe recipe, const PlanOptions& options, Reporter& reporter);
-Json plan_serve(Recipe recipe, const PlanOptions& options, Reporter& reporter);
+Json plan_train(Recipe recipe, PlanOptions options, Reporter& reporter);
+Json plan_serve(Recipe recipe, PlanOptions options, Reporter& reporter);
 
 }  // namespace shoal

@@ -6,8 +6,9 @@
 namespace shoal {
 namespace {
 
-// 64, 128, ... 1024, then also the sizes half way between.
-int64_t bucket_for(int64_t tokens) {
+// Beyond the job's own sizes: 64, 128, ... 1024, then also the sizes half way between.
+int64_t bucket_for(int64_t tokens, const std::vector<int64_t>& sizes) {
+  if (const auto size = std::ranges::lower_bound(sizes, tokens); size != sizes.end()) return *size;
   const auto power =
       static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(std::max<int64_t>(tokens, 64))));
   return power > 1024 && tokens <= power / 4 * 3 ? power / 4 * 3 : power;
@@ -30,7 +31,7 @@ Rows rows_in_shards(const Backend::Compilation& compilation, std::span<const Exa
   }
   const int64_t least = std::max(std::ranges::max(filled), padded_tokens / compilation.shards);
   const int64_t shard_size =
-      piece_of(bucket_for(least), compilation.multiple, 0).count * compilation.multiple;
+      piece_of(bucket_for(least, compilation.sizes), compilation.multiple, 0).count * compilation.multiple;
   for (size_t i = 0; i < rows.size(); ++i) rows[i] += shards[i] * shard_size;
   return {std::move(rows), shard_size * compilation.shards};
 }

@@ -30,6 +30,7 @@ struct JobShape {
   bool rounds_gradients = true;
   bool narrows_products = false;
   int64_t scored_tokens = 0;   // of evaluation's largest pass
+  int64_t all_tokens = 0;      // of evaluation
   SchedulerOptions scheduler;  // for one pool of the cache; its cache_tokens is 0 if that is left open
   KvShard kv_shard = KvShard::heads;
   uint64_t adapter_bytes = 0;  // of all those that are served

@@ -39,9 +39,10 @@ void place_on(Backend& backend, Model& model, const Layout& layout) {
 
 XlaAttention asked_attention() {
   const std::string asked = environment_variable("SHOAL_XLA_ATTENTION");
-  if (!asked.empty() && asked != "blockwise")
-    fail_input("SHOAL_XLA_ATTENTION is '{}'; it can only be blockwise", asked);
-  return asked.empty() ? XlaAttention::automatic : XlaAttention::blockwise;
+  if (asked == "blockwise") return XlaAttention::blockwise;
+  if (asked == "cudnn") return XlaAttention::cudnn;
+  if (!asked.empty()) fail_input("SHOAL_XLA_ATTENTION is '{}'; it can only be blockwise or cudnn", asked);
+  return XlaAttention::automatic;
 }
 
 }  // namespace
@@ -70,7 +71,9 @@ XlaOptions xla_options(const JobSetup& setup) {
   XlaOptions options{.device = setup.recipe.device,
                      .attention = asked_attention(),
                      .decode_batch = setup.recipe.max_batch,
+                     .passes = setup.passes,
                      .reporter = setup.reporter};
+  if (!setup.target.empty()) options.target = cuda_target(setup.target);
   std::ranges::copy(std::span(setup.devices.mesh.sizes()).subspan(1), options.mesh.sizes.begin());
   return options;
 }
@@ -94,7 +97,8 @@ std::string devices_text(const JobSetup& setup) {
   const Recipe& recipe = setup.recipe;
   if (uses_xla(recipe)) {
     const Mesh& mesh = setup.devices.mesh;
-    const std::string kind = recipe.device == "xla-cpu" ? recipe.device : xla_platform(recipe.device).kind;
+    const std::string kind =
+        recipe.device == "xla-cpu" ? recipe.device : platform_of(xla_options(setup)).kind;
     return mesh.size() == 1 ? kind : fmt::format("{} x {} ({})", mesh.size(), kind, mesh.to_string());
   }
   const Mesh& mesh = setup.layout.mesh;

@@ -15,7 +15,10 @@ Mesh asked_mesh(const JobSetup& setup, const RankSupply& ranks) {
   const Recipe& recipe = setup.recipe;
   int64_t count = ranks.count > 0 ? ranks.count : threads_of(recipe);
   std::string text = ranks.count > 0 && recipe.host_mesh.empty() ? "data=-1" : "";
-  if (uses_xla(recipe)) {
+  if (!setup.target.empty()) {
+    if (recipe.mesh.find("-1") != std::string::npos)
+      fail_input("--mesh {} leaves the number of cards open; with --target, give every size", recipe.mesh);
+  } else if (uses_xla(recipe)) {
     const int64_t devices = xla_platform(recipe.device).devices;  // refuses a device that is not there
     if (recipe.device != "xla-cpu") {
       count = devices;

@@ -29,7 +29,7 @@ void carry_setup(Wire& wire, Setup& setup) {
       std::visit([&](auto field) { carry(wire, setup.recipe.*field); }, setting->member);
   }
   carry(wire, setup.kind, setup.config_json, setup.adapters, setup.resumes, setup.frozen,
-        setup.answer_context);
+        setup.answer_context, setup.passes);
   carry(wire, setup.base.precision, setup.base.trains, setup.base.quantized, setup.base.lean);
   for (auto* layout : {&setup.layout, &setup.devices}) {
     carry_value(wire, layout->mesh);

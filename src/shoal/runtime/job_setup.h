@@ -1,6 +1,7 @@
 // All that a rank must know to build its part of a job. It refers to no file.
 #pragma once
 
+#include "shoal/backends/xla/xla_backend.h"
 #include "shoal/base/reporter.h"
 #include "shoal/infer/mesh/shard_decoder.h"
 #include "shoal/loading/model_description.h"
@@ -26,6 +27,8 @@ struct JobSetup {
   Placement base;        // of the model's own weights; in training, adapters train if these do not
   Layout layout;         // over the ranks
   Layout devices;        // over those that each rank drives, if they are XLA's
+  PassSizes passes;      // on those devices
+  std::string target;    // a card that is only planned for; see cuda_target
   bool resumes = false;  // the optimiser's state is among the weights to read
 
   std::optional<FrozenSetup> frozen;

@@ -34,9 +34,10 @@ class Backend {
   // itself, so a batch is equal shards of whole examples, each padded to one of a few sizes.
   struct Compilation {
     int64_t shards = 1;
-    int64_t multiple = 1;      // of a shard's tokens
-    int64_t pass_tokens = 0;   // in a shard; more are no faster
-    int64_t decode_batch = 1;  // sequences
+    int64_t multiple = 1;        // of a shard's tokens
+    int64_t pass_tokens = 0;     // in a shard; more are no faster
+    int64_t decode_batch = 1;    // sequences
+    std::vector<int64_t> sizes;  // of a shard, rising, that are taken before any other
   };
   virtual std::optional<Compilation> compilation() const { return std::nullopt; }
 

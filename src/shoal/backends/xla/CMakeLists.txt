@@ -19,7 +19,7 @@ endif()
 if(EXISTS ${SHOAL_PJRT_DIR}/include/pjrt_c_api.h)
   set(left_out "/no_client")
 else()
-  set(left_out "/(pjrt_client|plugin)\\.cpp")
+  set(left_out "/(pjrt_client|target_client|plugin)\\.cpp")
 endif()
 shoal_library(xla EXCLUDE ${left_out} PUBLIC shoal_tensor PRIVATE shoal_backends Boost::headers ${CMAKE_DL_LIBS})
 # The devices do the work. More optimisation would only double the time that this takes to compile.

@@ -10,37 +10,29 @@
 namespace shoal::xla {
 namespace {
 
-// Rounded up to powers of two, so that batches share programs.
-SegmentRows rows_of_segments(std::span<const int32_t> ids, int64_t shards) {
-  const size_t shard = ids.size() / shards;
-  uint64_t most = 1;
-  uint64_t longest = 1;
-  uint64_t shortest = shard;
-  for (size_t first = 0, end = 0, count = 0; first < ids.size(); first = end) {
-    if (first % shard == 0) count = 0;
-    for (end = first + 1; end % shard != 0 && ids[end] == ids[first];) ++end;
-    shortest = ids[first] == 0 ? 0 : std::min(shortest, end - first);
-    if (ids[first] == 0) continue;
-    most = std::max(most, ++count);
-    longest = std::max(longest, end - first);
+constexpr int64_t kRowMultiple = 64;
+
+// The shortest and the longest. Padding counts as a segment of no tokens.
+std::pair<int64_t, int64_t> segment_lengths(std::span<const int32_t> ids) {
+  int64_t shortest = std::ssize(ids);
+  int64_t longest = 1;
+  for (int64_t first = 0, end = 0; first < std::ssize(ids); first = end) {
+    while (end < std::ssize(ids) && ids[end] == ids[first]) ++end;
+    const int64_t length = ids[first] == 0 ? 0 : end - first;
+    shortest = std::min(shortest, length);
+    longest = std::max(longest, length);
   }
-  constexpr uint64_t kShortestRow = 64;
-  if (shortest == longest && longest % kShortestRow == 0)
-    return {static_cast<int64_t>(most), static_cast<int64_t>(longest), true};
-  const SegmentRows rows{static_cast<int64_t>(std::bit_ceil(most)),
-                         static_cast<int64_t>(std::bit_ceil(std::max(longest, kShortestRow)))};
-  // One long segment among many short ones would take too much memory as rows.
-  constexpr int64_t kMostPadding = 16;
-  return rows.rows * rows.length <= kMostPadding * shard ? rows : SegmentRows{};
+  return {shortest, longest};
 }
 
 // y, then dq, dk and dv, for a batch of full rows and then for one of ragged rows.
 std::vector<std::vector<float>> trial_results(AttentionChoice::MakeBackend make_backend, XlaOptions options,
                                               XlaAttention kind, op::AttentionSpec spec, int64_t heads) {
-  constexpr int64_t kTokens = 256;
+  constexpr int64_t kTokens = 512;
   options.mesh = {};
   options.attention = kind;
   options.is_rehearsal = false;
+  options.passes = {};
   spec.scale = 1 / std::sqrt(static_cast<float>(spec.head_dim));
   spec.window = spec.window > 0 ? 48 : 0;
   const std::unique_ptr<XlaBackend> backend = make_backend(options);
@@ -51,9 +43,11 @@ std::vector<std::vector<float>> trial_results(AttentionChoice::MakeBackend make_
     return tensor;
   };
   std::vector<std::vector<float>> results;
-  for (const int64_t length : {128, 75}) {
+  for (const int64_t length : {128, 25}) {
     std::vector<int32_t> ids(kTokens);
-    for (int64_t i = 0; i < kTokens / length * length; ++i) ids[i] = static_cast<int32_t>(1 + i / length);
+    // The ragged ones are one long segment, and more short ones than a round has rows for.
+    for (int64_t i = 0; i < kTokens / length * length; ++i)
+      ids[i] = static_cast<int32_t>(1 + (length == 25 && i < 200 ? 0 : i / length));
     const op::Attention forward{random(heads),
                                 random(1),
                                 random(1),
@@ -82,11 +76,27 @@ SegmentRows AttentionChoice::rows_for(const Tensor& q, const Tensor& k, const Te
   const bool applies = q.dtype() == DType::bf16 && k.dtype() == DType::bf16 && v.dtype() == DType::bf16 &&
                        spec.head_dim % 8 == 0 && spec.head_dim <= 256 && spec.cap == 0 &&
                        !known_ids(segments).empty();
-  if (!is_wanted || !applies || !(is_forced || is_cudnn_sound(spec, q.columns() != k.columns()))) return {};
-  return rows_of_segments(known_ids(segments), options_.mesh.ways({Axis::data, Axis::fsdp, Axis::expert}));
+  if (!is_wanted || !applies) return {};
+  if (!is_forced && !is_cudnn_sound(spec, q.columns() != k.columns())) return {};
+  const bool is_stand_in = options_.target && !is_forced;
+
+  const auto [shortest, longest] = segment_lengths(known_ids(segments));
+  const PassSizes& passes = options_.passes;
+  // The ragged program is the larger, so it is the one that a job rehearses; and once it exists, it serves
+  // all.
+  are_ragged_ = are_ragged_ || shortest != longest || longest % kRowMultiple != 0 ||
+                passes.tokens.size() > 1 || (options_.is_rehearsal && !passes.tokens.empty());
+  if (!are_ragged_) return {longest, true, is_stand_in};
+  const int64_t bound = longest <= passes.longest_example
+                            ? passes.longest_example
+                            : static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(longest)));
+  const int64_t shard = segments.size() / options_.mesh.ways({Axis::data, Axis::fsdp, Axis::expert});
+  return {pieces_in(std::min(bound, shard), kRowMultiple) * kRowMultiple, false, is_stand_in};
 }
 
 bool AttentionChoice::is_cudnn_sound(const op::AttentionSpec& spec, bool is_grouped) {
+  if (const std::optional<CudaTarget>& card = options_.target)
+    return card->generation == 9 || (card->generation >= 8 && spec.head_dim <= 128);
   const auto [verdict, is_new] = verdicts_.try_emplace({spec.head_dim, spec.window > 0, is_grouped}, false);
   if (!is_new) return verdict->second;
   try {

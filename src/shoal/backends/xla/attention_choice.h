@@ -21,10 +21,12 @@ class AttentionChoice {
 
  private:
   // Runs a small case both ways, once for each kind of attention, and warns if cuDNN fails or disagrees.
+  // For a target it goes by what cuDNN supports.
   bool is_cudnn_sound(const op::AttentionSpec& spec, bool is_grouped);
 
   XlaOptions options_;
   MakeBackend make_backend_;
+  bool are_ragged_ = false;
   std::map<std::tuple<int64_t, bool, bool>, bool> verdicts_;
 };
 

@@ -75,6 +75,32 @@ void Lowering::write(const Tensor& tensor, Value value, bool has_local_ids) {
   state.is_written = true;
   state.has_local_ids = has_local_ids;
   state.epoch = epoch_;
+  latest_ = &state;
+}
+
+void Lowering::relocate(const std::vector<Tensor>& tensors, bool to_host) {
+  std::vector<State*> moving;
+  moving.reserve(tensors.size());
+  for (const Tensor& tensor : tensors) moving.push_back(&states_[index_of(tensor)]);
+  // Left alone, the compiler puts off the way out until the way back is due, or cancels the two.
+  std::vector<State*> tied = std::exchange(leaving_, to_host ? moving : std::vector<State*>());
+  if (!to_host) tied.insert(tied.end(), moving.begin(), moving.end());
+  if (latest_ != nullptr && !tied.empty()) {
+    tied.push_back(latest_);
+    Values values;
+    for (State* state : tied) values.push_back(current(*state));
+    values = barrier(values);
+    for (size_t i = 0; i < tied.size(); ++i) tied[i]->now = values[i];
+  }
+  const std::string attributes =
+      fmt::format(R"(call_target_name = "annotate_device_placement", has_side_effect = true, )"
+                  R"(mhlo.frontend_attributes = {{_xla_buffer_placement = "{}"}})",
+                  to_host ? "pinned_host" : "device");
+  for (State* state : moving) {
+    const Value value = current(*state);
+    state->now = emit("custom_call", {value}, value.array_type(), attributes);
+    state->is_written = true;
+  }
 }
 
 void Lowering::write(const op::Grad& grad, Value value) {

@@ -64,6 +64,12 @@ class Lowering : public MeshBuilder {
   // ahead, or the compiler would gather all weights at the start and keep them for the backward pass.
   Value paced(Value weight, Value input);
 
+  // To host memory, or back. Each way overlaps with the operations up to the next call, and with no others.
+  void relocate(const std::vector<Tensor>& tensors, bool to_host);
+
+  // The same value, but not before `other` has been computed, and with no likeness that the compiler can see.
+  Value waiting_for(Value value, Value other);
+
   // A name for a function beside main, whose text comes from `text_for(name)` if `key` is new.
   std::string function_named(const std::string& key,
                              const std::function<std::string(const std::string&)>& text_for);
@@ -81,14 +87,14 @@ class Lowering : public MeshBuilder {
   };
 
   Value current(State& state);
-  // The same value, but not before `other` has been computed, and with no likeness that the compiler can see.
-  Value waiting_for(Value value, Value other);
   std::string attributes_of(const State& state, Value value, std::optional<size_t> alias) const;
 
   bool is_accelerator_;
   std::vector<State> states_;
   std::deque<Value> recent_inputs_;
   Value recompute_after_;
+  State* latest_ = nullptr;      // that was written
+  std::vector<State*> leaving_;  // for the host
   int epoch_ = 0;
   std::vector<std::string> function_keys_;
   std::string functions_;

@@ -12,13 +12,13 @@ namespace {
 
 class RecordingBackend final : public XlaBackend {
  public:
-  RecordingBackend(Client& client, const XlaOptions& options)
-      : client_(client),
-        executor_(client, {options.mesh, options.device != "xla-cpu"},
+  RecordingBackend(std::shared_ptr<Client> client, const XlaOptions& options)
+      : client_(std::move(client)),
+        executor_(*client_, {options.mesh, options.device != "xla-cpu"},
                   options.cache.value_or(default_program_cache()), options.is_rehearsal),
         attention_(options, make_xla_backend),
         compilation_(compilation_of(options)),
-        has_host_memory_(client.platform().name != "cpu") {}
+        has_host_memory_(client_->platform().name != "cpu") {}
 
   Tensor empty(DType dtype, Shape shape) override { return make_tensor(dtype, std::move(shape)); }
 
@@ -52,7 +52,7 @@ class RecordingBackend final : public XlaBackend {
   void recompute_after(const Tensor& after) override { add(Recompute{after}); }
 
   const DeviceMesh& mesh() const override { return executor_.target().mesh; }
-  XlaPlatform platform() const override { return client_.platform(); }
+  XlaPlatform platform() const override { return client_->platform(); }
   XlaCounts counts() const override {
     return {executor_.compiler().compilations(), executor_.compiler().loads()};
   }
@@ -177,12 +177,17 @@ class RecordingBackend final : public XlaBackend {
     }
   }
 
-  Client& client_;
+  std::shared_ptr<Client> client_;
   Executor executor_;
   AttentionChoice attention_;
   Compilation compilation_;
   bool has_host_memory_;
 };
+
+std::shared_ptr<Client> client_for(const XlaOptions& options) {
+  if (options.target) return make_target_client(*options.target, options.mesh.devices());
+  return {std::shared_ptr<void>(), &open_client(options.device, options.mesh.devices())};
+}
 
 }  // namespace
 }  // namespace xla
@@ -192,20 +197,22 @@ XlaPlatform xla_platform(std::string_view device) { return xla::open_client(devi
 Backend::Compilation compilation_of(const XlaOptions& options) {
   const int64_t parts = options.mesh[xla::Axis::seq];
   return {options.mesh.ways(xla::token_axes()) / parts, parts,
-          parts * (options.device == "xla-cpu" ? 2048 : 16384), options.decode_batch};
+          parts * (options.device == "xla-cpu" ? 2048 : 16384), options.decode_batch, options.passes.tokens};
 }
+
+XlaPlatform platform_of(const XlaOptions& options) { return xla::client_for(options)->platform(); }
 
 std::unique_ptr<XlaBackend> make_xla_backend(const XlaOptions& options) {
   const int64_t wanted = options.mesh.devices();
-  xla::Client& client = xla::open_client(options.device, wanted);
-  const XlaPlatform platform = client.platform();
+  std::shared_ptr<xla::Client> client = xla::client_for(options);
+  const XlaPlatform platform = client->platform();
   if (!platform.is_for(options.device) && options.reporter != nullptr)
     options.reporter->warn(
         fmt::format("{} is a plugin for {} devices", platform.plugin.string(), platform.name));
   if (const int64_t found = platform.devices; found < wanted)
     fail_input("the mesh has {} devices, and this host has {} for --device {}", wanted, found,
                options.device);
-  return std::make_unique<xla::RecordingBackend>(client, options);
+  return std::make_unique<xla::RecordingBackend>(std::move(client), options);
 }
 
 }  // namespace shoal

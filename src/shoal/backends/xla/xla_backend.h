@@ -3,6 +3,7 @@
 // itself. A program is all that was recorded before a submit() or a download that needs it.
 #pragma once
 
+#include "shoal/backends/xla/cuda_target.h"
 #include "shoal/backends/xla/device_mesh.h"
 #include "shoal/backends/xla/xla_devices.h"
 #include "shoal/base/reporter.h"
@@ -19,11 +20,15 @@ struct XlaOptions {
   std::optional<Path> cache;       // of compiled programs; empty for none, absent for the user's
   XlaAttention attention = XlaAttention::automatic;
   int64_t decode_batch = 1;
+  PassSizes passes;
+  std::optional<CudaTarget> target;  // takes the place of this host's cards, in a rehearsal
   bool is_rehearsal = false;  // programs are written, but nothing is allocated or run; downloads give zeros
   Reporter* reporter = nullptr;
 };
 
 Backend::Compilation compilation_of(const XlaOptions& options);
+// This host's, or the target's with as many cards as the mesh has.
+XlaPlatform platform_of(const XlaOptions& options);
 
 struct XlaCounts {
   int64_t compiled = 0;

@@ -33,6 +33,12 @@ struct XlaPlatform {
 // Loads the plugin of one of kXlaDevices. Throws InputError, saying what to install, if there is none.
 XlaPlatform xla_platform(std::string_view device);
 
+// What a job knows of its passes before it starts, so that a few programs serve them all.
+struct PassSizes {
+  std::vector<int64_t> tokens;  // that a shard is padded to, rising; the last holds the job's largest
+  int64_t longest_example = 0;
+};
+
 struct RehearsedModule {
   std::string text;
   int64_t idle_bytes = 0;  // that each device held meanwhile, besides the program's arguments

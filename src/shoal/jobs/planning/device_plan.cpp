@@ -4,6 +4,7 @@
 #include "shoal/base/memory.h"
 #include "shoal/fit/compiled_step.h"
 #include "shoal/fit/job_shapes.h"
+#include "shoal/fit/rehearsal.h"
 
 namespace shoal {
 namespace {
@@ -46,7 +47,7 @@ Json plan_on_devices(JobSetup setup, const plan::JobShape& job, const PlanOption
 
   const Mesh& mesh = setup.devices.mesh;
   // Virtual devices share this machine's memory.
-  const uint64_t budget = device_budget(recipe).value_or(available_memory() / mesh.size());
+  const uint64_t budget = device_budget(setup).value_or(available_memory() / mesh.size());
   Json json = {{"peak_bytes", compiles ? Json(peak_bytes_of(programs)) : Json()},
                {"fits", compiles ? Json(peak_bytes_of(programs) <= budget) : Json()},
                {"tokens_per_second", Json()},
@@ -54,9 +55,19 @@ Json plan_on_devices(JobSetup setup, const plan::JobShape& job, const PlanOption
                {"budget_bytes", budget},
                {"mesh", mesh.to_string()},
                {"topology", devices_text(setup)},
-               {"precision", recipe.precision},
-               {"flags", choice_flags(trainer_settings(setup.recipe))},
-               {"micro_batch", setup.recipe.micro_batch.value_or(1)}};
+               {"precision", recipe.precision}};
+  if (job.kind == JobKind::train) {
+    json.update({{"flags", choice_flags(trainer_settings(recipe))},
+                 {"micro_batch", recipe.micro_batch.value_or(1)},
+                 {"pass_tokens", setup.passes.tokens}});
+  } else {
+    const int64_t tokens = recipe.cache_tokens.value_or(0);
+    json.update({{"flags", fmt::format("--cache-tokens {}", tokens)}, {"cache_tokens", tokens}});
+  }
+  if (!options.target.empty() && compiles) {
+    reporter.info(
+        "Without the card nothing is autotuned, and the working memory of cuDNN's attention is an estimate");
+  }
   for (const StepProgram& program : programs) json["programs"].push_back(program_json(program, options.emit));
   return json;
 }

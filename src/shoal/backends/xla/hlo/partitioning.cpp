@@ -100,24 +100,41 @@ std::string MeshBuilder::group_attributes(const Axes& axes) {
   for (const auto& [first, group] : groups) lists.push_back(to_string(group));
   return fmt::format(
       "channel_handle = #stablehlo.channel_handle<handle = {}, type = 1>, "
-      "replica_groups = dense<[{}]> : tensor<{}x{}xi64>, use_global_device_ids",
+      "replica_groups = dense<[{}]> : tensor<{}x{}xi64>",
       ++channels_, fmt::join(lists, ", "), groups.size(), mesh_.ways(axes));
 }
 
 Value MeshBuilder::all_reduce(Fold fold, Value x, const Axes& axes) {
   if (mesh_.ways(axes) == 1) return x;
-  return emit_many("all_reduce", {x}, {x.array_type()}, group_attributes(axes),
+  return emit_many("all_reduce", {x}, {x.array_type()}, group_attributes(axes) + ", use_global_device_ids",
                    {fold_region(*this, fold, x.type())})[0];
 }
 
-Value MeshBuilder::sum_gradient(Value x, Axes axes, const Spec& spec) {
+Value MeshBuilder::reduce_scatter(Value x, int64_t dimension, Type sent) {
+  const int64_t ways = mesh_[Axis::fsdp];
+  const std::string groups = group_attributes({Axis::fsdp});
+  ArrayType piece = x.array_type();
+  piece.dims[dimension] /= ways;
+  if (sent == x.type()) {
+    return emit_many(
+        "reduce_scatter", {x}, {piece},
+        fmt::format("{}, use_global_device_ids, scatter_dimension = {} : i64", groups, dimension),
+        {fold_region(*this, Fold::sum, x.type())})[0];
+  }
+  // A reduce-scatter in bf16 would round at every hop.
+  Shape apart = piece.dims;
+  apart.insert(apart.begin() + dimension, ways);
+  const Value pieces = emit(
+      "all_to_all", {reshape(to(x, sent), apart)}, {sent, apart},
+      fmt::format("{0}, split_dimension = {1} : i64, concat_dimension = {1} : i64, split_count = {2} : i64",
+                  groups, dimension, ways));
+  return reshape(sum(to_f32(pieces), dimension), piece.dims);
+}
+
+Value MeshBuilder::sum_gradient(Value x, Axes axes, const Spec& spec, Type sent) {
   for (size_t dimension = 0; dimension < spec.size(); ++dimension) {
-    if (axis_in(spec, dimension, Axis::fsdp).empty() || std::erase(axes, Axis::fsdp) == 0) continue;
-    ArrayType piece = x.array_type();
-    piece.dims[dimension] /= mesh_[Axis::fsdp];
-    x = emit_many("reduce_scatter", {x}, {piece},
-                  fmt::format("{}, scatter_dimension = {} : i64", group_attributes({Axis::fsdp}), dimension),
-                  {fold_region(*this, Fold::sum, x.type())})[0];
+    if (!axis_in(spec, dimension, Axis::fsdp).empty() && std::erase(axes, Axis::fsdp) > 0)
+      x = reduce_scatter(x, dimension, sent);
   }
   return all_reduce(Fold::sum, x, axes);
 }

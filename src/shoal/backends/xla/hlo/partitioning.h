@@ -41,11 +41,12 @@ class MeshBuilder : public Builder {
   Value all_reduce(Fold fold, Value x, const Axes& axes);
 
   // The sum of a weight's gradient over `axes`. If `fsdp` is one, and ends an entry of `spec`, each device is
-  // left with its own piece of that dimension.
-  Value sum_gradient(Value x, Axes axes, const Spec& spec);
+  // left with its own piece of that dimension; those pieces travel as `sent`, and are summed in f32.
+  Value sum_gradient(Value x, Axes axes, const Spec& spec, Type sent);
 
  private:
   std::string group_attributes(const Axes& axes);
+  Value reduce_scatter(Value x, int64_t dimension, Type sent);
 
   DeviceMesh mesh_;
   int channels_ = 0;

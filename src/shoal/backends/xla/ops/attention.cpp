@@ -53,8 +53,8 @@ void lower(Lowering& l, const InRows<op::Attention>& placed) {
   const HeadSplit heads(l, op.q, op.k, op.spec.head_dim);
   const Body attend = [&](const Values& in) {
     const AttentionInputs inputs{in[0], in[1], in[2], in[3]};
-    const Values out = placed.rows.rows > 0 ? cudnn_attention(inputs, op.spec, placed.rows)
-                                            : blockwise_attention(inputs, op.spec, block_size(l));
+    const Values out = placed.rows.length > 0 ? cudnn_attention(inputs, op.spec, placed.rows)
+                                              : blockwise_attention(inputs, op.spec, block_size(l));
     return Values{to(out[0], type_of(op.y.dtype())), out[1]};
   };
   const Values out = l.per_device(
@@ -69,8 +69,8 @@ void lower(Lowering& l, const InRows<op::AttentionBackward>& placed) {
   const HeadSplit heads(l, op.q, op.k, op.spec.head_dim);
   const Body backward = [&](const Values& in) {
     const AttentionInputs inputs{in[0], in[1], in[2], in[3], in[4], in[5], in[6]};
-    return placed.rows.rows > 0 ? cudnn_attention_backward(inputs, op.spec, placed.rows)
-                                : blockwise_attention_backward(inputs, op.spec, block_size(l));
+    return placed.rows.length > 0 ? cudnn_attention_backward(inputs, op.spec, placed.rows)
+                                  : blockwise_attention_backward(inputs, op.spec, block_size(l));
   };
   const Values out = l.per_device({heads.queries(op.q),
                                    heads.keys(op.k),

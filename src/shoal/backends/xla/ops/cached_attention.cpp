@@ -9,8 +9,6 @@
 namespace shoal::xla {
 namespace {
 
-constexpr int64_t kKeysInAStep = 128;
-
 // In the pool's type; see op::CachedAttention for int8.
 Value to_pool_rows(Value x, Value pool) {
   if (pool.type() != Type::i32) return to(x, pool.type());
@@ -23,14 +21,15 @@ Value to_pool_rows(Value x, Value pool) {
       {reinterpret(scale, Type::i32), reshape(sum(bytes << indices(bytes, 2) * 8), {-1, words})}, 1);
 }
 
-Value from_pool_rows(Value rows, int64_t head_dim) {
+Value from_pool_rows(Value rows, int64_t head_dim, Type widened) {
   if (rows.type() != Type::i32) return rows;
   const Value words = column(slice(rows, -1, 1, rows.dim(-1) - 1));
   const Value levels = binary("shift_right_arithmetic", words << (24 - iota(rows.builder(), {4}) * 8), 24);
   Shape dims = rows.dims();
   dims.back() = -1;
-  return to_f32(slice(reshape(levels, dims), -1, 0, head_dim)) *
-         reinterpret(slice(rows, -1, 0, 1), Type::f32);
+  return to(
+      to_f32(slice(reshape(levels, dims), -1, 0, head_dim)) * reinterpret(slice(rows, -1, 0, 1), Type::f32),
+      widened);
 }
 
 // `pages` and `places` are [T, 1]; x is [T, kv_heads, head_dim].
@@ -50,7 +49,7 @@ struct PagedInputs {
 };
 
 // y and log_sums.
-Values attend_to_pages(const PagedInputs& in, const op::AttentionSpec& spec) {
+Values attend_to_pages(const PagedInputs& in, const op::AttentionSpec& spec, bool is_accelerator) {
   const int64_t tokens = in.q.dim(0);
   const int64_t sequences = in.table.dim(0);
   const int64_t tile = std::bit_ceil(static_cast<uint64_t>(pieces_in(tokens, sequences)));
@@ -71,7 +70,9 @@ Values attend_to_pages(const PagedInputs& in, const op::AttentionSpec& spec) {
   const Value highest = reduce(Fold::max, last_keys);
 
   const int64_t page_size = in.key_pool.dim(2);
-  const int64_t pages = std::clamp<int64_t>(kKeysInAStep / page_size, 1, in.table.dim(1));
+  // A step costs an accelerator several launches, however little it does.
+  const int64_t wanted_keys = is_accelerator ? std::clamp<int64_t>(65536 / (tiles * tile), 128, 2048) : 128;
+  const int64_t pages = std::clamp<int64_t>(wanted_keys / page_size, 1, in.table.dim(1));
   const int64_t keys = pages * page_size;
   const Value first_page = lowest / page_size;
   const Value steps = reduce_all(Fold::max, (highest - first_page * page_size + keys) / keys);
@@ -80,7 +81,7 @@ Values attend_to_pages(const PagedInputs& in, const op::AttentionSpec& spec) {
     const Value ids = in.page_at(segment, page + iota(q.builder(), {pages}));
     const Value key = page * page_size + iota(q.builder(), {keys});
     const auto gathered = [&](Value pool) {
-      const Value rows = transpose(from_pool_rows(take(pool, ids), spec.head_dim), {0, 2, 1, 3, 4});
+      const Value rows = transpose(from_pool_rows(take(pool, ids), spec.head_dim, q.type()), {0, 2, 1, 3, 4});
       return reshape(rows, {tiles, kv_heads, keys, spec.head_dim});
     };
     const auto by_query = [&](Value bounds) { return reshape(bounds, {tiles, 1, 1, tile, 1}); };
@@ -112,7 +113,7 @@ void lower(Lowering& l, const op::CachedAttention& op) {
     const Value places = column(in.positions % page_size);
     in.key_pool = stored_in(in.key_pool, pages, places, in.k);
     in.value_pool = has_one_pool ? in.key_pool : stored_in(in.value_pool, pages, places, in.v);
-    const Values results = attend_to_pages(in, op.spec);
+    const Values results = attend_to_pages(in, op.spec, l.is_accelerator());
     return Values{results[0], in.key_pool, in.value_pool, results[1]};
   };
   const Values out = l.per_device({by_head(op.q),

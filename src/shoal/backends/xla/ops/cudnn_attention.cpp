@@ -1,5 +1,7 @@
 // cuDNN's fused attention, through the custom calls of XLA's CUDA plugin. It takes [rows, length, heads,
-// head_dim] under a causal mask, so each segment is given a row.
+// head_dim] under a causal mask, so each segment is given a row. Ragged segments go to rows of a few lengths,
+// in rounds of about as many places as the shard has tokens: neither the program nor its memory depends on
+// the data. cuDNN's packed layout would save the copies, but needs a Hopper card.
 #include <fmt/core.h>
 
 #include "shoal/backends/xla/ops/attention.h"
@@ -8,39 +10,58 @@
 namespace shoal::xla {
 namespace {
 
-class RowLayout {
- public:
-  RowLayout(Value segments, const SegmentRows& rows) : rows_(rows) {
-    if (rows.are_full) return;
-    const Value is_real = differs(segments, 0);
-    const Value row = running(Fold::sum, to(starts_run(segments) & is_real, Type::i32)) - 1;
-    places_ = where(is_real, row * rows.length + indices(segments, 0) - run_starts(segments), -1);
-    tokens_ = reshape(inverted(places_, rows.rows * rows.length), {rows.rows, rows.length});
-    // A row that is left over gets one token of zeros.
-    lengths_ = larger(flat(sum(to(tokens_ >= 0, Type::i32))), 1);
+// The rows of one call.
+struct Round {
+  Shape dims;     // rows, length
+  Value tokens;   // [rows, length], or -1; absent if the rows are full
+  Value lengths;  // [rows]; likewise
+
+  Value rows_of(Value by_token) const {
+    if (tokens) return take_or(by_token, tokens);
+    Shape all = dims;
+    all.insert(all.end(), by_token.dims().begin() + 1, by_token.dims().end());
+    return reshape(by_token, all);
   }
-
-  Value to_rows(Value by_token) const {
-    if (!rows_.are_full) return take_or(by_token, tokens_);
-    Shape dims = by_token.dims();
-    dims[0] = rows_.length;
-    dims.insert(dims.begin(), rows_.rows);
-    return reshape(by_token, dims);
-  }
-
-  // From [rows, heads, length, width].
-  Value to_tokens(Value by_head) const {
-    const Value all = reshape(transpose(by_head, {0, 2, 1, 3}), {-1, by_head.dim(1), by_head.dim(3)});
-    return rows_.are_full ? all : take_or(all, places_);
-  }
-
-  // Absent if the rows are full.
-  Value lengths() const { return lengths_; }
-
- private:
-  SegmentRows rows_;
-  Value places_, tokens_, lengths_;
 };
+
+// `attend` gives values [rows, heads, length, width], which come back as `zeros` are: [tokens, heads, width].
+Values in_rounds(Value segments, const SegmentRows& rows, Values zeros,
+                 const std::function<Values(const Round&)>& attend) {
+  const auto run = [&](const Round& round, Values results) {
+    const Values by_head = attend(round);
+    for (size_t i = 0; i < results.size(); ++i) {
+      const Value all =
+          reshape(transpose(by_head[i], {0, 2, 1, 3}), {-1, by_head[i].dim(1), by_head[i].dim(3)});
+      results[i] = round.tokens ? put(results[i], flat(round.tokens), all) : all;
+    }
+    return results;
+  };
+  const int64_t tokens = segments.size();
+  if (rows.are_full) return run({{tokens / rows.length, rows.length}}, zeros);
+
+  // At each segment's first token its length, and 0 elsewhere.
+  const Value sizes =
+      put_sums(full_like(segments, 0), run_starts(segments), to(differs(segments, 0), Type::i32));
+  constexpr int64_t kShortRow = 128;
+  for (int64_t length = rows.length, shorter = 0; length > 0; length = shorter) {
+    shorter = length > kShortRow ? pieces_in(length / 4, 64) * 64 : 0;
+    const int64_t count = pieces_in(tokens, length);
+    const int64_t most_rounds = pieces_in(std::max<int64_t>(tokens / (shorter + 1), 1), count);
+    const Value numbers = numbered((sizes > shorter) & (sizes <= length));
+    const Value firsts = inverted(numbers, most_rounds * count);
+    const Value rounds = (reduce_all(Fold::max, numbers) + count) / count;
+    zeros = repeat(rounds, most_rounds, zeros, [&](Value index, const Values& so_far) {
+      const Value first = slice_at(firsts, 0, index * count, count);
+      const Value lengths = take_or(sizes, first);
+      const Value place = iota(first.builder(), {length});
+      // A row that is left over gets one token of zeros.
+      return run(
+          {{count, length}, where(place < column(lengths), column(first) + place, -1), larger(lengths, 1)},
+          so_far);
+    });
+  }
+  return zeros;
+}
 
 // An entry of XLA's CudnnfMHABackendConfig for one of the products.
 std::string product_config(std::string_view name, int left_summed, int right_summed, int left_heads) {
@@ -87,42 +108,52 @@ ArrayType heads_first(Value rows) {
   return {rows.type(), {rows.dim(0), rows.dim(2), rows.dim(1), rows.dim(3)}};
 }
 
-Values call_cudnn(Values operands, ArrayTypes results, const RowLayout& layout, const op::AttentionSpec& spec,
-                  bool is_backward) {
-  const Value lengths = layout.lengths();
-  if (lengths) operands.insert(operands.end(), {lengths, lengths});  // of queries, and of keys
-  results.push_back({Type::u8, {0}});                                // a workspace, which XLA sizes
+// Going back, cuDNN sums dq in f32, and keeps dk and dv for every head of queries.
+int64_t workspace_bytes(Value q, bool is_backward) {
+  return is_backward ? 8 * q.size() + 4 * q.size() / q.dim(3) : 0;
+}
+
+Values call_cudnn(Values operands, ArrayTypes results, const Round& round, const op::AttentionSpec& spec,
+                  bool is_backward, bool is_stand_in) {
+  if (round.lengths) operands.insert(operands.end(), 2, round.lengths);  // of queries, and of keys
+  // XLA sizes the workspace of the real call.
+  results.push_back({Type::u8, {is_stand_in ? workspace_bytes(operands[0], is_backward) : 0}});
   return operands[0].builder().emit_many(
       "custom_call", operands, results,
       fmt::format(
-          R"(call_target_name = "__cudnn$fmhaSoftmax{}", api_version = 2 : i32, backend_config = "{}", )"
+          R"(call_target_name = "{}fmhaSoftmax{}", api_version = 2 : i32, backend_config = "{}", )"
           "operand_layouts = [{}], result_layouts = [{}]",
-          is_backward ? "Backward" : "",
-          call_config(operands[0], spec, static_cast<bool>(lengths), is_backward),
+          is_stand_in ? "stand_in_" : "__cudnn$", is_backward ? "Backward" : "",
+          is_stand_in ? "" : call_config(operands[0], spec, static_cast<bool>(round.lengths), is_backward),
           layouts_text(types_of(operands), false), layouts_text(results, true)));
 }
 
 }  // namespace
 
 Values cudnn_attention(const AttentionInputs& in, const op::AttentionSpec& spec, const SegmentRows& rows) {
-  const RowLayout layout(in.segments, rows);
-  const Value q = layout.to_rows(in.q);
-  const Values out =
-      call_cudnn({q, layout.to_rows(in.k), layout.to_rows(in.v)},
-                 {heads_first(q), {Type::f32, {q.dim(0), q.dim(2), q.dim(1)}}}, layout, spec, false);
-  return {layout.to_tokens(out[0]), reshape(layout.to_tokens(column(out[1])), {in.q.dim(0), -1})};
+  const Values zeros = {full_like(in.q, 0),
+                        full(in.q.builder(), Type::f32, {in.q.dim(0), in.q.dim(1), 1}, 0)};
+  const Values out = in_rounds(in.segments, rows, zeros, [&](const Round& round) {
+    const Value q = round.rows_of(in.q);
+    const Values made = call_cudnn({q, round.rows_of(in.k), round.rows_of(in.v)},
+                                   {heads_first(q), {Type::f32, {q.dim(0), q.dim(2), q.dim(1)}}}, round, spec,
+                                   false, rows.is_stand_in);
+    return Values{made[0], column(made[1])};
+  });
+  return {out[0], reshape(out[1], {in.q.dim(0), -1})};
 }
 
 Values cudnn_attention_backward(const AttentionInputs& in, const op::AttentionSpec& spec,
                                 const SegmentRows& rows) {
-  const RowLayout layout(in.segments, rows);
-  const Value q = layout.to_rows(in.q);
-  const Value k = layout.to_rows(in.k);
-  const Value v = layout.to_rows(in.v);
-  const Value log_sums = transpose(layout.to_rows(in.log_sums), {0, 2, 1});
-  const Values out = call_cudnn({q, k, v, log_sums, layout.to_rows(in.dy), layout.to_rows(in.y)},
-                                {heads_first(q), heads_first(k), heads_first(v)}, layout, spec, true);
-  return {layout.to_tokens(out[0]), layout.to_tokens(out[1]), layout.to_tokens(out[2])};
+  const Values zeros = {full_like(in.q, 0), full_like(in.k, 0), full_like(in.v, 0)};
+  return in_rounds(in.segments, rows, zeros, [&](const Round& round) {
+    const Value q = round.rows_of(in.q);
+    const Value k = round.rows_of(in.k);
+    const Value v = round.rows_of(in.v);
+    const Value log_sums = transpose(round.rows_of(in.log_sums), {0, 2, 1});
+    return call_cudnn({q, k, v, log_sums, round.rows_of(in.dy), round.rows_of(in.y)},
+                      {heads_first(q), heads_first(k), heads_first(v)}, round, spec, true, rows.is_stand_in);
+  });
 }
 
 }  // namespace shoal::xla

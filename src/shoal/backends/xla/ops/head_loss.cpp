@@ -198,7 +198,8 @@ void lower(Lowering& l, const op::HeadLoss& op) {
     auto next = in.begin() + 2;
     const HeadValues student = take_head_inputs(op.student(), next);
     Values results = HeadScorer(l, op).score(student, take_head_inputs(op.teacher, next), in[0], in[1]);
-    if (op.dweight) results.back() = l.sum_gradient(results.back(), tokens[0], specs.back());
+    if (op.dweight)
+      results.back() = l.sum_gradient(results.back(), tokens[0], specs.back(), student.x.type());
     return results;
   };
   const Values out = l.per_device(inputs, specs, score);

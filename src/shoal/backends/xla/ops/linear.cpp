@@ -13,10 +13,14 @@ class LayerProducts {
   // x times the matrix, summed over its first dimension (0) or its second (1).
   Value times(Value x, const Tensor& matrix, int summed, Type result = Type::f32,
               bool transposed = false) const {
-    const Value values = read_weight(l_, matrix, x, transposed);
     const MatrixAxes axes = axes_of(matrix);
-    if (offsets_) return grouped_product(l_, offsets_, x, values, axes, summed, result);
-    const Value gathered = l_.constrain(values, {axes[0], axes[1]});
+    if (offsets_)
+      return grouped_product(l_, offsets_, x, stack_of(matrix, x, transposed), axes, summed, result);
+    const bool widens = is_quantized(matrix.dtype()) && l_.is_accelerator() && summed == 1 && !transposed;
+    if (widens && x.dim(0) > 1 && !l_.is_partitioned()) return in_pieces(x, matrix, result);
+    const Value gathered = l_.constrain(read_weight(l_, matrix, x, transposed), {axes[0], axes[1]});
+    // The compiler fuses the widening into a sum, but would write the matrix out for a product.
+    if (widens && x.dim(0) == 1) return to(reshape(sum(to_f32(gathered) * to_f32(x)), {1, -1}), result);
     return l_.by_token(einsum(summed == 0 ? "ta,ab->tb" : "tb,ab->ta", x, gathered, result),
                        axes[1 - summed]);
   }
@@ -33,7 +37,7 @@ class LayerProducts {
     // Left to itself, the compiler may sum all the whole gradients at once before it cuts them up.
     const Spec summed = l_.summed_spec(gradient, {axes[0], axes[1]}, tokens);
     const Body outer = [&](const Values& in) {
-      return Values{l_.sum_gradient(einsum("ta,tb->ab", in[0], in[1]), tokens, summed)};
+      return Values{l_.sum_gradient(einsum("ta,tb->ab", in[0], in[1]), tokens, summed, left.type())};
     };
     l_.add_to(gradient,
               l_.per_device({{left, {tokens, axes[0]}}, {right, {tokens, axes[1]}}}, {summed}, outer)[0]);
@@ -42,8 +46,8 @@ class LayerProducts {
   // Among groups, a bias is a matrix for an input of 1.
   Value plus_bias(Value y, const Tensor& bias) const {
     const Value values = l_.read_f32(bias);
-    return y +
-           (offsets_ ? grouped_product(l_, offsets_, ones_for(y), column(values), {}, 1, Type::f32) : values);
+    return y + (offsets_ ? grouped_product(l_, offsets_, ones_for(y), {column(values)}, {}, 1, Type::f32)
+                         : values);
   }
 
   void add_bias_gradient(const Tensor& gradient, Value dy) const {
@@ -59,11 +63,44 @@ class LayerProducts {
             l_.model_on(matrix, first + 1, matrix.columns())};
   }
 
+  // A head may be a third of a model, so a large matrix is never widened whole.
+  Value in_pieces(Value x, const Tensor& matrix, Type result) const {
+    const Value stored = l_.read(matrix);
+    const int64_t outputs = stored.dim(0);
+    const int64_t piece = pieces_in(pieces_in(outputs, pieces_in(matrix.size(), 1 << 26)), 128) * 128;
+    Values parts;
+    for (int64_t first = 0; first < outputs; first += piece) {
+      const Value rows = slice(l_.waiting_for(stored, parts.empty() ? x : parts.back()), 0, first,
+                               std::min(piece, outputs - first));
+      parts.push_back(einsum("tb,ab->ta", x, widened(l_, rows, matrix.dtype(), x.dim(1), x.type()), result));
+    }
+    return parts.size() == 1 ? parts[0] : concatenate(parts, 1);
+  }
+
+  // Quantised experts are widened as their tokens come, unless a device's share would cut a block of weights.
+  MatrixStack stack_of(const Tensor& stack, Value x, bool transposed) const {
+    const int64_t ways = l_.mesh().ways(axes_of(stack)[1]);
+    const int64_t inputs = stack.columns() / ways;
+    if (!is_quantized(stack.dtype()) || transposed ||
+        (ways > 1 && inputs % quantized_run(stack.dtype()) != 0))
+      return {read_weight(l_, stack, x, transposed)};
+    return {read_stored(l_, stack, x),
+            {stack.shape()[1], stack.columns()},
+            [&l = l_, dtype = stack.dtype(), inputs, x](Value some) {
+              return widened(l, some, dtype, inputs, x.type());
+            }};
+  }
+
   Value ones_for(Value rows) const { return full(l_, rows.type(), {rows.dim(0), 1}, 1); }
 
   Lowering& l_;
   Value offsets_;
 };
+
+// On an accelerator each term goes through memory, so it is rounded as the sum will be.
+Type type_of_terms(const Lowering& l, const Tensor& total, bool has_one_term) {
+  return has_one_term || l.is_accelerator() ? type_of(total.dtype()) : Type::f32;
+}
 
 bool has_adapter(const op::LinearWeights& weights, size_t index) {
   return index < weights.adapters.size() && weights.adapters[index].a;
@@ -77,18 +114,19 @@ void lower(Lowering& l, const op::Linear& op) {
   const op::LinearWeights& weights = op.groups.front();
   const Value x = l.read(op.x);
   const bool has_one_term = !weights.bias && weights.adapters.empty();
-  Value y = layer.times(x, weights.weight, weights.transposed ? 0 : 1,
-                        has_one_term ? type_of(op.y.dtype()) : Type::f32, weights.transposed);
-  if (weights.bias) y = layer.plus_bias(y, weights.bias);
+  const Type terms = type_of_terms(l, op.y, has_one_term);
+  Value y = layer.times(x, weights.weight, weights.transposed ? 0 : 1, terms, weights.transposed);
+  if (weights.bias) y = to(layer.plus_bias(to_f32(y), weights.bias), terms);
   for (size_t i = 0; i < (op.row_adapters ? weights.adapters.size() : 1); ++i) {
     if (!has_adapter(weights, i)) continue;
     const op::Lora& lora = weights.adapters[i];
     const Value low_rank = to(layer.times(x, lora.a, 1) * lora.scale, x.type());
     if (i == 0) l.write(op.low_rank, low_rank);
-    const Value adapted = y + layer.times(low_rank, lora.b, 1);
+    const Value adapted = y + layer.times(low_rank, lora.b, 1, terms);
     y = op.row_adapters ? where(column(equal(l.read(op.row_adapters), i)), adapted, y) : adapted;
   }
-  l.write(op.y, y);
+  // Otherwise the compiler keeps the terms for the backward pass, and adds them again there.
+  l.write(op.y, l.is_accelerator() && !weights.adapters.empty() ? barrier({y})[0] : y);
 }
 
 void lower(Lowering& l, const op::LinearBackward& op) {
@@ -107,13 +145,13 @@ void lower(Lowering& l, const op::LinearBackward& op) {
     const Value dlow_rank = to(layer.times(dy, lora.b, 0) * lora.scale, low_rank.type());
     layer.add_outer(grads.lora_b, dy, low_rank);
     layer.add_outer(grads.lora_a, dlow_rank, x);
-    if (op.dx.tensor) through_adapter = layer.times(dlow_rank, lora.a, 0);
+    if (op.dx.tensor)
+      through_adapter = layer.times(dlow_rank, lora.a, 0, type_of_terms(l, op.dx.tensor, false));
   }
   if (op.dx.tensor) {
     const bool has_one_term = !through_adapter && !op.dx.accumulate;
-    const Value dx =
-        layer.times(dy, weights.weight, weights.transposed ? 1 : 0,
-                    has_one_term ? type_of(op.dx.tensor.dtype()) : Type::f32, weights.transposed);
+    const Value dx = layer.times(dy, weights.weight, weights.transposed ? 1 : 0,
+                                 type_of_terms(l, op.dx.tensor, has_one_term), weights.transposed);
     l.write(op.dx, through_adapter ? dx + through_adapter : dx);
   }
   layer.add_outer(grads.weight, weights.transposed ? x : dy, weights.transposed ? dy : x);

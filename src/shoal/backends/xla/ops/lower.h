@@ -19,11 +19,11 @@ struct Relocate {
   bool to_host = false;
 };
 
-// Bounds on the segments in each shard of a batch, by which cuDNN's attention lays them out as rows.
+// How cuDNN's attention lays out the segments of a batch's shard as rows.
 struct SegmentRows {
-  int64_t rows = 0;  // 0 for blockwise attention
-  int64_t length = 0;
-  bool are_full = false;  // the shard is exactly that many segments of that length
+  int64_t length = 0;        // that no segment exceeds; 0 for blockwise attention
+  bool are_full = false;     // the shard is nothing but segments of that length
+  bool is_stand_in = false;  // the calls only take cuDNN's memory, for a compiler that has no card to ask
 };
 
 template <class Op>

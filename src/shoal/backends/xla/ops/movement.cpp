@@ -41,8 +41,8 @@ void lower(Lowering& l, const op::TakeRowsBackward& op) {
   const Body add_up = [&](const Values& in) {
     const Value zeros = full(l, Type::f32, l.mesh().shard_shape(split, dtable.shape()), 0);
     const Value own = is_dispatch ? in[0] : in[0] - l.piece_index(split[0]) * zeros.dim(0);
-    return Values{
-        l.sum_gradient(put_sums(zeros, own, to_f32(in[1])), is_dispatch ? sharing_axes() : tokens, summed)};
+    return Values{l.sum_gradient(put_sums(zeros, own, to_f32(in[1])), is_dispatch ? sharing_axes() : tokens,
+                                 summed, dy.type())};
   };
   const Value sums = l.per_device({{ids, {tokens}}, {dy, {tokens}}}, {summed}, add_up)[0];
   l.write(op.dtable, is_dispatch ? l.by_token(sums) : sums);
@@ -70,15 +70,6 @@ void lower(Lowering& l, const op::JoinColumns& op) {
 
 void lower(Lowering& l, const Recompute& op) { l.recompute_after(op.after); }
 
-void lower(Lowering& l, const Relocate& op) {
-  const std::string attributes =
-      std::string(R"(call_target_name = "annotate_device_placement", has_side_effect = true, )") +
-      R"(mhlo.frontend_attributes = {_xla_buffer_placement = ")" + (op.to_host ? "pinned_host" : "device") +
-      "\"}";
-  for (const Tensor& tensor : op.tensors) {
-    const Value value = l.read(tensor);
-    l.write(tensor, l.emit("custom_call", {value}, value.array_type(), attributes), l.has_local_ids(tensor));
-  }
-}
+void lower(Lowering& l, const Relocate& op) { l.relocate(op.tensors, op.to_host); }
 
 }  // namespace shoal::xla

@@ -136,9 +136,11 @@ void quantize_on_host(const op::Quantize& op, const std::optional<HostTensor>& w
   put_words(host->download(rounded), weight->shape[output_axis], op.first_row, slot);
 }
 
+int64_t quantized_run(DType dtype) { return has_blocks(dtype) ? block_size(dtype) : cpu::kQuantizedGroup; }
+
 Value dequantized(Value packed, DType dtype, int64_t inputs) {
   Shape dims(packed.dims().begin(), packed.dims().end() - 1);
-  dims.back() *= has_blocks(dtype) ? block_size(dtype) : cpu::kQuantizedGroup;
+  dims.back() *= quantized_run(dtype);
   if (has_blocks(dtype)) return reshape(weights_of_blocks(packed, block_format(dtype)), dims);
   const int bits = level_bits(dtype);
   const Value code = column(slice(packed, -1, bits, 1));
@@ -147,11 +149,23 @@ Value dequantized(Value packed, DType dtype, int64_t inputs) {
   return slice(reshape(to_f32(bits == 8 ? levels - 128 : levels - (code & 15)) * scale, dims), -1, 0, inputs);
 }
 
+Value widened(const Lowering& l, Value packed, DType dtype, int64_t inputs, Type operand) {
+  return to(dequantized(packed, dtype, inputs), l.is_accelerator() ? operand : Type::f32);
+}
+
+Value read_stored(Lowering& l, const Tensor& weight, Value input) {
+  const Value stored = l.paced(l.read(weight), input);
+  // Left alone, the compiler would widen all weights at the start, and keep them for the backward pass.
+  const bool is_tied = is_quantized(weight.dtype()) && l.is_accelerator();
+  return l.constrain(is_tied ? l.waiting_for(stored, input) : stored, l.spec(weight));
+}
+
 Value read_weight(Lowering& l, const Tensor& weight, Value input, bool transposed) {
-  const Value stored = l.constrain(l.paced(l.read(weight), input), l.spec(weight));
+  const Value stored = read_stored(l, weight, input);
   if (!is_quantized(weight.dtype())) return stored;
   const Shape& shape = weight.shape();
-  const Value values = dequantized(stored, weight.dtype(), shape[shape.size() - (transposed ? 2 : 1)]);
+  const Value values =
+      widened(l, stored, weight.dtype(), shape[shape.size() - (transposed ? 2 : 1)], input.type());
   return transposed ? transpose(values, shape.size() == 2 ? Shape{1, 0} : Shape{0, 2, 1}) : values;
 }
 

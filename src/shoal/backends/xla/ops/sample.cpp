@@ -27,13 +27,49 @@ Value adjusted_logits(Lowering& l, const op::Sample& op, Value logits) {
   return where(equal(slice(bits, 1, 0, logits.dim(1)), 1), logits, -kEndless);
 }
 
-// The weights that top-k and top-p leave, likeliest first, and their tokens.
-Values filtered(Value weights, Value top_k, Value top_p) {
-  const Values sorted = sort({weights, token_ids(weights)}, "GT");
-  const Value rank = indices(weights, 1);
+// Each row's `count` largest values and their columns, in falling order and then by column. They lie in the
+// `count` runs with the largest maxima, so little is sorted.
+Values largest(Value rows, int64_t count) {
+  constexpr int64_t kRun = 32;
+  const int64_t runs = pieces_in(rows.dim(1), kRun);
+  Values found = {rows, token_ids(rows)};
+  if (runs > 2 * count) {
+    const Value padded = pad(rows, 1, 0, runs * kRun - rows.dim(1), -kEndless);
+    const Value maxima = reshape(reduce(Fold::max, reshape(padded, {rows.dim(0), runs, kRun})), {-1, runs});
+    const Value best = sort({slice(sort({maxima, token_ids(maxima)}, "GT")[1], 1, 0, count)}, "LT")[0];
+    found[1] = reshape(column(best) * kRun + iota(rows.builder(), {kRun}), {rows.dim(0), -1});
+    found[0] = at_columns(padded, found[1]);
+  }
+  found = sort(found, "GT");
+  return {slice(found[0], 1, 0, count), slice(found[1], 1, 0, count)};
+}
+
+// The weights that top-k and top-p leave, likeliest first, and their tokens. They are among the first
+// `count`.
+Values filtered(Value weights, Value top_k, Value top_p, int64_t count) {
+  const Values sorted = largest(weights, count);
+  const Value rank = indices(sorted[0], 1);
   const Value kept = where((top_k < 1) | (to_f32(rank) + 1 <= top_k), sorted[0], 0);
+  const Value total = where((top_k >= 1) & (top_k <= count), sum(kept), sum(weights));
   const Value before = running(Fold::sum, kept) - kept;
-  return {where(equal(rank, 0) | (top_p >= 1) | (before < top_p * sum(kept)), kept, 0), sorted[1]};
+  const Value left = where(equal(rank, 0) | (top_p >= 1) | (before < top_p * total), kept, 0);
+  return {pad(left, 1, 0, weights.dim(1) - count), pad(sorted[1], 1, 0, weights.dim(1) - count)};
+}
+
+Value any(Value flags) { return reduce_all(Fold::max, to(flags, Type::i32)) > 0; }
+
+// The whole vocabulary is sorted only if a row keeps more than its first few hundred tokens.
+Values filtered(Value weights, Value top_k, Value top_p, Value is_filtered) {
+  constexpr int64_t kFew = 256;
+  const int64_t all = weights.dim(1);
+  if (all <= kFew) return filtered(weights, top_k, top_p, all);
+  const Values few = filtered(weights, top_k, top_p, kFew);
+  const Value has_top_k = (top_k >= 1) & (top_k < all);
+  const Value may_keep_more = where(has_top_k, top_k > kFew, slice(few[0], 1, kFew - 1, 1) > 0);
+  return branch(
+      any(is_filtered & may_keep_more),
+      [&](const Values& /*none*/) { return filtered(weights, top_k, top_p, all); },
+      [&](const Values& /*none*/) { return Values(few); });
 }
 
 // `weights` are relative to the likeliest token's. Candidates lie in the cpu backend's order, so that a seed
@@ -44,11 +80,11 @@ Value drawn(Value weights, Value settings, Value is_drawn) {
   const Value is_filtered = is_drawn & (((top_k >= 1) & (top_k < weights.dim(1))) | (setting(op::kTopP) < 1));
   const Values plain = {weights, token_ids(weights)};
   const Body sort_some = [&](const Values& /*none*/) {
-    const Values sorted = filtered(weights, top_k, setting(op::kTopP));
+    const Values sorted = filtered(weights, top_k, setting(op::kTopP), is_filtered);
     return Values{where(is_filtered, sorted[0], plain[0]), where(is_filtered, sorted[1], plain[1])};
   };
-  const Values candidates = branch(reduce_all(Fold::max, to(is_filtered, Type::i32)) > 0, sort_some,
-                                   [&](const Values& /*none*/) { return Values(plain); });
+  const Values candidates =
+      branch(any(is_filtered), sort_some, [&](const Values& /*none*/) { return Values(plain); });
   const Value kept = where(candidates[0] < smaller(setting(op::kMinP), 1), 0, candidates[0]);
   const Value passed = running(Fold::sum, kept) > setting(op::kUniform) * sum(kept);
   const Value last = reduce(Fold::max, where(kept > 0, indices(kept, 1), 0));
@@ -65,8 +101,8 @@ Value chosen_tokens(Value logits, Value settings) {
     const Value weights = where(is_drawn, exp((logits - top) / temperature), 0);
     return Values{where(is_drawn, drawn(weights, settings, is_drawn), likeliest)};
   };
-  const Value tokens = branch(reduce_all(Fold::max, to(is_drawn, Type::i32)) > 0, draw_some,
-                              [&](const Values& /*none*/) { return Values{likeliest}; })[0];
+  const Value tokens =
+      branch(any(is_drawn), draw_some, [&](const Values& /*none*/) { return Values{likeliest}; })[0];
   return where(is_finite(top), tokens, -1);
 }
 
@@ -89,9 +125,7 @@ void lower(Lowering& l, const op::Sample& op) {
   if (!op.top_tokens) return;
   const int64_t wanted = op.top_tokens.columns();
   const int64_t count = std::min(wanted, logits.dim(1));
-  const Values best = l.emit_many("chlo.top_k", {logits},
-                                  {{Type::f32, {logits.dim(0), count}}, {Type::i32, {logits.dim(0), count}}},
-                                  "k = " + std::to_string(count) + " : i64");
+  const Values best = largest(logits, count);
   const Value exists = (tokens >= 0) & (best[0] > -kEndless);
   l.write(op.top_tokens, pad(where(exists, best[1], -1), 1, 0, wanted - count, -1));
   l.write(op.top_log_probs, pad(where(exists, best[0] - top - log_total, 0), 1, 0, wanted - count));

@@ -4,6 +4,7 @@
 #include <memory>
 #include <span>
 
+#include "shoal/backends/xla/cuda_target.h"
 #include "shoal/backends/xla/hlo/builder.h"
 #include "shoal/backends/xla/xla_devices.h"
 
@@ -36,13 +37,18 @@ class Client {
   // Waits for the buffer's values.
   virtual void receive(const DeviceBuffer& buffer, int64_t rank, std::span<char> bytes) = 0;
 
-  // For the first `devices` devices.
-  virtual std::unique_ptr<Executable> compile(std::string_view module, int64_t devices) = 0;
+  // For the first `devices` devices. The compiler may keep what it learns within `cache`, unless that is
+  // empty.
+  virtual std::unique_ptr<Executable> compile(std::string_view module, int64_t devices,
+                                              const Path& cache) = 0;
   virtual std::unique_ptr<Executable> load(std::string_view serialized) = 0;
 };
 
 // Clients last as long as the process, since an accelerator's takes its memory for good. `virtual_devices` is
 // for xla-cpu alone. Throws InputError if the plugin is missing, too old, or finds no device.
 Client& open_client(std::string_view device, int64_t virtual_devices);
+
+// Only compiles, for that many such cards. Throws InputError if the plugin is missing or refuses the target.
+std::unique_ptr<Client> make_target_client(const CudaTarget& target, int64_t devices);
 
 }  // namespace shoal::xla

@@ -4,6 +4,7 @@
 
 #include <fstream>
 
+#include "shoal/backends/xla/runtime/cuda_driver.h"
 #include "shoal/backends/xla/runtime/plugin_search.h"
 #include "shoal/base/error.h"
 #include "shoal/base/hash.h"
@@ -36,7 +37,8 @@ uint64_t compiler_setting(const XlaPlatform& platform, int64_t devices) {
   for (const char* name : {"XLA_FLAGS", "LIBTPU_INIT_ARGS"}) {
     if (const char* flags = std::getenv(name)) text += flags;
   }
-  constexpr uint64_t kOptionsRevision = 1;  // of those that the client compiles with
+  if (platform.is_for("cuda")) text += cuda_library_versions();
+  constexpr uint64_t kOptionsRevision = 2;  // of those that the client compiles with
   return checksum(text, kOptionsRevision);
 }
 
@@ -72,7 +74,7 @@ Executable& Compiler::compiled(std::string_view module) {
   std::unique_ptr<Executable>& executable = executables_[name];
   if (!executable && !cache_.empty()) executable = load(cache_ / name);
   if (!executable) {
-    executable = client_.compile(module, devices_);
+    executable = client_.compile(module, devices_, cache_);
     ++compilations_;
     if (!cache_.empty()) store(cache_ / name, *executable);
   }

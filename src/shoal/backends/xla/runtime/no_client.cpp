@@ -11,4 +11,9 @@ Client& open_client(std::string_view device, int64_t /*virtual_devices*/) {
       device);
 }
 
+std::unique_ptr<Client> make_target_client(const CudaTarget& /*target*/, int64_t devices) {
+  open_client("cuda", devices);
+  return nullptr;
+}
+
 }  // namespace shoal::xla

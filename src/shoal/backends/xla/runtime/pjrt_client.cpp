@@ -3,38 +3,14 @@
 #include <mutex>
 
 #include "shoal/backends/xla/runtime/client.h"
+#include "shoal/backends/xla/runtime/compile_options.h"
+#include "shoal/backends/xla/runtime/cuda_driver.h"
 #include "shoal/backends/xla/runtime/plugin.h"
-#include "shoal/backends/xla/runtime/plugin_search.h"
+#include "shoal/backends/xla/runtime/tpu_host.h"
 #include "shoal/base/error.h"
-#include "shoal/base/protobuf.h"
 
 namespace shoal::xla {
 namespace {
-
-using protobuf::bytes_field, protobuf::integer_field, protobuf::varint;
-
-// The few fields of CompileOptionsProto that are set.
-std::string compile_options(std::span<const int> device_ids) {
-  constexpr int kBuildOptions = 3;
-  enum : uint8_t { kOrdinal = 1, kReplicas = 4, kPartitions = 5, kSpmd = 6, kAssignment = 9, kShardy = 19 };
-  enum : uint8_t { kReplicaCount = 1, kComputationCount = 2, kComputationDevices = 3, kReplicaDeviceIds = 1 };
-  const int64_t count = std::ssize(device_ids);
-  std::string assignment = integer_field(kReplicaCount, 1) + integer_field(kComputationCount, count);
-  for (const int id : device_ids)
-    assignment += bytes_field(kComputationDevices, integer_field(kReplicaDeviceIds, id));
-  std::string build = integer_field(kOrdinal, -1) + integer_field(kReplicas, 1) +
-                      integer_field(kPartitions, count) + bytes_field(kAssignment, assignment);
-  if (count > 1) build += integer_field(kSpmd, 1) + integer_field(kShardy, 1);
-  return bytes_field(kBuildOptions, build);
-}
-
-// In the CPU plugin 0.0.1, a product through XNNPACK goes on using a weight's old values after the weight has
-// been updated in place.
-std::string without_xnnpack() {
-  enum : uint8_t { kOverrides = 7, kKey = 1, kValue = 2, kBool = 2 };
-  return bytes_field(kOverrides,
-                     bytes_field(kKey, "xla_cpu_use_xnnpack") + bytes_field(kValue, integer_field(kBool, 0)));
-}
 
 PJRT_Buffer_Type buffer_type(Type type) {
   constexpr std::array kTypes = {PJRT_Buffer_Type_PRED, PJRT_Buffer_Type_U8,  PJRT_Buffer_Type_S32,
@@ -90,11 +66,7 @@ class PjrtExecutable final : public Executable {
     return made;
   }
 
-  CompiledMemory memory() const override {
-    const auto sizes = SHOAL_PJRT(plugin_, Executable_GetCompiledMemoryStats, .executable = compiled_);
-    return {sizes.argument_size_in_bytes, sizes.output_size_in_bytes, sizes.alias_size_in_bytes,
-            sizes.temp_size_in_bytes, sizes.host_temp_size_in_bytes};
-  }
+  CompiledMemory memory() const override { return plugin_.memory_of(compiled_); }
 
   std::string serialized() const override {
     const auto result = SHOAL_PJRT(plugin_, Executable_Serialize, .executable = compiled_);
@@ -121,7 +93,11 @@ class PjrtClient final : public Client {
     if (own.num_addressable_devices == 0) fail("it finds no device");
     if (SHOAL_PJRT(plugin, Client_Devices, .client = client_).num_devices != own.num_addressable_devices)
       fail("its devices span several hosts, and a mesh must lie within one");
-    devices_.assign(own.addressable_devices, own.addressable_devices + own.num_addressable_devices);
+    const auto kind = SHOAL_PJRT(plugin, DeviceDescription_Kind,
+                                 .device_description = described(own.addressable_devices[0]));
+    kind_.assign(kind.device_kind, kind.device_kind_size);
+    for (const size_t index : ring_order(kind_, own.num_addressable_devices))
+      devices_.push_back(own.addressable_devices[index]);
     for (PJRT_Device* device : devices_)
       ids_.push_back(SHOAL_PJRT(plugin, DeviceDescription_Id, .device_description = described(device)).id);
   }
@@ -129,13 +105,11 @@ class PjrtClient final : public Client {
   XlaPlatform platform() const override {
     const auto name = SHOAL_PJRT(plugin_, Client_PlatformName, .client = client_);
     const auto version = SHOAL_PJRT(plugin_, Client_PlatformVersion, .client = client_);
-    const auto kind =
-        SHOAL_PJRT(plugin_, DeviceDescription_Kind, .device_description = described(devices_[0]));
     return {plugin_.file(),
             plugin_.version(),
             {name.platform_name, name.platform_name_size},
             {version.platform_version, version.platform_version_size},
-            {kind.device_kind, kind.device_kind_size},
+            kind_,
             std::ssize(devices_),
             free_bytes()};
   }
@@ -165,19 +139,20 @@ class PjrtClient final : public Client {
                       .event);
   }
 
-  std::unique_ptr<Executable> compile(std::string_view module, int64_t devices) override {
-    constexpr std::string_view kFormat = "mlir";
-    const PJRT_Program program{.struct_size = PJRT_Program_STRUCT_SIZE,
-                               .code = const_cast<char*>(module.data()),
-                               .code_size = module.size(),
-                               .format = kFormat.data(),
-                               .format_size = kFormat.size()};
-    std::string options = compile_options(std::span(ids_).first(devices));
-    if (plugin_.version() == "0.81" && platform().name == "cpu") options += without_xnnpack();
-    return std::make_unique<PjrtExecutable>(
-        plugin_, SHOAL_PJRT(plugin_, Client_Compile, .client = client_, .program = &program,
-                            .compile_options = options.data(), .compile_options_size = options.size())
-                     .executable);
+  std::unique_ptr<Executable> compile(std::string_view module, int64_t devices, const Path& cache) override {
+    const XlaPlatform here = platform();
+    Flags flags = here.is_for("cuda") ? cuda_flags(cache) : Flags();
+    // In the CPU plugin 0.0.1, a product through XNNPACK goes on using a weight's old values after the weight
+    // has been updated in place.
+    if (here.api_version == "0.81" && here.name == "cpu") flags["xla_cpu_use_xnnpack"] = false;
+    const PJRT_Program program = mlir_program(module);
+    PJRT_LoadedExecutable* loaded = nullptr;
+    with_compile_options(std::span(ids_).first(devices), flags, [&](const std::string& options) {
+      loaded = SHOAL_PJRT(plugin_, Client_Compile, .client = client_, .program = &program,
+                          .compile_options = options.data(), .compile_options_size = options.size())
+                   .executable;
+    });
+    return std::make_unique<PjrtExecutable>(plugin_, loaded);
   }
 
   std::unique_ptr<Executable> load(std::string_view serialized) override {
@@ -207,32 +182,26 @@ class PjrtClient final : public Client {
 
   const Plugin& plugin_;
   PJRT_Client* client_;
+  std::string kind_;
   std::vector<PJRT_Device*> devices_;
   std::vector<int> ids_;
 };
 
 std::vector<PJRT_NamedValue> client_options(std::string_view device, int64_t virtual_devices) {
   std::vector<PJRT_NamedValue> options;
-  const auto add = [&](std::string_view name, PJRT_NamedValue_Type type) -> PJRT_NamedValue& {
-    return options.emplace_back(PJRT_NamedValue{.struct_size = PJRT_NamedValue_STRUCT_SIZE,
-                                                .name = name.data(),
-                                                .name_size = name.size(),
-                                                .type = type,
-                                                .value_size = 1});
-  };
-  if (device == "xla-cpu") add("cpu_device_count", PJRT_NamedValue_kInt64).int64_value = virtual_devices;
+  if (device == "xla-cpu")
+    options.emplace_back(named_value("cpu_device_count", PJRT_NamedValue_kInt64)).int64_value =
+        virtual_devices;
+  // XLA takes this share of the whole card, whatever others hold of it.
   if (device == "cuda") {
-    // The rest is for cuDNN, NCCL and the compiled code. XLA's own default is 0.75.
-    const char* asked = std::getenv("XLA_CLIENT_MEM_FRACTION");
-    const float fraction = asked != nullptr ? std::strtof(asked, nullptr) : 0;
-    add("memory_fraction", PJRT_NamedValue_kFloat).float_value = fraction > 0 ? fraction : 0.9F;
+    options.emplace_back(named_value("memory_fraction", PJRT_NamedValue_kFloat)).float_value =
+        usable_share() * free_share_of_cards();
   }
   return options;
 }
 
-struct OpenPlugins {
+struct OpenClients {
   std::mutex mutex;
-  std::map<Path, Plugin> plugins;
   std::map<std::tuple<Path, std::string, int64_t>, PjrtClient> clients;
 };
 
@@ -240,17 +209,15 @@ struct OpenPlugins {
 
 Client& open_client(std::string_view device, int64_t virtual_devices) {
   // Never destroyed: the plugins' threads outlive main.
-  static auto* const kOpen = new OpenPlugins;  // NOLINT(*-non-const-global-variables)
-  const Path file = find_plugin(device);
+  static auto* const kOpen = new OpenClients;  // NOLINT(*-non-const-global-variables)
+  const Plugin& plugin = open_plugin(device);
   const std::scoped_lock lock(kOpen->mutex);
+  const std::tuple key(plugin.file(), std::string(device), device == "xla-cpu" ? virtual_devices : 0);
+  if (const auto open = kOpen->clients.find(key); open != kOpen->clients.end()) return open->second;
   try {
-    const Plugin& plugin = kOpen->plugins.try_emplace(std::filesystem::canonical(file), file).first->second;
-    const std::tuple key(plugin.file(), std::string(device), device == "xla-cpu" ? virtual_devices : 0);
     return kOpen->clients.try_emplace(key, plugin, client_options(device, virtual_devices)).first->second;
-  } catch (const InputError&) {
-    throw;
   } catch (const Error& error) {
-    fail_input("--device {} cannot use the plugin {}: {}", device, file.string(), error.what());
+    fail_input("--device {} cannot use the plugin {}: {}", device, plugin.file().string(), error.what());
   }
 }
 

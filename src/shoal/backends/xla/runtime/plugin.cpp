@@ -3,9 +3,10 @@
 #include <dlfcn.h>
 
 #include <cstdlib>
+#include <map>
+#include <mutex>
 
 #include "shoal/backends/xla/runtime/plugin_search.h"
-#include "shoal/backends/xla/xla_devices.h"
 
 namespace shoal::xla {
 namespace {
@@ -47,6 +48,12 @@ void Plugin::await(PJRT_Event* event) const {
   check(error);
 }
 
+CompiledMemory Plugin::memory_of(PJRT_Executable* executable) const {
+  const auto sizes = SHOAL_PJRT(*this, Executable_GetCompiledMemoryStats, .executable = executable);
+  return {sizes.argument_size_in_bytes, sizes.output_size_in_bytes, sizes.alias_size_in_bytes,
+          sizes.temp_size_in_bytes, sizes.host_temp_size_in_bytes};
+}
+
 void Plugin::check(PJRT_Error* error) const {
   if (error == nullptr) return;
   auto status = SHOAL_PJRT_ARGS(Error_GetCode, .error = error);
@@ -64,6 +71,41 @@ std::string Plugin::take_message(PJRT_Error* error) const {
   auto finished = SHOAL_PJRT_ARGS(Error_Destroy, .error = error);
   api_->PJRT_Error_Destroy(&finished);
   return message;
+}
+
+const Plugin& open_plugin(std::string_view device) {
+  struct Open {
+    std::mutex mutex;
+    std::map<Path, Plugin> plugins;
+  };
+  // Never destroyed: the plugins' threads outlive main.
+  static auto* const kOpen = new Open;  // NOLINT(*-non-const-global-variables)
+  const Path file = find_plugin(device);
+  const std::scoped_lock lock(kOpen->mutex);
+  try {
+    return kOpen->plugins.try_emplace(std::filesystem::canonical(file), file).first->second;
+  } catch (const InputError&) {
+    throw;
+  } catch (const Error& error) {
+    fail_input("--device {} cannot use the plugin {}: {}", device, file.string(), error.what());
+  }
+}
+
+PJRT_Program mlir_program(std::string_view module) {
+  constexpr std::string_view kFormat = "mlir";
+  return {.struct_size = PJRT_Program_STRUCT_SIZE,
+          .code = const_cast<char*>(module.data()),
+          .code_size = module.size(),
+          .format = kFormat.data(),
+          .format_size = kFormat.size()};
+}
+
+PJRT_NamedValue named_value(std::string_view name, PJRT_NamedValue_Type type) {
+  return {.struct_size = PJRT_NamedValue_STRUCT_SIZE,
+          .name = name.data(),
+          .name_size = name.size(),
+          .type = type,
+          .value_size = 1};
 }
 
 }  // namespace shoal::xla

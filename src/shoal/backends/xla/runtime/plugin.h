@@ -3,7 +3,7 @@
 
 #include <pjrt_c_api.h>
 
-#include "shoal/base/files.h"
+#include "shoal/backends/xla/xla_devices.h"
 
 // The arguments of PJRT_<name>, with the size that tells the plugin which fields this header has.
 #define SHOAL_PJRT_ARGS(name, ...) \
@@ -37,6 +37,7 @@ class Plugin {
 
   // Waits for the event, and destroys it.
   void await(PJRT_Event* event) const;
+  CompiledMemory memory_of(PJRT_Executable* executable) const;
 
  private:
   void check(PJRT_Error* error) const;
@@ -45,5 +46,12 @@ class Plugin {
   Path file_;
   const PJRT_Api* api_ = nullptr;
 };
+
+// It lasts as long as the process. Throws InputError if it is missing or does not fit.
+const Plugin& open_plugin(std::string_view device);
+
+// Both refer to their argument's text.
+PJRT_Program mlir_program(std::string_view module);
+PJRT_NamedValue named_value(std::string_view name, PJRT_NamedValue_Type type);
 
 }  // namespace shoal::xla

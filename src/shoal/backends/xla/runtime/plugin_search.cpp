@@ -5,6 +5,7 @@
 #include <array>
 #include <cstdlib>
 
+#include "shoal/backends/xla/runtime/tpu_host.h"
 #include "shoal/base/error.h"
 #include "shoal/base/strings.h"
 #include "shoal/base/system.h"
@@ -70,7 +71,7 @@ Path find_plugin(std::string_view device) {
     return std::filesystem::absolute(named);
   }
   // Without a TPU, libtpu would spend minutes asking the network about one.
-  if (device == "tpu" && !path_exists("/dev/accel0") && entries_of("/dev/vfio").size() < 2)
+  if (device == "tpu" && !has_tpu())
     fail_input("this host has no TPU. On one that has, install the plugin with: pip install libtpu");
   std::string_view package;
   for (const PluginWheel& wheel : kWheels) package = wheel.device == device ? wheel.package : package;
