@@ -71,7 +71,7 @@ void put_results_in_call_order(Json& messages) {
     if (places.size() < asking->at("tool_calls").size() || !std::ranges::all_of(results, has_call)) continue;
     std::ranges::stable_sort(results, {},
                              [&](const Json& result) { return places[member(result, "tool_call_id")]; });
-    std::move(results.begin(), results.end(), asking + 1);
+    std::ranges::move(results, asking + 1);
   }
 }
 
