@@ -126,6 +126,14 @@ def test_later_steps_and_later_runs_compile_nothing(train, tiny_model, tmp_path)
     assert programs_after("one", 1) == programs_after("five", 5)
 
 
+def tokens_of_programs(dumps):
+    """The size of the pass in each dumped program that runs the model."""
+    texts = [file.read_text() for file in dumps.glob("*before_optimizations.txt")]
+    return [
+        max(map(int, re.findall(r"s32\[(\d+)\]\S* parameter", text))) for text in texts if " dot(" in text
+    ]
+
+
 @pytest.mark.parametrize("mesh", [[], ["--mesh", "data=2"]], ids=["one", "two"])
 @pytest.mark.parametrize("kind", ["ragged", "packed"])
 def test_150_uneven_steps_make_few_programs_and_none_above_the_plan(shoal, tiny_model, tmp_path, kind, mesh):
@@ -138,11 +146,8 @@ def test_150_uneven_steps_make_few_programs_and_none_above_the_plan(shoal, tiny_
     plan = shoal.json("plan", "train", *job, "--compile")
     env = {"XLA_FLAGS": f"{QUICK_FLAGS} --xla_dump_to={tmp_path / 'dumps'}", "SHOAL_XLA_CACHE": ""}
     shoal("train", *job, "--out", tmp_path / "run", env=env)
-    steps = [
-        file for file in (tmp_path / "dumps").glob("*before_optimizations.txt") if " dot(" in file.read_text()
-    ]
-    tokens = [max(map(int, re.findall(r"s32\[(\d+)\]\S* parameter", file.read_text()))) for file in steps]
-    assert 1 <= len(steps) <= 4
+    tokens = tokens_of_programs(tmp_path / "dumps")
+    assert 1 <= len(tokens) <= 4
     assert {count // plan["ranks"] for count in tokens} <= set(plan["pass_tokens"])
 
 
@@ -156,6 +161,21 @@ def test_evaluation_agrees_with_cpu(shoal, tiny_model, rows):
     assert evaluate(*XLA, "--mesh", "data=2,model=2") == pytest.approx(
         evaluate("--precision", "f32"), rel=1e-5
     )
+
+
+def test_evaluation_under_a_budget_reads_a_stream(shoal, tiny_model, rows):
+    job = ["eval", tiny_model("llama", **EIGHT_HEADS), *XLA]
+    streamed = shoal.json(*job, "--data", "-", "--memory", "1GB", input=rows.read_text())
+    assert streamed == pytest.approx(shoal.json(*job, "--data", rows), rel=1e-5)
+
+
+def test_one_long_row_does_not_pad_every_pass_of_an_evaluation(shoal, tiny_model, tmp_path):
+    rows = write_jsonl(tmp_path / "rows.jsonl", [{"input_ids": [5] * n} for n in [250] + [20] * 100])
+    env = {"XLA_FLAGS": f"{QUICK_FLAGS} --xla_dump_to={tmp_path / 'dumps'}", "SHOAL_XLA_CACHE": ""}
+    shoal("eval", tiny_model("llama", **EIGHT_HEADS), "--data", rows, *XLA, "--memory", "1GB", env=env)
+    # Only the rehearsal is of eight long rows.
+    *run, rehearsed = sorted(tokens_of_programs(tmp_path / "dumps"))
+    assert rehearsed == 2048 and 0 < max(run) <= 512
 
 
 def test_evaluation_keeps_to_its_memory(shoal, tiny_model, tmp_path):

@@ -44,15 +44,17 @@ Evaluation evaluate(const Recipe& asked, Reporter& reporter, const std::shared_p
   const Dataset data = Dataset::for_evaluation(data_options_for(recipe, model.config(), reporter),
                                                data_context_for(recipe, description, reporter));
   const DataCounts counts = data.scan().value_or(DataScan{}).counts;
-  plan::JobShape job = shape_of(setup, source, description, {.longest = counts.longest, .target_share = 0.5});
-  job.all_tokens = counts.tokens;
+  // A stream cannot be counted, so its rows are taken to fill a window.
+  const int64_t longest = data.is_stream() ? data.options().window() : std::max<int64_t>(counts.longest, 1);
+  const int64_t typical = counts.examples > 0 ? counts.tokens / counts.examples : longest;
+  plan::JobShape job = shape_of(setup, source, description, {longest, typical, 0.5});
+  if (!data.is_stream()) job.all_tokens = counts.tokens;
   job.scored_tokens = std::min(
       counts.tokens, recipe.micro_batch ? *recipe.micro_batch * counts.longest
                                         : most_scored_rows(counts.longest, job.settings.shares_prefixes));
 
   const HeldOut held_out = held_out_for(recipe, data, model.config());
-  if (recipe.generations)
-    add_answering(data.is_stream() ? data.options().window() : counts.longest, setup, job);
+  if (recipe.generations) add_answering(longest, setup, job);
   if (held_out.questions && !recipe.generations) add_answering(held_out.longest_prompt, setup, job);
   if (frozen) add_frozen(*frozen, setup, job);
   const JobWeights own{std::make_shared<NamedPieces>(whole_pieces(weights))};

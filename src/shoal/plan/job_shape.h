@@ -29,9 +29,9 @@ struct JobShape {
   int64_t gathering_tokens = kFastPassTokens;  // of a pass that is long enough to hide fsdp's traffic
   bool rounds_gradients = true;
   bool narrows_products = false;
-  int64_t scored_tokens = 0;   // of evaluation's largest pass
-  int64_t all_tokens = 0;      // of evaluation
-  SchedulerOptions scheduler;  // for one pool of the cache; its cache_tokens is 0 if that is left open
+  int64_t scored_tokens = 0;       // of evaluation's largest pass
+  int64_t all_tokens = INT64_MAX;  // of evaluation, if they have been counted
+  SchedulerOptions scheduler;      // for one pool of the cache; its cache_tokens is 0 if that is left open
   KvShard kv_shard = KvShard::heads;
   uint64_t adapter_bytes = 0;  // of all those that are served
   uint64_t draft_bytes = 0;    // of a draft model with its cache, on rank 0
