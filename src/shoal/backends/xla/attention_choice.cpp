@@ -10,8 +10,6 @@
 namespace shoal::xla {
 namespace {
 
-constexpr int64_t kRowMultiple = 64;
-
 // The shortest and the longest. Padding counts as a segment of no tokens.
 std::pair<int64_t, int64_t> segment_lengths(std::span<const int32_t> ids) {
   int64_t shortest = std::ssize(ids);

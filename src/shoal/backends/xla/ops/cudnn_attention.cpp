@@ -44,7 +44,7 @@ Values in_rounds(Value segments, const SegmentRows& rows, Values zeros,
       put_sums(full_like(segments, 0), run_starts(segments), to(differs(segments, 0), Type::i32));
   constexpr int64_t kShortRow = 128;
   for (int64_t length = rows.length, shorter = 0; length > 0; length = shorter) {
-    shorter = length > kShortRow ? pieces_in(length / 4, 64) * 64 : 0;
+    shorter = length > kShortRow ? pieces_in(length / 4, kRowMultiple) * kRowMultiple : 0;
     const int64_t count = pieces_in(tokens, length);
     const int64_t most_rounds = pieces_in(std::max<int64_t>(tokens / (shorter + 1), 1), count);
     const Value numbers = numbered((sizes > shorter) & (sizes <= length));

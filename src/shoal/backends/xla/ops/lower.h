@@ -19,6 +19,8 @@ struct Relocate {
   bool to_host = false;
 };
 
+constexpr int64_t kRowMultiple = 64;  // of the length of a row for cuDNN
+
 // How cuDNN's attention lays out the segments of a batch's shard as rows.
 struct SegmentRows {
   int64_t length = 0;        // that no segment exceeds; 0 for blockwise attention

@@ -46,7 +46,7 @@ Values largest(Value rows, int64_t count) {
 
 // The weights that top-k and top-p leave, likeliest first, and their tokens. They are among the first
 // `count`.
-Values filtered(Value weights, Value top_k, Value top_p, int64_t count) {
+Values filtered_among(Value weights, Value top_k, Value top_p, int64_t count) {
   const Values sorted = largest(weights, count);
   const Value rank = indices(sorted[0], 1);
   const Value kept = where((top_k < 1) | (to_f32(rank) + 1 <= top_k), sorted[0], 0);
@@ -62,13 +62,13 @@ Value any(Value flags) { return reduce_all(Fold::max, to(flags, Type::i32)) > 0;
 Values filtered(Value weights, Value top_k, Value top_p, Value is_filtered) {
   constexpr int64_t kFew = 256;
   const int64_t all = weights.dim(1);
-  if (all <= kFew) return filtered(weights, top_k, top_p, all);
-  const Values few = filtered(weights, top_k, top_p, kFew);
+  if (all <= kFew) return filtered_among(weights, top_k, top_p, all);
+  const Values few = filtered_among(weights, top_k, top_p, kFew);
   const Value has_top_k = (top_k >= 1) & (top_k < all);
   const Value may_keep_more = where(has_top_k, top_k > kFew, slice(few[0], 1, kFew - 1, 1) > 0);
   return branch(
       any(is_filtered & may_keep_more),
-      [&](const Values& /*none*/) { return filtered(weights, top_k, top_p, all); },
+      [&](const Values& /*none*/) { return filtered_among(weights, top_k, top_p, all); },
       [&](const Values& /*none*/) { return Values(few); });
 }
 
