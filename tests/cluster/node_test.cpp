@@ -18,7 +18,10 @@ std::string made_key(char digit) { return "shoal-" + std::string(48, digit); }
 class RunningNode {
  public:
   RunningNode(const Network& network, const std::string& id, const Follow& follow)
-      : node_(network, {id, {"127.0.0.1", 0}, false, 3, 1000, [id] { return "of " + id; }, follow}, silence_),
+      : node_(
+            network,
+            {id, {"127.0.0.1", 0}, false, 3, "cpu", [] { return 1000; }, [id] { return "of " + id; }, follow},
+            silence_),
         thread_([this] { node_.run(stop_); }) {}
   ~RunningNode() { stop_ = true; }
 

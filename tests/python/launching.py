@@ -47,7 +47,7 @@ class Ranks(list):
     def finish_all(self, status=0):
         """Rank 0's standard output and error. The others must have said nothing."""
         said = [self.finish(rank, status) for rank in range(len(self))]
-        assert set(said[1:]) == {("", "")}
+        assert set(said[1:]) == {("", "")}, said[1:]
         return said[0]
 
 

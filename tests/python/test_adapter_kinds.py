@@ -10,8 +10,8 @@ import torch
 from command import step_metrics
 from reference import load, mean_loss, random_rows, shoal_loss, shoal_train
 from serving import Server
-from test_xla import quick_compiler  # noqa: F401
 from tiny_models import VOCABULARY
+from xla_runs import quick_compiler  # noqa: F401
 
 ROWS = random_rows(30, 9, 21, 14, 33, 5)
 TOKENS = ROWS[0]["input_ids"][-3:]

@@ -50,10 +50,9 @@ def test_run_shows_the_prompt_apart_from_decoding(shoal, tiny_model):
     assert shown.stdout == shoal(*job).stdout
 
 
-def test_eval_shows_a_pass_and_other_devices_are_refused(shoal, tiny_model, rows):
+def test_eval_shows_a_pass_and_a_cluster_is_refused(shoal, tiny_model, rows):
     job = ["eval", tiny_model(), "--data", rows, "--profile"]
     assert "head_loss" in shoal(*job).stdout
-    assert "--profile" in shoal.refuses(*job, "--device", "xla-cpu")
     assert "--profile" in shoal.refuses(*job, "--cluster", "--peers", "127.0.0.1:1")
 
 

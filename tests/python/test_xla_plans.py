@@ -5,7 +5,7 @@ import re
 
 import pytest
 from jax_modules import compile_module
-from test_xla import QUICK_FLAGS
+from xla_runs import QUICK_FLAGS
 
 DENSE = {
     "model_type": "llama",

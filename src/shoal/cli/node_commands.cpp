@@ -16,7 +16,7 @@ std::vector<std::string> node_cells(const Json& node) {
   const Json& layers = node["layers"];
   return {node["id"],
           node["address"],
-          std::to_string(node["cores"].get<int>()),
+          node["device"] == "cpu" ? node["cores"].dump() : node["device"].get<std::string>(),
           human_bytes(node["free_bytes"]),
           fmt::format("{:.0f} GFLOP/s", node["gflops"].get<double>()),
           fmt::format("{:.1f} GB/s", node["memory_bytes_per_second"].get<double>() / 1e9),

@@ -196,7 +196,8 @@ void Node::accept_link(std::unique_ptr<Connection> connection, const Json& greet
 
 NodeStatus Node::status() {
   NodeStatus status = self_;
-  status.memory = usable_memory(options_.memory);
+  status.memory = options_.memory();
+  status.device = options_.device;
   if (options_.listen.is_wildcard()) {
     for (const Interface& interface : local_interfaces())
       status.addresses.push_back({interface.host, options_.listen.port});

@@ -15,7 +15,8 @@ struct NodeOptions {
   Address listen{"0.0.0.0"};
   bool is_announced = true;
   int cores = 1;
-  std::optional<uint64_t> memory;
+  std::string device = "cpu";
+  std::function<uint64_t()> memory = [] { return usable_memory({}); };  // for NodeStatus
 
   // Times this machine; the result is passed on unread.
   std::function<std::string()> measure;

@@ -46,13 +46,10 @@ std::string Duty::layers() const {
 Json NodeStatus::to_json() const {
   Json texts = Json::array();
   for (const Address& address : addresses) texts.push_back(address.text());
-  return {{"id", id},
-          {"instance", instance},
-          {"machine", machine},
-          {"cores", cores},
-          {"memory", memory},
-          {"addresses", texts},
-          {"duty", duty ? duty->to_json() : Json()}};
+  return {{"id", id},           {"instance", instance},
+          {"machine", machine}, {"cores", cores},
+          {"memory", memory},   {"device", device},
+          {"addresses", texts}, {"duty", duty ? duty->to_json() : Json()}};
 }
 
 NodeStatus NodeStatus::from_json(const Json& json) {
@@ -60,6 +57,7 @@ NodeStatus NodeStatus::from_json(const Json& json) {
                     json.at("memory")};
   for (const Json& text : json.at("addresses"))
     status.addresses.push_back(Address::parse(text.get<std::string>(), status.id));
+  status.device = json.at("device");
   if (!json.at("duty").is_null()) status.duty = Duty::from_json(json["duty"]);
   return status;
 }

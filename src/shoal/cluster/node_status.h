@@ -31,6 +31,7 @@ struct NodeStatus {
   uint64_t memory = 0;             // the most that the process may use, what it uses now included
   std::vector<Address> addresses;  // at which it listens, but for loopback
   std::optional<Duty> duty;
+  std::string device = "cpu";  // that it computes on, as --device names it; `memory` is an accelerator's own
 
   Json to_json() const;
   static NodeStatus from_json(const Json& json);

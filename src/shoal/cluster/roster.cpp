@@ -98,7 +98,8 @@ std::optional<NodeStatus> Roster::status_if_in_use(const Address& address,
 }
 
 bool Roster::is_self(const Member& member) const {
-  return member.status.machine == self_.machine && member.status.id == self_.id;
+  return member.status.machine == self_.machine && member.status.id == self_.id &&
+         member.status.device == "cpu" && self_.device == "cpu";
 }
 
 Roster::Reply Roster::ask(Reply question) const {

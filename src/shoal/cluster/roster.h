@@ -46,7 +46,8 @@ class Roster {
   // so that cores which they share count once.
   Attendance look(const std::set<std::string>& in_use = {}, const std::function<void()>& meanwhile = {});
 
-  // Whether the member is a node that stands for this very machine.
+  // Whether the member is a node that stands for this very machine's CPU. One with a device is a machine of
+  // its own.
   bool is_self(const Member& member) const;
 
  private:

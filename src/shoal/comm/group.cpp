@@ -24,6 +24,10 @@ Message Group::receive(int member) const {
   return links_->receive(rank_of(member), channel_);
 }
 
+void Group::abandon(const std::string& reason) const {
+  links_->abandon(fmt::format("rank {} failed: {}", links_->rank(), reason));
+}
+
 std::vector<Message> Group::all_to_all(std::vector<Message> outgoing) const {
   // Each member starts with its neighbour, so that no one is sent everything at once.
   for (int hop = 1; hop < size(); ++hop) {

@@ -23,6 +23,9 @@ class Group {
 
   void send(int member, Message message) const;
   Message receive(int member) const;
+  // As the links' own, for a failure that this rank's main thread might never hear of.
+  void abandon(const std::string& reason) const;
+  bool has_links() const { return links_ != nullptr; }
 
   // Member i is sent outgoing[i]; the result holds what each member sent here.
   std::vector<Message> all_to_all(std::vector<Message> outgoing) const;

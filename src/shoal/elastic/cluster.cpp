@@ -6,6 +6,7 @@
 #include "shoal/base/json.h"
 #include "shoal/base/wording.h"
 #include "shoal/fit/job_shapes.h"
+#include "shoal/runtime/follower.h"
 
 namespace shoal::cluster {
 namespace {
@@ -26,6 +27,20 @@ plan::Demands demands_of(const Recipe& recipe) {
   return demands;
 }
 
+NodeStatus own_status(const Recipe& recipe) {
+  NodeStatus status = NodeStatus::of_this_process(recipe.node_id, threads_of(recipe));
+  status.device = recipe.device;
+  return status;
+}
+
+PlacedRanks ranks_of(const plan::Arrangement& arrangement, const std::vector<Member>& machines) {
+  PlacedRanks ranks{plan::layout_of(arrangement), {machines.front().status.device}};
+  for (const plan::Part& part : arrangement.parts) {
+    if (part.machine != 0) ranks.devices.push_back(machines[part.machine].status.device);
+  }
+  return ranks;
+}
+
 std::vector<plan::Candidate> candidates_of(const std::vector<Member>& machines) {
   std::vector<plan::Candidate> candidates;
   candidates.reserve(machines.size());
@@ -44,7 +59,8 @@ Cluster::Cluster(const Recipe& recipe, std::string_view command, Reporter& repor
       reporter_(reporter),
       demands_(demands_of(recipe)),
       peers_(peers_of(recipe)),
-      self_{NodeStatus::of_this_process(recipe.node_id, threads_of(recipe))},
+      own_memory_(memory_gauge(recipe)),
+      self_{own_status(recipe)},
       network_(find_cluster_secret(recipe.key_file, reporter)),
       roster_(network_, peers_, self_.status) {}
 
@@ -100,7 +116,7 @@ ClusterPlan Cluster::first_plan(const plan::JobWays& ways) {
   return plan;
 }
 
-std::vector<Layout> Cluster::place(plan::JobShape& job) {
+std::vector<PlacedRanks> Cluster::place(plan::JobShape& job) {
   // A served job's requests are held by its scheduler.
   can_start_again_ = job.kind == JobKind::serve || std::ranges::count(recipe_.data, "-") == 0;
   const plan::JobWays ways = ways_of(job);
@@ -122,9 +138,16 @@ std::vector<Layout> Cluster::place(plan::JobShape& job) {
     show(plan.machines, plan.why.substr(0, plan.why.find_first_of(",\n")));
     watcher_ = std::jthread([this, ways, plan](const std::stop_token& stop) { watch(stop, ways, plan); });
     job = ways.placed(plan, candidates_of(plan.machines));
-    std::vector<Layout> layouts(plan.arrangements.size());
-    std::ranges::transform(plan.arrangements, layouts.begin(), plan::layout_of);
-    return layouts;
+    std::vector<PlacedRanks> groups;
+    groups.reserve(plan.arrangements.size());
+    for (const plan::Arrangement& arrangement : plan.arrangements)
+      groups.push_back(ranks_of(arrangement, plan.machines));
+    const std::vector<std::string>& devices = groups.front().devices;
+    const bool has_accelerator = std::ranges::count(devices, "cuda") + std::ranges::count(devices, "tpu") > 0;
+    if (has_accelerator && job.settings.precision != DType::bf16 && recipe_.precision.empty())
+      reporter_.info(
+          "The precision is this machine's default; accelerators are faster with --precision bf16");
+    return groups;
   }
 }
 
@@ -147,11 +170,11 @@ std::string Cluster::status() const {
 
 Attendance Cluster::look(const std::set<std::string>& in_use) {
   const auto time_self = [&] {
-    if (self_.figures.empty()) self_.figures = measure_figures(recipe_);
+    if (self_.figures.empty()) self_.figures = measure_figures(recipe_, own_memory_());
   };
   Attendance attendance = roster_.look(in_use, time_self);
   time_self();
-  if (in_use.empty()) self_.status.memory = usable_memory(memory_limit_of(recipe_));
+  if (in_use.empty()) self_.status.memory = own_memory_();
   std::erase_if(attendance.members, [&](const Member& member) {
     if (roster_.is_self(member) && recipe_.memory.empty()) self_.status.memory = member.status.memory;
     return roster_.is_self(member);
@@ -168,11 +191,18 @@ bool Cluster::is_available(const Member& member) {
   return !is_busy && Clock::now() >= failures_[status.instance].rests_until;
 }
 
+Member Cluster::with_proven_memory(Member member) {
+  const std::lock_guard lock(mutex_);
+  uint64_t& memory = member.status.memory;
+  memory = std::min(memory, failures_[member.status.instance].memory.value_or(memory));
+  return member;
+}
+
 // Timing every link between nodes would take long, so only those that the best plan so far relies on are.
 ClusterPlan Cluster::arrange(const Attendance& attendance, const plan::JobWays& ways) {
   ClusterPlan plan{{}, {self_}};
   for (const Member& member : attendance.members) {
-    if (is_available(member)) plan.machines.push_back(member);
+    if (is_available(member)) plan.machines.push_back(with_proven_memory(member));
   }
   std::vector<plan::Candidate> candidates = candidates_of(plan.machines);
   for (const std::vector<plan::Workload> workloads = ways.workloads(candidates);;) {
@@ -244,28 +274,31 @@ ClusterPlan Cluster::wait_for_plan(const plan::JobWays& ways) {
 void Cluster::enlist_for(const ClusterPlan& plan, const plan::Arrangement& arrangement) {
   std::vector<Member> members;
   std::vector<Duty> duties;
-  std::vector<std::string> instances = {self_.status.instance};
-  for (const plan::Part& part : arrangement.parts) {
+  std::vector<std::pair<std::string, uint64_t>> planned = {{self_.status.instance, 0}};
+  for (size_t place = 0; place < arrangement.parts.size(); ++place) {
+    const plan::Part& part = arrangement.parts[place];
     const Member& member = plan.machines[part.machine];
     const Duty& duty =
         duties_[member.status.instance] = {self_.status.id, task_, part.layers.first, part.layers.end()};
     if (part.machine == 0) continue;
     members.push_back(member);
     duties.push_back(duty);
-    instances.push_back(member.status.instance);
+    planned.emplace_back(member.status.instance, arrangement.peak_bytes[place]);
     ever_enlisted_.insert(member.status.instance);
   }
-  links_.push_back(
-      enlist(network_, self_.status, members, duties, recipe_.node_timeout,
-             [this, instances](const RankLost& lost) { note_loss(instances[lost.rank()], lost); }));
+  links_.push_back(enlist(network_, self_.status, members, duties, recipe_.node_timeout,
+                          [this, planned](const RankLost& lost) {
+                            note_loss(planned[lost.rank()].first, planned[lost.rank()].second, lost);
+                          }));
 }
 
-void Cluster::note_loss(const std::string& instance, const RankLost& lost) {
+void Cluster::note_loss(const std::string& instance, uint64_t planned_bytes, const RankLost& lost) {
   reporter_.warn(fmt::format("{}. Planning again.", lost.what()));
   const std::lock_guard lock(mutex_);
   state_ = lost.what();
   has_lost_ = true;
   Failures& failures = failures_[instance];
+  if (state_.find(kRanOutOfMemory) != std::string::npos) failures.memory = planned_bytes / 4 * 3;
   const Clock::time_point now = Clock::now();
   if (now > failures.rests_until + std::chrono::minutes(1)) failures.count = 0;
   // The first failure may have been a pause, or another machine's fault.

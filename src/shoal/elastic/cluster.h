@@ -23,7 +23,7 @@ class Cluster final : public Deployment {
   // The first call throws InputError if the job does not fit. Later ones, for which the ranks before must
   // have been let go, wait until it does. A node that keeps failing without dying is rested for longer each
   // time.
-  std::vector<Layout> place(plan::JobShape& job) override;
+  std::vector<PlacedRanks> place(plan::JobShape& job) override;
   Recruits recruit(const JobSetup& setup, RankResources& leader) override;
 
   bool has_lost() const override { return has_lost_; }
@@ -39,10 +39,12 @@ class Cluster final : public Deployment {
   struct Failures {
     int count = 0;
     Clock::time_point rests_until;
+    std::optional<uint64_t> memory;  // that it is taken to have, once it has run out
   };
 
   Attendance look(const std::set<std::string>& in_use = {});
   bool is_available(const Member& member);
+  Member with_proven_memory(Member member);
   ClusterPlan arrange(const Attendance& attendance, const plan::JobWays& ways);
   plan::ClusterPlacement choose(const std::vector<Member>& machines,
                                 const std::vector<plan::Candidate>& candidates,
@@ -52,7 +54,7 @@ class Cluster final : public Deployment {
   ClusterPlan fitting_first_plan(const plan::JobWays& ways);
   ClusterPlan wait_for_plan(const plan::JobWays& ways);
   void enlist_for(const ClusterPlan& plan, const plan::Arrangement& arrangement);
-  void note_loss(const std::string& instance, const RankLost& lost);
+  void note_loss(const std::string& instance, uint64_t planned_bytes, const RankLost& lost);
   void watch(const std::stop_token& stop, const plan::JobWays& ways, const ClusterPlan& plan);
   void show(const std::vector<Member>& machines, std::string state);
   void check_stop() const;
@@ -63,6 +65,7 @@ class Cluster final : public Deployment {
   std::atomic<const std::atomic<bool>*> stop_ = nullptr;
   plan::Demands demands_;
   PeerList peers_;
+  std::function<uint64_t()> own_memory_;
   Member self_;
   Network network_;
   Roster roster_;

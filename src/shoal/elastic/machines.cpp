@@ -10,8 +10,9 @@ namespace shoal::cluster {
 
 // One measurement can be off by a fifth, which would leave a replica idle as long. A machine with too little
 // memory for a long job is spared the time of the other two.
-std::string measure_figures(const Recipe& recipe) {
-  const uint64_t memory = usable_memory(memory_limit_of(recipe));
+std::string measure_figures(const Recipe& recipe, uint64_t memory) {
+  if (uses_xla(recipe))
+    return dump_json(plan::measure_device({.device = recipe.device}, memory / 3).to_json());
   const int rounds = memory >= 1'000'000'000 ? 3 : 1;
   plan::Machine mean;
   for (int round = 0; round < rounds; ++round) {
@@ -24,11 +25,21 @@ std::string measure_figures(const Recipe& recipe) {
 
 plan::Machine rates_of(const Member& member) {
   const Json figures = parse_json(member.figures, member.status.id);
-  return plan::Machine::from_json({figures, member.status.id});
+  plan::Machine rates = plan::Machine::from_json({figures, member.status.id});
+  rates.is_device = member.status.device != "cpu";
+  return rates;
 }
 
 std::optional<uint64_t> memory_limit_of(const Recipe& recipe) {
   return recipe.memory.empty() ? std::nullopt : std::optional(parse_size(recipe.memory, "--memory"));
+}
+
+std::function<uint64_t()> memory_gauge(const Recipe& recipe) {
+  const std::optional<uint64_t> limit = memory_limit_of(recipe);
+  // An accelerator's memory is taken for good as its plugin starts.
+  const std::optional<uint64_t> taken =
+      uses_xla(recipe) ? xla_platform(recipe.device).free_bytes : std::nullopt;
+  return [=] { return taken ? std::min(*taken, limit.value_or(UINT64_MAX)) : usable_memory(limit); };
 }
 
 PeerList peers_of(const Recipe& recipe) {
@@ -46,6 +57,7 @@ Json describe_member(const Member& member) {
   const Duty duty = status.duty.value_or(Duty());
   return {{"id", status.id},
           {"address", is_remote ? Json(member.route.address.text()) : Json()},
+          {"device", status.device},
           {"cores", status.cores},
           {"free_bytes", status.memory},
           {"gflops", std::max(rates.rate_of(Unit::f32), rates.rate_of(Unit::bf16)) / 1e9},

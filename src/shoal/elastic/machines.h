@@ -8,10 +8,12 @@
 namespace shoal::cluster {
 
 // For Member::figures.
-std::string measure_figures(const Recipe& recipe);
+std::string measure_figures(const Recipe& recipe, uint64_t memory);
 plan::Machine rates_of(const Member& member);
 
 std::optional<uint64_t> memory_limit_of(const Recipe& recipe);
+// Gives NodeStatus::memory. Throws InputError if the recipe's device cannot be used.
+std::function<uint64_t()> memory_gauge(const Recipe& recipe);
 PeerList peers_of(const Recipe& recipe);
 
 // An entry of the list that `shoal nodes` gives.

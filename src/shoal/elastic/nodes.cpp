@@ -14,15 +14,21 @@ namespace shoal::cluster {
 
 void lend_machine(const Recipe& recipe, Reporter& reporter, const std::atomic<bool>& stop,
                   const std::function<void(const std::string&, const std::string&)>& on_ready) {
-  NodeOptions options{recipe.node_id, Address::parse(recipe.listen, "--listen"), !peers_of(recipe).is_given(),
-                      threads_of(recipe), memory_limit_of(recipe)};
+  NodeOptions options{recipe.node_id,
+                      Address::parse(recipe.listen, "--listen"),
+                      !peers_of(recipe).is_given(),
+                      threads_of(recipe),
+                      recipe.device,
+                      memory_gauge(recipe)};
+  if (uses_xla(recipe) && xla_platform(recipe.device).devices > 1)
+    reporter.warn("a node drives one device; start one for each, as CUDA_VISIBLE_DEVICES allows");
   const Network network(find_cluster_secret(recipe.key_file, reporter));
   const Path folder = weight_cache_folder();
   const BlobCache cache(real_file_system(), folder);
   const uint64_t cache_bytes = parse_size(recipe.cache_size, "--cache-size");
-  options.measure = [&] { return measure_figures(recipe); };
+  options.measure = [&recipe, memory = options.memory] { return measure_figures(recipe, memory()); };
   options.follow = [&](const std::shared_ptr<Links>& links) {
-    const auto spare_memory = [limit = memory_limit_of(recipe)] {
+    const auto spare_memory = [limit = uses_xla(recipe) ? std::nullopt : memory_limit_of(recipe)] {
       const uint64_t usable = limit.value_or(UINT64_MAX);
       return std::min(available_memory(), usable - std::min(usable, resident_memory()));
     };
@@ -33,8 +39,11 @@ void lend_machine(const Recipe& recipe, Reporter& reporter, const std::atomic<bo
       return false;
     };
     HubFetcher hub(std::move(settings), reporter, RemoteRepo::Need::optional);
-    follow(links,
-           {threads_of(recipe), caching_reader(links, cache, hub, reporter), nullptr, folder, spare_memory});
+    follow(links, {.threads = threads_of(recipe),
+                   .reader = caching_reader(links, cache, hub, reporter),
+                   .offload_folder = folder,
+                   .spare_memory = spare_memory,
+                   .reporter = &reporter});
   };
   Node node(network, std::move(options), reporter);
   on_ready(node.id(), node.address().text());

@@ -37,7 +37,7 @@ Evaluator::Evaluator(Score score, const Mesh& mesh, std::optional<int64_t> micro
       micro_batch_(micro_batch),
       sharing_{shares_prefixes} {
   if (compilation)
-    passes_ = compilation->shards * (micro_batch ? 1 : compilation->pass_tokens / kFastPassTokens);
+    passes_ *= compilation->shards * (micro_batch ? 1 : compilation->pass_tokens / kFastPassTokens);
 }
 
 // Once the tree has the example.

@@ -11,8 +11,7 @@ namespace shoal {
 namespace {
 
 // The whole cache is allocated at once, in half of what the frozen weights leave.
-plan::Fit fit_cache_on_devices(const JobSetup& setup, const plan::JobShape& job) {
-  const ModelConfig& config = job.model.config;
+plan::Fit fit_stage_cache(const JobSetup& setup, const plan::JobShape& job, const ModelConfig& config) {
   const Mesh& mesh = setup.devices.mesh;
   const WeightCounts counts = config.weights();
   const int64_t held = (counts.all - counts.experts + counts.experts / mesh.size_along({"expert"})) /
@@ -25,12 +24,29 @@ plan::Fit fit_cache_on_devices(const JobSetup& setup, const plan::JobShape& job)
                      static_cast<uint64_t>(static_cast<double>(held) * job.model.stored_bytes_each * 9 / 8));
   }
   // Virtual devices leave most of the machine's memory alone.
-  const uint64_t free = device_budget(setup).value_or(taken + available_memory() / 8 / mesh.size());
+  const uint64_t free =
+      device_budget(setup).value_or(taken + available_memory() / 8 / whole_mesh(setup).size());
   const int64_t ways = config.kv_heads() % mesh.size_along({"model"}) == 0 ? mesh.size_along({"model"}) : 1;
   return {
       .cache_tokens = cache_tokens_within((free - std::min(free, taken)) / 2 * ways, config, job.scheduler),
       .needed = taken,
       .allowed = free};
+}
+
+// Of the stage that is shortest of room. Each is taken to hold the table and the head.
+plan::Fit fit_cache_on_devices(const JobSetup& setup, const plan::JobShape& job) {
+  std::optional<plan::Fit> tightest;
+  int64_t first = 0;
+  for (const int64_t count : setup.layout.stage_layers) {
+    if (count == 0) continue;
+    const plan::Fit fit = fit_stage_cache(setup, job, plan::stage_config(job.model.config, {first, count}));
+    first += count;
+    if (!tightest) tightest = fit;
+    tightest->cache_tokens = std::min(tightest->cache_tokens, fit.cache_tokens);
+    tightest->needed = std::max(tightest->needed, fit.needed);
+    tightest->allowed = std::max(tightest->allowed, fit.allowed);
+  }
+  return tightest.value();
 }
 
 // With the set-up's micro-batch, for which it gets its sizes of passes.

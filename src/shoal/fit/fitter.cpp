@@ -3,6 +3,7 @@
 #include "shoal/base/wording.h"
 #include "shoal/fit/compiled_step.h"
 #include "shoal/fit/machines.h"
+#include "shoal/fit/rehearsal.h"
 #include "shoal/fit/remedies.h"
 
 namespace shoal {
@@ -86,10 +87,11 @@ Fitted fit_job(JobSetup& setup, plan::JobShape job, Deployment& deployment, Repo
   const RankSupply ranks = deployment.supply();
   Fitted fitted;
   if (ranks.is_placed) {
-    const std::vector<Layout> groups = deployment.place(job);
+    const std::vector<PlacedRanks> groups = deployment.place(job);
     adopt_choices(setup, job.settings, job.scheduler.cache_tokens);
     if (groups.size() > 1) lay_out(fitted.prefill.emplace(setup), groups[1]);
     lay_out(setup, groups[0]);
+    if (job.kind == JobKind::train) setup.passes = pass_sizes(setup, job, job.settings.micro_batch);
     fitted.may_copy_state = setup.recipe.memory.empty();
   } else if (uses_xla(setup.recipe)) {
     fit_on_xla(setup, job, reporter);

@@ -158,8 +158,7 @@ void add_frozen(const FrozenModel& frozen, JobSetup& setup, plan::JobShape& job)
   setup.frozen = {frozen.description.config_json, frozen.outline};
   job.frozen = {model_spec(frozen.recipe, frozen.source, frozen.description), frozen.outline,
                 !setup.recipe.teacher.empty()};
-  const Layout placed = uses_xla(setup.recipe) ? setup.devices : setup.layout;
-  lay_out(setup, placed);
+  check_frozen_layout(setup);
   const ModelConfig& config = frozen.description.config;
   const int64_t longest = job.examples.longest / job.settings.objective->group_size();
   if (config.ends_at_context && longest > config.context) {

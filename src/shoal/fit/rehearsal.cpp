@@ -22,8 +22,8 @@ WeightReader without_bytes(const Model& model, const plan::ModelSpec& spec) {
   };
 }
 
-XlaOptions rehearsal_options(const JobSetup& setup) {
-  XlaOptions options = xla_options(setup);
+XlaOptions rehearsal_options(const JobSetup& setup, int rank) {
+  XlaOptions options = xla_options(setup, rank);
   options.is_rehearsal = true;
   // Every pass is padded to the largest size.
   std::ranges::fill(options.passes.tokens, options.passes.tokens.empty() ? 0 : options.passes.tokens.back());
@@ -32,34 +32,38 @@ XlaOptions rehearsal_options(const JobSetup& setup) {
 
 class Rehearsal {
  public:
-  Rehearsal(const JobSetup& setup, const plan::JobShape& job)
+  Rehearsal(const JobSetup& setup, const plan::JobShape& job, int rank)
       : setup_(setup),
         job_(job),
         model_(declare_model(setup)),
-        backend_(make_xla_backend(rehearsal_options(setup))),
-        shard_(*backend_, *model_) {
+        backend_(make_xla_backend(rehearsal_options(setup, rank))),
+        shard_(*backend_, *model_, setup.layout, rank) {
     shard_.load(without_bytes(*model_, job.model), setup.base, setup.adapter_placement());
     place_parameters(*backend_, *model_, setup);
     if (job.frozen) load_frozen(frozen_, shard_, setup, without_bytes(*model_, job.frozen->model));
     backend_->submit();
   }
 
-  // Two passes show all the programs, and the second step all the state.
+  // One pass more than a stage holds at once shows all the programs, and the second step all the state.
   std::vector<StepProgram> train() {
-    const TrainerSettings settings = trainer_settings(setup_.recipe);
+    TrainerSettings settings = trainer_settings(setup_.recipe);
+    settings.sync_every = 0;  // merging is the host's work
     Trainer trainer(shard_, settings,
                     frozen_ && !setup_.recipe.teacher.empty() ? &frozen_->shard() : nullptr);
     backend_->submit();
-    const std::vector<Example> examples = stand_ins(std::min(job_.batch_size, 2 * pass_examples()));
+    const int64_t stages = setup_.layout.mesh.size_along({"pipeline"});
+    const bool holds_all = stages > 1 && setup_.layout.schedule == PipelineSchedule::gpipe;
+    const std::vector<Example> examples =
+        stand_ins(holds_all ? job_.batch_size : std::min(job_.batch_size, (stages + 1) * pass_examples()));
     for (const int64_t step : {1, 2}) {
       backend_->take_modules();
       trainer.step(step, examples, 0);
     }
     std::vector<StepProgram> programs = take("pass");
-    if (settings.objective->weights_need_log_probs()) {
+    if (settings.objective->weights_need_log_probs() || setup_.layout.mesh.size() > 1) {
       for (size_t i = 0; i < programs.size(); ++i) programs[i].name = fmt::format("part-{}", i + 1);
     }
-    programs.back().name = programs.size() == 1 ? "step" : "update";
+    if (!programs.empty()) programs.back().name = programs.size() == 1 ? "step" : "update";
     return programs;
   }
 
@@ -81,9 +85,10 @@ class Rehearsal {
       backend_->take_modules();
       decoder.step(std::vector(sequences, SequenceStep{.tokens = tokens, .pages = pages, .draw = &draw}));
       std::vector<StepProgram> programs = take(name);
-      programs.back().name = "sample";
+      if (shard_.is_last_stage()) programs.back().name = "sample";
       return programs;
     };
+    if (shard_.shards().layers.count == 0 && !shard_.is_first_stage() && !shard_.is_last_stage()) return {};
     std::vector<StepProgram> programs = {step("decode-one", 1, 1).front()};
     if (options.max_running > 1) programs.push_back(step("decode", options.max_running, 1).front());
     const int64_t longest = std::min(options.step_tokens, longest_context(model_->config(), options));
@@ -94,8 +99,10 @@ class Rehearsal {
   CompiledMemory compile(const std::string& module) { return backend_->compile(module); }
 
  private:
+  // Of all the replicas.
   int64_t pass_examples() const {
-    return setup_.recipe.micro_batch.value_or(1) * compilation_of(xla_options(setup_)).shards;
+    return setup_.recipe.micro_batch.value_or(1) * backend_->compilation().value().shards *
+           setup_.layout.mesh.size_along({"data"});
   }
 
   // The padding makes up their length.
@@ -151,12 +158,18 @@ PassSizes pass_sizes(const JobSetup& setup, const plan::JobShape& job, int64_t m
 }
 
 std::vector<StepProgram> step_programs(const JobSetup& setup, const plan::JobShape& job, bool compiles) {
-  Rehearsal rehearsal(setup, job);
-  std::vector<StepProgram> programs = job.kind == JobKind::train   ? rehearsal.train()
-                                      : job.kind == JobKind::serve ? rehearsal.serve()
-                                                                   : rehearsal.evaluate();
-  for (StepProgram& program : programs) {
-    if (compiles) program.memory = rehearsal.compile(program.module);
+  const Mesh& mesh = setup.layout.mesh;
+  const std::vector<int> stages = mesh.ranks_along({"pipeline"}, mesh.ranks().front());
+  std::vector<StepProgram> programs;
+  for (size_t stage = 0; stage < stages.size(); ++stage) {
+    Rehearsal rehearsal(setup, job, stages[stage]);
+    for (StepProgram& program : job.kind == JobKind::train   ? rehearsal.train()
+                                : job.kind == JobKind::serve ? rehearsal.serve()
+                                                             : rehearsal.evaluate()) {
+      if (compiles) program.memory = rehearsal.compile(program.module);
+      if (stages.size() > 1) program.name = fmt::format("stage-{}-{}", stage + 1, program.name);
+      programs.push_back(std::move(program));
+    }
   }
   return programs;
 }

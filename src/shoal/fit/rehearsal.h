@@ -18,7 +18,7 @@ struct StepProgram {
 // At most three sizes, for passes of that many examples in each shard.
 PassSizes pass_sizes(const JobSetup& setup, const plan::JobShape& job, int64_t micro_batch);
 
-// The set-up's choices must be made, its sizes of passes included.
+// Those of each stage. The set-up's choices must be made, its sizes of passes included.
 std::vector<StepProgram> step_programs(const JobSetup& setup, const plan::JobShape& job, bool compiles);
 int64_t peak_bytes_of(const std::vector<StepProgram>& programs);
 

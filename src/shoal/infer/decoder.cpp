@@ -37,6 +37,7 @@ TokenBatch upload_steps(Backend& backend, std::span<const SequenceStep> sequence
                    .segments = upload(segments),
                    .adapters = upload(adapters)};
   batch.examples = batch.segments;
+  batch.filled = {{0, std::ssize(places)}};
   batch.places = std::move(places);
   batch.places.resize(tokens.size());
   if (padded_tokens == 0) batch.read = upload_read_rows(backend, is_read);

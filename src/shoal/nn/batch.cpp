@@ -45,6 +45,20 @@ Rows rows_of(const Backend& backend, std::span<const Example> examples, int64_t 
   return {tree.rows(), piece_of(std::max({tree.size(), padded_tokens, int64_t{1}}), parts, 0).count * parts};
 }
 
+// Counted from the start of `own`.
+std::vector<Range> filled_runs(const Rows& rows, Range own) {
+  std::vector<bool> is_listed(own.count);
+  std::vector<Range> runs;
+  for (int64_t row : rows.of_tokens) {
+    row -= own.first;
+    if (row < 0 || row >= own.count || is_listed[row]) continue;
+    is_listed[row] = true;
+    if (runs.empty() || runs.back().end() != row) runs.push_back({row, 0});
+    ++runs.back().count;
+  }
+  return runs;
+}
+
 // A TokenBatch before it is uploaded. A row that examples share is described by the first.
 struct HostBatch {
   HostBatch(std::span<const Example> examples, const Rows& rows)
@@ -113,13 +127,15 @@ TokenBatch upload_examples(Backend& backend, std::span<const Example> examples, 
   const auto own = [&](const auto& all) {
     return std::vector(all.begin() + part * each, all.begin() + (part + 1) * each);
   };
+  std::vector<Range> filled = filled_runs(rows, {part * each, each});
   TokenBatch batch{.tokens = backend.upload_ints(own(host.tokens)),
                    .positions = backend.upload_ints(own(host.positions)),
                    .segments = backend.upload_ints(host.segments),
                    .examples = backend.upload_ints(host.example_ids),
                    .targets = backend.upload_ints(own(host.targets)),
                    .places = own(host.places),
-                   .token_rows = std::move(rows.of_tokens)};
+                   .token_rows = std::move(rows.of_tokens),
+                   .filled = std::move(filled)};
   if (!sharing.is_on) return batch;
   const int64_t tokens = std::ssize(batch.token_rows);
   if (tokens > rows.count - std::ranges::count(host.segments, 0)) {

@@ -43,6 +43,8 @@ struct TokenBatch {
   ReadRows read;
   // The row of each of the examples' tokens, end to end, counted over all the ranks that split a sequence.
   std::vector<int64_t> token_rows;
+  // This rank's rows that are not padding, in the order of their tokens. They are what stages hand on.
+  std::vector<Range> filled;
 
   ops::Segments tree() const { return {segments, forks}; }
 };

@@ -5,12 +5,6 @@
 namespace shoal::ops {
 namespace {
 
-op::Exchange silent_exchange(const Group& group) {
-  return {.group = group,
-          .sent = std::vector<op::Patch>(group.size()),
-          .received = std::vector<op::Patch>(group.size())};
-}
-
 // Turns a matrix whose rows are split over a group into one whose columns are, in whole units, and back.
 class Turn {
  public:
@@ -104,21 +98,6 @@ Tensor gather_columns(Backend& backend, const Group& group, const Tensor& x,
   op::Exchange exchange{group, x, std::vector(group.size(), op::whole_patch(x))};
   for (const Range& range : columns) exchange.received.push_back({{0, x.rows()}, range});
   exchange.y = backend.empty(x.dtype(), {x.rows(), columns.back().end()});
-  backend.run(exchange);
-  return exchange.y;
-}
-
-void send(Backend& backend, const Group& group, int member, const Tensor& x) {
-  op::Exchange exchange = silent_exchange(group);
-  exchange.x = x;
-  exchange.sent[member] = op::whole_patch(x);
-  backend.run(exchange);
-}
-
-Tensor receive(Backend& backend, const Group& group, int member, DType dtype, Shape shape) {
-  op::Exchange exchange = silent_exchange(group);
-  exchange.y = backend.empty(dtype, std::move(shape));
-  exchange.received[member] = op::whole_patch(exchange.y);
   backend.run(exchange);
   return exchange.y;
 }

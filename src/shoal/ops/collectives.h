@@ -16,10 +16,6 @@ Tensor gather_rows(Backend& backend, const Group& group, const Tensor& x);
 Tensor gather_columns(Backend& backend, const Group& group, const Tensor& x,
                       const std::vector<Range>& columns);
 
-// Between two members.
-void send(Backend& backend, const Group& group, int member, const Tensor& x);
-Tensor receive(Backend& backend, const Group& group, int member, DType dtype, Shape shape);
-
 // Attention where the members hold equal consecutive runs of the tokens, and `segments` covers them all.
 // Each attends for some of the KV heads.
 Var attention_over(Tape& tape, const Group& group, const AttentionInputs& in, const Segments& segments,

@@ -53,7 +53,7 @@ std::vector<PassShare> BatchBalancer::passes(int rank, std::span<const Example> 
     layout_.batch_shares = quickest_shares(examples, rates);
   }
   for (const int replica : layout_.mesh.ranks()) {
-    const PassShare all = share_batch(layout_, replica, examples, std::ssize(examples), false).front();
+    const PassShare all = share_of_rank(layout_, replica, examples);
     given_[layout_.mesh.index_along({"data"}, replica)] = static_cast<double>(count_tokens(all.examples));
   }
   return share_batch(layout_, rank, examples, micro_batch, false, sharing);

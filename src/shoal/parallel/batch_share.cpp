@@ -64,6 +64,10 @@ std::vector<PassShare> passes_of(PassShare share, std::optional<int64_t> micro_b
   return passes;
 }
 
+PassShare share_of_rank(const Layout& layout, int rank, std::span<const Example> examples) {
+  return shares_of_ranks(layout, examples)[layout.mesh.index_along(batch_axes(), rank)];
+}
+
 std::vector<PassShare> share_batch(const Layout& layout, int rank, std::span<const Example> examples,
                                    std::optional<int64_t> micro_batch, bool in_step,
                                    const PrefixSharing& sharing) {

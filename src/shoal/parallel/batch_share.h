@@ -27,9 +27,11 @@ constexpr int64_t most_scored_rows(int64_t tokens, bool shares) {
 std::vector<PassShare> passes_of(PassShare share, std::optional<int64_t> micro_batch,
                                  int64_t most_tokens = kFastPassTokens, const PrefixSharing& sharing = {});
 
-// Ranks take consecutive groups, with about their share of the tokens. A pass has `micro_batch` of them, or
-// by default as many as fill kFastPassTokens. Every rank gets at least one pass, and `in_step` equally many.
-// The layout must be settled.
+// Ranks take consecutive groups, with about their share of the tokens. The layout must be settled.
+PassShare share_of_rank(const Layout& layout, int rank, std::span<const Example> examples);
+
+// That share in passes of `micro_batch` groups, or by default of as many as fill kFastPassTokens. Every rank
+// gets at least one pass, and `in_step` equally many.
 std::vector<PassShare> share_batch(const Layout& layout, int rank, std::span<const Example> examples,
                                    std::optional<int64_t> micro_batch, bool in_step,
                                    const PrefixSharing& sharing = {});

@@ -11,7 +11,7 @@ Layout frozen_layout(const Layout& layout, const ModelConfig& trained, const Mod
       frozen.experts == trained.experts)
     return settled_layout(layout, frozen);
 
-  Layout own{layout.mesh};
+  Layout own{.mesh = layout.mesh, .has_mixed_devices = layout.has_mixed_devices};
   if (frozen.experts == 0) {
     // The two axes are neighbours, so every rank keeps its place.
     Shape sizes = layout.mesh.sizes();

@@ -19,6 +19,9 @@ struct Layout {
   PipelineSchedule schedule = PipelineSchedule::one_f_one_b;
   bool has_replicas_apart =
       false;  // the mesh is along `data` alone, and its ranks do not sum their gradients
+  // Each rank has a CPU or one of XLA's devices, and some have the second. All then cut a batch as a CPU
+  // does.
+  bool has_mixed_devices = false;
 };
 
 // The axes along which ranks take different examples.

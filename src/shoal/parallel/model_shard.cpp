@@ -15,6 +15,13 @@ Tensor own_ids(Backend& backend, const Tensor& ids, Range own) {
   return y;
 }
 
+Tensor received(Backend& backend, const Group& stages, int stage, DType dtype, const Shape& shape,
+                const std::vector<Range>& rows) {
+  Tensor y = backend.empty(dtype, shape);
+  backend.run(op::Receive{stages, stage, y, rows});
+  return y;
+}
+
 // Looking rows up needs no weights in the backward pass, but a projection beside the table does.
 bool embedding_multiplies(const RankShards& shards) {
   return std::ranges::any_of(shards.parameters, [](const ParameterShard& holding) {
@@ -122,7 +129,7 @@ const ParameterShard& ModelShard::shard_of(const Parameter& parameter) const {
 }
 
 PrefixSharing ModelShard::sharing(bool is_wanted, const ModelShard* teacher) const {
-  return {is_wanted && !backend_.compilation(),
+  return {is_wanted && !backend_.compilation() && !(layout_.has_mixed_devices && stages_.size() > 1),
           {model_.config().short_rope_length,
            (teacher != nullptr ? teacher : this)->model_.config().short_rope_length}};
 }
@@ -130,8 +137,9 @@ PrefixSharing ModelShard::sharing(bool is_wanted, const ModelShard* teacher) con
 std::vector<PassShare> ModelShard::passes(std::span<const Example> examples,
                                           std::optional<int64_t> micro_batch,
                                           const PrefixSharing& sharing) const {
-  if (const std::optional<Backend::Compilation> compilation = backend_.compilation()) {
-    return passes_of({examples},
+  const std::optional<Backend::Compilation> compilation = backend_.compilation();
+  if (compilation && !layout_.has_mixed_devices) {
+    return passes_of(share_of_rank(layout_, rank_.number, examples),
                      micro_batch ? std::optional(*micro_batch * compilation->shards) : std::nullopt,
                      compilation->pass_tokens * compilation->shards);
   }
@@ -173,10 +181,11 @@ Shape ModelShard::shape_in(const Pass& pass, const SharedSite& site) const {
 Var ModelShard::receive_stream(Pass& pass) const {
   const int before = stages_.index() - 1;
   const auto receive = [&](DType dtype, const Shape& shape) {
-    Var x = pass.tape.watch(ops::receive(backend_, stages_, before, dtype, shape));
-    pass.tape.on_backward([=, this, grad = x.grad] {
-      ops::send(backend_, stages_, before,
-                grad->sum() ? backend_.as_type(grad->sum(), dtype) : backend_.zeros(dtype, shape));
+    Var x = pass.tape.watch(received(backend_, stages_, before, dtype, shape, pass.batch.filled));
+    pass.tape.on_backward([=, this, grad = x.grad, rows = pass.batch.filled] {
+      const Tensor gradient =
+          grad->sum() ? backend_.as_type(grad->sum(), dtype) : backend_.zeros(dtype, shape);
+      backend_.run(op::Send{stages_, before, gradient, rows});
     });
     return x;
   };
@@ -189,9 +198,10 @@ Var ModelShard::receive_stream(Pass& pass) const {
 void ModelShard::send_stream(Pass& pass, const Var& stream) const {
   const int next = stages_.index() + 1;
   const auto send = [&](const Var& x) {
-    ops::send(backend_, stages_, next, x.value);
-    pass.tape.on_backward([this, next, grad = x.grad, dtype = x.value.dtype(), shape = x.value.shape()] {
-      const Tensor gradient = ops::receive(backend_, stages_, next, dtype, shape);
+    backend_.run(op::Send{stages_, next, x.value, pass.batch.filled});
+    pass.tape.on_backward([this, next, grad = x.grad, dtype = x.value.dtype(), shape = x.value.shape(),
+                           rows = pass.batch.filled] {
+      const Tensor gradient = received(backend_, stages_, next, dtype, shape, rows);
       if (grad) grad->add(backend_, gradient);
     });
   };

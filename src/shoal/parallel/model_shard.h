@@ -43,7 +43,7 @@ class ModelShard {
   // All the mesh's ranks.
   const Group& everyone() const { return everyone_; }
 
-  // Off, whatever is wanted, on a backend that compiles.
+  // Off, whatever is wanted, if this stage or another is on a backend that compiles.
   PrefixSharing sharing(bool is_wanted, const ModelShard* teacher = nullptr) const;
   std::vector<PassShare> passes(std::span<const Example> examples, std::optional<int64_t> micro_batch,
                                 const PrefixSharing& sharing = {}) const;

@@ -1,1 +1,1 @@
-shoal_library(plan PUBLIC shoal_backends shoal_infer shoal_train shoal_parallel)
+shoal_library(plan PUBLIC shoal_backends shoal_xla shoal_infer shoal_train shoal_parallel)

@@ -50,8 +50,12 @@ class Fitter {
  private:
   int64_t fastest() const {
     if (compiler_ == nullptr) return fastest_micro_batch(job_);
-    const int64_t examples = parts_of(job_.batch_size, compiler_->devices.shards);
-    return parts_of(examples, parts_of(examples * job_.examples.typical, compiler_->devices.pass_tokens));
+    const int64_t examples = parts_of(job_.most_examples_of_a_rank(), compiler_->devices.shards);
+    // Stages then idle for under a fifth of a step.
+    const int64_t for_pipeline = 4 * (std::ssize(job_.layout.stage_layers) - 1);
+    return parts_of(
+        examples,
+        std::max(parts_of(examples * job_.examples.typical, compiler_->devices.pass_tokens), for_pipeline));
   }
 
   // A compilation may take minutes, and may give no figure for a step that is too large. So nothing is

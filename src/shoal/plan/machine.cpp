@@ -32,6 +32,15 @@ Machine Machine::scaled(double share) const {
   return part;
 }
 
+Machine Machine::for_precision(DType precision) const {
+  Machine machine = *this;
+  if (!is_device) return machine;
+  for (const Unit unit : {Unit::int8, Unit::int4, Unit::int16})
+    machine.operations[static_cast<size_t>(unit)] =
+        rate_of(precision == DType::bf16 ? Unit::bf16 : Unit::f32);
+  return machine;
+}
+
 Machine Machine::from_json(const JsonFields& fields) {
   Machine machine;
   for (size_t unit = 0; unit < kUnits; ++unit) {

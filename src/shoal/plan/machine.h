@@ -14,10 +14,14 @@ struct Machine {
   std::array<double, kUnits> operations{};  // by Unit, of Work::effort
   double memory_rate = 0;                   // bytes read or written
   double disk_rate = 1e9;                   // bytes offloaded or fetched back
+  bool is_device = false;                   // one of XLA's
 
   double rate_of(Unit unit) const { return operations[static_cast<size_t>(unit)]; }
   // With this share of its cores and of its memory's speed.
   Machine scaled(double share) const;
+
+  // A device has no integer products: it widens weights to the job's precision.
+  Machine for_precision(DType precision) const;
 
   // The keys are those of a topology file's hosts. Only f32_gflops and memory_gb_per_second must be there.
   static Machine from_json(const JsonFields& fields);

@@ -29,6 +29,12 @@ WeightReader shape_reader(const Model& model, const ModelSpec& spec) {
   };
 }
 
+ModelConfig stage_config(const ModelConfig& config, Range layers) {
+  ModelConfig stage = config;
+  stage.layers.assign(config.layers.begin() + layers.first, config.layers.begin() + layers.end());
+  return stage;
+}
+
 double token_bytes_between_stages(const Model& model) {
   int64_t most = 0;
   for (int64_t block = 1; block < std::ssize(model.blocks()); ++block) {

@@ -23,6 +23,9 @@ struct ModelSpec {
 // it.
 WeightReader shape_reader(const Model& model, const ModelSpec& spec);
 
+// With those layers alone, for the sizes of their weights and their cache.
+ModelConfig stage_config(const ModelConfig& config, Range layers);
+
 // What a stage sends on for each token, at most: the stream, and the values that layers share.
 double token_bytes_between_stages(const Model& model);
 

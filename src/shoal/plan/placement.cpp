@@ -49,6 +49,19 @@ constexpr int64_t kUsualSteps = 1000;
 // The arrangement adds the links' time.
 Link free_link(const Work& /*work*/) { return {.rate = INFINITY}; }
 
+// The cost model's figures are a CPU's. A device holds no narrower weights than it computes with, and scales
+// as whole words; it pads its passes, and its compiler keeps more than a tape does. Its host has the rest.
+uint64_t bytes_on_device(const MemoryUse& memory, const JobShape& job) {
+  constexpr double kActivations = 2;
+  const bool widens = job.settings.precision == DType::f32 && !job.model.quantized && !job.model.types;
+  const uint64_t weights = memory.weights + (widens ? memory.mapped : 0);
+  const bool is_quantized = job.model.quantized || job.model.types;
+  // A matrix is widened, or its gradient computed, whole.
+  const uint64_t scratch = sizeof(float) * job.model.config.weights().largest;
+  return weights + (is_quantized ? weights / 8 : 0) + memory.gradients + memory.optimizer + memory.cache +
+         static_cast<uint64_t>(kActivations * static_cast<double>(memory.activations)) + scratch;
+}
+
 RehearsedStage training_stage(JobShape job, const Stage& stage, int rank) {
   const int64_t replicas = job.layout.mesh.size_along({"data"});
   job.layout.has_replicas_apart = stage.has_replicas && job.settings.sync_every > 0;
@@ -61,18 +74,23 @@ RehearsedStage training_stage(JobShape job, const Stage& stage, int rank) {
   const int64_t largest =
       (stage.is_first || stage.is_last ? config.weights() : config.layers.back().weights).largest;
   if (job.adapter.empty()) memory.writing = std::max<uint64_t>(memory.writing, 2 * sizeof(float) * largest);
-  return {[work = training_work(job, rank), peak = memory.peak()](const Machine& machine) {
+  return {[work = training_work(job, rank), peak = memory.peak(),
+           on_device = bytes_on_device(memory, job)](const Machine& machine) {
     const RankStep step = rank_step(work, 0, machine, free_link);
     return PartCost{step.pass_seconds,
-                    step.whole.seconds - step.pass_seconds * static_cast<double>(work.passes), peak};
+                    step.whole.seconds - step.pass_seconds * static_cast<double>(work.passes),
+                    machine.is_device ? on_device : peak};
   }};
 }
 
 RehearsedStage inference_stage(const JobShape& job, ServingStep ServingCost::* aim, int rank) {
   const ServingCost cost = serving_cost(job, rank);
-  const uint64_t scoring = job.frozen || job.answers ? scoring_memory(job, rank).peak() : 0;
-  return {[work = (cost.*aim).work, peak = std::max(cost.memory.peak(), scoring)](const Machine& machine) {
-            return PartCost{totals_of(work, machine, free_link).seconds, 0, peak};
+  const MemoryUse scoring = job.frozen || job.answers ? scoring_memory(job, rank) : MemoryUse();
+  const MemoryUse& memory = scoring.peak() > cost.memory.peak() ? scoring : cost.memory;
+  return {[work = (cost.*aim).work, peak = memory.peak(),
+           on_device = bytes_on_device(memory, job)](const Machine& machine) {
+            return PartCost{totals_of(work, machine, free_link).seconds, 0,
+                            machine.is_device ? on_device : peak};
           },
           (cost.*aim).tokens};
 }
@@ -211,8 +229,10 @@ std::vector<Workload> JobWays::workloads(const std::vector<Candidate>& machines)
       const Stage stage = costs->stage_of(part);
       const auto [entry, is_new] = known.try_emplace({part.machine, stage});
       if (!is_new) return entry->second;
-      entry->second = costs->of(stage, machines[part.machine].rates);
-      entry->second.peak_bytes += kTransportBytes + thread_bytes(machines[part.machine].cores - 1);
+      const Candidate& machine = machines[part.machine];
+      entry->second = costs->of(stage, machine.rates.for_precision(costs->job().settings.precision));
+      if (!machine.rates.is_device)
+        entry->second.peak_bytes += kTransportBytes + thread_bytes(machine.cores - 1);
       return entry->second;
     };
   }
@@ -230,9 +250,7 @@ JobShape JobWays::placed(const ClusterPlacement& placement, const std::vector<Ca
       const uint64_t memory = machines[part.machine].memory;
       // Half, since a step's own memory grows with the context too.
       const uint64_t spare = (memory - std::min(memory, arrangement.peak_bytes[place])) / 2;
-      ModelConfig stage = job.model.config;
-      const auto first = job.model.config.layers.begin() + part.layers.first;
-      stage.layers.assign(first, first + part.layers.count);
+      const ModelConfig stage = stage_config(job.model.config, part.layers);
       const uint64_t bytes = cache_layout(stage, job.scheduler).bytes() + spare;
       tokens = std::min(tokens, cache_tokens_within(bytes, stage, job.scheduler));
     }

@@ -4,11 +4,14 @@
 
 #include "shoal/backends/shape/shape_backend.h"
 #include "shoal/base/json.h"
+#include "shoal/plan/calibration.h"
 
 namespace shoal::plan {
 namespace {
 
 constexpr size_t kProfiledSteps = 101;
+constexpr size_t kStepsApart = 3;  // on devices, after the first
+constexpr size_t kCompilingSteps = 2;
 
 // Segments of one length that need as much attention as these do.
 void expect_segments(const std::vector<int32_t>& ids, const std::vector<int32_t>& positions,
@@ -91,9 +94,37 @@ OperationWatcher Profile::watcher(int threads) {
   return std::bind_front(&Profile::add, this);
 }
 
-void Profile::add(Backend& backend, const op::Operation& operation, const OperationTimes& times) {
+OperationWatcher Profile::watcher(const XlaOptions& options) {
+  device_ = options.device;
+  // Virtual devices share the cores.
+  const Machine machine =
+      measure_device(options).scaled(device_ == "xla-cpu" ? 1 : static_cast<double>(options.mesh.devices()));
+  const double f32 = machine.rate_of(Unit::f32);
+  const double bf16 = machine.rate_of(Unit::bf16);
+  limits_ = {f32, bf16, std::max(f32, bf16), f32, machine.memory_rate};
+  return std::bind_front(&Profile::add, this);
+}
+
+bool Profile::runs_apart() const {
   const std::scoped_lock lock(mutex_);
-  const double elapsed = since_last_ ? since_last_->seconds() : times.seconds;
+  return device_ == "cpu" || latest_.size() < kStepsApart;
+}
+
+// Steps follow one another without a gap, so it does not matter that a device ends each later than the host.
+void Profile::add_to_whole_step(std::string_view name) {
+  if (name != last_operation_) return;
+  const std::scoped_lock lock(mutex_);
+  whole_steps_.push_back(std::exchange(since_last_, Stopwatch()).value().seconds());
+  if (whole_steps_.size() > kCompilingSteps + kProfiledSteps) whole_steps_.pop_front();
+}
+
+void Profile::add(Backend& backend, const op::Operation& operation, const OperationTimes& times) {
+  if (!runs_apart()) {
+    add_to_whole_step(std::visit([](const auto& op) { return op.kName; }, operation));
+    return;
+  }
+  const std::scoped_lock lock(mutex_);
+  const double elapsed = since_last_ && device_ == "cpu" ? since_last_->seconds() : times.seconds;
   Expected expected = backend_;
   const std::string_view name = std::visit(
       [&](const auto& op) {
@@ -129,6 +160,14 @@ void Profile::add(Backend& backend, const op::Operation& operation, const Operat
 std::optional<StepCost> Profile::first_step() const {
   const std::scoped_lock lock(mutex_);
   return first_;
+}
+
+std::optional<double> Profile::whole_step_seconds() const {
+  const std::scoped_lock lock(mutex_);
+  if (whole_steps_.size() <= kCompilingSteps) return std::nullopt;
+  std::vector<double> steps(whole_steps_.begin() + kCompilingSteps, whole_steps_.end());
+  std::ranges::sort(steps);
+  return steps[(steps.size() - 1) / 2];
 }
 
 std::optional<StepCost> Profile::median_step() const {

@@ -1,4 +1,4 @@
-// Where the time of a real step goes on the cpu backend, beside the least that the hardware allows.
+// Where the time of a real step goes, beside the least that the hardware allows.
 #pragma once
 
 #include <deque>
@@ -8,6 +8,7 @@
 
 #include "shoal/backends/cpu/cpu_backend.h"
 #include "shoal/backends/shape/shape_backend.h"
+#include "shoal/backends/xla/xla_backend.h"
 #include "shoal/base/json_fwd.h"
 #include "shoal/base/stopwatch.h"
 
@@ -41,15 +42,27 @@ class Profile {
   // own time is left out of the steps'.
   OperationWatcher watcher(int threads);
 
+  // For XLA's devices, whose limits are what large products and reads achieve. A program has no operations to
+  // tell apart, so those of the first few steps are to run one by one, and the later steps are timed whole.
+  OperationWatcher watcher(const XlaOptions& options);
+  bool runs_apart() const;
+
+  // As --device names it.
+  const std::string& device() const { return device_; }
   int threads() const { return threads_; }
   const cpu::Limits& limits() const { return limits_; }
   std::optional<StepCost> first_step() const;
   // Of the latest steps but the first, so that neither warming up nor saving nor validating shows.
   std::optional<StepCost> median_step() const;
+  // The median of those that ran whole, but for the ones that compiled.
+  std::optional<double> whole_step_seconds() const;
 
  private:
   void add(Backend& backend, const op::Operation& operation, const OperationTimes& times);
 
+  void add_to_whole_step(std::string_view name);
+
+  std::string device_ = "cpu";
   int threads_ = 0;
   cpu::Limits limits_;
   std::string_view last_operation_;
@@ -57,6 +70,7 @@ class Profile {
   mutable std::mutex mutex_;
   std::optional<StepCost> first_;
   std::deque<StepCost> latest_;
+  std::deque<double> whole_steps_;
   StepCost open_;
   std::optional<Stopwatch> since_last_;
 };

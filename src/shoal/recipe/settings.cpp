@@ -217,7 +217,7 @@ constexpr auto kMachineSettings = std::to_array<Setting>({
     {"precision", &Recipe::precision, one_of("f32|bf16|int16"), kEveryCommand, "Of matrix products, where f32 is exact; in an export, f32 or bf16 for the file (default: the fastest on this hardware)"},
     {"quantize", &Recipe::quantize, one_of("int8|int4|none"), kBatches | kSamples | kExportCommand, "Round frozen weights to integers as they load; with --lora, QLoRA (default: as under an adapter while it trained, else none)"},
     {"exact_gradients", &Recipe::exact_gradients, kOnOff, kTrainCommand, "Take gradients back through quantised weights in floats, which is slower than in 8-bit products", OnResume::afresh},
-    {"device", &Recipe::device, one_of("cpu|cuda|tpu|xla-cpu"), kEveryCommand, "Where to compute; 'shoal devices' lists what can be used", OnResume::afresh},
+    {"device", &Recipe::device, one_of("cpu|cuda|tpu|xla-cpu"), kEveryCommand | kNodeCommand, "Where to compute; 'shoal devices' lists what can be used", OnResume::afresh},
     {"memory", &Recipe::memory, kAnySize, kBatches | kSamples | kNodeCommand, "The most that a rank may use, as in 6GB or 500MiB (default: what is free)", OnResume::afresh},
     {"force", &Recipe::force, kOnOff, kBatches | kSamples, "Start even if the job is not expected to fit in memory", OnResume::afresh},
     {"profile", &Recipe::profile, kOnOff, kBatches | kRunCommand, "End by showing a step's time by operation, with each one's share of the hardware's limit", OnResume::afresh},

@@ -40,7 +40,7 @@ class ThreadDeployment final : public Deployment {
 
 }  // namespace
 
-std::vector<Layout> Deployment::place(plan::JobShape& /*job*/) { return {}; }
+std::vector<PlacedRanks> Deployment::place(plan::JobShape& /*job*/) { return {}; }
 
 std::shared_ptr<Deployment> thread_deployment(StepExtensionMaker extend) {
   return std::make_shared<ThreadDeployment>(std::move(extend));

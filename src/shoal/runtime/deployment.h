@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "shoal/base/error.h"
+#include "shoal/parallel/layout.h"
 
 namespace shoal {
 
@@ -16,7 +17,6 @@ class Links;
 class ModelShard;
 class StepExtension;
 struct JobSetup;
-struct Layout;
 struct RankResources;
 
 namespace plan {
@@ -31,6 +31,11 @@ struct RankSupply {
   int hosts = 1;
   int threads = 0;         // of this rank, if it is not to take its share of the recipe's
   bool is_placed = false;  // by Deployment::place, and not by the recipe's mesh and this machine's memory
+};
+
+struct PlacedRanks {
+  Layout layout;                     // its mesh, stages and batch shares
+  std::vector<std::string> devices;  // by rank; one of that kind each
 };
 
 struct Recruits {
@@ -50,10 +55,9 @@ class Deployment {
 
   virtual RankSupply supply() const { return {}; }
 
-  // Finds machines that hold the job, and makes its open choices for them. Gives a mesh, stages and batch
-  // shares for each group of ranks that recruit() will then supply: the job's, and then any for prefill
-  // alone.
-  virtual std::vector<Layout> place(plan::JobShape& job);
+  // Finds machines that hold the job, and makes its open choices for them. Gives each group of ranks that
+  // recruit() will then supply: the job's, and then any for prefill alone.
+  virtual std::vector<PlacedRanks> place(plan::JobShape& job);
 
   // `leader` is what this rank would have to itself; it is changed to what it gets.
   virtual Recruits recruit(const JobSetup& setup, RankResources& leader) = 0;

@@ -67,15 +67,25 @@ std::vector<DeviceListing> list_devices() {
   return listed;
 }
 
-XlaOptions xla_options(const JobSetup& setup) {
-  XlaOptions options{.device = setup.recipe.device,
+XlaOptions xla_options(const JobSetup& setup, int rank) {
+  XlaOptions options{.device = device_of(setup, rank),
                      .attention = asked_attention(),
                      .decode_batch = setup.recipe.max_batch,
                      .passes = setup.passes,
                      .reporter = setup.reporter};
   if (!setup.target.empty()) options.target = cuda_target(setup.target);
   std::ranges::copy(std::span(setup.devices.mesh.sizes()).subspan(1), options.mesh.sizes.begin());
+  if (setup.are_ranks_threads) {
+    options.mesh.first = rank * options.mesh.devices();
+    options.all_devices = setup.layout.mesh.size() * options.mesh.devices();
+  }
   return options;
+}
+
+Mesh whole_mesh(const JobSetup& setup) {
+  Shape sizes = setup.layout.mesh.sizes();
+  std::ranges::transform(sizes, setup.devices.mesh.sizes(), sizes.begin(), std::multiplies());
+  return Mesh(sizes, setup.layout.mesh.names(), element_count(sizes));
 }
 
 void place_parameters(Backend& backend, Model& model, const JobSetup& setup) {
@@ -95,10 +105,11 @@ void load_frozen(std::optional<FrozenShard>& frozen, const ModelShard& trained, 
 
 std::string devices_text(const JobSetup& setup) {
   const Recipe& recipe = setup.recipe;
-  if (uses_xla(recipe)) {
-    const Mesh& mesh = setup.devices.mesh;
-    const std::string kind =
-        recipe.device == "xla-cpu" ? recipe.device : platform_of(xla_options(setup)).kind;
+  const int first = setup.layout.mesh.ranks().front();
+  if (xla_ranks(setup) > 0 && (setup.rank_devices.empty() || setup.layout.mesh.size() == 1)) {
+    const Mesh mesh = whole_mesh(setup);
+    const bool has_kind = first == 0 && recipe.device != "xla-cpu";
+    const std::string kind = has_kind ? platform_of(xla_options(setup)).kind : device_of(setup, first);
     return mesh.size() == 1 ? kind : fmt::format("{} x {} ({})", mesh.size(), kind, mesh.to_string());
   }
   const Mesh& mesh = setup.layout.mesh;

@@ -14,7 +14,9 @@ struct DeviceListing {
 
 std::vector<DeviceListing> list_devices();
 
-XlaOptions xla_options(const JobSetup& setup);
+XlaOptions xla_options(const JobSetup& setup, int rank = 0);
+// The ranks' with their devices', as --mesh would give it.
+Mesh whole_mesh(const JobSetup& setup);
 
 // Gives each parameter of a model that has just been loaded its partition spec. On other backends, nothing.
 void place_parameters(Backend& backend, Model& model, const JobSetup& setup);

@@ -66,8 +66,11 @@ void follow(const std::shared_ptr<Links>& links, RankResources resources) {
     }
   } catch (const RankLost&) {
     throw;
+  } catch (const DeviceOutOfMemory&) {
+    links->abandon(fmt::format("rank {} {} on its device", links->rank(), kRanOutOfMemory));
+    throw;
   } catch (const std::bad_alloc&) {
-    links->abandon(fmt::format("rank {} ran out of memory", links->rank()));
+    links->abandon(fmt::format("rank {} {}", links->rank(), kRanOutOfMemory));
     throw;
   } catch (const std::exception& error) {
     links->abandon(fmt::format("rank {} failed: {}", links->rank(), error.what()));

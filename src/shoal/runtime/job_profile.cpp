@@ -27,7 +27,9 @@ Json JobProfile::to_json() const {
     steps[kind_ == JobKind::serve ? "prompt" : "first"] = first->to_json();
   if (median) steps["median"] = median->to_json();
   const cpu::Limits& limits = profile.limits();
-  return {{"threads", profile.threads()},     {"f32_gflops", limits.f32 / 1e9},
+  const std::optional<double> whole = profile.whole_step_seconds();
+  return {{"device", profile.device()},       {"whole_step_seconds", whole ? Json(*whole) : Json()},
+          {"threads", profile.threads()},     {"f32_gflops", limits.f32 / 1e9},
           {"bf16_gflops", limits.bf16 / 1e9}, {"int16_gops", limits.int16 / 1e9},
           {"int8_gops", limits.int8 / 1e9},   {"memory_gb_per_second", limits.bytes_read / 1e9},
           {"steps", std::move(steps)}};

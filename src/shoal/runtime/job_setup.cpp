@@ -29,12 +29,12 @@ void carry_setup(Wire& wire, Setup& setup) {
       std::visit([&](auto field) { carry(wire, setup.recipe.*field); }, setting->member);
   }
   carry(wire, setup.kind, setup.config_json, setup.adapters, setup.resumes, setup.frozen,
-        setup.answer_context, setup.passes);
+        setup.answer_context, setup.passes, setup.rank_devices, setup.are_ranks_threads);
   carry(wire, setup.base.precision, setup.base.trains, setup.base.quantized, setup.base.lean);
   for (auto* layout : {&setup.layout, &setup.devices}) {
     carry_value(wire, layout->mesh);
     carry(wire, layout->stage_layers, layout->batch_shares, layout->specs, layout->schedule,
-          layout->has_replicas_apart);
+          layout->has_replicas_apart, layout->has_mixed_devices);
   }
 }
 
@@ -56,6 +56,15 @@ KvShard kv_shard_of(const JobSetup& setup) {
 
 ModelConfig FrozenSetup::config() const {
   return parse_model_config(parse_json(config_json, "the config"), "the config");
+}
+
+const std::string& device_of(const JobSetup& setup, int rank) {
+  return setup.rank_devices.empty() ? setup.recipe.device : setup.rank_devices.at(rank);
+}
+
+int xla_ranks(const JobSetup& setup) {
+  return static_cast<int>(std::ranges::count_if(setup.layout.mesh.ranks(),
+                                                [&](int rank) { return device_of(setup, rank) != "cpu"; }));
 }
 
 ModelConfig config_of(const JobSetup& setup) {
@@ -126,7 +135,7 @@ SchedulerOptions scheduler_options(const JobSetup& setup) {
     // A group's answers share their prompt's whole pages, so small ones leave little of it to compute again.
     // A recurrent layer's page is a whole state, and a device gathers pages one by one.
     constexpr int64_t kRolloutPage = 4;
-    if (recipe.generations > 1 && !uses_xla(recipe) && !config_of(setup).is_recurrent())
+    if (recipe.generations > 1 && xla_ranks(setup) == 0 && !config_of(setup).is_recurrent())
       options.page_size = kRolloutPage;
     return options;
   }
@@ -136,7 +145,7 @@ SchedulerOptions scheduler_options(const JobSetup& setup) {
           .context = recipe.context.value_or(0),
           .max_running = recipe.max_batch,
           .speculates = recipe.speculate == "ngram",
-          .guessing_rows = uses_xla(recipe) ? kCompiledGuessingRows : SchedulerOptions().guessing_rows};
+          .guessing_rows = xla_ranks(setup) > 0 ? kCompiledGuessingRows : SchedulerOptions().guessing_rows};
 }
 
 SchedulerOptions pool_options(const JobSetup& setup) {

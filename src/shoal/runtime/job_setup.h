@@ -24,12 +24,14 @@ struct JobSetup {
   Recipe recipe;  // with the job's choices filled in
   std::string config_json;
   std::vector<AdapterOutline> adapters;
-  Placement base;        // of the model's own weights; in training, adapters train if these do not
-  Layout layout;         // over the ranks
-  Layout devices;        // over those that each rank drives, if they are XLA's
-  PassSizes passes;      // on those devices
-  std::string target;    // a card that is only planned for; see cuda_target
-  bool resumes = false;  // the optimiser's state is among the weights to read
+  Placement base;  // of the model's own weights; in training, adapters train if these do not
+  Layout layout;   // over the ranks
+  Layout devices;  // over those that each rank drives, if they are XLA's
+  std::vector<std::string> rank_devices;  // by rank, if they are not all the recipe's
+  bool are_ranks_threads = false;         // so that they divide one process's devices
+  PassSizes passes;                       // on those devices
+  std::string target;                     // a card that is only planned for; see cuda_target
+  bool resumes = false;                   // the optimiser's state is among the weights to read
 
   std::optional<FrozenSetup> frozen;
   // If a job that trains or scores also writes answers: the most tokens of one with its prompt.
@@ -38,6 +40,11 @@ struct JobSetup {
 
   Placement adapter_placement() const { return {base.precision, kind == JobKind::train}; }
 };
+
+// As --device names it.
+const std::string& device_of(const JobSetup& setup, int rank);
+// Of those in the mesh.
+int xla_ranks(const JobSetup& setup);
 
 ModelConfig config_of(const JobSetup& setup);
 // Declared, with its adapters, and without values.

@@ -1,6 +1,7 @@
 #include "shoal/runtime/launched_deployment.h"
 
 #include <algorithm>
+#include <numeric>
 #include <set>
 
 #include "shoal/base/wording.h"
@@ -24,6 +25,17 @@ int own_threads(const ProcessLinks& links, const Recipe& recipe) {
   return static_cast<int>(std::max<int64_t>(threads_of(recipe) / rivals, 1));
 }
 
+// Launchers may give each process cards of its own, or show all of a host's to each.
+CardShare own_card_share(const std::shared_ptr<Links>& links) {
+  std::vector<int> ranks(links->size());
+  std::iota(ranks.begin(), ranks.end(), 0);
+  const std::vector<Message> seen =
+      Group(links, std::move(ranks), links->rank(), Channel::compute).all_gather(visible_cards());
+  const auto own = seen.begin() + links->rank();
+  return {static_cast<int>(std::count(seen.begin(), own, *own)),
+          static_cast<int>(std::ranges::count(seen, *own))};
+}
+
 std::string host_of(const RankPlace& place) { return fmt::format("{} ({})", place.host, place.address); }
 
 }  // namespace
@@ -31,9 +43,12 @@ std::string host_of(const RankPlace& place) { return fmt::format("{} ({})", plac
 LaunchedDeployment::LaunchedDeployment(const LaunchEnvironment& launch, const Recipe& recipe,
                                        ProcessOptions options)
     : links_(link_processes(launch, with_timeouts(std::move(options), recipe))),
-      threads_(own_threads(*links_, recipe)) {}
+      threads_(own_threads(*links_, recipe)) {
+  if (recipe.device == "cuda") cards_ = own_card_share(links_);
+}
 
 RankSupply LaunchedDeployment::supply() const {
+  if (cards_) claim_cards(*cards_);
   std::set<std::string> hosts;
   for (const RankPlace& place : links_->places()) hosts.insert(host_of(place));
   return {.count = links_->size(), .hosts = static_cast<int>(hosts.size()), .threads = threads_};
@@ -53,12 +68,23 @@ std::string LaunchedDeployment::roll() const {
     runs.push_back(fmt::format("{}{} on {}", first, last > first ? fmt::format("-{}", last) : "",
                                host_of(places[first])));
   }
-  return "Ranks: " + comma_list(runs);
+  std::string text = "Ranks: " + comma_list(runs);
+  if (cards_ && cards_->processes > 1)
+    text +=
+        "\nThese processes divide a host's cards, and exchange through its memory; one for each host is "
+        "faster";
+  return text;
 }
 
 void LaunchedDeployment::follow_leader() const {
   const std::vector<RankPlace>& places = links_->places();
   const auto neighbours = std::ranges::count(places, places[links_->rank()].machine, &RankPlace::machine);
+  try {
+    if (cards_) claim_cards(*cards_);
+  } catch (const Error& error) {
+    links_->abandon(fmt::format("rank {} failed: {}", links_->rank(), error.what()));
+    throw;
+  }
   follow(links_, {.threads = threads_, .files = &real_file_system(), .spare_memory = [neighbours] {
                     return available_memory() / neighbours;
                   }});

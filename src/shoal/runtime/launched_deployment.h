@@ -1,6 +1,7 @@
 // The ranks that torchrun, mpirun or srun started, of which this process is one.
 #pragma once
 
+#include "shoal/backends/xla/xla_backend.h"
 #include "shoal/comm/launch/process_links.h"
 #include "shoal/recipe/recipe.h"
 #include "shoal/runtime/deployment.h"
@@ -26,6 +27,7 @@ class LaunchedDeployment final : public Deployment {
  private:
   std::shared_ptr<ProcessLinks> links_;
   int threads_;
+  std::optional<CardShare> cards_;  // with --device cuda
 };
 
 }  // namespace shoal

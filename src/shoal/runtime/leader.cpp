@@ -30,7 +30,7 @@ StepRecord step_on(RankGroup& group, int64_t number, const std::vector<Example>&
 
 std::function<StepRecord()> start_on(RankGroup& group, int64_t number, const std::vector<Example>& examples,
                                      double learning_rate) {
-  if (group.compilation()) return group.own_job()->trainer.value().start(number, examples, learning_rate);
+  if (group.runs_ahead()) return group.own_job()->trainer.value().start(number, examples, learning_rate);
   return [record = step_on(group, number, examples, learning_rate)] { return record; };
 }
 

@@ -2,6 +2,7 @@
 
 #include "shoal/comm/commands.h"
 #include "shoal/plan/profile.h"
+#include "shoal/runtime/devices.h"
 #include "shoal/tensor/wire_values.h"
 
 namespace shoal {
@@ -42,7 +43,11 @@ void RankGroup::start(const JobWeights& weights, Deployment& deployment, FileSys
   Recruits recruits = deployment.recruit(setup_, own);
   links_ = recruits.links;
   // Its limits are measured before other ranks compete for the cores.
-  if (deployment.profile) own.watch = deployment.profile->watcher(own.threads);
+  if (plan::Profile* profile = deployment.profile.get()) {
+    own.watch =
+        uses_xla(setup_.recipe) ? profile->watcher(xla_options(setup_)) : profile->watcher(own.threads);
+    own.runs_apart = [profile] { return profile->runs_apart(); };
+  }
   for (std::function<void()>& rank : recruits.threads)
     threads_.push_back(reporting_thread(links_, std::move(rank)));
   const Mesh& mesh = setup_.layout.mesh;

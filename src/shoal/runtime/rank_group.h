@@ -31,6 +31,9 @@ class RankGroup {
     return own_job_ ? own_job_->backend->compilation() : std::nullopt;
   }
 
+  // Whether the next step can be started before the last one's record is read.
+  bool runs_ahead() const { return followers_.empty() && compilation(); }
+
   void tell_followers(const Message& command) const;
 
   // Those that the weights were given from, and that the leader's own are mapped from.

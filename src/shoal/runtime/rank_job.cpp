@@ -12,9 +12,15 @@ Path offload_folder_for(const Recipe& recipe, const RankResources& resources) {
   return !recipe.offload_dir.empty() || !path_exists(recipe.out) ? recipe.offload_dir : recipe.out;
 }
 
-std::unique_ptr<Backend> backend_for(const JobSetup& setup, const RankResources& resources) {
+std::unique_ptr<Backend> backend_for(const JobSetup& setup, int rank, const RankResources& resources) {
   const Recipe& recipe = setup.recipe;
-  if (uses_xla(recipe)) return make_xla_backend(xla_options(setup));
+  if (device_of(setup, rank) != "cpu") {
+    XlaOptions options = xla_options(setup, rank);
+    options.watch = resources.watch;
+    options.runs_apart = resources.runs_apart;
+    if (resources.reporter != nullptr) options.reporter = resources.reporter;
+    return make_xla_backend(options);
+  }
   return make_cpu_backend(resources.threads, {.offload_folder = offload_folder_for(recipe, resources),
                                               .rounds_gradients = !recipe.exact_gradients,
                                               .narrows_products = narrows_products(recipe),
@@ -50,7 +56,7 @@ class FrozenWeightsGuard final : public StepExtension {
 
 RankJob::RankJob(const JobSetup& setup, int rank, const std::shared_ptr<Links>& links,
                  const RankResources& resources)
-    : backend(backend_for(setup, resources)),
+    : backend(backend_for(setup, rank, resources)),
       model(declare_model(setup)),
       shard(*backend, *model, setup.layout, rank, links),
       settings(trainer_settings(setup.recipe)) {
@@ -71,7 +77,7 @@ RankJob::RankJob(const JobSetup& setup, int rank, const std::shared_ptr<Links>& 
   if (setup.resumes) trainer->optimizer().restore(resources.reader);
   std::unique_ptr<StepExtension> extension = resources.extend ? resources.extend(shard) : nullptr;
   // Weights that train, or that are on a device, are copies.
-  if ((!setup.base.trains || frozen) && !backend->compilation())
+  if ((!setup.base.trains || frozen) && xla_ranks(setup) < setup.layout.mesh.size())
     extension = std::make_unique<FrozenWeightsGuard>(*this, std::move(extension));
   trainer->extend(std::move(extension));
 }

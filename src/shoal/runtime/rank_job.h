@@ -18,6 +18,8 @@ struct RankResources {
   std::function<uint64_t()> spare_memory = available_memory;  // for a copy of its state while that is saved
   StepExtensionMaker extend;
   OperationWatcher watch;
+  std::function<bool()> runs_apart;  // as in XlaOptions
+  Reporter* reporter = nullptr;      // for what a follower's devices have to say
 };
 
 enum class Predictor : uint8_t {

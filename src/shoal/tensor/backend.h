@@ -46,6 +46,8 @@ class Backend {
   // run before that gradient exists.
   virtual void submit() {}
   virtual void recompute_after(const Tensor& /*gradient*/) {}
+  // For timing: submits and waits for the devices, and gives all the seconds spent on compiling so far.
+  virtual double synchronize() { return 0; }
 
   // The result may alias the tensor: copy it before running anything that writes the tensor.
   virtual HostTensor download(const Tensor& tensor) = 0;

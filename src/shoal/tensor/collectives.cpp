@@ -56,6 +56,12 @@ int64_t bytes_sent(const Exchange& op) {
   return elements == 0 ? 0 : elements * element_bytes(op.x);
 }
 
+int64_t bytes_sent(const Send& op) {
+  int64_t rows = 0;
+  for (const Range& run : op.rows) rows += run.count;
+  return rows * op.x.columns() * element_bytes(op.x);
+}
+
 int64_t bytes_sent(const CountExpertRows& op) {
   const ExpertTraffic& traffic = op.traffic;
   return 4 * (traffic.experts.back().end() - traffic.experts[traffic.group.index()].count);

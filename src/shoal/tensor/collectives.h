@@ -1,7 +1,7 @@
 // The operations that move values between ranks, or out of memory. See operations.h for the conventions.
 //
 // Every member of a group runs the same operation on tensors of the same types. None is run for a group of
-// one, so a backend whose compiler does the partitioning never meets those that take a group.
+// one. A backend that compiles has only those that stages and replicas need: AllReduce, Send and Receive.
 #pragma once
 
 #include <vector>
@@ -51,13 +51,32 @@ struct ReduceScatter {
 };
 
 // Member m is sent x[sent[m]], and what it sends here goes to y[received[m]]. The patches of y do not
-// overlap. A patch may be empty, so this is also a send or a receive; then the tensor not used may be absent.
+// overlap, and may be empty.
 struct Exchange {
   static constexpr auto kName = "exchange";
   Group group;
   Tensor x;
   std::vector<Patch> sent, received;
   Tensor y;
+};
+
+// Between two members, who may keep the rows in different places: those of x, run after run, become those of
+// y.
+struct Send {
+  static constexpr auto kName = "send";
+  Group group;
+  int member = 0;
+  Tensor x;
+  std::vector<Range> rows;
+};
+
+// The other rows of y are zeros.
+struct Receive {
+  static constexpr auto kName = "receive";
+  Group group;
+  int member = 0;
+  Tensor y;
+  std::vector<Range> rows;
 };
 
 // The members hold consecutive runs of the experts, and each has routed its own tokens.
@@ -110,6 +129,7 @@ int64_t bytes_sent(const AllReduce& op);
 int64_t bytes_sent(const AllGather& op);
 int64_t bytes_sent(const ReduceScatter& op);
 int64_t bytes_sent(const Exchange& op);
+int64_t bytes_sent(const Send& op);
 int64_t bytes_sent(const CountExpertRows& op);
 int64_t bytes_sent(const MoveExpertRows& op);
 

@@ -597,7 +597,7 @@ using Operation =
                  LinearBackward, Norm, NormBackward, Activation, ActivationBackward, RotaryTable, Rotary,
                  Attention, AttentionBackward, CachedAttention, Route, RouteBackward, Combine,
                  CombineBackward, HeadLoss, Sample, GradNorm, AdamW, AllReduce, AllGather, ReduceScatter,
-                 Exchange, CountExpertRows, MoveExpertRows, OwnIds, Offload, Reload, Multiply, FactorGradient,
-                 CausalConv, CausalConvBackward, Scan, ScanBackward, HeadLinear>;
+                 Exchange, Send, Receive, CountExpertRows, MoveExpertRows, OwnIds, Offload, Reload, Multiply,
+                 FactorGradient, CausalConv, CausalConvBackward, Scan, ScanBackward, HeadLinear>;
 
 }  // namespace shoal::op

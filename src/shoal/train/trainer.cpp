@@ -84,9 +84,12 @@ std::function<StepRecord()> Trainer::start(int64_t number, std::span<const Examp
 }
 
 std::function<StepRecord()> Trainer::start(int64_t number, const StepShare& share, double learning_rate) {
+  const auto compiling_seconds = [this] { return balancer_ ? backend_.synchronize() : 0; };
+  const double before = compiling_seconds();
   const Stopwatch watch;
   Outputs outputs = run_passes(number, share);
-  const double seconds = watch.seconds();
+  const double compiling = compiling_seconds() - before;
+  const double seconds = watch.seconds() - compiling;
   shard_.finish_gradients();
   report_time(seconds);
   if (extension_ && !extension_->before_update()) return [] { return StepRecord{}; };

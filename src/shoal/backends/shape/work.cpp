@@ -92,6 +92,12 @@ class WorkCounter {
     if (peers == 1) work_.back().peer = std::ranges::find_if(op.sent, is_sent) - op.sent.begin();
   }
 
+  void operator()(const op::Send& op) {
+    sending(op.group, real(op::bytes_sent(op)));
+    work_.back().peer = op.member;
+  }
+  void operator()(const op::Receive& op) { sending(op.group, 0, 0); }
+
   void operator()(const op::GradNorm& op) {
     sending(op.group, real(sizeof(double) * (op.group.size() - 1)));
     work_.back().bytes = bytes_in(op);

@@ -27,7 +27,8 @@ std::pair<int64_t, int64_t> segment_lengths(std::span<const int32_t> ids) {
 std::vector<std::vector<float>> trial_results(AttentionChoice::MakeBackend make_backend, XlaOptions options,
                                               XlaAttention kind, op::AttentionSpec spec, int64_t heads) {
   constexpr int64_t kTokens = 512;
-  options.mesh = {};
+  options.mesh = {.first = options.mesh.first};
+  options.watch = nullptr;
   options.attention = kind;
   options.is_rehearsal = false;
   options.passes = {};

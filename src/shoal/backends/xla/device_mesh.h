@@ -22,6 +22,7 @@ inline Axes token_axes() { return {Axis::data, Axis::fsdp, Axis::expert, Axis::s
 
 struct DeviceMesh {
   std::array<int64_t, kAxes.size()> sizes = {1, 1, 1, 1, 1};
+  int64_t first = 0;  // among the process's devices; the others follow it
 
   int64_t operator[](Axis axis) const { return sizes[static_cast<size_t>(axis)]; }
   int64_t devices() const;

@@ -14,6 +14,7 @@ class Executor {
   Executor(Client& client, const Target& target, Path cache, bool is_rehearsal);
 
   const Target& target() const { return target_; }
+  Client& client() const { return client_; }
   bool is_rehearsal() const { return is_rehearsal_; }
   Compiler& compiler() { return compiler_; }
   const Compiler& compiler() const { return compiler_; }
@@ -21,6 +22,8 @@ class Executor {
 
   // Does not wait for the devices.
   void submit();
+  // As Backend::synchronize.
+  double synchronize();
   // Submits only if the recording uses the slot.
   void settle(const Slot& slot);
   // Waits for this slot's values alone.
@@ -35,6 +38,7 @@ class Executor {
   struct Program {
     Module module;
     Executable* executable = nullptr;
+    std::optional<size_t> rehearsed;  // its place among those
   };
 
   void run(const Recording& recording);
@@ -48,6 +52,8 @@ class Executor {
   Compiler compiler_;
   Recording recording_;
   std::unordered_map<std::string, Program> programs_;
+  Shards latest_;  // the smallest result of the last program
+  double compiling_seconds_ = 0;
   std::vector<RehearsedModule> rehearsed_;
   std::set<std::weak_ptr<Slot>, std::owner_less<>> rehearsed_slots_;
 };

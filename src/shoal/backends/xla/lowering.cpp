@@ -14,7 +14,8 @@ size_t index_of(const Tensor& tensor) { return static_cast<const Variable*>(tens
 Lowering::Lowering(const Target& target, std::span<const std::shared_ptr<Slot>> slots)
     : MeshBuilder(target.mesh), is_accelerator_(target.is_accelerator) {
   for (const auto& slot : slots)
-    states_.push_back({.slot = slot.get(), .has_local_ids = slot->form.has_local_ids});
+    states_.push_back(
+        {.slot = slot.get(), .has_local_ids = slot->form.has_local_ids, .is_on_host = slot->form.is_on_host});
 }
 
 Value Lowering::current(State& state) {
@@ -100,6 +101,7 @@ void Lowering::relocate(const std::vector<Tensor>& tensors, bool to_host) {
     const Value value = current(*state);
     state->now = emit("custom_call", {value}, value.array_type(), attributes);
     state->is_written = true;
+    state->is_on_host = to_host;
   }
 }
 
@@ -138,10 +140,18 @@ std::string Lowering::function_named(const std::string& key,
   return name;
 }
 
-std::string Lowering::attributes_of(const State& state, Value value, std::optional<size_t> alias) const {
+// What one program leaves for the next, and nobody has placed, is an activation with a row for each token.
+Spec Lowering::result_spec(const State& state) const {
+  const bool is_activation = state.slot->spec.empty() && !state.before && state.now.rank() > 1;
+  if (!is_partitioned() || !is_activation) return state.slot->spec;
+  return mesh().fitted({axes_for_tokens(state.now.dim(0))}, state.now.dims());
+}
+
+std::string Lowering::attributes_of(const Form& form, const Spec& spec, std::optional<size_t> alias) const {
   std::vector<std::string> attributes;
   if (is_partitioned())
-    attributes.push_back("sdy.sharding = #sdy.sharding" + sharding_text(state.slot->spec, value.rank()));
+    attributes.push_back("sdy.sharding = #sdy.sharding" + sharding_text(spec, std::ssize(form.type.dims)));
+  if (form.is_on_host) attributes.emplace_back(R"(mhlo.memory_kind = "pinned_host")");
   if (alias) attributes.push_back(fmt::format("tf.aliasing_output = {} : i32", *alias));
   return attributes.empty() ? "" : fmt::format(" {{{}}}", fmt::join(attributes, ", "));
 }
@@ -159,10 +169,13 @@ Module Lowering::finish() const {
     std::optional<size_t> alias;
     if (is_cleared) module.cleared.push_back(variable);
     if (lasts && state.is_written) {
-      if (state.before && state.before.array_type() == state.now.array_type()) alias = returned.size();
-      module.results.push_back({variable, {state.now.array_type(), state.has_local_ids}});
+      const Form form{state.now.array_type(), state.has_local_ids, state.is_on_host};
+      if (state.before && state.before.array_type() == form.type &&
+          state.slot->form.is_on_host == form.is_on_host)
+        alias = returned.size();
+      module.results.push_back({variable, form, result_spec(state)});
       returned.push_back(state.now);
-      results.push_back(text_of(state.now.array_type()) + attributes_of(state, state.now, {}));
+      results.push_back(text_of(form.type) + attributes_of(form, module.results.back().spec, {}));
     }
     if (!state.before) continue;
     const std::string type = text_of(state.before.array_type());
@@ -172,7 +185,8 @@ Module Lowering::finish() const {
                            state.before.type() == Type::i32 ? "0" : "0.0", type);
     } else {
       module.arguments.push_back(variable);
-      arguments.push_back(state.before.name() + ": " + type + attributes_of(state, state.before, alias));
+      arguments.push_back(state.before.name() + ": " + type +
+                          attributes_of(state.slot->form, state.slot->spec, alias));
     }
   }
   module.text = fmt::format(

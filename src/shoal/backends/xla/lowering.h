@@ -23,6 +23,7 @@ struct Module {
   struct Result {
     size_t variable;
     Form form;
+    Spec spec;
   };
 
   std::string text;
@@ -83,11 +84,13 @@ class Lowering : public MeshBuilder {
     Value before, now;
     bool is_written = false;
     bool has_local_ids = false;
+    bool is_on_host = false;
     int epoch = 0;  // of the recomputation in which it was last written or fenced
   };
 
   Value current(State& state);
-  std::string attributes_of(const State& state, Value value, std::optional<size_t> alias) const;
+  Spec result_spec(const State& state) const;
+  std::string attributes_of(const Form& form, const Spec& spec, std::optional<size_t> alias) const;
 
   bool is_accelerator_;
   std::vector<State> states_;

@@ -35,7 +35,8 @@ std::string Recording::key() const {
   std::string key = key_;
   for (const std::shared_ptr<Slot>& slot : slots_) {
     key += {static_cast<char>(slot->is_held), static_cast<char>(slot->is_zero()),
-            static_cast<char>(slot->form.has_local_ids), static_cast<char>(slot->spec.size())};
+            static_cast<char>(slot->form.has_local_ids), static_cast<char>(slot->form.is_on_host),
+            static_cast<char>(slot->spec.size())};
     append_list(key, slot->form.type.dims);
     for (const Axes& axes : slot->spec) append_list(key, axes);
   }

@@ -3,7 +3,6 @@
 #include <set>
 
 #include "shoal/base/error.h"
-#include "shoal/tensor/region.h"
 
 namespace shoal::xla {
 namespace {
@@ -59,31 +58,59 @@ void send_to_devices(Client& client, const DeviceMesh& mesh, Slot& slot) {
     for (const int64_t first : shard_offsets(mesh, slot.spec, shard.dims, device))
       region.push_back({{first, shard.dims[region.size()]}});
     const HostTensor piece = is_split ? in_held_type(slot, read_region(whole, region)) : whole;
-    shards.push_back(client.send(device, shard, piece.bytes.data()));
+    shards.push_back(client.send(mesh.first + device, shard, piece.bytes.data()));
   }
   slot.shards = std::move(shards);
   if (whole.dtype != DType::i32 || shard.dims.size() > 2) slot.host.reset();
 }
 
-HostTensor read_values(Client& client, const DeviceMesh& mesh, const Slot& slot) {
+Download::Download(Client& client, const DeviceMesh& mesh, const Slot& slot) {
   const Shape& dims = slot.form.type.dims;
-  const DType dtype = host_type(slot);
-  if (slot.host && !slot.host->bytes.empty()) return in_held_type(slot, *slot.host);
-  if (!slot.shards || slot.shards->empty() || element_count(dims) == 0) {
-    const auto zeros = std::make_shared<std::string>(byte_size_of(dtype, dims), '\0');
-    return {dtype, dims, *zeros, zeros};
+  if (slot.host && !slot.host->bytes.empty()) {
+    pieces_.push_back({.values = in_held_type(slot, *slot.host)});
+  } else if (!slot.shards || slot.shards->empty() || element_count(dims) == 0) {
+    const auto zeros = std::make_shared<std::string>(byte_size_of(host_type(slot), dims), '\0');
+    pieces_.push_back({.values = {host_type(slot), dims, *zeros, zeros}});
+  } else {
+    try {
+      begin(client, mesh, slot);
+    } catch (...) {
+      abandon();
+      throw;
+    }
   }
+}
+
+Download::~Download() { abandon(); }
+
+void Download::begin(Client& client, const DeviceMesh& mesh, const Slot& slot) {
+  const Shape& dims = slot.form.type.dims;
   const Shape shard = mesh.shard_shape(slot.spec, dims);
-  std::vector<TensorPiece> pieces;
   std::set<Shape> seen;
   for (int64_t device = 0; device < mesh.devices(); ++device) {
     const Shape offsets = shard_offsets(mesh, slot.spec, shard, device);
     if (!seen.insert(offsets).second) continue;
-    const auto bytes = std::make_shared<std::string>(byte_size_of(dtype, shard), '\0');
-    client.receive((*slot.shards)[device], std::ssize(shard), *bytes);
-    pieces.push_back({dims, offsets, {dtype, shard, *bytes, bytes}});
+    const auto bytes = std::make_shared<std::string>(byte_size_of(host_type(slot), shard), '\0');
+    pieces_.push_back({dims, offsets, {host_type(slot), shard, *bytes, bytes}});
+    waits_.push_back(client.receive(slot.shards.value()[device], std::ssize(shard), *bytes));
   }
-  return pieces.size() == 1 ? pieces[0].values : read_region(pieces, whole_region(dims));
+}
+
+// The devices write to the pieces until they have been waited for.
+void Download::abandon() {
+  for (std::function<void()>& wait : waits_) {
+    try {
+      if (wait) std::exchange(wait, {})();
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): nobody wants the values
+    }
+  }
+}
+
+HostTensor Download::values() {
+  for (std::function<void()>& wait : waits_) {
+    if (wait) std::exchange(wait, {})();
+  }
+  return pieces_.size() == 1 ? pieces_[0].values : read_region(pieces_, whole_region(pieces_[0].whole_shape));
 }
 
 }  // namespace shoal::xla

@@ -4,6 +4,7 @@
 #include "shoal/backends/xla/device_mesh.h"
 #include "shoal/backends/xla/runtime/client.h"
 #include "shoal/tensor/host_tensor.h"
+#include "shoal/tensor/region.h"
 #include "shoal/tensor/tensor.h"
 
 namespace shoal::xla {
@@ -13,6 +14,7 @@ namespace shoal::xla {
 struct Form {
   ArrayType type;
   bool has_local_ids = false;  // they count tokens from the first that their device routed
+  bool is_on_host = false;     // in the pinned memory that offload uses
 };
 
 struct Stack;
@@ -42,7 +44,24 @@ const std::shared_ptr<Slot>& slot_of(const Tensor& tensor);
 
 // Converts the host's values, and sends each device its piece.
 void send_to_devices(Client& client, const DeviceMesh& mesh, Slot& slot);
-// In the slot's form.
-HostTensor read_values(Client& client, const DeviceMesh& mesh, const Slot& slot);
+
+// A slot's values on their way to the host, which later programs do not disturb.
+class Download {
+ public:
+  Download(Client& client, const DeviceMesh& mesh, const Slot& slot);
+  ~Download();
+  Download(const Download&) = delete;
+  Download& operator=(const Download&) = delete;
+
+  // Waits for them, on any thread. They are in the slot's form.
+  HostTensor values();
+
+ private:
+  void begin(Client& client, const DeviceMesh& mesh, const Slot& slot);
+  void abandon();
+
+  std::vector<TensorPiece> pieces_;
+  std::vector<std::function<void()>> waits_;
+};
 
 }  // namespace shoal::xla

@@ -3,8 +3,10 @@
 #include "shoal/backends/xla/attention_choice.h"
 #include "shoal/backends/xla/checks.h"
 #include "shoal/backends/xla/ops/quantized.h"
+#include "shoal/backends/xla/rank_exchange.h"
 #include "shoal/backends/xla/stacks.h"
 #include "shoal/base/error.h"
+#include "shoal/base/stopwatch.h"
 
 namespace shoal {
 namespace xla {
@@ -16,9 +18,12 @@ class RecordingBackend final : public XlaBackend {
       : client_(std::move(client)),
         executor_(*client_, {options.mesh, options.device != "xla-cpu"},
                   options.cache.value_or(default_program_cache()), options.is_rehearsal),
+        exchange_(executor_),
         attention_(options, make_xla_backend),
         compilation_(compilation_of(options)),
-        has_host_memory_(client_->platform().name != "cpu") {}
+        has_host_memory_(client_->platform().name != "cpu"),
+        watch_(options.watch),
+        runs_apart_(options.runs_apart) {}
 
   Tensor empty(DType dtype, Shape shape) override { return make_tensor(dtype, std::move(shape)); }
 
@@ -43,12 +48,29 @@ class RecordingBackend final : public XlaBackend {
   }
 
   void run(const op::Operation& operation) override {
-    std::visit([this](const auto& op) { this->record(op); }, operation);
+    const auto record = [&] { std::visit([this](const auto& op) { this->record(op); }, operation); };
+    if (!watch_ || !runs_apart_()) {
+      record();
+      if (watch_) watch_(*this, operation, {});
+      return;
+    }
+    const double before = synchronize();
+    const Stopwatch watch;
+    record();
+    const double compiling = synchronize() - before;
+    watch_(*this, operation, {watch.seconds() - compiling});
   }
+
+  Ticket start(const op::Operation& operation) override {
+    const auto* sum = std::get_if<op::AllReduce>(&operation);
+    return sum != nullptr ? exchange_.start(*sum) : Backend::start(operation);
+  }
+  void finish(Ticket ticket) override { exchange_.finish(ticket); }
 
   void call(const XlaCall& call) override { add(call); }
   std::optional<Compilation> compilation() const override { return compilation_; }
   void submit() override { executor_.submit(); }
+  double synchronize() override { return executor_.synchronize(); }
   void recompute_after(const Tensor& after) override { add(Recompute{after}); }
 
   const DeviceMesh& mesh() const override { return executor_.target().mesh; }
@@ -115,8 +137,18 @@ class RecordingBackend final : public XlaBackend {
       prepare(op);
       add(op);
     } else {
-      fail("xla: {} is for ranks, and this backend partitions its programs itself", Op::kName);
+      fail("xla: {} is for ranks that split a layer, which this backend leaves to its compiler", Op::kName);
     }
+  }
+
+  void record(const op::Send& op) { exchange_.send(op); }
+  void record(const op::Receive& op) { exchange_.receive(op); }
+  void record(const op::AllReduce& op) { finish(exchange_.start(op)); }
+
+  void record(op::GradNorm op) {
+    use_stacks(executor_, op);
+    add(op);
+    if (op.group.size() > 1) exchange_.join_norms(op);
   }
 
   void record(const op::Quantize& op) {
@@ -179,20 +211,29 @@ class RecordingBackend final : public XlaBackend {
 
   std::shared_ptr<Client> client_;
   Executor executor_;
+  RankExchange exchange_;
   AttentionChoice attention_;
   Compilation compilation_;
   bool has_host_memory_;
+  OperationWatcher watch_;
+  std::function<bool()> runs_apart_;
 };
 
+int64_t wanted_devices(const XlaOptions& options) {
+  return std::max(options.all_devices, options.mesh.first + options.mesh.devices());
+}
+
 std::shared_ptr<Client> client_for(const XlaOptions& options) {
-  if (options.target) return make_target_client(*options.target, options.mesh.devices());
-  return {std::shared_ptr<void>(), &open_client(options.device, options.mesh.devices())};
+  if (options.target) return make_target_client(*options.target, wanted_devices(options));
+  return {std::shared_ptr<void>(), &open_client(options.device, wanted_devices(options))};
 }
 
 }  // namespace
 }  // namespace xla
 
 XlaPlatform xla_platform(std::string_view device) { return xla::open_client(device, 1).platform(); }
+
+void claim_cards(CardShare share) { xla::open_client("cuda", 1, share); }
 
 Backend::Compilation compilation_of(const XlaOptions& options) {
   const int64_t parts = options.mesh[xla::Axis::seq];
@@ -203,7 +244,7 @@ Backend::Compilation compilation_of(const XlaOptions& options) {
 XlaPlatform platform_of(const XlaOptions& options) { return xla::client_for(options)->platform(); }
 
 std::unique_ptr<XlaBackend> make_xla_backend(const XlaOptions& options) {
-  const int64_t wanted = options.mesh.devices();
+  const int64_t wanted = xla::wanted_devices(options);
   std::shared_ptr<xla::Client> client = xla::client_for(options);
   const XlaPlatform platform = client->platform();
   if (!platform.is_for(options.device) && options.reporter != nullptr)

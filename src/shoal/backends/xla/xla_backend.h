@@ -1,8 +1,10 @@
 // The backend that records operations, and runs them as compiled StableHLO programs on a PJRT plugin's
-// devices: NVIDIA GPUs, TPUs, or XLA's CPU plugin. One backend drives a whole mesh, and issues no collective
-// itself. A program is all that was recorded before a submit() or a download that needs it.
+// devices: NVIDIA GPUs, TPUs, or XLA's CPU plugin. One backend drives a mesh of them, among which the
+// compiler arranges the collectives. A program is all that was recorded before a submit(), or before a
+// download or another rank needs it.
 #pragma once
 
+#include "shoal/backends/cpu/cpu_backend.h"
 #include "shoal/backends/xla/cuda_target.h"
 #include "shoal/backends/xla/device_mesh.h"
 #include "shoal/backends/xla/xla_devices.h"
@@ -16,14 +18,18 @@ enum class XlaAttention : uint8_t { automatic, blockwise, cudnn };
 
 struct XlaOptions {
   std::string device = "xla-cpu";  // one of kXlaDevices
-  xla::DeviceMesh mesh;            // xla-cpu makes as many virtual devices as it has
-  std::optional<Path> cache;       // of compiled programs; empty for none, absent for the user's
+  xla::DeviceMesh mesh;
+  int64_t all_devices = 0;    // that the process's backends need, if there are others; xla-cpu makes so many
+  std::optional<Path> cache;  // of compiled programs; empty for none, absent for the user's
   XlaAttention attention = XlaAttention::automatic;
   int64_t decode_batch = 1;
   PassSizes passes;
   std::optional<CudaTarget> target;  // takes the place of this host's cards, in a rehearsal
   bool is_rehearsal = false;  // programs are written, but nothing is allocated or run; downloads give zeros
   Reporter* reporter = nullptr;
+  OperationWatcher watch;
+  // While this says so, each operation is a program of its own, and the watcher is told its time.
+  std::function<bool()> runs_apart;
 };
 
 Backend::Compilation compilation_of(const XlaOptions& options);

@@ -33,6 +33,20 @@ struct XlaPlatform {
 // Loads the plugin of one of kXlaDevices. Throws InputError, saying what to install, if there is none.
 XlaPlatform xla_platform(std::string_view device);
 
+// Names the cards of NVIDIA's that this process sees, alike in all processes that see the same. Empty without
+// any.
+std::string visible_cards();
+
+// This process's place among those that see the same cards. Each gets an equal run of them, or if there are
+// too few, a part of one.
+struct CardShare {
+  int index = 0;
+  int processes = 1;
+};
+
+// To be called before anything else uses `cuda`. Throws as xla_platform does.
+void claim_cards(CardShare share);
+
 // What a job knows of its passes before it starts, so that a few programs serve them all.
 struct PassSizes {
   std::vector<int64_t> tokens;  // that a shard is padded to, rising; the last holds the job's largest

@@ -45,7 +45,7 @@ Json plan_on_devices(JobSetup setup, const plan::JobShape& job, const PlanOption
   fit_on_devices(setup, job, reporter);
   const std::vector<StepProgram> programs = step_programs(setup, job, compiles);
 
-  const Mesh& mesh = setup.devices.mesh;
+  const Mesh mesh = whole_mesh(setup);
   // Virtual devices share this machine's memory.
   const uint64_t budget = device_budget(setup).value_or(available_memory() / mesh.size());
   Json json = {{"peak_bytes", compiles ? Json(peak_bytes_of(programs)) : Json()},

@@ -120,7 +120,7 @@ void TrainingLoop::take_step(DataBatch batch, const Stopwatch& since_start) {
   step_under_way_ = std::move(started);
   batch_figures_ = std::move(batch.figures);
   starting_seconds_ = starting_seconds;
-  if (group_.compilation()) return;
+  if (group_.runs_ahead()) return;
   finish_step();
   if (state_.step == step || parts_.stop) return;
   try {
@@ -220,7 +220,7 @@ void TrainingLoop::check_not_diverged() {
   constexpr const char* kNotFinite = "its last weights give a loss that is not finite";
   std::optional<std::string> cause = history_.divergence();
   // No step has tried what the last update left. On a device, that would cost a compilation.
-  if (!cause && !last_batch_.empty() && !group_.compilation()) {
+  if (!cause && !last_batch_.empty() && xla_ranks(group_.setup()) == 0) {
     const auto loss_of = [&](std::span<const Example> examples) {
       Evaluator evaluator = evaluator_on(group_);
       for (const Example& example : examples) evaluator.add(example);

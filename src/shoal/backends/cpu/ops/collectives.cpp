@@ -1,3 +1,4 @@
+#include <cstring>
 #include <numeric>
 
 #include "shoal/backends/cpu/ops/execute.h"
@@ -5,10 +6,6 @@
 
 namespace shoal::cpu {
 namespace {
-
-Strip flat_strip(void* origin, DType dtype, Range run) {
-  return {static_cast<char*>(origin) + run.first * size_of(dtype), dtype, 1, run.count, run.count, dtype};
-}
 
 Strip strip_of_rows(const Tensor& tensor, Range rows) {
   const int64_t width = tensor.shape().size() > 1 ? tensor.columns() : 1;
@@ -30,34 +27,11 @@ std::pair<Strips, Strips> cells_and_parts(const Group& group, const std::vector<
 }  // namespace
 
 void execute(Device& device, const op::AllReduce& op) {
-  const int members = op.group.size();
-  Strips pieces(members);
-  for (const Tensor& tensor : op.tensors) {
-    for (int member = 0; member < members; ++member)
-      pieces[member].push_back(
-          flat_strip(data<char>(tensor), tensor.dtype(), piece_of(tensor.size(), members, member)));
-  }
-  const std::vector<Strip> own = std::exchange(pieces[op.group.index()], {});
-  const auto from_the_others = [&](const std::vector<Strip>& strips) {
-    Strips all(members, strips);
-    all[op.group.index()].clear();
-    return all;
-  };
-
-  std::vector<Strip> sums = own;
-  std::vector<std::vector<float>> widened(own.size());
-  for (size_t i = 0; i < own.size(); ++i) {
-    if (own[i].dtype == DType::f32) continue;
-    widened[i].resize(own[i].columns);
-    device.kernels().scale_add(1, {own[i].origin, true}, {}, f32_at(widened[i].data()), own[i].columns);
-    sums[i].origin = reinterpret_cast<char*>(widened[i].data());
-    sums[i].dtype = DType::f32;
-  }
-  transfer(device.kernels(), op.group, pieces, from_the_others(sums), Arrival::adds);
-  for (size_t i = 0; i < own.size(); ++i)
-    device.kernels().scale_add(1, f32_at(widened[i].data()), {}, {own[i].origin, true},
-                               std::ssize(widened[i]));
-  transfer(device.kernels(), op.group, from_the_others(own), pieces, Arrival::replaces);
+  std::vector<Strip> runs;
+  runs.reserve(op.tensors.size());
+  for (const Tensor& tensor : op.tensors)
+    runs.push_back(flat_strip(data<char>(tensor), tensor.dtype(), {0, tensor.size()}));
+  all_reduce(device.kernels(), op.group, runs);
 }
 
 void execute(Device& device, const op::AllGather& op) {
@@ -78,6 +52,15 @@ void execute(Device& device, const op::Exchange& op) {
     incoming.push_back({strip_of(op.y, op.received[member])});
   }
   transfer(device.kernels(), op.group, outgoing, incoming, Arrival::replaces);
+}
+
+void execute(Device& device, const op::Send& op) {
+  send_rows(device.kernels(), op.group, op.member, strip_of(op.x, op::whole_patch(op.x)), op.rows);
+}
+
+void execute(Device& device, const op::Receive& op) {
+  if (op.rows != std::vector<Range>{{0, op.y.rows()}}) std::memset(data<char>(op.y), 0, op.y.byte_size());
+  receive_rows(device.kernels(), op.group, op.member, strip_of(op.y, op::whole_patch(op.y)), op.rows);
 }
 
 void execute(Device& device, const op::CountExpertRows& op) {

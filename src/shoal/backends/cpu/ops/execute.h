@@ -50,6 +50,8 @@ void execute(Device& device, const op::AllReduce& op);
 void execute(Device& device, const op::AllGather& op);
 void execute(Device& device, const op::ReduceScatter& op);
 void execute(Device& device, const op::Exchange& op);
+void execute(Device& device, const op::Send& op);
+void execute(Device& device, const op::Receive& op);
 void execute(Device& device, const op::CountExpertRows& op);
 void execute(Device& device, const op::MoveExpertRows& op);
 void execute(Device& device, const op::OwnIds& op);

@@ -79,7 +79,20 @@ Message pack_next(StripCursor& cursor) {
   return message;
 }
 
+Strips rows_for(const Group& group, int member, const Strip& matrix, const std::vector<Range>& rows) {
+  Strips strips(group.size());
+  for (const Range& run : rows) {
+    strips[member].push_back(
+        flat_strip(matrix.origin, matrix.dtype, {run.first * matrix.columns, run.count * matrix.columns}));
+  }
+  return strips;
+}
+
 }  // namespace
+
+Strip flat_strip(void* origin, DType dtype, Range run) {
+  return {static_cast<char*>(origin) + run.first * size_of(dtype), dtype, 1, run.count, run.count, dtype};
+}
 
 Strip strip_of(const Tensor& tensor, const op::Patch& patch) {
   if (patch.size() == 0) return {nullptr, DType::f32, 0, 0, 0, DType::f32};
@@ -114,6 +127,45 @@ void transfer(const Kernels& kernels, const Group& group, const Strips& outgoing
       is_busy = true;
     }
   }
+}
+
+void all_reduce(const Kernels& kernels, const Group& group, const std::vector<Strip>& runs) {
+  const int members = group.size();
+  Strips pieces(members);
+  for (const Strip& run : runs) {
+    for (int member = 0; member < members; ++member)
+      pieces[member].push_back(flat_strip(run.origin, run.dtype, piece_of(run.columns, members, member)));
+  }
+  const std::vector<Strip> own = std::exchange(pieces[group.index()], {});
+  const auto from_the_others = [&](const std::vector<Strip>& strips) {
+    Strips all(members, strips);
+    all[group.index()].clear();
+    return all;
+  };
+
+  std::vector<Strip> sums = own;
+  std::vector<std::vector<float>> widened(own.size());
+  for (size_t i = 0; i < own.size(); ++i) {
+    if (own[i].dtype == DType::f32) continue;
+    widened[i].resize(own[i].columns);
+    kernels.scale_add(1, {own[i].origin, true}, {}, f32_at(widened[i].data()), own[i].columns);
+    sums[i].origin = reinterpret_cast<char*>(widened[i].data());
+    sums[i].dtype = DType::f32;
+  }
+  transfer(kernels, group, pieces, from_the_others(sums), Arrival::adds);
+  for (size_t i = 0; i < own.size(); ++i)
+    kernels.scale_add(1, f32_at(widened[i].data()), {}, {own[i].origin, true}, std::ssize(widened[i]));
+  transfer(kernels, group, from_the_others(own), pieces, Arrival::replaces);
+}
+
+void send_rows(const Kernels& kernels, const Group& group, int member, const Strip& matrix,
+               const std::vector<Range>& rows) {
+  transfer(kernels, group, rows_for(group, member, matrix, rows), Strips(group.size()), Arrival::replaces);
+}
+
+void receive_rows(const Kernels& kernels, const Group& group, int member, const Strip& matrix,
+                  const std::vector<Range>& rows) {
+  transfer(kernels, group, Strips(group.size()), rows_for(group, member, matrix, rows), Arrival::replaces);
 }
 
 }  // namespace shoal::cpu

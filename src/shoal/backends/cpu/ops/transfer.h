@@ -15,6 +15,8 @@ struct Strip {
 };
 
 Strip strip_of(const Tensor& tensor, const op::Patch& patch);
+// One row: a run of the elements from `origin` on.
+Strip flat_strip(void* origin, DType dtype, Range run);
 
 // For each member, this one included, the strips that go to it or come from it. The two ends list strips of
 // equal shapes in the same order.
@@ -24,5 +26,13 @@ enum class Arrival : uint8_t { replaces, adds };
 
 void transfer(const Kernels& kernels, const Group& group, const Strips& outgoing, const Strips& incoming,
               Arrival arrival);
+
+// As op::AllReduce, of flat strips.
+void all_reduce(const Kernels& kernels, const Group& group, const std::vector<Strip>& runs);
+// As op::Send and op::Receive, except that the other rows are left alone.
+void send_rows(const Kernels& kernels, const Group& group, int member, const Strip& matrix,
+               const std::vector<Range>& rows);
+void receive_rows(const Kernels& kernels, const Group& group, int member, const Strip& matrix,
+                  const std::vector<Range>& rows);
 
 }  // namespace shoal::cpu

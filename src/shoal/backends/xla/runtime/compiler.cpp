@@ -29,11 +29,11 @@ std::string processor_features() {
   return line;
 }
 
-uint64_t compiler_setting(const XlaPlatform& platform, int64_t devices) {
+uint64_t compiler_setting(const XlaPlatform& platform, Range devices) {
   std::string text =
-      fmt::format("{} {} {} {} {} {} {}", platform.plugin.string(), fs::file_size(platform.plugin),
+      fmt::format("{} {} {} {} {} {}+{} {}", platform.plugin.string(), fs::file_size(platform.plugin),
                   fs::last_write_time(platform.plugin).time_since_epoch().count(), platform.version,
-                  platform.kind, devices, processor_features());
+                  platform.kind, devices.first, devices.count, processor_features());
   for (const char* name : {"XLA_FLAGS", "LIBTPU_INIT_ARGS"}) {
     if (const char* flags = std::getenv(name)) text += flags;
   }
@@ -63,7 +63,7 @@ Path default_program_cache() {
   return folder.empty() ? folder : folder / "xla";
 }
 
-Compiler::Compiler(Client& client, int64_t devices, Path cache)
+Compiler::Compiler(Client& client, Range devices, Path cache)
     : client_(client),
       devices_(devices),
       cache_(std::move(cache)),
@@ -100,7 +100,7 @@ void Compiler::store(const Path& file, const Executable& executable) const try {
   FileSystem& files = real_file_system();
   files.make_folders(cache_);
   // The seal catches a file that a crash cut short, so there is no need to sync.
-  const Path partial = fmt::format("{}.{}", file.string(), getpid());
+  const Path partial = fmt::format("{}.{}", file.string(), gettid());
   const std::unique_ptr<WritableFile> out = files.create(partial);
   out->append(seal_of(program));
   out->append(program);

@@ -13,7 +13,7 @@ Path default_program_cache();
 class Compiler {
  public:
   // A cache that cannot be read or written only costs time.
-  Compiler(Client& client, int64_t devices, Path cache);
+  Compiler(Client& client, Range devices, Path cache);
 
   Executable& compiled(std::string_view module);
 
@@ -25,7 +25,7 @@ class Compiler {
   void store(const Path& file, const Executable& executable) const;
 
   Client& client_;
-  int64_t devices_;
+  Range devices_;
   Path cache_;
   uint64_t setting_;  // a checksum of all but the module that the result depends on
   std::map<std::string, std::unique_ptr<Executable>> executables_;

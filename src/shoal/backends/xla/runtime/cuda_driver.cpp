@@ -6,7 +6,8 @@
 #include <algorithm>
 #include <cstdlib>
 
-namespace shoal::xla {
+namespace shoal {
+namespace xla {
 namespace {
 
 template <class Result, class... Arguments>
@@ -29,14 +30,26 @@ float usable_share() {
   return share > 0 ? share : 0.9F;
 }
 
-float free_share_of_cards() {
-  float least = 1;
+int card_count() {
   int count = 0;
-  if (!ask_driver("cuInit", 0U) || !ask_driver("cuDeviceGetCount", &count)) return least;
-  for (int ordinal = 0; ordinal < count; ++ordinal) {
+  return ask_driver("cuInit", 0U) && ask_driver("cuDeviceGetCount", &count) ? count : 0;
+}
+
+OwnCards own_cards(int count, CardShare share) {
+  if (count == 0) return {};
+  const int each = std::max(count / share.processes, 1);
+  const int most_on_a_card = (share.processes + count - 1) / count;
+  OwnCards cards{{}, 1 / static_cast<float>(most_on_a_card), share.processes > 1};
+  for (int i = 0; i < each; ++i) cards.ordinals.push_back((share.index * each + i) % count);
+  return cards;
+}
+
+float free_share_of(const std::vector<int64_t>& ordinals) {
+  float least = 1;
+  for (const int64_t ordinal : ordinals) {
     int device = 0;
     void* context = nullptr;
-    if (!ask_driver("cuDeviceGet", &device, ordinal) ||
+    if (!ask_driver("cuDeviceGet", &device, static_cast<int>(ordinal)) ||
         !ask_driver("cuDevicePrimaryCtxRetain", &context, device))
       continue;
     if (ask_driver("cuCtxPushCurrent_v2", context)) {
@@ -60,4 +73,18 @@ std::string cuda_library_versions() {
                      call_in("libcublasLt.so.13", "cublasLtGetVersion", size_t{0}));
 }
 
-}  // namespace shoal::xla
+}  // namespace xla
+
+std::string visible_cards() {
+  std::string names;
+  for (int ordinal = 0, count = xla::card_count(); ordinal < count; ++ordinal) {
+    int device = 0;
+    std::array<char, 16> uuid{};
+    if (xla::ask_driver("cuDeviceGet", &device, ordinal))
+      xla::ask_driver("cuDeviceGetUuid_v2", &uuid, device);
+    names.append(uuid.data(), uuid.size());
+  }
+  return names;
+}
+
+}  // namespace shoal

@@ -2,6 +2,9 @@
 #pragma once
 
 #include <string>
+#include <vector>
+
+#include "shoal/backends/xla/xla_devices.h"
 
 namespace shoal::xla {
 
@@ -9,8 +12,19 @@ namespace shoal::xla {
 // code.
 float usable_share();
 
-// How much of the fullest visible card is free, from 0 to 1; 1 if the driver does not say.
-float free_share_of_cards();
+// Those that are visible; 0 without a driver.
+int card_count();
+
+struct OwnCards {
+  std::vector<int64_t> ordinals;
+  float memory_share = 1;  // of each
+  bool is_shared = false;  // other processes see the same cards
+};
+
+OwnCards own_cards(int count, CardShare share);
+
+// How much of the fullest of these cards is free, from 0 to 1; 1 if the driver does not say.
+float free_share_of(const std::vector<int64_t>& ordinals);
 
 // Of the driver, cuDNN and cuBLAS, as far as they can be loaded.
 std::string cuda_library_versions();

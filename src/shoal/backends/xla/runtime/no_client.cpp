@@ -4,7 +4,7 @@
 
 namespace shoal::xla {
 
-Client& open_client(std::string_view device, int64_t /*virtual_devices*/) {
+Client& open_client(std::string_view device, int64_t /*virtual_devices*/, CardShare /*share*/) {
   fail_input(
       "--device {} needs XLA, and this shoal was built without the PJRT header.\n"
       "scripts/build installs it; with CMake alone, pip install xla-cpu-pjrt and set SHOAL_PJRT_DIR.",

@@ -125,7 +125,7 @@ class PjrtClient final : public Client {
     return owned(plugin_, sent.buffer);
   }
 
-  void receive(const DeviceBuffer& buffer, int64_t rank, std::span<char> bytes) override {
+  std::function<void()> receive(const DeviceBuffer& buffer, int64_t rank, std::span<char> bytes) override {
     // A TPU may keep its dimensions in another order.
     Shape minor_to_major;
     while (rank > 0) minor_to_major.push_back(--rank);
@@ -134,12 +134,17 @@ class PjrtClient final : public Client {
     layout.tiled = {.struct_size = PJRT_Buffer_MemoryLayout_Tiled_STRUCT_SIZE,
                     .minor_to_major = minor_to_major.data(),
                     .minor_to_major_size = minor_to_major.size()};
-    plugin_.await(SHOAL_PJRT(plugin_, Buffer_ToHostBuffer, .src = static_cast<PJRT_Buffer*>(buffer.get()),
-                             .host_layout = &layout, .dst = bytes.data(), .dst_size = bytes.size())
-                      .event);
+    const auto copy = SHOAL_PJRT(plugin_, Buffer_ToHostBuffer, .src = static_cast<PJRT_Buffer*>(buffer.get()),
+                                 .host_layout = &layout, .dst = bytes.data(), .dst_size = bytes.size());
+    return [&plugin = plugin_, event = copy.event, buffer] { plugin.await(event); };
   }
 
-  std::unique_ptr<Executable> compile(std::string_view module, int64_t devices, const Path& cache) override {
+  void wait_for(const DeviceBuffer& buffer) override {
+    plugin_.await(
+        SHOAL_PJRT(plugin_, Buffer_ReadyEvent, .buffer = static_cast<PJRT_Buffer*>(buffer.get())).event);
+  }
+
+  std::unique_ptr<Executable> compile(std::string_view module, Range devices, const Path& cache) override {
     const XlaPlatform here = platform();
     Flags flags = here.is_for("cuda") ? cuda_flags(cache) : Flags();
     // In the CPU plugin 0.0.1, a product through XNNPACK goes on using a weight's old values after the weight
@@ -147,11 +152,12 @@ class PjrtClient final : public Client {
     if (here.api_version == "0.81" && here.name == "cpu") flags["xla_cpu_use_xnnpack"] = false;
     const PJRT_Program program = mlir_program(module);
     PJRT_LoadedExecutable* loaded = nullptr;
-    with_compile_options(std::span(ids_).first(devices), flags, [&](const std::string& options) {
-      loaded = SHOAL_PJRT(plugin_, Client_Compile, .client = client_, .program = &program,
-                          .compile_options = options.data(), .compile_options_size = options.size())
-                   .executable;
-    });
+    with_compile_options(
+        std::span(ids_).subspan(devices.first, devices.count), flags, [&](const std::string& options) {
+          loaded = SHOAL_PJRT(plugin_, Client_Compile, .client = client_, .program = &program,
+                              .compile_options = options.data(), .compile_options_size = options.size())
+                       .executable;
+        });
     return std::make_unique<PjrtExecutable>(plugin_, loaded);
   }
 
@@ -187,15 +193,22 @@ class PjrtClient final : public Client {
   std::vector<int> ids_;
 };
 
-std::vector<PJRT_NamedValue> client_options(std::string_view device, int64_t virtual_devices) {
+// The options refer to `cards`.
+std::vector<PJRT_NamedValue> client_options(std::string_view device, int64_t virtual_devices,
+                                            const OwnCards& cards) {
   std::vector<PJRT_NamedValue> options;
   if (device == "xla-cpu")
     options.emplace_back(named_value("cpu_device_count", PJRT_NamedValue_kInt64)).int64_value =
         virtual_devices;
+  if (device != "cuda") return options;
   // XLA takes this share of the whole card, whatever others hold of it.
-  if (device == "cuda") {
-    options.emplace_back(named_value("memory_fraction", PJRT_NamedValue_kFloat)).float_value =
-        usable_share() * free_share_of_cards();
+  options.emplace_back(named_value("memory_fraction", PJRT_NamedValue_kFloat)).float_value =
+      usable_share() * std::min(cards.memory_share, free_share_of(cards.ordinals));
+  if (cards.is_shared) {
+    PJRT_NamedValue& visible =
+        options.emplace_back(named_value("visible_devices", PJRT_NamedValue_kInt64List));
+    visible.int64_array_value = cards.ordinals.data();
+    visible.value_size = cards.ordinals.size();
   }
   return options;
 }
@@ -207,7 +220,7 @@ struct OpenClients {
 
 }  // namespace
 
-Client& open_client(std::string_view device, int64_t virtual_devices) {
+Client& open_client(std::string_view device, int64_t virtual_devices, CardShare share) {
   // Never destroyed: the plugins' threads outlive main.
   static auto* const kOpen = new OpenClients;  // NOLINT(*-non-const-global-variables)
   const Plugin& plugin = open_plugin(device);
@@ -215,7 +228,9 @@ Client& open_client(std::string_view device, int64_t virtual_devices) {
   const std::tuple key(plugin.file(), std::string(device), device == "xla-cpu" ? virtual_devices : 0);
   if (const auto open = kOpen->clients.find(key); open != kOpen->clients.end()) return open->second;
   try {
-    return kOpen->clients.try_emplace(key, plugin, client_options(device, virtual_devices)).first->second;
+    const OwnCards cards = device == "cuda" ? own_cards(card_count(), share) : OwnCards();
+    return kOpen->clients.try_emplace(key, plugin, client_options(device, virtual_devices, cards))
+        .first->second;
   } catch (const Error& error) {
     fail_input("--device {} cannot use the plugin {}: {}", device, plugin.file().string(), error.what());
   }

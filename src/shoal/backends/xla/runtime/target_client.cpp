@@ -66,18 +66,20 @@ class TargetClient final : public Client {
   DeviceBuffer send(int64_t /*device*/, const ArrayType& /*type*/, const void* /*bytes*/) override {
     fail_without_card();
   }
-  void receive(const DeviceBuffer& /*buffer*/, int64_t /*rank*/, std::span<char> /*bytes*/) override {
+  std::function<void()> receive(const DeviceBuffer& /*buffer*/, int64_t /*rank*/,
+                                std::span<char> /*bytes*/) override {
     fail_without_card();
   }
+  void wait_for(const DeviceBuffer& /*buffer*/) override { fail_without_card(); }
 
-  std::unique_ptr<Executable> compile(std::string_view module, int64_t devices,
+  std::unique_ptr<Executable> compile(std::string_view module, Range devices,
                                       const Path& /*cache*/) override {
     Flags flags = cuda_flags({});
     flags["xla_gpu_enable_cub_radix_sort"] = false;  // asks the card how much scratch memory it needs
     flags["xla_gpu_mock_custom_calls"] = true;       // those that stand for cuDNN's
     const PJRT_Program program = mlir_program(module);
     PJRT_Executable* compiled = nullptr;
-    with_compile_options(std::span(ids_).first(devices), flags, [&](const std::string& options) {
+    with_compile_options(std::span(ids_).first(devices.count), flags, [&](const std::string& options) {
       compiled = SHOAL_PJRT(plugin_, Compile, .topology = topology_, .program = &program,
                             .compile_options = options.data(), .compile_options_size = options.size())
                      .executable;
