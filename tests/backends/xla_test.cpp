@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "shoal/backends/xla/attention_choice.h"
+#include "shoal/backends/xla/runtime/cuda_driver.h"
 #include "shoal/backends/xla/runtime/tpu_host.h"
 #include "support/errors.h"
 #include "support/files.h"
@@ -86,6 +87,48 @@ TEST_F(Xla, PlacedTensorsKeepTheirValuesWhateverTheSpec) {
     for (float& value : values) value *= 2;
     EXPECT_EQ(backend->download_floats(x), values);
   }
+}
+
+TEST_F(Xla, DevicesComputeWhileASumWaitsForARankOnTheCpu) {
+  const auto links = link_threads(2);
+  const auto group_of = [&](int rank) { return Group(links[rank], {0, 1}, rank, Channel::background); };
+  const auto devices = make_xla_backend(options_);
+  const Tensor gradient = devices->copy(devices->upload_floats({1, 2, 3}));
+  const Backend::Ticket ticket = devices->start(op::AllReduce{group_of(0), {gradient}});
+  EXPECT_EQ(devices->download_floats(devices->copy(devices->upload_floats({7}))), std::vector<float>{7});
+
+  const auto cpu = make_cpu_backend(1);
+  const Tensor theirs = cpu->upload_floats({10, 20, 30});
+  cpu->run(op::AllReduce{group_of(1), {theirs}});
+  devices->finish(ticket);
+  EXPECT_EQ(devices->download_floats(gradient), (std::vector<float>{11, 22, 33}));
+  EXPECT_EQ(cpu->download_floats(theirs), (std::vector<float>{11, 22, 33}));
+}
+
+TEST_F(Xla, RowsReachARankThatPadsOtherwiseAsTheyWereWhenSent) {
+  const auto links = link_threads(2);
+  const auto group_of = [&](int rank) { return Group(links[rank], {0, 1}, rank, Channel::stages); };
+  const auto devices = make_xla_backend(options_);
+  const Tensor padded = devices->copy(devices->upload_floats({1, 2, 3, 4}, {4, 1}));
+  devices->run(op::Send{group_of(0), 1, padded, {{2, 1}, {0, 1}}});
+  devices->run(op::Add{padded, padded, padded});
+  devices->submit();
+
+  const auto cpu = make_cpu_backend(1);
+  const Tensor rows = cpu->empty(DType::f32, {2, 1});
+  cpu->run(op::Receive{group_of(1), 0, rows, {{0, 2}}});
+  EXPECT_EQ(cpu->download_floats(rows), (std::vector<float>{3, 1}));
+  cpu->run(op::Send{group_of(1), 0, rows, {{0, 2}}});
+  devices->run(op::Receive{group_of(0), 1, padded, {{1, 2}}});
+  EXPECT_EQ(devices->download_floats(padded), (std::vector<float>{0, 3, 1, 0}));
+}
+
+TEST(OwnCards, ProcessesDivideTheCardsOrElseTheirMemory) {
+  EXPECT_EQ(xla::own_cards(8, {1, 2}).ordinals, (std::vector<int64_t>{4, 5, 6, 7}));
+  EXPECT_EQ(xla::own_cards(8, {1, 2}).memory_share, 1);
+  EXPECT_EQ(xla::own_cards(2, {3, 4}).ordinals, std::vector<int64_t>{1});
+  EXPECT_EQ(xla::own_cards(2, {3, 4}).memory_share, 0.5F);
+  EXPECT_FALSE(xla::own_cards(2, {}).is_shared);
 }
 
 TEST(DeviceMesh, AnAxisThatDoesNotDivideMovesOrIsDropped) {

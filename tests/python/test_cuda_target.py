@@ -136,6 +136,17 @@ def test_offloading_moves_bytes_from_the_device_to_the_host(compiled):
     assert kept["temp_bytes"] - moved["temp_bytes"] > moved["host_bytes"] / 2
 
 
+def test_a_stage_keeps_its_activations_split_or_on_the_host_between_programs(compiled):
+    def forward(*flags):
+        stages = ["--stage-layers", "1,0", "--seq-len", 2048, "--batch-size", 4, "--lora", 16]
+        return compiled("train", DENSE, *stages, *flags).programs["stage-1-part-1"]
+
+    kept = forward("--mesh", "pipeline=2", "--micro-batch", 2)["output_bytes"]
+    assert forward("--mesh", "pipeline=2,data=2", "--micro-batch", 1)["output_bytes"] < 0.55 * kept
+    moved = forward("--mesh", "pipeline=2", "--micro-batch", 2, "--offload", "all")
+    assert moved["output_bytes"] < 0.2 * kept < moved["host_bytes"]
+
+
 @pytest.mark.parametrize(("model", "mesh"), [(DENSE, "fsdp=8"), (DENSE, "model=8"), (EXPERTS, "expert=8")])
 def test_each_of_eight_cards_holds_an_eighth(compiled, model, mesh):
     whole = compiled("train", model, *STEP).programs["step"]

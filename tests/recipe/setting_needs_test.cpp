@@ -47,10 +47,7 @@ TEST_F(SettingNeeds, AConflictIsRefusedWhereverItWasGiven) {
       {"train", "sync_every", "4", "", "cluster=true"},
       {"train", "sync_every", "4", "mesh=data=1,fsdp=2", "mesh=data=12"},
       {"train", "sync_every", "4", "mesh=data=2,fsdp=2", "mesh=data=2,fsdp=1"},
-      {"train", "sync_every", "4", "mesh=data=2 device=xla-cpu", "mesh=data=2"},
-      {"eval", "cluster", "true", "device=xla-cpu", ""},
       {"serve", "kv_shard", "'batch'", "mesh=model=2 device=xla-cpu", "mesh=model=2"},
-      {"train", "mesh", "'pipeline=2'", "device=xla-cpu", ""},
       {"train", "mesh", "'fsdp=2'", "cluster=true", ""},
       {"train", "layer_split", "'memory'", "cluster=true mesh=data=2", "cluster=true mesh=pipeline=2"},
       {"serve", "prefill_nodes", "['a']", "cluster=true layer_split=memory", "cluster=true"},
@@ -148,7 +145,6 @@ TEST_F(SettingNeeds, WhatARunChoseIsNotNamed) {
 TEST_F(SettingNeeds, ARunWithOuterStepsResumesAloneOnAnyDevice) {
   const std::string out = "out=" + dir_.write("run/recipe.toml", "sync_every = 4").parent_path().string();
   EXPECT_EQ(load("train", out + " sync_every=4 device=xla-cpu mesh=fsdp=2").sync_every, 4);
-  EXPECT_INPUT_ERROR(load("train", out + " sync_every=4 device=xla-cpu mesh=data=2"), "--sync-every");
 }
 
 TEST_F(SettingNeeds, TheCommandThatBeganARunResumesIt) {

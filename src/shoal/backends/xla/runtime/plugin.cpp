@@ -51,7 +51,7 @@ void Plugin::await(PJRT_Event* event) const {
 CompiledMemory Plugin::memory_of(PJRT_Executable* executable) const {
   const auto sizes = SHOAL_PJRT(*this, Executable_GetCompiledMemoryStats, .executable = executable);
   return {sizes.argument_size_in_bytes, sizes.output_size_in_bytes, sizes.alias_size_in_bytes,
-          sizes.temp_size_in_bytes, sizes.host_temp_size_in_bytes};
+          sizes.temp_size_in_bytes, sizes.host_temp_size_in_bytes + sizes.host_output_size_in_bytes};
 }
 
 void Plugin::check(PJRT_Error* error) const {
