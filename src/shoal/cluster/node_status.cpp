@@ -30,11 +30,19 @@ std::string own_machine() {
 }  // namespace
 
 Json Duty::to_json() const {
-  return {{"leader", leader}, {"task", task}, {"first_layer", first_layer}, {"end_layer", end_layer}};
+  Json speeds = Json::object();
+  for (const auto& [id, link] : links) speeds[id] = {link.latency, link.bytes_per_second};
+  return {{"leader", leader},
+          {"task", task},
+          {"first_layer", first_layer},
+          {"end_layer", end_layer},
+          {"links", speeds}};
 }
 
 Duty Duty::from_json(const Json& json) {
-  return {json.at("leader"), json.at("task"), json.at("first_layer"), json.at("end_layer")};
+  Duty duty{json.at("leader"), json.at("task"), json.at("first_layer"), json.at("end_layer")};
+  for (const auto& [id, link] : json.at("links").items()) duty.links[id] = {link.at(0), link.at(1)};
+  return duty;
 }
 
 std::string Duty::layers() const {
@@ -46,10 +54,17 @@ std::string Duty::layers() const {
 Json NodeStatus::to_json() const {
   Json texts = Json::array();
   for (const Address& address : addresses) texts.push_back(address.text());
-  return {{"id", id},           {"instance", instance},
-          {"machine", machine}, {"cores", cores},
-          {"memory", memory},   {"device", device},
-          {"addresses", texts}, {"duty", duty ? duty->to_json() : Json()}};
+  return {{"id", id},
+          {"instance", instance},
+          {"machine", machine},
+          {"cores", cores},
+          {"memory", memory},
+          {"device", device},
+          {"load", load},
+          {"used_bytes", used_bytes},
+          {"news", news},
+          {"addresses", texts},
+          {"duty", duty ? duty->to_json() : Json()}};
 }
 
 NodeStatus NodeStatus::from_json(const Json& json) {
@@ -58,6 +73,9 @@ NodeStatus NodeStatus::from_json(const Json& json) {
   for (const Json& text : json.at("addresses"))
     status.addresses.push_back(Address::parse(text.get<std::string>(), status.id));
   status.device = json.at("device");
+  status.load = json.at("load");
+  status.used_bytes = json.at("used_bytes");
+  status.news = json.at("news");
   if (!json.at("duty").is_null()) status.duty = Duty::from_json(json["duty"]);
   return status;
 }

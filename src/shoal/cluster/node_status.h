@@ -1,12 +1,14 @@
 // What a machine says of itself.
 #pragma once
 
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "shoal/base/json_fwd.h"
 #include "shoal/cluster/address.h"
+#include "shoal/comm/link_speed.h"
 
 namespace shoal::cluster {
 
@@ -16,6 +18,7 @@ struct Duty {
   std::string task;    // "train org/model"
   int64_t first_layer = 0;
   int64_t end_layer = 0;
+  std::map<std::string, LinkSpeed> links;  // to the nodes that it exchanges tensors with, by their ids
 
   Json to_json() const;
   static Duty from_json(const Json& json);
@@ -32,6 +35,9 @@ struct NodeStatus {
   std::vector<Address> addresses;  // at which it listens, but for loopback
   std::optional<Duty> duty;
   std::string device = "cpu";  // that it computes on, as --device names it; `memory` is an accelerator's own
+  double load = 0;             // the share of its cores that it has used lately
+  uint64_t used_bytes = 0;     // of its host's memory
+  std::string news;            // what a leader has told it of a job in the last seconds, as JSON; or empty
 
   Json to_json() const;
   static NodeStatus from_json(const Json& json);

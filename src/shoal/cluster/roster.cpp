@@ -69,8 +69,7 @@ Attendance Roster::look(const std::set<std::string>& in_use, const std::function
     accounted_for.insert(reply.status->addresses.begin(), reply.status->addresses.end());
     instance_at_[reply.address] = reply.status->instance;
     Member& member = known_[reply.status->instance];
-    member.status.memory = reply.status->memory;
-    member.status.duty = reply.status->duty;
+    member.status.id = std::exchange(member.status, *reply.status).id;
     if (listed.insert(member.status.instance).second) attendance.members.push_back(member);
   }
   for (size_t peer = 0; peer < wanted.size(); ++peer) {

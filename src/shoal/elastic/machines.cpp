@@ -55,17 +55,24 @@ Json describe_member(const Member& member) {
   const LinkSpeed& link = member.route.speed;
   const bool is_remote = link.bytes_per_second > 0;
   const Duty duty = status.duty.value_or(Duty());
+  Json links = Json::array();
+  for (const auto& [id, speed] : duty.links)
+    links.push_back(
+        {{"to", id}, {"bytes_per_second", speed.bytes_per_second}, {"latency_seconds", speed.latency}});
   return {{"id", status.id},
           {"address", is_remote ? Json(member.route.address.text()) : Json()},
           {"device", status.device},
           {"cores", status.cores},
           {"free_bytes", status.memory},
+          {"used_bytes", status.used_bytes},
+          {"load", status.load},
           {"gflops", std::max(rates.rate_of(Unit::f32), rates.rate_of(Unit::bf16)) / 1e9},
           {"memory_bytes_per_second", rates.memory_rate},
           {"link_bytes_per_second", is_remote ? Json(link.bytes_per_second) : Json()},
           {"latency_seconds", is_remote ? Json(link.latency) : Json()},
           {"layers",
            duty.end_layer > duty.first_layer ? Json::array({duty.first_layer, duty.end_layer - 1}) : Json()},
+          {"links", links},
           {"task", status.duty ? Json(duty.task) : Json()},
           {"leader", status.duty ? Json(duty.leader) : Json()}};
 }

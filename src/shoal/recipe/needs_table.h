@@ -31,6 +31,7 @@ struct JobInQuestion : JobOutline {
   bool is(std::string_view name) const { return command == name; }
   bool trains() const { return command.ends_with("train"); }
   bool plans() const { return command.starts_with("plan"); }
+  bool is_in_cluster() const { return recipe.cluster || is("node") || is("nodes") || is("dashboard"); }
   bool resumes() const;
   bool is_on_cpu() const { return recipe.device == "cpu"; }
   // A plan for other devices is the cost model's, which has no such limits as theirs.

@@ -177,6 +177,7 @@ struct Recipe {
   std::string kv_shard;                    // "heads" or "batch"
   double rank_timeout = 120;
   double join_timeout = 600;
+  bool trusted_network = false;
 
   // Activations, as ActivationRules has them
   std::vector<std::string> recompute;
