@@ -4,19 +4,25 @@
 if(NOT EXISTS ${SHOAL_PJRT_DIR}/include/pjrt_c_api.h)
   message(FATAL_ERROR "The bundle needs the PJRT header: run scripts/build, or set SHOAL_PJRT_DIR")
 endif()
+get_target_property(comm_libraries shoal_comm LINK_LIBRARIES)
+if(NOT TARGET shoal_grpc OR NOT gloo IN_LIST comm_libraries)
+  message(FATAL_ERROR "The bundle needs gRPC and Gloo: run scripts/build, or install libgrpc-dev and libgloo-dev")
+endif()
 
-set_target_properties(shoal backends_tests PROPERTIES INSTALL_RPATH "$ORIGIN/lib")
-foreach(program shoal backends_tests)
+set(programs shoal shoal_grpc backends_tests)
+set_target_properties(${programs} PROPERTIES INSTALL_RPATH "$ORIGIN/lib")
+foreach(program IN LISTS programs)
   # So that the libraries find one another there too.
   target_link_options(${program} PRIVATE LINKER:--disable-new-dtags)
 endforeach()
 
-install(TARGETS shoal backends_tests RUNTIME_DEPENDENCY_SET libraries RUNTIME DESTINATION build COMPONENT bundle)
+install(TARGETS ${programs} RUNTIME_DEPENDENCY_SET libraries DESTINATION build COMPONENT bundle)
 install(RUNTIME_DEPENDENCY_SET libraries
   PRE_EXCLUDE_REGEXES "^ld-linux" "^lib(c|m|dl|rt|pthread|gcc_s|stdc\\+\\+)\\.so"
   DESTINATION build/lib COMPONENT bundle)
 install(DIRECTORY bench recipes DESTINATION . COMPONENT bundle
   FILES_MATCHING PATTERN "*.py" PATTERN "*.toml" PATTERN __pycache__ EXCLUDE)
+install(FILES tests/backends/quick_xla_flags.txt DESTINATION tests/backends COMPONENT bundle)
 install(PROGRAMS scripts/check-device DESTINATION scripts COMPONENT bundle)
 install(FILES LICENSE docs/accelerators.md DESTINATION . COMPONENT bundle)
 
@@ -24,4 +30,4 @@ add_custom_target(bundle
   COMMAND ${CMAKE_COMMAND} -E rm -rf shoal-xla
   COMMAND ${CMAKE_COMMAND} --install . --component bundle --strip --prefix ${PROJECT_BINARY_DIR}/shoal-xla
   COMMAND ${CMAKE_COMMAND} -E tar czf shoal-xla.tar.gz shoal-xla
-  DEPENDS shoal backends_tests)
+  DEPENDS ${programs})
