@@ -97,6 +97,24 @@ def cuda_step_seconds(config: Record, batch: int, length: int, precision: str, s
     return seconds
 
 
+def stream_seconds(
+    folder: str, device: str, dtype: str, prompts: list[list[int]], tokens: int
+) -> list[float]:
+    """Of `generate` with SDPA, for a greedy answer of exactly so many tokens to each prompt."""
+    model = transformers.AutoModelForCausalLM.from_pretrained(
+        folder, dtype=DTYPES[dtype], attn_implementation="sdpa"
+    ).to(device)
+    seconds = []
+    for prompt in prompts:
+        started = time.perf_counter()
+        ids = torch.tensor([prompt], device=device)
+        whole = model.generate(ids, do_sample=False, min_new_tokens=tokens, max_new_tokens=tokens)[0].tolist()
+        seconds.append(time.perf_counter() - started)
+        if len(whole) != len(prompt) + tokens:
+            raise ValueError(f"{len(whole) - len(prompt)} tokens instead of {tokens}")
+    return seconds
+
+
 def ddp_seconds(folder: str, data: str, batch: int, dtype: str, micro_batch: int) -> list[float]:
     """As step_seconds, for one of a launcher's processes. Gradients are summed once a step, in place."""
     torch.distributed.init_process_group("gloo")

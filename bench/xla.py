@@ -29,6 +29,11 @@ from bench.workloads import LLAMA32_1B, SMOLLM2_135M, Workload
 PEAKS = {"H100": 989e12, "H100 PCIe": 756e12, "H100 NVL": 835e12, "H200": 989e12, "A100": 312e12}
 
 
+def peak_of(kind: str) -> float | None:
+    known = [name for name in PEAKS if name in kind]
+    return PEAKS[max(known, key=len)] if known else None
+
+
 def time_shoal(config: Record, options: argparse.Namespace) -> list[float]:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
@@ -99,7 +104,7 @@ def main() -> None:
 
     tokens = options.batch * options.length
     operations = tokens * Workload(title, config).operations_per_token(options.length)
-    known = [name for name in PEAKS if name in kind and options.precision == "bf16"]
+    peak = peak_of(kind) if options.precision == "bf16" else None
     rows = []
     for engine, seconds in timings.items():
         progress(f"  {engine}: steps of {', '.join(f'{each:.3f}' for each in seconds)} s")
@@ -113,7 +118,7 @@ def main() -> None:
                 "shoal's time over it": f"{statistics.median(timings['shoal'][2:]) / step:.2f}",
                 "TFLOP/s": f"{operations / step / 1e12:.3f}",
             }
-            | ({"Of peak": f"{operations / step / PEAKS[max(known, key=len)]:.0%}"} if known else {})
+            | ({"Of peak": f"{operations / step / peak:.0%}"} if peak else {})
         )
     print_table(rows)
 
