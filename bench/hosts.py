@@ -8,6 +8,7 @@ import contextlib
 import http.client
 import json
 import os
+import re
 import secrets
 import shutil
 import signal
@@ -185,10 +186,34 @@ class Host(Namespace):
         self.configure(f"tc qdisc replace dev eth{switch} {shaper}")
         self.lan.closet.configure(f"tc qdisc replace dev {self.port(switch)} {shaper}")
 
+    def move_away(self, seconds: float) -> None:
+        """Its packets take that much longer, each way."""
+        near, far = f"near{self.number}", f"far{self.number}"
+        self.lan.closet.configure(
+            f"ip link set {self.port()} nomaster; ip link add name {near} type veth peer name {far};"
+            f"ip link set {near} master switch0 up; ip link set {far} up"
+        )
+        line = [
+            sys.executable,
+            "-S",
+            str(Path(__file__).with_name("delay_line.py")),
+            self.port(),
+            far,
+            str(seconds),
+        ]
+        self.processes.append(Process([*self.lan.closet.enter, *line], {"PATH": PATH}, self.home / "delay"))
+        self.processes[-1].wait_for(self.processes[-1].files[0].read_text)
+
     def traffic(self) -> int:
         """Bytes in and out of eth0, as the kernel counts them."""
         counters = Path(f"/proc/{self.holder.pid}/net/dev").read_text().split("eth0:")[1].split()
         return int(counters[0]) + int(counters[8])
+
+    def callers(self) -> set[str]:
+        """The addresses of the other hosts that it has a TCP connection with."""
+        words = [*self.enter, "ss", "--tcp", "--numeric", "--no-header", "state", "established"]
+        listing = subprocess.run(words, env={"PATH": PATH}, capture_output=True, text=True, check=True).stdout
+        return set(re.findall(r"10\.\d+\.0\.\d+", listing)) - {self.address()}
 
     def new_socket(self) -> socket.socket:
         """Made inside this host, where it stays wherever it is used."""

@@ -11,17 +11,23 @@
 namespace shoal::cluster {
 namespace {
 
-using Follow = decltype(NodeOptions::follow);
+using Follow = std::function<void(const std::shared_ptr<Links>&)>;
 
 std::string made_key(char digit) { return "shoal-" + std::string(48, digit); }
 
 class RunningNode {
  public:
   RunningNode(const Network& network, const std::string& id, const Follow& follow)
-      : node_(
-            network,
-            {id, {"127.0.0.1", 0}, false, 3, "cpu", [] { return 1000; }, [id] { return "of " + id; }, follow},
-            silence_),
+      : node_(network,
+              {id,
+               {"127.0.0.1", 0},
+               false,
+               3,
+               "cpu",
+               [] { return 1000; },
+               [id] { return "of " + id; },
+               [follow](const auto& links, auto& /*remains*/) { follow(links); }},
+              silence_),
         thread_([this] { node_.run(stop_); }) {}
   ~RunningNode() { stop_ = true; }
 
@@ -50,8 +56,10 @@ class NodeTest : public ::testing::Test {
   Attendance look() { return Roster(*network_, peers_, self_).look(); }
   std::shared_ptr<NodeLinks> enlist_all(const NodeStatus& leader) {
     const std::vector<Member> members = look().members;
-    return enlist(*network_, leader, members, std::vector<Duty>(members.size(), {leader.id, "test", 2, 5}),
-                  60);
+    // Only the first two nodes have a connection of their own.
+    std::vector<Duty> duties(members.size(), {leader.id, "test", 2, 5});
+    for (size_t i = 0; i < 2 && members.size() > 1; ++i) duties[i].links[members[1 - i].status.id] = {};
+    return enlist(*network_, leader, {"job of " + leader.id, members, duties});
   }
 
   std::unique_ptr<Network> network_;

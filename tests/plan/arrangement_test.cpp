@@ -65,7 +65,7 @@ TEST_F(ArrangementTest, AVerySlowMachineOrLinkIsLeftOut) {
   add("b", 1, 1000);
   machines_[2].node_links[1] = machines_[3].node_links[2] = machines_[2].link;
   EXPECT_EQ(chosen(), "a*6 b*6");
-  EXPECT_NE(choice_.why.find("far   left out"), std::string::npos) << choice_.why;
+  EXPECT_NE(choice_.why.find("slow, far  left out"), std::string::npos) << choice_.why;
 }
 
 TEST_F(ArrangementTest, APoorLinkBetweenNodesIsAvoided) {
@@ -98,6 +98,19 @@ TEST_F(ArrangementTest, ASlowMachineIsUsedIfItsMemoryIsNeeded) {
   EXPECT_EQ(chosen(), "a:0-6 b:7-10 slow:11-11");
 }
 
+TEST_F(ArrangementTest, LikeMachinesReplicateOneStageAndTalkOnlyToTheirNeighbours) {
+  work_.examples = 4;
+  for (const uint64_t memory : {80, 40, 80, 40})
+    add(fmt::format("m{}", machines_.size()), static_cast<double>(memory), memory);
+  const Arrangement found =
+      choose_arrangement(machines_, work_, {{}, 2, Demands::kEvery}).chosen.value_or(Arrangement());
+  std::string text;
+  for (const Part& part : found.parts)
+    text += fmt::format("{}:{}*{} ", part.machine, part.layers.count, part.examples);
+  EXPECT_EQ(text, "0:8*2 2:8*2 1:4*2 3:4*2 ");
+  EXPECT_EQ(links_between_nodes(found, work_), (std::set<std::pair<size_t, size_t>>{{3, 1}, {3, 2}}));
+}
+
 TEST_F(ArrangementTest, OneStreamStaysOnOneMachineIfItCan) {
   work_.examples = 1;
   work_.micro_batches = {1};
@@ -106,7 +119,7 @@ TEST_F(ArrangementTest, OneStreamStaysOnOneMachineIfItCan) {
   EXPECT_EQ(chosen(), "a:0-11");
   add("c", 3, 1000);
   EXPECT_EQ(chosen(), "c:0-11");
-  work_.weight_bytes = 1e12;
+  work_.weight_bytes = [](Range layers) { return 1e12 * static_cast<double>(layers.count) / 12; };
   EXPECT_EQ(chosen(), "a:0-11") << "fetching would take longer than the job";
 }
 

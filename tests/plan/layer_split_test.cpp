@@ -31,16 +31,15 @@ TEST(LayerSplit, IsParsedOrRefused) {
 
 TEST(LayerSplit, TheCheapestIsThatOfAnExhaustiveSearch) {
   constexpr int64_t kLayers = 11;
-  const StageCost cost = [](size_t machine, int64_t first, int64_t end) -> double {
-    if (machine == 0 && end - first > 6) return INFINITY;
-    return std::array{1.0, 3.1, 1.7}[machine] *
-           (static_cast<double>(end - first) + (end == kLayers ? 2.5 : 0));
+  const StageCost cost = [](size_t machine, int64_t layers) -> double {
+    if (machine == 0 && layers > 6) return INFINITY;
+    return std::array{1.0, 3.1, 1.7}[machine] * (static_cast<double>(layers) + (machine == 2 ? 2.5 : 0));
   };
   for (const double weight : {0.0, 0.5, 7.0}) {
     std::pair<double, Counts> best{INFINITY, {}};
     for (int64_t a = 1; a < kLayers; ++a) {
       for (int64_t b = a + 1; b < kLayers; ++b) {
-        const std::array costs = {cost(0, 0, a), cost(1, a, b), cost(2, b, kLayers)};
+        const std::array costs = {cost(0, a), cost(1, b - a), cost(2, kLayers - b)};
         const double total = weight * std::ranges::max(costs) + costs[0] + costs[1] + costs[2];
         if (total < best.first) best = {total, {a, b - a, kLayers - b}};
       }

@@ -1,6 +1,7 @@
 """Joining a cluster: keys, discovery and `shoal nodes`."""
 
 import json
+import re
 import stat
 
 
@@ -95,3 +96,30 @@ def test_a_listed_peer_is_waited_for(lan):
     patient.says("Waiting")
     late.lend("--memory", "100MB")
     assert [node["id"] for node in patient.finish()["nodes"]] == ["late"]
+
+
+def test_stages_connect_only_to_their_neighbours(lan, tiny_model):
+    here, *hosts = lan.add("here", *"abcde")
+    for host in hosts:
+        host.lend()
+    split = ",".join(f"{host.name}=1" for host in hosts)
+    here.lead("serve", tiny_model(num_hidden_layers=5), "--layer-split", split, "--port", 0).ready()
+    assert hosts[2].callers() == {host.address() for host in (here, hosts[1], hosts[3])}
+
+
+def test_what_the_nodes_cannot_do_is_refused_with_its_cause(lan, tiny_model):
+    here, host = lan.add("here", "a")
+    host.lend("--memory", "120MB")
+    model = tiny_model(num_hidden_layers=4, max_position_embeddings=1 << 20)
+
+    def refusal(*flags, status=2):
+        job = here.lead("serve", model, "--port", 0, "--peers", host.address(), "--memory", "1MB", *flags)
+        job.wait_for(lambda: not job.is_running())
+        assert job.child.returncode == status
+        return job.log()
+
+    assert "needs 5 machines" in refusal("--mesh", "pipeline=5")
+    assert "cannot be had" in refusal("--mesh", "pipeline=2")
+    context = re.search(r"It fits with --context (\d+)", refusal("--context", 1 << 20))[1]
+    here.lead("serve", model, "--port", 0, "--memory", "1MB", "--context", context).ready()
+    assert "a is busy with a job of here" in refusal(status=1)

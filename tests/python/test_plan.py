@@ -262,6 +262,20 @@ def test_ranks_on_unlike_hosts_are_not_said_to_share_memory(shoal, tiny_model):
     assert plan["verdict"].startswith("fits: it needs")
 
 
+def test_a_topology_is_placed_as_a_cluster_would_be(shoal, shared_data):
+    job = ["plan", "serve", shared_data / "configs/Llama-3.1-70B-Instruct.json", "--quantize", "int4"]
+    job += ["--topology", TOPOLOGIES / "home-network.toml"]
+    for flags in ([], ["--mesh", "pipeline=3"], ["--cluster"]):
+        plan = shoal.json(*job, *flags)
+        nodes = {node["id"]: node for node in plan["nodes"]}
+        assert plan["fits"] and plan["mesh"] == "pipeline=3"
+        assert nodes["host-1"]["layers"][1] - nodes["host-1"]["layers"][0] > 40
+        for name in ("host-2", "host-3"):
+            assert 4e9 < nodes[name]["disk_bytes"] < nodes[name]["peak_bytes"] <= 12e9
+            assert nodes[name]["loading_seconds"] >= nodes[name]["disk_bytes"] / 0.11e9
+    assert "needs 5 machines" in shoal.refuses(*job, "--cluster", "--mesh", "pipeline=5")
+
+
 def test_the_examples_load(shoal, tmp_path):
     for file in TOPOLOGIES.glob("*.toml"):
         assert shoal.json(

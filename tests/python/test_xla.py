@@ -186,6 +186,24 @@ def test_a_server_answers_as_on_cpu(shoal, tiny_model, family, config, flags):
             )
 
 
+@pytest.mark.parametrize("family", FAMILIES)
+def test_greedy_tokens_agree_with_cpu(shoal, tiny_model, family):
+    job = [
+        "run",
+        tiny_model(family),
+        "One",
+        "--max-tokens",
+        6,
+        "--temperature",
+        0,
+        "--precision",
+        "f32",
+        "--speculate",
+        "off",
+    ]
+    assert shoal(*job, *XLA).stdout == shoal(*job).stdout
+
+
 def test_devices_are_listed_with_what_to_install(shoal):
     devices = {device["name"]: device for device in shoal.json("devices")["devices"]}
     assert devices["cpu"]["available"] and devices["xla-cpu"]["pjrt_version"] == "0.81"

@@ -175,6 +175,19 @@ void CheckpointStore::save(const Checkpoint& checkpoint, bool may_copy, const Ot
   });
 }
 
+void CheckpointStore::adopt_from(const Path& other) {
+  if (!path_exists(other)) return;
+  wait();
+  const std::vector<int64_t> theirs = checkpoint_steps(other);
+  const std::vector<int64_t> own = checkpoint_steps(folder_);
+  if (!theirs.empty() && (own.empty() || theirs.back() > own.back())) {
+    files_.rename(other / checkpoint_name(theirs.back()), folder_ / checkpoint_name(theirs.back()));
+    files_.sync_folder(folder_);
+    prune(theirs.back());
+  }
+  files_.remove_all(other);
+}
+
 void CheckpointStore::spare(std::optional<int64_t> step) {
   wait();
   spared_ = step;

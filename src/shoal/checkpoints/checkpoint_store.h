@@ -51,6 +51,9 @@ class CheckpointStore {
   // others deleted.
   void save(const Checkpoint& checkpoint, bool may_copy = true, const OtherParts& others = {});
 
+  // Takes the newest checkpoint in another store's folder, unless it has one as new, and removes that folder.
+  void adopt_from(const Path& other);
+
   // Keeps this step too, in place of any that was named before. Waits for a save in progress.
   void spare(std::optional<int64_t> step);
 

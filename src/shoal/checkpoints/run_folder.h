@@ -22,6 +22,8 @@ struct RunPaths {
   Path reference_scores() const { return root / "reference.jsonl"; }
   Path tensorboard() const { return root / "tensorboard"; }
   Path checkpoints() const { return root / "checkpoints"; }
+  // While a cluster trains, a checkpoint that may be newer than those.
+  Path snapshots() const { return root / ".snapshots"; }
   // Config, tokenizer and template, once per run: what a checkpoint needs besides its tensors to be a model.
   Path model_files() const { return root / "model_files"; }
   // Exists only while the run is finished.

@@ -70,6 +70,7 @@ std::string plan_head(const Json& plan) {
       plan_line("Model", fmt::format("{}, {} parameters, products in {}", plan["family"].get<std::string>(),
                                      with_commas(plan["parameters"]), plan["precision"].get<std::string>()));
   text += plan_line("On", plan["topology"]);
+  if (plan.contains("placement")) text += plan_line("Cluster", plan["placement"]);
   if (plan["ranks"] > 1) text += plan_line("Mesh", plan["mesh"]);
   text += plan_line("With", plan["flags"]) + memory_table(plan);
   return text + plan_line("Memory", plan["verdict"]);
@@ -114,7 +115,7 @@ std::string compiled_plan_text(const Json& plan) {
 
 int plan_train_command(const Arguments& arguments, Console& console) {
   const Json plan = plan_train(load_recipe(arguments.recipe), arguments.plan, console);
-  if (plan.contains("placement")) return show_plan(plan, cluster_plan_text(plan), arguments, console);
+  if (!plan.contains("topology")) return show_plan(plan, cluster_plan_text(plan), arguments, console);
   if (plan.contains("programs")) return show_plan(plan, compiled_plan_text(plan), arguments, console);
   const auto seconds = plan["seconds_per_step"].get<double>();
   std::string text = plan_line(
@@ -135,7 +136,7 @@ int plan_train_command(const Arguments& arguments, Console& console) {
 
 int plan_serve_command(const Arguments& arguments, Console& console) {
   const Json plan = plan_serve(load_recipe(arguments.recipe), arguments.plan, console);
-  if (plan.contains("placement")) return show_plan(plan, cluster_plan_text(plan), arguments, console);
+  if (!plan.contains("topology")) return show_plan(plan, cluster_plan_text(plan), arguments, console);
   if (plan.contains("programs")) return show_plan(plan, compiled_plan_text(plan), arguments, console);
   const std::string text =
       fmt::format("about {} tokens a second for one stream, {} for {} together, and {} of prompts",

@@ -165,6 +165,7 @@ Json training_json(const TrainResult& result, const RunPaths& run, const Metrics
                {"step", result.step},
                {"resumed_step", result.resumed_step},
                {"skipped_steps", result.skipped_steps},
+               {"redone_steps", result.redone_steps},
                {"data_wait_seconds", result.data_wait_seconds},
                {"loss", metrics.steps.empty() ? Json() : Json(metrics.steps.back().loss)},
                {"best_step", best != nullptr ? Json(best->step) : Json()}};

@@ -9,6 +9,7 @@ namespace {
 
 constexpr int kHeartbeat = -3;
 constexpr int kGoodbye = -4;
+constexpr int kPing = -5;  // asks for a heartbeat
 constexpr auto kBeat = std::chrono::milliseconds(250);
 // Each piece that arrives is a sign of life, so even on a slow link a piece must take little time.
 constexpr size_t kPieceBytes = 64 << 10;
@@ -50,9 +51,8 @@ void Connection::send(int channel, std::string bytes) {
   Parcel parcel{channel, std::move(bytes)};
   std::unique_lock lock(out_mutex_);
   if (has_ended_) return;
-  // A small message leaves from this thread, since on busy cores another may wait milliseconds to run. The
-  // cluster's own are queued, so that saying something to a frozen peer never waits.
-  if (channel >= 0 && parcel.bytes.size() <= kPieceBytes && outbox_.empty() && !is_writing_) {
+  // A small message leaves from this thread, since on busy cores another may wait milliseconds to run.
+  if (parcel.bytes.size() <= kPieceBytes && outbox_.empty() && !is_writing_) {
     is_writing_ = true;
     lock.unlock();
     write(parcel);
@@ -64,9 +64,16 @@ void Connection::send(int channel, std::string bytes) {
   if (!outbox_.empty()) out_changed_.notify_one();
 }
 
-void Connection::say(const Json& message) { send(kControl, dump_json(message)); }
+void Connection::post(int channel, std::string bytes) {
+  const std::lock_guard lock(out_mutex_);
+  if (has_ended_) return;
+  outbox_.push_back({channel, std::move(bytes)});
+  out_changed_.notify_one();
+}
 
-void Connection::say_goodbye() { send(kGoodbye, ""); }
+void Connection::say(const Json& message) { post(kControl, dump_json(message)); }
+
+void Connection::say_goodbye() { post(kGoodbye, ""); }
 
 Json Connection::hear() {
   const auto is_control = [](const Parcel& parcel) { return parcel.channel == kControl; };
@@ -103,7 +110,11 @@ void Connection::keep_writing() {
   while (!has_ended_) {
     out_changed_.wait_for(lock, kBeat, [&] { return has_ended_ || (!outbox_.empty() && !is_writing_); });
     if (has_ended_ || is_writing_) continue;
-    if (outbox_.empty()) outbox_.push_back({kHeartbeat, ""});
+    if (outbox_.empty()) {
+      const bool asks = is_quiet_ && waiters_ > 0;
+      if (!owes_heartbeat_.exchange(false) && is_quiet_ && !asks) continue;
+      outbox_.push_back({asks ? kPing : kHeartbeat, ""});
+    }
     const Parcel parcel = std::move(outbox_.front());
     outbox_.pop_front();
     is_writing_ = true;
@@ -122,7 +133,7 @@ std::string Connection::keep_reading() {
     const RpcStream::Read outcome = stream_->read(piece, kBeat.count());
     if (outcome == RpcStream::Read::ended) return plain_cause(piece);
     if (outcome == RpcStream::Read::nothing_yet) {
-      silence += std::chrono::duration<double>(kBeat).count();
+      silence = is_quiet_ && waiters_ == 0 ? 0 : silence + std::chrono::duration<double>(kBeat).count();
       continue;
     }
     silence = 0;
@@ -132,13 +143,15 @@ std::string Connection::keep_reading() {
     if (piece.size() < sizeof(header) || message.size() + piece.size() - sizeof(header) > header.total)
       return "it sent a malformed message";
     if (header.channel == kGoodbye) return std::string(kSaidGoodbye);
-    if (header.channel == kHeartbeat || header.channel == kBallast) continue;
+    // A ping may be queued behind a long message, so any piece counts as one.
+    if (header.channel != kHeartbeat) owes_heartbeat_ = true;
+    if (header.channel == kHeartbeat || header.channel == kPing || header.channel == kBallast) continue;
     message.reserve(header.total);
     message.append(piece, sizeof(header));
     if (message.size() == header.total)
       arrive({static_cast<int>(header.channel), std::exchange(message, {})});
   }
-  return fmt::format("it was silent for {:g} s", patience_.load());
+  return fmt::format("{} for {:g} s", kWasSilent, patience_.load());
 }
 
 void Connection::arrive(Parcel parcel) {

@@ -29,6 +29,7 @@ class Connection {
   static constexpr int kBallast = -2;  // dropped on arrival; for timing
 
   static constexpr std::string_view kWrongKey = "it has another cluster key, or is not a node";
+  static constexpr std::string_view kWasSilent = "it was silent";
   static constexpr std::string_view kSaidGoodbye = "it left";
 
   using OnMessage = std::function<void(int channel, std::string bytes)>;
@@ -42,8 +43,15 @@ class Connection {
 
   void set_patience(double seconds) { patience_ = seconds; }
 
+  // From now on heartbeats are asked for, and silence counted, only while someone waits for a message. Both
+  // ends must call it.
+  void keep_quiet() { is_quiet_ = true; }
+  void count_waiter(int change) { waiters_ += change; }
+
   // Does not wait for a large message to leave. After the end it does nothing.
   void send(int channel, std::string bytes);
+  // The same, but never waits.
+  void post(int channel, std::string bytes);
   void say(const Json& message);
 
   // The next message on kControl. Throws ConnectionLost.
@@ -77,6 +85,9 @@ class Connection {
   std::unique_ptr<RpcStream> stream_;
   std::atomic<double> patience_;
   std::atomic<uint64_t> bytes_moved_ = 0;
+  std::atomic<bool> is_quiet_ = false;
+  std::atomic<int> waiters_ = 0;
+  std::atomic<bool> owes_heartbeat_ = false;
 
   std::mutex out_mutex_;
   std::condition_variable out_changed_;

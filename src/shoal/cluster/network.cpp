@@ -12,27 +12,46 @@ namespace shoal::cluster {
 namespace {
 
 // Rises whenever what machines say to each other changes.
-constexpr int kProtocol = 3;
+constexpr int kProtocol = 4;
+constexpr double kNearRoundTrip = 0.005;
 
 double time_echo(Connection& connection, size_t ballast) {
   const Stopwatch watch;
-  if (ballast > 0) connection.send(Connection::kBallast, std::string(ballast, 0));
+  if (ballast > 0) connection.post(Connection::kBallast, std::string(ballast, 0));
   connection.say({{"ask", "echo"}});
   answer_on(connection);
   return watch.seconds();
 }
 
-// The load grows until it takes long enough to time, so a slow link is not kept busy for long.
-LinkSpeed time_link(Connection& connection) {
+// The load grows until it takes long enough to time, so a slow link is not kept busy for long. Over a
+// distance, TCP and HTTP/2 need many round trips to open their windows, so there it goes on while the rate
+// still rises.
+double time_transfers(Connection& connection, double round_trip) {
   constexpr size_t kMostBallast = 4 << 20;
-  constexpr double kLongEnough = 0.04;
+  constexpr double kRising = 1.25;
+  const bool is_far = round_trip > kNearRoundTrip;
+  const double long_enough = std::max(0.04, is_far ? 4 * round_trip : 0);
+  double best = 0;
+  for (size_t bytes = 16 << 10;; bytes *= is_far && best > 0 ? 2 : 4) {
+    const double seconds = std::max(time_echo(connection, bytes) - round_trip, 1e-6);
+    const double rate = static_cast<double>(bytes) / seconds;
+    if (bytes >= kMostBallast * (is_far ? 4 : 1)) return std::max(best, rate);
+    if (seconds < long_enough) continue;
+    if (!is_far || rate < kRising * best) return std::max(best, rate);
+    best = rate;
+  }
+}
+
+// Near links share this machine's interface, and take moments, so they take turns. Far ones are timed
+// together.
+LinkSpeed time_link(Connection& connection, std::mutex& turn) {
   double round_trip = INFINITY;
   for (int trial = 0; trial < 5; ++trial) round_trip = std::min(round_trip, time_echo(connection, 0));
-  for (size_t bytes = 16 << 10;; bytes *= 4) {
-    const double seconds = std::max(time_echo(connection, bytes) - round_trip, 1e-6);
-    if (seconds >= kLongEnough || bytes >= kMostBallast)
-      return {round_trip / 2, static_cast<double>(bytes) / seconds};
-  }
+  std::unique_lock lock(turn);
+  // Others' transfers may have delayed the first echoes.
+  round_trip = std::min(round_trip, time_echo(connection, 0));
+  if (round_trip > kNearRoundTrip) lock.unlock();
+  return {round_trip / 2, time_transfers(connection, round_trip)};
 }
 
 }  // namespace
@@ -66,7 +85,7 @@ Route Network::fastest_route(const std::vector<Address>& addresses, const std::s
       if (answer_on(*calls[i]).at("instance") != instance)
         throw ConnectionLost("another node is at its address");
       if (calls.size() == 1 && !needs_speed) return {addresses[i]};
-      const Route route{addresses[i], time_link(*calls[i])};
+      const Route route{addresses[i], time_link(*calls[i], timing_)};
       constexpr double kTypicalBytes = 256 << 10;
       if (!best || route.speed.seconds_for(kTypicalBytes) < best->speed.seconds_for(kTypicalBytes))
         best = route;

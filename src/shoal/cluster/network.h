@@ -40,13 +40,14 @@ class Network {
                                    double patience = kDialSeconds) const;
 
   // Of the addresses at which this instance of a node answers. Throws ConnectionLost if there is none.
-  // A lone address is timed only if `needs_speed`.
+  // A lone address is timed only if `needs_speed`. Several threads may call it at once.
   Route fastest_route(const std::vector<Address>& addresses, const std::string& instance,
                       bool needs_speed) const;
 
  private:
   ClusterKey key_;
   std::unique_ptr<Rpc> rpc_;
+  mutable std::mutex timing_;
 };
 
 // A node's next answer. Throws Refused, or ConnectionLost, also for an answer that reports an "error".

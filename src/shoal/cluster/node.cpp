@@ -11,6 +11,8 @@ namespace {
 constexpr auto kNodePoll = std::chrono::milliseconds(20);
 // A job that has lost its leader stops only when its pass is over.
 constexpr auto kLongestHandOver = std::chrono::minutes(2);
+constexpr double kKeptSeconds = 600;
+constexpr double kNewsSeconds = 5;
 
 Address numeric_listen_address(const Address& asked) {
   const std::vector<Address> found = asked.resolved();
@@ -42,7 +44,8 @@ Node::Node(const Network& network, NodeOptions options, Reporter& reporter)
 Node::~Node() = default;
 
 void Node::run(const std::atomic<bool>& stop) {
-  while (!stop) {
+  while (!stop || !can_stop()) {
+    if (const std::lock_guard lock(mutex_); kept_ && kept_->age.seconds() > kKeptSeconds) kept_.reset();
     std::unique_ptr<RpcStream> stream = listener_->accept(100);
     std::erase_if(calls_, [](const auto& call) {
       return call.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
@@ -58,13 +61,29 @@ void Node::run(const std::atomic<bool>& stop) {
     }));
   }
   announcer_.reset();
-  {
-    const std::lock_guard lock(mutex_);
-    is_stopping_ = true;
-    if (job_) job_->links->abandon("its node was stopped");
-    changed_.notify_all();
-  }
   calls_.clear();
+}
+
+bool Node::can_stop() {
+  const std::lock_guard lock(mutex_);
+  const bool has_told = std::exchange(is_stopping_, true);
+  changed_.notify_all();
+  if (!job_ || job_->links->loss()) return true;
+  if (!job_->duty.is_handed_over) {
+    job_->links->abandon(std::string(kNodeStopped));
+    return true;
+  }
+  if (!has_told) reporter_.info("Handing over to " + job_->duty.leader + ", after the step in progress");
+  // Until the leader's connection is attached, this goes nowhere.
+  job_->links->notify({{"leaves", true}});
+  return false;
+}
+
+void Node::hear_news(const Json& message) {
+  if (!message.contains("news")) return;
+  const std::lock_guard lock(news_mutex_);
+  news_ = message["news"];
+  news_age_ = {};
 }
 
 void Node::take_call(std::unique_ptr<Connection> connection) {
@@ -79,6 +98,7 @@ void Node::take_call(std::unique_ptr<Connection> connection) {
   } else if (greeting.at("purpose") == "link") {
     accept_link(std::move(connection), greeting);
   } else {
+    hear_news(greeting);
     answer_survey(*connection);
   }
 }
@@ -115,16 +135,27 @@ void Node::work(std::unique_ptr<Connection> leader, const Json& greeting) {
     leader->say({{"lost", greeting.at("rank")}, {"message", error.what()}});
     return;
   }
+  std::optional<Remains> remains;
+  std::optional<Kept> kept = take_kept();
   try {
     links->attach(0, std::move(leader));
-    link_up(*links, greeting);
-    links->send(0, Channel::control, "");  // ready
-    options_.follow(links);
+    if (const auto wanted = greeting.find("collects"); wanted != greeting.end()) {
+      if (!kept || *wanted != kept->job) fail("it no longer has the job's state");
+      links->send(0, Channel::control, "");
+      kept->remains.hand_over(links);
+    } else {
+      kept.reset();
+      link_up(*links, greeting);
+      links->send(0, Channel::control, "");  // ready
+      options_.follow(links, remains);
+    }
     // The others may still need our connections to be open.
     while (!links->loss()) std::this_thread::sleep_for(kNodePoll);
   } catch (const std::exception& error) {
     links->abandon(error.what());
   }
+  if (remains) kept = {greeting["job"], std::move(*remains)};
+  if (links->is_dismissed() && !remains) kept.reset();
   ::malloc_trim(0);
   reporter_.info(fmt::format(
       "{}, after {} of traffic. Waiting for the next.",
@@ -132,7 +163,13 @@ void Node::work(std::unique_ptr<Connection> leader, const Json& greeting) {
       human_bytes(links->bytes_moved())));
   const std::lock_guard lock(mutex_);
   job_.reset();
+  kept_ = std::move(kept);
   changed_.notify_all();
+}
+
+std::optional<Node::Kept> Node::take_kept() {
+  const std::lock_guard lock(mutex_);
+  return std::exchange(kept_, {});
 }
 
 std::shared_ptr<NodeLinks> Node::begin_job(const Json& greeting) {
@@ -143,7 +180,8 @@ std::shared_ptr<NodeLinks> Node::begin_job(const Json& greeting) {
   if (rank < 1 || rank >= std::ssize(ids) || ranks[rank].at("instance") != self_.instance)
     fail("{} has been restarted", self_.id);
   Job job{greeting.at("job"), ranks[0].at("instance"), Duty::from_json(greeting.at("duty")),
-          std::make_shared<NodeLinks>(rank, std::move(ids))};
+          std::make_shared<NodeLinks>(rank, std::move(ids), nullptr,
+                                      [this](int, const Json& notice) { hear_news(notice); })};
 
   std::unique_lock lock(mutex_);
   if (job_ && job_->leader_instance == job.leader_instance) job_->links->lose(0, "it has planned again");
@@ -158,9 +196,12 @@ std::shared_ptr<NodeLinks> Node::begin_job(const Json& greeting) {
   return job_->links;
 }
 
-// Each node calls those of lower rank, and is called by the others.
+// Of the nodes that it exchanges with, each calls those of lower rank, and is called by the others.
 void Node::link_up(NodeLinks& links, const Json& greeting) {
+  const Duty duty = Duty::from_json(greeting["duty"]);
+  const auto is_wanted = [&](int peer) { return duty.links.contains(greeting["ranks"][peer].at("id")); };
   for (int peer = 1; peer < links.rank() && !links.loss(); ++peer) {
+    if (!is_wanted(peer)) continue;
     const NodeStatus other = NodeStatus::from_json(greeting["ranks"][peer]);
     try {
       const Route route = network_.fastest_route(other.addresses, other.instance, false);
@@ -176,18 +217,22 @@ void Node::link_up(NodeLinks& links, const Json& greeting) {
   }
   // If one of those has died, or cannot get through, the leader hears of it and tells us.
   for (int peer = links.rank() + 1; peer < links.size(); ++peer) {
-    while (!links.is_attached(peer) && !links.loss()) std::this_thread::sleep_for(kNodePoll / 10);
+    while (is_wanted(peer) && !links.is_attached(peer) && !links.loss())
+      std::this_thread::sleep_for(kNodePoll / 10);
   }
 }
 
 void Node::accept_link(std::unique_ptr<Connection> connection, const Json& greeting) {
   connection->set_patience(greeting.at("patience"));
+  connection->keep_quiet();
   std::shared_ptr<NodeLinks> links;
   {
     std::unique_lock lock(mutex_);
     const auto id = greeting.at("job").get<std::string>();
     const auto is_its_job = [&] { return job_ && job_->id == id; };
+    connection->count_waiter(1);
     while (!is_its_job() && !is_stopping_ && !connection->has_ended()) changed_.wait_for(lock, kNodePoll);
+    connection->count_waiter(-1);
     if (!is_its_job()) return;
     links = job_->links;
   }
@@ -205,8 +250,12 @@ NodeStatus Node::status() {
     status.addresses = {options_.listen};
   }
   std::erase_if(status.addresses, [](const Address& address) { return address.is_loopback(); });
+  if (const std::lock_guard lock(news_mutex_); news_age_.seconds() < kNewsSeconds) status.news = news_;
   const std::lock_guard lock(mutex_);
+  load_.read_into(status);
   if (job_ && !job_->links->loss()) status.duty = job_->duty;
+  if (job_) status.kept = {job_->id};
+  if (kept_) status.kept = {kept_->job, kept_->remains.step};
   return status;
 }
 
@@ -214,7 +263,7 @@ NodeStatus Node::status() {
 std::string Node::figures() {
   const bool is_busy = status().duty.has_value();
   const std::lock_guard lock(measuring_);
-  const bool is_stale = std::chrono::steady_clock::now() - measured_ > std::chrono::seconds(30);
+  const bool is_stale = std::chrono::steady_clock::now() - measured_ > std::chrono::seconds(10);
   if (figures_.empty() || (is_stale && !is_busy)) {
     figures_ = options_.measure();
     measured_ = std::chrono::steady_clock::now();

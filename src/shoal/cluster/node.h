@@ -10,6 +10,12 @@
 
 namespace shoal::cluster {
 
+// What is left of a job that broke off, and that its leader may yet want.
+struct Remains {
+  int64_t step = 0;
+  std::function<void(const std::shared_ptr<Links>&)> hand_over;
+};
+
 struct NodeOptions {
   std::string id;  // empty for the host's name
   Address listen{"0.0.0.0"};
@@ -20,8 +26,8 @@ struct NodeOptions {
 
   // Times this machine; the result is passed on unread.
   std::function<std::string()> measure;
-  // Does a rank's part in a job. If it throws, the leader is told.
-  std::function<void(const std::shared_ptr<Links>&)> follow;
+  // Does a rank's part in a job. If it throws, the leader is told, and any remains are kept for a while.
+  std::function<void(const std::shared_ptr<Links>&, std::optional<Remains>&)> follow;
 };
 
 class Node {
@@ -34,7 +40,7 @@ class Node {
   // With the port that was chosen, if 0 was asked for.
   const Address& address() const { return options_.listen; }
 
-  // Returns once `stop` is set and its job, if any, has been told.
+  // Returns once `stop` is set, and its job, if any, has been handed over or told.
   void run(const std::atomic<bool>& stop);
 
  private:
@@ -45,12 +51,21 @@ class Node {
     std::shared_ptr<NodeLinks> links;
   };
 
+  struct Kept {
+    std::string job;
+    Remains remains;
+    Stopwatch age;
+  };
+
+  bool can_stop();
+  void hear_news(const Json& message);
   void take_call(std::unique_ptr<Connection> connection);
   void answer_survey(Connection& connection);
   Json time_link_to(const NodeStatus& other) const;
   void work(std::unique_ptr<Connection> leader, const Json& greeting);
   std::shared_ptr<NodeLinks> begin_job(const Json& greeting);
   void link_up(NodeLinks& links, const Json& greeting);
+  std::optional<Kept> take_kept();
   void accept_link(std::unique_ptr<Connection> connection, const Json& greeting);
   NodeStatus status();
   std::string figures();
@@ -65,7 +80,13 @@ class Node {
   std::mutex mutex_;
   std::condition_variable changed_;
   std::optional<Job> job_;
+  std::optional<Kept> kept_;
   bool is_stopping_ = false;
+  LoadMeter load_;
+
+  std::mutex news_mutex_;  // taken under the links' own
+  std::string news_;
+  Stopwatch news_age_;
 
   std::mutex measuring_;
   std::string figures_;

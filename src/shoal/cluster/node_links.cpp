@@ -3,11 +3,18 @@
 #include "shoal/base/json.h"
 
 namespace shoal::cluster {
+namespace {
 
-NodeLinks::NodeLinks(int rank, std::vector<std::string> ids, OnLoss on_loss)
+// A message that the leader passes on has this times the far node's rank added to its channel.
+constexpr int kRelayed = 256;
+
+}  // namespace
+
+NodeLinks::NodeLinks(int rank, std::vector<std::string> ids, OnLoss on_loss, OnNotice on_notice)
     : Links(rank, static_cast<int>(ids.size())),
       ids_(std::move(ids)),
       on_loss_(std::move(on_loss)),
+      on_notice_(std::move(on_notice)),
       connections_(ids_.size()) {}
 
 NodeLinks::~NodeLinks() {
@@ -16,6 +23,7 @@ NodeLinks::~NodeLinks() {
     const std::lock_guard lock(mutex_);
     closing.swap(connections_);
     on_loss_ = nullptr;
+    on_notice_ = nullptr;
   }
   for (const auto& connection : closing) {
     if (connection) connection->say_goodbye();
@@ -24,33 +32,51 @@ NodeLinks::~NodeLinks() {
 
 void NodeLinks::attach(int peer, std::unique_ptr<Connection> connection) {
   Connection& added = *connection;
+  if (rank() != 0 && peer != 0) added.keep_quiet();
   {
     const std::lock_guard lock(mutex_);
     if (connections_.at(peer)) fail("{} called twice", ids_[peer]);
     connections_[peer] = std::move(connection);
   }
-  added.hand_over(
-      [this, peer](int channel, std::string bytes) {
-        if (channel != Connection::kControl) {
-          deliver(peer, static_cast<Channel>(channel), std::move(bytes));
-          return;
-        }
-        const Json news = parse_json(bytes, ids_[peer]);
-        const int lost = news.at("lost");
-        spread({lost >= 0 && lost < size() ? lost : peer, news.at("message")});
-      },
-      [this, peer](const std::string& why) {
-        if (why == Connection::kSaidGoodbye && rank() != 0) {
-          // A node leaves only after the leader has, or after telling everyone of a loss.
-          if (peer != 0) return;
-          is_dismissed_ = !loss();
-          const std::lock_guard lock(mutex_);
-          if (!loss_) loss_ = RankLost(0, "the job ended");
-          break_off(*loss_);
-        } else {
-          lose(peer, why);
-        }
-      });
+  added.hand_over([this, peer](int channel, std::string bytes) { take(peer, channel, std::move(bytes)); },
+                  [this, peer](const std::string& why) {
+                    if (why == Connection::kSaidGoodbye && rank() != 0) {
+                      // A node leaves only after the leader has, or after telling everyone of a loss.
+                      if (peer != 0) return;
+                      is_dismissed_ = !loss();
+                      const std::lock_guard lock(mutex_);
+                      if (!loss_) loss_ = RankLost(0, "the job ended");
+                      break_off(*loss_);
+                    } else {
+                      lose(peer, why);
+                    }
+                  });
+}
+
+void NodeLinks::take(int peer, int channel, std::string bytes) {
+  if (channel == Connection::kControl) {
+    const Json notice = parse_json(bytes, ids_[peer]);
+    if (notice.contains("lost")) {
+      const int lost = notice["lost"];
+      spread({lost >= 0 && lost < size() ? lost : peer, notice.at("message")});
+    } else if (const std::lock_guard lock(mutex_); on_notice_) {
+      on_notice_(peer, notice);
+    }
+    return;
+  }
+  const int far = channel / kRelayed;
+  if (far == 0 || rank() != 0) {
+    deliver(far == 0 ? peer : far, static_cast<Channel>(channel % kRelayed), std::move(bytes));
+  } else if (const std::lock_guard lock(mutex_); far < std::ssize(connections_) && connections_[far]) {
+    connections_[far]->post(channel % kRelayed + kRelayed * peer, std::move(bytes));
+  }
+}
+
+void NodeLinks::notify(const Json& notice) {
+  const std::lock_guard lock(mutex_);
+  for (int peer = 0; peer < (rank() == 0 ? size() : 1); ++peer) {
+    if (connections_[peer]) connections_[peer]->say(notice);
+  }
 }
 
 bool NodeLinks::is_attached(int peer) const {
@@ -79,7 +105,12 @@ uint64_t NodeLinks::bytes_moved() const {
 }
 
 void NodeLinks::transmit(int peer, Channel channel, Message message) {
-  connections_[peer]->send(static_cast<int>(channel), std::move(message));
+  const int far = connections_[peer] ? 0 : peer;
+  connections_[peer - far]->send(static_cast<int>(channel) + kRelayed * far, std::move(message));
+}
+
+void NodeLinks::count_waiter(int peer, int change) {
+  if (connections_[peer]) connections_[peer]->count_waiter(change);
 }
 
 void NodeLinks::spread(const RankLost& cause, bool is_own) {

@@ -1,4 +1,5 @@
-// A job's links on gRPC: a connection between each two of its machines.
+// A job's links on gRPC. The leader has a connection to each node, and nodes have one where they exchange
+// tensors; what others say to each other, the leader passes on.
 #pragma once
 
 #include <mutex>
@@ -8,19 +9,27 @@
 
 namespace shoal::cluster {
 
+// As the reason of a node that leaves without handing over.
+constexpr std::string_view kNodeStopped = "its node was stopped";
+
 // A machine that loses another tells the rest whom it lost, so that all name the same one.
 class NodeLinks final : public Links {
  public:
   using OnLoss = std::function<void(const RankLost&)>;
+  // What a machine says besides the job's messages. It is called on a connection's thread, and must not wait.
+  using OnNotice = std::function<void(int peer, const Json& notice)>;
 
   // `ids` has one for each rank. `on_loss` is told at once, on any thread, unless this rank has abandoned
   // them.
-  NodeLinks(int rank, std::vector<std::string> ids, OnLoss on_loss = {});
+  NodeLinks(int rank, std::vector<std::string> ids, OnLoss on_loss = {}, OnNotice on_notice = {});
   ~NodeLinks() override;
 
-  // Every peer must be attached before anything is sent to it.
+  // Every connection must be attached before anything is sent.
   void attach(int peer, std::unique_ptr<Connection> connection);
   bool is_attached(int peer) const;
+
+  // From a node to the leader, or from the leader to all nodes.
+  void notify(const Json& notice);
 
   void abandon(const std::string& reason) override;
   // Breaks the links, blaming a peer: "lost ID: WHY".
@@ -33,10 +42,13 @@ class NodeLinks final : public Links {
 
  private:
   void transmit(int peer, Channel channel, Message message) override;
+  void count_waiter(int peer, int change) override;
+  void take(int peer, int channel, std::string bytes);
   void spread(const RankLost& cause, bool is_own = false);
 
   std::vector<std::string> ids_;
   OnLoss on_loss_;
+  OnNotice on_notice_;
   std::atomic<bool> is_dismissed_ = false;
   mutable std::mutex mutex_;
   std::optional<RankLost> loss_;

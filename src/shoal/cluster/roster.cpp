@@ -5,7 +5,6 @@
 #include <algorithm>
 
 #include "shoal/base/json.h"
-#include "shoal/cluster/crypto.h"
 #include "shoal/cluster/discovery.h"
 
 namespace shoal::cluster {
@@ -15,6 +14,8 @@ namespace {
 // from its own machine, which is the leader's.
 Json introduction(const NodeStatus& caller, const Member& called) {
   NodeStatus status = called.status;
+  status.duty.reset();
+  status.news.clear();
   const Address& known = called.route.address;
   if (caller.machine == status.machine) status.addresses = {known};
   if (!known.is_loopback() && std::ranges::count(status.addresses, known) == 0)
@@ -104,8 +105,9 @@ bool Roster::is_self(const Member& member) const {
 Roster::Reply Roster::ask(Reply question) const {
   if (question.status) return question;
   try {
-    question.status =
-        NodeStatus::from_json(answer_on(*network_.call(question.address, {{"purpose", "survey"}})));
+    Json greeting = {{"purpose", "survey"}};
+    if (!news_.empty()) greeting["news"] = news_;
+    question.status = NodeStatus::from_json(answer_on(*network_.call(question.address, greeting)));
   } catch (const Refused& refusal) {
     question.failure = {.why = refusal.what(), .is_refusal = true};
   } catch (const ConnectionLost& lost) {
@@ -114,25 +116,32 @@ Roster::Reply Roster::ask(Reply question) const {
   return question;
 }
 
-// Links are timed one at a time, as they share this machine's interfaces; then machines all at once, as they
-// will work. A known member is timed again if it no longer answers on its route.
+// Links are timed first; then machines, all at once, as they will work. A known member's link is timed again
+// if it no longer answers on its route.
 void Roster::time_newcomers(const std::vector<Reply>& replies, const std::function<void()>& meanwhile) {
+  const bool are_stale = std::exchange(are_stale_, false);
   std::map<std::string, std::vector<Address>> addresses;
   for (const Reply& reply : replies) {
     if (reply.status) addresses[reply.status->instance].push_back(reply.address);
   }
-  std::vector<Member> newcomers;
+  std::vector<std::pair<NodeStatus, std::vector<Address>>> unrouted;
   for (const Reply& reply : replies) {
     if (!reply.status) continue;
-    const std::string& instance = reply.status->instance;
-    const std::vector<Address> live = std::exchange(addresses[instance], {});
-    const auto known = known_.find(instance);
-    if (live.empty() || (known != known_.end() && std::ranges::count(live, known->second.route.address) > 0))
-      continue;
+    std::vector<Address> live = std::exchange(addresses[reply.status->instance], {});
+    const auto known = known_.find(reply.status->instance);
+    const bool has_route = known != known_.end() && std::ranges::count(live, known->second.route.address) > 0;
+    if (!live.empty() && (are_stale || !has_route)) unrouted.emplace_back(*reply.status, std::move(live));
+  }
+  auto routes = start_each(unrouted, [this](const auto& node) {
+    return network_.fastest_route(node.second, node.first.instance, true);
+  });
+  std::vector<Member> newcomers;
+  for (size_t i = 0; i < unrouted.size(); ++i) {
     try {
-      const Route route = network_.fastest_route(live, instance, true);
+      const Route route = routes[i].get();
+      const auto known = known_.find(unrouted[i].first.instance);
       if (known != known_.end()) known->second.route = route;
-      if (known == known_.end()) newcomers.push_back({*reply.status, "", route});
+      if (known == known_.end() || are_stale) newcomers.push_back({unrouted[i].first, "", route});
     } catch (const ConnectionLost&) {  // NOLINT(bugprone-empty-catch): look() lists it as absent
     }
   }
@@ -143,7 +152,8 @@ void Roster::time_newcomers(const std::vector<Reply>& replies, const std::functi
   for (size_t i = 0; i < newcomers.size(); ++i) {
     try {
       Member member{newcomers[i].status, figures[i].get(), newcomers[i].route};
-      member.status.id = unused_id(member.status, replies);
+      const auto known = known_.find(member.status.instance);
+      member.status.id = known != known_.end() ? known->second.status.id : unused_id(member.status, replies);
       known_[member.status.instance] = member;
     } catch (const ConnectionLost&) {  // NOLINT(bugprone-empty-catch): as above
     }
@@ -153,8 +163,7 @@ void Roster::time_newcomers(const std::vector<Reply>& replies, const std::functi
 // Machines that were installed from one image share a host name.
 std::string Roster::unused_id(const NodeStatus& status, const std::vector<Reply>& replies) const {
   const auto is_taken = [&](const std::string& id) {
-    return (id == self_.id && status.machine != self_.machine) ||
-           std::ranges::any_of(replies, [&](const Reply& reply) {
+    return (id == self_.id && !is_self({status})) || std::ranges::any_of(replies, [&](const Reply& reply) {
              return reply.status && known_.contains(reply.status->instance) &&
                     known_.at(reply.status->instance).status.id == id;
            });
@@ -174,21 +183,20 @@ LinkSpeed time_link_between(const Network& network, const Member& caller, const 
   }
 }
 
-std::shared_ptr<NodeLinks> enlist(const Network& network, const NodeStatus& self,
-                                  const std::vector<Member>& members, const std::vector<Duty>& duties,
-                                  double patience, const NodeLinks::OnLoss& on_loss) {
+std::shared_ptr<NodeLinks> enlist(const Network& network, const NodeStatus& self, const Enlistment& asked) {
   ::malloc_trim(0);  // what planning freed is of no use to the connections' threads
   std::vector<std::string> ids = {self.id};
-  for (const Member& member : members) ids.push_back(member.status.id);
-  auto links = std::make_shared<NodeLinks>(0, std::move(ids), on_loss);
-  const std::string job = hex_of(secure_random_bytes(12));
+  for (const Member& member : asked.members) ids.push_back(member.status.id);
+  auto links = std::make_shared<NodeLinks>(0, std::move(ids), asked.on_loss, asked.on_notice);
   for (int rank = 1; rank < links->size(); ++rank) {
-    const Member& member = members[rank - 1];
+    const Member& member = asked.members[rank - 1];
     Json ranks = Json::array({self.to_json()});
-    for (const Member& other : members) ranks.push_back(introduction(member.status, other));
-    const Json greeting = {{"purpose", "job"}, {"job", job},           {"rank", rank},
-                           {"ranks", ranks},   {"patience", patience}, {"duty", duties[rank - 1].to_json()}};
-    links->attach(rank, network.call(member.route.address, greeting, patience));
+    for (const Member& other : asked.members) ranks.push_back(introduction(member.status, other));
+    Json greeting = {
+        {"purpose", "job"}, {"job", asked.job},           {"rank", rank},
+        {"ranks", ranks},   {"patience", asked.patience}, {"duty", asked.duties[rank - 1].to_json()}};
+    if (!asked.collects.empty()) greeting["collects"] = asked.collects;
+    links->attach(rank, network.call(member.route.address, greeting, asked.patience));
   }
   for (int rank = 1; rank < links->size(); ++rank) links->receive(rank, Channel::control);
   return links;

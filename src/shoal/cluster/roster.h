@@ -46,6 +46,11 @@ class Roster {
   // so that cores which they share count once.
   Attendance look(const std::set<std::string>& in_use = {}, const std::function<void()>& meanwhile = {});
 
+  // The next look times every machine and link again.
+  void forget_timings() { are_stale_ = true; }
+  // For NodeStatus::news; nodes are told as they are asked.
+  void set_news(std::string news) { news_ = std::move(news); }
+
   // Whether the member is a node that stands for this very machine's CPU. One with a device is a machine of
   // its own.
   bool is_self(const Member& member) const;
@@ -69,6 +74,8 @@ class Roster {
   const Network& network_;
   PeerList peers_;
   NodeStatus self_;
+  std::string news_;
+  bool are_stale_ = false;
   std::map<std::string, Member> known_;         // by instance
   std::map<Address, std::string> instance_at_;  // where each was last heard
 };
@@ -76,10 +83,17 @@ class Roster {
 // Has one node time its link to another. kNoLink if either does not answer.
 LinkSpeed time_link_between(const Network& network, const Member& caller, const Member& called);
 
-// Opens links between this machine, as rank 0, and the members, in their order. `duties` has one for each
-// member. A machine that is silent for `patience` seconds is lost. Throws RankLost.
-std::shared_ptr<NodeLinks> enlist(const Network& network, const NodeStatus& self,
-                                  const std::vector<Member>& members, const std::vector<Duty>& duties,
-                                  double patience, const NodeLinks::OnLoss& on_loss = {});
+struct Enlistment {
+  std::string job;  // random
+  std::vector<Member> members;
+  std::vector<Duty> duties;  // one for each member
+  double patience = 60;      // a machine that is silent for so many seconds is lost
+  std::string collects;      // a job whose Remains the members are to hand over, instead of following
+  NodeLinks::OnLoss on_loss;
+  NodeLinks::OnNotice on_notice;
+};
+
+// Opens links between this machine, as rank 0, and the members, in their order. Throws RankLost.
+std::shared_ptr<NodeLinks> enlist(const Network& network, const NodeStatus& self, const Enlistment& asked);
 
 }  // namespace shoal::cluster

@@ -9,6 +9,7 @@ namespace shoal {
 enum class RankCommand : uint8_t {
   end,
   step,     // number, learning rate, examples; the mesh's first rank replies with the StepRecord
+  merge,    // the learning rate; replicas that train apart take their outer step
   predict,  // a Predictor, micro-batch, examples; the same rank replies with the Predictions
   save,     // whether the rank may copy its state and go on; the rest is in runtime/rank_saves.h
   tensor,   // a name in the training state; each rank replies with its pieces

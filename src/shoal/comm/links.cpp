@@ -53,7 +53,9 @@ Message Links::receive(int peer, Channel channel) {
     }
     if (broken_) throw RankLost(*broken_);
     if (!polls || Clock::now() >= deadline) {
+      count_waiter(peer, 1);
       changed_.wait(lock);
+      count_waiter(peer, -1);
       continue;
     }
     const uint64_t seen = deliveries_;

@@ -29,6 +29,9 @@ enum class Channel : uint8_t {
   weights,     // for a rank that has no files to read them from
 };
 
+// In the reason that such a rank gives for failing.
+constexpr std::string_view kRanOutOfMemory = "ran out of memory";
+
 // The job cannot go on with these ranks. The message says which one failed, and how.
 class RankLost : public Error {
  public:
@@ -64,6 +67,10 @@ class Links {
 
   // To another rank. Several threads may call it at once.
   virtual void transmit(int peer, Channel channel, Message message) = 0;
+
+  // Told with 1 as a thread begins to sleep on that peer's message, and with -1 as it wakes. It must take no
+  // lock.
+  virtual void count_waiter(int /*peer*/, int /*change*/) {}
 
   void deliver(int peer, Channel channel, Message message);
   // The first cause is kept.

@@ -80,6 +80,7 @@ Json plan_json(const Recipe& recipe, const PlanOptions& options, const plan::Job
 
 // Those of the topology file, if there is one. They then decide the default precision, as this machine would.
 std::optional<Machines> other_machines(Recipe& recipe, const PlanOptions& options, Reporter& reporter) {
+  if (recipe.cluster && options.topology.empty()) return std::nullopt;
   if (std::exchange(recipe.device, "cpu") != "cpu" && options.topology.empty())
     reporter.warn("this plan is for the CPU; describe other devices with --topology, or add --compile");
   if (options.topology.empty()) return std::nullopt;
@@ -171,8 +172,10 @@ bool asks_compiler(const Recipe& recipe, PlanOptions& options) {
     fail_input("--target is a card of NVIDIA's; add --device cuda");
   options.compile = options.compile || (!options.target.empty() && options.emit.empty());
   const bool asks = options.compile || !options.emit.empty();
-  if (asks && (!uses_xla(recipe) || !options.topology.empty()))
-    fail_input("--compile and --emit ask XLA, so they need --device cuda, tpu or xla-cpu, and no --topology");
+  if (asks && (!uses_xla(recipe) || !options.topology.empty() || recipe.cluster))
+    fail_input(
+        "--compile and --emit ask XLA, so they need --device cuda, tpu or xla-cpu, and no --topology or "
+        "--cluster");
   return asks;
 }
 
@@ -193,7 +196,7 @@ Json plan_train(Recipe recipe, PlanOptions options, Reporter& reporter) {
                                 assumed_example_sizes(recipe, model.description.config, reporter));
   if (has_data) job.examples = counted_examples(recipe, model, reporter);
   add_companions(model, recipe.seq_len.value_or(job.examples.longest), setup, job, reporter);
-  if (recipe.cluster) return plan_on_cluster(recipe, job, reporter);
+  if (recipe.cluster) return plan_on_cluster(recipe, job, described, reporter);
   if (asks_xla) return plan_on_devices(setup, job, options, reporter);
   if (described) {
     // Eight bytes travel for each weight, which a token takes six operations of.
@@ -203,6 +206,7 @@ Json plan_train(Recipe recipe, PlanOptions options, Reporter& reporter) {
         std::llround(std::clamp(2 * rate / hosts.across.rate, double{kFastPassTokens}, 1e6));
     job.threads = described->threads;
   }
+  const Json placement = described ? lay_out_as_cluster(recipe, job, *described) : Json::object();
   if (recipe.mesh == "auto") {
     job.layout =
         described
@@ -222,6 +226,7 @@ Json plan_train(Recipe recipe, PlanOptions options, Reporter& reporter) {
     fit = plan::with_checkpoint_copy(job, machines.budget, fit).value_or(fit);
 
   Json json = plan_json(recipe, options, job, machines, fit);
+  json.update(placement);
   double operations = 0;
   for (size_t i = 0; i < kinds.size(); ++i) {
     json["rank_kinds"].push_back(rank_kind_json(kinds[i], job.layout.stage_layers[steps[i].stage],
@@ -258,14 +263,16 @@ Json plan_serve(Recipe recipe, PlanOptions options, Reporter& reporter) {
   add_clients(recipe, job);
   if (!recipe.draft.empty())
     job.draft_bytes = DraftModel(setup, description, HubFiles::config, reporter).bytes();
-  if (recipe.cluster) return plan_on_cluster(recipe, job, reporter);
+  if (recipe.cluster) return plan_on_cluster(recipe, job, described, reporter);
   if (asks_xla) return plan_on_devices(setup, job, options, reporter);
+  const Json placement = described ? lay_out_as_cluster(recipe, job, *described) : Json::object();
   const Mesh& mesh = job.layout.mesh;
   const Machines machines =
       described ? *described : local_machines(recipe, mesh.size(), reporter, options.calibrate);
   job.threads = machines.threads;
   const plan::Fit fit = plan::best_fit(job, {}, machines.budget);
   Json json = plan_json(recipe, options, job, machines, fit);
+  json.update(placement);
   job.scheduler.cache_tokens = fit.cache_tokens;
 
   // One stream goes through the stages in turn; many keep them all busy.

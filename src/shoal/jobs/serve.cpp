@@ -63,7 +63,8 @@ server::Options server_options(const Recipe& recipe, const Deployment& deploymen
           .origins = allowed_origins(recipe),
           .hosts = allowed_hosts(recipe),
           .client_timeout = recipe.client_timeout,
-          .cluster = [&deployment] { return deployment.status(); }};
+          .cluster = [&deployment] { return deployment.status(); },
+          .outage = [&deployment] { return deployment.outage(); }};
 }
 
 }  // namespace

@@ -79,8 +79,10 @@ ServedModel::ServedModel(const Recipe& recipe, Use use, Reporter& reporter,
   state_ = std::make_unique<State>(recipe, use, reporter, deployment);
   const int64_t context = state_->engine.context();
   if (context < recipe.context.value_or(state_->job.config().context)) {
-    reporter.warn(
-        fmt::format("the cache limits a prompt and its answer to {} tokens; see --cache-tokens", context));
+    reporter.warn(fmt::format("the cache limits a prompt and its answer to {} tokens; {}", context,
+                              recipe.cluster && !recipe.cache_tokens
+                                  ? "--context asks for more, and has the layers placed to make room"
+                                  : "see --cache-tokens"));
   }
 }
 

@@ -1,10 +1,53 @@
 #include "shoal/jobs/serving_ranks.h"
 
+#include <bit>
+#include <deque>
+
+#include "shoal/base/stopwatch.h"
 #include "shoal/fit/fitter.h"
 #include "shoal/infer/split_runner.h"
 #include "shoal/runtime/leader.h"
 
 namespace shoal {
+namespace {
+
+// Tells the deployment how long steps take.
+class TimedRunner final : public StepRunner {
+ public:
+  TimedRunner(std::unique_ptr<StepRunner> inner, Deployment& deployment)
+      : inner_(std::move(inner)), deployment_(deployment) {}
+
+  Capacity capacity() const override { return inner_->capacity(); }
+
+  void start(std::span<const SequenceStep> sequences) override {
+    uint64_t tokens = 0;
+    uint64_t cached = 0;
+    for (const SequenceStep& sequence : sequences) {
+      tokens += sequence.tokens.size();
+      cached += sequence.position;
+    }
+    // Steps of one kind differ by less than a factor of two in their work.
+    constexpr uint64_t kNegligibleContext = 512;
+    const uint64_t kind =
+        std::bit_width(tokens) << 16 | std::bit_width(cached / kNegligibleContext) << 8 | flights_.size();
+    flights_.emplace_back(kind, Stopwatch());
+    inner_->start(sequences);
+  }
+
+  std::vector<StepResult> finish() override {
+    std::vector<StepResult> results = inner_->finish();
+    deployment_.note_step(flights_.front().first, 1, flights_.front().second.seconds());
+    flights_.pop_front();
+    return results;
+  }
+
+ private:
+  std::unique_ptr<StepRunner> inner_;
+  Deployment& deployment_;
+  std::deque<std::pair<uint64_t, Stopwatch>> flights_;
+};
+
+}  // namespace
 
 ServingRanks::ServingRanks(std::shared_ptr<Deployment> deployment, JobSetup setup, plan::JobShape job,
                            NamedTensors weights)
@@ -42,8 +85,10 @@ std::unique_ptr<StepRunner> ServingRanks::start() {
     options_ = scheduler_options(setup);
     spare_bytes_ = fitted.spare_bytes;
     auto decoding = runner_for(setup);
-    if (!fitted.prefill) return decoding;
-    return make_split_runner(runner_for(*fitted.prefill), std::move(decoding));
+    if (!deployment_->supply().is_placed) return decoding;
+    if (!fitted.prefill) return std::make_unique<TimedRunner>(std::move(decoding), *deployment_);
+    return std::make_unique<TimedRunner>(make_split_runner(runner_for(*fitted.prefill), std::move(decoding)),
+                                         *deployment_);
   });
 }
 

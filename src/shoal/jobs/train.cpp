@@ -116,6 +116,17 @@ std::string added_steps_text(const TrainingPlan& plan, int64_t steps_before) {
       schedule.peak, plan.recipe.schedule, with_commas(plan.steps));
 }
 
+// What one set of ranks leaves to the next.
+struct RunCourse {
+  SaveClock clock;
+  int64_t redone_steps = 0;
+};
+
+std::optional<Checkpoint> newest_of(const RunPaths& run, CheckpointStore& checkpoints, Reporter& reporter) {
+  checkpoints.adopt_from(run.snapshots());  // that a leader left as it died
+  return load_newest_checkpoint(run.checkpoints(), reporter);
+}
+
 // Everything that can be refused is checked before anything in the run folder changes.
 class TrainingJob {
  public:
@@ -134,7 +145,7 @@ class TrainingJob {
         is_base_named_(!asked.base.empty()),
         has_saved_micro_batch_(recipe_.micro_batch != asked.micro_batch),
         checkpoints_(files, reporter, run_.checkpoints(), {recipe_.keep_last, recipe_.keep_every}),
-        checkpoint_(load_newest_checkpoint(run_.checkpoints(), reporter)),
+        checkpoint_(newest_of(run_, checkpoints_, reporter)),
         source_(open_source()),
         // A checkpoint's files already have the recipe's config and chat options in them.
         description_(checkpoint_ ? describe_model({}, source_, {})
@@ -143,7 +154,7 @@ class TrainingJob {
         start_(starting_weights(recipe_, model_, source_, checkpoint_.has_value(), reporter, &stop)),
         data_(recipe_, description_, run_, first_inputs_, reporter, stop) {}
 
-  TrainResult run(const RunObserver& observer) {
+  TrainResult run(const RunObserver& observer, RunCourse& course) {
     LoopState state = checkpoint_ ? LoopState::of(*checkpoint_) : LoopState{};
     TrainResult result{recipe_, state.step, state.step, state.skipped};
     const std::optional<DataScan> scan = data_.scan(recipe_, state.data_position);
@@ -193,12 +204,17 @@ class TrainingJob {
     LossHistory history(recipe_.objective == "sft" ? std::optional(model_.config().vocabulary) : std::nullopt,
                         read_metrics(run_.metrics()), state.step);
     TrainingLoop loop({plan, judges, files_, run_, validation, checkpoints_, metrics, reporter_, stop_,
-                       [this] { return deployment_.has_better(); }},
+                       deployment_, course.clock, checkpoint_bytes(specs)},
                       std::move(state), std::move(history));
     std::unique_ptr<BatchSource> rows = dataset_batches(data_.training(), plan.recipe.batch_size,
                                                         loop.state().data_position, plan.is_data_counted);
-    const bool finished =
-        loop.run(objective_batches(std::move(rows), judges, loop.state().step, reporter_), observer);
+    bool finished = false;
+    try {
+      finished = loop.run(objective_batches(std::move(rows), judges, loop.state().step, reporter_), observer);
+    } catch (const Error&) {
+      if (deployment_.has_lost()) course.redone_steps += loop.salvage();
+      throw;
+    }
     if (finished && (loop.state().step > result.resumed_step || !folder_.has_model())) {
       folder_.publish_model([&](const Path& into) {
         write_model(
@@ -425,13 +441,15 @@ TrainResult train(const Recipe& recipe, Reporter& reporter, const std::atomic<bo
   try {
     const std::shared_ptr<Deployment> ranks = deploy(recipe, "train", reporter, deployment);
     ranks->stop_waiting_on(stop);
+    RunCourse course;
     const auto attempt = [&] {
-      return TrainingJob(recipe, folder, files, reporter, stop, *ranks).run(observer);
+      return TrainingJob(recipe, folder, files, reporter, stop, *ranks).run(observer, course);
     };
     const int64_t first_step = saved_step();
     TrainResult result = with_recovery(*ranks, attempt);
     while (!result.finished && !stop && ranks->has_better()) result = with_recovery(*ranks, attempt);
     result.resumed_step = std::min(result.resumed_step, first_step);
+    result.redone_steps = course.redone_steps;
     return result;
   } catch (const WaitStopped&) {
     return {.recipe = recipe, .step = saved_step()};

@@ -18,6 +18,7 @@ struct TrainResult {
   int64_t skipped_steps = 0;
   bool finished = false;         // RUN/model/ is written; otherwise the run was stopped, and its state saved
   double data_wait_seconds = 0;  // in all but the first step, which fills the shuffle buffer
+  int64_t redone_steps = 0;      // after losses of a cluster's nodes
 };
 
 // Setting `stop` ends the run after the step in progress. A run that ends diverged throws Error.

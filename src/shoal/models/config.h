@@ -18,6 +18,7 @@ class Family;
 struct ModelSizes {
   int64_t vocabulary = 0;
   int64_t most_tokens = INT32_MAX;  // the rows of another table by token, which cannot grow
+  int64_t most_blocks = INT32_MAX;  // a plan may ask for the first few alone, and a family may ignore that
   int64_t width = 0;
   int64_t context = 0;
   bool tied = false;

@@ -225,10 +225,10 @@ Block Llama::make_block(const Scope& scope, const LayerSettings& layer) const {
   return {scope.path(), {attention_branch(scope, layer), feed_forward_branch(scope, layer)}};
 }
 
-std::vector<Block> Llama::make_blocks(const Scope& model) const {
+std::vector<Block> Llama::make_blocks(const Scope& model, int64_t most) const {
   std::vector<Block> blocks;
   blocks.reserve(layers.size());
-  for (const LayerSettings& layer : layers)
+  for (const LayerSettings& layer : std::span(layers).first(std::min(most, std::ssize(layers))))
     blocks.push_back(make_block(model / "layers" / std::ssize(blocks), layer));
   return blocks;
 }
@@ -236,7 +236,7 @@ std::vector<Block> Llama::make_blocks(const Scope& model) const {
 Network Llama::build(const ModelSizes& tables, ParameterSet& parameters) const {
   const Scope model(parameters, root, init_stddev);
   const Layer embed = embedding(model, tables.vocabulary);
-  std::vector<Block> blocks = make_blocks(model);
+  std::vector<Block> blocks = make_blocks(model, tables.most_blocks);
   // The head is linear, so scaling its input scales the logits.
   return {embed, std::move(blocks), nn::scaled(model, final_norm(model), logit_scale),
           make_head(tables, parameters, init_stddev, logit_cap)};

@@ -114,7 +114,7 @@ class Llama : public Family {
   virtual Layer recurrent_layer(const Scope& /*scope*/) const { return {}; }
   virtual Branch attention_branch(const Scope& block, const LayerSettings& layer) const;
   virtual Branch feed_forward_branch(const Scope& block, const LayerSettings& layer) const;
-  std::vector<Block> make_blocks(const Scope& model) const;
+  std::vector<Block> make_blocks(const Scope& model, int64_t most = INT32_MAX) const;
   // The routed ones and any that are shared.
   virtual Layer experts(const Scope& block) const;
   nn::Norm norm(const Scope& scope) const { return {scope, norm_kind, sizes.width, norm_epsilon}; }

@@ -1,6 +1,7 @@
 // Which machines do which part of a job.
 #pragma once
 
+#include <algorithm>
 #include <map>
 #include <optional>
 #include <set>
@@ -50,19 +51,26 @@ struct Workload {
   // What a replica has to add up with the others in an average step. Without it there are no replicas.
   std::optional<double> bytes_between_replicas;
   std::function<PartCost(const Part&)> cost;
-  double weight_bytes = 0;  // of all layers; a node must fetch its own before the first step
-  double steps = 1;         // that the job is expected to take
-  double reluctance = 1;    // how much faster than other ways of doing the job this one must be
+  // Slower than `cost`, which may be a tenth out.
+  std::function<uint64_t(const Part&)> exact_peak_bytes;
+  // Of a range of layers, with the table or the head. A node must fetch them before the first step.
+  std::function<double(Range)> weight_bytes = [](Range) { return 0.0; };
+  bool needs_whole_replicas = false;  // so that they cannot be pipelines
+  double steps = 1;                   // that the job is expected to take
+  double reluctance = 1;              // how much faster than other ways of doing the job this one must be
 };
 
 struct Arrangement {
-  std::vector<Part> parts;  // stages in their order, or replicas
+  std::vector<Part> parts;  // stage by stage, and within each, replica by replica
+  int64_t replicas = 1;
   std::vector<uint64_t> peak_bytes;
-  double seconds = 0;  // of a step
+  std::vector<double> fetched_bytes, loading_seconds;  // if nothing is cached
+  double seconds = 0;                                  // of a step
   bool fits = false;
   double fetching_seconds = 0;  // a step's share
 
-  bool has_replicas() const { return parts.front().has_replicas; }
+  bool has_replicas() const { return replicas > 1; }
+  int64_t stages() const { return std::ssize(parts) / replicas; }
 };
 
 struct ArrangementChoice {
@@ -73,13 +81,20 @@ struct ArrangementChoice {
 };
 
 struct Demands {
-  static constexpr int64_t kSeveral = -1;
+  static constexpr int64_t kSeveral = -1;  // the best number above 1
+  static constexpr int64_t kEvery = -2;    // as many as there are machines for
 
   LayerSplit split;
-  // At most one is not 0: this many, or kSeveral for the best number. Fewer are used where there are fewer
-  // machines, and anything else where the demand does not fit.
+  // If only one is given, the other is 1. Where that cannot be had, the fastest arrangement is chosen.
   int64_t stages = 0;
   int64_t replicas = 0;
+
+  // As far as the counts are spelt out.
+  bool are_met_by(const Arrangement& arrangement) const {
+    return (stages <= 0 || stages == arrangement.stages()) &&
+           (replicas <= 0 || replicas == arrangement.replicas);
+  }
+  int64_t least_machines() const { return std::max<int64_t>(stages, 1) * std::max<int64_t>(replicas, 1); }
 };
 
 // Those that carry tensors, each as (later, earlier) candidate.

@@ -12,21 +12,20 @@
 namespace shoal::plan {
 namespace {
 
-struct PartialSplit {
-  double largest = 0;
-  double sum = 0;
-  std::vector<int64_t> counts;
-};
+// For each machine, the cost of one layer, of two, and so on while they fit.
+using CostTable = std::vector<std::vector<double>>;
 
-// Keeps those that no other beats in both figures.
-void keep_unbeaten(std::vector<PartialSplit>& splits) {
-  std::ranges::sort(splits, {},
-                    [](const PartialSplit& split) { return std::pair(split.largest, split.sum); });
-  std::vector<PartialSplit> kept;
-  for (PartialSplit& split : splits) {
-    if (kept.empty() || split.sum < kept.back().sum * (1 - 1e-9)) kept.push_back(std::move(split));
+// Each has one layer. The rest go to those for which a layer costs least, up to their limits.
+std::vector<int64_t> cheapest_within(const std::vector<int64_t>& limits,
+                                     const std::vector<size_t>& cheapest_first, int64_t layers) {
+  std::vector<int64_t> counts(limits.size(), 1);
+  layers -= std::ssize(counts);
+  for (const size_t machine : cheapest_first) {
+    const int64_t more = std::min(limits[machine] - 1, layers);
+    counts[machine] += more;
+    layers -= more;
   }
-  splits = std::move(kept);
+  return counts;
 }
 
 }  // namespace
@@ -70,28 +69,41 @@ std::vector<int64_t> split_in_proportion(const std::vector<uint64_t>& weights, i
 
 std::vector<int64_t> cheapest_split(size_t machines, int64_t layers, double slowest_weight,
                                     const StageCost& cost) {
-  // By the number of layers that the machines so far have taken.
-  std::vector<std::vector<PartialSplit>> reached(layers + 1);
-  reached[0].emplace_back();
+  CostTable costs(machines);
+  std::vector<std::pair<double, size_t>> raises;
   for (size_t machine = 0; machine < machines; ++machine) {
-    std::vector<std::vector<PartialSplit>> next(layers + 1);
-    for (int64_t end = machine + 1 == machines ? layers : 1; end <= layers; ++end) {
-      for (int64_t first = 0; first < end; ++first) {
-        const double own = reached[first].empty() ? INFINITY : cost(machine, first, end);
-        if (!std::isfinite(own)) continue;
-        for (const PartialSplit& before : reached[first]) {
-          next[end].push_back({std::max(before.largest, own), before.sum + own, before.counts});
-          next[end].back().counts.push_back(end - first);
-        }
-      }
-      keep_unbeaten(next[end]);
+    for (int64_t count = 1; count + static_cast<int64_t>(machines) - 1 <= layers; ++count) {
+      const double own = cost(machine, count);
+      if (!std::isfinite(own)) break;
+      costs[machine].push_back(own);
+      raises.emplace_back(own, machine);
     }
-    reached = std::move(next);
+    if (costs[machine].empty()) return {};
   }
-  const auto best = std::ranges::min_element(reached[layers], {}, [&](const PartialSplit& split) {
-    return slowest_weight * split.largest + split.sum;
+  std::vector<size_t> cheapest_first(machines);
+  std::iota(cheapest_first.begin(), cheapest_first.end(), 0);
+  std::ranges::stable_sort(cheapest_first, {}, [&](size_t machine) {
+    return costs[machine].size() > 1 ? costs[machine][1] - costs[machine][0] : 0;
   });
-  return best == reached[layers].end() ? std::vector<int64_t>() : best->counts;
+
+  // Each bound on the largest cost lets one machine have a layer more.
+  std::ranges::sort(raises);
+  std::vector<int64_t> limits(machines);
+  std::vector<int64_t> best;
+  double least = INFINITY;
+  int64_t room = 0;
+  for (const auto& [largest, raised] : raises) {
+    ++limits[raised];
+    if (++room < layers || std::ranges::min(limits) == 0) continue;
+    if (slowest_weight * largest >= least) break;
+    std::vector<int64_t> counts = cheapest_within(limits, cheapest_first, layers);
+    double total = slowest_weight * largest;
+    for (size_t machine = 0; machine < machines; ++machine) total += costs[machine][counts[machine] - 1];
+    if (total >= least * (1 - 1e-9)) continue;
+    least = total;
+    best = std::move(counts);
+  }
+  return best;
 }
 
 }  // namespace shoal::plan

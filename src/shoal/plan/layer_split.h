@@ -23,8 +23,8 @@ struct LayerSplit {
 // Counts that sum to `total`: a part ends at floor(its cumulative share x total). Some may be 0.
 std::vector<int64_t> split_in_proportion(const std::vector<uint64_t>& weights, int64_t total);
 
-// What giving a machine the layers [first, end) costs. Infinite if they do not fit.
-using StageCost = std::function<double(size_t machine, int64_t first, int64_t end)>;
+// What that many layers cost a machine. It must rise in equal steps, and is infinite once they do not fit.
+using StageCost = std::function<double(size_t machine, int64_t layers)>;
 
 // The layers of each machine, at least one, that give the least `slowest_weight` x the largest cost + the sum
 // of the costs: a pipeline's time is of that form. Empty if no split fits.

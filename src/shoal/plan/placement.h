@@ -7,6 +7,9 @@
 
 namespace shoal::plan {
 
+class StageCosts;
+struct LayerSamples;
+
 struct ClusterPlacement {
   size_t way = 0;  // which of the job's workloads
   // One; or with prefill apart, that for decoding and then that for prefill. None if nothing fits.
@@ -36,14 +39,13 @@ class JobWays {
   int64_t step_tokens(const ClusterPlacement& placement) const;
 
  private:
-  class Costs;
-
-  void add_training_ways(OpenChoices open);
-  void add_inference_ways(Aim aim);
+  void add_training_ways(OpenChoices open, const LayerSamples& samples);
+  void add_inference_ways(Aim aim, const LayerSamples& samples);
 
   JobShape job_;
   Workload outline_;
-  std::vector<std::shared_ptr<Costs>> ways_;
+  bool is_micro_batch_open_ = false;
+  std::vector<std::shared_ptr<StageCosts>> ways_;
 };
 
 // A later way is taken where it is clearly faster, as when it saves a slow machine from being needed.

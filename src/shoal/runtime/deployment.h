@@ -5,6 +5,7 @@
 #include <atomic>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -43,6 +44,22 @@ struct Recruits {
   std::vector<std::function<void()>> threads;  // those ranks that this process has yet to start
 };
 
+// Ranks that hold, between them, all the trained state after one step: one of each stage.
+struct Survivors {
+  int64_t step = 0;
+  bool include_leader = false;
+  // To the others, from 1 on. Each sends its StepRecord, and then saves as in rank_saves.h. Null if there are
+  // none.
+  std::shared_ptr<Links> links;
+};
+
+struct JobProgress {
+  int64_t step = 0;
+  int64_t steps = 0;
+  double loss = 0;
+  double seconds_left = 0;
+};
+
 // Thrown when a job is told to stop while it has no ranks to go on with.
 class WaitStopped : public Error {
  public:
@@ -62,12 +79,27 @@ class Deployment {
   // `leader` is what this rank would have to itself; it is changed to what it gets.
   virtual Recruits recruit(const JobSetup& setup, RankResources& leader) = 0;
 
-  // Any thread may call these three. Whether a rank is lost, and others can be had by placing the job again:
+  // Any thread may call these four. Whether a rank is lost, and others can be had by placing the job again:
   virtual bool has_lost() const { return false; }
   // Whether the job should move to other ranks at its next safe point.
   virtual bool has_better() const { return false; }
   // The JSON text of the server's /cluster.
   virtual std::string status() const { return R"({"nodes":[]})"; }
+
+  // Why the job cannot go on just now, if it cannot.
+  virtual std::string outage() const { return ""; }
+
+  // Steps of one `kind` should take a time in proportion to their `size`.
+  virtual void note_step(uint64_t /*kind*/, double /*size*/, double /*seconds*/) {}
+  virtual void note_progress(const JobProgress& /*progress*/) {}
+
+  // After a loss, of a step later than `saved_step`. The leader holds its stage after `own_step`, if that is
+  // given. A rank that may only have paused is waited for: `worth_seconds`, or longer while the job could not
+  // go on anyway.
+  virtual std::optional<Survivors> find_survivors(int64_t /*saved_step*/, std::optional<int64_t> /*own_step*/,
+                                                  double /*worth_seconds*/) {
+    return std::nullopt;
+  }
 
   // For use in a handler: returns if the job should be placed and tried again, and otherwise throws.
   virtual void recover_from(const Error& /*error*/) const { throw; }

@@ -25,6 +25,9 @@ bool obey(Links& links, const JobSetup& setup, RankJob& job, PartSaver& saver, D
       reply_if_first(job.trainer.value().step(number, next_value<std::vector<Example>>(wire), rate));
       break;
     }
+    case RankCommand::merge:
+      job.trainer.value().merge(next_value<double>(wire));
+      break;
     case RankCommand::predict: {
       const auto predictor = next_value<Predictor>(wire);
       const auto micro_batch = next_value<std::optional<int64_t>>(wire);
@@ -50,7 +53,8 @@ bool obey(Links& links, const JobSetup& setup, RankJob& job, PartSaver& saver, D
 
 }  // namespace
 
-void follow(const std::shared_ptr<Links>& links, RankResources resources) {
+void follow(const std::shared_ptr<Links>& links, RankResources resources,
+            const std::function<void(RankJob&)>& on_loss) {
   // These may be waiting on the links, so they must outlast the abandoning of those.
   std::optional<RankJob> job;
   std::optional<DecodingRank> decoding;
@@ -65,6 +69,7 @@ void follow(const std::shared_ptr<Links>& links, RankResources resources) {
     while (obey(*links, setup, *job, saver, *decoding)) {
     }
   } catch (const RankLost&) {
+    if (job && on_loss) on_loss(*job);
     throw;
   } catch (const DeviceOutOfMemory&) {
     links->abandon(fmt::format("rank {} {} on its device", links->rank(), kRanOutOfMemory));

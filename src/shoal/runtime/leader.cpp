@@ -34,6 +34,11 @@ std::function<StepRecord()> start_on(RankGroup& group, int64_t number, const std
   return [record = step_on(group, number, examples, learning_rate)] { return record; };
 }
 
+void merge_on(RankGroup& group, double learning_rate) {
+  group.tell_followers(pack(RankCommand::merge, learning_rate));
+  if (group.own_job() != nullptr) group.own_job()->trainer.value().merge(learning_rate);
+}
+
 Predictions predict_on(RankGroup& group, Predictor predictor, std::span<const Example> examples,
                        std::optional<int64_t> micro_batch) {
   auto predictions = carried_out<std::optional<Predictions>>(

@@ -15,6 +15,9 @@ StepRecord step_on(RankGroup& group, int64_t number, const std::vector<Example>&
 std::function<StepRecord()> start_on(RankGroup& group, int64_t number, const std::vector<Example>& examples,
                                      double learning_rate);
 
+// As Trainer::merge.
+void merge_on(RankGroup& group, double learning_rate);
+
 // Throws FileChanged, with the ranks still sound, if their weights have changed.
 Predictions predict_on(RankGroup& group, Predictor predictor, std::span<const Example> examples,
                        std::optional<int64_t> micro_batch = {});

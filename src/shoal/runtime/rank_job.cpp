@@ -88,6 +88,10 @@ void RankJob::adapt(const AdapterChange& change, const JobSetup& setup) {
   backend->submit();
 }
 
+std::optional<StepRecord> RankJob::step_held() const {
+  return trainer && !shard.layout().has_replicas_apart ? trainer->last_step() : std::nullopt;
+}
+
 bool RankJob::have_weights_changed() const {
   return shard.everyone().sum({weight_files.change() ? 1.0 : 0.0}).front() > 0;
 }

@@ -46,6 +46,9 @@ struct RankJob {
   std::optional<Predictions> predict(Predictor predictor, std::span<const Example> examples,
                                      std::optional<int64_t> micro_batch);
 
+  // After a loss: the step whose state this rank holds, if that is also its replicas'.
+  std::optional<StepRecord> step_held() const;
+
   void adapt(const AdapterChange& change, const JobSetup& setup);
 
   WatchedFiles weight_files;  // that its weights are mapped from

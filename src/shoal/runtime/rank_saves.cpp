@@ -16,11 +16,39 @@ struct PartReport {
 // Tells the leader's folder from one of the same name on another machine.
 constexpr std::string_view kSavingMark = ".saving";
 
+// A follower sends the small pieces that follow the one asked for too, which saves a round trip for each.
+constexpr size_t kBundleBytes = 2 << 20;
+
+using PieceKey = std::pair<std::string, size_t>;
+struct SentPiece {
+  PieceKey key;
+  HostTensor values;
+};
+
+std::vector<SentPiece> bundle_from(const NamedPieces& state, const PieceKey& first) {
+  std::vector<SentPiece> bundle;
+  size_t bytes = 0;
+  for (auto entry = state.find(first.first); entry != state.end(); ++entry) {
+    if (first.second >= entry->second.size()) continue;
+    const HostTensor& values = entry->second[first.second].values;
+    bytes += values.bytes.size();
+    if (!bundle.empty() && bytes > kBundleBytes) break;
+    bundle.push_back({{entry->first, first.second}, values});
+  }
+  return bundle;
+}
+
 TensorIndex write_for_follower(Links& links, int rank, FileSystem& files, const Path& folder,
                                const TensorIndex& outline) {
+  std::map<PieceKey, HostTensor> arrived;
   return write_checkpoint_part(files, folder, rank, outline, [&](const std::string& name, size_t piece) {
-    links.send(rank, Channel::saving, pack(name, piece));
-    return unpack<HostTensor>(links.receive(rank, Channel::saving));
+    if (!arrived.contains({name, piece})) {
+      arrived.clear();
+      links.send(rank, Channel::saving, pack(name, piece));
+      for (SentPiece& sent : unpack<std::vector<SentPiece>>(links.receive(rank, Channel::saving)))
+        arrived[sent.key] = std::move(sent.values);
+    }
+    return std::exchange(arrived.at({name, piece}), {});
   });
 }
 
@@ -70,10 +98,8 @@ void PartSaver::write(const NamedPieces& state) const {
   }
   links_->send(0, Channel::saving, pack(report));
   if (report.is_written) return;
-  for (Message request; !(request = links_->receive(0, Channel::saving)).empty();) {
-    const auto [name, piece] = unpack<std::pair<std::string, size_t>>(request);
-    links_->send(0, Channel::saving, pack(state.at(name).at(piece).values));
-  }
+  for (Message request; !(request = links_->receive(0, Channel::saving)).empty();)
+    links_->send(0, Channel::saving, pack(bundle_from(state, unpack<PieceKey>(request))));
 }
 
 }  // namespace shoal

@@ -1,5 +1,5 @@
 // A checkpoint that several ranks hold. Each writes its own files, or if it cannot see the leader's folder,
-// sends the leader one tensor at a time.
+// sends the leader one tensor, or a few small ones, at a time.
 #pragma once
 
 #include <future>

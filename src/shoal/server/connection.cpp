@@ -119,7 +119,8 @@ void Connection::on_head() {
 
 void Connection::answer() {
   if (reader_.head().method == "POST") {
-    start_post();
+    const std::optional<Reply> refusal = outage_reply(site_.options);
+    refusal ? respond(*refusal) : start_post();
     return;
   }
   site_.traffic.connections = site_.connections.size();

@@ -23,6 +23,7 @@ struct Options {
   std::vector<std::string> hosts;        // more names of the server, in lower case
   double client_timeout = 60;            // seconds to send a whole request, or to take any of a response
   std::function<std::string()> cluster;  // the JSON of GET /cluster, if there is one
+  std::function<std::string()> outage;   // why no request could be answered just now, if none could
 };
 
 }  // namespace shoal::server

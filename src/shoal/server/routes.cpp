@@ -25,6 +25,12 @@ std::string traffic_metrics(const Traffic& traffic) {
 
 }  // namespace
 
+std::optional<Reply> outage_reply(const Options& options) {
+  const std::string why = options.outage ? options.outage() : "";
+  if (why.empty()) return std::nullopt;
+  return Reply{serving::error_response(503, "the model cannot be run just now: " + why)};
+}
+
 Reply answer_at_once(const RequestHead& head, const serving::Service& service, const Traffic& traffic,
                      const Options& options) {
   const std::string& path = head.path;
@@ -33,7 +39,7 @@ Reply answer_at_once(const RequestHead& head, const serving::Service& service, c
   if (head.method != "GET" && head.method != "HEAD")
     return {serving::error_response(405, "this server takes only GET, POST and DELETE")};
   if (path == "/") return {{200, std::string(kChatPage)}, kPageType};
-  if (path == "/health") return {{200, R"({"status":"ok"})"}};
+  if (path == "/health") return outage_reply(options).value_or(Reply{{200, R"({"status":"ok"})"}});
   if (path == "/cluster") return {{200, options.cluster ? options.cluster() : R"({"nodes":[]})"}};
   if (path == "/metrics")
     return {{200, service.metrics() + traffic_metrics(traffic)}, "text/plain; version=0.0.4; charset=utf-8"};

@@ -30,6 +30,9 @@ struct Reply {
 Reply answer_at_once(const RequestHead& head, const serving::Service& service, const Traffic& traffic,
                      const Options& options);
 
+// Status 503, while Options::outage gives a reason.
+std::optional<Reply> outage_reply(const Options& options);
+
 // The header lines that follow from a reply's status and type.
 std::string headers_of(const Reply& reply);
 

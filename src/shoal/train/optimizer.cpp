@@ -16,7 +16,6 @@ constexpr size_t kInnerParts = 3;
 constexpr const char* kUpdatesName = "optimizer/updates";
 
 std::vector<TensorPiece> held_pieces(Backend& backend, const ParameterShard& holding, const Tensor& tensor) {
-  if (!holding.is_owner) return {};
   return pieces_of_region(holding.parameter->shape, holding.held, backend.download(tensor));
 }
 
@@ -120,10 +119,12 @@ std::vector<Tensor> Optimizer::parts_of(size_t slot) const {
   return parts;
 }
 
-NamedPieces Optimizer::state() const {
-  NamedPieces pieces = {{kUpdatesName, state(kUpdatesName)}};
+NamedPieces Optimizer::state_where(bool has_count,
+                                   const std::function<bool(const ParameterShard&)>& is_wanted) const {
+  NamedPieces pieces;
+  if (has_count) pieces[kUpdatesName] = {{{1}, {0}, shard_.backend().download(update_.updates)}};
   for (size_t i = 0; i < shards_.size(); ++i) {
-    const std::vector<Tensor> parts = parts_of(i);
+    const std::vector<Tensor> parts = is_wanted(*shards_[i]) ? parts_of(i) : std::vector<Tensor>();
     for (size_t part = 0; part < parts.size(); ++part)
       pieces[std::string(kPartPrefixes[part]) + shards_[i]->parameter->name] =
           held_pieces(shard_.backend(), *shards_[i], parts[part]);
@@ -132,12 +133,23 @@ NamedPieces Optimizer::state() const {
   return pieces;
 }
 
+NamedPieces Optimizer::state() const {
+  return state_where(shard_.everyone().index() == 0, &ParameterShard::is_owner);
+}
+
+NamedPieces Optimizer::stage_state() const {
+  return state_where(shard_.is_first_stage(), [this](const ParameterShard& holding) {
+    return shard_.is_first_stage() || !shard_.model().parameters().is_tied(*holding.parameter);
+  });
+}
+
 std::vector<TensorPiece> Optimizer::state(const std::string& name) const {
   if (name == kUpdatesName && shard_.everyone().index() == 0)
     return {{{1}, {0}, shard_.backend().download(update_.updates)}};
   for (size_t part = 0; part < kPartPrefixes.size(); ++part) {
     for (size_t i = 0; name.starts_with(kPartPrefixes[part]) && i < shards_.size(); ++i) {
-      if (std::string_view(name).substr(kPartPrefixes[part].size()) == shards_[i]->parameter->name)
+      if (shards_[i]->is_owner &&
+          std::string_view(name).substr(kPartPrefixes[part].size()) == shards_[i]->parameter->name)
         return held_pieces(shard_.backend(), *shards_[i], parts_of(i).at(part));
     }
   }

@@ -36,7 +36,9 @@ class Optimizer {
 
   // The parts of training_state_specs that are this rank's to save, valid until the next step.
   NamedPieces state() const;
-  // The same for one tensor; none if it is other ranks'.
+  // On a mesh along `pipeline` and `data`, all of this rank's stage.
+  NamedPieces stage_state() const;
+  // As state(), for one tensor; none if it is other ranks'.
   std::vector<TensorPiece> state(const std::string& name) const;
   // Takes back the optimiser's part of a state; the weights are the shard's to load.
   void restore(const WeightReader& saved);
@@ -48,6 +50,7 @@ class Optimizer {
 
   // A slot's tensors, in the order of their names' prefixes.
   std::vector<Tensor> parts_of(size_t slot) const;
+  NamedPieces state_where(bool has_count, const std::function<bool(const ParameterShard&)>& is_wanted) const;
   void merge_slots(size_t first, size_t end, float strength);
 
   ModelShard& shard_;

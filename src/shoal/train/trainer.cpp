@@ -78,9 +78,13 @@ std::function<StepRecord()> Trainer::start(int64_t number, std::span<const Examp
              settings_.objective->count_terms(examples), count_tokens(examples) - count_tokens(needed)},
             learning_rate);
   if (settings_.sync_every > 0 && (number % settings_.sync_every == 0 || number == settings_.last_step))
-    optimizer_.merge(
-        learning_rate < settings_.peak_rate ? static_cast<float>(learning_rate / settings_.peak_rate) : 1);
+    merge(learning_rate);
   return finish;
+}
+
+void Trainer::merge(double learning_rate) {
+  optimizer_.merge(
+      learning_rate < settings_.peak_rate ? static_cast<float>(learning_rate / settings_.peak_rate) : 1);
 }
 
 std::function<StepRecord()> Trainer::start(int64_t number, const StepShare& share, double learning_rate) {
@@ -93,18 +97,21 @@ std::function<StepRecord()> Trainer::start(int64_t number, const StepShare& shar
   shard_.finish_gradients();
   report_time(seconds);
   if (extension_ && !extension_->before_update()) return [] { return StepRecord{}; };
-  const Tensor grad_norm = optimizer_.step(upload_scalar(backend_, learning_rate));
-  backend_.submit();
-
   StepRecord record{.step = number,
                     .lr = learning_rate,
                     .tokens = share.tokens + share.ignored_tokens,
                     .targets = share.targets,
                     .computed_tokens = share.tokens};
-  return [this, record, grad_norm, terms = share.terms, outputs = std::move(outputs)]() mutable {
+  // Nothing is exchanged after the update, so a rank that has made it knows the whole record.
+  const bool is_alone = shard_.everyone().size() == 1;
+  if (!is_alone) add_metrics(outputs, share.terms, record);
+  const Tensor grad_norm = optimizer_.step(upload_scalar(backend_, learning_rate));
+  backend_.submit();
+  return [this, record, grad_norm, is_alone, terms = share.terms, outputs = std::move(outputs)]() mutable {
     record.grad_norm = backend_.download_floats(grad_norm).front();
     record.skipped = !std::isfinite(record.grad_norm);
-    add_metrics(outputs, terms, record);
+    if (is_alone) add_metrics(outputs, terms, record);
+    last_step_ = record;
     return record;
   };
 }

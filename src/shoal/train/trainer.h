@@ -69,6 +69,12 @@ class Trainer {
   std::function<StepRecord()> start(int64_t number, std::span<const Example> examples, double learning_rate);
   std::function<StepRecord()> start(int64_t number, const StepShare& share, double learning_rate);
 
+  // Of the last step whose update this rank has made. A step that another rank breaks off leaves the state as
+  // that one did, unless replicas train apart.
+  const std::optional<StepRecord>& last_step() const { return last_step_; }
+  // The outer step of replicas that train apart, out of turn.
+  void merge(double learning_rate);
+
   Optimizer& optimizer() { return optimizer_; }
   // The record of a step that the extension gives up is empty.
   void extend(std::unique_ptr<StepExtension> extension) { extension_ = std::move(extension); }
@@ -107,6 +113,7 @@ class Trainer {
   Optimizer optimizer_;
   std::optional<BatchBalancer> balancer_;
   std::unique_ptr<StepExtension> extension_;
+  std::optional<StepRecord> last_step_;
 };
 
 }  // namespace shoal

@@ -15,6 +15,9 @@ std::function<void()> breaking_links_on_failure(const Group& group, std::functio
       if (group.has_links()) job();
     } catch (const RankLost&) {
       throw;
+    } catch (const DeviceOutOfMemory&) {
+      group.abandon(fmt::format("it {} on its device", kRanOutOfMemory));
+      throw;
     } catch (const std::exception& error) {
       group.abandon(error.what());
       throw;
@@ -75,7 +78,7 @@ RankExchange::Piece RankExchange::stage(const Tensor& tensor) {
     executor_.settle(*slot);
     const auto is_there = [](const std::weak_ptr<Slot>& layer) { return !layer.expired(); };
     entry->second = {*slot, nullptr, stack ? std::ranges::count_if(stack->layers, is_there) : 1};
-    slot->shards.reset();
+    if (!executor_.is_rehearsal()) slot->shards.reset();  // a rehearsal counts it, as it is soon back
     slot->host.reset();
     if (stack) stack->copy.reset();
   }

@@ -200,7 +200,9 @@ class RecordingBackend final : public XlaBackend {
   void prepare(const op::CachedAttention& op) {
     check_pages(op);
     if (op.key_pool.shape()[1] % mesh()[Axis::model] != 0) return;
-    for (const Tensor& pool : {op.key_pool, op.value_pool}) place(pool, {{}, {Axis::model}});
+    for (const Tensor& pool : {op.key_pool, op.value_pool}) {
+      if (pool) place(pool, {{}, {Axis::model}});
+    }
   }
 
   void prepare(const op::AdamW& op) {

@@ -42,7 +42,11 @@ std::string visible_cards();
 struct CardShare {
   int index = 0;
   int processes = 1;
+  std::optional<float> free_share;  // as free_share_of_cards gave it, before any of them took memory
 };
+
+// How much of the fullest visible card is free, from 0 to 1; 1 if the driver does not say.
+float free_share_of_cards();
 
 // To be called before anything else uses `cuda`. Throws as xla_platform does.
 void claim_cards(CardShare share);

@@ -5,6 +5,8 @@
 #include "shoal/base/json.h"
 #include "shoal/base/json_fields.h"
 #include "shoal/runtime/leader.h"
+#include "shoal/runtime/rank_saves.h"
+#include "shoal/tensor/wire_values.h"
 
 namespace shoal {
 namespace {
@@ -36,6 +38,14 @@ std::string validation_text(const ValidationRecord& record, const Recipe& recipe
   return fmt::format("Step {}: validation {}", record.step, fmt::join(parts, ", "));
 }
 
+// A leader that is itself a whole replica outlives any loss.
+bool can_lose_state(const RankGroup& group) {
+  const Layout& layout = group.setup().layout;
+  const bool is_whole =
+      layout.mesh.has_rank(0) && layout.stage_layers.size() == 1 && !layout.has_replicas_apart;
+  return !group.followers().empty() && !is_whole;
+}
+
 }  // namespace
 
 LoopState LoopState::of(const Checkpoint& checkpoint) {
@@ -57,28 +67,35 @@ TrainingLoop::TrainingLoop(Parts parts, LoopState state, LossHistory history)
       group_(parts_.judges.group),
       state_(std::move(state)),
       history_(std::move(history)),
-      saved_step_(state_.step) {}
+      saved_step_(state_.step),
+      merged_step_(state_.step),
+      takes_snapshots_(parts_.deployment.supply().is_placed && can_lose_state(group_)) {
+  parts_.clock.begin(parts_.state_bytes);
+}
 
 bool TrainingLoop::run(std::unique_ptr<BatchSource> batches, const RunObserver& observer) {
   const int64_t first_step = state_.step;
   const TrainingPlan& plan = parts_.plan;
   for (bool is_last = state_.step >= plan.steps;;) {
     // A resumed run starts here too, in case it was stopped during this step's validation.
-    const bool is_best = (is_last || state_.step == 0 || is_multiple_of(plan.eval_every)) && validate();
+    const bool is_best = (is_last || state_.step == 0 || is_turn_of(plan.eval_every)) && validate();
     if (!is_last && state_.has_stopped_early(plan.recipe)) {
       is_last = true;
       parts_.reporter.info(fmt::format("Stopping early: no new best in the last {} validations",
                                        state_.validations_since_best));
     }
     if (observer && show_to(observer, is_last)) is_last = true;
-    const bool is_stopped = parts_.stop || (!is_last && parts_.has_better && parts_.has_better());
+    const bool is_stopped = parts_.stop || (!is_last && parts_.deployment.has_better());
     save_if_due(is_best, is_last || is_stopped);
     if (is_last || is_stopped || state_.step == first_step + 1) batches->warn_of_losses();
     if (is_last || is_stopped) {
       parts_.checkpoints.wait();
+      parts_.checkpoints.adopt_from(parts_.run.snapshots());
       if (!is_stopped) check_not_diverged();
       return !is_stopped;
     }
+
+    take_snapshot_if_due();
 
     const Stopwatch since_start;
     std::optional<DataBatch> batch = next_batch(*batches);
@@ -109,11 +126,16 @@ void TrainingLoop::take_step(DataBatch batch, const Stopwatch& since_start) {
   parts_.checkpoints.check();
   before_step_ = state_;
   const int64_t step = ++state_.step;
-  std::function<StepRecord()> started =
-      start_on(group_, step, batch.examples, parts_.plan.schedule.rate(step));
   state_.data_position = std::move(batch.position);
   last_batch_ = std::move(batch.examples);
   state_.valid_loss = state_.valid_score = std::nullopt;
+  if (!group_.runs_ahead()) batch_figures_ = batch.figures;
+  is_step_open_ = true;
+  const Stopwatch computing;
+  std::function<StepRecord()> started = start_on(group_, step, last_batch_, parts_.plan.schedule.rate(step));
+  is_step_open_ = false;
+  parts_.deployment.note_step(are_replicas_merged() ? 1 : 0, static_cast<double>(count_tokens(last_batch_)),
+                              computing.seconds());
   // A device already has the next step when the host waits for the one before.
   const double starting_seconds = since_start.seconds();
   finish_step();
@@ -134,12 +156,17 @@ void TrainingLoop::finish_step() {
   if (!step_under_way_) return;
   const Stopwatch waiting;
   StepRecord record = std::exchange(step_under_way_, {})();
-  const int64_t step = record.step;
-  if (step == 0) {  // given up, with the weights as they were
+  if (record.step == 0) {  // given up, with the weights as they were
     state_ = before_step_;
     return;
   }
   record.seconds = starting_seconds_ + waiting.seconds();
+  record_step(std::move(record));
+}
+
+void TrainingLoop::record_step(StepRecord record) {
+  const int64_t step = record.step;
+  parts_.clock.note_step(record.seconds);
   record.figures.merge(batch_figures_);
   parts_.metrics.append(record);
   history_.add(record);
@@ -176,6 +203,19 @@ void TrainingLoop::show_progress(const StepRecord& record) {
                                          (has_reward ? recent_reward_ : recent_loss_) / recent_steps_,
                                          recent_tokens_ / recent_seconds_);
   parts_.reporter.progress({"train", record.step, parts_.plan.steps, detail});
+  const auto steps_left = static_cast<double>(parts_.plan.steps - record.step);
+  parts_.deployment.note_progress(
+      {record.step, parts_.plan.steps, record.loss, steps_left * recent_seconds_ / recent_steps_});
+}
+
+bool TrainingLoop::are_replicas_merged() const {
+  return !group_.setup().layout.has_replicas_apart || state_.step == merged_step_ ||
+         state_.step % parts_.plan.recipe.sync_every == 0 || state_.step == parts_.plan.steps;
+}
+
+bool TrainingLoop::is_turn_of(int64_t interval) const {
+  const int64_t apart = group_.setup().layout.has_replicas_apart ? parts_.plan.recipe.sync_every : 1;
+  return interval > 0 && state_.step % apart == 0 && state_.step % interval < apart;
 }
 
 bool TrainingLoop::validate() {
@@ -211,6 +251,7 @@ bool TrainingLoop::validate() {
       is_best && !was_perfect && beats(standing_of(state_.first_valid_loss, state_.first_valid_score));
   state_.validations_since_best = has_improved ? 0 : state_.validations_since_best + 1;
   if (!is_best) return false;
+  best_step_ = state_.step;
   state_.best_valid_loss = record.valid_loss;
   state_.best_valid_score = record.valid_score;
   return true;
@@ -248,16 +289,16 @@ bool TrainingLoop::show_to(const RunObserver& observer, bool is_last) {
 
 void TrainingLoop::save_if_due(bool is_best, bool ends) {
   const Recipe& recipe = parts_.plan.recipe;
-  const bool is_time = is_multiple_of(recipe.save_every) ||
-                       (recipe.save_minutes > 0 && since_save_.seconds() >= 60 * recipe.save_minutes);
+  const bool is_late =
+      recipe.save_minutes > 0 && parts_.clock.seconds_since_checkpoint() >= 60 * recipe.save_minutes;
+  const bool is_time = is_turn_of(recipe.save_every) || (is_late && are_replicas_merged());
   if (is_time || ends) finish_step();
   // Weights that give no finite step must not push good checkpoints out.
   const bool is_due = ends || (is_time && state_.skipped_in_a_row == 0);
   if (is_best || (is_due && state_.step != saved_step_)) save(!ends && parts_.plan.may_copy_state);
 }
 
-void TrainingLoop::save(bool goes_on) {
-  finish_step();
+Checkpoint TrainingLoop::header_for_saving() {
   parts_.metrics.sync();
   parts_.judges.reference.sync();
   // The checkpoints of a run that is diverging must not push out its last good one.
@@ -265,11 +306,88 @@ void TrainingLoop::save(bool goes_on) {
   parts_.checkpoints.spare(history_.is_good(state_.step)
                                ? std::nullopt
                                : history_.last_good(checkpoint_steps(parts_.run.checkpoints())));
-  save_from(group_, parts_.checkpoints, parts_.files,
-            {state_.step, state_.valid_loss, state_json(state_, parts_.plan), {}, state_.valid_score},
-            goes_on);
+  return {state_.step, state_.valid_loss, state_json(state_, parts_.plan), {}, state_.valid_score};
+}
+
+void TrainingLoop::save(bool goes_on) {
+  finish_step();
+  if (!are_replicas_merged()) merge_on(group_, parts_.plan.schedule.rate(merged_step_ = state_.step));
+  save_from(group_, parts_.checkpoints, parts_.files, header_for_saving(), goes_on);
   saved_step_ = state_.step;
-  since_save_ = {};
+  parts_.clock.note_checkpoint();
+}
+
+void TrainingLoop::take_snapshot_if_due() {
+  if (!takes_snapshots_ || !parts_.clock.is_snapshot_due() || !are_replicas_merged()) return;
+  if (state_.skipped_in_a_row > 0 || !history_.is_good(state_.step)) return;
+  // It must leave room for the next checkpoint.
+  if (parts_.files.free_bytes(parts_.run.root) < 2 * parts_.state_bytes) {
+    parts_.reporter.warn(
+        "the disk has no room for snapshots, so a lost stage sends the run back to a checkpoint");
+    takes_snapshots_ = false;
+    return;
+  }
+  Checkpoint header = header_for_saving();
+  const Stopwatch watch;
+  if (!snapshots_) snapshots_.emplace(parts_.files, parts_.reporter, parts_.run.snapshots(), Retention{1});
+  save_from(group_, *snapshots_, parts_.files, std::move(header), false);
+  parts_.clock.note_snapshot(watch.seconds());
+}
+
+int64_t TrainingLoop::salvage() {
+  try {
+    parts_.checkpoints.wait();
+  } catch (const RankLost&) {  // NOLINT(bugprone-empty-catch): the folder tells what was saved
+  }
+  parts_.checkpoints.adopt_from(parts_.run.snapshots());
+  const auto newest = [&] {
+    const std::vector<int64_t> steps = checkpoint_steps(parts_.run.checkpoints());
+    return steps.empty() ? 0 : steps.back();
+  };
+  const int64_t finished = is_step_open_ ? before_step_.step : state_.step;
+  // A later state would claim a best checkpoint that was never written.
+  const bool lacks_best = best_step_ > newest() && best_step_ < finished;
+  const std::optional<StepRecord> own =
+      group_.own_job() != nullptr ? group_.own_job()->step_held() : std::nullopt;
+  try {
+    if (finished > newest() && !lacks_best && !group_.setup().layout.has_replicas_apart) {
+      const std::optional<Survivors> survivors = parts_.deployment.find_survivors(
+          newest(), own ? std::optional(own->step) : std::nullopt, parts_.clock.seconds_at_risk());
+      if (survivors && (survivors->step == finished || best_step_ <= newest())) save_survivors(*survivors);
+    }
+  } catch (const RankLost& lost) {
+    parts_.reporter.warn(fmt::format("the newest state could not be collected: {}", lost.what()));
+  }
+  const int64_t step = newest();
+  const int64_t undone = std::max<int64_t>(finished - step, 0);
+  if (undone > 0) parts_.clock.note_setback();
+  parts_.reporter.info(fmt::format("The run goes on after step {}; {} done again", step,
+                                   undone == 0   ? "no finished step is"
+                                   : undone == 1 ? fmt::format("step {} is", finished)
+                                                 : fmt::format("steps {} to {} are", step + 1, finished)));
+  return undone;
+}
+
+void TrainingLoop::save_survivors(const Survivors& survivors) {
+  std::optional<StepRecord> record = survivors.include_leader ? group_.own_job()->step_held() : std::nullopt;
+  std::vector<int> followers;
+  for (int rank = 1; survivors.links && rank < survivors.links->size(); ++rank) {
+    followers.push_back(rank);
+    record = unpack<StepRecord>(survivors.links->receive(rank, Channel::control));
+  }
+  if (is_step_open_ && survivors.step == state_.step) {
+    record.value().seconds = recent_steps_ > 0 ? recent_seconds_ / recent_steps_ : 0;
+    record_step(*record);
+  } else if (survivors.step != state_.step) {
+    state_ = before_step_;
+  }
+  if (survivors.step != state_.step) return;
+  Checkpoint checkpoint = header_for_saving();
+  if (survivors.include_leader)
+    checkpoint.tensors = group_.own_job()->trainer.value().optimizer().stage_state();
+  parts_.checkpoints.save(
+      checkpoint, false,
+      followers.empty() ? OtherParts() : parts_from_followers(survivors.links, followers, parts_.files));
 }
 
 }  // namespace shoal

@@ -9,6 +9,7 @@
 #include "shoal/jobs/training/batch_source.h"
 #include "shoal/jobs/training/observer.h"
 #include "shoal/jobs/training/run_plan.h"
+#include "shoal/jobs/training/save_clock.h"
 #include "shoal/runtime/rank_group.h"
 #include "shoal/train/divergence.h"
 
@@ -44,7 +45,9 @@ class TrainingLoop {
     MetricsLog& metrics;
     Reporter& reporter;
     const std::atomic<bool>& stop;
-    std::function<bool()> has_better;  // see Deployment
+    Deployment& deployment;
+    SaveClock& clock;
+    uint64_t state_bytes;
   };
 
   TrainingLoop(Parts parts, LoopState state, LossHistory history);
@@ -54,6 +57,10 @@ class TrainingLoop {
   // diverged, for a fault in the data or a reward, or if frozen weights have changed. The source must be at
   // the state's position.
   bool run(std::unique_ptr<BatchSource> batches, const RunObserver& observer = {});
+
+  // After run() has thrown for a loss that the deployment can replace: puts the newest state that can still
+  // be had into a checkpoint, and returns how many finished steps that lacks.
+  int64_t salvage();
 
   const LoopState& state() const { return state_; }
   double data_wait_seconds() const { return data_wait_seconds_; }
@@ -65,8 +72,12 @@ class TrainingLoop {
   void take_step(DataBatch batch, const Stopwatch& since_start);
   // Waits for the step that is under way, if one is, and records it.
   void finish_step();
+  void record_step(StepRecord record);
   void show_progress(const StepRecord& record);
-  bool is_multiple_of(int64_t interval) const { return interval > 0 && state_.step % interval == 0; }
+  // Replicas that train apart have one state only then.
+  bool are_replicas_merged() const;
+  // Whether a multiple of `interval` has come up, or did while replicas were apart.
+  bool is_turn_of(int64_t interval) const;
   // Returns whether these weights are the best that training has made.
   bool validate();
   void check_not_diverged();
@@ -75,6 +86,9 @@ class TrainingLoop {
   void save_if_due(bool is_best, bool ends);
   // A save that is waited for at once need not copy the state.
   void save(bool goes_on);
+  Checkpoint header_for_saving();
+  void take_snapshot_if_due();
+  void save_survivors(const Survivors& survivors);
 
   Parts parts_;
   RankGroup& group_;
@@ -82,7 +96,11 @@ class TrainingLoop {
   LossHistory history_;
   std::vector<Example> last_batch_;  // of those trained on
   int64_t saved_step_;
-  Stopwatch since_save_;
+  int64_t merged_step_;
+  std::optional<int64_t> best_step_;  // if these ranks made it
+  std::optional<CheckpointStore> snapshots_;
+  bool takes_snapshots_;
+  bool is_step_open_ = false;  // `state_` is already that after it
   std::function<StepRecord()> step_under_way_;
   double starting_seconds_ = 0;                  // of that step: reading its batch, and any compiling
   std::map<std::string, double> batch_figures_;  // of that step

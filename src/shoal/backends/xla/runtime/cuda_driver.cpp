@@ -44,12 +44,24 @@ OwnCards own_cards(int count, CardShare share) {
   return cards;
 }
 
-float free_share_of(const std::vector<int64_t>& ordinals) {
+std::string cuda_library_versions() {
+  int driver = 0;
+  ask_driver("cuDriverGetVersion", &driver);
+  return fmt::format("driver {}, cuDNN {}, cuBLAS {} {}", driver,
+                     call_in("libcudnn.so.9", "cudnnGetVersion", size_t{0}),
+                     call_in("libcublasLt.so.12", "cublasLtGetVersion", size_t{0}),
+                     call_in("libcublasLt.so.13", "cublasLtGetVersion", size_t{0}));
+}
+
+}  // namespace xla
+
+float free_share_of_cards() {
+  using xla::ask_driver;
   float least = 1;
-  for (const int64_t ordinal : ordinals) {
+  for (int ordinal = 0, count = xla::card_count(); ordinal < count; ++ordinal) {
     int device = 0;
     void* context = nullptr;
-    if (!ask_driver("cuDeviceGet", &device, static_cast<int>(ordinal)) ||
+    if (!ask_driver("cuDeviceGet", &device, ordinal) ||
         !ask_driver("cuDevicePrimaryCtxRetain", &context, device))
       continue;
     if (ask_driver("cuCtxPushCurrent_v2", context)) {
@@ -63,17 +75,6 @@ float free_share_of(const std::vector<int64_t>& ordinals) {
   }
   return least;
 }
-
-std::string cuda_library_versions() {
-  int driver = 0;
-  ask_driver("cuDriverGetVersion", &driver);
-  return fmt::format("driver {}, cuDNN {}, cuBLAS {} {}", driver,
-                     call_in("libcudnn.so.9", "cudnnGetVersion", size_t{0}),
-                     call_in("libcublasLt.so.12", "cublasLtGetVersion", size_t{0}),
-                     call_in("libcublasLt.so.13", "cublasLtGetVersion", size_t{0}));
-}
-
-}  // namespace xla
 
 std::string visible_cards() {
   std::string names;

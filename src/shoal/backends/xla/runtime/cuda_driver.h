@@ -23,9 +23,6 @@ struct OwnCards {
 
 OwnCards own_cards(int count, CardShare share);
 
-// How much of the fullest of these cards is free, from 0 to 1; 1 if the driver does not say.
-float free_share_of(const std::vector<int64_t>& ordinals);
-
 // Of the driver, cuDNN and cuBLAS, as far as they can be loaded.
 std::string cuda_library_versions();
 

@@ -203,7 +203,7 @@ std::vector<PJRT_NamedValue> client_options(std::string_view device, int64_t vir
   if (device != "cuda") return options;
   // XLA takes this share of the whole card, whatever others hold of it.
   options.emplace_back(named_value("memory_fraction", PJRT_NamedValue_kFloat)).float_value =
-      usable_share() * std::min(cards.memory_share, free_share_of(cards.ordinals));
+      usable_share() * cards.memory_share;
   if (cards.is_shared) {
     PJRT_NamedValue& visible =
         options.emplace_back(named_value("visible_devices", PJRT_NamedValue_kInt64List));
@@ -228,7 +228,11 @@ Client& open_client(std::string_view device, int64_t virtual_devices, CardShare 
   const std::tuple key(plugin.file(), std::string(device), device == "xla-cpu" ? virtual_devices : 0);
   if (const auto open = kOpen->clients.find(key); open != kOpen->clients.end()) return open->second;
   try {
-    const OwnCards cards = device == "cuda" ? own_cards(card_count(), share) : OwnCards();
+    OwnCards cards;
+    if (device == "cuda") {
+      cards = own_cards(card_count(), share);
+      cards.memory_share *= share.free_share ? *share.free_share : free_share_of_cards();
+    }
     return kOpen->clients.try_emplace(key, plugin, client_options(device, virtual_devices, cards))
         .first->second;
   } catch (const Error& error) {
