@@ -13,6 +13,7 @@ from pathlib import Path
 
 from bench import faults
 from bench.common import SHARED_DATA, SHOAL, measure, print_table
+from bench.device_check.inputs import write_tokenizer
 from bench.hosts import Lan
 
 
@@ -47,6 +48,7 @@ def many() -> None:
         with tempfile.TemporaryDirectory() as name, Lan(SHOAL, Path(name)) as lan:
             folder = Path(name)
             job = faults.Job(folder, steps=10, batch=64)
+            write_tokenizer(folder / "model")
             here, *hosts = lan.add("here", *(f"n{number}" for number in range(count)))
             for host in hosts:
                 host.lend("--memory", "200MB")

@@ -18,7 +18,7 @@ from bench.random_model import write_model
 
 CONFIG = {
     "model_type": "llama",
-    "vocab_size": 256,
+    "vocab_size": 288,
     "hidden_size": 128,
     "intermediate_size": 384,
     "num_attention_heads": 2,
