@@ -78,6 +78,27 @@ want_program() {
   command -v "$1" >/dev/null || say "Neither $1 nor micromamba is on PATH, so the tests that need $2 are skipped"
 }
 
+# Unpacks Debian's Slurm and MUNGE into $cache/slurm, where the tests look. Installing them would add users and
+# start services. Only root can run them.
+want_slurm() {
+  local folder=$cache/slurm archive
+  if ((EUID != 0)) || ! command -v apt-get >/dev/null; then return 0; fi
+  need_packages libhwloc15 libnuma1 libreadline8
+  [[ ! -d $folder ]] || return 0
+  say "Unpacking Slurm into $folder"
+  local draft=$folder.new names=(libmunge2 munge slurm-client slurm-wlm-basic-plugins slurmctld slurmd)
+  local download=(env -C "$draft" apt-get download -qq -o APT::Sandbox::User=root "${names[@]}")
+  rm -rf "$draft"
+  mkdir -p "$draft"
+  if "${download[@]}" 2>/dev/null || { apt-get update -qq && "${download[@]}"; }; then
+    for archive in "$draft"/*.deb; do dpkg-deb --extract "$archive" "$draft/root"; done
+    mv "$draft/root" "$folder"
+  else
+    say "Slurm could not be fetched, so its test is skipped"
+  fi
+  rm -rf "$draft"
+}
+
 # configure FOLDER [OPTION...]: each source folder is one unit, which compiles several times faster.
 configure() {
   local folder=$1 arrow pjrt

@@ -1,8 +1,10 @@
 #include <gtest/gtest.h>
 
+#include <csignal>
 #include <future>
 #include <map>
 
+#include "shoal/comm/launch/pairs.h"
 #include "shoal/comm/launch/process_links.h"
 #include "shoal/comm/launch/socket.h"
 #include "support/errors.h"
@@ -63,11 +65,26 @@ TEST(LaunchEnvironment, AWrongOrMissingVariableIsNamed) {
                      "MASTER_PORT");
 }
 
-#ifdef SHOAL_HAS_GLOO
+TEST(LaunchEnvironment, RanksOnOneHostMeetOnLoopbackWhateverItIsCalled) {
+  const LaunchEnvironment launch = launched_with({{"RANK", "1"},
+                                                  {"WORLD_SIZE", "2"},
+                                                  {"LOCAL_WORLD_SIZE", "2"},
+                                                  {"MASTER_ADDR", "gpu-a"},
+                                                  {"MASTER_PORT", "29500"},
+                                                  {"TORCHELASTIC_USE_AGENT_STORE", "True"}})
+                                       .value();
+  EXPECT_EQ(launch.hosts, Hosts{"127.0.0.1"});
+  EXPECT_EQ(launch.agent_hosts, Hosts{"gpu-a"});
+}
+
+MeetingTerms terms(const char* purpose = "", double seconds = 600) {
+  return {.key = "a key that all of the ranks have", .purpose = purpose, .seconds = seconds};
+}
 
 // Threads stand in for the processes.
 template <class Body>
 void on_launched_ranks(int size, const Body& body) {
+  std::signal(SIGPIPE, SIG_IGN);
   const uint16_t port = Socket::listen_as({"127.0.0.1"}, 0).own_port();
   std::vector<std::future<void>> ranks;
   ranks.reserve(size);
@@ -79,22 +96,55 @@ void on_launched_ranks(int size, const Body& body) {
   for (std::future<void>& rank : ranks) rank.get();
 }
 
+Message patterned(size_t size, int from) {
+  Message bytes(size, static_cast<char>('a' + from));
+  for (size_t at = 0; at < size; at += 1001) bytes[at] = static_cast<char>(at / 7);
+  return bytes;
+}
+
+// Two ranks send each other messages of these sizes.
+void expect_carried(decltype(pair_over_tls) pair_up, const std::vector<size_t>& sizes) {
+  on_launched_ranks(2, [&](const LaunchEnvironment& launch) {
+    const Rendezvous rendezvous(launch, terms());
+    const int other = 1 - launch.rank;
+    std::promise<void> has_all;
+    size_t heard = 0;
+    const auto hear = [&](int peer, uint8_t tag, const Message& message) {
+      EXPECT_EQ(tag, heard);
+      EXPECT_TRUE(message == patterned(sizes.at(heard), peer)) << heard;
+      if (++heard == sizes.size()) has_all.set_value();
+    };
+    const std::unique_ptr<RankPairs> pairs = pair_up(rendezvous, "127.0.0.1", 600);
+    pairs->listen({hear, [](int) {}, [](int) {}});
+    for (size_t i = 0; i < sizes.size(); ++i) pairs->send(other, i, patterned(sizes[i], launch.rank));
+    has_all.get_future().wait();
+    rendezvous.all_gather("");
+  });
+}
+
+TEST(RankPairs, TlsCarriesMessagesOfAnySizeAndChangesItsKeyOnTheWay) {
+  expect_carried(pair_over_tls, {0, 1, 16384, 65536, 65537, 3, (size_t{64} << 20) + 1, 5, 200000});
+}
+
+TEST(RankPairs, GlooCarriesMessagesOfAnySizeIfItIsBuilt) {
+#ifdef SHOAL_HAS_GLOO
+  expect_carried(pair_over_gloo, {0, 1, 16384, 16385, 3, (size_t{8} << 20) + 1, 5, 6, 7, 8, 9, 70000});
+#else
+  EXPECT_INPUT_ERROR(expect_carried(pair_over_gloo, {1}), "libgloo-dev");
+#endif
+}
+
 TEST(ProcessLinks, MessagesOfAnySizeKeepTheirOrderWithinAChannel) {
-  const std::vector<size_t> sizes = {0, 1, 16384, 16385, 3, (size_t{8} << 20) + 1, 5, 6, 7, 8, 9, 70000};
-  const auto message = [](size_t size, int from) {
-    Message bytes(size, static_cast<char>('a' + from));
-    for (size_t at = 0; at < size; at += 1001) bytes[at] = static_cast<char>(at / 7);
-    return bytes;
-  };
+  const std::vector<size_t> sizes = {0, 1, 65536, 65537, 3, (size_t{8} << 20) + 1, 5, 6, 7, 8, 9, 70000};
   on_launched_ranks(3, [&](const LaunchEnvironment& launch) {
-    const std::shared_ptr<ProcessLinks> links = link_processes(launch, {});
+    const std::shared_ptr<ProcessLinks> links = link_processes(launch, {terms()});
     const int next = (launch.rank + 1) % 3;
     const int last = (launch.rank + 2) % 3;
-    for (const size_t size : sizes) links->send(next, Channel::compute, message(size, launch.rank));
+    for (const size_t size : sizes) links->send(next, Channel::compute, patterned(size, launch.rank));
     links->send(next, Channel::control, "after");
     EXPECT_EQ(links->receive(last, Channel::control), "after");
     for (const size_t size : sizes)
-      EXPECT_TRUE(links->receive(last, Channel::compute) == message(size, last));
+      EXPECT_TRUE(links->receive(last, Channel::compute) == patterned(size, last));
     EXPECT_TRUE(links->places()[next].shares_cores_with(links->places()[last]));
     links->send(0, Channel::stages, "done");
     for (int rank = 0; launch.rank == 0 && rank < 3; ++rank) links->receive(rank, Channel::stages);
@@ -105,7 +155,7 @@ TEST(ProcessLinks, MessagesOfAnySizeKeepTheirOrderWithinAChannel) {
 
 TEST(ProcessLinks, AllHearWhyARankGaveUp) {
   on_launched_ranks(3, [](const LaunchEnvironment& launch) {
-    const std::shared_ptr<ProcessLinks> links = link_processes(launch, {});
+    const std::shared_ptr<ProcessLinks> links = link_processes(launch, {terms()});
     if (launch.rank == 2) links->abandon("rank 2: no room");
     try {
       links->receive(1, Channel::compute);
@@ -120,21 +170,31 @@ TEST(ProcessLinks, AllHearWhyARankGaveUp) {
 TEST(ProcessLinks, RanksThatAreMissingOrRunSomethingElseAreNamedToAll) {
   on_launched_ranks(4, [&](const LaunchEnvironment& launch) {
     if (launch.rank % 2 != 0) return;
-    EXPECT_ERROR(link_processes(launch, {.join_seconds = 2}), "ranks 1, 3 did not call");
+    EXPECT_ERROR(link_processes(launch, {terms("", 2)}), "ranks 1, 3 did not call");
   });
   on_launched_ranks(2, [&](const LaunchEnvironment& launch) {
-    EXPECT_ERROR(link_processes(launch, {.purpose = launch.rank == 0 ? "train" : "eval"}),
-                 "rank 1 runs 'eval'");
+    EXPECT_ERROR(link_processes(launch, {terms(launch.rank == 0 ? "train" : "eval")}), "rank 1 runs 'eval'");
   });
 }
 
-#else
-
-TEST(ProcessLinks, ABuildWithoutGlooSaysSo) {
-  EXPECT_INPUT_ERROR(link_processes({.size = 2}, {}), "libgloo-dev");
+TEST(ProcessLinks, ARankWithAnotherKeyIsToldSoAndIsStillWaitedFor) {
+  on_launched_ranks(2, [&](const LaunchEnvironment& launch) {
+    if (launch.rank == 1) {
+      EXPECT_INPUT_ERROR(link_processes(launch, {{.key = "another"}}), "SHOAL_CLUSTER_KEY");
+    }
+    EXPECT_EQ(link_processes(launch, {terms()})->size(), 2);
+  });
 }
 
-#endif
+TEST(ProcessLinks, AllMustTrustTheNetworkOrNoneAndOneHostNeedsNoTrust) {
+  on_launched_ranks(2, [&](const LaunchEnvironment& launch) {
+    EXPECT_ERROR(link_processes(launch, {terms("train"), launch.rank == 1}),
+                 "rank 1 runs 'train --trusted-network'");
+  });
+  on_launched_ranks(2, [&](const LaunchEnvironment& launch) {
+    EXPECT_EQ(link_processes(launch, {terms(), true})->transport(), RankTransport::loopback);
+  });
+}
 
 }  // namespace
 }  // namespace shoal::test

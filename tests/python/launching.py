@@ -1,6 +1,7 @@
 """Ranks as processes that a test starts itself, on loopback or in network namespaces of their own."""
 
 import os
+import secrets
 import socket
 import subprocess
 from contextlib import contextmanager
@@ -9,6 +10,7 @@ import pytest
 from command import environment
 
 PATIENCE = 120
+WITH_KEY = {"SHOAL_CLUSTER_KEY": f"shoal-{secrets.token_hex(24)}"}
 
 
 def free_port():
@@ -24,7 +26,9 @@ class Ranks(list):
         pipes = {**dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE), "errors": "replace"}
         super().__init__(
             subprocess.Popen(
-                [*words, *shoal.argv(arguments)], env=environment({**shared, "RANK": rank}), **pipes
+                [*words, *shoal.argv(arguments)],
+                env=environment({**WITH_KEY, **shared, "RANK": rank}),
+                **pipes,
             )
             for rank, words in enumerate(prefixes or [[]] * count)
         )
@@ -84,6 +88,20 @@ def hosts(count):
 
 def inside(names):
     return [["ip", "netns", "exec", name] for name in names]
+
+
+def as_host(namespace, name, hosts_file):
+    """The words before a command that runs under that host name, with those names for /etc/hosts.
+
+    Killing it ends all that it has started.
+    """
+    own = ["unshare", "--uts", "--mount", "--pid", "--mount-proc", "--fork", "--kill-child"]
+    script = 'hostname "$1" && mount --bind "$2" /etc/hosts && shift 2 && exec "$@"'
+    words = [*inside([namespace])[0], *own, "sh", "-c", script, "sh", name, str(hosts_file)]
+    trial = subprocess.run([*words, "true"], capture_output=True, text=True, check=False)
+    if trial.returncode != 0:
+        pytest.skip(f"a host cannot be given its own name and processes here: {trial.stderr}")
+    return words
 
 
 def unplug(names, index, net):

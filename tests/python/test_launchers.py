@@ -10,8 +10,8 @@ import time
 from pathlib import Path
 
 import pytest
-from command import step_metrics
-from launching import PATIENCE, Ranks, free_port, hosts, inside, unplug
+from command import environment, step_metrics
+from launching import PATIENCE, WITH_KEY, Ranks, free_port, hosts, inside, unplug
 from runs import saved_steps, steps_logged, wait_until, write_sums
 
 GREEDY = ["--raw", "The tide is out", "--max-tokens", 12, "--temperature", 0, "--precision", "f32"]
@@ -41,7 +41,12 @@ def launch(*words, status=0):
     if not shutil.which(words[0]):
         pytest.skip(f"{words[0]} is not installed")
     done = subprocess.run(
-        list(map(str, words)), capture_output=True, text=True, timeout=PATIENCE, check=False
+        list(map(str, words)),
+        env=environment(WITH_KEY),
+        capture_output=True,
+        text=True,
+        timeout=PATIENCE,
+        check=False,
     )
     assert done.returncode == status, done.stderr
     return done
@@ -71,7 +76,9 @@ def test_torchrun_restarts_a_job_whose_rank_is_killed(shoal, job, tmp_path):
     words = [*TORCHRUN, "--nproc-per-node", 2, "--max-restarts", 1, "--master-addr", "127.0.0.1"]
     words += ["--master-port", free_port(), shoal.path, *flags]
     words += ["--steps", 10**6, "--save-every", 4, "--out", run, "--json"]
-    with subprocess.Popen(list(map(str, words)), stdout=subprocess.PIPE, text=True) as agent:
+    with subprocess.Popen(
+        list(map(str, words)), env=environment(WITH_KEY), stdout=subprocess.PIPE, text=True
+    ) as agent:
         try:
             wait_until(lambda: len(saved_steps(run)) > 1, agent)
             workers = Path(f"/proc/{agent.pid}/task/{agent.pid}/children").read_text().split()

@@ -6,6 +6,8 @@
 #include <thread>
 
 #include "shoal/cli/signals.h"
+#include "shoal/cluster/crypto.h"
+#include "shoal/cluster/key.h"
 #include "shoal/runtime/launched_deployment.h"
 
 namespace shoal {
@@ -61,6 +63,17 @@ class Warden {
   std::jthread thread_;
 };
 
+// Derived from the cluster's secret, and of no use for anything else.
+std::string key_of_ranks(const Recipe& recipe, Reporter& reporter) try {
+  const std::string secret = cluster::find_cluster_secret(recipe.key_file, reporter);
+  return cluster::hmac_sha256(cluster::stretch_password(secret), "launched ranks");
+} catch (const Error& error) {
+  fail_input(
+      "{}\nLaunched ranks need a key: give all the same long random text, in SHOAL_CLUSTER_KEY or with "
+      "--key-file.",
+      error.what());
+}
+
 int follow_quietly(const LaunchedDeployment& rank, Console& console) {
   Warden warden(rank.links(), stop_on_signals("").signal, console);
   try {
@@ -78,10 +91,13 @@ int run_as_rank(const Command& command, Arguments arguments, const LaunchEnviron
   arguments.recipe.is_launched = true;
   RecipeSources quiet = arguments.recipe;  // the command itself, on rank 0, names what goes unused
   quiet.reporter = nullptr;
+  const Recipe recipe = load_recipe(quiet);
+  Reporter silence;
+  const MeetingTerms terms{.key = key_of_ranks(recipe, launch.rank == 0 ? console : silence),
+                           .purpose = fmt::format("shoal {} {}", SHOAL_VERSION, command.name),
+                           .reporter = &console};
   const auto rank = std::make_shared<LaunchedDeployment>(
-      launch, load_recipe(quiet),
-      ProcessOptions{.purpose = fmt::format("shoal {} {}", SHOAL_VERSION, command.name),
-                     .on_signal = note_signal});
+      launch, recipe, ProcessOptions{.meeting = terms, .on_signal = note_signal});
   if (launch.rank != 0) return follow_quietly(*rank, console);
 
   console.info(rank->roll());

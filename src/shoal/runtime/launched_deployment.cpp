@@ -10,8 +10,9 @@
 namespace shoal {
 namespace {
 
-ProcessOptions with_timeouts(ProcessOptions options, const Recipe& recipe) {
-  options.join_seconds = recipe.join_timeout;
+ProcessOptions with_settings(ProcessOptions options, const Recipe& recipe) {
+  options.meeting.seconds = recipe.join_timeout;
+  options.trusts_network = recipe.trusted_network;
   options.silent_seconds = recipe.rank_timeout;
   return options;
 }
@@ -38,11 +39,16 @@ CardShare own_card_share(const std::shared_ptr<Links>& links) {
 
 std::string host_of(const RankPlace& place) { return fmt::format("{} ({})", place.host, place.address); }
 
+std::string_view words_for(RankTransport transport) {
+  if (transport == RankTransport::loopback) return "loopback";
+  return transport == RankTransport::tls ? "TLS" : "plain Gloo, which is not encrypted";
+}
+
 }  // namespace
 
 LaunchedDeployment::LaunchedDeployment(const LaunchEnvironment& launch, const Recipe& recipe,
                                        ProcessOptions options)
-    : links_(link_processes(launch, with_timeouts(std::move(options), recipe))),
+    : links_(link_processes(launch, with_settings(std::move(options), recipe))),
       threads_(own_threads(*links_, recipe)) {
   if (recipe.device == "cuda") cards_ = own_card_share(links_);
 }
@@ -68,7 +74,7 @@ std::string LaunchedDeployment::roll() const {
     runs.push_back(fmt::format("{}{} on {}", first, last > first ? fmt::format("-{}", last) : "",
                                host_of(places[first])));
   }
-  std::string text = "Ranks: " + comma_list(runs);
+  std::string text = fmt::format("Ranks: {}; over {}", comma_list(runs), words_for(links_->transport()));
   if (cards_ && cards_->processes > 1)
     text +=
         "\nThese processes divide a host's cards, and exchange through its memory; one for each host is "

@@ -10,7 +10,7 @@ namespace shoal {
 
 class LaunchedDeployment final : public Deployment {
  public:
-  // Waits for all the others. `options` needs no time-outs: they are the recipe's.
+  // Waits for all the others. The time-outs of `options`, and its trust in the network, are the recipe's.
   LaunchedDeployment(const LaunchEnvironment& launch, const Recipe& recipe, ProcessOptions options);
 
   ProcessLinks& links() const { return *links_; }
@@ -18,7 +18,7 @@ class LaunchedDeployment final : public Deployment {
   // For rank 0.
   RankSupply supply() const override;
   Recruits recruit(const JobSetup& setup, RankResources& leader) override;
-  // "Ranks: 0-3 on a (10.0.0.1), 4-7 on b (10.0.0.2)"
+  // "Ranks: 0-3 on a (10.0.0.1), 4-7 on b (10.0.0.2); over TLS"
   std::string roll() const;
 
   // For the others: as follow().

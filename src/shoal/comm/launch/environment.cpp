@@ -63,8 +63,8 @@ std::vector<std::string> mpirun_addresses(const std::string& uri) {
 }
 
 std::vector<std::string> leader_hosts(const Variables& variables, const LauncherVariables& launcher) {
-  if (const std::string named = variables("MASTER_ADDR"); !named.empty()) return split_at(named, ',');
   if (variables(launcher.local_size) == variables(launcher.size)) return {"127.0.0.1"};
+  if (const std::string named = variables("MASTER_ADDR"); !named.empty()) return split_at(named, ',');
   if (const std::string nodes = variables("SLURM_STEP_NODELIST");
       !nodes.empty() && variables("SLURM_STEP_NUM_TASKS") == variables(launcher.size)) {
     return {first_slurm_host(nodes)};
@@ -90,8 +90,10 @@ LaunchEnvironment read_launcher(const Variables& variables, const LauncherVariab
   }
   launch.port = has_port ? number_in(variables, "MASTER_PORT", 1, UINT16_MAX)
                          : kFirstJobPort + checksum(launch.job) % kJobPorts;
-  if (variables("TORCHELASTIC_USE_AGENT_STORE") == "True")
+  if (variables("TORCHELASTIC_USE_AGENT_STORE") == "True") {
     launch.meeting = LaunchEnvironment::Meeting::torch_store;
+    launch.agent_hosts = split_at(variables("MASTER_ADDR"), ',');
+  }
   return launch;
 }
 

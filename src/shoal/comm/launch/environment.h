@@ -15,7 +15,8 @@ struct LaunchEnvironment {
   // How the others learn where rank 0 listens.
   enum class Meeting : uint8_t {
     fixed,        // on `hosts`, at `port`
-    torch_store,  // on `hosts`, at a port that it leaves in the store of torchrun's agent, which is at `port`
+    torch_store,  // on `hosts`, at a port that it leaves in the store of torchrun's agent: `agent_hosts`,
+                  // `port`
     pmi,          // where it says through the launcher, on the socket `pmi_socket`
   };
 
@@ -23,10 +24,12 @@ struct LaunchEnvironment {
   int size = 1;
   std::string job;  // tells its ranks from another job's, as far as the launcher allows
   Meeting meeting = Meeting::fixed;
-  std::vector<std::string> hosts;  // names or addresses of rank 0's host, of which some may be dead
+  // Names or addresses of rank 0's host, of which some may be dead. Loopback, if all ranks are on that host.
+  std::vector<std::string> hosts;
+  std::vector<std::string> agent_hosts;
   uint16_t port = 0;
   int pmi_socket = -1;
-  std::string interface;  // GLOO_SOCKET_IFNAME: carries the tensors, in place of the one that reaches rank 0
+  std::string interface;  // GLOO_SOCKET_IFNAME: used between hosts, in place of the one that reaches rank 0
 };
 
 // A variable's value, or "" if it is not set.

@@ -1,5 +1,4 @@
-#include "shoal/comm/launch/gloo_pairs.h"
-
+// Pairs on Gloo's TCP transport.
 #include <gloo/transport/tcp/device.h>
 
 #include <condition_variable>
@@ -7,6 +6,7 @@
 #include <mutex>
 #include <thread>
 
+#include "shoal/comm/launch/pairs.h"
 #include "shoal/comm/wire.h"
 
 namespace shoal {
@@ -24,21 +24,25 @@ constexpr size_t kPieceBytes = size_t{4} << 20;
 // A wait that times out in Gloo closes every pair, so none may.
 constexpr std::chrono::hours kForever{24 * 365 * 100};
 
-std::shared_ptr<gloo::transport::Device> open_device(const std::string& interface,
-                                                     const std::string& address) {
-  gloo::transport::tcp::attr where;
-  where.hostname = address;
-  where.iface = interface;  // wins
-  try {
-    return gloo::transport::tcp::CreateDevice(where);
-  } catch (const std::exception& error) {
-    if (!interface.empty())
-      fail_input("GLOO_SOCKET_IFNAME is '{}', but no interface of that name has an address", interface);
-    fail("cannot listen on {}: {}", address, error.what());
-  }
+std::shared_ptr<gloo::transport::Device> open_device(const std::string& address) try {
+  return gloo::transport::tcp::CreateDevice(address.c_str());
+} catch (const std::exception& error) {
+  fail("cannot listen on {}: {}", address, error.what());
 }
 
-}  // namespace
+class GlooPairs final : public RankPairs {
+ public:
+  GlooPairs(const Rendezvous& rendezvous, const std::string& own_address, double seconds);
+  ~GlooPairs() override;
+
+  void listen(Listener listener) override;
+  void send(int peer, uint8_t tag, Message message) override;
+  void flush(int peer, Deadline deadline) override;
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
 
 struct GlooPairs::State {
   // Bytes that Gloo reads or writes in the background. The buffer goes first, which waits for Gloo to let go.
@@ -147,27 +151,25 @@ struct GlooPairs::State {
   bool is_stopping = false;
 };
 
-GlooPairs::GlooPairs(const LaunchEnvironment& launch, const Rendezvous& rendezvous, double seconds)
-    : state_(std::make_unique<State>(launch.size)) {
-  state_->context =
-      open_device(launch.interface, rendezvous.address())->createContext(launch.rank, launch.size);
+GlooPairs::GlooPairs(const Rendezvous& rendezvous, const std::string& own_address, double seconds)
+    : state_(std::make_unique<State>(rendezvous.size())) {
+  state_->context = open_device(own_address)->createContext(rendezvous.rank(), rendezvous.size());
   gloo::transport::Context& context = *state_->context;
-  context.setTimeout(
-      std::chrono::milliseconds(std::max<int64_t>(1000, seconds * 1000 / 5)));  // it waits five
-  std::vector<Message> addresses(launch.size);
-  for (int peer = 0; peer < launch.size; ++peer) {
-    if (peer == launch.rank) continue;
+  context.setTimeout(std::chrono::milliseconds(static_cast<int64_t>(seconds * 1000 / 5)));  // it waits five
+  std::vector<Message> addresses(rendezvous.size());
+  for (int peer = 0; peer < rendezvous.size(); ++peer) {
+    if (peer == rendezvous.rank()) continue;
     const std::vector<char> address = context.createPair(peer)->address().bytes();
     addresses[peer].assign(address.begin(), address.end());
   }
   addresses = rendezvous.all_to_all(addresses);
-  for (int peer = 0; peer < launch.size; ++peer) {
+  for (int peer = 0; peer < rendezvous.size(); ++peer) {
     try {
-      if (peer != launch.rank)
+      if (peer != rendezvous.rank())
         context.getPair(peer)->connect({addresses[peer].begin(), addresses[peer].end()});
     } catch (const std::exception& error) {
       fail("rank {} cannot connect to rank {}; GLOO_SOCKET_IFNAME picks another interface. Gloo says: {}",
-           launch.rank, peer, error.what());
+           rendezvous.rank(), peer, error.what());
     }
   }
 }
@@ -215,6 +217,13 @@ void GlooPairs::send(int peer, uint8_t tag, Message message) {
 void GlooPairs::flush(int peer, Deadline deadline) {
   std::unique_lock lock(state_->mutex);
   state_->has_sent.wait_until(lock, deadline, [&] { return state_->peers[peer].unsent.empty(); });
+}
+
+}  // namespace
+
+std::unique_ptr<RankPairs> pair_over_gloo(const Rendezvous& rendezvous, const std::string& address,
+                                          double seconds) {
+  return std::make_unique<GlooPairs>(rendezvous, address, seconds);
 }
 
 }  // namespace shoal

@@ -1,14 +1,12 @@
-// What a build without Gloo has in place of gloo_links.cpp.
-#include "shoal/comm/launch/process_links.h"
+// What a build without Gloo has in place of gloo_pairs.cpp.
+#include "shoal/comm/launch/pairs.h"
 
 namespace shoal {
 
-// NOLINTNEXTLINE(performance-unnecessary-value-param)
-std::shared_ptr<ProcessLinks> link_processes(const LaunchEnvironment& launch, ProcessOptions /*options*/) {
+std::unique_ptr<RankPairs> pair_over_gloo(const Rendezvous& /*rendezvous*/, const std::string& /*address*/,
+                                          double /*seconds*/) {
   fail_input(
-      "this is rank {} of {} processes, but shoal was built without Gloo: install libgloo-dev and build it "
-      "again, or run it with --mesh and no launcher",
-      launch.rank, launch.size);
+      "shoal was built without Gloo: leave out --trusted-network, or install libgloo-dev and build again");
 }
 
 }  // namespace shoal

@@ -1,4 +1,4 @@
-// Links between the processes that a launcher started. Nothing is authenticated or encrypted.
+// Links between the processes that a launcher started.
 #pragma once
 
 #include <sched.h>
@@ -11,7 +11,7 @@
 #include <vector>
 
 #include "shoal/base/system.h"
-#include "shoal/comm/launch/environment.h"
+#include "shoal/comm/launch/rendezvous.h"
 #include "shoal/comm/links.h"
 #include "shoal/comm/wire.h"
 
@@ -55,9 +55,12 @@ struct Ending {
   std::string message;  // names the rank; empty if it ended the job in order
 };
 
+// What carries the messages; see pairs.h.
+enum class RankTransport : uint8_t { loopback, tls, gloo };
+
 struct ProcessOptions {
-  std::string purpose;  // see Rendezvous
-  double join_seconds = 600;
+  MeetingTerms meeting;
+  bool trusts_network = false;  // then ranks on several hosts use Gloo; all must say the same
   // A rank that is silent for this long is lost. Time for which this process was stopped does not count.
   double silent_seconds = 120;
   std::function<void(int signal)> on_signal;  // for rank 0, on a thread of the links; see pass_on_signal
@@ -69,6 +72,7 @@ class ProcessLinks : public Links {
  public:
   // By rank.
   virtual const std::vector<RankPlace>& places() const = 0;
+  virtual RankTransport transport() const = 0;
 
   // Lets rank 0 know that this process was signalled.
   virtual void pass_on_signal(int signal) = 0;
@@ -83,7 +87,7 @@ class ProcessLinks : public Links {
   using Links::Links;
 };
 
-// Waits for all the ranks. Throws InputError if this build has no Gloo.
+// Waits for all the ranks. Once it returns, this process listens on no port.
 std::shared_ptr<ProcessLinks> link_processes(const LaunchEnvironment& launch, ProcessOptions options);
 
 }  // namespace shoal

@@ -27,9 +27,9 @@ class TorchSignpost final : public Signpost {
  public:
   TorchSignpost(const LaunchEnvironment& launch, Deadline deadline)
       : hosts_(launch.hosts), key_("/shoal/" + launch.job), deadline_(deadline) {
-    while (!(store_ = Socket::connect_to_any(hosts_, launch.port).value_or(Socket()))) {
+    while (!(store_ = Socket::connect_to_any(launch.agent_hosts, launch.port).value_or(Socket()))) {
       if (has_passed(deadline))
-        fail("torchrun's agent is not at {}, port {}", comma_list(hosts_), launch.port);
+        fail("torchrun's agent is not at {}, port {}", comma_list(launch.agent_hosts), launch.port);
       std::this_thread::sleep_for(std::chrono::milliseconds(200));
     }
     store_.write(WireWriter().put(Query::validate).put(kMagic).take(), deadline_);

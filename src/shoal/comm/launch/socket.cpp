@@ -5,7 +5,6 @@
 #include <netdb.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
-#include <poll.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -13,7 +12,6 @@
 #include <array>
 #include <cerrno>
 #include <cstring>
-#include <span>
 
 #include "shoal/base/error.h"
 #include "shoal/comm/wire.h"
@@ -72,7 +70,25 @@ void set_option(int descriptor, int level, int option, int value) {
   setsockopt(descriptor, level, option, &value, sizeof value);
 }
 
-// False at the deadline.
+// On the first of the addresses that this host has. If the socket is not open, errno says why.
+Socket listen_on_first(const std::vector<std::string>& addresses, uint16_t port) {
+  int error = EADDRNOTAVAIL;
+  for (Endpoint& endpoint : resolve(addresses, port)) {
+    const int descriptor = socket(endpoint.storage.ss_family, SOCK_STREAM | kSocketFlags, 0);
+    Socket listener(descriptor);
+    set_option(descriptor, SOL_SOCKET, SO_REUSEADDR, 1);
+    set_option(descriptor, IPPROTO_IPV6, IPV6_V6ONLY, 0);
+    if (bind(descriptor, endpoint.address(), endpoint.size) == 0 && listen(descriptor, SOMAXCONN) == 0)
+      return listener;
+    error = errno;
+    if (error == EADDRINUSE) break;
+  }
+  errno = error;
+  return Socket();
+}
+
+}  // namespace
+
 bool poll_until(std::span<pollfd> watched, Deadline deadline) {
   while (true) {
     const auto left = std::chrono::ceil<std::chrono::milliseconds>(deadline - Deadline::clock::now());
@@ -81,8 +97,6 @@ bool poll_until(std::span<pollfd> watched, Deadline deadline) {
     if (has_passed(deadline)) return false;
   }
 }
-
-}  // namespace
 
 bool is_loopback(const std::string& host) {
   return host == "localhost" || host == "::1" || host.starts_with("127.");
@@ -115,21 +129,50 @@ std::vector<std::string> addresses_of(const std::string& host) {
   return addresses;
 }
 
+std::string address_of_interface(const std::string& name) {
+  ifaddrs* found = nullptr;
+  if (::getifaddrs(&found) != 0) return "";
+  std::string address;
+  for (const ifaddrs* entry = found; entry != nullptr && address.empty(); entry = entry->ifa_next) {
+    if (entry->ifa_addr == nullptr || entry->ifa_name != name) continue;
+    const int family = entry->ifa_addr->sa_family;
+    if (family != AF_INET && family != AF_INET6) continue;
+    Endpoint endpoint;
+    std::memcpy(&endpoint.storage, entry->ifa_addr,
+                family == AF_INET ? sizeof(sockaddr_in) : sizeof(sockaddr_in6));
+    address = endpoint.host_and_port().first;
+  }
+  ::freeifaddrs(found);
+  return address;
+}
+
+std::string ByteStream::read(size_t count, Deadline deadline) const {
+  std::string bytes(count, '\0');
+  read_into(bytes, deadline);
+  return bytes;
+}
+
+void ByteStream::write_sized(std::string_view bytes, Deadline deadline) const {
+  write(WireWriter().put(bytes).take(), deadline);
+}
+
+std::string ByteStream::read_sized(size_t most, Deadline deadline) const {
+  const auto count = WireReader(read(sizeof(uint64_t), deadline)).get<uint64_t>();
+  if (count > most) fail("it speaks another protocol");
+  return read(count, deadline);
+}
+
 Socket Socket::listen_as(const std::vector<std::string>& hosts, uint16_t port) {
   const bool is_local = !hosts.empty() && std::ranges::all_of(hosts, is_loopback);
-  int error = EADDRNOTAVAIL;
-  for (Endpoint& endpoint : resolve(is_local ? hosts : std::vector<std::string>{"::", "0.0.0.0"}, port)) {
-    const int descriptor = socket(endpoint.storage.ss_family, SOCK_STREAM | kSocketFlags, 0);
-    Socket listener(descriptor);
-    set_option(descriptor, SOL_SOCKET, SO_REUSEADDR, 1);
-    set_option(descriptor, IPPROTO_IPV6, IPV6_V6ONLY, 0);
-    if (bind(descriptor, endpoint.address(), endpoint.size) == 0 && listen(descriptor, SOMAXCONN) == 0)
-      return listener;
-    error = errno;
-    if (error == EADDRINUSE) break;
-  }
+  const std::vector<std::string> addresses = is_local ? hosts : std::vector<std::string>{"::", "0.0.0.0"};
+  if (Socket listener = listen_on_first(addresses, port)) return listener;
   fail_input("rank 0 cannot listen on port {}: {}; set MASTER_PORT to a free one", port,
-             std::strerror(error));
+             std::strerror(errno));
+}
+
+Socket Socket::listen_on(const std::string& address) {
+  if (Socket listener = listen_on_first({address}, 0)) return listener;
+  fail("cannot listen on {}: {}; GLOO_SOCKET_IFNAME picks another interface", address, std::strerror(errno));
 }
 
 std::optional<Socket> Socket::connect_to_any(const std::vector<std::string>& hosts, uint16_t port) {
@@ -160,52 +203,40 @@ std::optional<Socket> Socket::connect_to_any(const std::vector<std::string>& hos
   return std::nullopt;
 }
 
-bool Socket::wait_for(short event, Deadline deadline) const {
-  pollfd watched{descriptor_.number(), event};
-  return poll_until({&watched, 1}, deadline);
+void Socket::await(short event, Deadline deadline) const {
+  pollfd watched{number(), event};
+  if (!poll_until({&watched, 1}, deadline)) fail("it did not answer in time");
 }
 
-std::optional<Socket> Socket::accept_one(Deadline deadline) const {
-  while (wait_for(POLLIN, deadline)) {
-    if (Socket caller(accept4(descriptor_.number(), nullptr, nullptr, kSocketFlags)); caller) {
-      set_option(caller.descriptor_.number(), IPPROTO_TCP, TCP_NODELAY, 1);
-      return caller;
-    }
-    if (errno == EMFILE || errno == ENFILE) fail("too many open files for the ranks; raise `ulimit -n`");
+std::optional<Socket> Socket::accept_one() const {
+  if (Socket caller(accept4(number(), nullptr, nullptr, kSocketFlags)); caller) {
+    set_option(caller.number(), IPPROTO_TCP, TCP_NODELAY, 1);
+    return caller;
   }
+  if (errno == EMFILE || errno == ENFILE) fail("too many open files for the ranks; raise `ulimit -n`");
   return std::nullopt;
 }
 
 void Socket::write(std::string_view bytes, Deadline deadline) const {
   while (!bytes.empty()) {
-    if (!wait_for(POLLOUT, deadline)) fail("it did not answer in time");
-    const ssize_t sent = send(descriptor_.number(), bytes.data(), bytes.size(), MSG_NOSIGNAL | MSG_DONTWAIT);
+    const ssize_t sent = send(number(), bytes.data(), bytes.size(), MSG_NOSIGNAL | MSG_DONTWAIT);
     if (sent < 0 && errno != EINTR && errno != EAGAIN) fail("{}", std::strerror(errno));
     bytes.remove_prefix(std::max<ssize_t>(sent, 0));
+    if (!bytes.empty()) await(POLLOUT, deadline);
   }
 }
 
-std::string Socket::read(size_t count, Deadline deadline) const {
-  std::string bytes(count, '\0');
-  for (size_t done = 0; done < count;) {
-    if (!wait_for(POLLIN, deadline)) fail("it did not answer in time");
-    const ssize_t got = recv(descriptor_.number(), &bytes[done], count - done, MSG_DONTWAIT);
+void Socket::read_into(std::span<char> bytes, Deadline deadline) const {
+  while (!bytes.empty()) {
+    const ssize_t got = recv(number(), bytes.data(), bytes.size(), MSG_DONTWAIT);
     if (got == 0) fail("it closed the connection");
     if (got < 0 && errno != EINTR && errno != EAGAIN) fail("{}", std::strerror(errno));
-    done += std::max<ssize_t>(got, 0);
+    bytes = bytes.subspan(std::max<ssize_t>(got, 0));
+    if (!bytes.empty()) await(POLLIN, deadline);
   }
-  return bytes;
 }
 
-void Socket::write_sized(std::string_view bytes, Deadline deadline) const {
-  write(WireWriter().put(bytes).take(), deadline);
-}
-
-std::string Socket::read_sized(size_t most, Deadline deadline) const {
-  const auto count = WireReader(read(sizeof(uint64_t), deadline)).get<uint64_t>();
-  if (count > most) fail("it speaks another protocol");
-  return read(count, deadline);
-}
+void Socket::shut_down() const { shutdown(number(), SHUT_RDWR); }
 
 std::string Socket::own_address() const { return end_of(descriptor_.number(), getsockname).first; }
 
