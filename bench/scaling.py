@@ -7,6 +7,7 @@ import argparse
 import json
 import os
 import random
+import secrets
 import socket
 import subprocess
 import sys
@@ -52,6 +53,7 @@ def ranks(
     env = {
         **os.environ,
         **env,
+        "SHOAL_CLUSTER_KEY": f"shoal-{secrets.token_hex(24)}",
         "WORLD_SIZE": str(count),
         "MASTER_ADDR": "127.0.0.1",
         "MASTER_PORT": str(port),

@@ -2,6 +2,7 @@
 
 import functools
 import secrets
+import secrets
 import socket
 
 from bench.device_check.agreement import F32, bound_text, compare_runs, judge, metric_gaps, steps_of
@@ -17,6 +18,7 @@ def compare_launched(host: Host, mesh: str, job: Job) -> Outcome:
     expected, out = train_on_cpu(job, *both), job.folder / "device"
     with socket.create_server(("127.0.0.1", 0)) as probe:
         world = {"WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(probe.getsockname()[1])}
+    world["SHOAL_CLUSTER_KEY"] = f"shoal-{secrets.token_hex(24)}"
     first, second = (
         job.shoal("train", *both, *host.flags(mesh), "--out", out, env={**world, "RANK": rank})
         for rank in "01"

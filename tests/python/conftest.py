@@ -31,7 +31,7 @@ def pytest_collection_modifyitems(config, items):
     if family := config.getoption("family", None):
         items[:] = [item for item in items if family in first_words(item)]
         if not items:
-            raise pytest.UsageError(f"no test is of a family named {family}; see tests/python/tiny_models.py")
+            raise pytest.UsageError(f"no test is of a family named {family}; see bench/tiny_configs.py")
 
 
 @pytest.fixture(scope="session")
@@ -76,7 +76,7 @@ def hub_model():
 def tiny_model(tmp_path_factory):
     """tiny_model("llama", **config) is the folder of a tiny random model, shared: copy it before changing it.
 
-    Families, sizes and the tokenizer are in tiny_models.py.
+    Families and sizes are in bench/tiny_configs.py, and the tokenizer in tiny_models.py.
     """
     import tiny_models
 

@@ -100,7 +100,7 @@ def test_a_plan_compiles_each_stage(shoal, tiny_model):
 
 @pytest.mark.parametrize(
     "layout",
-    [["--host-mesh", "data=2", "--mesh", "fsdp=2,model=2"], ["--mesh", "pipeline=2,data=2,fsdp=2"]],
+    [["--host-mesh", "data=2", "--mesh", "fsdp=4"], ["--mesh", "pipeline=2,data=2,fsdp=2"]],
     ids=["data", "pipeline"],
 )
 def test_two_launched_hosts_of_four_devices_agree_with_cpu(shoal, train, tiny_model, rows, tmp_path, layout):

@@ -125,7 +125,7 @@ Stage StageCosts::kind_of(const Part& part) const {
   const bool is_first = part.layers.first == 0;
   const bool is_last = part.layers.end() == layers_;
   if (job_.kind != JobKind::train) return {is_first, is_last};
-  return {is_first, is_last, 0, part.micro_batch, part.in_flight, part.has_replicas};
+  return {is_first, is_last, 0, part.micro_batch, part.in_flight};
 }
 
 StageCosts::Ends StageCosts::ends_of(const Stage& kind, const Machine& machine) {
@@ -146,6 +146,7 @@ PartCost StageCosts::between(const Ends& ends, int64_t layers) const {
 uint64_t StageCosts::exact_bytes(const Part& part, const Machine& machine) {
   Stage stage = kind_of(part);
   stage.layers = part.layers.count;
+  stage.has_replicas = part.has_replicas && job_.kind == JobKind::train;
   const Memory memory = memory_of(stage);
   return machine.is_device ? memory.on_device : memory.on_cpu;
 }

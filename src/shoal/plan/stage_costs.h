@@ -38,7 +38,7 @@ class StageCosts {
   // Of inference.
   int64_t pass_tokens();
 
-  // Without its number of layers.
+  // Without its number of layers, and without replicas, which add only a few messages to it.
   Stage kind_of(const Part& part) const;
   // With each of the two sampled numbers of layers.
   using Ends = std::pair<PartCost, PartCost>;

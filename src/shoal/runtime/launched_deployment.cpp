@@ -30,11 +30,12 @@ int own_threads(const ProcessLinks& links, const Recipe& recipe) {
 CardShare own_card_share(const std::shared_ptr<Links>& links) {
   std::vector<int> ranks(links->size());
   std::iota(ranks.begin(), ranks.end(), 0);
+  const float free_share = free_share_of_cards();
   const std::vector<Message> seen =
       Group(links, std::move(ranks), links->rank(), Channel::compute).all_gather(visible_cards());
   const auto own = seen.begin() + links->rank();
   return {static_cast<int>(std::count(seen.begin(), own, *own)),
-          static_cast<int>(std::ranges::count(seen, *own))};
+          static_cast<int>(std::ranges::count(seen, *own)), free_share};
 }
 
 std::string host_of(const RankPlace& place) { return fmt::format("{} ({})", place.host, place.address); }
