@@ -3,7 +3,7 @@
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from command import read_jsonl, write_jsonl
+from command import read_jsonl, step_metrics, write_jsonl
 from serving import Server
 from test_adapters import save_from_peft
 
@@ -120,7 +120,23 @@ def test_adapters_share_a_batch(model, answers, tmp_path, name, mesh, kv_shard):
 )
 def test_quantised_weights(model, answers, flags):
     found = answers(model("wide"), *flags, "--mesh", "pipeline=2,expert=2,model=2")
-    assert_same(found, answers(model("wide"), *flags), 0.05)
+    assert_same(found, answers(model("wide"), *flags), 1e-4)
+
+
+@pytest.mark.parametrize(
+    "family", ["llama", "gpt2", "gpt_oss", "gemma4_text", "qwen3_next", "deepseek_v3", "lfm2"]
+)
+def test_split_quantised_weights_give_one_ranks_loss(shoal, tiny_model, tmp_path, family):
+    """Their heads are narrower than a group of weights."""
+    rows = write_jsonl(tmp_path / "rows.jsonl", [{"input_ids": list(range(n, n + 40))} for n in range(3, 7)])
+    job = ["train", tiny_model(family), "--data", rows, "--quantize", "int4", "--lora", 4, "--steps", 1]
+    job += ["--precision", "f32", "--exact-gradients"]
+    for mesh in ("model=1", "model=2"):
+        shoal(*job, "--mesh", mesh, "--out", tmp_path / mesh)
+    for key, bound in {"loss": 1e-6, "grad_norm": 1e-4}.items():
+        assert step_metrics(tmp_path / "model=2", key) == pytest.approx(
+            step_metrics(tmp_path / "model=1", key), rel=bound
+        )
 
 
 def test_run_with_an_adapter_as_the_model(shoal, model, tmp_path):

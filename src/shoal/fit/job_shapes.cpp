@@ -116,6 +116,9 @@ JobSetup setup_of(JobKind kind, const Recipe& recipe, const ModelSource& source,
                           trains && recipe.optimizer == "lean"}};
   setup.recipe.precision = precision_name(recipe);
   setup.target = target;
+  const auto is_in_blocks = [](const auto& entry) { return has_blocks(entry.second.dtype); };
+  setup.has_integers = !setup.base.trains &&
+                       (setup.base.quantized || std::ranges::any_of(source.weights.tensors, is_in_blocks));
   lay_out(setup, ranks);
   if (!trains || recipe.lora == 0) return setup;
   const Model model(description.config);

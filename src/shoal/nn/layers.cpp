@@ -5,6 +5,7 @@
 #include "shoal/base/hash.h"
 #include "shoal/ops/adapters.h"
 #include "shoal/ops/basic.h"
+#include "shoal/ops/collectives.h"
 
 namespace shoal::nn {
 namespace {
@@ -117,6 +118,19 @@ Var with_lora_dropout(Pass& pass, const LinearSite& site, const Var& x, DType dt
   };
   return ops::add_scaled(tape, y, through(through(kept, alone(adapter.a->var)), alone(adapter.b->var)),
                          adapter.scale, {});
+}
+
+// A rank's outputs among zeros: its term of the sum over the ranks, which then rounds nothing.
+Var as_term(Tape& tape, const LinearSite& site, const Var& y) {
+  const Range own = even_share(site.outputs(), site.gathered_over.size(), site.gathered_over.index());
+  std::vector<Var> parts;
+  const auto add_zeros = [&](int64_t count) {
+    if (count > 0) parts.push_back({tape.backend().zeros(y.value.dtype(), {y.value.rows(), count})});
+  };
+  add_zeros(own.first);
+  parts.push_back(y);
+  add_zeros(site.outputs() - own.end());
+  return ops::join_columns(tape, parts);
 }
 
 Var head_product(Backend& backend, const Var& x, const Parameter& weight, int64_t heads, Range rows,
@@ -260,13 +274,19 @@ Var Linear::grouped(Pass& pass, std::span<const Linear> layers, const Var& x,
                     const ops::RowAssignment& rows) {
   const LinearSite& first = *layers[0].site_;
   const DType dtype = first.is_router() ? DType::f32 : pass.precision;
-  if (pass.lora_dropout > 0 && first.expert < 0 && !first.adapters.empty() && first.adapters[0].a != nullptr)
-    return with_lora_dropout(pass, first, x, dtype);
-  std::vector<ops::LinearParameters> groups;
-  groups.reserve(layers.size());
-  for (const Linear& layer : layers) groups.push_back(parameters_of(*layer.site_));
-  const Var y = ops::linear(pass.tape, x, std::move(groups), rows, dtype);
-  return with_magnitudes(pass.tape, first, y, rows.adapters);  // experts have none
+  const auto product = [&](const Var& inputs) {
+    if (pass.lora_dropout > 0 && first.expert < 0 && !first.adapters.empty() &&
+        first.adapters[0].a != nullptr)
+      return with_lora_dropout(pass, first, inputs, dtype);
+    std::vector<ops::LinearParameters> groups;
+    groups.reserve(layers.size());
+    for (const Linear& layer : layers) groups.push_back(parameters_of(*layer.site_));
+    const Var y = ops::linear(pass.tape, inputs, std::move(groups), rows, dtype);
+    return with_magnitudes(pass.tape, first, y, rows.adapters);  // experts have none
+  };
+  if (first.input_shares.empty()) return product(x);
+  return as_term(pass.tape, first,
+                 product(ops::gather_columns(pass.tape, first.gathered_over, x, first.input_shares)));
 }
 
 Norm::Norm(const Scope& scope, Kind kind, int64_t width, float epsilon)

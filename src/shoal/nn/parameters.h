@@ -14,7 +14,7 @@
 namespace shoal {
 
 // What tensor parallelism deals out when it splits a weight. `all_heads` is queries, keys and values at once.
-enum class Divides : uint8_t { nothing, vocabulary, query_heads, kv_heads, all_heads, inner_width };
+enum class Divides : uint8_t { nothing, vocabulary, query_heads, kv_heads, all_heads, inner_width, outputs };
 
 // Megatron's split: the layers that widen give each rank some outputs, and the one after takes those inputs.
 struct Split {
@@ -86,6 +86,9 @@ struct LinearSite {
   int64_t first_row = 0;          // of this rank's part of a table
   bool is_default_target = true;  // of LoRA
   int64_t first_input = 0;        // of this rank's, where ranks split them
+  // Where the ranks that split its inputs gather them, and split its outputs instead: each one's inputs.
+  Group gathered_over;
+  std::vector<Range> input_shares;
 
   std::string last_name() const { return path.substr(path.rfind('.') + 1); }
   bool transposed() const { return weight->role == Parameter::Role::transposed; }

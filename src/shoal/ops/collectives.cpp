@@ -102,6 +102,17 @@ Tensor gather_columns(Backend& backend, const Group& group, const Tensor& x,
   return exchange.y;
 }
 
+Var gather_columns(Tape& tape, const Group& group, const Var& x, const std::vector<Range>& columns) {
+  const Var whole =
+      tape.record(gather_columns(tape.backend(), group, x.value, columns), tape.tracks(x),
+                  [own = columns[group.index()], dx = x.grad](Backend& backend, const Tensor& dy) {
+                    const Tensor part = backend.empty(dy.dtype(), {dy.rows(), own.count});
+                    backend.run(op::Exchange{{}, dy, {{{0, dy.rows()}, own}}, {op::whole_patch(part)}, part});
+                    dx->add(backend, part);
+                  });
+  return fan_out(tape, group, whole);
+}
+
 Var attention_over(Tape& tape, const Group& group, const AttentionInputs& in, const Segments& segments,
                    const op::AttentionSpec& spec) {
   if (group.size() == 1) return attention(tape, in, segments, spec);

@@ -16,6 +16,9 @@ Tensor gather_rows(Backend& backend, const Group& group, const Tensor& x);
 Tensor gather_columns(Backend& backend, const Group& group, const Tensor& x,
                       const std::vector<Range>& columns);
 
+// The same with a gradient, for each member to use in its own way.
+Var gather_columns(Tape& tape, const Group& group, const Var& x, const std::vector<Range>& columns);
+
 // Attention where the members hold equal consecutive runs of the tokens, and `segments` covers them all.
 // Each attends for some of the KV heads.
 Var attention_over(Tape& tape, const Group& group, const AttentionInputs& in, const Segments& segments,

@@ -11,7 +11,9 @@ Layout frozen_layout(const Layout& layout, const ModelConfig& trained, const Mod
       frozen.experts == trained.experts)
     return settled_layout(layout, frozen);
 
-  Layout own{.mesh = layout.mesh, .has_mixed_devices = layout.has_mixed_devices};
+  Layout own{.mesh = layout.mesh,
+             .has_mixed_devices = layout.has_mixed_devices,
+             .gathers_inputs = layout.gathers_inputs};
   if (frozen.experts == 0) {
     // The two axes are neighbours, so every rank keeps its place.
     Shape sizes = layout.mesh.sizes();

@@ -22,6 +22,9 @@ struct Layout {
   // Each rank has a CPU or one of XLA's devices, and some have the second. All then cut a batch as a CPU
   // does.
   bool has_mixed_devices = false;
+  // `model` splits the outputs of output and down projections, after gathering their inputs, so that no sum
+  // is taken in another order than on one rank. Quantised products would round such a difference up.
+  bool gathers_inputs = false;
 };
 
 // The axes along which ranks take different examples.

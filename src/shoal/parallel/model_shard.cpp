@@ -107,14 +107,19 @@ void ModelShard::set_adapters(std::span<const AdapterOutline> outlines, const Na
 }
 
 void ModelShard::mark_split_sites() {
-  std::map<const Parameter*, const Region*> used;
-  for (const ParameterShard& holding : shards_.parameters) used[holding.parameter] = &holding.used;
+  if (model_ranks_.size() == 1) return;
+  std::map<const Parameter*, const ParameterShard*> holdings;
+  for (const ParameterShard& holding : shards_.parameters) holdings[holding.parameter] = &holding;
   for (LinearSite& site : model_.parameters().linears) {
     const Tensor& weight = site.weight->var.value;
-    if (!weight || weight.shape()[site.transposed() ? 0 : 1] == site.inputs()) continue;
+    if (!weight) continue;
+    const ParameterShard& holding = *holdings.at(site.weight);
+    site.input_shares = holding.input_shares;
+    if (!site.input_shares.empty()) site.gathered_over = model_ranks_;
+    if (weight.shape()[site.transposed() ? 0 : 1] == site.inputs()) continue;
     site.summed_over = model_ranks_;
     site.skips_bias = model_ranks_.index() > 0;
-    site.first_input = (*used.at(site.weight))[site.transposed() ? 0 : 1].front().first;
+    site.first_input = holding.used[site.transposed() ? 0 : 1].front().first;
   }
   for (LinearSite& site : model_.parameters().tables) {
     const Tensor& table = site.weight->var.value;

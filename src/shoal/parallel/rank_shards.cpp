@@ -38,7 +38,7 @@ class ShardMaker {
         config_(model.config()),
         mesh_(layout.mesh),
         rank_(rank),
-        rules_(sharding_rules(model, layout.mesh, layout.specs)) {
+        rules_(sharding_rules(model, layout.mesh, layout.specs, layout.gathers_inputs)) {
     const auto stage = layout.stage_layers.begin() + index("pipeline");
     result_.layers = {std::reduce(layout.stage_layers.begin(), stage), *stage};
     result_.experts = even_share(config_.experts, size("expert"), index("expert"));
@@ -115,24 +115,23 @@ class ShardMaker {
     return rule.block == ParameterRule::kEmbedding && result_.splits_embedding && !rule.follows_embedding;
   }
 
-  // This rank's share of one of the layer's parts.
-  Range model_run(const ParameterRule& rule, int64_t length) const {
-    if (rule.split.divides == Divides::vocabulary) return share_of(length);
-    if (rule.split.divides == Divides::inner_width) {
+  // A rank's share of one of the layer's parts.
+  Range model_run(const ParameterRule& rule, Divides divides, int64_t length, int64_t member) const {
+    int64_t units = length;
+    if (divides == Divides::inner_width) {
       if (length < size("model")) refuse_spec(rule, fmt::format("its width is {}", length));
-      // In the groups that quantisation takes, so that it rounds as one rank would.
-      const int64_t unit = length % 32 == 0 && length / 32 >= size("model") ? 32 : 1;
-      return scaled(share_of(length / unit), unit);
+      // In the groups that quantisation takes.
+      if (length % 32 == 0 && length / 32 >= size("model")) units = length / 32;
+    } else if (divides != Divides::vocabulary && divides != Divides::outputs) {
+      const AttentionSite& all = config_.layers[rule.block].attention;
+      units = result_.heads[rule.block].keys.count < all.kv_heads ? all.kv_heads : all.heads;
     }
-    const HeadShare& heads = result_.heads[rule.block];
-    const AttentionSite& all = config_.layers[rule.block].attention;
-    return rule.split.divides == Divides::kv_heads ? scaled(heads.keys, length / all.kv_heads)
-                                                   : scaled(heads.queries, length / all.heads);
+    return scaled(even_share(units, size("model"), member), length / units);
   }
 
   std::vector<Range> model_runs(const ParameterRule& rule) const {
     const int64_t length = rule.parameter->shape[rule.model_dimension] / rule.split.parts;
-    std::vector<Range> runs(rule.split.parts, model_run(rule, length));
+    std::vector<Range> runs(rule.split.parts, model_run(rule, rule.split.divides, length, index("model")));
     for (int64_t part = 0; part < rule.split.parts; ++part) runs[part].first += part * length;
     return runs;
   }
@@ -141,6 +140,10 @@ class ShardMaker {
     ParameterShard holding{rule.parameter, rule.block, whole_region(rule.parameter->shape)};
     const bool is_split = is_split_by_model(rule);
     if (is_split) holding.used[rule.model_dimension] = model_runs(rule);
+    for (int64_t member = 0; is_split && rule.gathered && member < size("model"); ++member) {
+      holding.input_shares.push_back(
+          model_run(rule, rule.gathered->divides, rule.parameter->shape[1 - rule.model_dimension], member));
+    }
     holding.held = holding.used;
     for (int d = 0; d < std::ssize(holding.used); ++d) {
       const AxisNames& axes = rule.spec.axes_of(d);

@@ -17,6 +17,8 @@ struct ParameterShard {
   AxisNames gather_axes;  // the ranks along these hold the parts of `used`: a grid with `row_parts` rows
   int64_t row_parts = 1;
 
+  std::vector<Range> input_shares;  // of the ranks along `model`, if its layer gathers its inputs
+
   AxisNames summed_axes;  // the ranks along these hold the same part, and each has a share of its gradient
   bool is_owner = false;  // the one rank that saves this part and counts it in the gradient's norm
 };

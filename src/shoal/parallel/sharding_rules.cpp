@@ -13,8 +13,8 @@ namespace {
 
 class RuleMaker {
  public:
-  RuleMaker(Model& model, const Mesh& mesh, const SpecOverrides& overrides)
-      : model_(model), mesh_(mesh), overrides_(overrides) {}
+  RuleMaker(Model& model, const Mesh& mesh, const SpecOverrides& overrides, bool gathers_inputs)
+      : model_(model), mesh_(mesh), overrides_(overrides), gathers_inputs_(gathers_inputs) {}
 
   std::vector<ParameterRule> make() {
     ParameterSet& set = model_.parameters();
@@ -99,7 +99,9 @@ class RuleMaker {
     const Divides divides = site.split.divides;
     weight.split = site.split;
     weight.expert = site.expert;
-    if (divides != Divides::nothing) weight.model_dimension = site.split.of_inputs ? 1 - outputs : outputs;
+    if (site.split.of_inputs && gathers_inputs_)
+      weight.gathered = std::exchange(weight.split, {Divides::outputs});
+    if (divides != Divides::nothing) weight.model_dimension = weight.split.of_inputs ? 1 - outputs : outputs;
     // With too few KV heads to go round, every rank computes them all.
     const bool is_scarce =
         divides == Divides::kv_heads &&
@@ -181,6 +183,7 @@ class RuleMaker {
   Model& model_;
   const Mesh& mesh_;
   const SpecOverrides& overrides_;
+  bool gathers_inputs_;
   std::vector<ParameterRule> rules_;
   std::unordered_map<const Parameter*, size_t> index_;
   std::set<std::string> used_;
@@ -188,8 +191,9 @@ class RuleMaker {
 
 }  // namespace
 
-std::vector<ParameterRule> sharding_rules(Model& model, const Mesh& mesh, const SpecOverrides& overrides) {
-  return RuleMaker(model, mesh, overrides).make();
+std::vector<ParameterRule> sharding_rules(Model& model, const Mesh& mesh, const SpecOverrides& overrides,
+                                          bool gathers_inputs) {
+  return RuleMaker(model, mesh, overrides, gathers_inputs).make();
 }
 
 }  // namespace shoal

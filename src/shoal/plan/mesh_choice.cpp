@@ -139,7 +139,10 @@ MeshChoice choose_mesh(JobShape job, OpenChoices open, const Budget& budget, con
     if (has_fit && ++of_depth[shape.front()] > (shape.front() == 1 ? 3 : 1)) continue;
     try {
       const Mesh mesh(shape, AxisNames(kMeshAxes.begin(), kMeshAxes.end()));
-      job.layout = settled_layout({.mesh = mesh, .specs = job.layout.specs, .schedule = job.layout.schedule},
+      job.layout = settled_layout({.mesh = mesh,
+                                   .specs = job.layout.specs,
+                                   .schedule = job.layout.schedule,
+                                   .gathers_inputs = job.layout.gathers_inputs},
                                   job.model.config);
       MeshChoice choice{job.layout, best_fit(job, open, budget)};
       JobShape chosen = job;

@@ -92,6 +92,7 @@ void adopt_layout(JobSetup& setup, Layout layout, const std::optional<Mesh>& dev
   setup.devices = settled_layout({devices.value_or(Layout().mesh)}, model.config());
   for (const auto& [pattern, spec] : recipe.shard)
     (devices ? setup.devices : layout).specs.emplace_back(pattern, PartitionSpec::parse(spec));
+  layout.gathers_inputs = setup.has_integers && layout.specs.empty();
   if (recipe.pipeline_schedule == "gpipe") layout.schedule = PipelineSchedule::gpipe;
   layout.has_replicas_apart =
       setup.kind == JobKind::train && recipe.sync_every > 0 && layout.mesh.size_along({"data"}) > 1;

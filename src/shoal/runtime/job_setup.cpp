@@ -34,7 +34,7 @@ void carry_setup(Wire& wire, Setup& setup) {
   for (auto* layout : {&setup.layout, &setup.devices}) {
     carry_value(wire, layout->mesh);
     carry(wire, layout->stage_layers, layout->batch_shares, layout->specs, layout->schedule,
-          layout->has_replicas_apart, layout->has_mixed_devices);
+          layout->has_replicas_apart, layout->has_mixed_devices, layout->gathers_inputs);
   }
 }
 
@@ -83,6 +83,7 @@ JobSetup training_setup(const Recipe& recipe, std::string config_json, const Sta
                  .recipe = recipe,
                  .config_json = std::move(config_json),
                  .base = {precision_of(recipe), !start.lora, start.quantized, start.lean},
+                 .has_integers = start.freezes_integers(),
                  .resumes = checkpoint != nullptr};
   if (start.lora) setup.adapters = {start.outline};
   if (checkpoint == nullptr) return setup;

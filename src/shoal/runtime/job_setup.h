@@ -31,6 +31,7 @@ struct JobSetup {
   bool are_ranks_threads = false;         // so that they divide one process's devices
   PassSizes passes;                       // on those devices
   std::string target;                     // a card that is only planned for; see cuda_target
+  bool has_integers = false;              // among its frozen weights, by --quantize or from their file
   bool resumes = false;                   // the optimiser's state is among the weights to read
 
   std::optional<FrozenSetup> frozen;
