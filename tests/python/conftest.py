@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import sys
 from pathlib import Path
@@ -43,6 +44,28 @@ def build_dir():
 def shoal(build_dir):
     """The `shoal` binary as a Command."""
     return Command(os.environ.get("SHOAL_BIN", build_dir / "shoal"))
+
+
+@pytest.fixture(scope="module")
+def browser():
+    from playwright.sync_api import sync_playwright
+
+    chromium = shutil.which("chromium")
+    if not chromium:
+        pytest.skip("chromium is not installed")
+    flags = ["--disable-gpu", "--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium, args=flags)
+
+
+@pytest.fixture
+def page(browser):
+    """A tab in Chromium, whose scripts must not fail."""
+    with browser.new_page() as tab:
+        errors = []
+        tab.on("pageerror", lambda error: errors.extend([error.message]))
+        yield tab
+    assert not errors
 
 
 @pytest.fixture

@@ -1,33 +1,13 @@
 """The chat page, in Chromium."""
 
 import json
-import shutil
 
 import pytest
 from parrot import MARKUP
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 from serving import CHAT, PATIENCE, Server
 
 expect.set_options(timeout=PATIENCE * 1000)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    chromium = shutil.which("chromium")
-    if not chromium:
-        pytest.skip("chromium is not installed")
-    flags = ["--disable-gpu", "--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=flags)
-
-
-@pytest.fixture
-def page(browser):
-    with browser.new_page() as tab:
-        errors = []
-        tab.on("pageerror", lambda error: errors.extend([error.message]))
-        yield tab
-    assert not errors
 
 
 def say(page, text):

@@ -125,11 +125,16 @@ TEST_F(SettingNeeds, TheLaunchersTimeoutsNeedOne) {
 }
 
 TEST_F(SettingNeeds, ARecipesKeyIsOnlyNamedAndItsDefaultNotAtAll) {
-  load("train", "", "peers = 'a:1'\nkey_file = 'k'\nnode_timeout = 8\nport = 8000\ntop_k = 3");
+  load("train", "", "peers = 'a:1'\nnode_id = 'n'\nnode_timeout = 8\nport = 8000\ntop_k = 3");
   EXPECT_EQ(said_.text,
-            "top_k has no effect on 'shoal train'\npeers, key_file have no effect without --cluster\n");
+            "top_k has no effect on 'shoal train'\npeers, node_id have no effect without --cluster\n");
   load("train", "lora=0", "lora = 4\nlora_alpha = 2");
   EXPECT_EQ(said_.text, "lora_alpha has no effect without --lora RANK\n");
+}
+
+TEST_F(SettingNeeds, OnlyANodeKeepsARecipesClusterKey) {
+  EXPECT_EQ(load("node", "", "join = 'secret'").join, "secret");
+  EXPECT_EQ(settings_json(load("train", "", "join = 'secret'")).find("secret"), std::string::npos);
 }
 
 TEST_F(SettingNeeds, WhatARunChoseIsNotNamed) {

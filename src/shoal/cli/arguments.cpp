@@ -5,6 +5,7 @@
 #include <CLI/Config.hpp>
 #include <CLI/Formatter.hpp>
 #include <algorithm>
+#include <utility>
 
 #include "shoal/base/error.h"
 #include "shoal/cli/printable.h"
@@ -238,5 +239,17 @@ std::optional<Arguments> parse_arguments(const Command& command, std::span<const
 }
 
 std::string command_help(const Command& command) { return CommandParser(command).help(); }
+
+void hide_cluster_key(std::span<char*> words) {
+  bool follows_flag = false;
+  for (char* word : words) {
+    const std::string_view text = word;
+    size_t start = std::exchange(follows_flag, text == "--join") ? 0 : text.size();
+    for (const std::string_view name : {"--join=", "join=", "--set=join="}) {
+      if (text.starts_with(name)) start = std::min(start, name.size());
+    }
+    std::fill(word + start, word + text.size(), '*');
+  }
+}
 
 }  // namespace shoal

@@ -10,4 +10,7 @@ std::optional<Arguments> parse_arguments(const Command& command, std::span<const
 
 std::string command_help(const Command& command);
 
+// Overwrites a cluster key among the program's own arguments, which every user can see in the process list.
+void hide_cluster_key(std::span<char*> words);
+
 }  // namespace shoal

@@ -46,6 +46,8 @@ constexpr auto kCommands = std::to_array<Command>({
     {"devices", "", "List what --device can be on this machine", "shoal devices", 0, devices_command},
     {"node", "", "Lend this machine to a cluster", "shoal node --memory 12GB", kNodeCommand, node_command},
     {"nodes", "", "List the cluster's nodes", "shoal nodes", kNodesCommand, nodes_command},
+    {"dashboard", "", "Show the cluster's machines and jobs on a page, live", "shoal dashboard --port 7448",
+     kDashboardCommand, dashboard_command},
     {"report", "RUN...", "Write one HTML page that compares runs", "shoal report runs/* --out report.html", 0,
      report_command},
 });

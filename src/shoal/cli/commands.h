@@ -55,6 +55,7 @@ int tokenize_command(const Arguments& arguments, Console& console);
 int devices_command(const Arguments& arguments, Console& console);
 int node_command(const Arguments& arguments, Console& console);
 int nodes_command(const Arguments& arguments, Console& console);
+int dashboard_command(const Arguments& arguments, Console& console);
 int report_command(const Arguments& arguments, Console& console);
 
 }  // namespace shoal

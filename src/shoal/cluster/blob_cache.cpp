@@ -42,10 +42,60 @@ HostTensor adopt_draft(FileSystem& files, const Path& draft, const Path& name) {
   return {.bytes = file->bytes(), .owner = file};
 }
 
-std::pair<int64_t, int64_t> last_use(const Path& file) {
-  struct stat status{};
-  ::stat(file.c_str(), &status);
-  return {status.st_atim.tv_sec, status.st_atim.tv_nsec};
+struct CachedBlob {
+  Path file;
+  uint64_t bytes = 0;
+  std::chrono::system_clock::time_point used;
+};
+
+// A folder or a link is not the cache's, whatever its name.
+std::vector<Path> own_files(const Path& folder, std::string_view suffix = "", size_t bytes = kDigestBytes) {
+  std::vector<Path> files;
+  std::error_code ignored;  // another process may be removing it
+  for (const std::string& name : list_folder(folder)) {
+    if (is_blob_name(name, suffix, bytes) && is_regular_file(symlink_status(folder / name, ignored)))
+      files.push_back(folder / name);
+  }
+  return files;
+}
+
+// The one that was used last comes first.
+std::vector<CachedBlob> blobs_in(const Path& folder) {
+  using std::chrono::system_clock;
+  std::vector<CachedBlob> blobs;
+  for (const Path& file : own_files(folder)) {
+    struct stat status{};
+    if (::stat(file.c_str(), &status) != 0) continue;
+    blobs.push_back({file, static_cast<uint64_t>(status.st_size),
+                     system_clock::from_time_t(status.st_atim.tv_sec) +
+                         std::chrono::nanoseconds(status.st_atim.tv_nsec)});
+  }
+  std::ranges::sort(blobs, std::greater(), &CachedBlob::used);
+  return blobs;
+}
+
+CacheContents contents_of(const std::vector<CachedBlob>& blobs) {
+  if (blobs.empty()) return {};
+  const auto age = [now = std::chrono::system_clock::now()](const CachedBlob& blob) {
+    return std::max(0.0, std::chrono::duration<double>(now - blob.used).count());
+  };
+  CacheContents contents{std::ssize(blobs), 0, age(blobs.back()), age(blobs.front())};
+  for (const CachedBlob& blob : blobs) contents.bytes += blob.bytes;
+  return contents;
+}
+
+// Drafts that nobody has written to for an hour, and names whose blobs are gone.
+void remove_leftovers(FileSystem& files, const Path& folder) {
+  const auto long_ago = std::chrono::file_clock::now() - std::chrono::hours(1);
+  for (const Path& draft : own_files(folder, kDraftSuffix, kDraftNameBytes)) {
+    std::error_code gone;
+    if (last_write_time(draft, gone) < long_ago && !gone) files.remove_all(draft);
+  }
+  for (const Path& pointer : own_files(folder, kPointerSuffix)) {
+    std::string hash;
+    std::ifstream(pointer) >> hash;
+    if (!is_blob_name(hash) || !path_exists(folder / hash)) files.remove_all(pointer);
+  }
 }
 
 BlobCache::Fill in_slices(uint64_t size, const BlobCache::Fetch& fetch) {
@@ -62,6 +112,15 @@ BlobCache::Fill in_slices(uint64_t size, const BlobCache::Fetch& fetch) {
 }  // namespace
 
 Path weight_cache_folder() { return user_folder("XDG_CACHE_HOME", ".cache") / "shoal" / "weights"; }
+
+CacheContents cache_contents(const Path& folder) { return contents_of(blobs_in(folder)); }
+
+CacheContents clear_cache(FileSystem& files, const Path& folder) {
+  const std::vector<CachedBlob> blobs = blobs_in(folder);
+  for (const CachedBlob& blob : blobs) files.remove_all(blob.file);
+  remove_leftovers(files, folder);
+  return contents_of(blobs);
+}
 
 std::string hash_of(const HostTensor& tensor) {
   constexpr size_t kStride = 1 << 20;
@@ -107,39 +166,28 @@ HostTensor BlobCache::keep_as(std::string_view name, const Fill& fill) const {
 }
 
 std::optional<HostTensor> BlobCache::kept_as(std::string_view name) const {
-  const Path pointer = pointer_of(name);
-  return path_exists(pointer) ? find(read_file(pointer)) : std::nullopt;
+  std::string hash;
+  std::ifstream(pointer_of(name)) >> hash;
+  return find(hash);
 }
 
 void BlobCache::trim(uint64_t most_bytes) const {
-  const auto now = std::chrono::file_clock::now();
-  std::vector<std::pair<std::pair<int64_t, int64_t>, Path>> blobs;
-  std::error_code ignored;  // another node may be trimming too
-  for (const std::string& name : list_folder(folder_)) {
-    if (is_blob_name(name)) blobs.emplace_back(last_use(folder_ / name), folder_ / name);
-    if (is_blob_name(name, kDraftSuffix, kDraftNameBytes) &&
-        std::filesystem::last_write_time(folder_ / name, ignored) < now - std::chrono::hours(1)) {
-      files_.remove_all(folder_ / name);
-    }
-  }
-  std::ranges::sort(blobs, std::greater());
   uint64_t kept = 0;
-  for (const auto& [used, path] : blobs) {
-    const uint64_t size = std::filesystem::file_size(path, ignored);
-    if (!ignored) kept += size;
-    if (kept > most_bytes) files_.remove_all(path);
+  for (const CachedBlob& blob : blobs_in(folder_)) {
+    kept += blob.bytes;
+    if (kept > most_bytes) files_.remove_all(blob.file);
   }
-  for (const std::string& name : list_folder(folder_)) {
-    if (!is_blob_name(name, kPointerSuffix)) continue;
-    std::string hash;
-    std::ifstream(folder_ / name) >> hash;
-    if (!is_blob_name(hash) || !path_exists(folder_ / hash)) files_.remove_all(folder_ / name);
-  }
+  remove_leftovers(files_, folder_);
 }
 
 std::optional<HostTensor> BlobCache::find(const std::string& hash) const {
   if (!is_blob_name(hash) || !path_exists(folder_ / hash)) return std::nullopt;
-  HostTensor file = map_bytes(folder_ / hash);
+  HostTensor file;
+  try {
+    file = map_bytes(folder_ / hash);
+  } catch (const InputError&) {
+    return std::nullopt;  // the cache has just been cleared
+  }
   if (hash_of(file) != hash) return std::nullopt;
   note_use(folder_ / hash);
   return file;

@@ -1,4 +1,4 @@
-// A machine's cache of weights, a file for each tensor under its SHA-256. It is all that a node writes.
+// A machine's cache of weights, a file for each tensor under its SHA-256. It is all that a job leaves.
 #pragma once
 
 #include <functional>
@@ -14,6 +14,19 @@ std::string hash_of(const HostTensor& tensor);
 
 // This user's.
 Path weight_cache_folder();
+
+struct CacheContents {
+  int64_t files = 0;  // of tensors
+  uint64_t bytes = 0;
+  // Seconds since the last use of the file that was used longest ago, and of the one used last.
+  std::optional<double> oldest_seconds, newest_seconds;
+};
+
+CacheContents cache_contents(const Path& folder);
+
+// Removes what a BlobCache wrote there, but for downloads under way, and returns what that was. Whoever has a
+// tensor mapped keeps it.
+CacheContents clear_cache(FileSystem& files, const Path& folder);
 
 // Results are mapped bytes, without type or shape. Several nodes may share the folder.
 class BlobCache {

@@ -170,6 +170,13 @@ std::span<const SettingNeed> setting_needs() {
     {refused, "quantize", "on weights that train; add --lora RANK, or train them all with --optimizer lean",
      [](Asked job) { return !job.trains() || job.recipe.lora > 0 || job.recipe.quantize == "none"; }},
 
+    {refused, "join", "with --key-file, which names another key",
+     [](Asked job) { return job.recipe.key_file.empty(); }},
+    {refused, "join install_service", "with --print-key, --list-cache or --clear-cache, which start no node",
+     [](Asked job) { return !job.recipe.print_key && !job.recipe.list_cache && !job.recipe.clear_cache; }},
+    {refused, "list_cache clear_cache", "with --print-key",
+     [](Asked job) { return !job.recipe.print_key; }},
+
     {refused, "host_mesh stage_layers", "with --mesh auto, which chooses the whole layout",
      [](Asked job) { return job.recipe.mesh != "auto"; }},
     {refused, "sync_every", "in a new run without replicas: add --mesh data=N or --cluster",

@@ -198,6 +198,10 @@ struct Recipe {
   std::string listen = "0.0.0.0:7447";
   std::string cache_size = "50GB";
   bool print_key = false;
+  std::optional<std::string> join;  // a secret, or "-" for standard input
+  bool install_service = false;
+  bool list_cache = false;
+  bool clear_cache = false;
 
   // Machine
   std::optional<int64_t> seed;

@@ -103,6 +103,7 @@ Recipe recipe_for_job(Recipe recipe, const JobOutline& job, Reporter* reporter) 
     recipe.micro_batch = recipe.batch_size;
   Reporter silent;
   check_settings_used(recipe, job, reporter != nullptr ? *reporter : silent);
+  if (job.command != "node") recipe.join.reset();  // a job shows its settings to callbacks and loggers
   return recipe;
 }
 

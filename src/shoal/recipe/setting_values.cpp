@@ -257,7 +257,8 @@ bool Setting::is_chosen_by_run() const { return get({}).is_null(); }
 
 std::string Setting::full_help() const {
   const Json value = get({});
-  if (value.is_null() || is_switch()) return std::string(help);
+  if (value.is_null() || is_switch() || help.find("(default: ") != std::string_view::npos)
+    return std::string(help);
   const std::string shown =
       value.is_string() ? value.get<std::string>() : fmt::format("{}", value.get<double>());
   return fmt::format("{} (default: {})", help, shown);

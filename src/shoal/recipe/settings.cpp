@@ -142,7 +142,7 @@ constexpr auto kSamplingSettings = std::to_array<Setting>({
 
 constexpr auto kServingSettings = std::to_array<Setting>({
     {"host", &Recipe::host, {"ADDRESS"}, kServeCommand, "Where to listen; any but loopback needs --api-key or --allow-anyone", OnResume::afresh},
-    {"port", &Recipe::port, {.name = "N", .most = 65535}, kServeCommand, "0 takes any free port", OnResume::afresh},
+    {"port", &Recipe::port, {.name = "N", .most = 65535}, kServeCommand | kDashboardCommand, "0 takes any free port (default: 8000; for 'shoal dashboard', 7448)", OnResume::afresh},
     {"api_key", &Recipe::api_key, {"KEY"}, kServeCommand, "Clients must send this key, or one of several with spaces between (default: SHOAL_API_KEY, which other users cannot see)", OnResume::afresh},
     {"allow_anyone", &Recipe::allow_anyone, kOnOff, kServeCommand, "Listen beyond loopback without a key", OnResume::afresh},
     {"allow_origin", &Recipe::allow_origin, list_of("ORIGIN,..."), kServeCommand, "Let pages of these sites use the server, as in http://localhost:3000; * is any", OnResume::afresh},
@@ -194,22 +194,27 @@ constexpr auto kActivationSettings = std::to_array<Setting>({
 });
 
 constexpr unsigned kOnCluster = kBatches | kSamples;
-constexpr unsigned kInCluster = kOnCluster | kNodeCommand | kNodesCommand;
+constexpr unsigned kSurveys = kNodesCommand | kDashboardCommand;
+constexpr unsigned kInCluster = kOnCluster | kNodeCommand | kSurveys;
 constexpr auto kClusterSettings = std::to_array<Setting>({
     {"trusted_network", &Recipe::trusted_network, kOnOff, kBatches | kSamples, "Under a launcher, let hosts exchange over plain Gloo, which is faster and not encrypted", OnResume::afresh},
     {"cluster", &Recipe::cluster, kOnOff, kOnCluster, "Use this machine and those that run 'shoal node'", OnResume::afresh},
     {"peers", &Recipe::peers, list_of("HOST:PORT,..."), kInCluster, "The nodes; nothing is then broadcast or announced (default: those on the local networks)", OnResume::afresh},
     {"peers_file", &Recipe::peers_file, {"FILE", Accepts::Text::path}, kInCluster, "The same from a file, which is read again while a job runs", OnResume::afresh},
-    {"key_file", &Recipe::key_file, {"FILE", Accepts::Text::path}, kInCluster, "The cluster's secret (default: SHOAL_CLUSTER_KEY, else one made on first use)", OnResume::afresh},
+    {"key_file", &Recipe::key_file, {"FILE", Accepts::Text::path}, kInCluster, "The cluster's secret (default: SHOAL_CLUSTER_KEY, else the stored one, which 'shoal node --join' sets or the first use makes)", OnResume::afresh},
     {"node_id", &Recipe::node_id, {"NAME"}, kOnCluster | kNodeCommand, "What this machine is called (default: its host name)", OnResume::afresh},
     {"layer_split", &Recipe::layer_split, {"HOW"}, kOnCluster, "speed, memory, or layers by node id as in desk=19,laptop=9", OnResume::afresh},
     {"sync_every", &Recipe::sync_every, kFromZero, kTrainCommand, "Replicas train apart and are merged after this many steps (DiLoCo); 0 is off"},
     {"prefill_nodes", &Recipe::prefill_nodes, list_of("NAME,..."), kServes, "These nodes read the prompts, and the other machines write the answers", OnResume::afresh},
     {"node_timeout", &Recipe::node_timeout, {.name = "SECONDS", .least = 1, .most = 3600}, kOnCluster, "A node that is silent for this long is lost", OnResume::afresh},
-    {"peer_wait", &Recipe::peer_wait, {"SECONDS"}, kOnCluster | kNodesCommand, "How long to wait for nodes at the start (default: 60; for 'shoal nodes', 10)", OnResume::afresh},
+    {"peer_wait", &Recipe::peer_wait, {"SECONDS"}, kOnCluster | kSurveys, "How long to wait for nodes at the start (default: 60; for 'shoal nodes', 10; for 'shoal dashboard', 0)", OnResume::afresh},
     {"listen", &Recipe::listen, {"HOST:PORT"}, kNodeCommand, "Where to listen; port 0 takes any free one", OnResume::afresh},
     {"cache_size", &Recipe::cache_size, kAnySize, kOnCluster | kNodeCommand, "Of the weights that a cluster keeps on this machine's disk between jobs", OnResume::afresh},
     {"print_key", &Recipe::print_key, kOnOff, kNodeCommand, "Show the secret, for copying to the other machines, and exit", OnResume::afresh},
+    {"join", &Recipe::join, {"KEY"}, kNodeCommand, "Store the secret that --print-key shows on another machine, for all later commands; - reads it from standard input", OnResume::afresh},
+    {"install_service", &Recipe::install_service, kOnOff, kNodeCommand, "Have systemd keep a node running with these flags, and exit", OnResume::afresh},
+    {"list_cache", &Recipe::list_cache, kOnOff, kNodeCommand, "Show what this machine's cache of weights holds, and exit", OnResume::afresh},
+    {"clear_cache", &Recipe::clear_cache, kOnOff, kNodeCommand, "Empty that cache, and exit; a running job is not disturbed", OnResume::afresh},
 });
 
 constexpr auto kMachineSettings = std::to_array<Setting>({
@@ -257,6 +262,7 @@ constexpr auto kCommandBits = std::to_array<CommandBit>({
     {"tokenize", kTokenizeCommand},
     {"node", kNodeCommand},
     {"nodes", kNodesCommand},
+    {"dashboard", kDashboardCommand},
 });
 
 }  // namespace

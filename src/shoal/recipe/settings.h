@@ -24,6 +24,7 @@ constexpr unsigned kExportCommand = 128;
 constexpr unsigned kServeCommand = 1024;
 constexpr unsigned kNodeCommand = 1 << 14;
 constexpr unsigned kNodesCommand = 1 << 15;
+constexpr unsigned kDashboardCommand = 1 << 16;
 
 enum class OnResume : uint8_t {
   fixed,       // may not change; keeps its saved value when left open
@@ -65,7 +66,7 @@ struct Setting {
   Member member;
   Accepts accepts;
   unsigned commands = 0;
-  std::string_view help;  // names the default only where the job chooses it
+  std::string_view help;  // names the default only where the job or the command chooses it
   OnResume on_resume = OnResume::fixed;
   std::string_view alias;  // a second key
 

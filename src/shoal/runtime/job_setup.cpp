@@ -25,7 +25,7 @@ namespace {
 template <class Wire, class Setup>
 void carry_setup(Wire& wire, Setup& setup) {
   for (const Setting* setting : all_settings()) {
-    if (setting->key != "api_key")
+    if (setting->key != "api_key" && setting->key != "join")
       std::visit([&](auto field) { carry(wire, setup.recipe.*field); }, setting->member);
   }
   carry(wire, setup.kind, setup.config_json, setup.adapters, setup.resumes, setup.frozen,

@@ -25,7 +25,7 @@ serving::Response no_memory() {
 }  // namespace
 
 Connection::Connection(Site& site, Tcp::socket socket)
-    : site_(site), socket_(std::move(socket)), memory_(site.service->memory()) {}
+    : site_(site), socket_(std::move(socket)), memory_(site.memory) {}
 
 void Connection::start(std::optional<serving::Response> refusal) {
   site_.connections.insert(shared_from_this());
@@ -90,7 +90,7 @@ void Connection::parse() {
   while (phase_ == Phase::reading) {
     const Step step = reader_.advance();
     if (step != Step::fault && !memory_.try_resize(held_bytes())) {
-      const uint64_t most = site_.service->memory()->largest_lease();
+      const uint64_t most = site_.memory->largest_lease();
       refuse(
           held_bytes() <= most
               ? no_memory()
@@ -118,6 +118,10 @@ void Connection::on_head() {
 }
 
 void Connection::answer() {
+  if (site_.service == nullptr) {
+    respond(answer_for_dashboard(reader_.head(), site_.options));
+    return;
+  }
   if (reader_.head().method == "POST") {
     start_post();
     return;

@@ -35,7 +35,8 @@ struct Site {
   // Requests are parsed and tokenised here, in two lanes so that small ones never wait for large ones.
   asio::thread_pool small_requests{2};
   asio::thread_pool large_requests{1};
-  serving::Service* service = nullptr;
+  serving::Service* service = nullptr;  // a dashboard has none
+  std::shared_ptr<serving::MemoryBudget> memory;
   std::set<std::shared_ptr<Connection>> connections;
   Traffic traffic;
   std::array<char, size_t{16} << 10> received{};  // from whichever connection was read last

@@ -43,12 +43,13 @@ bool is_own_name(std::string_view host, const Options& options) {
          std::ranges::count(options.hosts, name) > 0 || inet_pton(AF_INET, name.c_str(), &address) == 1;
 }
 
-serving::Response forbidden(std::string_view header, std::string_view value) {
+serving::Response forbidden(std::string_view header, std::string_view value, const Options& options) {
+  const std::string advice =
+      options.is_dashboard ? "open the dashboard at the address that it printed"
+                           : fmt::format("start it with --allow-{} to accept that", ascii_lower(header));
   return serving::error_response(
-      403,
-      fmt::format("the {} '{:.200}' is not this server's own; start it with --allow-{} to accept that",
-                  header, value, ascii_lower(header)),
-      {}, "foreign_site");
+      403, fmt::format("the {} '{:.200}' is not this server's own; {}", header, value, advice), {},
+      "foreign_site");
 }
 
 }  // namespace
@@ -59,7 +60,7 @@ std::optional<serving::Response> refusal_of(const RequestHead& head, const Optio
   const bool is_allowed = is_allowed_origin(head.origin, options);
   if (!options.api_keys.empty()) {
     if (head.method == "OPTIONS" && from_browser)
-      return is_allowed ? std::nullopt : std::optional(forbidden("Origin", head.origin));
+      return is_allowed ? std::nullopt : std::optional(forbidden("Origin", head.origin, options));
     const bool is_open = head.path == "/" || head.path == "/health";
     if (is_open || is_known(caller_of(head, options), options)) return std::nullopt;
     return serving::error_response(
@@ -68,11 +69,11 @@ std::optional<serving::Response> refusal_of(const RequestHead& head, const Optio
   }
   const bool needs_own_name = !options.allow_anyone || (from_browser && !is_allowed);
   if (needs_own_name && !head.host.empty() && !is_own_name(head.host, options))
-    return forbidden("Host", head.host);
+    return forbidden("Host", head.host, options);
   const std::string origin = ascii_lower(head.origin);
   const std::string host = ascii_lower(head.host);
   if (from_browser && !is_allowed && origin != "http://" + host && origin != "https://" + host)
-    return forbidden("Origin", head.origin);
+    return forbidden("Origin", head.origin, options);
   return std::nullopt;
 }
 

@@ -15,6 +15,7 @@ constexpr size_t kMostUnsentBytes = size_t{16} << 20;  // of one stream, whose c
 constexpr size_t kMostConnections = 4096;              // fewer if the limit on open files demands it
 
 struct Options {
+  bool is_dashboard = false;  // its command has no flags for who may connect, so messages advise none
   std::string host = "127.0.0.1";
   uint16_t port = 8000;                  // 0 takes any free one
   std::vector<std::string> api_keys;     // a client needs one of them, if there are any

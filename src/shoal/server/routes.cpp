@@ -13,6 +13,9 @@ constexpr std::string_view kPageType = "text/html; charset=utf-8";
 constexpr std::string_view kChatPage =
 #include "chat_page.inc"
     ;
+constexpr std::string_view kDashboardPage =
+#include "dashboard_page.inc"
+    ;
 
 std::string traffic_metrics(const Traffic& traffic) {
   std::string text = serving::gauge("http_connections", "Open connections", traffic.connections);
@@ -40,6 +43,14 @@ Reply answer_at_once(const RequestHead& head, const serving::Service& service, c
   return {service.answer("GET", path, caller_of(head, options))};
 }
 
+Reply answer_for_dashboard(const RequestHead& head, const Options& options) {
+  if (head.method != "GET" && head.method != "HEAD")
+    return {.response = serving::error_response(405, "the dashboard takes only GET"), .methods = "GET, HEAD"};
+  if (head.path == "/") return {{200, std::string(kDashboardPage)}, kPageType};
+  if (head.path == "/cluster") return {{200, options.cluster()}};
+  return {serving::error_response(404, "the dashboard has only / and /cluster")};
+}
+
 std::string headers_of(const Reply& reply) {
   std::string lines = fmt::format(
       "Content-Type: {}\r\nCache-Control: no-store\r\nX-Content-Type-Options: nosniff\r\n", reply.type);
@@ -50,7 +61,7 @@ std::string headers_of(const Reply& reply) {
         "img-src data:; connect-src 'self'; frame-ancestors 'none'; require-trusted-types-for 'script'\r\n";
   }
   if (reply.response.status == 401) lines += "WWW-Authenticate: Bearer\r\n";
-  if (reply.response.status == 405) lines += "Allow: POST\r\n";
+  if (reply.response.status == 405) lines += fmt::format("Allow: {}\r\n", reply.methods);
   if (reply.response.status == 429) lines += "Retry-After: 1\r\n";
   return lines;
 }

@@ -24,11 +24,15 @@ struct Traffic {
 struct Reply {
   serving::Response response;
   std::string_view type = "application/json";
+  std::string_view methods = "POST";  // that status 405 offers instead
 };
 
 // To any method but POST.
 Reply answer_at_once(const RequestHead& head, const serving::Service& service, const Traffic& traffic,
                      const Options& options);
+
+// To any method.
+Reply answer_for_dashboard(const RequestHead& head, const Options& options);
 
 // The header lines that follow from a reply's status and type.
 std::string headers_of(const Reply& reply);

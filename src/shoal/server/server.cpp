@@ -7,6 +7,7 @@
 
 #include "shoal/base/error.h"
 #include "shoal/server/connection.h"
+#include "shoal/serving/service.h"
 
 namespace shoal::server {
 namespace {
@@ -62,12 +63,20 @@ struct Server::State {
   void tick(bool should_stop) {
     if (should_stop && !std::exchange(site.draining, true)) {
       acceptor.close();
-      site.reporter.info("Stopping once the answers under way are finished");
+      if (site.service != nullptr) site.reporter.info("Stopping once the answers under way are finished");
     }
     if (!is_accepting && !site.draining) accept();
     for (auto next = site.connections.begin(); next != site.connections.end();) {
       const std::shared_ptr<Connection> connection = *next++;
       connection->tick();
+    }
+  }
+
+  void serve(const std::atomic<bool>& stop) {
+    const auto work = asio::make_work_guard(*site.io);
+    while (!site.draining || !site.connections.empty()) {
+      tick(stop);
+      site.io->run_for(kTick);
     }
   }
 
@@ -83,8 +92,8 @@ Server::Server(const Options& options, Reporter& reporter)
   try {
     state_->acceptor = Tcp::acceptor(*state_->site.io, endpoint);
   } catch (const boost::system::system_error& error) {
-    fail_input("cannot listen on {} port {}: {}; choose another --port or --host", options.host, options.port,
-               error.code().message());
+    fail_input("cannot listen on {} port {}: {}; choose another --port{}", options.host, options.port,
+               error.code().message(), options.is_dashboard ? "" : " or --host");
   }
 }
 
@@ -100,6 +109,7 @@ std::string Server::url() const {
 void Server::run(serving::Service& service, const std::atomic<bool>& stop) {
   Site& site = state_->site;
   site.service = &service;
+  site.memory = service.memory();
   // Otherwise what one large request freed stays with its thread, and the next thread takes as much again.
   ::mallopt(M_MMAP_THRESHOLD, 128 << 10);
   ::mallopt(M_ARENA_MAX, 1);
@@ -109,11 +119,13 @@ void Server::run(serving::Service& service, const std::atomic<bool>& stop) {
     ended->large_requests.join();
   };
   const std::unique_ptr<Site, decltype(join_lanes)> guard(&site, join_lanes);
-  const auto work = asio::make_work_guard(*site.io);
-  while (!site.draining || !site.connections.empty()) {
-    state_->tick(stop);
-    site.io->run_for(kTick);
-  }
+  state_->serve(stop);
+}
+
+void Server::run_dashboard(const std::atomic<bool>& stop) {
+  constexpr uint64_t kClientBytes = uint64_t{64} << 20;
+  state_->site.memory = std::make_shared<serving::MemoryBudget>(kClientBytes);
+  state_->serve(stop);
 }
 
 }  // namespace shoal::server

@@ -26,6 +26,8 @@ class Server {
 
   // Serves until `stop` is set, then refuses new clients and returns when the others have their answers.
   void run(serving::Service& service, const std::atomic<bool>& stop);
+  // The same without a model: only the cluster's page, and Options::cluster, which that draws.
+  void run_dashboard(const std::atomic<bool>& stop);
 
  private:
   struct State;

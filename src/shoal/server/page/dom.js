@@ -11,7 +11,8 @@ function patch(parent, views) {
   let node = parent.firstChild;
   for (const view of views.filter(Boolean)) {
     if (!node || node.localName !== view.tag) {
-      const made = view.tag ? document.createElement(view.tag) : new Text();
+      const space = view.tag === "svg" ? "http://www.w3.org/2000/svg" : parent.namespaceURI;
+      const made = view.tag ? document.createElementNS(space, view.tag) : new Text();
       if (node) node.replaceWith(made);
       else parent.append(made);
       node = made;
