@@ -1,4 +1,4 @@
-"""`shoal dashboard`, in Chromium. Everything listens on loopback and has --peers, so nothing is broadcast."""
+"""`shoal dashboard`, in Chromium. Nothing is broadcast but inside network namespaces."""
 
 import contextlib
 import http.client
@@ -112,6 +112,23 @@ def test_nodes_come_and_go_and_the_key_changes(machines, page):
     expect(page.get_by_role("alert")).to_be_hidden()
     dashboard.kill()
     expect(page.get_by_role("alert")).to_have_text("The dashboard does not answer.")
+
+
+def test_nodes_are_found_by_broadcast_and_missed_when_they_go(lan):
+    here, there = lan.add("here", "there")
+    node = there.lend()
+    dashboard = here.start("dashboard", "--peer-wait", 120)
+    assert dashboard.ready()["url"] == "http://127.0.0.1:7448"
+
+    def ids(key):
+        with here.request("http://127.0.0.1:7448/cluster") as response:
+            return [entry["id"] for entry in json.load(response)[key]]
+
+    assert ids("nodes") == ["there"]
+    node.kill()
+    dashboard.wait_for(lambda: ids("absent") == ["there"], pause=0.2)
+    there.lend()
+    dashboard.wait_for(lambda: (ids("nodes"), ids("absent")) == (["there"], []), pause=0.2)
 
 
 def test_a_training_job_is_followed_from_start_to_end(machines, page, tiny_model, tmp_path):
