@@ -123,7 +123,8 @@ void Connection::answer() {
     return;
   }
   if (reader_.head().method == "POST") {
-    start_post();
+    const std::optional<Reply> refusal = outage_reply(site_.options);
+    refusal ? respond(*refusal) : start_post();
     return;
   }
   site_.traffic.connections = site_.connections.size();

@@ -34,6 +34,9 @@ Reply answer_at_once(const RequestHead& head, const serving::Service& service, c
 // To any method.
 Reply answer_for_dashboard(const RequestHead& head, const Options& options);
 
+// Status 503, while Options::outage gives a reason.
+std::optional<Reply> outage_reply(const Options& options);
+
 // The header lines that follow from a reply's status and type.
 std::string headers_of(const Reply& reply);
 
