@@ -16,11 +16,8 @@ Member node_that_heard(const std::string& id, const std::string& news) {
   return node;
 }
 
-Json training_news(int64_t step, const Json& loss, const std::string& node = "a") {
-  return {{"machine", {{"id", "desk"}, {"links", Json::array({{{"to", node}}})}}},
-          {"task", "train m"},
-          {"step", step},
-          {"loss", loss}};
+Json training_news(int64_t step, const Json& loss, const std::string& job = "a") {
+  return {{"id", job}, {"machine", {{"id", "desk"}}}, {"task", "train m"}, {"step", step}, {"loss", loss}};
 }
 
 class ClusterViewTest : public ::testing::Test {
@@ -67,6 +64,18 @@ TEST_F(ClusterViewTest, TwoJobsOfOneLeaderStayApartAndAnEndedOneIsKeptForItsResu
   jobs = jobs_after({training_news(2, 3.0, "c"), training_news(12, 2.0, "b")});
   ASSERT_EQ(jobs.size(), 2);
   EXPECT_EQ(jobs[0]["curve"], Json::parse("[[1, 4], [2, 3]]"));
+}
+
+TEST_F(ClusterViewTest, AJobRunsForAsLongAsANodeWorksForIt) {
+  jobs_after({training_news(1, 4.0)});
+  Member worker = node_that_heard("a", "");
+  worker.status.duty = Duty{"desk", "train m"};
+  for (int look = 0; look < 9; ++look) view_.update({{worker}});
+  EXPECT_EQ(view_.to_json()["jobs"][0]["running"], true);
+  worker.status.news = dump_json(training_news(1, 4.0, "the next"));
+  for (int look = 0; look < 9; ++look) view_.update({{worker}});
+  EXPECT_EQ(view_.to_json()["jobs"][0]["running"], false);
+  EXPECT_EQ(view_.to_json()["nodes"][0]["job"], "the next");
 }
 
 TEST_F(ClusterViewTest, NewsOfAnyShapeIsSafe) {

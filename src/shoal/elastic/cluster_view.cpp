@@ -66,7 +66,8 @@ Json shown_machine(const Json& machine) {
 Json shown_news(const std::string& text) {
   const Json news = text.size() <= kMostNewsBytes ? json_or_null(text) : Json();
   if (!member(member(news, "machine"), "id").is_string()) return {};
-  return {{"machine", shown_machine(news["machine"])},
+  return {{"id", shown_text(member(news, "id"))},
+          {"machine", shown_machine(news["machine"])},
           {"task", shown_text(member(news, "task"))},
           {"state", shown_text(member(news, "state"))},
           {"step", shown_count(member(news, "step"))},
@@ -79,14 +80,10 @@ bool is_same_task(const Json& news, const Json& other) {
   return news["machine"]["id"] == other["machine"]["id"] && news["task"] == other["task"];
 }
 
-// One machine may lead two jobs with one task, as in a sweep. Those cannot share a node.
-bool may_share_nodes(const Json& news, const Json& other) {
-  const Json& links = news["machine"]["links"];
-  const Json& others = other["machine"]["links"];
-  const auto is_shared = [&](const Json& link) {
-    return std::ranges::any_of(others, [&](const Json& one) { return one["to"] == link["to"]; });
-  };
-  return links.empty() || others.empty() || std::ranges::any_of(links, is_shared);
+// A node may be heard with another leader's news, and then only its duty says whom it works for.
+bool works_for(const Json& node, const Json& news) {
+  return node["leader"] == news["machine"]["id"] && node["task"] == news["task"] &&
+         (node["job"].is_null() || node["job"] == news["id"]);
 }
 
 }  // namespace
@@ -98,26 +95,33 @@ void ClusterView::update(const Attendance& attendance) {
   for (const Absentee& absentee : attendance.absentees)
     absent_.push_back({{"address", shown_text(absentee.address)}, {"why", shown_text(absentee.why)}});
   for (const Member& member : attendance.members) {
+    Json news = shown_news(member.status.news);
     try {
-      nodes_.push_back(shown_machine(describe_member(member)));
+      Json node = shown_machine(describe_member(member));
+      node["job"] = nullptr;
+      if (!news.is_null() && works_for(node, news)) node["job"] = news["id"];
+      nodes_.push_back(std::move(node));
     } catch (const std::exception& error) {
       absent_.push_back({{"address", member.route.address.text()}, {"why", shown_text(error.what())}});
     }
-    if (Json news = shown_news(member.status.news); !news.is_null()) hear(std::move(news));
+    if (!news.is_null()) hear(std::move(news));
   }
   note_who_has_gone();
   for (Job& job : jobs_) {
     if (job.heard_at == looks_) extend_curve(job);
+    const auto is_at_work = [&](const Json& node) { return works_for(node, job.news); };
+    if (is_running(job) && std::ranges::any_of(nodes_, is_at_work)) job.heard_at = looks_;
   }
   const auto has_ended = [&](const Job& job) { return !is_running(job); };
   while (std::cmp_greater(std::ranges::count_if(jobs_, has_ended), kMostEndedJobs))
     jobs_.erase(std::ranges::min_element(jobs_, {}, &Job::heard_at));
 }
 
-// Nodes are told at different moments, so within one look the furthest step is the latest.
+// One machine may lead two jobs with one task, as in a sweep; but a job that has ended is resumed under a new
+// id. Nodes are told at different moments, so within one look the furthest step is the latest.
 void ClusterView::hear(Json news) {
   auto job = std::ranges::find_if(jobs_, [&](const Job& known) {
-    return is_running(known) && is_same_task(known.news, news) && may_share_nodes(known.news, news);
+    return is_running(known) && is_same_task(known.news, news) && known.news["id"] == news["id"];
   });
   if (job == jobs_.end()) {
     job = std::ranges::find_if(

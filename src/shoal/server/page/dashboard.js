@@ -4,10 +4,8 @@ const section = (title, views) =>
 const note = (...children) => element("p", {class: "note"}, children);
 const code = (text) => element("code", {}, [text]);
 
-function worksFor(node, {machine, task}) {
-  const isLinked = machine.links.length === 0 || machine.links.some(({to}) => to === node.id);
-  return node.leader === machine.id && node.task === task && isLinked;
-}
+const worksFor = (node, {id, machine, task}) =>
+  node.leader === machine.id && node.task === task && (node.job ?? id) === id;
 
 // A leader need not run a node. If it does, that node is idle and stands for the same machine.
 function machinesOf(nodes, running) {
