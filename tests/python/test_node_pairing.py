@@ -94,6 +94,20 @@ def test_a_node_that_started_before_the_key_was_copied_takes_it_up(shoal, lan):
     node.finish(status=143)
 
 
+def test_a_node_at_work_hands_over_before_it_takes_up_a_new_key(lan, tiny_model, tmp_path):
+    here, there = lan.add("here", "there")
+    node = there.lend("--join", lan.key)
+    run = tmp_path / "run"
+    job = ["--data", write_sums(tmp_path / "rows.jsonl"), "--steps", 10**6, "--out", run]
+    leader = here.lead("train", tiny_model(), *job, "--mesh", "pipeline=2")
+    leader.wait_for(lambda: steps_logged(run) > 0)
+    there.start("node", "--join", "shoal-" + "7f3a9c51" * 6).finish()
+    node.says("now has the new one")
+    before = steps_logged(run)
+    leader.wait_for(lambda: steps_logged(run) > before + 20)
+    assert "Handing over to here" in node.log()
+
+
 def test_a_shell_without_the_nodes_variable_is_told_so_and_what_to_run(lan):
     (here,) = lan.add("here")
     node = here.lend()

@@ -1,6 +1,7 @@
 // A job on the dashboard: how far it is, its loss, and where its layers are.
 const isolated = (text) => element("bdi", {}, [text ?? "?"]);
-const lossText = (loss) => (Math.abs(loss) < 1000 ? loss.toFixed(3) : loss.toExponential(2));
+const lossText = (loss) =>
+  (loss === 0 || (Math.abs(loss) >= 0.01 && Math.abs(loss) < 1000) ? loss.toFixed(3) : loss.toExponential(1));
 
 function duration(seconds) {
   const whole = Math.round(seconds);
