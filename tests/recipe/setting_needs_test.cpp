@@ -132,6 +132,11 @@ TEST_F(SettingNeeds, ARecipesKeyIsOnlyNamedAndItsDefaultNotAtAll) {
   EXPECT_EQ(said_.text, "lora_alpha has no effect without --lora RANK\n");
 }
 
+TEST_F(SettingNeeds, OnlyANodeKeepsARecipesClusterKey) {
+  EXPECT_EQ(load("node", "", "join = 'secret'").join, "secret");
+  EXPECT_EQ(settings_json(load("train", "", "join = 'secret'")).find("secret"), std::string::npos);
+}
+
 TEST_F(SettingNeeds, WhatARunChoseIsNotNamed) {
   const std::string toml = "schedule = 'constant'\ndecay_steps = 9\neval_every = 50\n";
   check_settings_used(load("train", "", toml), TrainingFacts{}, said_);
