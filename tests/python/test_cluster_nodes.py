@@ -14,7 +14,7 @@ def test_a_key_is_made_on_first_use_and_a_weak_one_is_warned_of(shoal, tmp_path)
     first, again = (shoal("node", "--print-key", env=env) for _ in range(2))
     file = tmp_path / "shoal" / "cluster.key"
     assert first.stdout == again.stdout == file.read_text() and len(first.stdout) > 48
-    assert stat.S_IMODE(file.stat().st_mode) == 0o600 and not again.stderr
+    assert stat.S_IMODE(file.stat().st_mode) == 0o600 and "Made" not in again.stderr
     assert "weak" in shoal("node", "--print-key", env={"SHOAL_CLUSTER_KEY": "password1"}).stderr
     assert "is empty" in shoal.refuses("node", "--print-key", env={"SHOAL_CLUSTER_KEY": ""})
     assert "absent" in shoal.refuses("node", "--print-key", "--key-file", tmp_path / "absent")

@@ -98,7 +98,7 @@ void Node::take_call(std::unique_ptr<Connection> connection) {
   } else if (greeting.at("purpose") == "link") {
     accept_link(std::move(connection), greeting);
   } else {
-    hear_news(greeting);
+    if (!status().duty) hear_news(greeting);  // at work, it speaks of its own job
     answer_survey(*connection);
   }
 }

@@ -371,6 +371,7 @@ std::string Cluster::news() const {
   const std::lock_guard lock(mutex_);
   if (shown_.empty()) return "";
   Json news = {{"machine", describe_member(shown_.front())}, {"task", task_}, {"state", state_}};
+  news["id"] = shown_.front().status.instance;
   if (progress_) {
     news.update({{"step", progress_->step},
                  {"steps", progress_->steps},

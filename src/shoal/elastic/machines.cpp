@@ -100,10 +100,9 @@ Attendance wait_for_nodes(const std::function<Attendance()>& look, bool are_list
 std::string refusal_message(const Absentee& absentee) {
   const bool is_of_key = absentee.why.find("key") != std::string::npos;
   return fmt::format("{} refuses this machine: {}.\n{}", absentee.address, absentee.why,
-                     is_of_key
-                         ? "Give every machine the key that 'shoal node --print-key' shows on one of them, "
-                           "in SHOAL_CLUSTER_KEY or --key-file."
-                         : "Install one version on every machine.");
+                     is_of_key ? "Run 'shoal node --print-key' on one machine, and 'shoal node --join KEY' "
+                                 "on the others. SHOAL_CLUSTER_KEY and --key-file overrule the stored key."
+                               : "Install one version on every machine.");
 }
 
 }  // namespace shoal::cluster

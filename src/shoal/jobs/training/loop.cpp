@@ -205,7 +205,7 @@ void TrainingLoop::show_progress(const StepRecord& record) {
   parts_.reporter.progress({"train", record.step, parts_.plan.steps, detail});
   const auto steps_left = static_cast<double>(parts_.plan.steps - record.step);
   parts_.deployment.note_progress(
-      {record.step, parts_.plan.steps, record.loss, steps_left * recent_seconds_ / recent_steps_});
+      {record.step, parts_.plan.steps, record.loss, steps_left * parts_.clock.mean_step_seconds()});
 }
 
 bool TrainingLoop::are_replicas_merged() const {
@@ -376,7 +376,7 @@ void TrainingLoop::save_survivors(const Survivors& survivors) {
     record = unpack<StepRecord>(survivors.links->receive(rank, Channel::control));
   }
   if (is_step_open_ && survivors.step == state_.step) {
-    record.value().seconds = recent_steps_ > 0 ? recent_seconds_ / recent_steps_ : 0;
+    record.value().seconds = parts_.clock.mean_step_seconds();
     record_step(*record);
   } else if (survivors.step != state_.step) {
     state_ = before_step_;

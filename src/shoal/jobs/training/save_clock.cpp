@@ -7,12 +7,14 @@ namespace shoal {
 void SaveClock::begin(uint64_t state_bytes) {
   constexpr double kGuessedBytesPerSecond = 50e6;
   at_risk_ = ranks_age_ = 0;
+  steps_ = 0;
   if (!snapshot_seconds_) snapshot_seconds_ = static_cast<double>(state_bytes) / kGuessedBytesPerSecond;
 }
 
 void SaveClock::note_step(double seconds) {
   at_risk_ += seconds;
   ranks_age_ += seconds;
+  ++steps_;
 }
 
 void SaveClock::note_checkpoint() {
