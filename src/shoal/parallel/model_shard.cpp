@@ -134,7 +134,7 @@ const ParameterShard& ModelShard::shard_of(const Parameter& parameter) const {
 }
 
 PrefixSharing ModelShard::sharing(bool is_wanted, const ModelShard* teacher) const {
-  return {is_wanted && !backend_.compilation() && !(layout_.has_mixed_devices && stages_.size() > 1),
+  return {is_wanted && !backend_.compilation() && (!layout_.has_mixed_devices || stages_.size() == 1),
           {model_.config().short_rope_length,
            (teacher != nullptr ? teacher : this)->model_.config().short_rope_length}};
 }

@@ -23,7 +23,7 @@ std::string duration_text(double seconds) {
 
 std::string title_of(const std::vector<Candidate>& machines, const Arrangement& arrangement) {
   if (arrangement.parts.size() == 1) return machines[arrangement.parts.front().machine].id + " alone";
-  const std::string stages = fmt::format("{} pipeline stages", arrangement.stages());
+  std::string stages = fmt::format("{} pipeline stages", arrangement.stages());
   if (!arrangement.has_replicas()) return stages;
   return fmt::format("{} replicas{}", arrangement.replicas, arrangement.stages() > 1 ? " of " + stages : "");
 }

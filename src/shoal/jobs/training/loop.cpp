@@ -63,7 +63,7 @@ LoopState LoopState::of(const Checkpoint& checkpoint) {
 }
 
 TrainingLoop::TrainingLoop(Parts parts, LoopState state, LossHistory history)
-    : parts_(std::move(parts)),
+    : parts_(parts),
       group_(parts_.judges.group),
       state_(std::move(state)),
       history_(std::move(history)),
