@@ -111,6 +111,13 @@ TEST_F(ArrangementTest, LikeMachinesReplicateOneStageAndTalkOnlyToTheirNeighbour
   EXPECT_EQ(links_between_nodes(found, work_), (std::set<std::pair<size_t, size_t>>{{3, 1}, {3, 2}}));
 }
 
+TEST_F(ArrangementTest, AFixedNumberOfMachinesAvoidsAPoorLinkToo) {
+  add("leader", 1, 0);
+  for (const char* id : {"a", "b", "c"}) add(id, 1, 1000);
+  machines_[2].node_links[1] = {1e-3, 10};
+  EXPECT_EQ(chosen("speed", 2), "b*6 c*6");
+}
+
 TEST_F(ArrangementTest, OneStreamStaysOnOneMachineIfItCan) {
   work_.examples = 1;
   work_.micro_batches = {1};

@@ -34,7 +34,7 @@ def test_training_ends_with_one_machines_losses(lan, job, seed):
     if outcome.fault == "stop" or (outcome.layout != "stages" and outcome.fault != "outage"):
         assert outcome.redone == 0
     assert outcome.redone < outcome.step
-    assert not (lan.folder / "run/.snapshots").exists()
+    assert not (lan.folder / "run/cluster_snapshots").exists()
 
 
 def test_stages_that_lose_each_other_lose_no_step(shoal, lan, model, tmp_path):
@@ -48,8 +48,20 @@ def test_stages_that_lose_each_other_lose_no_step(shoal, lan, model, tmp_path):
     leader.wait_for(lambda: steps_logged(run) >= 8)
     for host in saboteur.hosts:
         host.isolate()
-    assert leader.finish()["redone_steps"] == 0 and "no finished step is done again" in leader.log()
+    assert leader.finish()["redone_steps"] == 0 and "leaves no finished step" in leader.log()
     assert step_metrics(run) == pytest.approx(step_metrics(tmp_path / "alone"), abs=1e-4)
+
+
+def test_another_replica_is_asked_if_one_dies_as_it_hands_over(lan, job):
+    saboteur, run = faults.Saboteur(lan, 0), lan.folder / "run"
+    first, _, last = saboteur.hosts
+    leader = job.lead(saboteur.here, run, "--mesh", "data=3")
+    leader.wait_for(lambda: steps_logged(run) >= 10)
+    first.slow_down("1mbit")
+    saboteur.harm(last, "kill")
+    saboteur.nodes[first].says("collect the state")
+    saboteur.harm(first, "kill")
+    assert leader.finish()["redone_steps"] == 0 and job.error_of(run) < 1e-4
 
 
 def test_a_sleeping_node_is_waited_for_and_its_state_taken(lan, job):
@@ -74,7 +86,7 @@ def test_a_node_that_keeps_restarting_does_not_stop_the_run(lan, job):
         node.kill()
         node = host.lend()
     assert leader.finish()["finished"] and job.error_of(run) < 1e-4
-    reached = [int(step) for step in re.findall(r"goes on after step (\d+)", leader.log())]
+    reached = [int(step) for step in re.findall(r"saved at step (\d+)", leader.log())]
     assert len(reached) == 3 and 0 < reached[0] <= reached[1] < reached[2]
 
 

@@ -23,7 +23,7 @@ struct RunPaths {
   Path tensorboard() const { return root / "tensorboard"; }
   Path checkpoints() const { return root / "checkpoints"; }
   // While a cluster trains, a checkpoint that may be newer than those.
-  Path snapshots() const { return root / ".snapshots"; }
+  Path snapshots() const { return root / "cluster_snapshots"; }
   // Config, tokenizer and template, once per run: what a checkpoint needs besides its tensors to be a model.
   Path model_files() const { return root / "model_files"; }
   // Exists only while the run is finished.

@@ -69,7 +69,7 @@ bool Node::can_stop() {
   const bool has_told = std::exchange(is_stopping_, true);
   changed_.notify_all();
   if (!job_ || job_->links->loss()) return true;
-  if (!job_->duty.is_handed_over) {
+  if (!job_->collects && (!job_->duty.is_handed_over || !job_->links->has_had_commands())) {
     job_->links->abandon(std::string(kNodeStopped));
     return true;
   }
@@ -99,6 +99,8 @@ void Node::take_call(std::unique_ptr<Connection> connection) {
     accept_link(std::move(connection), greeting);
   } else {
     if (!status().duty) hear_news(greeting);  // at work, it speaks of its own job
+    if (const std::lock_guard lock(mutex_); kept_ && kept_->leader_instance == greeting.value("caller", ""))
+      kept_->age = {};
     answer_survey(*connection);
   }
 }
@@ -154,7 +156,7 @@ void Node::work(std::unique_ptr<Connection> leader, const Json& greeting) {
   } catch (const std::exception& error) {
     links->abandon(error.what());
   }
-  if (remains) kept = {greeting["job"], std::move(*remains)};
+  if (remains) kept = {greeting["job"], greeting["ranks"][0].at("instance"), std::move(*remains)};
   if (links->is_dismissed() && !remains) kept.reset();
   ::malloc_trim(0);
   reporter_.info(fmt::format(
@@ -182,6 +184,8 @@ std::shared_ptr<NodeLinks> Node::begin_job(const Json& greeting) {
   Job job{greeting.at("job"), ranks[0].at("instance"), Duty::from_json(greeting.at("duty")),
           std::make_shared<NodeLinks>(rank, std::move(ids), nullptr,
                                       [this](int, const Json& notice) { hear_news(notice); })};
+
+  job.collects = greeting.contains("collects");
 
   std::unique_lock lock(mutex_);
   if (job_ && job_->leader_instance == job.leader_instance) job_->links->lose(0, "it has planned again");

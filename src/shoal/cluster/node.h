@@ -49,12 +49,14 @@ class Node {
     std::string leader_instance;
     Duty duty;
     std::shared_ptr<NodeLinks> links;
+    bool collects = false;  // what is kept of another
   };
 
   struct Kept {
     std::string job;
+    std::string leader_instance;
     Remains remains;
-    Stopwatch age;
+    Stopwatch age;  // since that leader was last heard
   };
 
   bool can_stop();

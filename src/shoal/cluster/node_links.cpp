@@ -64,6 +64,7 @@ void NodeLinks::take(int peer, int channel, std::string bytes) {
     }
     return;
   }
+  if (peer == 0 && channel == static_cast<int>(Channel::control)) ++leaders_messages_;
   const int far = channel / kRelayed;
   if (far == 0 || rank() != 0) {
     deliver(far == 0 ? peer : far, static_cast<Channel>(channel % kRelayed), std::move(bytes));

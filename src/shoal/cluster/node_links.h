@@ -38,6 +38,8 @@ class NodeLinks final : public Links {
   std::optional<RankLost> loss() const;
   // Whether the leader ended the job of its own accord.
   bool is_dismissed() const { return is_dismissed_; }
+  // Whether the leader has said more than what the job is.
+  bool has_had_commands() const { return leaders_messages_ > 1; }
   uint64_t bytes_moved() const;
 
  private:
@@ -50,6 +52,7 @@ class NodeLinks final : public Links {
   OnLoss on_loss_;
   OnNotice on_notice_;
   std::atomic<bool> is_dismissed_ = false;
+  std::atomic<int64_t> leaders_messages_ = 0;  // on the control channel
   mutable std::mutex mutex_;
   std::optional<RankLost> loss_;
   std::vector<std::unique_ptr<Connection>> connections_;

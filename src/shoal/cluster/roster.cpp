@@ -105,7 +105,7 @@ bool Roster::is_self(const Member& member) const {
 Roster::Reply Roster::ask(Reply question) const {
   if (question.status) return question;
   try {
-    Json greeting = {{"purpose", "survey"}};
+    Json greeting = {{"purpose", "survey"}, {"caller", self_.instance}};
     if (!news_.empty()) greeting["news"] = news_;
     question.status = NodeStatus::from_json(answer_on(*network_.call(question.address, greeting)));
   } catch (const Refused& refusal) {

@@ -266,9 +266,12 @@ Survivors Cluster::collect(const Census& census, const Attendance& attendance) {
     survivors.include_leader = survivors.include_leader || machine == 0;
     if (machine == 0) continue;
     asked.members.push_back(*member_with(attendance, plan_.machines[machine].status.instance));
-    asked.duties.push_back(
-        {.leader = self.id, .task = "collect the state of " + task_, .is_handed_over = true});
+    asked.duties.push_back({.leader = self.id, .task = "collect the state of " + task_});
   }
+  // So that one which dies is not waited for.
+  asked.on_loss = [this, members = asked.members](const RankLost& lost) {
+    if (lost.rank() > 0) history_.note_loss(members[lost.rank() - 1].status, 0, lost.what());
+  };
   if (!asked.members.empty()) survivors.links = enlist(surveyor_.network(), self, asked);
   return survivors;
 }
@@ -284,7 +287,7 @@ std::optional<Survivors> Cluster::find_survivors(int64_t saved_step, std::option
     if (census.step) return collect(census, attendance);
     if (const std::atomic<bool>* stop = stop_; has_looked && stop != nullptr && *stop) return std::nullopt;
     if (has_looked && !census.awaits_pass) {
-      if (census.awaited.empty()) return std::nullopt;
+      if (census.awaited.empty() || !can_start_again_) return std::nullopt;
       if (assess(attendance).fits && waiting.seconds() >= worth_seconds) return std::nullopt;
       if (outage().empty() && !std::exchange(has_told, true)) {
         reporter_.info(fmt::format("Waiting up to {:.0f} s for {}, which would save as much work",

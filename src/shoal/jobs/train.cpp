@@ -438,10 +438,10 @@ TrainResult train(const Recipe& recipe, Reporter& reporter, const std::atomic<bo
     const std::vector<int64_t> steps = checkpoint_steps(folder.paths().checkpoints());
     return steps.empty() ? 0 : std::ranges::max(steps);
   };
+  RunCourse course;
   try {
     const std::shared_ptr<Deployment> ranks = deploy(recipe, "train", reporter, deployment);
     ranks->stop_waiting_on(stop);
-    RunCourse course;
     const auto attempt = [&] {
       return TrainingJob(recipe, folder, files, reporter, stop, *ranks).run(observer, course);
     };
@@ -452,7 +452,7 @@ TrainResult train(const Recipe& recipe, Reporter& reporter, const std::atomic<bo
     result.redone_steps = course.redone_steps;
     return result;
   } catch (const WaitStopped&) {
-    return {.recipe = recipe, .step = saved_step()};
+    return {.recipe = recipe, .step = saved_step(), .redone_steps = course.redone_steps};
   } catch (const DownloadStopped&) {
     return {recipe};
   } catch (const InputError&) {

@@ -201,7 +201,9 @@ class ModelOpener {
   Checkpoint choose_checkpoint(const RunPaths& run, const std::string& which) const {
     if (which == "best") return load_best_checkpoint(run.checkpoints(), reporter_, kModelPrefix);
     if (which.empty()) {
-      std::optional<Checkpoint> newest = load_newest_checkpoint(run.checkpoints(), reporter_, kModelPrefix);
+      std::optional<Checkpoint> newest = load_newest_checkpoint(
+          checkpoint_steps(run.checkpoints()).empty() ? run.snapshots() : run.checkpoints(), reporter_,
+          kModelPrefix);
       if (!newest) fail_input("the run {} has no model and no checkpoint yet", run.root.string());
       return std::move(*newest);
     }

@@ -88,18 +88,22 @@ std::optional<Arrangement> Arranger::best_replicated_pipeline(int64_t stages, in
   return best;
 }
 
-// The fastest first, and the largest first.
-std::array<MachineOrder, 2> Arranger::rankings() const {
+// The fastest first; the same if a step's activations had to cross its link; and the largest first.
+std::array<MachineOrder, 3> Arranger::rankings() const {
   std::vector<double> seconds;
   for (const size_t machine : everyone()) seconds.push_back(alone(machine).seconds);
   MachineOrder fastest = everyone();
   std::ranges::stable_sort(fastest, {}, [&](size_t one) { return seconds[one]; });
-  MachineOrder largest = fastest;
+  MachineOrder nearest = fastest;
+  const double bytes = 2 * work_.bytes_between_stages * static_cast<double>(work_.examples);
+  std::ranges::stable_sort(nearest, {}, [&](size_t one) { return seconds[one] + sending(0, one, bytes); });
+  MachineOrder largest = nearest;
   std::ranges::stable_sort(largest, std::greater(), [&](size_t one) { return machines_[one].memory; });
-  return {fastest, largest};
+  return {fastest, nearest, largest};
 }
 
-// From the first few of a ranking, one machine is added or dropped for as long as that helps.
+// From the first few of a ranking, one machine is added or dropped for as long as that helps; if their number
+// is fixed, exchanged.
 std::optional<Arrangement> Arranger::search(int64_t count, const Arrange& arrange) const {
   std::optional<Arrangement> best;
   std::set<size_t> best_set;
@@ -112,7 +116,7 @@ std::optional<Arrangement> Arranger::search(int64_t count, const Arrange& arrang
     best_set = set;
     return true;
   };
-  const std::array<MachineOrder, 2> ranked = rankings();
+  const std::array<MachineOrder, 3> ranked = rankings();
   for (const MachineOrder& ranking : ranked) {
     for (auto end = ranking.begin(); end++ != ranking.end();) attempt({ranking.begin(), end});
   }
@@ -121,6 +125,10 @@ std::optional<Arrangement> Arranger::search(int64_t count, const Arrange& arrang
       std::set<size_t> other = best_set;
       if (other.erase(machine) == 0) other.insert(machine);
       has_improved = attempt(other) || has_improved;
+      for (const size_t leaving : count > 0 ? best_set : std::set<size_t>()) {
+        std::set<size_t> exchanged = other;
+        if (exchanged.erase(leaving) > 0) has_improved = attempt(exchanged) || has_improved;
+      }
     }
   }
   return best;

@@ -32,7 +32,7 @@ class Arranger {
  private:
   using Arrange = std::function<std::optional<Arrangement>(const MachineOrder&)>;
 
-  std::array<MachineOrder, 2> rankings() const;
+  std::array<MachineOrder, 3> rankings() const;
   std::optional<Arrangement> search(int64_t count, const Arrange& arrange) const;
   std::vector<MachineOrder> stage_orders(const MachineOrder& chosen) const;
   std::optional<Arrangement> split_over(const MachineOrder& order, int64_t replicas) const;

@@ -33,9 +33,16 @@ cluster::ClusterPlan place_on_hosts(const Recipe& recipe, const plan::JobWays& w
       candidate.node_links[earlier] = link_between(earlier, host);
     plan.candidates.push_back(std::move(candidate));
   }
+  std::vector<std::string> names = recipe.prefill_nodes;
+  const plan::Demands demands = cluster::demands_of(recipe);
+  for (const auto& [name, layers] : demands.split.manual) names.push_back(name);
+  for (const std::string& name : names) {
+    if (std::ranges::count(plan.candidates, name, &plan::Candidate::id) == 0)
+      fail_input("no machine is called {}; the topology's are host-1 to host-{}", name, topology.ranks());
+  }
   const std::vector<plan::Workload> workloads = ways.workloads(plan.candidates);
   static_cast<plan::ClusterPlacement&>(plan) =
-      recipe.prefill_nodes.empty() ? fastest_way(plan.candidates, workloads, cluster::demands_of(recipe))
+      recipe.prefill_nodes.empty() ? fastest_way(plan.candidates, workloads, demands)
                                    : with_prefill_apart(plan.candidates, workloads, recipe.prefill_nodes);
   return plan;
 }

@@ -349,22 +349,26 @@ int64_t TrainingLoop::salvage() {
   const bool lacks_best = best_step_ > newest() && best_step_ < finished;
   const std::optional<StepRecord> own =
       group_.own_job() != nullptr ? group_.own_job()->step_held() : std::nullopt;
-  try {
-    if (finished > newest() && !lacks_best && !group_.setup().layout.has_replicas_apart) {
+  constexpr int kMostTries = 3;
+  const bool is_worth_it = finished > newest() && !lacks_best && !group_.setup().layout.has_replicas_apart;
+  for (int tries = 0; is_worth_it && tries < kMostTries; ++tries) {
+    try {
       const std::optional<Survivors> survivors = parts_.deployment.find_survivors(
           newest(), own ? std::optional(own->step) : std::nullopt, parts_.clock.seconds_at_risk());
       if (survivors && (survivors->step == finished || best_step_ <= newest())) save_survivors(*survivors);
+      break;
+    } catch (const RankLost& lost) {
+      parts_.reporter.warn(fmt::format("while the newest state was collected: {}", lost.what()));
     }
-  } catch (const RankLost& lost) {
-    parts_.reporter.warn(fmt::format("the newest state could not be collected: {}", lost.what()));
   }
   const int64_t step = newest();
   const int64_t undone = std::max<int64_t>(finished - step, 0);
   if (undone > 0) parts_.clock.note_setback();
-  parts_.reporter.info(fmt::format("The run goes on after step {}; {} done again", step,
-                                   undone == 0   ? "no finished step is"
-                                   : undone == 1 ? fmt::format("step {} is", finished)
-                                                 : fmt::format("steps {} to {} are", step + 1, finished)));
+  const std::string lacking = undone == 0   ? "no finished step"
+                              : undone == 1 ? fmt::format("step {}", finished)
+                                            : fmt::format("steps {} to {}", step + 1, finished);
+  parts_.reporter.info(
+      fmt::format("The run is saved at step {}, which leaves {} to be done again", step, lacking));
   return undone;
 }
 
@@ -375,10 +379,10 @@ void TrainingLoop::save_survivors(const Survivors& survivors) {
     followers.push_back(rank);
     record = unpack<StepRecord>(survivors.links->receive(rank, Channel::control));
   }
-  if (is_step_open_ && survivors.step == state_.step) {
+  if (std::exchange(is_step_open_, false) && survivors.step == state_.step) {
     record.value().seconds = parts_.clock.mean_step_seconds();
     record_step(*record);
-  } else if (survivors.step != state_.step) {
+  } else if (survivors.step == before_step_.step && survivors.step != state_.step) {
     state_ = before_step_;
   }
   if (survivors.step != state_.step) return;
