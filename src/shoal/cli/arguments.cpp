@@ -8,14 +8,11 @@
 #include <utility>
 
 #include "shoal/base/error.h"
-#include "shoal/cli/printable.h"
+#include "shoal/cli/completion.h"
 #include "shoal/recipe/settings.h"
 
 namespace shoal {
 namespace {
-
-constexpr int kHelpIndent = 28;
-constexpr int kMostHelpColumns = 110;
 
 class CommandParser {
  public:
@@ -32,7 +29,6 @@ class CommandParser {
     try {
       app_.parse(std::vector<std::string>(words.rbegin(), words.rend()));
     } catch (const CLI::CallForHelp&) {
-      Stream::output().write(help());
       return std::nullopt;
     } catch (const CLI::ArgumentMismatch& error) {
       const std::string_view what = error.what();
@@ -44,26 +40,17 @@ class CommandParser {
     return arguments_;
   }
 
-  std::string help() const {
-    const Stream out = Stream::output();
-    const int columns = std::min(out.columns(), kMostHelpColumns);
-    std::string text =
-        fmt::format("{}.\n\n{} shoal {} {}{}[FLAGS]\n{} {}\n", command_.summary,
-                    out.styled(Style::bold, "Usage:"), command_.name, command_.usage,
-                    command_.usage.empty() ? "" : " ", out.styled(Style::bold, "Example:"), command_.example);
-    std::vector<std::string> groups = app_.get_groups();
-    std::ranges::rotate(groups, groups.begin() + 1);  // General goes last
-    for (const std::string& group : groups) {
-      text += "\n" + out.styled(Style::bold, group) + "\n";
-      for (const CLI::Option* option : app_.get_options()) {
-        if (option->get_group() != group) continue;
-        const std::string name = "  " + option->get_option_text();
-        text += name.size() + 2 > kHelpIndent ? name + "\n" + std::string(kHelpIndent, ' ')
-                                              : fmt::format("{:<{}}", name, kHelpIndent);
-        text += wrapped(option->get_description(), kHelpIndent, columns) + "\n";
-      }
+  std::vector<Flag> flags() const {
+    std::vector<Flag> flags;
+    for (const CLI::Option* option : app_.get_options()) {
+      Flag& flag = flags.emplace_back(Flag{.value = option->get_type_name(),
+                                           .heading = option->get_option_text(),
+                                           .help = option->get_description(),
+                                           .group = option->get_group()});
+      for (const std::string& name : option->get_lnames()) flag.names.push_back("--" + name);
+      if (flag.names.empty()) flag.names = {flag.heading};
     }
-    return text;
+    return flags;
   }
 
  private:
@@ -118,7 +105,8 @@ class CommandParser {
     }
     if (command_.settings == 0) return;
     RecipeSources& recipe = arguments_.recipe;
-    add_value("--recipe", "FILE.toml", "Read settings from a file; every flag above is a key, and flags win",
+    add_value("--recipe", "FILE.toml",
+              "Read settings from a file; its keys are the flags' names, and flags win",
               [&](const std::string& text) {
                 if (!recipe.file.empty())
                   fail_input("give one --recipe; a recipe can name another in 'extends'");
@@ -170,6 +158,8 @@ class CommandParser {
           ->group("Data");
     } else if (command_.name == "score") {
       add_score_flags(arguments_.score);
+    } else if (command_.name == "completion") {
+      add_text("SHELL", kCompletionShells, "bash, zsh or fish", arguments_.shell);
     } else if (command_.name == "report") {
       add_value("RUN", "", "The --out folders of 'shoal train', finished or not",
                 [this](const std::string& text) { arguments_.runs.emplace_back(text); })
@@ -183,7 +173,8 @@ class CommandParser {
 
   void add_score_flags(ScoreJob& job) {
     app_.option_defaults()->group("Records");
-    add_text("METRIC", "", "tool-use, exact-match, number or binary", job.metric);
+    add_text("METRIC", "tool-use|exact-match|number|binary", "tool-use, exact-match, number or binary",
+             job.metric);
     add_value(
         "FILE", "",
         "The --out of 'shoal generate', or other rows in any format that --data takes; each gets a column",
@@ -238,7 +229,7 @@ std::optional<Arguments> parse_arguments(const Command& command, std::span<const
   return CommandParser(command).parse(words);
 }
 
-std::string command_help(const Command& command) { return CommandParser(command).help(); }
+std::vector<Flag> command_flags(const Command& command) { return CommandParser(command).flags(); }
 
 void hide_cluster_key(std::span<char*> words) {
   bool follows_flag = false;

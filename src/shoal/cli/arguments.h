@@ -2,13 +2,15 @@
 #pragma once
 
 #include "shoal/cli/commands.h"
+#include "shoal/cli/flags.h"
 
 namespace shoal {
 
-// Gives nothing after printing the help, if that was asked for. Throws InputError for a usage error.
+// Gives nothing if help was asked for. Throws InputError for a usage error.
 std::optional<Arguments> parse_arguments(const Command& command, std::span<const std::string> words);
 
-std::string command_help(const Command& command);
+// All that parse_arguments takes, in the order of the settings' table.
+std::vector<Flag> command_flags(const Command& command);
 
 // Overwrites a cluster key among the program's own arguments, which every user can see in the process list.
 void hide_cluster_key(std::span<char*> words);

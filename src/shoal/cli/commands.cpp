@@ -6,6 +6,8 @@
 #include "shoal/base/error.h"
 #include "shoal/base/wording.h"
 #include "shoal/cli/arguments.h"
+#include "shoal/cli/completion.h"
+#include "shoal/cli/help.h"
 #include "shoal/cli/launched.h"
 #include "shoal/recipe/settings.h"
 
@@ -15,41 +17,48 @@ namespace {
 constexpr auto kCommands = std::to_array<Command>({
     {"train", "MODEL --data PATH --out RUN", "Fine-tune or pre-train a model; the same command again resumes",
      "shoal train HuggingFaceTB/SmolLM2-135M-Instruct --data chats.jsonl --lora 16 --out runs/chat",
-     kTrainCommand, train_command},
+     kTrainCommand, train_command,
+     "lora data valid-data valid-fraction columns seq-len epochs steps batch-size lr out quantize device "
+     "memory cluster recipe"},
     {"plan train", "MODEL", "Predict the memory and speed of training, from config.json alone",
      "shoal plan train Qwen/Qwen3-0.6B --lora 16 --seq-len 4096 --memory 6GB", kTrainCommand,
-     plan_train_command},
+     plan_train_command, "lora data seq-len batch-size quantize device memory topology"},
     {"plan serve", "MODEL", "Predict those of serving", "shoal plan serve Qwen/Qwen3-8B --quantize int4",
-     kServeCommand, plan_serve_command},
+     kServeCommand, plan_serve_command, "context max-batch quantize device memory topology"},
     {"eval", "MODEL --data PATH",
      "Measure a model's loss, perplexity and accuracy on data, or score its answers",
-     "shoal eval runs/chat --data held-out.jsonl", kEvalCommand, eval_command},
+     "shoal eval runs/chat --data held-out.jsonl", kEvalCommand, eval_command,
+     "data data-split columns metric quantize device json"},
     {"run", "MODEL [PROMPT]", "Answer a prompt or, without one, chat",
-     "shoal run runs/chat 'Why is the sky blue?'", kRunCommand, run_command},
+     "shoal run runs/chat 'Why is the sky blue?'", kRunCommand, run_command,
+     "system max-tokens temperature quantize device cluster"},
     {"serve", "MODEL", "Answer OpenAI's API over HTTP, with a chat page", "shoal serve runs/chat --port 8000",
-     kServeCommand, serve_command},
+     kServeCommand, serve_command, "host port api-key adapter context quantize device memory cluster"},
     {"generate", "MODEL --data PATH --out FILE.jsonl",
      "Answer an OpenAI batch file or chat data; the same command again resumes",
-     "shoal generate runs/chat --data held-out.jsonl --out answers.jsonl", kGenerateCommand,
-     generate_command},
+     "shoal generate runs/chat --data held-out.jsonl --out answers.jsonl", kGenerateCommand, generate_command,
+     "data out columns system max-tokens temperature limit endpoint api-key-env quantize device"},
     {"score", "METRIC FILE...", "Score tool calls, exact answers, numbers or a binary classifier",
      "shoal score tool-use answers.jsonl", 0, score_command},
     {"export", "MODEL --format FORMAT --out PATH",
      "Write a model for transformers, PEFT, llama.cpp or Ollama",
      "shoal export runs/chat --format gguf --gguf-type q4_k_m --data chats.jsonl --out chat.gguf",
-     kExportCommand, export_command},
+     kExportCommand, export_command, "format out gguf-type data"},
     {"data", "MODEL --data PATH", "Show what training will see, with the targets marked",
-     "shoal data HuggingFaceTB/SmolLM2-135M-Instruct --data chats.jsonl --show 5", kDataCommand,
-     data_command},
+     "shoal data HuggingFaceTB/SmolLM2-135M-Instruct --data chats.jsonl --show 5", kDataCommand, data_command,
+     "data data-split columns prompt-template completion-template show"},
     {"tokenize", "MODEL", "Turn standard input into token ids",
      "printf 'Hello, world' | shoal tokenize openai-community/gpt2", kTokenizeCommand, tokenize_command},
     {"devices", "", "List what --device can be on this machine", "shoal devices", 0, devices_command},
-    {"node", "", "Lend this machine to a cluster", "shoal node --memory 12GB", kNodeCommand, node_command},
+    {"node", "", "Lend this machine to a cluster", "shoal node --memory 12GB", kNodeCommand, node_command,
+     "print-key join install-service memory device"},
     {"nodes", "", "List the cluster's nodes", "shoal nodes", kNodesCommand, nodes_command},
     {"dashboard", "", "Show the cluster's machines and jobs on a page, live", "shoal dashboard --port 7448",
      kDashboardCommand, dashboard_command},
     {"report", "RUN...", "Write one HTML page that compares runs", "shoal report runs/* --out report.html", 0,
      report_command},
+    {"completion", "SHELL", "Print the script with which bash, zsh or fish completes commands and flags",
+     "source <(shoal completion bash)", 0, completion_command},
 });
 
 // Under a launcher, each process of these is one rank.
@@ -103,9 +112,16 @@ int run_command_line(std::span<const std::string> words, Console& console) {
     out.write(words.empty() ? overview(out) : command_help(take_command(words)));
     return 0;
   }
+  if (words[0] == kCompletionRequest) {
+    Stream::output().write(completions(kCommands, words.subspan(1)));
+    return 0;
+  }
   const Command& command = take_command(words);
   std::optional<Arguments> arguments = parse_arguments(command, words);
-  if (!arguments) return 0;
+  if (!arguments) {
+    Stream::output().write(command_help(command));
+    return 0;
+  }
   arguments->recipe.command = command.name;
   arguments->recipe.reporter = &console;
   if (std::ranges::count(kRankedCommands, command.name) > 0) {

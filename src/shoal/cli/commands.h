@@ -27,6 +27,7 @@ struct Arguments {
   Path exported;                         // export
   std::vector<Path> runs;                // report
   Path page = "report.html";             // report
+  std::string shell;                     // completion
 };
 
 struct Command {
@@ -36,6 +37,7 @@ struct Command {
   std::string_view example;
   unsigned settings = 0;                   // its bit in Setting::commands
   int (*run)(const Arguments&, Console&);  // returns the exit status
+  std::string_view everyday;  // the flags that help shows first, without dashes; none if it has few
 };
 
 // Does what the words after the program's name ask for, and returns the exit status.
@@ -57,5 +59,6 @@ int node_command(const Arguments& arguments, Console& console);
 int nodes_command(const Arguments& arguments, Console& console);
 int dashboard_command(const Arguments& arguments, Console& console);
 int report_command(const Arguments& arguments, Console& console);
+int completion_command(const Arguments& arguments, Console& console);
 
 }  // namespace shoal
