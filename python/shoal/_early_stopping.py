@@ -19,7 +19,9 @@ class EarlyStopping(Callback):
     def on_start(self, trainer: Trainer) -> None:
         settings = trainer.recipe.settings
         is_named = "valid_data" in settings or "valid_data" in trainer.recipe._rows
-        may_have_splits = any(Path(path).is_dir() for path in settings.get("data", []))
+        may_have_splits = any(
+            path.startswith("hf://") or Path(path).is_dir() for path in settings.get("data", [])
+        )
         if not (is_named or settings["valid_fraction"] or may_have_splits):
             logging.getLogger("shoal").warning(
                 "EarlyStopping does nothing without valid_data or valid_fraction"

@@ -4,7 +4,7 @@ pkg_check_modules(utf8proc REQUIRED IMPORTED_TARGET libutf8proc)
 
 shoal_library(data EXCLUDE "/readers/arrow/"
   PUBLIC shoal_base $<TARGET_NAME_IF_EXISTS:shoal_text>
-  PRIVATE ZLIB::ZLIB PkgConfig::zstd PkgConfig::utf8proc ${CMAKE_DL_LIBS})
+  PRIVATE shoal_hub ZLIB::ZLIB PkgConfig::zstd PkgConfig::utf8proc ${CMAKE_DL_LIBS})
 
 add_subdirectory(readers/arrow)
 if(TARGET shoal_parquet)

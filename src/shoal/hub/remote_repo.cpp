@@ -52,11 +52,15 @@ std::string next_page_query(const HttpResponse& response) {
 }
 
 // False if the page is no list of files.
-bool add_listed_files(const std::string& page, FileNames& names) {
-  const Json entries = json_or_null(page);
+bool add_listed_files(const Json& entries, FileSizes& files) {
   const auto has_path = [](const Json& entry) { return entry.contains("path") && entry["path"].is_string(); };
   if (!entries.is_array() || !std::ranges::all_of(entries, has_path)) return false;
-  for (const Json& entry : entries) names.insert(entry["path"].get<std::string>());
+  for (const Json& entry : entries) {
+    const Json& size = member(entry, "size");
+    if (member(entry, "type") != "directory")
+      files[entry["path"].get<std::string>()] =
+          size.is_number_integer() ? std::max<int64_t>(size.get<int64_t>(), 0) : 0;
+  }
   return true;
 }
 
@@ -81,16 +85,17 @@ void sleep_unless_stopped(std::chrono::milliseconds left, const HubSettings& set
 }  // namespace
 
 RemoteRepo::RemoteRepo(std::string repo, const HubSettings& settings, FileSystem& files, Reporter& reporter,
-                       Need need)
+                       Need need, RepoKind kind)
     : repo_(std::move(repo)),
       settings_(settings),
       files_(files),
       reporter_(reporter),
       need_(need),
+      kind_(kind),
       http_(settings, need == Need::optional ? kPatienceWhenOptional : kPatience) {}
 
 std::string RemoteRepo::url_of(const std::string& revision, const std::string& name) const {
-  return fmt::format("{}/{}/resolve/{}/{}", settings_.endpoint, repo_, percent_encoded(revision),
+  return fmt::format("{}/{}/resolve/{}/{}", settings_.endpoint, web_path(), percent_encoded(revision),
                      percent_encoded(name, "-_./"));
 }
 
@@ -101,11 +106,11 @@ void RemoteRepo::check_access(const HttpResponse& response, const std::string& r
   if (response.status == 401 && !anonymous) {
     fail_input(
         "the Hub refused your token for {} ({}); if it has expired, set HF_TOKEN to a new one or run hf auth "
-        "login. A public model needs none: set HF_HUB_DISABLE_IMPLICIT_TOKEN=1",
-        repo_, stated_reason(response));
+        "login. A public {} needs none: set HF_HUB_DISABLE_IMPLICIT_TOKEN=1",
+        repo_, stated_reason(response), kind_ == RepoKind::dataset ? "data set" : "model");
   }
   if (code == "GatedRepo") {
-    fail_input("{} is gated: accept its terms at https://huggingface.co/{}, {}", repo_, repo_,
+    fail_input("{} is gated: accept its terms at https://huggingface.co/{}, {}", repo_, web_path(),
                anonymous ? "and set HF_TOKEN to a token of that account"
                          : "with the account that your token belongs to");
   }
@@ -151,27 +156,41 @@ RemoteRepo::Answer RemoteRepo::ask(const std::string& revision, const std::strin
   return {file};
 }
 
-std::optional<FileNames> RemoteRepo::list_files(const std::string& commit) {
-  constexpr int kMaxPages = 200;
+Json RemoteRepo::ask_api(const std::string& route, const std::string& subject, HttpResponse& response) {
   constexpr size_t kMaxPageBytes = size_t{16} << 20;
-  FileNames names;
+  std::string page;
+  HttpRequest request{fmt::format("{}/api/{}/{}/{}", settings_.endpoint,
+                                  kind_ == RepoKind::dataset ? "datasets" : "models", repo_, route)};
+  request.on_body = [&](const HttpResponse& /*response*/, std::string_view bytes) {
+    if (page.append(bytes).size() > kMaxPageBytes) fail("{} of {} has no end", subject, repo_);
+  };
+  const auto get_page = [&] {
+    page.clear();
+    response = http_.send(request);
+  };
+  with_retries(subject, get_page, [] { return 0; });
+  return json_or_null(page);
+}
+
+std::optional<FileSizes> RemoteRepo::list_sizes(const std::string& commit) {
+  constexpr int kMaxPages = 200;
+  FileSizes files;
   std::string query = "?recursive=true";
   for (int pages = 0; !query.empty(); ++pages) {
-    std::string page;
-    HttpRequest request{fmt::format("{}/api/models/{}/tree/{}{}", settings_.endpoint, repo_, commit, query)};
-    request.on_body = [&](const HttpResponse& /*response*/, std::string_view bytes) {
-      if (page.append(bytes).size() > kMaxPageBytes) fail("the list of {}'s files has no end", repo_);
-    };
     HttpResponse response;
-    const auto get_page = [&] {
-      page.clear();
-      response = http_.send(request);
-    };
-    with_retries("the list of files", get_page, [] { return 0; });
-    if (pages == kMaxPages || !add_listed_files(page, names)) return std::nullopt;
+    const Json page = ask_api(fmt::format("tree/{}{}", commit, query), "the list of files", response);
+    if (kind_ == RepoKind::dataset) check_access(response, commit);  // a model can do without the list
+    if (pages == kMaxPages || !add_listed_files(page, files)) return std::nullopt;
     query = next_page_query(response);
   }
-  return names.empty() ? std::nullopt : std::optional(names);
+  return files.empty() ? std::nullopt : std::optional(files);
+}
+
+Json RemoteRepo::describe(const std::string& revision) {
+  HttpResponse response;
+  Json description = ask_api("revision/" + percent_encoded(revision), "the description", response);
+  check_access(response, revision);
+  return description;
 }
 
 void RemoteRepo::fail_bare_404(const std::string& name, bool listed) const {

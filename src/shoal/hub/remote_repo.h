@@ -25,7 +25,8 @@ class RemoteRepo {
   // file.
   enum class Need : uint8_t { required, optional };
 
-  RemoteRepo(std::string repo, const HubSettings& settings, FileSystem& files, Reporter& reporter, Need need);
+  RemoteRepo(std::string repo, const HubSettings& settings, FileSystem& files, Reporter& reporter, Need need,
+             RepoKind kind = RepoKind::model);
 
   // With neither member, the server answered a bare 404, as a mirror does for what it merely lacks.
   struct Answer {
@@ -38,7 +39,11 @@ class RemoteRepo {
   bool has_shown_a_file() const { return shown_a_file_; }
 
   // Nothing if the server gives no lists.
-  std::optional<FileNames> list_files(const std::string& commit);
+  std::optional<FileNames> list_files(const std::string& commit) { return names_of(list_sizes(commit)); }
+  std::optional<FileSizes> list_sizes(const std::string& commit);
+
+  // What the Hub says of a revision, such as its `sha` and `cardData`. Null if the server does not say.
+  Json describe(const std::string& revision);
 
   [[noreturn]] void fail_bare_404(const std::string& name, bool listed) const;
 
@@ -51,6 +56,9 @@ class RemoteRepo {
             const std::function<void(std::string_view)>& append);
 
  private:
+  std::string web_path() const { return kind_ == RepoKind::dataset ? "datasets/" + repo_ : repo_; }
+  // Null unless the answer is JSON. `route` follows the repository's name.
+  Json ask_api(const std::string& route, const std::string& subject, HttpResponse& response);
   std::string url_of(const std::string& revision, const std::string& name) const;
   void check_access(const HttpResponse& response, const std::string& revision) const;
   void append_rest(const RemoteFile& file, const Path& partial);
@@ -63,6 +71,7 @@ class RemoteRepo {
   FileSystem& files_;
   Reporter& reporter_;
   Need need_;
+  RepoKind kind_;
   bool shown_a_file_ = false;
   HttpClient http_;
 };

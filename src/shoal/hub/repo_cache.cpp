@@ -83,12 +83,12 @@ bool is_lower_hex(std::string_view text) {
   return text.find_first_not_of("0123456789abcdef") == std::string_view::npos;
 }
 
-std::string cache_folder_name(std::string repo) {
+std::string cache_folder_name(std::string repo, RepoKind kind) {
   if (const size_t slash = repo.find('/'); slash != std::string::npos) repo.replace(slash, 1, "--");
-  return "models--" + repo;
+  return (kind == RepoKind::dataset ? "datasets--" : "models--") + repo;
 }
 
-std::optional<FileNames> names_in_tree(const Path& tree) {
+std::optional<FileSizes> files_in_tree(const Path& tree) {
   simdjson::dom::parser parser;
   const auto json = parser.load(tree.string());
   int64_t version = 0;
@@ -97,12 +97,23 @@ std::optional<FileNames> names_in_tree(const Path& tree) {
       json["files"].get(files) != simdjson::SUCCESS) {
     return std::nullopt;
   }
-  FileNames names;
-  for (const auto file : files) names.emplace(file.key);
-  return names;
+  FileSizes sizes;
+  for (const auto file : files) {
+    int64_t size = 0;
+    const bool has_size = file.value["size"].get(size) == simdjson::SUCCESS && size > 0;
+    sizes.emplace(file.key, has_size ? size : 0);
+  }
+  return sizes;
 }
 
 }  // namespace
+
+std::optional<FileNames> names_of(const std::optional<FileSizes>& files) {
+  if (!files) return std::nullopt;
+  FileNames names;
+  for (const auto& [name, size] : *files) names.insert(name);
+  return names;
+}
 
 bool is_sha1(std::string_view text) { return text.size() == 40 && is_lower_hex(text); }
 bool is_sha256(std::string_view text) { return text.size() == 64 && is_lower_hex(text); }
@@ -130,11 +141,11 @@ bool has_hub_hash(const Path& file, std::string_view hash) {
 }
 
 RepoCache::RepoCache(const HubSettings& settings, const std::string& repo, FileSystem& files,
-                     Reporter& reporter)
+                     Reporter& reporter, RepoKind kind)
     : settings_(settings),
       files_(files),
       reporter_(reporter),
-      root_(settings.cache / cache_folder_name(repo)) {}
+      root_(settings.cache / cache_folder_name(repo, kind)) {}
 
 std::string RepoCache::commit_of(const std::string& revision) const {
   if (is_sha1(revision)) return revision;
@@ -154,9 +165,24 @@ RepoCache::Absence RepoCache::absence(const std::string& commit, const std::stri
   return size == 0 ? Absence::presumed : Absence::certain;
 }
 
-std::optional<FileNames> RepoCache::listing(const std::string& commit) const {
-  std::optional<FileNames> names = names_in_tree(root_ / "trees" / (commit + ".json"));
-  return names ? names : names_in_tree(root_ / "listings" / (commit + ".json"));
+std::optional<FileSizes> RepoCache::sizes(const std::string& commit) const {
+  std::optional<FileSizes> files = files_in_tree(root_ / "trees" / (commit + ".json"));
+  return files ? files : files_in_tree(root_ / "listings" / (commit + ".json"));
+}
+
+Json RepoCache::card(const std::string& commit) const {
+  const Path file = root_ / "cards" / (commit + ".json");
+  return path_exists(file) ? json_or_null(read_file(file)) : Json();
+}
+
+uint64_t RepoCache::partial_bytes() const {
+  uint64_t bytes = 0;
+  for (const std::string& name : list_folder(root_ / "blobs")) {
+    std::error_code gone;
+    const uint64_t size = name.ends_with(".incomplete") ? std::filesystem::file_size(blob(name), gone) : 0;
+    if (!gone) bytes += size;
+  }
+  return bytes;
 }
 
 void RepoCache::record_commit(const std::string& revision, const std::string& commit) {
@@ -175,13 +201,26 @@ void RepoCache::record_absent(const std::string& commit, const std::string& name
 }
 
 void RepoCache::record_listing(const std::string& commit, const FileNames& names) {
+  FileSizes files;
+  for (const std::string& name : names) files[name] = 0;
+  record_sizes(commit, files);
+}
+
+void RepoCache::record_sizes(const std::string& commit, const FileSizes& files) {
   std::vector<std::string> entries;
-  entries.reserve(names.size());
-  for (const std::string& name : names) entries.push_back(dump_json(name) + ": {}");
+  entries.reserve(files.size());
+  for (const auto& [name, size] : files)
+    entries.push_back(dump_json(name) + (size > 0 ? fmt::format(R"(: {{"size": {}}})", size) : ": {}"));
   const std::string tree =
       fmt::format(R"({{"format_version": 1, "files": {{{}}}}})", fmt::join(entries, ", "));
   files_.make_folders(root_ / "listings");
   with_lock("listings", [&] { write_atomically(files_, root_ / "listings" / (commit + ".json"), tree); });
+}
+
+void RepoCache::record_card(const std::string& commit, const Json& card) {
+  files_.make_folders(root_ / "cards");
+  with_lock("cards",
+            [&] { write_atomically(files_, root_ / "cards" / (commit + ".json"), dump_json(card)); });
 }
 
 void RepoCache::add_file(const std::string& commit, const std::string& name, const std::string& hash,

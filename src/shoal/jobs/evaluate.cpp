@@ -5,6 +5,7 @@
 #include "shoal/jobs/deploy.h"
 #include "shoal/jobs/judging/assessment.h"
 #include "shoal/loading/data_options.h"
+#include "shoal/loading/recipe_data.h"
 #include "shoal/models/peft_layout.h"
 #include "shoal/recipe/setting_needs.h"
 #include "shoal/train/divergence.h"
@@ -25,6 +26,7 @@ Evaluation evaluation_of(Assessment assessment, const std::string& objective) {
 
 Evaluation evaluate(const Recipe& asked, Reporter& reporter, const std::shared_ptr<Deployment>& deployment) {
   Recipe recipe = asked;
+  fetch_hub_data(recipe, reporter, true);
   settle_objective(recipe, true);
   if (asked.known_objective().empty()) refuse_conflicts(recipe, {"eval", true});
   const ModelSource source = open_recipe_model(recipe, files_to_run(recipe), reporter);

@@ -3,6 +3,7 @@
 #include "shoal/loading/added_tokens.h"
 #include "shoal/loading/data_options.h"
 #include "shoal/loading/model_description.h"
+#include "shoal/loading/recipe_data.h"
 
 namespace shoal {
 
@@ -13,6 +14,7 @@ Tokenizer load_tokenizer(const Recipe& recipe, Reporter& reporter) {
 }
 
 DataInspection inspect_data(Recipe recipe, int64_t rows, Reporter& reporter) {
+  fetch_hub_data(recipe, reporter);
   settle_objective(recipe);
   const ModelSource source = open_recipe_model(recipe, HubFiles::tokenizer, reporter);
   ModelDescription description;

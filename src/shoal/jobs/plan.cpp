@@ -7,12 +7,14 @@
 #include "shoal/fit/fitter.h"
 #include "shoal/fit/machines.h"
 #include "shoal/fit/remedies.h"
+#include "shoal/hub/dataset_address.h"
 #include "shoal/jobs/draft_model.h"
 #include "shoal/jobs/planning/cluster_plan.h"
 #include "shoal/jobs/planning/device_plan.h"
 #include "shoal/jobs/training/run_defaults.h"
 #include "shoal/jobs/training/run_plan.h"
 #include "shoal/loading/data_options.h"
+#include "shoal/loading/recipe_data.h"
 #include "shoal/plan/inference.h"
 #include "shoal/recipe/setting_needs.h"
 
@@ -150,7 +152,9 @@ RankSupply ranks_of(const Recipe& recipe, const PlanOptions& options,
 // Such a save works on a copy, if there is room for one.
 bool saves_before_the_end(const Recipe& recipe, double seconds) {
   const auto is_due = [&](int64_t interval) { return interval > 0 && interval < recipe.steps.value_or(0); };
-  const auto has_splits = [](const std::string& path) { return path_exists(Path(path) / "."); };
+  const auto has_splits = [](const std::string& path) {
+    return is_hub_address(path) || path_exists(Path(path) / ".");
+  };
   const bool validates = recipe.valid_fraction > 0 || !recipe.valid_data.empty() || recipe.valid_rows ||
                          std::ranges::any_of(recipe.data, has_splits);
   return is_due(recipe.save_every) ||
@@ -187,6 +191,7 @@ Json plan_train(Recipe recipe, PlanOptions options, Reporter& reporter) {
   const std::optional<Machines> described =
       asks_xla ? std::nullopt : other_machines(recipe, options, reporter);
   const bool has_data = !recipe.data.empty() || recipe.data_rows;
+  fetch_hub_data(recipe, reporter);
   settle_objective(recipe);
   refuse_conflicts(recipe, {"plan train", true});
   const PlannedModel model(recipe, has_data, reporter);

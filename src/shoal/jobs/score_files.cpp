@@ -4,6 +4,7 @@
 #include "shoal/base/wording.h"
 #include "shoal/data/readers/data_files.h"
 #include "shoal/data/readers/record_reader.h"
+#include "shoal/hub/dataset_address.h"
 #include "shoal/score/answers.h"
 #include "shoal/score/labels.h"
 
@@ -61,7 +62,7 @@ Json score_files(const ScoreJob& job, Reporter& reporter) {
   Json scores = Json::object();
   for (const std::string& source : job.files) {
     const std::vector<Path> files = find_evaluation_files(source, reporter);
-    if (files.size() == 1 || path_exists(source)) {
+    if (files.size() == 1 || path_exists(source) || is_hub_address(source)) {
       scores[source] = score_together(job, source, files, reporter);
       continue;
     }

@@ -12,6 +12,7 @@
 #include "shoal/loading/added_tokens.h"
 #include "shoal/loading/base_fingerprint.h"
 #include "shoal/loading/data_options.h"
+#include "shoal/loading/recipe_data.h"
 #include "shoal/loading/saved_model.h"
 #include "shoal/nn/lora.h"
 #include "shoal/recipe/setting_needs.h"
@@ -84,7 +85,9 @@ Recipe with_restarts_of(const Recipe& saved, Recipe resumed) {
   return resumed;
 }
 
-Recipe with_objective(Recipe recipe) {
+Recipe with_data(Recipe recipe, const Recipe& saved, Reporter& reporter, const std::atomic<bool>& stop) {
+  keep_hub_commits(saved, recipe, reporter);
+  fetch_hub_data(recipe, reporter, false, &stop);
   settle_objective(recipe);
   return recipe;
 }
@@ -140,8 +143,8 @@ class TrainingJob {
         deployment_(deployment),
         first_inputs_(has_begun(run_) ? std::optional(RunInputs::read(run_)) : std::nullopt),
         saved_(first_inputs_ ? saved_recipe(run_, *first_inputs_, asked) : Recipe()),
-        recipe_(
-            with_objective(first_inputs_ ? with_restarts_of(saved_, resume_recipe(saved_, asked)) : asked)),
+        recipe_(with_data(first_inputs_ ? with_restarts_of(saved_, resume_recipe(saved_, asked)) : asked,
+                          saved_, reporter, stop)),
         is_base_named_(!asked.base.empty()),
         has_saved_micro_batch_(recipe_.micro_batch != asked.micro_batch),
         checkpoints_(files, reporter, run_.checkpoints(), {recipe_.keep_last, recipe_.keep_every}),

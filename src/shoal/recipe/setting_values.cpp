@@ -9,6 +9,7 @@
 #include "shoal/base/memory.h"
 #include "shoal/base/strings.h"
 #include "shoal/base/wording.h"
+#include "shoal/hub/dataset_address.h"
 #include "shoal/parallel/partition_spec.h"
 #include "shoal/recipe/settings.h"
 
@@ -307,6 +308,7 @@ Json Setting::anchored(const Json& value, const Path& folder) const {
   if (!value.is_string() || value == Json("") || value == "-") return value;
   const auto text = value.get<std::string>();
   if (key == "chat_template" && (text == "chatml" || text == "chatml-tools")) return value;
+  if ((key == "data" || key == "valid_data") && is_hub_address(text)) return value;
   if (key == "reward") return anchored_reward(text, folder);
   const bool is_path = accepts.text == Accepts::Text::path ||
                        (accepts.text == Accepts::Text::model && names_local_model(folder, text));

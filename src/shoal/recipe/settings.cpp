@@ -54,14 +54,14 @@ constexpr auto kModelSettings = std::to_array<Setting>({
 });
 
 constexpr auto kDataSettings = std::to_array<Setting>({
-    {"data", &Recipe::data, kAnyPath, kReadsRows, "A file, a glob, - for standard input, or a folder of train, valid and test files; may repeat", OnResume::may_change},
+    {"data", &Recipe::data, kAnyPath, kReadsRows, "A file, a glob, - for standard input, a folder of train, valid and test files, or hf://datasets/ORG/NAME[/CONFIG]; may repeat", OnResume::may_change},
     {"data_weights", &Recipe::data_weights, {.name = "X,...", .text = Accepts::Text::commas, .excludes_least = true}, kPreviews, "Mix the --data sources in these proportions"},
-    {"data_split", &Recipe::data_split, {"NAME"}, kReadsRows, "The split of a folder to read (default: train; for eval and generate, the last of train, valid and test)"},
+    {"data_split", &Recipe::data_split, {"NAME"}, kReadsRows, "The split of a folder or Hub data set to read (default: train; for eval and generate, the last of train, valid and test)"},
     {"columns", &Recipe::columns, list_of("OURS=THEIRS,..."), kReadsRows, "Map other column names, as in prompt=question,completion=answer"},
     {"prompt_template", &Recipe::prompt_template, {"TEXT"}, kReadsRows, "Build the prompt from columns, as in '{context}\\n\\n{question}'"},
     {"completion_template", &Recipe::completion_template, {"TEXT"}, kReadsRows, "Build the answer from columns, as in '{label}'"},
     {"encoding", &Recipe::encoding, {"NAME"}, kReadsRows, "Of data files that are not UTF-8 and have no byte-order mark, as in windows-1252", OnResume::may_grow},
-    {"valid_data", &Recipe::valid_data, kAnyPath, kTrainCommand, "Validation data (default: a --data folder's valid files)", OnResume::may_change},
+    {"valid_data", &Recipe::valid_data, kAnyPath, kTrainCommand, "Validation data (default: the valid split of --data)", OnResume::may_change},
     {"valid_fraction", &Recipe::valid_fraction, kBelowOne, kPreviews, "Hold out this share of the rows, and write them to RUN/valid.jsonl"},
     {"skip_bad_rows", &Recipe::skip_bad_rows, kOnOff, kReadsData, "Count broken rows instead of stopping at the first", OnResume::may_grow},
     {"seq_len", &Recipe::seq_len, {.name = "N", .least = 2, .most = 1 << 24}, kReadsData, "Tokens in a row (default: the longest row's, within the model's context; 2048 for text and streams)"},

@@ -11,6 +11,7 @@
 
 #include "shoal/base/error.h"
 #include "shoal/base/wording.h"
+#include "shoal/data/readers/hub_data.h"
 #include "shoal/data/readers/names.h"
 
 namespace shoal {
@@ -76,13 +77,6 @@ std::string some_names(const std::vector<Path>& paths, const Path& folder) {
   }
   return comma_list(names) +
          (paths.size() > kShown ? fmt::format(" and {} more", paths.size() - kShown) : "");
-}
-
-std::string standard_split_name(std::string_view word) {
-  if (word == "train" || word == "training") return "train";
-  if (word == "valid" || word == "validation" || word == "val" || word == "dev") return "valid";
-  if (word == "test" || word == "testing") return "test";
-  return "";
 }
 
 std::vector<std::string> words_of(std::string_view name) {
@@ -151,7 +145,8 @@ std::set<Path> expand_glob(const std::string& pattern) {
   std::ranges::sort(neighbours);
   const bool remote = path.string().find("://") != std::string::npos;
   fail_input("no data file or folder '{}'{}", path.string(),
-             remote ? "; download it first" : did_you_mean(path.filename().string(), neighbours));
+             remote ? "; download it first, or name a data set on the Hub as hf://datasets/ORG/NAME"
+                    : did_you_mean(path.filename().string(), neighbours));
 }
 
 // What a --data argument holds.
@@ -271,18 +266,51 @@ class DataSet {
   std::vector<Path> unsplit_;
 };
 
-}  // namespace
-
-TrainingFiles find_training_files(std::string_view data, Reporter& reporter, std::string_view split) {
-  const DataSet set(data, reporter);
+// `set` is a DataSet or a HubData.
+template <class Set>
+TrainingFiles files_for(FilesFor use, Set& set, std::string_view split) {
+  if (use == FilesFor::validation) return {set.first_of({"valid", "test", "train"})};
+  if (use == FilesFor::evaluation)
+    return {split.empty() ? set.first_of({"test", "valid", "train"}) : set.named(split)};
   TrainingFiles files{split.empty() ? set.first_of({"train"}) : set.named(split)};
-  if (set.has("valid") && set.named("valid") != files.train) files.valid = set.named("valid");
+  if (set.has("valid")) files.valid = set.named("valid");
+  if (files.valid == files.train) files.valid.clear();
   return files;
 }
 
-std::vector<Path> find_evaluation_files(std::string_view data, Reporter& reporter, std::string_view split) {
+TrainingFiles find_files_for(FilesFor use, std::string_view data, std::string_view split,
+                             Reporter& reporter) {
+  if (is_hub_address(data)) {
+    HubData set(data, reporter, reporter, nullptr);
+    return files_for(use, set, split);
+  }
   const DataSet set(data, reporter);
-  return split.empty() ? set.first_of({"test", "valid", "train"}) : set.named(split);
+  return files_for(use, set, split);
+}
+
+}  // namespace
+
+std::string standard_split_name(std::string_view word) {
+  if (word == "train" || word == "training") return "train";
+  if (word == "valid" || word == "validation" || word == "val" || word == "dev") return "valid";
+  if (word == "test" || word == "testing") return "test";
+  return "";
+}
+
+std::string fetch_and_pin(std::string_view address, FilesFor use, std::string_view split, Reporter& reporter,
+                          const std::atomic<bool>* stop) {
+  Reporter silent;
+  HubData set(address, reporter, silent, stop);
+  files_for(use, set, split);
+  return set.pinned();
+}
+
+TrainingFiles find_training_files(std::string_view data, Reporter& reporter, std::string_view split) {
+  return find_files_for(FilesFor::training, data, split, reporter);
+}
+
+std::vector<Path> find_evaluation_files(std::string_view data, Reporter& reporter, std::string_view split) {
+  return find_files_for(FilesFor::evaluation, data, split, reporter).train;
 }
 
 std::vector<Path> find_evaluation_files(const std::vector<std::string>& sources, Reporter& reporter,
@@ -295,7 +323,7 @@ std::vector<Path> find_evaluation_files(const std::vector<std::string>& sources,
 }
 
 std::vector<Path> find_validation_files(std::string_view data, Reporter& reporter) {
-  return DataSet(data, reporter).first_of({"valid", "test", "train"});
+  return find_files_for(FilesFor::validation, data, "", reporter).train;
 }
 
 bool can_reread(const std::vector<Path>& files) {

@@ -1,7 +1,9 @@
 // From a --data argument to the files it means.
 #pragma once
 
+#include <atomic>
 #include <cstdint>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -13,15 +15,18 @@ namespace shoal {
 // The path that stands for standard input.
 constexpr std::string_view kStandardInput = "-";
 
-// Each list is sorted by name, so its order does not depend on the file system.
+// Each list is sorted by name, or as a data set's card has it, so its order does not depend on the file
+// system.
 struct TrainingFiles {
   std::vector<Path> train;  // never empty
-  std::vector<Path> valid;  // empty unless `data` is a folder with a validation split
+  std::vector<Path> valid;  // empty unless `data` has a validation split
 };
 
 // `data` is a file, a glob, "-" or a folder. A folder's splits are files or subfolders named train, valid (or
 // validation) and test; without any, it is a corpus of all the data files below it. Files passed over are
 // reported. Both functions throw InputError if there is nothing to read.
+//
+// `data` may also be an hf:// address, whose files are first downloaded; that throws as fetch_from_hub does.
 //
 // `split` names a split to use in place of train.
 TrainingFiles find_training_files(std::string_view data, Reporter& reporter, std::string_view split = "");
@@ -36,6 +41,16 @@ std::vector<Path> find_evaluation_files(const std::vector<std::string>& sources,
 
 // The files for --valid-data: of a folder with splits, valid; failing that, as find_evaluation_files.
 std::vector<Path> find_validation_files(std::string_view data, Reporter& reporter);
+
+enum class FilesFor : uint8_t { training, validation, evaluation };
+
+// Downloads what the functions above would for an hf:// address, and gives the address with its commit. It
+// leaves it to them to tell of files that are passed over. `stop` may be null.
+std::string fetch_and_pin(std::string_view address, FilesFor use, std::string_view split, Reporter& reporter,
+                          const std::atomic<bool>* stop);
+
+// "train", "valid" or "test" for a lower-case word that means one of them, or else "".
+std::string standard_split_name(std::string_view word);
 
 // False if any is standard input or a pipe, which only one reader can read, and only forwards.
 bool can_reread(const std::vector<Path>& files);

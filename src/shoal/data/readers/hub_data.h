@@ -1,0 +1,42 @@
+// From an hf:// address to the files of its splits, in the Hub's cache.
+#pragma once
+
+#include <atomic>
+#include <string>
+#include <vector>
+
+#include "shoal/hub/hub_dataset.h"
+
+namespace shoal {
+
+// Each call may download, and throws as fetch_from_hub does.
+class HubData {
+ public:
+  // `stop` may be null. What is passed over or uncertain is told to `caveats`.
+  HubData(std::string_view address, Reporter& reporter, Reporter& caveats, const std::atomic<bool>* stop);
+
+  HubData(const HubData&) = delete;
+  HubData& operator=(const HubData&) = delete;
+
+  // The address with its commit.
+  std::string pinned() const { return address_.at(dataset_.commit()); }
+
+  // A split goes by its own name, or by another word for it, such as valid for validation.
+  bool has(std::string_view split) const { return find(split) != nullptr; }
+  // The first of these splits that exists, or the files that the address itself names.
+  std::vector<Path> first_of(const std::vector<std::string>& splits);
+  std::vector<Path> named(std::string_view split);
+
+ private:
+  const DatasetSplit* find(std::string_view split) const;
+  std::vector<std::string> readable_files(const DatasetSplit& split) const;
+
+  std::string name_;
+  Reporter& caveats_;
+  DatasetAddress address_;
+  HubSettings settings_;
+  HubDataset dataset_;
+  DatasetLayout layout_;
+};
+
+}  // namespace shoal
