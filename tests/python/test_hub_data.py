@@ -416,6 +416,119 @@ def test_a_resume_keeps_its_commit_and_its_order(shoal, hub, tiny_model, tmp_pat
     assert step_metrics(parts, "valid_loss")[-1] == step_metrics(whole, "valid_loss")[-1]
 
 
+def commit_shards(hub, count=6):
+    names = [f"data/train-0000{n}-of-0000{count}.jsonl" for n in range(count)]
+    hub.commit([], **{name: pairs(6 * n) for n, name in enumerate(names)})
+    return names
+
+
+@pytest.fixture
+def train_by_rows(shoal, hub, tiny_model, tmp_path):
+    """Trains on one row a step at a rate of 0, so that each loss tells which row it was."""
+
+    def train(out, steps, *flags, data=ADDRESS, **options):
+        words = ("--data", data, "--batch-size", 1, "--lr", 0, "--threads", 1, "--steps", steps, *flags)
+        done = shoal("train", tiny_model(), *words, "--out", tmp_path / out, env=hub.env, **options)
+        return done.stderr if done.returncode else [round(loss, 5) for loss in step_metrics(tmp_path / out)]
+
+    return train
+
+
+def test_shards_come_in_shuffled_order_and_an_epoch_has_every_row(hub, train_by_rows):
+    names = commit_shards(hub)
+    rows = train_by_rows("plain", 36, "--no-shuffle")
+    assert len(set(rows)) == 36
+    assert train_by_rows("ordered", 36, "--no-shuffle", "--download", "shards") == rows
+    shutil.rmtree(hub.cache)
+    hub.downloads.clear()
+    read = [rows.index(loss) for loss in train_by_rows("shards", 72, "--download", "shards")]
+    assert sorted(read[:36]) == sorted(read[36:]) == list(range(36))
+    assert read[:36] != read[36:]
+    assert sorted(hub.downloads) == names != hub.downloads
+
+
+def commit_long_shards(hub):
+    """Each fills more than two of the blocks in which training reads ahead."""
+    files = {}
+    for shard in range(5):
+        rows = [{"input_ids": [shard, row % 199, row // 199]} for row in range(21000)]
+        files[f"part-{shard}.jsonl"] = "".join(json.dumps(row) + "\n" for row in rows).encode()
+    hub.commit([], **files)
+
+
+def test_a_large_corpus_is_fetched_only_as_far_as_it_is_read(hub, train_by_rows, tmp_path):
+    commit_long_shards(hub)
+    hub.size = 2 * 10**9 + 1
+    hub.cache.mkdir(parents=True)
+    if shutil.disk_usage(hub.cache).free < 2 * hub.size:
+        pytest.skip("the disk has no room for the size that the mock claims")
+    assert len(train_by_rows("run", 3)) == 3
+    assert len(hub.downloads) == 1
+    assert tomllib.loads((tmp_path / "run" / "recipe.toml").read_text())["download"] == "shards"
+
+
+@pytest.mark.parametrize("flags", [(), ("--shuffle-buffer", 4), ("--pack", "masked", "--seq-len", 16)])
+def test_a_run_by_shards_resumes_in_the_same_order(hub, train_by_rows, flags):
+    commit_shards(hub)
+    whole = train_by_rows("whole", 45, "--download", "shards", *flags)
+    train_by_rows("parts", 9, "--download", "shards", *flags)
+    commit_shards(hub, 4)
+    for steps in (20, 40, 45):
+        shutil.rmtree(hub.cache)
+        parts = train_by_rows("parts", steps, *flags)
+    assert parts == whole
+    assert "download (--download) was" in train_by_rows("parts", 50, "--download", "whole", *flags, status=2)
+
+
+def test_a_run_is_saved_when_a_shard_fails_and_resumes_inside_a_later_one(shoal, hub, tiny_model, tmp_path):
+    def train(out, **options):
+        words = ("--data", ADDRESS, "--download", "shards", "--batch-size", 5000, "--lr", 0, "--steps", 17)
+        flags = ("--no-share-prefixes", "--threads", 1, "--out", tmp_path / out)
+        return shoal("train", tiny_model(), *words, *flags, env=hub.env, **options).stderr
+
+    commit_long_shards(hub)
+    train("whole")
+    order, files = list(hub.downloads), hub.commits[hub.refs["main"]]
+    next(hub.cache.glob(f"*/snapshots/*/{order[4]}")).resolve().unlink()
+    body = files.pop(order[4])
+    error = train("parts", status=1)
+    assert f"answers 404 for {order[4]}" in error
+    assert "The run is saved at step" in error
+
+    files[order[4]] = body
+    shutil.rmtree(hub.cache)
+    hub.downloads.clear()
+    train("parts")
+    assert step_metrics(tmp_path / "parts") == pytest.approx(step_metrics(tmp_path / "whole"), abs=1e-5)
+    assert order[1] not in hub.downloads
+
+
+def test_a_shard_is_shuffled_whole(hub, train_by_rows):
+    rows = b'{"input_ids": [1, 2]}\n' * 21000 + b'{"input_ids": [3, 4]}\n' * 21000
+    hub.commit([], **{"a.jsonl": rows, "b.jsonl": rows})
+    assert len(set(train_by_rows("whole", 20, "--download", "shards"))) == 2
+    assert len(set(train_by_rows("buffer", 20, "--download", "shards", "--shuffle-buffer", 10000))) == 1
+
+
+def test_what_shards_need(shoal, hub, train_by_rows, tiny_model, tmp_path):
+    commit_shards(hub)
+    local = tmp_path / "local.jsonl"
+    local.write_bytes(pairs(50))
+    shards = ("--download", "shards")
+    assert "--valid-fraction" in train_by_rows("a", 2, *shards, "--valid-fraction", 0.2, status=2)
+    assert "needs --data-weights" in train_by_rows("a", 2, *shards, "--data", local, status=2)
+    assert "without --data from the Hub" in train_by_rows("a", 2, *shards, data=local, status=2)
+    assert "needs --steps" in shoal.refuses(
+        "train", tiny_model(), "--data", ADDRESS, *shards, "--out", tmp_path / "a", env=hub.env
+    )
+    assert hub.downloads == []
+    assert shoal.json("plan", "train", tiny_model(), "--data", ADDRESS, *shards, "--steps", 2, env=hub.env)[
+        "fits"
+    ]
+    assert len(hub.downloads) == 1
+    assert len(set(train_by_rows("mixed", 12, *shards, "--data", local, "--data-weights", "1,1"))) == 12
+
+
 def test_every_command_takes_an_address(shoal, hub, tiny_model, tmp_path):
     commit_pairs(hub)
     model, local = tiny_model(), tmp_path / "test.jsonl"
@@ -437,6 +550,18 @@ def test_every_command_takes_an_address(shoal, hub, tiny_model, tmp_path):
         [], ref="scored", **{"a.csv": b"label,score\n1,0.9\n0,0.2\n", "b.csv": b"label,score\n0,0.8\n1,0.7\n"}
     )
     assert shoal.json("score", "binary", f"{ADDRESS}@scored", env=hub.env)["roc_auc"] == 0.75
+
+
+def test_python_takes_an_address(hub, tiny_model, tmp_path, monkeypatch):
+    package = pytest.importorskip("shoal")
+    commit = commit_pairs(hub)
+    for name, value in hub.env.items():
+        monkeypatch.delenv(name, raising=False)
+        if value is not None:
+            monkeypatch.setenv(name, str(value))
+    package.Trainer(tiny_model(), data=ADDRESS, steps=1, out=tmp_path / "run").run()
+    assert tomllib.loads((tmp_path / "run" / "recipe.toml").read_text())["data"] == [f"{ADDRESS}@{commit}"]
+    assert step_metrics(tmp_path / "run", "valid_loss")
 
 
 def test_parquet_is_known_by_its_name_in_the_snapshot(hub, look, build_dir):

@@ -84,6 +84,7 @@ TEST_F(SettingNeeds, ATypedValueIsRefusedUntilItHasWhatItNeeds) {
       {"serve", "mesh=auto", "", "cluster=true"},
       {"train", "micro_batch=9", "", "batch_size=9"},
       {"train", "min_lr_ratio=0.1", "schedule=constant", ""},
+      {"train", "download=shards", "data=a.jsonl", "data=hf://datasets/a/b"},
       {"train", "shuffle_buffer=5", "shuffle=false", ""},
       {"data", "max_padding_fraction=0.5", "data=a.jsonl", "data=a.txt"},
       {"train", "max_padding_fraction=0.5", "data=a.txt pack=off", "data=a.jsonl pack=masked"},

@@ -22,6 +22,15 @@ class Offers {
     lines_ += word + (meaning.empty() ? "" : "\t") + std::string(meaning) + "\n";
   }
 
+  // Of a switch's two forms, the one that does nothing by default waits until "--no" is typed.
+  void add_names_of(const Flag& flag) {
+    for (const std::string& name : flag.names) {
+      const bool is_shown = flag.heading.find(name) != std::string::npos;
+      if (name.starts_with("--") && (is_shown || typed_.starts_with("--no")))
+        add(name, is_shown ? flag.help : "");
+    }
+  }
+
   void add_values_of(const Flag& flag) {
     constexpr std::array<std::string_view, 7> kPathNames = {"PATH", "FILE",  "FOLDER",  "DIR",
                                                             "RUN",  "MODEL", "TEMPLATE"};
@@ -81,14 +90,7 @@ std::string argument_completions(const Command& command, std::span<const std::st
   if (open != nullptr) {
     offers.add_values_of(*open);
   } else if (takes_flags && equals == std::string::npos) {
-    for (const Flag& flag : flags) {
-      for (const std::string& name : flag.names) {
-        // Of a switch's two forms, the one that does nothing by default waits until "--no" is typed.
-        const bool is_shown = flag.heading.find(name) != std::string::npos;
-        if (name.starts_with("--") && (is_shown || typed.starts_with("--no")))
-          offers.add(name, is_shown ? flag.help : "");
-      }
-    }
+    for (const Flag& flag : flags) offers.add_names_of(flag);
   }
   return offers.text();
 }

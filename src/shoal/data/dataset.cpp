@@ -3,12 +3,15 @@
 #include <algorithm>
 
 #include "shoal/base/json.h"
+#include "shoal/base/wording.h"
 #include "shoal/data/pipeline/corpus.h"
 #include "shoal/data/pipeline/hold_out.h"
 #include "shoal/data/pipeline/row_cutter.h"
 #include "shoal/data/pipeline/scan.h"
+#include "shoal/data/pipeline/shard_order.h"
 #include "shoal/data/pipeline/shuffler.h"
 #include "shoal/data/readers/data_files.h"
+#include "shoal/data/readers/hub_data.h"
 #include "shoal/data/row_provider.h"
 #include "shoal/data/rows/preference.h"
 #include "shoal/text/chat/messages.h"
@@ -45,6 +48,19 @@ void add_source(Corpus& corpus, const DataSource& given, const std::vector<Path>
       given.rows ? given.rows->extent() != RowProvider::Extent::finite : !can_reread(source.files);
   if (source.is_stream || source.rows) return;
   for (const Path& file : files) corpus.watch->add(file);
+}
+
+void add_shards(Corpus& corpus, const DataSource& given) {
+  Reporter& reporter = *corpus.reporter;
+  HubData data(given.path, reporter, reporter, corpus.context.stop);
+  const auto shards = std::make_shared<const HubShards>(data.shards(corpus.options.split));
+  const size_t first = shard_order(shards->names.size(), corpus.options, 0).front();
+  add_source(corpus, given, {shards->fetch(first, reporter, corpus.context.stop)});
+  corpus.sources.back().shards = shards;
+  std::ranges::copy(data.validation_beside(*shards), std::back_inserter(corpus.valid_files));
+  reporter.info(
+      fmt::format("{}: its {} files ({}) are fetched as training reaches them; only {} is checked first",
+                  shards->repo, shards->names.size(), human_bytes(shards->bytes), shards->names[first]));
 }
 
 std::shared_ptr<Corpus> validation_corpus(const DataOptions& options, const DataContext& context,
@@ -96,6 +112,10 @@ DataLook look_of(const Json& columns, const DataOptions& options) {
 Dataset Dataset::for_training(const DataOptions& options, const DataContext& context) {
   const std::shared_ptr<Corpus> corpus = new_corpus(options, context, DataUse::training);
   for (const DataSource& source : options.sources) {
+    if (options.by_shards && is_hub_address(source.path)) {
+      add_shards(*corpus, source);
+      continue;
+    }
     const TrainingFiles files = source.rows
                                     ? TrainingFiles{{source.path}}
                                     : find_training_files(source.path, *corpus->reporter, options.split);

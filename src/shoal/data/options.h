@@ -39,6 +39,9 @@ enum class RowShape : uint8_t {
 struct DataOptions {
   std::vector<DataSource> sources;
   std::string split;  // of a folder; "" is train for training, else the last found
+  // Training fetches each file of a source on the Hub when it comes to it, and all else sees only the first.
+  // Such a source must have a weight or be the only one, and nothing may be held out.
+  bool by_shards = false;
   std::vector<std::pair<std::string, std::string>> columns;  // our name, the file's name
   std::string prompt_template;
   std::string completion_template;

@@ -29,7 +29,7 @@ class Batcher {
       fail_input("this run mixed {} sources of data, and {} are given", positions.size(), count);
     }
     for (size_t i = 0; i < count; ++i) {
-      if (positions[i].start.record.address.file >= corpus.sources[i].files.size()) {
+      if (positions[i].start.record.address.file >= corpus.sources[i].file_count()) {
         fail_input("{} has fewer files than when this run stopped", corpus.sources[i].name);
       }
       sources_.emplace_back(SourcePass{&corpus, i, &reporter, &stop}, positions[i]);

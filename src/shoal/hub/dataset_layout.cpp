@@ -35,7 +35,7 @@ bool fits_glob(const Texts& pattern, const Texts& path) {
   reached[0] = true;
   for (const std::string& part : pattern) {
     if (part == "**" && &part != &pattern.back()) {
-      std::fill(std::find(reached.begin(), reached.end(), true), reached.end(), true);
+      for (size_t i = 1; i < reached.size(); ++i) reached[i] = reached[i] || reached[i - 1];
       continue;
     }
     if (part == "**") return std::find(reached.begin(), reached.end() - 1, true) != reached.end() - 1;
@@ -59,6 +59,13 @@ bool is_passed_over(const Texts& pattern, const Texts& path) {
          (std::ranges::count(kNotData, path.back()) > 0 && path.back() != pattern.back());
 }
 
+// In a form, @ stands for a split's keyword and # for what separates words.
+std::string keyword_glob(std::string_view form, const std::string& keyword) {
+  std::string glob;
+  for (const char c : form) glob += c == '@' ? keyword : c == '#' ? "[-._ 0-9]" : std::string(1, c);
+  return glob;
+}
+
 // The files below one folder of a data set.
 class ListedFolder {
  public:
@@ -68,7 +75,7 @@ class ListedFolder {
     for (const auto& [name, size] : files) {
       if (!name.starts_with(prefix)) continue;
       if (Texts parts = split_at(name.substr(prefix.size()), '/'); !parts.empty())
-        files_.push_back({name, std::move(parts)});
+        files_.emplace_back(name, std::move(parts));
     }
   }
 
@@ -110,7 +117,6 @@ class ListedFolder {
     return splits;
   }
 
-  // In a form, @ stands for a split's keyword and # for what separates words.
   std::vector<DatasetSplit> splits_by_keyword(const Texts& forms) const {
     std::vector<DatasetSplit> splits;
     for (const std::string_view line :
@@ -120,9 +126,7 @@ class ListedFolder {
       FileNames seen;
       for (const std::string& keyword : keywords) {
         for (const std::string& form : forms) {
-          std::string glob;
-          for (const char c : form) glob += c == '@' ? keyword : c == '#' ? "[-._ 0-9]" : std::string(1, c);
-          for (const std::string& name : matches(glob)) {
+          for (const std::string& name : matches(keyword_glob(form, keyword))) {
             if (seen.insert(name).second) split.files.push_back(name);
           }
         }

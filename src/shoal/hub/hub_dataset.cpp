@@ -13,9 +13,7 @@ constexpr const char* kCardFile = "README.md";
 constexpr const char* kCardOverrides = ".huggingface.yaml";
 
 bool stays_in_snapshot(const std::string& name) {
-  const Path path(name);
-  return std::all_of(path.begin(), path.end(),
-                     [](const Path& part) { return is_plain_file_name(part.string()); });
+  return std::ranges::all_of(Path(name), [](const Path& part) { return is_plain_file_name(part.string()); });
 }
 
 }  // namespace
@@ -104,14 +102,25 @@ Json HubDataset::configs() {
   return {};
 }
 
-std::vector<Path> HubDataset::fetch(const std::vector<std::string>& names) {
-  FileNames lacking;
+void HubDataset::check_names(const std::vector<std::string>& names) const {
   for (const std::string& name : names) {
     if (!stays_in_snapshot(name))
       fail_input("{} lists a file as '{}', which is not a safe name", address_.repo, name);
-    if (!path_exists(cache_.snapshot(commit_) / name)) lacking.insert(name);
   }
   if (!is_listed_) check_shards(names);
+}
+
+uint64_t HubDataset::bytes_of(const std::vector<std::string>& names) const {
+  uint64_t bytes = 0;
+  for (const std::string& name : names) bytes += static_cast<uint64_t>(listing_.at(name));
+  return bytes;
+}
+
+std::vector<Path> HubDataset::fetch(const std::vector<std::string>& names) {
+  check_names(names);
+  std::vector<std::string> lacking = names;
+  std::erase_if(lacking,
+                [&](const std::string& name) { return path_exists(cache_.snapshot(commit_) / name); });
   if (!lacking.empty() && !settings_.offline) check_room(lacking);
   std::vector<Path> paths;
   paths.reserve(names.size());
@@ -141,16 +150,14 @@ void HubDataset::check_shards(const std::vector<std::string>& names) const {
   }
 }
 
-void HubDataset::check_room(const FileNames& lacking) const {
-  uint64_t bytes = 0;
-  for (const std::string& name : lacking) bytes += static_cast<uint64_t>(listing_.at(name));
+void HubDataset::check_room(const std::vector<std::string>& lacking) const {
+  const uint64_t bytes = bytes_of(lacking);
   std::error_code unknown;
   const uint64_t room = std::filesystem::space(settings_.cache, unknown).available;
   if (!unknown && bytes > room + cache_.partial_bytes()) {
     fail(
-        "{} needs {} more, and the disk of {} has {} free; name fewer files with a glob, or set HF_HUB_CACHE "
-        "to "
-        "a larger disk",
+        "{} needs {} more, and the disk of {} has {} free; name fewer files with a glob, train with --steps "
+        "and --download shards, or set HF_HUB_CACHE to a larger disk",
         address_.repo, human_bytes(bytes), settings_.cache.string(), human_bytes(room));
   }
   reporter_.info(fmt::format("Fetching {} {} ({}) of {}", lacking.size(),

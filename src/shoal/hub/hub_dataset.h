@@ -20,8 +20,13 @@ class HubDataset {
   // Fetches the card, if the address needs it.
   DatasetLayout layout();
 
-  // Where these files are, once the missing ones are downloaded. Before it downloads any, it throws
-  // InputError if a name is unsafe, and Error if the disk has no room.
+  // Throws InputError if a name is unsafe or, without the commit's list, if the names show that shards are
+  // missing.
+  void check_names(const std::vector<std::string>& names) const;
+  uint64_t bytes_of(const std::vector<std::string>& names) const;
+
+  // Where these files are, once the missing ones are downloaded. Before it downloads any, it checks the
+  // names, and throws Error if the disk has no room.
   std::vector<Path> fetch(const std::vector<std::string>& names);
 
  private:
@@ -29,7 +34,7 @@ class HubDataset {
   void list_on_hub();
   void list_snapshot();
   void check_shards(const std::vector<std::string>& names) const;
-  void check_room(const FileNames& lacking) const;
+  void check_room(const std::vector<std::string>& lacking) const;
   Path obtain(const std::string& name);
   Json configs();
 

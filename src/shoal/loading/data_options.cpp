@@ -22,6 +22,7 @@ DataOptions data_options(const Recipe& recipe, int64_t max_positions) {
   const int64_t context = max_positions > 0 ? max_positions : std::numeric_limits<int32_t>::max();
   DataOptions options = {
       .split = recipe.data_split,
+      .by_shards = recipe.download == "shards",
       .columns = recipe.columns,
       .prompt_template = recipe.prompt_template,
       .completion_template = recipe.completion_template,

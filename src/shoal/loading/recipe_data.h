@@ -8,8 +8,9 @@
 
 namespace shoal {
 
-// Downloads the splits that training reads, or evaluation, and writes each commit into its address. Comes
-// before settle_objective, which reads rows in silence.
+// Downloads the splits that training reads, or evaluation, and writes each commit into its address. For
+// training it settles `download`, and of shards fetches only the first. Comes before settle_objective, which
+// reads rows in silence.
 void fetch_hub_data(Recipe& recipe, Reporter& reporter, bool evaluates = false,
                     const std::atomic<bool>* stop = nullptr);
 

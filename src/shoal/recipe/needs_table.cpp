@@ -7,6 +7,7 @@
 
 #include "shoal/checkpoints/run_folder.h"
 #include "shoal/data/readers/data_files.h"
+#include "shoal/hub/dataset_address.h"
 #include "shoal/parallel/mesh.h"
 
 namespace shoal {
@@ -81,6 +82,8 @@ std::span<const SettingNeed> setting_needs() {
 
     {ignored, "data_split encoding", "on rows that come from no file",
      [](Asked job) { return !job.recipe.data_rows || !job.recipe.valid_data.empty(); }},
+    {ignored, "download", "without --data from the Hub",
+     [](Asked job) { return job.resumes() || std::ranges::any_of(job.recipe.data, is_hub_address); }},
     {ignored, "shuffle", "on a command that reads rows in file order",
      [](Asked job) { return job.trains(); }},
     {ignored, "shuffle_buffer", "with --no-shuffle",

@@ -53,6 +53,7 @@ struct Recipe {
   std::vector<std::string> data;     // files, globs, folders or "-"
   std::vector<double> data_weights;  // none, or one for each of `data`
   std::string data_split;
+  std::string download;         // "whole" or "shards"
   Pairs columns;                // our name, the file's name
   std::string prompt_template;  // text with {column}s in it
   std::string completion_template;

@@ -57,6 +57,7 @@ constexpr auto kDataSettings = std::to_array<Setting>({
     {"data", &Recipe::data, kAnyPath, kReadsRows, "A file, a glob, - for standard input, a folder of train, valid and test files, or hf://datasets/ORG/NAME[/CONFIG]; may repeat", OnResume::may_change},
     {"data_weights", &Recipe::data_weights, {.name = "X,...", .text = Accepts::Text::commas, .excludes_least = true}, kPreviews, "Mix the --data sources in these proportions"},
     {"data_split", &Recipe::data_split, {"NAME"}, kReadsRows, "The split of a folder or Hub data set to read (default: train; for eval and generate, the last of train, valid and test)"},
+    {"download", &Recipe::download, one_of("whole|shards"), kTrainCommand, "Fetch Hub data before training, or each shard when training reaches it (default: shards for over 10 GB with --steps, else whole)"},
     {"columns", &Recipe::columns, list_of("OURS=THEIRS,..."), kReadsRows, "Map other column names, as in prompt=question,completion=answer"},
     {"prompt_template", &Recipe::prompt_template, {"TEXT"}, kReadsRows, "Build the prompt from columns, as in '{context}\\n\\n{question}'"},
     {"completion_template", &Recipe::completion_template, {"TEXT"}, kReadsRows, "Build the answer from columns, as in '{label}'"},

@@ -3,8 +3,11 @@
 #include <algorithm>
 
 #include "shoal/base/hash.h"
+#include "shoal/data/readers/hub_data.h"
 
 namespace shoal {
+
+size_t CorpusSource::file_count() const { return shards ? shards->names.size() : files.size(); }
 
 Corpus::Corpus(const DataOptions& given_options, const DataContext& given_context, DataUse given_use)
     : options(given_options),
@@ -17,6 +20,10 @@ Corpus::Corpus(const DataOptions& given_options, const DataContext& given_contex
 }
 
 bool Corpus::is_stream() const { return std::ranges::any_of(sources, &CorpusSource::is_stream); }
+
+bool Corpus::has_shards() const {
+  return std::ranges::any_of(sources, [](const CorpusSource& source) { return source.shards != nullptr; });
+}
 
 bool SourcePass::shuffles_whole() const {
   return corpus->use == DataUse::training && options().shuffle && !options().shuffle_buffer &&

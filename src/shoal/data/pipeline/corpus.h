@@ -21,6 +21,7 @@
 namespace shoal {
 
 class RecordIndex;
+struct HubShards;
 
 // Made by the scan, or else by the first training pass, and shared by all later ones.
 struct SharedIndex {
@@ -36,6 +37,9 @@ struct CorpusSource {
   bool is_stream = false;
   std::shared_ptr<RowProvider> rows;  // if present, `files` has only its name
   std::shared_ptr<SharedIndex> index = std::make_shared<SharedIndex>();
+  std::shared_ptr<const HubShards> shards;  // if present, `files` has only the first that training reads
+
+  size_t file_count() const;
 };
 
 enum class DataUse : uint8_t { training, evaluation };
@@ -44,6 +48,7 @@ struct Corpus {
   Corpus(const DataOptions& given_options, const DataContext& given_context, DataUse given_use);
 
   bool is_stream() const;
+  bool has_shards() const;
 
   DataOptions options;
   DataContext context;

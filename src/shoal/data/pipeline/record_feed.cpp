@@ -50,7 +50,11 @@ void RecordFeed::open(std::vector<uint64_t> order) {
 }
 
 void RecordFeed::start(uint64_t epoch, const RecordMark& from) {
-  if (pass_.shuffles_whole()) {
+  if (pass_.source().shards) {
+    shard_feed_.reset();
+    shards_ = std::make_unique<ShardWalk>(pass_, epoch);
+    open_shard(from);
+  } else if (pass_.shuffles_whole()) {
     drawn_.reset();
     drawn_.emplace(pass_, index_of(epoch), epoch, from.address);
   } else if (provided_ && (!is_read_once() || (epoch == 0 && from.bookmark && from.row > 0))) {
@@ -93,6 +97,7 @@ std::shared_ptr<const RecordIndex> RecordFeed::index_of(uint64_t epoch) const {
 }
 
 std::optional<FedRecord> RecordFeed::next() {
+  if (shard_feed_) return next_in_shards();
   if (replaying_) return row_ < kept_.size() ? std::optional(kept_[row_++]) : std::nullopt;
   std::optional<FedRecord> fed = read();
   if (new_index_ && !fed) {
@@ -106,6 +111,7 @@ std::optional<FedRecord> RecordFeed::next() {
 }
 
 void RecordFeed::check_files() {
+  if (shard_feed_) shard_feed_->check_files();
   for (const uint64_t file : std::exchange(unchecked_files_, {}))
     pass_.corpus->watch->check(pass_.source().files[file]);
 }
@@ -148,6 +154,26 @@ std::optional<FedRecord> RecordFeed::read_in_order() {
   fed.file = order_[file_];
   fed.row = row_++;
   if (provided_) fed.bookmark = provided_->bookmark();
+  return fed;
+}
+
+void RecordFeed::open_shard(RecordMark from) {
+  shard_feed_.reset();
+  shard_feed_ = std::make_unique<RecordFeed>(shards_->open(std::exchange(from.address.file, 0)));
+  shard_feed_->start(shards_->own_epoch(), from);
+}
+
+std::optional<FedRecord> RecordFeed::next_in_shards() {
+  std::optional<FedRecord> fed = shard_feed_->next();
+  while (!fed && !shards_->is_at_last()) {
+    shard_feed_->check_files();
+    open_shard({.address = {.file = shards_->place() + 1}});
+    fed = shard_feed_->next();
+  }
+  if (fed) {
+    fed->file = shards_->file();
+    fed->record.address.file = shards_->place();
+  }
   return fed;
 }
 

@@ -11,6 +11,7 @@
 #include "shoal/data/pipeline/fed_record.h"
 #include "shoal/data/pipeline/provided_records.h"
 #include "shoal/data/pipeline/record_index.h"
+#include "shoal/data/pipeline/shard_walk.h"
 #include "shoal/data/readers/record_reader.h"
 
 namespace shoal {
@@ -26,7 +27,8 @@ class RecordFeed {
   explicit RecordFeed(const SourcePass& pass);
 
   // Goes to a place in a training epoch. Unless shuffling is off, the epoch has a seeded order of all the
-  // passages or, with a shuffle buffer, of the files. A stream is read forward to the place.
+  // passages or, with a shuffle buffer, of the files. Shards come in a seeded order, each as a source of one
+  // file would. A stream is read forward to the place.
   void start(uint64_t epoch, const RecordMark& from);
 
   std::optional<FedRecord> next();
@@ -47,6 +49,8 @@ class RecordFeed {
   std::shared_ptr<const RecordIndex> index_of(uint64_t epoch) const;
   std::optional<FedRecord> read();
   std::optional<FedRecord> read_in_order();
+  void open_shard(RecordMark from);
+  std::optional<FedRecord> next_in_shards();
   void keep(const FedRecord& fed);
 
   SourcePass pass_;
@@ -59,6 +63,10 @@ class RecordFeed {
 
   std::optional<DrawnRecords> drawn_;  // in place of both
   std::shared_ptr<RecordIndex> new_index_;
+
+  // In place of all of those. The `file` of a record's address then counts the shards that came before.
+  std::unique_ptr<ShardWalk> shards_;
+  std::unique_ptr<RecordFeed> shard_feed_;  // of the open one
 
   std::vector<FedRecord> kept_;
   size_t kept_bytes_ = 0;

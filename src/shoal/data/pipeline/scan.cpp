@@ -6,6 +6,7 @@
 
 #include "shoal/base/hash.h"
 #include "shoal/data/pipeline/row_cutter.h"
+#include "shoal/data/readers/hub_data.h"
 
 namespace shoal {
 namespace {
@@ -122,7 +123,8 @@ SourceScan check_source(const SourcePass& pass, bool indexes) {
 }
 
 SourceScan scan_source(const SourcePass& pass, bool counts, LongRows long_rows) {
-  const bool indexes = pass.shuffles_whole() && !pass.corpus->context.spill_folder.empty();
+  const bool indexes =
+      pass.shuffles_whole() && !pass.source().shards && !pass.corpus->context.spill_folder.empty();
   const SourceScan scan = counts ? count_source(pass, indexes, nullptr) : check_source(pass, indexes);
   if (long_rows == LongRows::refuse_most && 2 * scan.lengths.too_long > scan.measured) {
     // A sample only raises the doubt.
@@ -175,6 +177,9 @@ uint64_t fingerprint_corpus(const Corpus& corpus, const std::atomic<bool>* stop)
     const SourcePass pass{&corpus, index, corpus.reporter.get(), stop};
     digest = checksum(fmt::format("{}", pass.source().weight), digest);
     if (pass.source().is_stream || pass.source().rows) continue;
+    // The commit vouches for the shards that are not here.
+    if (const auto& shards = pass.source().shards)
+      digest = checksum(fmt::format("{}\n{}", shards->commit, fmt::join(shards->names, "\n")), digest);
     for (const Path& file : pass.source().files)
       digest = corpus.watch->digest(file, digest, [&] { pass.check_stop(); });
   }
@@ -184,12 +189,12 @@ uint64_t fingerprint_corpus(const Corpus& corpus, const std::atomic<bool>* stop)
 DataScan scan_corpus(const Corpus& corpus, ScanDepth depth, LongRows long_rows) {
   // Only of rows with targets do a few tell the lengths of the rest.
   const bool is_plain = corpus.options.shape == RowShape::targets;
-  DataScan scan{.counted = (depth == ScanDepth::count || !is_plain) && !corpus.is_stream(),
-                .has_windows = corpus.is_stream()};
+  const bool counts = (depth == ScanDepth::count || !is_plain) && !corpus.is_stream();
+  DataScan scan{.counted = counts && !corpus.has_shards(), .has_windows = corpus.is_stream()};
   for (size_t index = 0; index < corpus.sources.size(); ++index) {
     const SourcePass pass = SourcePass::of(corpus, index);
     if (pass.source().is_stream) continue;
-    const SourceScan found = scan_source(pass, scan.counted, long_rows);
+    const SourceScan found = scan_source(pass, counts, long_rows);
     warn_of_losses(pass, found.counts, pass.source().name);
     scan.counts += found.counts;
     scan.digest = random_bits(scan.digest, found.digest);

@@ -17,16 +17,6 @@
 namespace shoal {
 namespace {
 
-DataFormat format_of_extension(const Path& name) {
-  const Path extension = name.extension();
-  if (extension == ".jsonl" || extension == ".ndjson" || extension == ".json") return DataFormat::json;
-  if (extension == ".csv" || extension == ".psv") return DataFormat::csv;
-  if (extension == ".tsv" || extension == ".tab") return DataFormat::tsv;
-  if (extension == ".txt" || extension == ".text" || extension == ".md") return DataFormat::text;
-  if (extension == ".parquet" || extension == ".pq") return DataFormat::parquet;
-  return DataFormat::unknown;
-}
-
 // A name in which a split is looked for: lower case, without extensions.
 std::string bare_name(const Path& path) {
   const std::string name = fold_name(path.filename().string());
@@ -290,13 +280,6 @@ TrainingFiles find_files_for(FilesFor use, std::string_view data, std::string_vi
 
 }  // namespace
 
-std::string standard_split_name(std::string_view word) {
-  if (word == "train" || word == "training") return "train";
-  if (word == "valid" || word == "validation" || word == "val" || word == "dev") return "valid";
-  if (word == "test" || word == "testing") return "test";
-  return "";
-}
-
 std::string fetch_and_pin(std::string_view address, FilesFor use, std::string_view split, Reporter& reporter,
                           const std::atomic<bool>* stop) {
   Reporter silent;
@@ -331,16 +314,6 @@ bool can_reread(const std::vector<Path>& files) {
     std::error_code ignored;
     return path == kStandardInput || std::filesystem::is_other(path, ignored);
   });
-}
-
-DataFormat format_by_name(const Path& path) {
-  Path name = fold_name(path.filename().string());
-  const Path extension = name.extension();
-  if (extension == ".gz" || extension == ".gzip" || extension == ".zst" || extension == ".zstd")
-    name = name.stem();
-  const DataFormat inner =
-      name.extension() == ".txt" ? format_of_extension(name.stem()) : DataFormat::unknown;
-  return inner != DataFormat::unknown ? inner : format_of_extension(name);
 }
 
 }  // namespace shoal

@@ -9,6 +9,7 @@
 
 #include "shoal/base/files.h"
 #include "shoal/base/reporter.h"
+#include "shoal/data/readers/file_names.h"
 
 namespace shoal {
 
@@ -49,15 +50,7 @@ enum class FilesFor : uint8_t { training, validation, evaluation };
 std::string fetch_and_pin(std::string_view address, FilesFor use, std::string_view split, Reporter& reporter,
                           const std::atomic<bool>* stop);
 
-// "train", "valid" or "test" for a lower-case word that means one of them, or else "".
-std::string standard_split_name(std::string_view word);
-
 // False if any is standard input or a pipe, which only one reader can read, and only forwards.
 bool can_reread(const std::vector<Path>& files);
-
-enum class DataFormat : uint8_t { unknown, json, csv, tsv, text, parquet };
-
-// By the extension, in any case, looking past .gz and .zst, and past the .txt that Notepad adds.
-DataFormat format_by_name(const Path& path);
 
 }  // namespace shoal

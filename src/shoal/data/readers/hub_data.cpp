@@ -5,7 +5,7 @@
 
 #include "shoal/base/strings.h"
 #include "shoal/base/wording.h"
-#include "shoal/data/readers/data_files.h"
+#include "shoal/data/readers/file_names.h"
 
 namespace shoal {
 namespace {
@@ -30,6 +30,12 @@ bool is_unreadable_data(const std::string& name) {
 }
 
 }  // namespace
+
+Path HubShards::fetch(size_t shard, Reporter& reporter, const std::atomic<bool>* stop) const {
+  const HubSettings settings = hub_settings_until(stop);
+  const std::string& name = names[shard];
+  return HubDataset({repo, commit, name}, settings, real_file_system(), reporter).fetch({name}).front();
+}
 
 HubData::HubData(std::string_view address, Reporter& reporter, Reporter& caveats,
                  const std::atomic<bool>* stop)
@@ -69,9 +75,23 @@ std::vector<Path> HubData::first_of(const std::vector<std::string>& splits) {
   return named(found != splits.end() ? *found : splits.front());
 }
 
-std::vector<Path> HubData::named(std::string_view split) {
+std::vector<Path> HubData::named(std::string_view split) { return dataset_.fetch(names_in(split)); }
+
+HubShards HubData::shards(std::string_view split) const {
+  HubShards shards{address_.repo, dataset_.commit()};
+  shards.names = split.empty() && has("") ? find("")->files : names_in(split.empty() ? "train" : split);
+  dataset_.check_names(shards.names);
+  shards.bytes = dataset_.bytes_of(shards.names);
+  return shards;
+}
+
+std::vector<Path> HubData::validation_beside(const HubShards& training) {
+  return has("valid") && names_in("valid") != training.names ? named("valid") : std::vector<Path>();
+}
+
+std::vector<std::string> HubData::names_in(std::string_view split) const {
   if (has("")) fail_input("--data-split picks a split, and '{}' names files", name_);
-  if (const DatasetSplit* found = find(split)) return dataset_.fetch(readable_files(*found));
+  if (const DatasetSplit* found = find(split)) return readable_files(*found);
   std::vector<std::string> names;
   names.reserve(layout_.splits.size());
   for (const DatasetSplit& other : layout_.splits) names.push_back(other.name);

@@ -9,6 +9,17 @@
 
 namespace shoal {
 
+// The files of a split, for fetching one at a time.
+struct HubShards {
+  std::string repo;
+  std::string commit;
+  std::vector<std::string> names;
+  uint64_t bytes = 0;
+
+  // Downloads it unless the cache has it. `stop` may be null.
+  Path fetch(size_t shard, Reporter& reporter, const std::atomic<bool>* stop) const;
+};
+
 // Each call may download, and throws as fetch_from_hub does.
 class HubData {
  public:
@@ -27,8 +38,14 @@ class HubData {
   std::vector<Path> first_of(const std::vector<std::string>& splits);
   std::vector<Path> named(std::string_view split);
 
+  // The named split or, for "", that of training. Downloads nothing.
+  HubShards shards(std::string_view split) const;
+  // The validation split, or nothing if there is none or these are it.
+  std::vector<Path> validation_beside(const HubShards& training);
+
  private:
   const DatasetSplit* find(std::string_view split) const;
+  std::vector<std::string> names_in(std::string_view split) const;
   std::vector<std::string> readable_files(const DatasetSplit& split) const;
 
   std::string name_;
