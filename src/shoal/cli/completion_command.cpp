@@ -28,7 +28,8 @@ complete -F _shoal shoal
 constexpr std::string_view kZshScript = R"script(#compdef shoal
 _shoal() {
   local -a lines offers
-  lines=("${(@f)$(${${(Q)words[1]}/#\~\//$HOME/} __complete "${(@)words[2,CURRENT-1]}" "$PREFIX" 2>/dev/null)}")
+  local program=${${(Q)words[1]}/#\~\//$HOME/}
+  lines=("${(@f)$($program __complete "${(@)words[2,CURRENT-1]}" "$PREFIX" 2>/dev/null)}")
   compset -P 1 '--*='
   if [[ $lines[1] == files ]]; then
     _files
