@@ -1,7 +1,7 @@
 // Tokens a second of the engine that serves, as JSON: engine_speed MODEL none|int8|int4 PROMPT ANSWER
 // STREAMS. As in llama-batched-bench, each stream has a random prompt of its own, and then all answer
 // together.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <span>
 

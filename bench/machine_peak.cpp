@@ -1,7 +1,7 @@
 // Prints, as JSON, the operations a second that all usable cores reach on registers, with the best
 // instructions for each type, and the bytes a second that they read from memory. bf16 is 0 where f32 stands
 // in.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cstdio>
 #include <cstdlib>

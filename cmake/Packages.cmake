@@ -1,9 +1,16 @@
 # Names every missing system package at once, before any find_package can fail with a message of its own.
 
+# Debian 12's libboost-dev is too old.
+set(boost libboost-dev)
+cmake_host_system_information(RESULT release QUERY DISTRIB_VERSION_CODENAME)
+if(release STREQUAL "bookworm")
+  set(boost libboost1.81-dev)
+endif()
+
 set(headers_and_packages
-  boost/beast.hpp libboost1.81-dev
+  boost/beast.hpp ${boost}
   CLI/CLI.hpp libcli11-dev
-  fmt/core.h libfmt-dev
+  fmt/format.h libfmt-dev
   histedit.h libedit-dev
   nlohmann/json.hpp nlohmann-json3-dev
   openssl/evp.h libssl-dev
@@ -41,5 +48,17 @@ endif()
 
 if(missing)
   list(JOIN missing " " missing)
-  message(FATAL_ERROR "System packages are missing. On Debian 12, run:\n  apt-get install ${missing}\n")
+  message(FATAL_ERROR "System packages are missing. On Debian or Ubuntu, run:\n  apt-get install ${missing}\n"
+    "Elsewhere, or without root, use environment.yml: see docs/install.md")
 endif()
+
+# shoal_wheel_folder(VARIABLE PACKAGE FOLDER): when pip builds, points the cache variable into that package.
+function(shoal_wheel_folder variable package folder)
+  if(SKBUILD)
+    execute_process(OUTPUT_VARIABLE found OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET COMMAND ${Python_EXECUTABLE} -c
+      "import importlib.metadata as m; print(m.distribution('${package}').locate_file('${folder}'))")
+    if(found)
+      set_property(CACHE ${variable} PROPERTY VALUE "${found}")
+    endif()
+  endif()
+endfunction()

@@ -1,5 +1,5 @@
 // Products in 16-bit integers: near the exact ones, and never overflowing.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cmath>
 

@@ -1,5 +1,5 @@
 // Operations that work element by element or row by row.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <array>

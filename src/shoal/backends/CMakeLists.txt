@@ -1,4 +1,4 @@
-find_package(Boost 1.75 REQUIRED)
+find_package(Boost 1.75 CONFIG REQUIRED)
 
 # shoal_kernels(TARGET SOURCE FLAGS...): compiles the kernels for one instruction set, optimised in any build.
 function(shoal_kernels target source)

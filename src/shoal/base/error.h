@@ -1,7 +1,8 @@
 // The two kinds of failure. A message is a line or two: what is wrong, where, and what to do.
 #pragma once
 
-#include <fmt/core.h>
+#include <fmt/format.h>
+#include <fmt/ranges.h>  // fmt::join, since version 11
 
 #include <stdexcept>
 

@@ -1,6 +1,6 @@
 #include "shoal/cli/console.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

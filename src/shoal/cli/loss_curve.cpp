@@ -1,6 +1,6 @@
 #include "shoal/cli/loss_curve.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <array>

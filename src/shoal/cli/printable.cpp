@@ -1,6 +1,6 @@
 #include "shoal/cli/printable.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <utf8proc.h>
 
 #include <algorithm>

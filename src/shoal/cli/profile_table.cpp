@@ -1,6 +1,6 @@
 #include "shoal/cli/profile_table.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "shoal/base/json.h"
 

@@ -15,7 +15,7 @@ using bpe::kByteLevelWords, bpe::kThen;
 
 // The expression that a step cuts at, or "" if it does not cut.
 std::string expression_of(const ExportedModel& model, const bpe::Setting& step) {
-  const std::string& type = step["type"].text();
+  const std::string type = step["type"].text();
   if (type == "ByteLevel") {
     if (step["add_prefix_space"].flag_or(true))
       refuse_for_gguf(model, "add_prefix_space in a byte-level tokenizer");
@@ -55,7 +55,7 @@ GgufSplitting sentencepiece_splitting(const ExportedModel& model, const bpe::Set
   GgufSplitting splitting;
   bool marks_spaces = false;
   for (const bpe::Setting& step : steps["normalizer"].steps("normalizers")) {
-    const std::string& type = step["type"].text();
+    const std::string type = step["type"].text();
     if (type == "Prepend" && step["prepend"].text() == bpe::kSpaceMark) {
       splitting.adds_space = true;
     } else if (type == "Replace" && step["pattern"]["String"].text_or("") == " " &&
@@ -66,7 +66,7 @@ GgufSplitting sentencepiece_splitting(const ExportedModel& model, const bpe::Set
     }
   }
   for (const bpe::Setting& step : steps["pre_tokenizer"].steps("pretokenizers")) {
-    const std::string& type = step["type"].text();
+    const std::string type = step["type"].text();
     if (type != "Metaspace" || step["replacement"].text() != bpe::kSpaceMark)
       refuse_for_gguf(model, fmt::format("that {} step in its pre_tokenizer", type));
     marks_spaces = true;

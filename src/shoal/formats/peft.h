@@ -1,7 +1,7 @@
 // LoRA adapters as PEFT stores them.
 #pragma once
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <map>
 #include <optional>

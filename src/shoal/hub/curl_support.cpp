@@ -1,6 +1,25 @@
 #include "shoal/hub/curl_support.h"
 
+#include <unistd.h>
+
+#include "shoal/base/installed.h"
+
 namespace shoal {
+namespace {
+
+// Empty where libcurl knows best. The archive's libcurl knows only the machine that built it, so the archive
+// brings certificates, for a system that has none.
+std::string default_ca_file() {
+  std::string carried = find_installed("shoal-cacert.pem");
+  if (carried.empty()) return carried;
+  for (const char* file : {"/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt",
+                           "/etc/ssl/ca-bundle.pem", "/etc/ssl/cert.pem"}) {
+    if (::access(file, R_OK) == 0) return file;
+  }
+  return carried;
+}
+
+}  // namespace
 
 CurlHandle open_curl(const HubSettings& settings) {
   CurlHandle handle(curl_easy_init(), curl_easy_cleanup);
@@ -8,7 +27,8 @@ CurlHandle open_curl(const HubSettings& settings) {
   if (curl == nullptr) fail("cannot start libcurl");
   curl_easy_setopt(curl, CURLOPT_USERAGENT, "shoal");
   curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
-  if (!settings.ca_file.empty()) curl_easy_setopt(curl, CURLOPT_CAINFO, settings.ca_file.c_str());
+  const std::string ca_file = settings.ca_file.empty() ? default_ca_file() : settings.ca_file.string();
+  if (!ca_file.empty()) curl_easy_setopt(curl, CURLOPT_CAINFO, ca_file.c_str());
   if (!settings.ca_folder.empty()) curl_easy_setopt(curl, CURLOPT_CAPATH, settings.ca_folder.c_str());
   return handle;
 }

@@ -1,5 +1,5 @@
 // What Llama's settings are in llama.cpp's terms.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

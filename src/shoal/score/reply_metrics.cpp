@@ -1,5 +1,5 @@
 // The metrics that judge a model's replies: exact-match, number and tool-use.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <array>

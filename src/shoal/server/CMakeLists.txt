@@ -1,4 +1,4 @@
-find_package(Boost 1.81 REQUIRED)
+find_package(Boost 1.81 CONFIG REQUIRED)
 find_package(OpenSSL REQUIRED)
 
 # A page becomes one string literal: each @NAME@ in its HTML stands for the file page/NAME.

@@ -1,6 +1,6 @@
 #include "shoal/server/routes.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "shoal/server/gate.h"
 #include "shoal/serving/metrics.h"

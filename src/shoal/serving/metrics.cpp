@@ -1,6 +1,6 @@
 #include "shoal/serving/metrics.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "shoal/infer/options.h"
 

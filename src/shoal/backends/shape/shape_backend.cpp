@@ -1,6 +1,6 @@
 #include "shoal/backends/shape/shape_backend.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <boost/pfr/core.hpp>

@@ -8,13 +8,7 @@ if(NOT SHOAL_PJRT_DIR AND SHOAL_BUNDLE)
   set_property(CACHE SHOAL_PJRT_DIR PROPERTY VALUE "${first}")
 endif()
 
-if(SKBUILD)
-  execute_process(OUTPUT_VARIABLE found OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET COMMAND ${Python_EXECUTABLE} -c
-    "import importlib.metadata as m; print(m.distribution('xla-cpu-pjrt').locate_file('xla_plugins/xla_cpu_pjrt'))")
-  if(found)
-    set_property(CACHE SHOAL_PJRT_DIR PROPERTY VALUE "${found}")
-  endif()
-endif()
+shoal_wheel_folder(SHOAL_PJRT_DIR xla-cpu-pjrt xla_plugins/xla_cpu_pjrt)
 
 if(EXISTS ${SHOAL_PJRT_DIR}/include/pjrt_c_api.h)
   set(left_out "/no_client")
@@ -27,8 +21,8 @@ target_compile_options(shoal_xla PRIVATE $<$<CONFIG:Release>:-Og>)
 
 if(EXISTS ${SHOAL_PJRT_DIR}/include/pjrt_c_api.h)
   target_include_directories(shoal_xla SYSTEM PRIVATE ${SHOAL_PJRT_DIR}/include)
-  # The packages that pip builds a wheel with do not last.
-  if(NOT SKBUILD)
+  # A wheel or an archive is used where the build's packages are not.
+  if(NOT SKBUILD AND NOT SHOAL_ARCHIVE)
     set(packages SHOAL_PJRT_PACKAGES="${SHOAL_PJRT_DIR}/../..")
   endif()
   set_source_files_properties(runtime/plugin_search.cpp PROPERTIES

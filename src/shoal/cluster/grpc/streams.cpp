@@ -6,6 +6,7 @@
 #include <grpc/grpc_security.h>
 #include <grpc/support/log.h>
 #if __has_include(<grpc/credentials.h>)
+#include <absl/log/globals.h>
 #include <grpc/credentials.h>
 #endif
 
@@ -211,8 +212,13 @@ class Grpc final : public Rpc {
  public:
   explicit Grpc(TlsIdentity identity) : identity_(std::move(identity)) {
     // Failures are reported by the streams, in words for users.
-    if (std::getenv("GRPC_VERBOSITY") == nullptr)
+    if (std::getenv("GRPC_VERBOSITY") == nullptr) {
+#if __has_include(<grpc/credentials.h>)  // these versions log through Abseil
+      absl::SetMinLogLevel(absl::LogSeverityAtLeast::kInfinity);
+#else
       gpr_set_log_verbosity(static_cast<gpr_log_severity>(GPR_LOG_SEVERITY_ERROR + 1));
+#endif
+    }
     // Never shut down: that happens on a thread of gRPC's own, which would race with the process's exit.
     grpc_init();
   }

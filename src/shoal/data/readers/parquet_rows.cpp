@@ -1,5 +1,6 @@
 #include <dlfcn.h>
 
+#include "shoal/base/installed.h"
 #include "shoal/base/json.h"
 #include "shoal/data/readers/parquet_module.h"
 #include "shoal/data/readers/row_source.h"
@@ -8,19 +9,10 @@
 namespace shoal {
 namespace {
 
-// Beside the program if it was copied or installed with it, otherwise where the build left it.
-Path find_parquet_module() {
-  Path built = SHOAL_PARQUET_MODULE;
-  std::error_code error;
-  const Path beside =
-      std::filesystem::read_symlink("/proc/self/exe", error).replace_filename("libshoal_parquet.so");
-  return std::filesystem::exists(beside, error) ? beside : built;
-}
-
 std::unique_ptr<ParquetFile> open_through_arrow(const Path& path) {
   constexpr std::string_view kAdvice =
       "Run scripts/build --parquet (see docs/data-files.md), or convert the file to JSONL";
-  const Path module = find_parquet_module();
+  const std::string module = find_installed("libshoal_parquet.so", SHOAL_PARQUET_MODULE);
   if (module.empty())
     fail_input("{}: Parquet needs Apache Arrow, which this build lacks.\n{}", path.string(), kAdvice);
   // Never closed: Arrow starts threads that outlive its readers.

@@ -1,6 +1,6 @@
 #include "shoal/text/bpe/classes.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

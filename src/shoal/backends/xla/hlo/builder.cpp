@@ -1,6 +1,6 @@
 #include "shoal/backends/xla/hlo/builder.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <array>
 #include <utility>

@@ -2,7 +2,7 @@
 // head_dim] under a causal mask, so each segment is given a row. Ragged segments go to rows of a few lengths,
 // in rounds of about as many places as the shard has tokens: neither the program nor its memory depends on
 // the data. cuDNN's packed layout would save the copies, but needs a Hopper card.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "shoal/backends/xla/ops/attention.h"
 #include "shoal/backends/xla/ops/segments.h"

@@ -1,5 +1,6 @@
 #include "shoal/backends/xla/runtime/compiler.h"
 
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <fstream>
@@ -100,7 +101,7 @@ void Compiler::store(const Path& file, const Executable& executable) const try {
   FileSystem& files = real_file_system();
   files.make_folders(cache_);
   // The seal catches a file that a crash cut short, so there is no need to sync.
-  const Path partial = fmt::format("{}.{}", file.string(), gettid());
+  const Path partial = fmt::format("{}.{}", file.string(), ::syscall(SYS_gettid));
   const std::unique_ptr<WritableFile> out = files.create(partial);
   out->append(seal_of(program));
   out->append(program);

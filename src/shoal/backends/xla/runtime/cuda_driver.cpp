@@ -1,7 +1,7 @@
 #include "shoal/backends/xla/runtime/cuda_driver.h"
 
 #include <dlfcn.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cstdlib>

@@ -1,6 +1,7 @@
 # libshoal_parquet.so: the Parquet reader, built where Apache Arrow is found and loaded on first use.
 
 set(SHOAL_ARROW_DIR "" CACHE PATH "The pyarrow package's folder, or the prefix of an Arrow installation")
+shoal_wheel_folder(SHOAL_ARROW_DIR pyarrow pyarrow)
 
 if(SHOAL_ARROW_DIR)
   # A wheel has only the versioned names, such as libarrow.so.2100.
@@ -30,3 +31,9 @@ endif()
 target_link_libraries(shoal_parquet PRIVATE nlohmann_json::nlohmann_json ${arrow_libraries})
 set_target_properties(shoal_parquet PROPERTIES
   LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR} INSTALL_RPATH_USE_LINK_PATH ON)
+if(SKBUILD)
+  install(TARGETS shoal_parquet DESTINATION shoal COMPONENT wheel)
+  # The wheel carries Arrow's libraries.
+  file(GLOB notices ${SHOAL_ARROW_DIR}-*.dist-info/licenses/*.txt)
+  install(FILES ${notices} DESTINATION ${SKBUILD_METADATA_DIR}/licenses/arrow COMPONENT wheel)
+endif()
