@@ -22,7 +22,7 @@ need_arm_sysroot() {
     -o "Dir::State=$state" -o "Dir::State::status=$state/status" -o "Dir::Cache=$state" -o Debug::NoLocking=1
   )
   "${apt[@]}" update || say "Some package lists could not be updated"
-  "${apt[@]}" install -y --download-only --no-install-recommends "${libraries[@]}" >/dev/null
+  "${apt[@]}" satisfy -y --download-only --no-install-recommends "${libraries[@]}" >/dev/null
   for archive in "$state"/archives/*.deb; do dpkg-deb --extract "$archive" "$sysroot"; done
   # An absolute link would lead out of the tree.
   find "$sysroot" -type l -lname '/*' -print0 | while IFS= read -r -d '' link; do
@@ -36,6 +36,6 @@ need_arm_sysroot() {
 configure_arm() {
   need_packages cmake g++-aarch64-linux-gnu ninja-build pkg-config qemu-user
   need_arm_sysroot
-  configure "$1" --toolchain "$PWD/cmake/Arm64.cmake" "-DCMAKE_SYSROOT=$sysroot" \
+  configure "$1" --no-warn-unused-cli --toolchain "$PWD/cmake/Arm64.cmake" "-DCMAKE_SYSROOT=$sysroot" \
     -DSHOAL_ARROW_DIR= -DSHOAL_PJRT_DIR= -DSHOAL_TESTS=ON "${@:2}"
 }

@@ -8,8 +8,8 @@ cache=${XDG_CACHE_HOME:-$HOME/.cache}/shoal
 venv=$cache/venv
 
 build_packages=(
-  ca-certificates cmake g++ ninja-build pkg-config
-  libboost1.81-dev libcli11-dev libcurl4-openssl-dev libedit-dev libfmt-dev libgloo-dev libgrpc-dev
+  ca-certificates 'cmake (>= 3.25)' g++ ninja-build pkg-config 'libboost-dev (>= 1.81) | libboost1.81-dev'
+  libcli11-dev libcurl4-openssl-dev libedit-dev libfmt-dev libgloo-dev libgrpc-dev
   libpcre2-dev libsimdjson-dev libssl-dev libtomlplusplus-dev libutf8proc-dev libxxhash-dev libzstd-dev
   nlohmann-json3-dev zlib1g-dev
 )
@@ -22,25 +22,36 @@ die() {
   exit 1
 }
 
-# need_packages NAME...: installs those that are missing.
+# Whether the environment of environment.yml is active, rather than some other of conda's.
+in_conda() { [[ ${CXX:-} == *-conda-* && -d ${CONDA_PREFIX:-}/include/toml++ ]]; }
+
+# has_package DEPENDENCY: apt is slower than dpkg, but knows ranges, alternatives and renamed packages.
+has_package() {
+  local plan
+  [[ $(dpkg-query -W -f '${db:Status-Status}' "$1" 2>/dev/null) == installed* ]] ||
+    { plan=$(apt-get satisfy --simulate -qq "$1" 2>/dev/null) && [[ $plan != *"Inst "* ]]; }
+}
+
+# need_packages DEPENDENCY...: installs those that are missing. Each is written as in Debian's Depends field.
 need_packages() {
+  if in_conda; then return; fi
   if ! command -v apt-get >/dev/null; then
-    say "This is not Debian, so these packages or their equivalents must be installed already: $*"
+    say "Without apt, use environment.yml (see docs/install.md), or have the equivalents of these installed: $*"
     return
   fi
   local name missing=() as_root=()
-  for name; do
-    [[ $(dpkg-query -W -f '${db:Status-Status}' "$name" 2>/dev/null) == installed* ]] || missing+=("$name")
-  done
+  for name; do has_package "$name" || missing+=("$name"); done
   ((${#missing[@]})) || return 0
   say "Installing Debian packages: ${missing[*]}"
   if ((EUID != 0)); then
-    command -v sudo >/dev/null || die "sudo is missing. As root, run: apt-get install ${missing[*]}"
+    command -v sudo >/dev/null ||
+      die "sudo is missing. Use environment.yml (see docs/install.md), or as root run: apt-get satisfy ${missing[*]@Q}"
     as_root=(sudo)
   fi
   "${as_root[@]}" apt-get update -qq || say "Some package lists could not be updated"
   "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
-    apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
+    apt-get satisfy -y -qq --no-install-recommends "${missing[@]}" >/dev/null ||
+    die "apt could not install these. environment.yml builds without them: see docs/install.md"
 }
 
 need_build_packages() { need_packages "${build_packages[@]}" "$@"; }
@@ -109,9 +120,13 @@ configure() {
   for pjrt in "$venv"/lib/python3*/site-packages/xla_plugins/xla_cpu_pjrt; do
     [[ ! -d $pjrt ]] || set -- "-DSHOAL_PJRT_DIR=$pjrt" "$@"
   done
-  cmake -S . -B "$folder" -G Ninja --log-level=WARNING --no-warn-unused-cli \
+  # The system's libraries do not mix with conda's.
+  if in_conda; then set -- "-DCMAKE_IGNORE_PREFIX_PATH=/;/usr;/usr/local" "$@"; fi
+  cmake -S . -B "$folder" -G Ninja --log-level=WARNING \
     -DCMAKE_UNITY_BUILD=ON -DCMAKE_UNITY_BUILD_BATCH_SIZE=0 "$@" >/dev/null
 }
+
+archive_name() { echo "shoal-$(sed -nE 's/^project\(shoal VERSION ([0-9.]+).*/\1/p' CMakeLists.txt)-linux-$(uname -m)"; }
 
 # Options of configure that add the Python package, as FOLDER/python/shoal.
 # shellcheck disable=SC2034

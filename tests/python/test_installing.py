@@ -14,8 +14,9 @@ import zipfile
 from importlib.metadata import Distribution
 from pathlib import Path
 
+import pyarrow.parquet
 import pytest
-from command import Command, environment
+from command import Command, environment, read_jsonl
 
 ROOT = Path(__file__).resolve().parents[2]
 CHATS = ROOT / "examples" / "reminders.jsonl"
@@ -92,8 +93,11 @@ def check_command(program, model, folder):
 
 def check_environment(venv, model):
     check_command(venv / "bin" / "shoal", model, venv.parent)
-    file, tokens = call(venv / "bin/python", "-I", "-c", MAIN_JOB, model, CHATS, cwd=venv.parent).split()
+    rows = venv.parent / "chats.parquet"
+    pyarrow.parquet.write_table(pyarrow.Table.from_pylist(read_jsonl(CHATS)), rows)
+    file, tokens = call(venv / "bin/python", "-I", "-c", MAIN_JOB, model, rows, cwd=venv.parent).split()
     assert Path(file).is_relative_to(venv) and tokens == "3"
+    call(venv / "bin/shoal", "data", model, "--data", rows)
     return Path(file).parent
 
 
@@ -111,9 +115,9 @@ def test_a_wheel_from_a_git_url_carries_its_libraries(pip, venv, checkout, tiny_
     pip("install", wheel)
     package = check_environment(venv, tiny_model())
 
-    for binary in [package / "shoal", package / "libshoal_grpc.so", *package.glob("_native*.so")]:
+    for binary in [package / "shoal", *package.glob("*.so")]:
         loaded = dict(re.findall(r"(\S+) => (\S+)", call("ldd", binary)))
-        assert any(name.startswith(("libfmt", "libgrpc")) for name in loaded)
+        assert any(name.startswith(("libarrow", "libfmt", "libgrpc")) for name in loaded)
         assert not [
             name
             for name, path in loaded.items()
