@@ -3,6 +3,7 @@
 import http.server
 import json
 import os
+import select
 import shutil
 import socket
 import ssl
@@ -101,6 +102,20 @@ def test_launched_ranks(shoal):
         assert json.loads(shoal.given(RANK=0, **launch)(*words).stdout)["finished"]
     assert second.returncode == 0
     assert step_metrics(shoal.folder / "two") == pytest.approx(losses(shoal, "one"), rel=1e-3)
+
+
+def test_the_prompt_knows_the_terminal(shoal):
+    screen, terminal = os.openpty()
+    said = b""
+    with shoal.given(TERM="xterm").start(
+        "run", "model", stdin=terminal, stdout=terminal, stderr=terminal
+    ) as chat:
+        os.close(terminal)
+        while b">" not in said and select.select([screen], [], [], 60)[0]:
+            said += os.read(screen, 4096)
+        chat.kill()
+    os.close(screen)
+    assert b">" in said and b"termcap" not in said
 
 
 class EmptyHub(http.server.BaseHTTPRequestHandler):
