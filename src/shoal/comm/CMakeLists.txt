@@ -4,6 +4,14 @@ option(SHOAL_GLOO "Offer Gloo to launched ranks on a trusted network, if it is i
 if(SHOAL_GLOO)
   find_package(Gloo CONFIG QUIET)
 endif()
+if(SKBUILD AND Gloo_FOUND)
+  # Debian 13's Gloo brings UCX. A wheel's copy of that loads the system's modules, and aborts.
+  get_target_property(library gloo LOCATION)
+  execute_process(COMMAND ldd ${library} OUTPUT_VARIABLE needed ERROR_QUIET)
+  if(needed MATCHES "libucs")
+    set(Gloo_FOUND OFF)
+  endif()
+endif()
 
 if(SHOAL_GLOO AND Gloo_FOUND)
   shoal_library(comm EXCLUDE "/no_gloo\\.cpp$" PUBLIC shoal_base PRIVATE gloo OpenSSL::SSL Threads::Threads)
