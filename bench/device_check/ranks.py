@@ -2,7 +2,6 @@
 
 import functools
 import secrets
-import secrets
 import socket
 
 from bench.device_check.agreement import F32, bound_text, compare_runs, judge, metric_gaps, steps_of

@@ -157,7 +157,7 @@ Row PieceReader::read_row(FedRecord& fed) const {
       std::shared_ptr<Json> abridged = abridged_row(*fed.record.columns, pass_.row_limit());
       Row row = corpus.rows.read(*abridged);
       if (!std::holds_alternative<TextRow>(row.content) &&
-          corpus.encoder.layout_of(row.content, {}) == Layout::whole) {
+          corpus.encoder.layout_of(row.content, {}) == PieceLayout::whole) {
         fed.record.columns = std::move(abridged);
         return row;
       }
@@ -176,8 +176,8 @@ std::optional<Piece> PieceReader::encode_row(Slot& slot) const {
   Row row = read_row(slot.fed);
   slot.reading = std::move(row.reading);
   if (row.is_labelled_bad) return std::nullopt;
-  const Layout layout = encoder.layout_of(row.content, part);
-  if (wants_ && (layout != Layout::whole || !wants_(slot.fed))) return Piece{.layout = layout};
+  const PieceLayout layout = encoder.layout_of(row.content, part);
+  if (wants_ && (layout != PieceLayout::whole || !wants_(slot.fed))) return Piece{.layout = layout};
   const auto* text = std::get_if<TextRow>(&row.content);
   if (text != nullptr && record.plain_text && pass_.options().valid_fraction > 0)
     return encoder.encode(TextRow{split_plain_text(pass_, slot.fed, text->text).kept}, part);

@@ -34,7 +34,7 @@ class PieceReader {
 
   void set_threads(int threads) { threads_ = threads; }
   // Other rows are then checked for their shape only, and their pieces have no tokens. `wants` is asked about
-  // rows of Layout::whole, on many threads at once but only during next().
+  // rows of PieceLayout::whole, on many threads at once but only during next().
   void tokenise_only(std::function<bool(const FedRecord&)> wants) { wants_ = std::move(wants); }
 
   // Throws InputError for a bad row, or counts it under skip_bad_rows.

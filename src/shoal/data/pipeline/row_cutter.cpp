@@ -68,14 +68,14 @@ std::optional<Example> RowCutter::next() {
     if (!piece_open_ && !load_piece()) return flush(packed_);
     const Piece& piece = current_.piece;
     std::optional<Example> example;
-    if (piece.layout == Layout::packed) {
+    if (piece.layout == PieceLayout::packed) {
       example = advance_packed();
     } else if (!piece.spans.empty()) {
-      example = piece.layout == Layout::pair ? advance_pair() : advance_prompts();
+      example = piece.layout == PieceLayout::pair ? advance_pair() : advance_prompts();
     } else if (!packed_.tokens.empty() && !pass_.shuffles_whole()) {
       // Among shuffled rows the packed one waits instead, or nearly every one would be short.
       example = flush(packed_);
-    } else if (piece.layout == Layout::whole ||
+    } else if (piece.layout == PieceLayout::whole ||
                (is_single_record(piece) && piece.ids.size() <= window_len_)) {
       example = advance_whole();
     } else {
@@ -107,8 +107,8 @@ bool RowCutter::load_piece() {
 
 void RowCutter::note_length(const Piece& piece) {
   const bool is_one_example =
-      piece.layout == Layout::whole || !piece.spans.empty() ||
-      (piece.layout == Layout::windows && is_single_record(piece) && piece.ids.size() <= window_len_);
+      piece.layout == PieceLayout::whole || !piece.spans.empty() ||
+      (piece.layout == PieceLayout::windows && is_single_record(piece) && piece.ids.size() <= window_len_);
   if (is_one_example) lengths_.longest = std::max(lengths_.longest, length_of(pass_, piece));
   lengths_.has_windows = lengths_.has_windows || !is_one_example || piece.part.plain_text;
 }
@@ -273,7 +273,8 @@ void RowCutter::count(const Example& example) {
 void RowCutter::fail_empty() const {
   const std::string& name = pass_.source().name;
   const DataOptions& options = pass_.options();
-  if (counts_.dropped > 0 && current_.piece.layout == Layout::packed && options.max_padding_fraction < 1) {
+  if (counts_.dropped > 0 && current_.piece.layout == PieceLayout::packed &&
+      options.max_padding_fraction < 1) {
     fail_input(
         "{} is too short to fill one packed row of {} tokens; lower --seq-len or raise "
         "--max-padding-fraction",

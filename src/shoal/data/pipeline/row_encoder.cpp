@@ -61,20 +61,20 @@ Piece RowEncoder::encode(const RowContent& row, DocumentPart part) const {
   piece.layout = layout_of(row, part);
   piece.part = part;
   std::visit([&](const auto& content) { append(content, piece); }, row);
-  if (piece.layout == Layout::packed && part.last) end_with_eos(piece);
+  if (piece.layout == PieceLayout::packed && part.last) end_with_eos(piece);
   check_ids(piece.ids);
   check_ids(piece.labels);
   return piece;
 }
 
-Layout RowEncoder::layout_of(const RowContent& row, DocumentPart part) const {
-  if (std::holds_alternative<PreferenceRow>(row)) return Layout::pair;
-  if (std::holds_alternative<QuestionsRow>(row)) return Layout::prompts;
+PieceLayout RowEncoder::layout_of(const RowContent& row, DocumentPart part) const {
+  if (std::holds_alternative<PreferenceRow>(row)) return PieceLayout::pair;
+  if (std::holds_alternative<QuestionsRow>(row)) return PieceLayout::prompts;
   const bool is_text = std::holds_alternative<TextRow>(row);
   const bool packs =
       pack_ == Packing::automatic ? part.plain_text || (is_text && from_scratch_) : pack_ != Packing::off;
-  if (packs) return Layout::packed;
-  return (is_text && has_text_windows_) || has_stride_ ? Layout::windows : Layout::whole;
+  if (packs) return PieceLayout::packed;
+  return (is_text && has_text_windows_) || has_stride_ ? PieceLayout::windows : PieceLayout::whole;
 }
 
 void RowEncoder::append_text(std::string_view text, bool starts_document, Piece& piece) const {
@@ -131,7 +131,7 @@ void RowEncoder::append(const IdsRow& row, Piece& piece) const {
   if (row.ids.empty()) fail_input("`input_ids` is empty");
   piece.ids = row.ids;
   piece.labels = row.labels;
-  if (piece.layout == Layout::packed && piece.ids.back() != eos()) {
+  if (piece.layout == PieceLayout::packed && piece.ids.back() != eos()) {
     piece.ids.push_back(eos());
     piece.labels.push_back(piece.labels.back() == kNoTarget ? kNoTarget : eos());
   }

@@ -12,7 +12,7 @@
 namespace shoal {
 
 // How a document becomes examples.
-enum class Layout : uint8_t {
+enum class PieceLayout : uint8_t {
   whole,    // one example, which loses its end if it is too long
   windows,  // one example, or several windows if it is too long
   packed,   // part of a stream that is cut into rows
@@ -31,7 +31,7 @@ struct DocumentPart {
 struct Piece {
   std::vector<int32_t> ids;
   std::vector<int32_t> labels;  // one for each id, unshifted; kNoTarget for none
-  Layout layout = Layout::whole;
+  PieceLayout layout = PieceLayout::whole;
   DocumentPart part;
   // A conversation's turns may end in an EOS, which must not hide a question from its answer.
   bool is_conversation = false;
@@ -58,7 +58,7 @@ class RowEncoder {
   // Throws InputError, without the row's place, if the row cannot be encoded for this model.
   Piece encode(const RowContent& row, DocumentPart part) const;
 
-  Layout layout_of(const RowContent& row, DocumentPart part) const;
+  PieceLayout layout_of(const RowContent& row, DocumentPart part) const;
 
   // The UTF-8 bytes that a target stands for. 0 when there is no tokenizer.
   int64_t target_bytes(int32_t id) const { return id < std::ssize(target_bytes_) ? target_bytes_[id] : 0; }

@@ -107,7 +107,7 @@ SourceScan check_source(const SourcePass& pass, bool indexes) {
     const Piece& piece = marked->piece;
     any = any || !marked->is_held_out;
     progress.reach(marked->mark.address);
-    scan.lengths.has_windows = scan.lengths.has_windows || piece.layout != Layout::whole;
+    scan.lengths.has_windows = scan.lengths.has_windows || piece.layout != PieceLayout::whole;
     if (piece.ids.empty()) continue;
     scan.lengths.longest = std::max(scan.lengths.longest, length_of(pass, piece));
     added_tokens = std::max(added_tokens, std::ssize(piece.ids) - static_cast<int64_t>(marked->bytes));
