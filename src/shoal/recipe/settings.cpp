@@ -198,7 +198,7 @@ constexpr unsigned kOnCluster = kBatches | kSamples;
 constexpr unsigned kSurveys = kNodesCommand | kDashboardCommand;
 constexpr unsigned kInCluster = kOnCluster | kNodeCommand | kSurveys;
 constexpr auto kClusterSettings = std::to_array<Setting>({
-    {"trusted_network", &Recipe::trusted_network, kOnOff, kBatches | kSamples, "Under a launcher, let hosts exchange over plain Gloo, which is faster and not encrypted", OnResume::afresh},
+    {"trusted_network", &Recipe::trusted_network, kOnOff, kBatches | kSamples, "Under a launcher, let hosts exchange over plain Gloo, which is not encrypted", OnResume::afresh},
     {"cluster", &Recipe::cluster, kOnOff, kOnCluster, "Use this machine and those that run 'shoal node'", OnResume::afresh},
     {"peers", &Recipe::peers, list_of("HOST:PORT,..."), kInCluster, "The nodes; nothing is then broadcast or announced (default: those on the local networks)", OnResume::afresh},
     {"peers_file", &Recipe::peers_file, {"FILE", Accepts::Text::path}, kInCluster, "The same from a file, which is read again while a job runs", OnResume::afresh},
