@@ -63,6 +63,11 @@ std::vector<int64_t> checkpoint_steps(const Path& folder) {
   return steps;
 }
 
+int64_t newest_checkpoint_step(const Path& folder) {
+  const std::vector<int64_t> steps = checkpoint_steps(folder);
+  return steps.empty() ? 0 : steps.back();
+}
+
 Checkpoint load_checkpoint(const Path& folder, int64_t step, std::string_view prefix) {
   const std::vector<int64_t> steps = checkpoint_steps(folder);
   if (!std::ranges::binary_search(steps, step)) {

@@ -28,6 +28,8 @@ NamedTensors whole_shapes(const NamedPieces& pieces);
 
 // The steps that have a folder, sound or not, in rising order.
 std::vector<int64_t> checkpoint_steps(const Path& folder);
+// 0 if there is none.
+int64_t newest_checkpoint_step(const Path& folder);
 
 // The loaders read and verify only the tensors whose names start with `prefix`, and keep the names whole. The
 // tensors are mapped from the files (see release_pages). A newer format version is an InputError.

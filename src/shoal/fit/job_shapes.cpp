@@ -27,11 +27,6 @@ NamedTensors weights_at_hand(const ModelSource& source) {
   }
 }
 
-bool has_weights_in_blocks(const ModelSource& source) {
-  return std::ranges::any_of(source.weights.tensors,
-                             [](const auto& entry) { return has_blocks(entry.second.dtype); });
-}
-
 // Without reading weights: a GGUF file's types are in its header, and a config says what else is quantised.
 plan::ModelSpec model_spec(const Recipe& recipe, const ModelSource& source,
                            const ModelDescription& description) {
@@ -121,7 +116,7 @@ JobSetup setup_of(JobKind kind, const Recipe& recipe, const ModelSource& source,
                           trains && recipe.optimizer == "lean"}};
   setup.recipe.precision = precision_name(recipe);
   setup.target = target;
-  setup.has_integers = !setup.base.trains && (setup.base.quantized || has_weights_in_blocks(source));
+  setup.has_integers = !setup.base.trains && (setup.base.quantized || any_in_blocks(source.weights.tensors));
   lay_out(setup, ranks);
   if (!trains || recipe.lora == 0) return setup;
   const Model model(description.config);
@@ -164,7 +159,8 @@ void add_frozen(const FrozenModel& frozen, JobSetup& setup, plan::JobShape& job)
   setup.frozen = {frozen.description.config_json, frozen.outline};
   job.frozen = {model_spec(frozen.recipe, frozen.source, frozen.description), frozen.outline,
                 !setup.recipe.teacher.empty()};
-  setup.has_integers = setup.has_integers || frozen.outline.quantized || has_weights_in_blocks(frozen.source);
+  setup.has_integers =
+      setup.has_integers || frozen.outline.quantized || any_in_blocks(frozen.source.weights.tensors);
   job.layout.gathers_inputs = setup.layout.gathers_inputs = setup.has_integers && setup.layout.specs.empty();
   check_frozen_layout(setup);
   const ModelConfig& config = frozen.description.config;

@@ -437,10 +437,7 @@ TrainResult train(const Recipe& recipe, Reporter& reporter, const std::atomic<bo
                   const std::shared_ptr<Deployment>& deployment, const RunObserver& observer) {
   if (recipe.out.empty()) fail_input("no run folder given; add --out RUN");
   RunFolder folder(files, recipe.out);
-  const auto saved_step = [&] {
-    const std::vector<int64_t> steps = checkpoint_steps(folder.paths().checkpoints());
-    return steps.empty() ? 0 : std::ranges::max(steps);
-  };
+  const auto saved_step = [&] { return newest_checkpoint_step(folder.paths().checkpoints()); };
   RunCourse course;
   try {
     const std::shared_ptr<Deployment> ranks = deploy(recipe, "train", reporter, deployment);

@@ -168,10 +168,11 @@ HostTensor with_row_starts(const HostTensor& table, const RowStarts& starts) {
   return started;
 }
 
-bool StartingWeights::freezes_integers() const {
-  return lora && (quantized || std::ranges::any_of(
-                                   base, [](const auto& entry) { return has_blocks(entry.second.dtype); }));
+bool any_in_blocks(const NamedTensors& weights) {
+  return std::ranges::any_of(weights, [](const auto& entry) { return has_blocks(entry.second.dtype); });
 }
+
+bool StartingWeights::freezes_integers() const { return lora && (quantized || any_in_blocks(base)); }
 
 NamedTensors fitted_base(const Model& model, const StartingWeights& start) {
   return with_fitted_tables(model, start.base, start.adapter ? &*start.adapter : nullptr, cluster::fetched);

@@ -28,6 +28,9 @@ struct StartingWeights {
   bool freezes_integers() const;
 };
 
+// Whether any is quantised in its file, as a GGUF file's are.
+bool any_in_blocks(const NamedTensors& weights);
+
 // `source` is the recipe's model, or the checkpoint that a run resumes from. Throws InputError if the weights
 // do not fit the model, or the recipe's LoRA settings do not fit the source.
 StartingWeights starting_weights(const Recipe& recipe, const Model& model, const ModelSource& source,

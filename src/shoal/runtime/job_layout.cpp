@@ -46,8 +46,8 @@ int64_t replica_ranks(const JobSetup& setup, const Mesh& mesh, const RankSupply&
   if (ranks.count % stages != 0 || data % (ranks.count / stages) != 0) {
     fail_input(
         "the mesh {} cannot be divided among {} processes. With --device {} they lie along `pipeline`, one "
-        "for "
-        "each stage, and along `data`; the other axes stay within a process, as in --mesh data={},fsdp=-1",
+        "for each stage, and along `data`; the other axes stay within a process, as in "
+        "--mesh data={},fsdp=-1",
         mesh.to_string(), ranks.count, recipe.device, ranks.count);
   }
   if (trains_apart && data != ranks.count)
@@ -67,8 +67,7 @@ std::pair<Mesh, Mesh> divided(const Mesh& mesh, int64_t replicas) {
     if (std::exchange(ranks[place / each], rank) != rank && place % each > 0) {
       fail_input(
           "one of XLA's programs cannot span hosts, so --host-mesh takes only `pipeline` and `data`, and "
-          "each "
-          "process must have whole replicas of one stage");
+          "each process must have whole replicas of one stage");
     }
   }
   Shape inner = mesh.sizes();

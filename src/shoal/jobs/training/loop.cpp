@@ -340,28 +340,25 @@ int64_t TrainingLoop::salvage() {
   } catch (const RankLost&) {  // NOLINT(bugprone-empty-catch): the folder tells what was saved
   }
   parts_.checkpoints.adopt_from(parts_.run.snapshots());
-  const auto newest = [&] {
-    const std::vector<int64_t> steps = checkpoint_steps(parts_.run.checkpoints());
-    return steps.empty() ? 0 : steps.back();
-  };
+  const int64_t saved = newest_checkpoint_step(parts_.run.checkpoints());
   const int64_t finished = is_step_open_ ? before_step_.step : state_.step;
   // A later state would claim a best checkpoint that was never written.
-  const bool lacks_best = best_step_ > newest() && best_step_ < finished;
+  const bool lacks_best = best_step_ > saved && best_step_ < finished;
   const std::optional<StepRecord> own =
       group_.own_job() != nullptr ? group_.own_job()->step_held() : std::nullopt;
   constexpr int kMostTries = 3;
-  const bool is_worth_it = finished > newest() && !lacks_best && !group_.setup().layout.has_replicas_apart;
+  const bool is_worth_it = finished > saved && !lacks_best && !group_.setup().layout.has_replicas_apart;
   for (int tries = 0; is_worth_it && tries < kMostTries; ++tries) {
     try {
       const std::optional<Survivors> survivors = parts_.deployment.find_survivors(
-          newest(), own ? std::optional(own->step) : std::nullopt, parts_.clock.seconds_at_risk());
-      if (survivors && (survivors->step == finished || best_step_ <= newest())) save_survivors(*survivors);
+          saved, own ? std::optional(own->step) : std::nullopt, parts_.clock.seconds_at_risk());
+      if (survivors && (survivors->step == finished || best_step_ <= saved)) save_survivors(*survivors);
       break;
     } catch (const RankLost& lost) {
       parts_.reporter.warn(fmt::format("while the newest state was collected: {}", lost.what()));
     }
   }
-  const int64_t step = newest();
+  const int64_t step = newest_checkpoint_step(parts_.run.checkpoints());
   const int64_t undone = std::max<int64_t>(finished - step, 0);
   if (undone > 0) parts_.clock.note_setback();
   const std::string lacking = undone == 0   ? "no finished step"
